@@ -1,0 +1,72 @@
+"""Python functions as GPU kernels, which also run natively on the CPU.
+
+Importing this, and decorating functions, loads neither Numba nor any array library.
+"""
+
+import sys as _sys
+
+from numbajit.arrays.transfer import to_device, to_host
+from numbajit.errors import Error
+from numbajit.kernels.elementwise import elementwise
+from numbajit.kernels.raw import kernel, rawkernel
+from numbajit.kernels.reduction import reduction
+from numbajit.primitives.atomics import atomic_add, atomic_cas, atomic_max, atomic_min, atomic_sub
+from numbajit.primitives.base import Constexpr, const_expr
+from numbajit.primitives.casts import (
+    bfloat16,
+    cast,
+    complex64,
+    complex128,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from numbajit.primitives.casts import bool as bool
+from numbajit.primitives.control import for_loop, if_then_else, unroll, while_loop
+from numbajit.primitives.indexing import (
+    blockDim,
+    blockIdx,
+    gridDim,
+    index,
+    lane_id,
+    thread_id,
+    threadIdx,
+    warp_id,
+)
+from numbajit.primitives.math import abs as abs
+from numbajit.primitives.math import cos, exp, isinf, isnan, log, sin, sqrt, tan
+from numbajit.primitives.math import max as max
+from numbajit.primitives.math import min as min
+from numbajit.primitives.math import pow as pow
+from numbajit.primitives.memory import local_memory, shared_memory
+from numbajit.primitives.sync import __syncthreads, __syncwarp, syncthreads, syncwarp
+
+__version__ = "0.1.0"
+
+# `from numbajit import jit` gives the same names as `import numbajit as jit`.
+jit = _sys.modules[__name__]
+
+# abs, bool, max, min and pow are public too, but `import *` must not shadow the builtins.
+__all__ = [
+    "Constexpr", "Error", "__syncthreads", "__syncwarp", "atomic_add", "atomic_cas", "atomic_max", "atomic_min", "atomic_sub", "bfloat16", "blockDim", "blockIdx", "cast", "complex64", "complex128", "const_expr", "cos", "elementwise", "exp", "float16", "float32", "float64", "for_loop", "gridDim", "if_then_else", "index", "int8", "int16", "int32", "int64", "isinf", "isnan", "jit", "kernel", "lane_id", "local_memory", "log", "rawkernel", "reduction", "shared_memory", "sin", "sqrt", "syncthreads", "syncwarp", "tan", "threadIdx", "thread_id", "to_device", "to_host", "uint8", "uint16", "uint32", "uint64", "unroll", "warp_id", "while_loop",
+]
+
+
+def __getattr__(name: str) -> object:
+    if name == "extending":  # it imports Numba, so it loads on first use
+        import numbajit.extending
+
+        return numbajit.extending
+    # Inside a class, Python turns `jit.__syncthreads` into `jit._Class__syncthreads`.
+    for barrier in ("__syncthreads", "__syncwarp"):
+        if name.startswith("_") and name.endswith(barrier):
+            return globals()[barrier]
+    raise AttributeError(f"module 'numbajit' has no attribute '{name}'")

@@ -1,0 +1,103 @@
+"""The array that we return when the caller's library is unknown, or is NumPy."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from typing import Any
+
+from numbajit.arrays import dlpack
+from numbajit.arrays.view import View, contiguous_strides
+from numbajit.driver import devices, memory, streams
+from numbajit.driver.api import driver
+from numbajit.dtypes import DType
+from numbajit.errors import error
+
+
+def _release(device: devices.Device, pointer: int, other_streams: set[int]) -> None:
+    api = driver()
+    if api.cuCtxPushCurrent(device.context)[0]:  # in a forked child
+        return
+    if other_streams:  # they may still be using it, and may no longer exist to be waited for
+        api.cuCtxSynchronize()
+    memory.free(device, pointer, streams.LEGACY)
+    api.cuCtxPopCurrent()
+
+
+class DeviceArray:
+    """A C-contiguous array on a GPU, ordered on the default stream.
+
+    It has no operations. Pass it to kernels, to `to_host`, or to any library's `from_dlpack`.
+    """
+
+    def __init__(self, shape: tuple[int, ...], dtype: DType, ordinal: int) -> None:
+        self.shape = shape
+        self._dtype = dtype
+        self._device = devices.get(ordinal)
+        self._other_streams: set[int] = set()
+        with self._device.current():
+            self._pointer = memory.allocate(self._device, self.nbytes, streams.LEGACY)
+        weakref.finalize(self, _release, self._device, self._pointer, self._other_streams).atexit = False
+
+    @property
+    def dtype(self) -> Any:
+        return self._dtype.to_numpy()
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self._dtype.itemsize
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise error(TypeError, "A 0-d array has no length.")
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<{self._dtype} array of shape {self.shape} on GPU {self._device.ordinal}>"
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        raise error(TypeError, "This array is on a GPU. Copy it with jit.to_host(array).")
+
+    def _view(self) -> View:
+        strides, ordinal = contiguous_strides(self.shape), self._device.ordinal
+        return View(self._pointer, self._dtype, self.shape, strides, ordinal, False, streams.LEGACY, self)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        self._other_streams.add(-1)
+        return {
+            "version": 3,
+            "data": (self._pointer if self.size else 0, False),
+            "typestr": self.dtype.str,
+            "shape": self.shape,
+            "strides": None,
+            "stream": streams.LEGACY,
+        }
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CUDA, self._device.ordinal
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        if copy or dl_device not in (None, self.__dlpack_device__()):
+            raise error(BufferError, "This array exports only itself. Copy it with jit.to_host(array).")
+        if stream is not None and not streams.are_same(stream, streams.LEGACY):
+            self._other_streams.add(stream)
+            if stream > 0:  # -1 asks for no ordering
+                with self._device.current():
+                    streams.order(streams.LEGACY, stream)
+        return dlpack.export(self._view(), max_version)

@@ -1,0 +1,228 @@
+"""The array libraries. None is imported here: an array of one shows that it already is."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from numbajit.arrays import dlpack
+from numbajit.arrays.device_array import DeviceArray
+from numbajit.arrays.view import (
+    HOST,
+    Library,
+    Reader,
+    View,
+    contiguous_strides,
+    element_strides,
+    element_type,
+    is_c_order,
+    permuted,
+)
+from numbajit.driver import devices, streams
+from numbajit.dtypes import DType
+from numbajit.errors import error
+
+Shape = tuple[int, ...]
+Allocator = Callable[[], Any]
+
+
+def _like_numpy(empty: Callable[..., Any], dtype: DType, shape: Shape, order: Sequence[int]) -> Allocator:
+    native = dtype.to_numpy()
+    if is_c_order(order):
+        return functools.partial(empty, shape, native)
+    return permuted(lambda stored: empty(stored, native), shape, order)
+
+
+class NumPy(Library):
+    name = "NumPy"
+    keeps_layout = True
+
+    def view(self, array: Any) -> View:
+        if type(array).__name__ == "MaskedArray":
+            raise error(TypeError, "is a masked array, whose mask would be ignored. Pass .filled().")
+        dtype = element_type(array.dtype)
+        strides = element_strides(array.shape, array.strides, dtype)
+        return View(array.ctypes.data, dtype, array.shape, strides, HOST, not array.flags.writeable)
+
+    def reader(self) -> Reader:
+        return Reader("{0}.ctypes.data", "{0}.dtype, {0}.shape, {0}.strides, {0}.flags.writeable", "0", {})
+
+    def allocator(self, dtype: DType, shape: Shape, order: Sequence[int], device: int) -> Allocator:
+        return _like_numpy(importlib.import_module("numpy").empty, dtype, shape, order)
+
+
+class CuPy(Library):
+    name = "CuPy"
+    follows_streams = keeps_layout = True
+
+    def view(self, array: Any) -> View:
+        dtype, device = element_type(array.dtype), array.data.device_id
+        strides = element_strides(array.shape, array.strides, dtype)
+        stream = sys.modules["cupy"].cuda.get_current_stream(device).ptr
+        return View(array.data.ptr, dtype, array.shape, strides, device, False, stream)
+
+    def reader(self) -> Reader:
+        key = "{0}.dtype, {0}.shape, {0}.strides" + (", {0}.data.device_id" if devices.count() > 1 else "")
+        names = {"current_stream": sys.modules["cupy"].cuda.get_current_stream}
+        return Reader("{0}.data.ptr", key, "current_stream(device).ptr", names)
+
+    def allocator(self, dtype: DType, shape: Shape, order: Sequence[int], device: int) -> Allocator:
+        cupy = sys.modules["cupy"]
+        allocate = _like_numpy(cupy.ndarray, dtype, shape, order)
+
+        def on_device() -> Any:
+            with cupy.cuda.Device(device):
+                return allocate()
+
+        return allocate if devices.count() == 1 else on_device
+
+    @contextlib.contextmanager
+    def allocating_on(self, device: int, stream: int) -> Iterator[None]:
+        cuda = sys.modules["cupy"].cuda
+        if hasattr(cuda.Stream, "from_external"):
+            external = cuda.Stream.from_external(_StreamHandle(stream))
+        else:
+            external = cuda.ExternalStream(stream, device)
+        with cuda.Device(device), external:
+            yield
+
+
+class _StreamHandle(int):
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, int(self)
+
+
+class PyTorch(Library):
+    name = "PyTorch"
+    follows_streams = keeps_layout = True
+
+    def view(self, array: Any) -> View:
+        torch = sys.modules["torch"]
+        if array.requires_grad and torch.is_grad_enabled():
+            raise error(
+                ValueError,
+                "requires grad, and kernels record no gradients. Call under torch.no_grad(), or "
+                "pass tensor.detach().",
+            )
+        if array.layout is not torch.strided or array.is_nested or array.device.type not in ("cpu", "cuda"):
+            raise error(TypeError, "must be a dense tensor on the CPU or a CUDA device.")
+        if array.is_conj() or array.is_neg():
+            raise error(ValueError, "is a lazy view. Pass tensor.resolve_conj().resolve_neg().")
+        device = array.get_device()
+        stream = None if device == HOST else torch._C._cuda_getCurrentRawStream(device)
+        shape, dtype = tuple(array.shape), element_type(array.dtype)
+        return View(array.data_ptr(), dtype, shape, array.stride(), device, False, stream)
+
+    def reader(self) -> Reader:
+        torch = sys.modules["torch"]
+        key = (
+            "{0}.dtype, {0}.shape, {0}.stride(), {0}.device, "
+            "{0}.is_neg() or {0}.is_conj() or ({0}.requires_grad and records_gradients())"
+        )
+        names = {
+            "records_gradients": torch.is_grad_enabled,
+            # The public torch.cuda.current_stream() alone takes as long as a launch.
+            "current_stream": getattr(torch._C, "_cuda_getCurrentRawStream", None),
+        }
+        return Reader("{0}.data_ptr()", key, "current_stream(device) if device >= 0 else 0", names)
+
+    def allocator(self, dtype: DType, shape: Shape, order: Sequence[int], device: int) -> Allocator:
+        torch = sys.modules["torch"]
+        where = torch.device("cpu") if device == HOST else torch.device("cuda", device)
+        # Asking an existing tensor is faster than having dtype= and device= parsed.
+        with torch.inference_mode(False):
+            model = torch.empty(0, dtype=getattr(torch, dtype.name), device=where)
+        return functools.partial(model.new_empty_strided, shape, contiguous_strides(shape, order))
+
+    def allocating_on(self, device: int, stream: int) -> Any:
+        cuda = sys.modules["torch"].cuda
+        if streams.are_same(stream, streams.DEFAULT):
+            return cuda.stream(cuda.default_stream(device))
+        return cuda.stream(cuda.ExternalStream(stream, device))
+
+
+class Foreign(Library):
+    """Any producer of DLPack or `__cuda_array_interface__`. Results are `DeviceArray`s."""
+
+    name = "another library"
+
+    def view(self, array: Any) -> View:
+        if isinstance(array, DeviceArray):
+            return array._view()
+        return dlpack.view(array) if hasattr(array, "__dlpack__") else _interface_view(array)
+
+    def allocator(self, dtype: DType, shape: Shape, order: Sequence[int], device: int) -> Allocator:
+        if device == HOST:
+            return NUMPY.allocator(dtype, shape, order, device)
+        return functools.partial(DeviceArray, shape, dtype, device)
+
+    def pointer(self, allocated: Any) -> int:
+        return allocated._pointer if isinstance(allocated, DeviceArray) else NUMPY.pointer(allocated)
+
+
+def _interface_view(array: Any) -> View:
+    interface = array.__cuda_array_interface__
+    if interface.get("mask") is not None:
+        raise error(TypeError, "has a mask, which would be ignored. Fill its missing values first.")
+    described = importlib.import_module("numpy").dtype(interface["typestr"])
+    # The interface has no name for bfloat16, so it appears as two untyped bytes.
+    dtype = element_type(getattr(array, "dtype", described) if described.kind == "V" else described)
+    shape, (pointer, readonly) = tuple(map(int, interface["shape"])), interface["data"]
+    strides = element_strides(shape, interface.get("strides"), dtype)
+    device = devices.ordinal_of(pointer or 0)
+    return View(pointer or 0, dtype, shape, strides, device, readonly, interface.get("stream"), array)
+
+
+class Numba(Library):
+    name = "Numba"
+
+    def view(self, array: Any) -> View:
+        view = _interface_view(array)
+        return view._replace(stream=view.stream or streams.LEGACY)
+
+    def allocator(self, dtype: DType, shape: Shape, order: Sequence[int], device: int) -> Allocator:
+        cuda, native = sys.modules["numba.cuda"], dtype.to_numpy()
+
+        def allocate() -> Any:
+            with cuda.gpus[device]:
+                return cuda.device_array(shape, native)
+
+        return allocate
+
+
+class Jax(Foreign):
+    name = "JAX"
+
+    def view(self, array: Any) -> View:
+        return dlpack.view(array)._replace(readonly=True)
+
+    def finish(self, allocated: Any) -> Any:
+        jax = sys.modules["jax"]
+        # Otherwise JAX would silently narrow a 64-bit result.
+        with (getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)(True):
+            if not isinstance(allocated, DeviceArray):
+                return jax.device_put(allocated, jax.devices("cpu")[0])
+            result = jax.dlpack.from_dlpack(allocated)
+        allocated._other_streams.clear()  # JAX holds a buffer until it has finished with it
+        return result
+
+
+NUMPY, FOREIGN = NumPy(), Foreign()
+_KNOWN = (("numpy", "ndarray", NUMPY), ("cupy", "ndarray", CuPy()), ("torch", "Tensor", PyTorch()), ("jax", "Array", Jax()))
+_NUMBA = Numba()
+
+
+def library_of(value: Any) -> Library | None:
+    """The library of an array, or None for anything else."""
+    for module, class_name, library in _KNOWN:
+        if isinstance(value, getattr(sys.modules.get(module), class_name, ())):
+            return library
+    if hasattr(type(value), "__cuda_ndarray__"):
+        return _NUMBA
+    if hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
+        return FOREIGN
+    return None

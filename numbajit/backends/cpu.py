@@ -1,0 +1,145 @@
+"""Loads object files, and runs their blocks on every core."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import math
+import os
+import struct
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from llvmlite import binding
+
+from numbajit import config, host
+from numbajit.artifact import FAULT_WORDS, Artifact
+from numbajit.backends.contract import Geometry, Launch
+from numbajit.errors import error
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+# Waking other threads costs about this long, so shorter launches stay on the caller's.
+_WORTH_SHARING_SECONDS = 150e-6
+_BATCHES_PER_THREAD = 16
+_UNTIL_DONE = 0
+_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
+
+
+class _LaunchRecord(ctypes.Structure):
+    """`%Launch` in `codegen/cpu/launch.ll`, and then the fault record."""
+
+    _fields_ = (
+        ("next_block", ctypes.c_int64),
+        ("blocks", ctypes.c_int64),
+        ("batch", ctypes.c_int64),
+        ("deadlocked", ctypes.c_int64),
+        ("sizes", ctypes.c_int32 * 7),
+        ("fault", ctypes.c_int64 * FAULT_WORDS),
+    )
+
+
+@functools.cache
+def _workers() -> ThreadPoolExecutor:
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(max(config.cpu_threads() - 1, 1), thread_name_prefix="numbajit")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.cache_clear)
+
+
+class CpuBackend:
+    arch = "cpu"
+    has_warps = False
+    # An H100's, so that what runs here also fits there.
+    most_shared_bytes = 227 << 10
+
+    def __init__(self) -> None:
+        self.identity: tuple[str, ...] = host.description()
+        self._jit = binding.create_lljit_compiler(host.new_target_machine())
+        self._library_numbers = itertools.count()
+        self._scratch: dict[int, Any] = {}
+
+    def load(self, artifact: Artifact, parameter_format: str, name: str) -> CpuProgram:
+        library = (
+            binding.JITLibraryBuilder()
+            .add_object_img(artifact.code)
+            .add_current_process()
+            .export_symbol(host.ENTRY_SYMBOL)
+            .link(self._jit, f"kernel{next(self._library_numbers)}")
+        )
+        return CpuProgram(library, parameter_format, name)
+
+    def allocate(self, size: int, stream: int) -> int:
+        import numpy as np
+
+        memory = np.empty(size + 64, np.uint8)
+        pointer = memory.ctypes.data + -memory.ctypes.data % 64
+        self._scratch[pointer] = memory
+        return int(pointer)
+
+    def free(self, pointer: int, stream: int) -> None:
+        del self._scratch[pointer]
+
+
+class CpuProgram:
+    def __init__(self, library: Any, parameter_format: str, name: str) -> None:
+        self.library = library  # the code lives as long as this does
+        self.entry = _ENTRY(library[host.ENTRY_SYMBOL])
+        self.pack = struct.Struct(parameter_format).pack
+        self.name = name
+
+    def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> Launch:
+        blocks = math.prod(geometry.grid)
+        threads = min(config.cpu_threads(), blocks)
+        batch = max(1, blocks // (threads * _BATCHES_PER_THREAD))
+        sizes = *geometry.grid, *geometry.block, geometry.shared_bytes
+        template = _LaunchRecord(0, blocks, batch, 0, sizes)
+        # How long one thread would take over the whole grid, going by the last launch.
+        expected_seconds = 0.0
+
+        def launch(stream: int, *parameters: Any) -> None:
+            nonlocal expected_seconds
+            record = _LaunchRecord.from_buffer_copy(template)
+            address = ctypes.addressof(record)
+            packed = self.pack(*parameters, address + _LaunchRecord.fault.offset)
+            if threads == 1:
+                self.entry(packed, address, _UNTIL_DONE)
+            else:
+                if expected_seconds < _WORTH_SHARING_SECONDS:
+                    expected_seconds = self._timed(packed, address, 1) * blocks / batch
+                helpers = threads - 1 if expected_seconds >= _WORTH_SHARING_SECONDS else 0
+                expected_seconds = self._share(packed, record, helpers)
+            if record.fault[0]:
+                on_fault(list(record.fault))
+            if record.deadlocked:
+                raise error(
+                    RuntimeError,
+                    f"{self.name} is deadlocked: some lanes wait in syncwarp() for lanes that "
+                    "wait elsewhere. Every lane in a mask must make the call with that mask.",
+                )
+
+        return launch
+
+    def _timed(self, packed: bytes, address: int, batches: int) -> float:
+        start = time.perf_counter()
+        self.entry(packed, address, batches)
+        return time.perf_counter() - start
+
+    def _share(self, packed: bytes, record: _LaunchRecord, helpers: int) -> float:
+        """Finish the grid, and return the time that all threads spent on it."""
+        work = packed, ctypes.addressof(record), _UNTIL_DONE
+        futures = []
+        try:
+            futures += (_workers().submit(self._timed, *work) for _ in range(helpers))
+            seconds = self._timed(*work)
+        finally:
+            # Even after an interrupt: the arrays must outlive every thread that writes to them.
+            started = [future for future in futures if not future.cancel()]
+            others = sum(future.result() for future in started)
+        return seconds + others

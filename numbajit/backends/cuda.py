@@ -1,0 +1,122 @@
+"""Loads cubins and launches them."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numbajit.artifact import FAULT_WORDS, Artifact
+from numbajit.backends.contract import Geometry, Launch
+from numbajit.driver import api, devices, memory, streams
+from numbajit.errors import Error, error
+
+
+class CudaBackend:
+    has_warps = True
+    identity: tuple[str, ...] = ()
+
+    def __init__(self, ordinal: int) -> None:
+        self.device = devices.get(ordinal)
+        self.arch = self.device.arch
+        self.most_shared_bytes = self.device.most_shared_bytes
+
+    def load(self, artifact: Artifact, parameter_format: str, name: str) -> CudaProgram:
+        return CudaProgram(self, artifact, parameter_format, name)
+
+    def allocate(self, size: int, stream: int) -> int:
+        with self.device.current():
+            return memory.allocate(self.device, size, stream)
+
+    def free(self, pointer: int, stream: int) -> None:
+        with self.device.current():
+            memory.free(self.device, pointer, stream)
+
+
+class _Staging(threading.local):
+    """A thread's buffer for a kernel's parameters, and the table of their addresses."""
+
+    def __init__(self, codes: str) -> None:
+        buffer = ctypes.create_string_buffer(struct.calcsize(codes))
+        start = ctypes.addressof(buffer)
+        ends = (struct.calcsize(codes[: number + 1]) for number in range(len(codes)))
+        addresses = [start + end - struct.calcsize(code) for end, code in zip(ends, codes, strict=True)]
+        self.table = (ctypes.c_void_p * len(codes))(*addresses)
+        self.areas = memoryview(buffer).cast("B"), ctypes.addressof(self.table)
+
+
+class CudaProgram:
+    """Its module is never unloaded, because a captured graph may still launch it."""
+
+    def __init__(self, backend: CudaBackend, artifact: Artifact, codes: str, name: str) -> None:
+        self.device = backend.device
+        self.name = name
+        self.can_fault = bool(artifact.faults)
+        self.codes = codes
+        self.staging = _Staging(codes)
+        try:
+            with self.device.current():
+                module = api.call("cuModuleLoadData", artifact.code)
+                self.function = api.call("cuModuleGetFunction", module, artifact.symbol.encode())
+                attributes = api.driver().CUfunction_attribute
+                static = api.call("cuFuncGetAttribute", attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, self.function)
+                # Without this, static and dynamic shared memory together stop at 48 KiB.
+                limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+                api.call("cuFuncSetAttribute", self.function, limit, backend.most_shared_bytes - static)
+        except Error as problem:
+            raise error(RuntimeError, f"Loading the kernel {name}: {problem.args[0]}") from None
+
+    def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> Launch:
+        (grid_x, grid_y, grid_z), (block_x, block_y, block_z), shared = geometry
+        function, staging = self.function, self.staging
+        launch_kernel = api.driver().cuLaunchKernel
+        # A kernel that cannot fault never reads its last parameter.
+        pack = struct.Struct(self.codes if self.can_fault else self.codes[:-1]).pack_into
+
+        def in_context(stream: int, *parameters: Any) -> None:
+            buffer, table = staging.areas
+            pack(buffer, 0, *parameters)
+            with self.device.current():
+                [status] = launch_kernel(function, *geometry.grid, *geometry.block, shared, stream, table, 0)
+            if status:
+                raise api.failure(status, f"Launching the kernel {self.name}")
+
+        def optimistically(stream: int, *parameters: Any) -> None:
+            buffer, table = staging.areas
+            pack(buffer, 0, *parameters)
+            # With one GPU this fails only in a thread that has not yet made its context current.
+            if launch_kernel(
+                function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared, stream, table, 0
+            )[0]:
+                in_context(stream, *parameters)
+
+        def and_wait(stream: int, *parameters: Any) -> None:
+            record = self._run_with_record(lambda address: in_context(stream, *parameters, address), stream)
+            if record[0]:
+                on_fault(record)
+
+        if self.can_fault:
+            return and_wait
+        return optimistically if devices.count() == 1 else in_context
+
+    def _run_with_record(self, launch: Callable[[int], None], stream: int) -> list[int]:
+        record = (ctypes.c_int64 * FAULT_WORDS)()
+        with self.device.current():
+            if streams.is_capturing(stream):
+                raise error(
+                    RuntimeError,
+                    f"{self.name} can raise or is checked, so its launch waits for it and cannot be "
+                    "captured in a graph. Remove its raise and assert statements, and check=True.",
+                )
+            address = memory.allocate(self.device, ctypes.sizeof(record), stream)
+            try:
+                api.call("cuMemsetD8Async", address, 0, ctypes.sizeof(record), stream)
+                launch(address)
+                if status := api.driver().cuStreamSynchronize(stream)[0]:
+                    raise api.failure(status, f"The kernel {self.name}")
+                memory.read(ctypes.addressof(record), address, ctypes.sizeof(record), stream)
+            finally:
+                memory.free(self.device, address, stream)
+        return list(record)

@@ -1,0 +1,34 @@
+"""Artifacts as cache entries."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numbajit.artifact import Artifact, Site
+from numbajit.errors import Location
+from numbajit.primitives.base import find_by_name
+
+
+def encode(artifact: Artifact, places: str) -> tuple[Any, bytes] | None:
+    """None if it raises a class that another process could not find by name."""
+    sites = artifact.faults + artifact.warnings
+    if any(find_by_name(site.kind.__module__, site.kind.__qualname__) is not site.kind for site in sites):
+        return None
+    header = artifact._asdict() | {"code": None, "places": places if sites else None}
+    for field in ("faults", "warnings"):
+        header[field] = [(kind.__module__, kind.__qualname__, *rest) for kind, *rest in header[field]]
+    return header, artifact.code
+
+
+def decode(header: Any, code: bytes, places: str) -> Artifact | None:
+    """None if the lines that it reports have moved, or a class that it raises is gone."""
+    if header.pop("places") not in (None, places):
+        return None
+    for field in ("faults", "warnings"):
+        header[field] = tuple(
+            Site(find_by_name(module, name), message, tuple(Location(*place) for place in locations))
+            for module, name, message, locations in header[field]
+        )
+        if not all(isinstance(site.kind, type) for site in header[field]):
+            return None
+    return Artifact(**header | {"code": code, "written": tuple(header["written"])})

@@ -1,0 +1,33 @@
+"""LLVM IR -> machine code. Importing this imports Numba and loads the language."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numbajit.language  # noqa: F401
+from numbajit.artifact import Artifact, Compiled, Request
+from numbajit.compiler.kernel import Provenance, infer, lower
+
+__all__ = ["Build", "build", "infer"]
+
+
+class Build(NamedTuple):
+    artifact: Artifact
+    report: Compiled
+    provenance: Provenance
+
+
+def build(request: Request, arch: str) -> Build:
+    """Compile for "cpu" or for a GPU such as "sm_90". Neither needs a device."""
+    if arch == "cpu":
+        from numbajit.codegen import cpu
+
+        lowered = lower(request)
+        code, report = cpu.generate(lowered, request)
+    else:
+        from numbajit.codegen import cuda
+
+        lowered = lower(request, cuda.compute_capability(arch))
+        code, report = cuda.generate(lowered, request, arch)
+    facts = lowered.written, lowered.faults, lowered.warnings, lowered.shared_bytes
+    return Build(Artifact(code, lowered.symbol, *facts), report, lowered.provenance)

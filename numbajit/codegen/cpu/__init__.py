@@ -1,0 +1,145 @@
+"""The GPU's LLVM IR -> an object file for this CPU.
+
+The kernel is linked against `device.ll`, which defines what NVVM would, and is inlined into a
+loop over a block's threads. If threads wait for one another, each becomes a coroutine instead.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib.resources
+import re
+from string import Template
+from typing import Any
+
+from llvmlite import binding, ir
+
+from numbajit import host
+from numbajit.artifact import Compiled, Request, parameter_types
+from numbajit.codegen.cpu import libdevice, scheduler
+from numbajit.compiler.instructions import stored_type
+from numbajit.compiler.kernel import Lowered
+from numbajit.compiler.numba_cuda import global_compiler_lock, nvvm
+from numbajit.errors import error
+
+_WAITS = ("llvm.nvvm.barrier", "llvm.nvvm.bar.", "llvm.nvvm.shfl")
+_SHARED_ALIGNMENT = 128
+
+
+@functools.cache
+def _source(name: str) -> str:
+    return importlib.resources.files(__name__).joinpath(name).read_text()
+
+
+def generate(lowered: Lowered, request: Request) -> tuple[bytes, Compiled]:
+    names = [function.name for module in lowered.modules for function in module.functions]
+    waits = any(name.startswith(_WAITS) for name in names)
+    kernel_texts = _host_texts(lowered)
+    with global_compiler_lock:
+        context = binding.create_context()
+        texts = [_launcher(lowered, request, waits), *kernel_texts, libdevice.definitions(names)]
+        module = _link([*texts, *_host_texts(scheduler.lowered())] if waits else texts, context)
+        _refuse_gpu_only_code(module, request.name)
+        module = _bind_thread_state(module, context, request.name)
+        machine = host.target_machine()
+        tuning = binding.create_pipeline_tuning_options(speed_level=3)
+        tuning.loop_vectorization = tuning.slp_vectorization = True
+        passes = binding.create_pass_builder(machine, tuning)
+        passes.getModulePassManager().run(module, passes)
+        report = Compiled(str(module), "", b"", 0, lowered.shared_bytes, 0)
+        return machine.emit_object(module), report
+
+
+def _dynamic_shared_offset(lowered: Lowered) -> int:
+    return lowered.shared_bytes + -lowered.shared_bytes % _SHARED_ALIGNMENT
+
+
+def _host_texts(lowered: Lowered) -> list[str]:
+    """Each module's text, with shared arrays placed in the block's memory."""
+    places, texts = lowered.shared_arrays, []
+    for module, text in zip(lowered.modules, lowered.texts, strict=True):
+        blocks = (block for function in module.functions for block in function.blocks)
+        for cast in (step for block in blocks for step in block.instructions):
+            if cast.opname != "addrspacecast" or not isinstance(source := cast.operands[0], ir.GlobalVariable):
+                continue
+            if source.addrspace == nvvm.ADDRSPACE_SHARED:
+                offset, _ = places.get(source.name, (_dynamic_shared_offset(lowered), 0))
+                call = f"{cast.get_reference()} = call ptr @numbajit.shared(i64 {offset})"
+                text = text.replace(str(cast), call)
+        # LLVM would rewrite or reject names that it knows as the GPU's intrinsics.
+        texts.append(text.replace('@"llvm.nvvm.', '@"nvvm.') + "\ndeclare ptr @numbajit.shared(i64)")
+    return texts
+
+
+def _launcher(lowered: Lowered, request: Request, waits: bool) -> str:
+    """The code around the kernel: unpacking its parameters, and running blocks of threads."""
+    types = ["ptr" if dtype is None else str(stored_type(dtype)) for dtype in parameter_types(request.arguments)]
+    record = "{" + ", ".join(types) + "}"
+    unpack = [
+        f"%field{n} = getelementptr {record}, ptr %parameters, i32 0, i32 {n}\n"
+        f"  %value{n} = load {type_}, ptr %field{n}"
+        for n, type_ in enumerate(types)
+    ]
+    arguments = ", ".join(f"{type_} %value{n}" for n, type_ in enumerate(types))
+    parts = "device.ll", "launch.ll", "waiting_thread.ll" if waits else "plain_thread.ll"
+    return Template("\n".join(map(_source, parts))).substitute(
+        declare_kernel=f"declare void @{lowered.symbol}({', '.join(types)})",
+        run_kernel="\n  ".join([*unpack, f"call void @{lowered.symbol}({arguments})"]),
+        declare_locals="\n  ".join(
+            f"%local.{name} = alloca {type_}\n  store {type_} %{name}, ptr %local.{name}"
+            for name, type_ in (("block", "ptr"), ("x", "i32"), ("y", "i32"), ("z", "i32"))
+        ),
+        entry=host.ENTRY_SYMBOL,
+        static_shared_bytes=_dynamic_shared_offset(lowered),
+        coro_end_type="void" if binding.llvm_version_info[0] >= 22 else "i1",
+    )
+
+
+def _link(texts: list[str], context: Any) -> Any:
+    """Join modules and inline every function. The first module's definitions win."""
+    machine = host.target_machine()
+    linked, *others = [binding.parse_assembly(text, context) for text in texts]
+    for module in (linked, *others):
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    for module in others:
+        for function in module.functions:
+            if not function.is_declaration:
+                function.linkage = "weak_odr"  # linking drops "linkonce" ones not yet called
+        linked.link_in(module)
+    for value in (*linked.functions, *linked.global_variables):
+        if not value.is_declaration and value.name != host.ENTRY_SYMBOL:
+            value.linkage = "internal"
+    for function in linked.functions:
+        if not function.is_declaration and function.name not in ("numbajit.thread", host.ENTRY_SYMBOL):
+            function.add_function_attribute("alwaysinline")
+    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(0))
+    manager = binding.create_new_module_pass_manager()
+    manager.add_always_inliner_pass()
+    manager.add_global_dead_code_eliminate_pass()
+    manager.run(linked, passes)
+    return linked
+
+
+def _refuse_gpu_only_code(module: Any, kernel: str) -> None:
+    # An unknown name could bind to an unrelated function of this process, as vprintf would.
+    allowed = ("llvm.", "numbajit.leave", "aligned_alloc", "free")
+    missing = [
+        function.name
+        for function in module.functions
+        if function.is_declaration and not function.name.startswith(allowed) and not libdevice.in_libm(function.name)
+    ]
+    missing += [f"the PTX '{text}'" for text in re.findall(r' asm (?:sideeffect )?"([^"]*)"', str(module))]
+    if missing:
+        message = f"{kernel} uses {missing[0]}, which exists only on a GPU. Pass device arrays."
+        raise error(TypeError, message)
+
+
+def _bind_thread_state(module: Any, context: Any, kernel: str) -> Any:
+    """Now that the thread is one function, let the markers of `device.ll` be its locals."""
+    text = str(module).replace("ptr @numbajit.local.", "ptr %local.")
+    text = re.sub(r"call void @numbajit\.leave\(\).*\n *unreachable", "br label %suspended", text)
+    try:
+        return binding.parse_assembly(text, context)
+    except RuntimeError:
+        message = f"{kernel} calls a recursive Numba function, which cannot run on the CPU."
+        raise error(TypeError, message) from None

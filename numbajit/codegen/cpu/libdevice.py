@@ -1,0 +1,46 @@
+"""Defines libdevice's functions by LLVM's intrinsics and the C math library."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from numbajit.language.math import BINARY_FUNCTIONS, FUNCTIONS
+
+# These are instructions, which LLVM can vectorise.
+_INTRINSICS = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign")
+_FLOATS = {"f": ("float", "f32"), "": ("double", "f64")}
+_CONVERSIONS = {"int": ("fptosi", "i32"), "ll": ("fptosi", "i64"), "ull": ("fptoui", "i64")}
+
+
+def in_libm(name: str) -> bool:
+    return name in FUNCTIONS or name.removesuffix("f") in FUNCTIONS
+
+
+def _forwards() -> dict[str, tuple[str, list[str], str]]:
+    """For each of libdevice's names: its result, its parameters, and what it calls."""
+    table = {}
+    for suffix, (type_, short) in _FLOATS.items():
+        for name in FUNCTIONS:
+            callee = f"llvm.{name}.{short}" if name in _INTRINSICS else name + suffix
+            entry = type_, [type_] * (1 + (name in BINARY_FUNCTIONS)), callee
+            table[f"__nv_{name}{suffix}"] = table[f"__nv_fast_{name}{suffix}"] = entry
+        for name, (operation, result) in _CONVERSIONS.items():
+            table[f"__nv_{type_}2{name}_rz"] = result, [type_], f"llvm.{operation}.sat.{result}.{short}"
+    return table
+
+
+_FORWARDS = _forwards()
+
+
+def definitions(names: Iterable[str]) -> str:
+    """A module that defines those of `names` that have a counterpart here."""
+    lines = {}
+    for name in sorted(_FORWARDS.keys() & names):
+        result, types, callee = _FORWARDS[name]
+        parameters = ", ".join(f"{type_} %x{number}" for number, type_ in enumerate(types))
+        lines[callee] = f"declare {result} @{callee}({', '.join(types)}) nounwind memory(none)"
+        lines[name] = (
+            f"define {result} @{name}({parameters}) "
+            f"{{ %result = call {result} @{callee}({parameters})  ret {result} %result }}"
+        )
+    return "\n".join(lines.values())

@@ -1,0 +1,1 @@
+"""Python function -> LLVM IR. Every private call into numba-cuda is in this package."""

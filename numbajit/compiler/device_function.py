@@ -1,0 +1,93 @@
+"""Lets plain `numba.cuda` code call our overloads and device functions, under our typing rules."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+from numbajit.artifact import LaunchFacts
+from numbajit.compiler import boundary, foreign, pipeline
+from numbajit.compiler.calls import function_value
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.flow import NeverReturns
+from numbajit.compiler.graph import Raise, Return, Variable
+from numbajit.compiler.numba_cuda import (
+    ConfigStack,
+    callconv,
+    cuda_target,
+    dispatcher,
+    errors,
+    templates,
+    types,
+)
+from numbajit.config import Options
+from numbajit.errors import Error
+
+
+class _DeviceUnit:
+    def __init__(self, function: FunctionType, argument_types: tuple[Any, ...]) -> None:
+        self.function = function
+        self.argument_types = argument_types
+        self.return_type = types.none
+        self.evaluator = Evaluator(Options(), LaunchFacts())
+        self.graph = self.evaluator.builder.graph
+
+    def evaluate(self) -> None:
+        builder, arguments = self.evaluator.builder, []
+        for type_ in self.argument_types:
+            parameters = [Variable(flat) for flat in boundary.flat_types(type_)]
+            self.graph.parameters.extend(parameters)
+            arguments.append(boundary.rebuild(builder, type_, iter(parameters)))
+        with contextlib.suppress(NeverReturns):
+            # Numba has already gathered keywords, defaults and `*args` into one value each.
+            result = self.evaluator.inline(function_value(self.function), arguments)
+            self.return_type = boundary.numba_type(result)
+            operands = boundary.flatten(builder, result, self.return_type)
+            builder.block.terminator = Return(operands)
+
+    def arguments(self, lower: Any) -> list[Any]:
+        pairs = zip(self.argument_types, lower.fnargs, strict=True)
+        return [flat for pair in pairs for flat in boundary.unpack(lower.context, lower.builder, *pair)]
+
+    def finish(self, lower: Any, end: Return | Raise, operands: list[Any]) -> None:
+        context, builder = lower.context, lower.builder
+        if isinstance(end, Raise):
+            lower.call_conv.return_user_exc(builder, end.site.kind, (end.site.message,))
+            return
+        value = boundary.pack(context, builder, self.return_type, iter(operands))
+        lower.call_conv.return_value(builder, context.get_return_value(builder, self.return_type, value))
+
+
+class Dispatcher(dispatcher.CUDADispatcher):
+    def __init__(self, function: FunctionType) -> None:
+        super().__init__(function, {"device": True})
+
+    def compile_device(self, args: tuple[Any, ...], return_type: Any = None) -> Any:
+        if args not in self.overloads:
+            capability = ConfigStack().top().compute_capability
+            try:
+                result = pipeline.run(_DeviceUnit(self.py_func, args), callconv.CUDACallConv, capability)
+            except Error as problem:
+                raise errors.TypingError(str(problem)) from None
+            self.overloads[args] = result
+            result.target_context.insert_user_function(result.entry_point, result.fndesc, [result.library])
+        return self.overloads[args]
+
+
+def register_overload(key: Any, definition: Callable[..., Any], prefer_literal: bool) -> None:
+    """What Numba's `overload` does, but the implementation is compiled by our pipeline."""
+    if prefer_literal:
+        foreign.PREFER_LITERAL.add(definition)
+    template = templates.make_overload_template(
+        key, definition, {}, strict=False, inline="never", prefer_literal=prefer_literal, target="cuda"
+    )
+    template._get_jit_decorator = lambda self: lambda **options: Dispatcher
+    templates.infer_global(key, types.Function(template))
+
+
+def type_of_global(key: Any) -> Any:
+    cuda_target.typing_context.refresh()
+    cuda_target.target_context.refresh()
+    return cuda_target.typing_context.resolve_value_type(key)

@@ -1,0 +1,149 @@
+"""Runs a Python function on symbolic values, and so turns it into a typed graph.
+
+Typing, constant folding, pruning and inlining are one walk, because each feeds the others: a
+constant picks a branch, the branch fixes a type, and the type picks the next overload.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from numbajit import dtypes
+from numbajit.artifact import SMALL, LaunchFacts, Site
+from numbajit.compiler import calls, instructions
+from numbajit.compiler.boundary import POINTER
+from numbajit.compiler.builder import Builder
+from numbajit.compiler.flow import Flow, NeverReturns
+from numbajit.compiler.graph import Call, Literal, Operand, Raise
+from numbajit.compiler.statements import Frame
+from numbajit.compiler.values import (
+    UNKNOWN,
+    Array,
+    Cell,
+    Constant,
+    Function,
+    Number,
+    Opaque,
+    Value,
+    describe,
+    known,
+)
+from numbajit.config import Options
+from numbajit.errors import Error, Location, error, is_ours
+
+_DEEPEST_CALL = 48
+
+
+class Evaluator:
+    def __init__(self, options: Options, facts: LaunchFacts) -> None:
+        self.options = options
+        self.facts = facts
+        self.builder = Builder(options.mode)
+        self.frames: list[Frame] = []
+        self.cells: dict[Cell, Value] = {}
+        self.ambient: dict[str, Value] = {}
+        self.ambient_reads: set[str] = set()
+        self.written: set[int] = set()
+        self.warnings: list[Site] = []
+        self.shared_arrays = 0
+        # The modules' attributes that were read, so that rebinding one can be noticed.
+        self.module_reads: set[tuple[ModuleType, str]] = set()
+        # Whether Numba compiled some part, from code that the cache cannot see.
+        self.used_foreign_code = False
+
+    def call(
+        self, callee: Value, arguments: Sequence[Value], keywords: Mapping[str, Value] | None = None
+    ) -> Value:
+        return calls.call(self, callee, arguments, keywords or {})
+
+    def apply(self, function: Any, *arguments: Value) -> Value:
+        """Call a Python object, such as an operator or a part of the language."""
+        return calls.call_object(self, function, arguments, {})
+
+    def inline(self, function: Function, arguments: list[Value]) -> Value:
+        if len(self.frames) >= _DEEPEST_CALL:
+            raise error(
+                RecursionError,
+                f"{function.code.co_name}() calls itself to a depth that is unknown at compile "
+                "time. Kernels cannot recurse: write a loop.",
+            )
+        self.frames.append(frame := Frame(self, function, arguments))
+        try:
+            return Flow(self, frame).run()
+        except Error as problem:
+            problem.locations = problem.locations or self.locations()
+            raise
+        finally:
+            self.frames.pop()
+
+    def locations(self) -> tuple[Location, ...]:
+        """The user's lines that are being compiled, outermost first."""
+        codes = ((frame.function.code, frame.line) for frame in self.frames)
+        return tuple(
+            Location(code.co_filename, line, code.co_name)
+            for code, line in codes
+            if not is_ours(code.co_filename)
+        )
+
+    def warn(self, message: str) -> None:
+        site = Site(RuntimeWarning, message, self.locations())
+        if site.locations and site not in self.warnings:
+            self.warnings.append(site)
+
+    def truth(self, value: Value) -> Operand:
+        return self.builder.number(self.apply(bool, value)).operand
+
+    def raise_(self, kind: type[BaseException], *arguments: Value) -> None:
+        """End the current path with an exception whose message is the arguments' text."""
+        pieces, operands = [], []
+        for argument in arguments:
+            if (text := known(argument)) is not UNKNOWN:
+                pieces.append(str(text).replace("{", "{{").replace("}", "}}"))
+            elif isinstance(argument, Number) and argument.dtype.is_integer and len(operands) < 2:
+                pieces.append("{}")
+                operands.append(self.builder.convert_operand(argument.operand, dtypes.int64))
+            else:
+                raise error(
+                    TypeError,
+                    f"An exception in a kernel cannot carry {describe(argument)}. "
+                    "Pass constants, and at most two run-time integers.",
+                )
+        self.builder.block.terminator = Raise(Site(kind, " ".join(pieces), self.locations()), operands)
+
+    def require(self, condition: Operand, kind: type[Exception], *message: Any) -> None:
+        """Raise at run time unless `condition` holds. The message mixes text and values."""
+        parts = [part if isinstance(part, Value) else Constant(part) for part in message]
+        if isinstance(condition, Literal):
+            if not condition.value:
+                self.raise_(kind, *parts)
+                raise NeverReturns
+            return
+        holds, self.builder.block = self.builder.branch(condition)
+        self.raise_(kind, *parts)
+        self.builder.block = holds
+
+    def note_write(self, array: Array) -> None:
+        if array.readonly:
+            raise error(ValueError, f"Cannot write to this array: {array.readonly}")
+        self.written |= array.buffers
+
+    def table_as_array(self, value: Value) -> Value:
+        """Turn a NumPy array that is a global or a closure value into a constant in the code."""
+        if not (isinstance(value, Constant) and type(value.value) is np.ndarray):
+            return value
+        table, dtype = value.value.copy(order="C"), dtypes.resolve(value.value.dtype)
+        contents = table.tobytes()
+        emit = lambda context, builder, _: [instructions.constant_bytes(builder, contents)]  # noqa: E731
+        [pointer] = self.builder.emit("call", [], [POINTER], Call(emit, True, "table"))
+        return Array(
+            dtype,
+            Opaque(pointer),
+            tuple(map(Constant, table.shape)),
+            tuple(Constant(stride // table.itemsize) for stride in table.strides),
+            small=table.size < SMALL,
+            readonly="it is a constant from outside the kernel. Pass it as an argument.",
+        )

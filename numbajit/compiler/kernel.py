@@ -1,0 +1,200 @@
+"""Compiles a request into the LLVM modules of a kernel, which both back ends start from."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from llvmlite import binding, ir
+
+from numbajit.artifact import THREADS_WITH_ALL_REGISTERS, Inference, Request, Site
+from numbajit.compiler import boundary, instructions, pipeline
+from numbajit.compiler.arguments import Parameters
+from numbajit.compiler.calls import call_in_order
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.flow import NeverReturns
+from numbajit.compiler.graph import Raise, Return
+from numbajit.compiler.instructions import I32, I64
+from numbajit.compiler.numba_cuda import callconv, compiling, nvvm, types
+from numbajit.compiler.statements import unusable
+from numbajit.compiler.values import NONE, Tuple, Unusable, Value, describe, is_number, is_tuple, known
+from numbajit.errors import Location, error, is_ours
+
+ANY_DEVICE = (7, 5)
+_MOST_STATIC_SHARED_BYTES = 48 << 10
+
+
+class Provenance(NamedTuple):
+    """What a compile read, beyond what a fingerprint of the function shows."""
+
+    module_reads: frozenset[tuple[ModuleType, str]]
+    used_foreign_code: bool
+
+
+class Lowered(NamedTuple):
+    # The kernel's module first, then those of any Numba functions that it calls.
+    modules: list[ir.Module]
+    symbol: str
+    written: tuple[int, ...]
+    faults: tuple[Site, ...]
+    warnings: tuple[Site, ...]
+    provenance: Provenance
+
+    @property
+    def shared_arrays(self) -> dict[str, tuple[int, int]]:
+        """The offset and size of each static shared array, when they are laid end to end."""
+        data = binding.create_target_data(self.modules[0].data_layout)
+        layout, end = {}, 0
+        for variable in (v for module in self.modules for v in module.global_values):
+            is_shared = getattr(variable, "addrspace", 0) == nvvm.ADDRSPACE_SHARED
+            if is_shared and (size := variable.value_type.get_abi_size(data)):
+                end += -end % (variable.align or 1)
+                layout[variable.name] = end, size
+                end += size
+        return layout
+
+    @property
+    def shared_bytes(self) -> int:
+        return max((offset + size for offset, size in self.shared_arrays.values()), default=0)
+
+    @property
+    def texts(self) -> list[str]:
+        return [nvvm.llvm_replace(str(module)) for module in self.modules]
+
+
+class _KernelConvention(callconv.CUDACallConv):
+    """No result and no status: `void kernel(parameters...)`."""
+
+    needs_env = False
+
+    def get_function_type(self, restype: Any, argtypes: Any) -> ir.FunctionType:
+        return ir.FunctionType(ir.VoidType(), self._get_arg_packer(argtypes).argument_types)
+
+    def decorate_function(self, fn: Any, args: Any, fe_argtypes: Any, noalias: bool = False) -> None:
+        pass
+
+    def get_arguments(self, func: Any) -> Any:
+        return func.args
+
+    def _return_errcode_raw(self, builder: Any, code: Any) -> None:
+        # Another library's device function raised, and its exception has no description here.
+        builder.unit.report(builder, Site(RuntimeError, "A Numba device function raised.", ()), [])
+
+
+class _KernelUnit:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.function = request.function
+        self.evaluator = Evaluator(request.options, request.facts)
+        self.graph = self.evaluator.builder.graph
+        self.parameters = Parameters(self.evaluator.builder)
+        self.argument_types: tuple[Any, ...] = ()
+        self.return_type = types.none
+        self.faults: list[Site] = []
+
+    def call(self) -> Value:
+        arguments = [self.parameters.value(spec) for spec in self.request.arguments]
+        self.parameters.add(boundary.POINTER)
+        with contextlib.suppress(NeverReturns):
+            result = call_in_order(self.evaluator, self.function, arguments)
+            self.evaluator.builder.block.terminator = Return()
+            return result
+        return NONE
+
+    def evaluate(self) -> None:
+        if known(self.call()) is not None:
+            code = self.function.__code__
+            where = [Location(code.co_filename, code.co_firstlineno, code.co_name)]
+            raise error(
+                TypeError,
+                f"The kernel {self.request.name} returns a value. Write results to an array "
+                "argument, or use @jit.elementwise.",
+                [] if is_ours(code.co_filename) else where,
+            )
+        parameters = self.graph.parameters
+        self.argument_types = tuple(boundary.NUMBA_TYPES.get(p.type, p.type) for p in parameters)
+
+    def arguments(self, lower: Any) -> list[Any]:
+        lower.builder.unit = self
+        if self.request.facts.disjoint:
+            # Read-only loads are faster. Written arrays get no such promise, because LLVM would
+            # then move their accesses across barriers.
+            for buffer, pointer in self.parameters.pointers.items():
+                if buffer not in self.evaluator.written:
+                    lower.function.args[self.graph.parameters.index(pointer)].add_attribute("noalias")
+        return list(lower.fnargs)
+
+    def finish(self, lower: Any, end: Return | Raise, operands: list[Any]) -> None:
+        if isinstance(end, Raise):
+            self.report(lower.builder, end.site, operands)
+        else:
+            lower.builder.ret_void()
+
+    def report(self, builder: Any, site: Site, values: list[Any]) -> None:
+        """End the thread. The first to fail fills in the fault record."""
+        if site not in self.faults:
+            self.faults.append(site)
+        record = builder.bitcast(builder.function.args[-1], I64.as_pointer())
+        claim = builder.cmpxchg(record, I64(0), I64(self.faults.index(site) + 1), "monotonic", "monotonic")
+        with builder.if_then(builder.extract_value(claim, 1)):
+            names = [f"{register}.{axis}" for register in ("ctaid", "tid") for axis in "xyz"]
+            place = [builder.zext(instructions.special_register(builder, name), I64) for name in names]
+            for number, word in enumerate(place + values, start=1):
+                builder.store(word, builder.gep(record, [I64(number)]))
+        builder.ret_void()
+
+    @property
+    def provenance(self) -> Provenance:
+        return Provenance(frozenset(self.evaluator.module_reads), self.evaluator.used_foreign_code)
+
+
+def lower(request: Request, compute_capability: tuple[int, int] = ANY_DEVICE) -> Lowered:
+    unit = _KernelUnit(request)
+    # The suffix keeps the name clear of PTX's keywords and of the C library's functions.
+    symbol = re.sub(r"[^A-Za-z0-9_]|^(?=\d)", "_", request.name) + "_kernel"
+    with compiling(compute_capability):
+        fastmath = request.options.fastmath
+        library = pipeline.run(unit, _KernelConvention, compute_capability, fastmath, symbol).library
+    modules = list(dict.fromkeys(library.modules))
+    _mark_as_kernel(modules[0].get_global(symbol), request.facts.most_threads)
+    evaluator = unit.evaluator
+    written, warnings = tuple(sorted(evaluator.written)), tuple(evaluator.warnings)
+    lowered = Lowered(modules, symbol, written, tuple(unit.faults), warnings, unit.provenance)
+    if (size := lowered.shared_bytes) > _MOST_STATIC_SHARED_BYTES:
+        raise error(
+            ValueError,
+            f"{request.name} declares {size} bytes of shared memory, and the limit for fixed "
+            f"shapes is {_MOST_STATIC_SHARED_BYTES}. For more, use shared_memory(None, dtype) and "
+            "launch with shared_mem=bytes.",
+        )
+    return lowered
+
+
+def _mark_as_kernel(function: ir.Function, most_threads: int) -> None:
+    annotations = {"kernel": 1}
+    if most_threads > THREADS_WITH_ALL_REGISTERS:
+        annotations["maxntidx"] = most_threads  # caps the registers, so that the launch fits
+    for key, value in annotations.items():
+        function.module.add_named_metadata("nvvm.annotations", [function, key, I32(value)])
+
+
+def infer(request: Request) -> tuple[Inference, Provenance]:
+    """Find what a function returns, without lowering it."""
+    unit = _KernelUnit(request)
+    with compiling(ANY_DEVICE):
+        result = unit.call()
+
+    def names(value: Value) -> Any:
+        if isinstance(value, Unusable):
+            raise unusable(value, f"The result of {request.name}")
+        if isinstance(value, Tuple) and is_tuple(value):
+            return [names(item) for item in value.items]
+        if not is_number(value):
+            message = f"{request.name} must return numbers, but it returns {describe(value)}."
+            raise error(TypeError, message)
+        return unit.evaluator.builder.type_of(value)[0].name
+
+    uses_index = "index" in unit.evaluator.ambient_reads
+    return Inference(names(result), unit.graph.count_operations(), uses_index), unit.provenance

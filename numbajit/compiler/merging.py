@@ -1,0 +1,146 @@
+"""Gives each variable one type where paths meet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from numbajit.artifact import constant_key
+from numbajit.compiler.builder import Builder
+from numbajit.compiler.graph import Block, Jump, Operand, Variable
+from numbajit.compiler.values import (
+    Array,
+    Composite,
+    Constant,
+    Environment,
+    Number,
+    Opaque,
+    Unusable,
+    Value,
+    describe,
+    is_number,
+)
+from numbajit.dtypes import DType
+
+
+class Edge(NamedTuple):
+    """A block that is still open, and the variables at its end."""
+
+    block: Block
+    environment: Environment
+
+
+def _same_constant(first: Value, second: Value) -> bool:
+    if not (isinstance(first, Constant) and isinstance(second, Constant)):
+        return False
+    if isinstance(first.value, int | float | complex | str):
+        return bool(constant_key(first.value) == constant_key(second.value))
+    return first.value is second.value
+
+
+class Meeting:
+    """The variables at a block that several edges enter. Those that differ become parameters."""
+
+    def __init__(self, builder: Builder, environment: Environment) -> None:
+        self.builder = builder
+        self.environment = dict(environment)
+        self._parameters: set[Value] = set()
+
+    def include(self, environment: Environment) -> bool:
+        """Widen the variables to cover one more edge. Return whether any changed."""
+        changed = False
+        for key, old in list(self.environment.items()):
+            if key not in environment:
+                del self.environment[key]
+                changed = True
+            elif (joined := self._join(old, environment[key])) is not old:
+                self.environment[key] = joined
+                changed = True
+        return changed
+
+    def open(self) -> Block:
+        block = self.builder.new_block()
+        for value in self.environment.values():
+            for parameter, _ in self._pairs(value, value):
+                block.parameters += _operands(parameter)  # type: ignore[arg-type]
+        return block
+
+    def enter(self, target: Block, edges: Sequence[Edge], unroll: int | None = None) -> None:
+        """End each edge with a jump to `target`, converting its values on the way."""
+        for edge in edges:
+            self.builder.block = edge.block
+            operands: list[Operand] = []
+            for key, value in self.environment.items():
+                for parameter, given in self._pairs(value, edge.environment[key]):
+                    if isinstance(parameter, Number):
+                        given = self.builder.convert(given, parameter.dtype)
+                    operands += _operands(given)
+            edge.block.terminator = Jump(target, operands, unroll)
+
+    def _pairs(self, value: Value, given: Value) -> Iterator[tuple[Value, Value]]:
+        if value in self._parameters:
+            yield value, given
+        elif isinstance(value, Composite) and self._parameters:
+            assert isinstance(given, Composite)
+            for member, given_member in zip(value.members, given.members, strict=True):
+                yield from self._pairs(member, given_member)
+
+    def _number(self, dtype: DType, weak: bool) -> Number:
+        parts = tuple(Variable(dtype.real) for _ in range(2 if dtype.kind == "c" else 1))
+        self._parameters.add(number := Number(dtype, parts, weak))
+        return number
+
+    def _join(self, old: Value, new: Value) -> Value:
+        if old is new or isinstance(old, Unusable) or _same_constant(old, new):
+            return old
+        if isinstance(new, Unusable):
+            return new
+        if is_number(old) and is_number(new):
+            common = self.builder.common_type(old, new)
+            fits = old in self._parameters and self.builder.type_of(old) == common
+            return old if fits else self._number(*common)
+        if isinstance(old, Opaque) and isinstance(new, Opaque):
+            if old.operand.type == new.operand.type:
+                if old not in self._parameters:
+                    self._parameters.add(old := Opaque(Variable(old.operand.type)))
+                return old
+        elif isinstance(old, Composite) and isinstance(new, Composite) and old.form == new.form:
+            return self._join_members(old, new)
+        return Unusable(
+            f"{{}} is {describe(old)} on one path and {describe(new)} on another. "
+            "Give it the same kind of value on every path."
+        )
+
+    def _join_members(self, old: Composite, new: Composite) -> Value:
+        members = list(map(self._join, old.members, new.members))
+        if unusable := [member for member in members if isinstance(member, Unusable)]:
+            return unusable[0]
+        joined = old if members == list(old.members) else old.with_members(members)
+        if isinstance(joined, Array) and isinstance(new, Array):
+            facts = {
+                "buffers": joined.buffers | new.buffers,
+                "small": joined.small and new.small,
+                "readonly": joined.readonly or new.readonly,
+            }
+            if any(getattr(joined, name) != fact for name, fact in facts.items()):
+                return joined.replace(**facts)
+        return joined
+
+
+def _operands(value: Value) -> tuple[Operand, ...]:
+    assert isinstance(value, Number | Opaque)
+    return value.parts if isinstance(value, Number) else (value.operand,)
+
+
+def merge(builder: Builder, edges: Sequence[Edge]) -> Environment:
+    """Continue after all of `edges`, and return the variables there."""
+    if len(edges) == 1:
+        builder.block = edges[0].block
+        return edges[0].environment
+    meeting = Meeting(builder, edges[0].environment)
+    for edge in edges[1:]:
+        meeting.include(edge.environment)
+    block = meeting.open()
+    meeting.enter(block, edges)
+    builder.block = block
+    return meeting.environment

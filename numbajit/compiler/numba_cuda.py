@@ -1,0 +1,123 @@
+"""Imports numba-cuda, also under NumPy 2.5 and with nothing of NVIDIA's installed."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from cuda.bindings import runtime
+
+_MISSING = object()
+# What libNVVM 12 and 13 report.
+_NVVM_IR_VERSION = (2, 0, 3, 2)
+
+
+@contextlib.contextmanager
+def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+    original = vars(owner).get(name, _MISSING)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        if original is _MISSING:
+            delattr(owner, name)
+        else:
+            setattr(owner, name, original)
+
+
+@contextlib.contextmanager
+def _importable() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore", DeprecationWarning)
+        if "row_stack" not in vars(np):
+            # numba-cuda declares an overload of this function, which NumPy 2.5 removed.
+            stack.enter_context(_replaced(np, "row_stack", lambda tup: None))
+        try:
+            runtime.getLocalRuntimeVersion()
+        except RuntimeError:
+            # numba-cuda asks only to choose a format of debug information.
+            stack.enter_context(_replaced(runtime, "getLocalRuntimeVersion", lambda: (0, 12000)))
+        yield
+
+
+with _importable():
+    from numba import cuda
+    from numba.core.errors import NumbaError as CoreNumbaError
+    from numba.cuda import cgutils, compiler, dispatcher, extending, lowering, types, typing, utils
+    from numba.cuda.core import (
+        analysis,
+        bytecode,
+        callconv,
+        compiler_machinery,
+        errors,
+        funcdesc,
+        ir,
+    )
+    from numba.cuda.core.compiler_lock import global_compiler_lock
+    from numba.cuda.core.targetconfig import ConfigStack
+    from numba.cuda.cudadrv import nvvm
+    from numba.cuda.datamodel import models
+    from numba.cuda.descriptor import cuda_target
+    from numba.cuda.flags import CUDAFlags
+    from numba.cuda.np import arrayobj  # noqa: F401  (must load while row_stack exists)
+    from numba.cuda.typing import templates
+
+__all__ = [
+    "CUDAFlags",
+    "ConfigStack",
+    "analysis",
+    "bytecode",
+    "callconv",
+    "cgutils",
+    "compiler",
+    "compiler_machinery",
+    "cuda",
+    "cuda_target",
+    "dispatcher",
+    "errors",
+    "extending",
+    "funcdesc",
+    "global_compiler_lock",
+    "ir",
+    "lowering",
+    "models",
+    "nvvm",
+    "templates",
+    "types",
+    "typing",
+]
+
+# Numba and numba-cuda each have a hierarchy of their own.
+NUMBA_ERRORS = (errors.NumbaError, CoreNumbaError)
+
+
+@functools.cache
+def _has_nvvm() -> bool:
+    try:
+        nvvm.NVVM()
+    except Exception:  # each layer of the bindings has its own "not found" class
+        return False
+    return True
+
+
+@functools.cache
+def libdevice() -> bytes:
+    return bytes(nvvm.LibDevice().get())
+
+
+@contextlib.contextmanager
+def compiling(compute_capability: tuple[int, int]) -> Iterator[None]:
+    """Hold Numba's compiler lock, and let it compile with no device and perhaps no libNVVM."""
+    device = SimpleNamespace(compute_capability=compute_capability)
+    with global_compiler_lock, contextlib.ExitStack() as stack:
+        stack.enter_context(_replaced(dispatcher, "get_current_device", lambda: device))
+        if not _has_nvvm():
+            stack.enter_context(_replaced(nvvm.NVVM, "get_ir_version", lambda _: _NVVM_IR_VERSION))
+        stack.enter_context(utils.numba_target_override())
+        yield

@@ -1,0 +1,236 @@
+"""What a Python variable holds while its function is compiled."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from numbajit import dtypes
+from numbajit.compiler.graph import Literal, Operand
+from numbajit.dtypes import DType
+
+
+class Value:
+    __slots__ = ()
+
+
+@dataclass(slots=True, eq=False)
+class Constant(Value):
+    """A Python object that is known at compile time. Python numbers are weak."""
+
+    value: Any
+
+
+@dataclass(slots=True, eq=False)
+class Number(Value):
+    """A scalar: one operand, or two for a complex number."""
+
+    dtype: DType
+    parts: tuple[Operand, ...]
+    weak: bool = False
+
+    @property
+    def operand(self) -> Operand:
+        return self.parts[0]
+
+
+@dataclass(slots=True, eq=False)
+class Opaque(Value):
+    """A run-time value of some Numba type that is no number: a pointer, or another library's."""
+
+    operand: Operand
+
+
+@dataclass(slots=True, eq=False)
+class Unusable(Value):
+    """What a variable holds when reading it would be a mistake. `{}` stands for its name."""
+
+    advice: str
+    # The items, if this is the list through which Python builds a tuple.
+    items: tuple[Value, ...] = ()
+
+
+class Composite(Value):
+    """A value made of others. Where paths meet, it merges with one of the same `form`."""
+
+    __slots__ = ()
+
+    @property
+    def form(self) -> Any:
+        raise NotImplementedError
+
+    @property
+    def members(self) -> Sequence[Value]:
+        raise NotImplementedError
+
+    def with_members(self, members: Sequence[Value]) -> Composite:
+        raise NotImplementedError
+
+
+@dataclass(slots=True, eq=False)
+class Tuple(Composite):
+    """A tuple, a named tuple, or a slice or range as its (start, stop, step)."""
+
+    items: tuple[Value, ...]
+    kind: type = tuple
+
+    @property
+    def form(self) -> Any:
+        return self.kind, len(self.items)
+
+    @property
+    def members(self) -> Sequence[Value]:
+        return self.items
+
+    def with_members(self, members: Sequence[Value]) -> Tuple:
+        return Tuple(tuple(members), self.kind)
+
+
+@dataclass(slots=True, eq=False)
+class Array(Composite):
+    """A strided view. Strides count elements."""
+
+    stored: DType
+    pointer: Opaque
+    shape: tuple[Value, ...]
+    strides: tuple[Value, ...]
+    # The buffers among the kernel's arguments that this may view.
+    buffers: frozenset[int] = frozenset()
+    # Every offset in it fits 32 bits.
+    small: bool = False
+    # Why it cannot be written, if it cannot.
+    readonly: str | None = None
+    # The conversions that `cast` put between memory and the reader.
+    casts: tuple[DType, ...] = ()
+
+    @property
+    def dtype(self) -> DType:
+        return self.casts[-1] if self.casts else self.stored
+
+    @property
+    def form(self) -> Any:
+        return Array, self.stored, self.casts, len(self.shape)
+
+    @property
+    def members(self) -> Sequence[Value]:
+        return self.pointer, *self.shape, *self.strides
+
+    def with_members(self, members: Sequence[Value]) -> Array:
+        pointer, *rest = members
+        assert isinstance(pointer, Opaque)
+        ndim = len(self.shape)
+        return self.replace(pointer=pointer, shape=tuple(rest[:ndim]), strides=tuple(rest[ndim:]))
+
+    def replace(self, **changes: Any) -> Array:
+        return dataclasses.replace(self, **changes)
+
+
+class Cell:
+    """A variable that inner functions share, or an iterator's position.
+
+    Its value is in the environment, under the cell itself as the key.
+    """
+
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+
+@dataclass(slots=True, eq=False)
+class Function(Value):
+    """Python code with all that it needs to run. A captured host value stands for its cell."""
+
+    code: CodeType
+    namespace: dict[str, Any]
+    cells: Mapping[str, Cell | Value]
+    defaults: tuple[Value, ...] = ()
+    keyword_defaults: Mapping[str, Value] | None = None
+    unroll: int | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Partial(Value):
+    """A callable with its first arguments given."""
+
+    function: Value
+    arguments: tuple[Value, ...]
+
+
+Environment = dict[str | Cell, Value]
+NONE = Constant(None)
+UNKNOWN: Any = object()
+
+
+def constant(value: Any) -> Value:
+    """The compile-time value of a Python object."""
+    if type(value) in dtypes.OF_PYTHON:
+        return Constant(value)
+    if isinstance(value, tuple):
+        kind = type(value) if hasattr(value, "_fields") else tuple
+        return Tuple(tuple(map(constant, value)), kind)
+    if isinstance(value, range | slice):
+        return Tuple(tuple(map(constant, (value.start, value.stop, value.step))), type(value))
+    if isinstance(value, np.generic) and (dtype := dtypes.find(value.dtype)):
+        return literal(dtype, value.item())
+    if isinstance(value, int):  # an IntEnum member
+        return Constant(int(value))
+    return Constant(value)
+
+
+def literal(dtype: DType, value: Any, weak: bool = False) -> Number:
+    if dtype.kind == "c":
+        parts = Literal(dtype.real, value.real), Literal(dtype.real, value.imag)
+        return Number(dtype, parts, weak)
+    return Number(dtype, (Literal(dtype, value),), weak)
+
+
+def known(value: Value) -> Any:
+    """The Python object that a value is, or UNKNOWN if it depends on the run."""
+    if isinstance(value, Constant):
+        return value.value
+    if isinstance(value, Number):
+        numbers = [part.value for part in value.parts if isinstance(part, Literal)]
+        if len(numbers) == len(value.parts):
+            return complex(*numbers) if len(numbers) == 2 else numbers[0]
+    if isinstance(value, Tuple) and issubclass(value.kind, tuple | range | slice):
+        items = [known(item) for item in value.items]
+        if all(item is not UNKNOWN for item in items):
+            return tuple(items) if value.kind is tuple else value.kind(*items)
+    return UNKNOWN
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, Number) or is_python_number(value)
+
+
+def is_python_number(value: Value) -> bool:
+    return isinstance(value, Constant) and type(value.value) in dtypes.OF_PYTHON
+
+
+def is_tuple(value: Value) -> bool:
+    return isinstance(value, Tuple) and issubclass(value.kind, tuple)
+
+
+def describe(value: Value) -> str:
+    """A value's type in the user's words."""
+    if isinstance(value, Number):
+        python = {"b": "bool", "i": "int", "f": "float", "c": "complex"}
+        return python[value.dtype.kind] if value.weak else value.dtype.name
+    if isinstance(value, Array):
+        return f"a {len(value.shape)}-d {value.dtype} array"
+    if isinstance(value, Tuple):
+        return f"a tuple of {len(value.items)}" if is_tuple(value) else f"a {value.kind.__name__}"
+    if isinstance(value, Opaque):
+        return str(value.operand.type)
+    if isinstance(value, Constant):
+        held = value.value
+        if isinstance(held, FunctionType | ModuleType | type | DType) or held is None:
+            return str(getattr(held, "__name__", held))
+        return type(held).__name__
+    return "a function" if isinstance(value, Function | Partial) else "an iterator"

@@ -1,0 +1,62 @@
+"""Compile options, and everything that is read from the environment."""
+
+from __future__ import annotations
+
+import os
+from typing import NamedTuple
+
+from numbajit.errors import error
+
+_DEFAULT_CACHE_MEGABYTES = 1024
+
+
+class Options(NamedTuple):
+    """How a kernel's Python is compiled."""
+
+    mode: str = "numpy"
+    fastmath: bool = False
+    check: bool = False
+    # Lets the GPU round a * b + c once, as CUDA C does. NumPy rounds twice.
+    fuse_multiply_add: bool = False
+
+
+def kernel_options(mode: str, fastmath: bool, check: bool) -> Options:
+    """The options of `rawkernel` and `kernel`, validated."""
+    if mode not in ("numpy", "cuda"):
+        raise error(ValueError, f"mode must be 'numpy' or 'cuda', got {mode!r}.")
+    return Options(mode, bool(fastmath), bool(check), fuse_multiply_add=True)
+
+
+def check_everywhere() -> bool:
+    return os.environ.get("NUMBAJIT_CHECK", "0") not in ("", "0")
+
+
+def cache_folder() -> str:
+    if chosen := os.environ.get("NUMBAJIT_CACHE_DIR"):
+        return os.path.abspath(os.path.expanduser(chosen))
+    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(base, "numbajit")
+
+
+def cache_limit_bytes() -> int:
+    return _whole_number("NUMBAJIT_CACHE_MB", _DEFAULT_CACHE_MEGABYTES, least=0) << 20
+
+
+def cpu_threads() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return _whole_number("NUMBAJIT_NUM_THREADS", usable or 1, least=1)
+
+
+def toolkit_folders() -> list[str]:
+    """Where a CUDA toolkit that pip did not install may be."""
+    named = (os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"))
+    return [*filter(None, named), "/usr/local/cuda"]
+
+
+def _whole_number(variable: str, default: int, least: int) -> int:
+    text = os.environ.get(variable, "").strip()
+    if not text:
+        return default
+    if not text.isdecimal() or int(text) < least:
+        raise error(ValueError, f"{variable} must be a whole number from {least} up, got {text!r}.")
+    return int(text)

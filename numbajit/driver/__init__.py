@@ -1,0 +1,1 @@
+"""CUDA devices, streams and memory, on `cuda.bindings`. Importing starts nothing."""

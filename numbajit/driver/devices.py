@@ -1,0 +1,64 @@
+"""The GPUs, each through its primary context, which every array library shares."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+
+from numbajit.driver.api import call, driver
+from numbajit.errors import Error
+
+
+class Device:
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self._handle = call("cuDeviceGet", ordinal)
+        major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        self.arch = f"sm_{major}{minor}"
+        self.most_shared_bytes = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.has_memory_pools = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))
+
+    def _attribute(self, name: str) -> int:
+        key = getattr(driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call("cuDeviceGetAttribute", key, self._handle))
+
+    @property
+    def name(self) -> str:
+        return str(call("cuDeviceGetName", 256, self._handle).partition(b"\0")[0].decode())
+
+    @functools.cached_property
+    def context(self) -> object:
+        return call("cuDevicePrimaryCtxRetain", self._handle)
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        call("cuCtxPushCurrent", self.context)
+        try:
+            yield
+        finally:
+            driver().cuCtxPopCurrent()
+
+
+get = functools.cache(Device)
+
+
+@functools.cache
+def count() -> int:
+    """How many GPUs can be used: none without a driver."""
+    try:
+        return int(call("cuDeviceGetCount"))
+    except Error:
+        return 0
+
+
+def current_ordinal() -> int:
+    status, device = driver().cuCtxGetDevice()
+    return 0 if status else int(device)
+
+
+def ordinal_of(pointer: int) -> int:
+    if not pointer:  # an empty array
+        return current_ordinal()
+    key = driver().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(call("cuPointerGetAttribute", key, pointer))

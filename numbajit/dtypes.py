@@ -1,0 +1,160 @@
+"""The element types and NumPy 2's promotion rules, without importing NumPy."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Iterable
+from typing import Any
+
+from numbajit.errors import error
+
+
+class DType:
+    """An element type. There is one instance of each, so they compare by identity."""
+
+    __slots__ = ("is_integer", "itemsize", "kind", "name")
+
+    def __init__(self, name: str, kind: str, itemsize: int) -> None:
+        self.name = name
+        self.kind = kind
+        self.itemsize = itemsize
+        self.is_integer = kind in "iu"
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return resolve, (self.name,)
+
+    @property
+    def bits(self) -> int:
+        return 8 * self.itemsize
+
+    @property
+    def is_half(self) -> bool:
+        return self.kind == "f" and self.itemsize == 2
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of an integer or bool type."""
+        if self.kind == "i":
+            return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
+        return 0, 1 if self.kind == "b" else (1 << self.bits) - 1
+
+    @property
+    def real(self) -> DType:
+        """The type of each part of a complex type."""
+        return of_kind("f", self.itemsize // 2) if self.kind == "c" else self
+
+    def holds(self, number: int) -> bool:
+        least, greatest = self.limits
+        return least <= number <= greatest
+
+    def to_numpy(self) -> Any:
+        if self is bfloat16:
+            try:
+                importlib.import_module("ml_dtypes")  # teaches NumPy the name
+            except ImportError:
+                message = "NumPy and CuPy need ml_dtypes for bfloat16: pip install ml_dtypes."
+                raise error(TypeError, message) from None
+        return importlib.import_module("numpy").dtype(self.name)
+
+
+bool_ = DType("bool", "b", 1)
+int8, int16, int32, int64 = (DType(f"int{8 * size}", "i", size) for size in (1, 2, 4, 8))
+uint8, uint16, uint32, uint64 = (DType(f"uint{8 * size}", "u", size) for size in (1, 2, 4, 8))
+float16, float32, float64 = (DType(f"float{8 * size}", "f", size) for size in (2, 4, 8))
+complex64, complex128 = (DType(f"complex{8 * size}", "c", size) for size in (8, 16))
+bfloat16 = DType("bfloat16", "f", 2)
+
+_INTEGERS = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
+ALL = (bool_, *_INTEGERS, bfloat16, float16, float32, float64, complex64, complex128)
+BY_NAME = {dtype.name: dtype for dtype in ALL}
+# What a Python number is when nothing narrower meets it.
+OF_PYTHON = {bool: bool_, int: int64, float: float64, complex: complex128}
+SUPPORTED = "bool, 8- to 64-bit integers, float16, bfloat16, float32, float64 or complex"
+
+_BY_KIND = {(dtype.kind, dtype.itemsize): dtype for dtype in ALL}
+_CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+
+
+def of_kind(kind: str, itemsize: int) -> DType:
+    return _BY_KIND[kind, itemsize]
+
+
+def find(description: Any) -> DType | None:
+    """The type meant by a name, a Python type, or a dtype of NumPy, CuPy, PyTorch, JAX or Numba."""
+    if isinstance(description, DType):
+        return description
+    if isinstance(description, str):
+        return BY_NAME.get(description)
+    if isinstance(description, type):
+        if description.__module__.partition(".")[0] in ("numpy", "ml_dtypes", "jax"):
+            try:
+                return find(importlib.import_module("numpy").dtype(description))
+            except TypeError:  # an abstract type, such as np.floating
+                return None
+        return OF_PYTHON.get(description)
+    if type(description).__module__ == "torch" and type(description).__name__ == "dtype":
+        return BY_NAME.get(str(description).removeprefix("torch."))
+    name = getattr(description, "name", None)
+    if isinstance(name, str) and getattr(description, "isnative", True):
+        return BY_NAME.get(name)
+    return None
+
+
+def resolve(description: Any) -> DType:
+    if dtype := find(description):
+        return dtype
+    raise error(TypeError, f"{description!r} is not a supported dtype. Use {SUPPORTED}.")
+
+
+def promote(first: DType, second: DType) -> DType:
+    """`np.promote_types`, with bfloat16 behaving as float16 does."""
+    if first is second:
+        return first
+    low, high = sorted((first, second), key=lambda dtype: (_CATEGORY[dtype.kind], dtype.itemsize))
+    if low is bool_:
+        return high
+    if high.is_integer:
+        if low.kind == high.kind or (high.kind == "i" and high.itemsize > low.itemsize):
+            return high
+        unsigned = low if low.kind == "u" else high
+        return float64 if unsigned is uint64 else of_kind("i", 2 * unsigned.itemsize)
+    if low.is_half and high.is_half:
+        return float32
+    needed = inexact(low).real.itemsize
+    if needed <= high.real.itemsize:
+        return high
+    return of_kind(high.kind, needed * (2 if high.kind == "c" else 1))
+
+
+def promote_weak(strong: DType, weak: DType) -> DType:
+    """The type of an operation between an array's element and a Python number."""
+    if _CATEGORY[weak.kind] <= _CATEGORY[strong.kind]:
+        return strong
+    return promote(strong, complex64) if strong.kind == "f" else weak
+
+
+def result_type(strong: Iterable[DType], weak: Iterable[DType] = ()) -> DType:
+    """`np.result_type` of some dtypes and some Python numbers."""
+    # Promotion is not associative: like NumPy, start from the highest category.
+    strong = sorted(strong, key=lambda dtype: -_CATEGORY[dtype.kind])
+    if not strong:
+        return max(weak, key=lambda dtype: _CATEGORY[dtype.kind])
+    return functools.reduce(promote_weak, weak, functools.reduce(promote, strong))
+
+
+def inexact(dtype: DType) -> DType:
+    """The type in which NumPy takes the square root of a `dtype`."""
+    return dtype if dtype.kind in "fc" else of_kind("f", min(2 * dtype.itemsize, 8))
+
+
+def can_cast_same_kind(source: DType, target: DType) -> bool:
+    return "buifc".index(source.kind) <= "buifc".index(target.kind)
+
+
+def loses_kind(source: DType, target: DType) -> bool:
+    """Whether a cast would drop a fraction or an imaginary part."""
+    return source.kind in "fc" and _CATEGORY[target.kind] < _CATEGORY[source.kind]

@@ -1,0 +1,94 @@
+"""The errors and warnings that users see."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import os
+import sys
+from collections.abc import Sequence
+from types import FrameType
+from typing import Any, NamedTuple
+
+PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+_MOST_LOCATIONS = 3
+
+
+class Location(NamedTuple):
+    """A line of the user's program."""
+
+    filename: str
+    line: int
+    function: str
+
+    def __str__(self) -> str:
+        heading = f'  File "{self.filename}", line {self.line}, in {self.function}'
+        source = linecache.getline(self.filename, self.line).strip()
+        return f"{heading}\n    {source}" if source else heading
+
+
+class Error(Exception):
+    """The base of every error that numbajit raises.
+
+    Each is also the fitting builtin, so both of these catch a call with shapes (2,) and (3,)::
+
+        except numbajit.Error: ...
+        except ValueError: ...
+    """
+
+    __module__ = "numbajit"
+    locations: tuple[Location, ...] = ()
+
+    def __str__(self) -> str:
+        return describe(str(self.args[0]) if self.args else "", self.locations)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if type(self) is Error:
+            return Error, self.args, self.__dict__
+        return error, (type(self).__bases__[1], self.args[0]), self.__dict__
+
+
+class AxisError(ValueError, IndexError):
+    """An axis that the array does not have. NumPy's error derives from the same two builtins."""
+
+
+@functools.cache
+def _error_class(kind: type[BaseException]) -> type[Error]:
+    members = {"__module__": "numbajit", "__init__": Exception.__init__}
+    return type(kind.__name__, (Error, kind), members)
+
+
+def error(kind: type[BaseException], message: str, locations: Sequence[Location] = ()) -> Error:
+    """An error that is both a `numbajit.Error` and a `kind`."""
+    made = (kind if issubclass(kind, Error) else _error_class(kind))(message)
+    made.locations = tuple(locations)
+    return made
+
+
+def describe(message: str, locations: Sequence[Location]) -> str:
+    """A message, then the innermost lines that led to it."""
+    return "\n".join([message, *map(str, locations[-_MOST_LOCATIONS:])])
+
+
+def is_ours(filename: str) -> bool:
+    return filename.startswith((PACKAGE_FOLDER, "<numbajit"))
+
+
+def caller() -> tuple[Location, ...]:
+    """The line that called into this package."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and is_ours(frame.f_code.co_filename):
+        frame = frame.f_back
+    if frame is None:
+        return ()
+    return (Location(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name),)
+
+
+def for_user(problem: Error) -> Error:
+    """Drop our own frames from an error, and name the calling line if it names no other."""
+    problem.locations = problem.locations or caller()
+    return problem.with_traceback(None)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

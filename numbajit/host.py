@@ -1,0 +1,29 @@
+"""This machine's CPU, as LLVM sees it."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from llvmlite import binding
+
+ENTRY_SYMBOL = "numbajit_run_blocks"
+
+
+@functools.cache
+def description() -> tuple[str, str, str, str]:
+    """All that machine code for it depends on: triple, model, features and LLVM's version."""
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    features = binding.get_host_cpu_features().flatten()
+    version = ".".join(map(str, binding.llvm_version_info))
+    return binding.get_process_triple(), binding.get_host_cpu_name(), features, version
+
+
+def new_target_machine() -> Any:
+    triple, model, features, _ = description()
+    target = binding.Target.from_triple(triple)
+    return target.create_target_machine(model, features, opt=3, reloc="pic", codemodel="small")
+
+
+target_machine = functools.cache(new_target_machine)

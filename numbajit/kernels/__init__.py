@@ -1,0 +1,1 @@
+"""The decorators: thin planners over `runtime.Kernel`."""

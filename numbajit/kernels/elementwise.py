@@ -1,0 +1,95 @@
+"""`elementwise`: the function computes one element."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, overload
+
+from numbajit.arrays.view import contiguous_strides
+from numbajit.artifact import Compiled
+from numbajit.errors import error
+from numbajit.kernels import geometry
+from numbajit.kernels.mapped import Call, MappedKernel, broadcast_strides, memory_order, result_types
+from numbajit.kernels.schedules.walking import FIXED, SCALAR
+from numbajit.kernels.signature import as_tuple, typed
+from numbajit.runtime.kernel import Situation
+from numbajit.runtime.plan import Buffer, Plan
+
+_PLAIN_CALL = 0, None
+
+
+class Elementwise(MappedKernel):
+    """`f(*inputs, out=None, size=None, stream=None)`. Kernels can call it on numbers."""
+
+    def __init__(self, function: FunctionType, signature: str | None = None) -> None:
+        super().__init__(function, signature)
+        if self._signature:
+            self._mapper = typed(function, self._signature, self._fixed, casts_outputs=True)
+
+    def __call__(self, *inputs: Any, out: Any = None, size: Any = None, stream: Any = None) -> Any:
+        if out is None and size is None and stream is None:
+            return self._call(_PLAIN_CALL, None, *inputs)
+        return self._run((size,), inputs, out, stream)
+
+    def compile(self, *example_args: Any, arch: str | None = None, out: Any = None, size: Any = None) -> Compiled:
+        """Compile for arguments like these. With `arch`, such as "sm_90", no GPU is needed."""
+        outs = () if out is None else as_tuple(out)
+        return self._compile((len(outs), size), example_args + outs, {}, arch)
+
+    def in_kernel(self) -> FunctionType:
+        return self._mapper  # type: ignore[no-any-return]
+
+    def _decorator_arguments(self) -> tuple[Any, ...]:
+        return (self._signature_text,)
+
+    def _validated(self, settings: Any) -> tuple[int, tuple[int, ...] | None]:
+        outs, size = settings
+        if size is not None and min(size := geometry.integers("size", size), default=0) < 0:
+            raise error(ValueError, f"size must not be negative, got {settings[1]}.")
+        return outs, size
+
+    def _plan(self, situation: Situation) -> Plan:
+        call = Call(self, situation, self._mapper, raw_is_writable=True)
+        types, is_tuple = result_types(call.inference, self.__name__)
+        shape = self._shape(call, situation.settings[1])
+
+        def in_place(source: Buffer, out: Buffer) -> bool:
+            same_steps = broadcast_strides(source, shape) == broadcast_strides(out, shape)
+            return same_steps and source.dtype.itemsize == out.dtype.itemsize
+
+        layouts = [broadcast_strides(value, shape) for value, kind in call.inputs if kind == SCALAR]
+        targets = call.targets(types, shape, memory_order(shape, layouts), in_place)
+        call.add_elementwise(call.body, shape, *call.sources(shape, contiguous_strides(shape)), targets)
+        return call.finished(is_tuple)
+
+    def _shape(self, call: Call, size: tuple[int, ...] | None) -> tuple[int, ...]:
+        if size is not None:
+            if call.broadcast_shape(("size", size)) != size:
+                raise error(ValueError, f"The inputs have shape {call.broadcast_shape()}, not size={size}.")
+            return size
+        shape = call.broadcast_shape()
+        if call.outs and isinstance(out := call.outs[0], Buffer):
+            # As in NumPy, the inputs may broadcast up to the output, but not the reverse.
+            pairs = zip(reversed(shape or ()), reversed(out.shape), strict=False)
+            if len(shape or ()) <= len(out.shape) and all(ours in (1, theirs) for ours, theirs in pairs):
+                return out.shape
+        if shape is None and any(kind == FIXED and isinstance(value, Buffer) for value, kind in call.inputs):
+            raise error(ValueError, f"Every array given to {self.__name__} is raw. Give size= or out= for the shape.")
+        return shape or ()
+
+
+@overload
+def elementwise(signature: Callable[..., Any], /) -> Elementwise: ...
+@overload
+def elementwise(signature: str | None = None) -> Callable[[Callable[..., Any]], Elementwise]: ...
+def elementwise(signature: Any = None) -> Any:
+    """Make an array function, with NumPy's broadcasting, from a function of single elements.
+
+    A signature such as `'T x, T y -> T'` casts the inputs and outputs; without one, the types are
+    inferred. `raw T x` passes a whole array, and `index()` gives the element's flat index.
+    """
+    if callable(signature):
+        return Elementwise(signature)
+    return functools.partial(Elementwise, signature=signature)

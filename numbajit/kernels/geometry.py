@@ -1,0 +1,54 @@
+"""Checks grids and blocks against CUDA's limits, which hold on the CPU too."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+from numbajit.artifact import MOST_THREADS_PER_BLOCK
+from numbajit.backends.contract import Dimensions, Geometry
+from numbajit.errors import error
+
+_LARGEST = {"grid": ((1 << 31) - 1, 65535, 65535), "block": (1024, 1024, 64)}
+
+
+def integers(name: str, given: Any) -> tuple[int, ...]:
+    """An integer or a sequence of them, as a tuple."""
+    try:
+        return tuple(map(operator.index, given if isinstance(given, tuple | list) else (given,)))
+    except TypeError:
+        hint = " Use // to divide." if isinstance(given, float) else ""
+        message = f"{name} must be an integer or a tuple of integers, got {given!r}.{hint}"
+        raise error(TypeError, message) from None
+
+
+def dimensions(name: str, given: Any, least: int) -> Dimensions:
+    sizes = integers(name, given)
+    if not 1 <= len(sizes) <= 3 or min(sizes) < least:
+        raise error(ValueError, f"{name} must be one to three sizes of {least} or more, got {given!r}.")
+    x, y, z = (*sizes, 1, 1)[:3]
+    return x, y, z
+
+
+def checked(grid: Any, block: Any, shared_mem: Any) -> Geometry:
+    """An empty grid is allowed, and launches nothing."""
+    shared = integers("shared_mem", shared_mem or 0)
+    if len(shared) != 1 or shared[0] < 0:
+        raise error(ValueError, f"shared_mem must be a number of bytes from 0 up, got {shared_mem!r}.")
+    geometry = Geometry(dimensions("grid", grid, 0), dimensions("block", block, 1), shared[0])
+    if (threads := math.prod(geometry.block)) > MOST_THREADS_PER_BLOCK:
+        raise error(
+            ValueError,
+            f"The block {block} has {threads} threads, and the limit is {MOST_THREADS_PER_BLOCK}. "
+            "Use a smaller block and a larger grid.",
+        )
+    for name, sizes in (("grid", geometry.grid), ("block", geometry.block)):
+        for axis, size, largest in zip("xyz", sizes, _LARGEST[name], strict=True):
+            if size > largest:
+                raise error(
+                    ValueError,
+                    f"The {name} is {size} along {axis}, and the limit is {largest}. "
+                    "Put the longest extent first, or loop inside the kernel.",
+                )
+    return geometry

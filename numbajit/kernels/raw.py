@@ -1,0 +1,281 @@
+"""`rawkernel` and `kernel`: the function is what each thread runs."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any, overload
+
+from numbajit import dtypes
+from numbajit.artifact import SMALL, Compiled, ScalarSpec
+from numbajit.backends.contract import Dimensions, Geometry
+from numbajit.config import Options, kernel_options
+from numbajit.driver.streams import handle_of
+from numbajit.errors import Error, caller, error, for_user
+from numbajit.kernels import geometry
+from numbajit.primitives.base import DeviceFunction
+from numbajit.primitives.indexing import blockDim, blockIdx, threadIdx
+from numbajit.primitives.internal import call_with
+from numbajit.runtime.kernel import Kernel, Situation
+from numbajit.runtime.operands import constexpr_positions
+from numbajit.runtime.plan import Buffer, Limit, Plan, Step, buffers_in, leaves
+
+_DEFAULT_BLOCK = 256
+# For `compile`, which has no launch to go by.
+_TYPICAL_LAUNCH = (2, 2, 2), (4, 4, 4)
+
+
+class _ThreadKernel(Kernel):
+    def __init__(self, function: FunctionType, options: Options) -> None:
+        super().__init__(function, options)
+        self._signature = inspect.signature(function, follow_wrapped=False)
+        parameters = list(self._signature.parameters.values())
+        self._names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        self._variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+        if self._variadic and function.__code__.co_kwonlyargcount:
+            message = f"{self.__name__} has parameters after *args. Put them before it."
+            raise error(TypeError, message, caller())
+        self._fixed = constexpr_positions(function)
+
+    def _bind(self, settings: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        if not keywords and len(arguments) == len(self._names):
+            return arguments
+        try:
+            bound = self._signature.bind(*arguments, **keywords)
+        except TypeError as problem:
+            message = f"{self.__name__}({', '.join(self._signature.parameters)}): {problem}."
+            raise error(TypeError, message) from None
+        bound.apply_defaults()
+        return *bound.args, *bound.kwargs.values()
+
+    def _subjects(self, settings: Any, count: int) -> Sequence[str]:
+        extra = (f"Argument {number + 1}" for number in range(len(self._names), count))
+        return [*(f"Argument '{name}'" for name in self._names), *extra]
+
+    def _plan_threads(self, situation: Situation, step: Step) -> Plan:
+        plan = Plan(situation.slots, [step._replace(disjoint=not situation.overlaps)], names_threads=True)
+        if self._options.mode != "cuda":
+            return plan
+        for subject, operand in zip(self._subjects(None, len(situation.operands)), situation.operands, strict=True):
+            for leaf in leaves(operand):
+                if not isinstance(leaf, Buffer):
+                    if leaf.spec == ScalarSpec(dtypes.int64, weak=True):
+                        plan.limits.append(Limit(leaf.slot, dtypes.int32, subject))
+                elif not dtypes.int32.holds(leaf.size):
+                    message = f"{subject} has {leaf.size} elements, too many for the int32 indices of"
+                    raise error(OverflowError, f"{message} mode='cuda'. Use mode='numpy'.")
+        return plan
+
+
+class RawKernel(_ThreadKernel):
+    """Launch it as `k[grid, block](*args)`, `k[grid, block, stream, shared_mem](*args)` or
+    `k(grid, block, args)`. Other kernels can call it like a function."""
+
+    def __getitem__(self, launch: tuple[Any, ...]) -> Callable[..., None]:
+        if type(launch) is tuple and len(launch) == 2:
+            return functools.partial(self._call, launch, None)
+        if type(launch) is not tuple or len(launch) not in (3, 4):
+            raise self._usage()
+        return functools.partial(self._call, launch[:2] + launch[3:], handle_of(launch[2]))
+
+    def __call__(self, *launch: Any, **named: Any) -> None:
+        """`k(grid, block, args, shared_mem=0, stream=None)`"""
+        try:
+            grid, block, args, shared_mem, stream = _launch_parameters(*launch, **named)
+        except TypeError:
+            raise self._usage() from None
+        if not isinstance(args, tuple | list):
+            raise self._usage()
+        self._call((grid, block, shared_mem), handle_of(stream), *args)
+
+    def _usage(self) -> Error:
+        name = self.__name__
+        message = (
+            f"A raw kernel needs a grid and a block. Launch it as {name}[grid, block](*args), "
+            f"{name}[grid, block, stream, shared_mem](*args) or {name}(grid, block, args)."
+        )
+        return error(TypeError, message, caller())
+
+    def compile(self, /, *example_args: Any, arch: str | None = None, **keywords: Any) -> Compiled:
+        """Compile for arguments like these. With `arch`, such as "sm_90", no GPU is needed."""
+        return self._compile(_TYPICAL_LAUNCH, example_args, keywords, arch)
+
+    def _validated(self, settings: Any) -> Geometry:
+        return geometry.checked(*(*settings, 0)[:3])
+
+    def _plan(self, situation: Situation) -> Plan:
+        return self._plan_threads(situation, Step(self.py_func, situation.operands, situation.settings))
+
+    def _decorator_arguments(self) -> tuple[Any, ...]:
+        return (self._options,)
+
+
+def _launch_parameters(grid: Any, block: Any, args: Any, shared_mem: Any = 0, stream: Any = None) -> Any:
+    return grid, block, args, shared_mem, stream
+
+
+class DeviceOnly(DeviceFunction):
+    """A function that only kernels call. It takes its options from the kernel that calls it."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        message = (
+            f"{self.__name__} is a device function, so only a kernel can call it. "
+            "To launch it, leave out device=True."
+        )
+        raise error(TypeError, message, caller())
+
+    def __getitem__(self, launch: Any) -> Any:
+        return self()
+
+
+def _exactly(function: Any, size: Dimensions, arguments: tuple[Any, ...]) -> Any:
+    x = blockIdx().x * blockDim().x + threadIdx().x
+    y = blockIdx().y * blockDim().y + threadIdx().y
+    z = blockIdx().z * blockDim().z + threadIdx().z
+    if x >= size[0] or y >= size[1] or z >= size[2]:
+        return None
+    reason = "without block=, only 'size' threads run. Give @jit.kernel a block."
+    numbered = "thread_id", x + size[0] * (y + size[1] * z), function, arguments
+    return call_with("partial_blocks", reason, call_with, numbered)
+
+
+def _block_for(size: Dimensions) -> Dimensions:
+    """`_DEFAULT_BLOCK` threads, laid along x first, with few of them past the edges."""
+    if size[1:] == (1, 1):
+        return _DEFAULT_BLOCK, 1, 1
+    x = min(1 << max(size[0] - 1, 0).bit_length(), _DEFAULT_BLOCK)
+    y = min(1 << max(size[1] - 1, 0).bit_length(), _DEFAULT_BLOCK // x)
+    return x, y, min(_DEFAULT_BLOCK // (x * y), 64)
+
+
+class SizedKernel(_ThreadKernel):
+    """Called like a function. It takes `stream=` too, unless it has a parameter of that name."""
+
+    def __init__(self, function: FunctionType, options: Options, launch: tuple[Any, ...]) -> None:
+        super().__init__(function, options)
+        # The grid, block, shared_mem and size; each may be a function of the arguments.
+        self._launch_settings = launch
+        self._is_computed = any(map(callable, launch))
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        stream = None
+        if kwargs and "stream" not in self._names:
+            stream = handle_of(kwargs.pop("stream", None))
+        settings = self._settings_for(args, kwargs) if self._is_computed else self._launch_settings
+        self._call(settings, stream, *args, **kwargs)
+
+    def compile(self, /, *example_args: Any, arch: str | None = None, **keywords: Any) -> Compiled:
+        """Compile for arguments like these. With `arch`, such as "sm_90", no GPU is needed."""
+        return self._compile(self._settings_for(example_args, keywords), example_args, keywords, arch)
+
+    def _settings_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        try:
+            arguments = self._bind(None, args, kwargs)
+        except Error as problem:
+            raise for_user(problem) from None
+        split = len(arguments) - self.py_func.__code__.co_kwonlyargcount
+        named = dict(zip(self._names[split:], arguments[split:], strict=True))
+        return tuple(s(*arguments[:split], **named) if callable(s) else s for s in self._launch_settings)
+
+    def _validated(self, settings: Any) -> tuple[Any, ...]:
+        names = "grid", "block", "shared_mem", "size"
+        return tuple(None if s is None else geometry.integers(n, s) for n, s in zip(names, settings, strict=True))
+
+    def _plan(self, situation: Situation) -> Plan:
+        (grid, block, shared_mem, size), operands = situation.settings, situation.operands
+        step = Step(self.py_func, operands, Geometry((0, 0, 0), (0, 0, 0)))
+        if grid is None:
+            size = geometry.dimensions("size", self._common_length(operands) if size is None else size, 0)
+            if block is None:
+                block = _block_for(size)
+                index_type = ScalarSpec(dtypes.int64, weak=True, small=max(size) < SMALL)
+                step = Step(_exactly, (self.py_func, size, operands), step.geometry, index_type)
+            threads = geometry.dimensions("block", block, 1)
+            grid = tuple(-(-extent // along) for extent, along in zip(size, threads, strict=True))
+        launch = geometry.checked(grid, _DEFAULT_BLOCK if block is None else block, shared_mem)
+        return self._plan_threads(situation, step._replace(geometry=launch))
+
+    def _common_length(self, operands: tuple[Any, ...]) -> int:
+        shapes = list(dict.fromkeys(buffer.shape for buffer in buffers_in(operands)))
+        if len(shapes) != 1 or len(shapes[0]) != 1:
+            found = f"has arrays of shapes {', '.join(map(str, shapes))}" if shapes else "has no arrays"
+            raise error(
+                ValueError,
+                f"This call of {self.__name__} {found}, so the number of threads is unclear. "
+                "Give @jit.kernel a size= or a grid=, such as size=lambda x, out: out.size.",
+            )
+        return shapes[0][0]
+
+    def _decorator_arguments(self) -> tuple[Any, ...]:
+        return self._options, self._launch_settings
+
+
+@overload
+def rawkernel(device: Callable[..., Any], /) -> RawKernel: ...
+@overload
+def rawkernel(
+    device: bool = False, *, mode: str = "numpy", fastmath: bool = False, check: bool = False
+) -> Callable[[Callable[..., Any]], RawKernel]: ...
+def rawkernel(device: Any = False, *, mode: str = "numpy", fastmath: bool = False, check: bool = False) -> Any:
+    """Make a kernel from the function that each thread runs. Launch it as `k[grid, block](*args)`.
+
+    `device=True` makes a function for other kernels to call instead. `mode="cuda"` gives Python
+    numbers 32 bits and does not wrap negative indices. `fastmath` trades accuracy for speed, and
+    `check` tests every index.
+    """
+    options = kernel_options(mode, fastmath, check)
+    if callable(device):
+        return RawKernel(device, options)
+    return DeviceOnly if device else functools.partial(RawKernel, options=options)
+
+
+def _also_bare(decorator: Callable[..., Any]) -> Callable[..., Any]:
+    """Allow `@decorator` for `@decorator()`, though the first parameter may be a function too."""
+
+    @functools.wraps(decorator)
+    def either(*args: Any, **kwargs: Any) -> Any:
+        is_bare = len(args) == 1 and not kwargs and isinstance(args[0], FunctionType)
+        if is_bare and not _computes_a_grid(args[0]):
+            return decorator()(args[0])
+        return decorator(*args, **kwargs)
+
+    return either
+
+
+def _computes_a_grid(function: FunctionType) -> bool:
+    """A kernel returns nothing, so a function that only ever returns values is no kernel."""
+    steps = list(dis.get_instructions(function))
+    returns_none = (
+        step.argval is None if step.opname == "RETURN_CONST" else (before.opname, before.argval) == ("LOAD_CONST", None)
+        for before, step in zip(steps, steps[1:], strict=False)
+        if step.opname in ("RETURN_VALUE", "RETURN_CONST")
+    )
+    return not any(returns_none)
+
+
+@_also_bare
+def kernel(
+    grid: Any = None,
+    block: Any = None,
+    shared_mem: Any = 0,
+    *,
+    size: Any = None,
+    device: bool = False,
+    mode: str = "numpy",
+    fastmath: bool = False,
+    check: bool = False,
+) -> Any:
+    """Make a kernel that knows its own launch size, and so is called like a function.
+
+    Give `grid` (`block` defaults to 256), or `size`, a count or an (x, y, z) shape of threads.
+    Either may be a function of the kernel's arguments. `size` defaults to the common length of
+    1-D arrays. Without `block`, exactly `size` threads run; with it, whole blocks cover `size`.
+    """
+    options = kernel_options(mode, fastmath, check)
+    if grid is not None and size is not None:
+        raise error(ValueError, "Give @jit.kernel either grid= or size=, not both.", caller())
+    launch = grid, block, shared_mem, size
+    return DeviceOnly if device else functools.partial(SizedKernel, options=options, launch=launch)

@@ -1,0 +1,103 @@
+"""A reduction's accumulator, in the kernel language.
+
+It is a flat tuple of numbers. With no neutral value, it starts with a flag that says whether it
+holds anything yet.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from numbajit.dtypes import DType
+from numbajit.kernels.schedules.walking import Body, Values, evaluate
+from numbajit.kernels.signature import as_tuple
+from numbajit.primitives.casts import bool as boolean
+from numbajit.primitives.casts import cast
+from numbajit.primitives.internal import assign_as
+
+
+class Reducer(NamedTuple):
+    # None in a second pass, whose inputs are accumulators.
+    map: Body | None
+    op: Any
+    # One value for each of `types`, which `op` then combines one by one. None for a user's `op`.
+    neutral: Any
+    types: tuple[DType, ...]
+    is_tuple: bool
+    post: Any
+    # None in a first pass, whose outputs are accumulators.
+    outputs: tuple[DType, ...] | None
+
+
+def converted(values: Values, types: tuple[DType, ...]) -> Values:
+    result: Values = ()
+    for value, dtype in zip(values, types):
+        result += (assign_as(value, dtype),)
+    return result
+
+
+def empty(reducer: Reducer) -> Values:
+    if reducer.neutral is None:
+        return boolean(False), *converted((0,) * len(reducer.types), reducer.types)
+    return converted(reducer.neutral, reducer.types)
+
+
+def lift(reducer: Reducer, inputs: Values) -> Values:
+    """The accumulator that holds one element."""
+    if reducer.map is None:
+        return inputs
+    values = converted(as_tuple(evaluate(reducer.map, inputs)), reducer.types)
+    return (boolean(True), *values) if reducer.neutral is None else values
+
+
+def as_value(reducer: Reducer, items: Values) -> Any:
+    return items if reducer.is_tuple else items[0]
+
+
+def combine(reducer: Reducer, first: Values, second: Values) -> Values:
+    if reducer.neutral is not None:
+        result: Values = ()
+        for x, y in zip(first, second):
+            result += (reducer.op(x, y),)
+        return result
+    if not second[0]:
+        return first
+    if not first[0]:
+        return second
+    both = reducer.op(as_value(reducer, first[1:]), as_value(reducer, second[1:]))
+    return boolean(True), *converted(as_tuple(both), reducer.types)
+
+
+def results(reducer: Reducer, items: Values) -> Values:
+    value = as_value(reducer, items)
+    outputs: Values = ()
+    for result, dtype in zip(as_tuple(reducer.post(value) if reducer.post else value), reducer.outputs):  # type: ignore[arg-type]
+        outputs += (cast(result, dtype),)
+    return outputs
+
+
+def finish(reducer: Reducer, total: Values) -> Values:
+    """What is stored for an accumulator."""
+    if reducer.outputs is None:
+        return total
+    return results(reducer, total[1:] if reducer.neutral is None else total)
+
+
+def allocate(memory: Any, shape: Any, like: Values) -> Values:
+    """An array of accumulators, in `shared_memory` or `local_memory`: one array for each item."""
+    arrays: Values = ()
+    for item in like:
+        arrays += (memory(shape, item.dtype),)
+    return arrays
+
+
+def get(arrays: Values, at: Any) -> Values:
+    total: Values = ()
+    for array in arrays:
+        total += (array[at],)
+    return total
+
+
+def put(arrays: Values, at: Any, total: Values) -> None:
+    for array, item in zip(arrays, total):
+        array[at] = item

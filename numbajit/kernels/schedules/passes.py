@@ -1,0 +1,77 @@
+"""Plans a reduction as one pass, or as two if its outputs alone are too few to occupy the machine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from numbajit import dtypes
+from numbajit.arrays.view import contiguous_strides
+from numbajit.kernels.schedules import reduction_cpu, reduction_gpu, space
+from numbajit.kernels.schedules.accumulating import Reducer
+from numbajit.kernels.schedules.reducing import Reduction, Schedule, largest_first
+from numbajit.kernels.schedules.space import Dimension, Group, Operand
+from numbajit.kernels.schedules.walking import SCALAR
+from numbajit.runtime.plan import Buffer, Plan, Step
+
+# Partial results may take this much, or a hundredth of the input if that is more.
+_FREE_SCRATCH_BYTES = 1_000_000
+_SCRATCH_PADDING = 1024
+# With fewer outputs than this, each one's partial results lie together.
+_FEW_OUTPUTS = 32
+
+
+def steps(
+    reducer: Reducer, kept: Group, reduced: Group, sources: list[Operand], targets: Sequence[Buffer], plan: Plan, has_warps: bool
+) -> list[Step]:
+    schedule_for = (reduction_gpu if has_warps else reduction_cpu).schedule
+    items = ((dtypes.bool_,) if reducer.neutral is None else ()) + reducer.types
+    operands = sources + [Operand(target, SCALAR) for target in targets]
+    leaders = largest_first(kept + reduced, sources)
+    kept, operands = space.simplified(kept, operands, leaders)
+    reduced, operands = space.simplified(reduced, operands, leaders)
+    work = Reduction(kept, reduced, operands, len(sources), sum(dtype.itemsize for dtype in items))
+    schedule = schedule_for(work)
+    parts = _parts(work, schedule)
+    if parts == 1:
+        return [schedule.step(reducer, work, _single_part(work))]
+
+    outputs = space.size(kept)
+    partials = [Operand(plan.add_scratch(dtype, (parts * outputs,)), SCALAR) for dtype in items]
+    between_outputs, between_parts = (parts, 1) if outputs < _FEW_OUTPUTS else (1, outputs)
+    dense = contiguous_strides([dimension.extent for dimension in kept])
+    in_partials = [(between_outputs * stride,) * len(items) for stride in dense]
+    count = len(sources)
+    first = work._replace(
+        kept=[Dimension(d.extent, d.strides[:count] + s) for d, s in zip(kept, in_partials, strict=True)],
+        reduced=[Dimension(d.extent, d.strides[:count] + (0,) * len(items)) for d in reduced],
+        operands=operands[:count] + partials,
+    )
+    second = work._replace(
+        kept=[Dimension(d.extent, s + d.strides[count:]) for d, s in zip(kept, in_partials, strict=True)],
+        reduced=[Dimension(parts, (between_parts,) * len(items) + (0,) * len(targets))],
+        operands=partials + operands[count:],
+        sources=len(items),
+    )
+    return [
+        schedule.step(reducer._replace(post=None, outputs=None), first, Dimension(parts, (0,) * count + (between_parts,) * len(items))),
+        schedule_for(second).step(reducer._replace(map=None), second, _single_part(second)),
+    ]
+
+
+def _single_part(work: Reduction) -> Dimension:
+    return Dimension(1, (0,) * len(work.operands))
+
+
+def _parts(work: Reduction, schedule: Schedule) -> int:
+    dimensions, outputs = work.kept + work.reduced, space.size(work.kept)
+    read_bytes = space.size(dimensions) * sum(work.operands[k].itemsize for k in work.leaders)
+    input_bytes = sum(space.footprint(dimensions, k) * work.operands[k].itemsize for k in work.leaders)
+    scratch_bytes = max(_FREE_SCRATCH_BYTES, input_bytes // 100) - _SCRATCH_PADDING
+    wanted = min(
+        schedule.wanted_blocks // schedule.groups,
+        read_bytes // (schedule.groups * schedule.least_block_bytes),
+        scratch_bytes // (outputs * work.accumulator_bytes),
+        space.size(work.reduced),
+    )
+    # A second launch costs more than it saves on a few small blocks.
+    return schedule.usable_parts(wanted) if wanted >= 2 and wanted * schedule.groups > 4 else 1

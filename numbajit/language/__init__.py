@@ -1,0 +1,42 @@
+"""The kernel language: each stub's typing and lowering, and Python's own operators and builtins.
+
+Importing this package registers them all.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from numbajit import dtypes
+from numbajit.compiler import boundary, device_function
+from numbajit.compiler.numba_cuda import types
+from numbajit.language import (  # noqa: F401
+    arrays,
+    atomics,
+    attributes,
+    builtins,
+    casts,
+    control,
+    indexing,
+    internal,
+    libraries,
+    math,
+    memory,
+    operators,
+    sync,
+)
+from numbajit.primitives.base import DeviceFunction, Primitive
+
+_INTRINSICS = {**memory.INTRINSICS}
+_dispatcher = functools.cache(device_function.Dispatcher)
+
+
+def numba_type(value: Any) -> Any:
+    """How a plain `numba.cuda` kernel sees a stub, a scalar type or a device function."""
+    if isinstance(value, Primitive):
+        return device_function.type_of_global(_INTRINSICS.get(value, value.__wrapped__))
+    if isinstance(value, DeviceFunction):
+        function = value.in_kernel()
+        return function and _dispatcher(function)._numba_type_
+    return types.NumberClass(boundary.NUMBA_TYPES[dtypes.resolve(value)])

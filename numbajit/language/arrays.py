@@ -1,0 +1,186 @@
+"""Indexing and slicing, of arrays and of tuples."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from numbajit import dtypes
+from numbajit.compiler.boundary import POINTER
+from numbajit.compiler.builder import Builder
+from numbajit.compiler.calls import builtin, macro, require_known
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.graph import Literal, Operand
+from numbajit.compiler.values import (
+    UNKNOWN,
+    Array,
+    Constant,
+    Number,
+    Opaque,
+    Tuple,
+    Value,
+    constant,
+    describe,
+    is_number,
+    is_tuple,
+    known,
+)
+from numbajit.errors import error, plural
+from numbajit.language.operators import check_weak_values_fit
+from numbajit.language.scalars import choose, select
+
+_WHOLE = constant(slice(None))
+
+
+def load(builder: Builder, array: Array, count: int, aligned: bool) -> list[Value]:
+    """The elements at the start of an array. `aligned` says that one access can hold them."""
+    stored, parts = array.stored, 2 if array.stored.kind == "c" else 1
+    loaded = builder.emit("load", [array.pointer.operand], [stored.real] * count * parts, aligned)
+    values = [Number(stored, tuple(loaded[at : at + parts])) for at in range(0, len(loaded), parts)]
+    for dtype in array.casts:
+        values = [builder.convert(value, dtype) for value in values]
+    return list(values)
+
+
+def store(evaluator: Evaluator, array: Array, values: tuple[Value, ...], aligned: bool) -> None:
+    evaluator.note_write(array)
+    if evaluator.options.check:
+        check_weak_values_fit(evaluator, array.stored, *values)
+    parts = [part for value in values for part in evaluator.builder.convert(value, array.stored).parts]
+    evaluator.builder.emit("store", [array.pointer.operand, *parts], [], aligned)
+
+
+def advanced(builder: Builder, array: Array, offset: Operand) -> Opaque:
+    if offset == Literal(offset.type, 0):
+        return array.pointer
+    return Opaque(builder.emit("advance", [array.pointer.operand, offset], [POINTER], array.stored)[0])
+
+
+def _position(evaluator: Evaluator, index: Value, extent: Value, axis: str) -> Operand:
+    """An integer index as a position from the start, checked if checks are on."""
+    builder = evaluator.builder
+    if not is_number(index) or not builder.type_of(index)[0].is_integer:
+        hint = " Use // or int()." if is_number(index) else ""
+        raise error(IndexError, f"An index must be an integer or a slice, got {describe(index)}.{hint}")
+    complaint = "Index", index, f"is out of bounds for {axis} of length", extent
+    given, length = known(index), known(extent)
+    if UNKNOWN not in (given, length) and not (0 if builder.like_cuda else -length) <= given < length:
+        raise error(IndexError, f"Index {given} is out of bounds for {axis} of length {length}.")
+    position, size = (builder.convert(value, dtypes.int64).operand for value in (index, extent))
+    zero = Literal(dtypes.int64, 0)
+    if not builder.like_cuda and builder.type_of(index)[0].kind == "i":
+        wrapped = builder.compute("add", position, size, exact=True)
+        position = builder.select(builder.compute("lt", position, zero), wrapped, position)
+    if evaluator.options.check:
+        evaluator.require(builder.compute("le", zero, position), IndexError, *complaint)
+        evaluator.require(builder.compute("lt", position, size), IndexError, *complaint)
+    return position
+
+
+def _slice_span(extent: int, start: Any, stop: Any, step: Any) -> tuple[int, int, int]:
+    """The first position, the length and the step of a slice, as NumPy clips them."""
+    steps = range(0, 0, 1 if step is None else step)
+    least = select(steps.step < 0, -1, 0)
+
+    def clipped(bound: Any, default: int) -> Any:
+        if bound is None:
+            return default
+        position = range(bound).stop
+        return max(least, min(select(position < 0, position + extent, position), extent + least))
+
+    first = clipped(start, select(steps.step < 0, extent - 1, 0))
+    end = clipped(stop, select(steps.step < 0, -1, extent))
+    return first, len(range(first, end, steps.step)), steps.step
+
+
+def _one_per_axis(array: Array, index: Value) -> list[Value]:
+    """An index with `...` and missing axes spelled out. None stays, for a new axis."""
+    items = list(index.items) if isinstance(index, Tuple) and is_tuple(index) else [index]
+    held = [item.value if isinstance(item, Constant) else UNKNOWN for item in items]
+    used = sum(value is not None and value is not ... for value in held)
+    if used > len(array.shape):
+        raise error(IndexError, f"Too many indices: {used} for {describe(array)}.")
+    split = next((at for at, value in enumerate(held) if value is ...), len(items))
+    return [*items[:split], *[_WHOLE] * (len(array.shape) - used), *items[split + 1 :]]
+
+
+def _view(evaluator: Evaluator, array: Array, index: Value) -> Array:
+    builder = evaluator.builder
+    # An index that is in bounds keeps every partial sum inside the array, so none can overflow.
+    # One axis needs no sum, and keeps whatever width its index has.
+    dtype = dtypes.int32 if array.small and len(array.shape) > 1 else dtypes.int64
+    offset: Operand = Literal(dtype, 0)
+    shape: list[Value] = []
+    strides: list[Value] = []
+    axes = iter(enumerate(zip(array.shape, array.strides, strict=True)))
+    for item in _one_per_axis(array, index):
+        if known(item) is None:
+            shape.append(Constant(1))
+            strides.append(Constant(0))
+            continue
+        axis, (extent, stride) = next(axes)
+        if isinstance(item, Tuple) and item.kind is slice:
+            first, length, step = evaluator.apply(_slice_span, extent, *item.items).members  # type: ignore[attr-defined]
+            position = builder.convert(first, dtypes.int64).operand
+            shape.append(length)
+            strides.append(evaluator.apply(operator.mul, builder.convert(stride, dtypes.int64), step))
+        else:
+            position = _position(evaluator, item, extent, f"axis {axis}")
+        factors = builder.convert_operand(position, dtype), builder.convert(stride, dtype).operand
+        offset = builder.compute("add", offset, builder.compute("mul", *factors, exact=True), exact=True)
+    pointer = advanced(builder, array, offset)
+    return array.replace(pointer=pointer, shape=tuple(shape), strides=tuple(strides))
+
+
+@builtin
+def element_at(evaluator: Evaluator, array: Value, index: Value) -> Array:
+    """One element of an array, as a 0-d array that is about to be written."""
+    array = evaluator.table_as_array(array)
+    if not isinstance(array, Array):
+        advice = "Tuples cannot change: use jit.local_memory." if is_tuple(array) else "Pass an array."
+        raise error(TypeError, f"Cannot store into {describe(array)}. {advice}")
+    evaluator.note_write(array)
+    element = _view(evaluator, array, index)
+    if element.shape:
+        raise error(
+            IndexError,
+            f"This index selects {describe(element)}, and kernels write one element at a time. "
+            f"Give {plural(len(array.shape), 'integer')}, in a loop if need be.",
+        )
+    return element
+
+
+@macro(operator.setitem)
+def _set_item(evaluator: Evaluator, array: Value, index: Value, value: Value) -> Value:
+    store(evaluator, element_at(evaluator, array, index), (value,), aligned=False)
+    return Constant(None)
+
+
+@macro(operator.getitem)
+def _get_item(evaluator: Evaluator, container: Value, index: Value) -> Value:
+    container = evaluator.table_as_array(container)
+    if isinstance(container, Array):
+        view = _view(evaluator, container, index)
+        return view if view.shape else load(evaluator.builder, view, 1, aligned=False)[0]
+    if isinstance(container, Tuple) and is_tuple(container):
+        return _tuple_item(evaluator, container.items, index)
+    if isinstance(container, Constant) and isinstance(container.value, list | dict):
+        kind = type(container.value).__name__
+        raise error(TypeError, f"Kernels cannot read a {kind}. Make it a tuple or a NumPy array.")
+    raise error(TypeError, f"Cannot index {describe(container)}. Only arrays and tuples have items.")
+
+
+def _tuple_item(evaluator: Evaluator, items: tuple[Value, ...], index: Value) -> Value:
+    if isinstance(index, Tuple) and index.kind is slice:
+        return Tuple(items[require_known(index, "A slice of a tuple")])
+    if type(given := known(index)) is int and -len(items) <= given < len(items):
+        return items[given]
+    builder = evaluator.builder
+    position = _position(evaluator, index, Constant(len(items)), "a tuple")
+    if not items:
+        raise error(IndexError, "Cannot index an empty tuple.")
+    chosen = items[0]
+    for number, item in enumerate(items[1:], start=1):
+        matches = builder.compute("eq", position, Literal(position.type, number))
+        chosen = choose(builder, matches, item, chosen)
+    return chosen

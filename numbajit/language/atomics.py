@@ -1,0 +1,112 @@
+"""Atomics: the hardware's own where it has one, and otherwise a compare-and-swap loop."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from numbajit import dtypes
+from numbajit.compiler.instructions import BYTES, I16, call_external, call_ptx
+from numbajit.extending import intrinsic, overload, types
+from numbajit.language.arrays import element_at
+from numbajit.primitives import atomics as stubs
+from numbajit.primitives import math
+from numbajit.primitives.internal import assign_as, compile_time, dtype_of, reinterpret, reject
+
+_COMBINE = {"add": operator.add, "min": math.min, "max": math.max}
+
+
+def _address(context: Any, builder: Any, element_type: Any, element: Any, pointee: Any) -> Any:
+    data = context.make_array(element_type)(context, builder, element).data
+    return builder.bitcast(data, pointee.as_pointer())
+
+
+@intrinsic
+def _update(typing_context: Any, name: Any, element: Any, value: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        operation, operand = name.literal_value, arguments[2]
+        address = _address(context, builder, element, arguments[1], operand.type)
+        if isinstance(value, types.Float):
+            function = f"llvm.nvvm.atomic.load.add.f{value.bitwidth}.p0f{value.bitwidth}"
+            return call_external(builder, function, operand.type, [address, operand])
+        prefix = "" if value.signed or operation == "add" else "u"
+        return builder.atomic_rmw(prefix + operation, address, operand, "monotonic")
+
+    return value(name, element, value), codegen
+
+
+@intrinsic
+def _swap_bits(typing_context: Any, element: Any, expected: Any, desired: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, element, arguments[0], arguments[1].type)
+        if arguments[1].type == I16:
+            operands = [builder.bitcast(address, BYTES), *arguments[1:]]
+            text = "atom.cas.b16 $0, [$1], $2, $3;"
+            return call_ptx(builder, "numbajit_swap_16", text, I16, operands, pure=False)
+        return builder.extract_value(builder.cmpxchg(address, *arguments[1:], "monotonic", "monotonic"), 0)
+
+    return expected(element, expected, desired), codegen
+
+
+@compile_time
+def _bits_type(dtype: dtypes.DType) -> dtypes.DType:
+    return dtypes.of_kind("u", dtype.itemsize)
+
+
+@compile_time
+def _combiner(name: str) -> Any:
+    return _COMBINE[name]
+
+
+def _operand(name: str, element: Any, value: Any) -> Any:
+    dtype = dtype_of(element)
+    if dtype.kind in "bc" or (dtype.itemsize < 4 and not dtype.is_half):
+        reject(TypeError, name, "() works on floats and on 32- and 64-bit integers, not ", dtype, ".")
+    if dtype.is_integer and dtype_of(value).kind == "f":
+        reject(TypeError, name, "() would truncate a float into ", dtype, ". Use int() or a float array.")
+    return assign_as(value, dtype)
+
+
+def _atomic(name: str, element: Any, value: Any) -> Any:
+    dtype = dtype_of(element)
+    if dtype.is_integer or (name == "add" and not dtype.is_half):
+        return _update(name, element, value)
+    bits = _bits_type(dtype)
+    seen = reinterpret(element[()], bits)
+    while True:
+        old = reinterpret(seen, dtype)
+        expected = seen
+        seen = _swap_bits(element, expected, reinterpret(_combiner(name)(old, value), bits))
+        # Comparing bits ends the loop even when the element is NaN.
+        if seen == expected:
+            return old
+
+
+def _define(stub: Any, operation: str, negate: bool = False) -> None:
+    name = stub.__name__
+
+    def implementation(array: Any, index: Any, value: Any) -> Any:
+        element = element_at(array, index)
+        operand = _operand(name, element, value)
+        return _atomic(operation, element, -operand if negate else operand)
+
+    overload(stub)(lambda array, index, value: implementation)
+
+
+_define(stubs.atomic_add, "add")
+_define(stubs.atomic_sub, "add", negate=True)
+_define(stubs.atomic_min, "min")
+_define(stubs.atomic_max, "max")
+
+
+@overload(stubs.atomic_cas)
+def _atomic_cas(array: Any, index: Any, compare: Any, value: Any) -> Any:
+    def implementation(array: Any, index: Any, compare: Any, value: Any) -> Any:
+        element = element_at(array, index)
+        expected = _operand("atomic_cas", element, compare)
+        desired = _operand("atomic_cas", element, value)
+        bits = _bits_type(dtype_of(element))
+        old = _swap_bits(element, reinterpret(expected, bits), reinterpret(desired, bits))
+        return reinterpret(old, dtype_of(element))
+
+    return implementation

@@ -1,0 +1,120 @@
+"""Attributes of modules, arrays, numbers and tuples."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from types import MethodType, ModuleType
+from typing import Any
+
+from numbajit.compiler import foreign
+from numbajit.compiler.calls import macro
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.statements import suggest
+from numbajit.compiler.values import (
+    Array,
+    Constant,
+    Number,
+    Opaque,
+    Partial,
+    Tuple,
+    Value,
+    constant,
+    describe,
+    is_python_number,
+    literal,
+)
+from numbajit.dtypes import DType
+from numbajit.errors import Error, error
+from numbajit.language.indexing import DIMENSIONS
+from numbajit.language.scalars import make_complex, of_operand
+from numbajit.primitives.casts import cast
+from numbajit.primitives.internal import dtype_of, is_weak, with_weakness
+
+Getter = Callable[[Evaluator, Any], Value]
+
+
+def _size(evaluator: Evaluator, array: Array) -> Value:
+    size, *others = array.shape or [Constant(1)]
+    for extent in others:
+        size = evaluator.apply(operator.mul, size, extent)
+    return size
+
+
+def _part(position: int) -> Getter:
+    def get(evaluator: Evaluator, number: Number) -> Value:
+        parts = *number.parts, literal(number.dtype, 0).operand
+        return of_operand(evaluator.builder, parts[position], number.weak)
+
+    return get
+
+
+def _conjugate(z: Any) -> Any:
+    if dtype_of(z).kind != "c":
+        return z
+    return with_weakness(make_complex(z.real, -z.imag), is_weak(z))
+
+
+_GETTERS: dict[type, dict[str, Getter]] = {
+    Array: {
+        "shape": lambda evaluator, array: Tuple(array.shape),
+        "ndim": lambda evaluator, array: Constant(len(array.shape)),
+        "size": _size,
+        "dtype": lambda evaluator, array: Constant(array.dtype),
+        "itemsize": lambda evaluator, array: Constant(array.dtype.itemsize),
+        "T": lambda evaluator, a: a.replace(shape=a.shape[::-1], strides=a.strides[::-1]),
+    },
+    Number: {
+        "real": _part(0),
+        "imag": _part(1),
+        "dtype": lambda evaluator, number: Constant(number.dtype),
+        "conjugate": lambda evaluator, number: Partial(Constant(_conjugate), (number,)),
+        "astype": lambda evaluator, number: Partial(Constant(cast), (number,)),
+    },
+}
+
+
+@macro(getattr)
+def _get_attribute(evaluator: Evaluator, owner: Value, attribute: Constant) -> Value:
+    name, owner = attribute.value, evaluator.table_as_array(owner)
+    owner = evaluator.builder.number(owner) if is_python_number(owner) else owner
+    getters = _GETTERS.get(type(owner), {})
+    if name in getters:
+        return getters[name](evaluator, owner)
+    if isinstance(owner, Constant):
+        return _of_constant(evaluator, owner, name)
+    if isinstance(owner, Opaque) and (found := foreign.attribute(evaluator, owner, name)):
+        return found
+    if isinstance(owner, Tuple):
+        is_span = owner.kind in (range, slice)
+        fields = ("start", "stop", "step") if is_span else getattr(owner.kind, "_fields", ())
+        if name in fields:
+            return owner.items[fields.index(name)]
+        raise _missing(owner, name, list(fields))
+    raise _missing(owner, name, list(getters))
+
+
+def _of_constant(evaluator: Evaluator, owner: Constant, name: str) -> Value:
+    held = owner.value
+    if any(held is stub for stub in DIMENSIONS):  # threadIdx.x is threadIdx().x
+        return _get_attribute(evaluator, evaluator.apply(held), Constant(name))
+    if isinstance(held, DType) and name == "type":
+        return owner
+    if isinstance(held, ModuleType):
+        if foreign.is_special_register(held, name):
+            return foreign.attribute(evaluator, None, name) or owner
+        evaluator.module_reads.add((held, name))
+    try:
+        found = getattr(held, name)
+    except AttributeError:
+        raise _missing(owner, name, dir(held)) from None
+    if isinstance(found, MethodType):
+        return Partial(Constant(found.__func__), (constant(found.__self__),))
+    return constant(found)
+
+
+def _missing(owner: Value, name: str, choices: list[str]) -> Error:
+    hint = suggest(name, choices)
+    if not hint and not isinstance(owner, Constant) and choices:
+        hint = f" It has {', '.join(choices)}."
+    return error(AttributeError, f"In a kernel, {describe(owner)} has no attribute '{name}'.{hint}")

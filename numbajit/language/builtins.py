@@ -1,0 +1,229 @@
+"""Python's builtins."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import operator
+from typing import Any
+
+from numbajit import dtypes
+from numbajit.compiler import iteration
+from numbajit.compiler.calls import macro, require_known
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.values import (
+    NONE,
+    UNKNOWN,
+    Array,
+    Constant,
+    Number,
+    Tuple,
+    Value,
+    constant,
+    describe,
+    is_number,
+    is_python_number,
+    is_tuple,
+    known,
+)
+from numbajit.dtypes import bool_
+from numbajit.errors import error
+from numbajit.language.math import absolute, elementary, extreme
+from numbajit.language.scalars import finished
+from numbajit.primitives.internal import dtype_of
+
+_ZERO, _ONE = Constant(0), Constant(1)
+_LONGEST_TUPLE = 4096
+
+
+def _number(name: str, value: Value) -> Value:
+    if not is_number(value):
+        hint = " Index it first, as in x[i]." if isinstance(value, Array) else ""
+        raise error(TypeError, f"{name} needs a number, got {describe(value)}.{hint}")
+    return value
+
+
+def _to_python(kind: type, evaluator: Evaluator, value: Value = _ZERO) -> Value:
+    if isinstance(value, Constant | Number) and (held := known(value)) is not UNKNOWN:
+        try:
+            return Constant(kind(held))
+        except (TypeError, ValueError, OverflowError) as problem:
+            raise error(type(problem), f"{problem}.") from None
+    dtype = evaluator.builder.weak_type(dtypes.OF_PYTHON[kind].kind)
+    return finished(evaluator.builder, _number(f"{kind.__name__}()", value), dtype, weak=True)
+
+
+macro(int)(functools.partial(_to_python, int))
+macro(float)(functools.partial(_to_python, float))
+
+
+@macro(bool)
+def _bool(evaluator: Evaluator, value: Value = _ZERO) -> Value:
+    if isinstance(value, Tuple) and is_tuple(value):
+        return Constant(bool(value.items))
+    if isinstance(value, Constant):
+        return _to_python(bool, evaluator, value)
+    return finished(evaluator.builder, _number("A condition", value), bool_, weak=True)
+
+
+@macro(complex)
+def _complex(evaluator: Evaluator, real: Value = _ZERO, imag: Value | None = None) -> Value:
+    if imag is None:
+        return _to_python(complex, evaluator, real)
+    builder = evaluator.builder
+    dtype = builder.weak_type("c")
+    parts = tuple(builder.convert(part, dtype.real).operand for part in (real, imag))
+    return finished(builder, Number(dtype, parts), dtype, weak=True)
+
+
+@macro(str)
+def _str(evaluator: Evaluator, value: Value) -> Value:
+    if (held := known(value)) is UNKNOWN:
+        raise error(
+            TypeError,
+            "Kernels cannot build strings from run-time values. To raise with one, pass it as "
+            "another argument: ValueError('bad index', i).",
+        )
+    return Constant(str(held))
+
+
+@macro(len)
+def _len(evaluator: Evaluator, value: Value) -> Value:
+    value = evaluator.table_as_array(value)
+    if isinstance(value, Array) and value.shape:
+        return value.shape[0]
+    if isinstance(value, Tuple) and value.kind is range:
+        return evaluator.apply(_range_length, *value.items)
+    if isinstance(value, Tuple) and is_tuple(value):
+        return Constant(len(value.items))
+    raise error(TypeError, f"len() needs an array or a tuple, got {describe(value)}.")
+
+
+def _range_length(start: int, stop: int, step: int) -> int:
+    return max(0, -((start - stop) // step))
+
+
+def python_integer(evaluator: Evaluator, value: Value, what: str) -> Value:
+    if not is_number(value) or evaluator.builder.type_of(value)[0].kind not in "biu":
+        message = f"{what} must be an integer, got {describe(value)}. Use // or int()."
+        raise error(TypeError, message)
+    return evaluator.apply(int, value)
+
+
+@macro(range)
+def _range(evaluator: Evaluator, first: Value, stop: Value | None = None, step: Value = _ONE) -> Value:
+    given = (_ZERO, first, step) if stop is None else (first, stop, step)
+    bounds = tuple(python_integer(evaluator, value, "An argument of range()") for value in given)
+    if known(step) == 0:
+        raise error(ValueError, "The step of range() must not be zero.")
+    moves = evaluator.truth(evaluator.apply(operator.ne, bounds[2], _ZERO))
+    evaluator.require(moves, ValueError, "The step of range() must not be zero.")
+    return Tuple(bounds, range)
+
+
+@macro(slice)
+def _slice(evaluator: Evaluator, *given: Value) -> Value:
+    return Tuple((NONE, given[0], NONE) if len(given) == 1 else (*given, NONE)[:3], slice)
+
+
+@macro(tuple)
+def _tuple(evaluator: Evaluator, iterable: Value | None = None) -> Value:
+    if iterable is None or (isinstance(iterable, Tuple) and is_tuple(iterable)):
+        return Tuple(iterable.items if isinstance(iterable, Tuple) else ())
+    cursor, items = iteration.start(evaluator.table_as_array(iterable)), []
+    steps = iteration.steps_left(cursor)
+    if steps is None or steps > _LONGEST_TUPLE:
+        message = f"Cannot unpack {describe(iterable)}, as its length is not a small constant."
+        raise error(TypeError, f"{message} Index it instead.")
+    for _ in range(steps):
+        items.append(iteration.item(evaluator, cursor))
+        cursor = iteration.advance(evaluator.builder, cursor)
+    return Tuple(tuple(items))
+
+
+@macro(zip)
+def _zip(evaluator: Evaluator, first: Value, *others: Value) -> Value:
+    return Tuple(tuple(map(evaluator.table_as_array, (first, *others))), iteration.Zipped)
+
+
+@macro(enumerate)
+def _enumerate(evaluator: Evaluator, iterable: Value, start: Value = _ZERO) -> Value:
+    endless = Constant(evaluator.builder.weak_type("i").limits[1])
+    return _zip(evaluator, _range(evaluator, start, endless), iterable)
+
+
+@macro(reversed)
+def _reversed(evaluator: Evaluator, sequence: Value) -> Value:
+    if isinstance(sequence, Tuple) and sequence.kind is range:
+        return evaluator.apply(_reversed_range, *sequence.items)
+    return evaluator.apply(operator.getitem, sequence, constant(slice(None, None, -1)))
+
+
+def _reversed_range(start: int, stop: int, step: int) -> range:
+    return range(start + (_range_length(start, stop, step) - 1) * step, start - step, -step)
+
+
+@macro(isinstance)
+def _isinstance(evaluator: Evaluator, value: Value, kinds: Value) -> Value:
+    if isinstance(value, Number):
+        python = {"b": bool, "i": int, "f": float, "c": complex}
+        actual = python[value.dtype.kind] if value.weak else value.dtype.to_numpy().type
+    elif isinstance(value, Tuple | Constant):
+        actual = value.kind if isinstance(value, Tuple) else type(value.value)
+    else:
+        raise error(TypeError, f"isinstance() in a kernel cannot test {describe(value)}.")
+    return Constant(issubclass(actual, require_known(kinds, "The class in isinstance()")))
+
+
+def _extreme(name: str, evaluator: Evaluator, first: Value, *others: Value) -> Value:
+    values = (first, *others) if others else evaluator.apply(tuple, first).members  # type: ignore[attr-defined]
+    if not values:
+        raise error(ValueError, f"{name}() needs at least one value.")
+    if all(map(is_python_number, values)):
+        return Constant(getattr(builtins, name)(map(known, values)))
+    return evaluator.apply(_first_extreme, Constant(name), *values)
+
+
+def _first_extreme(name: str, best: Any, *others: Any) -> Any:
+    for other in others:
+        if isinstance(best, tuple):
+            best = other if (other < best if name == "min" else other > best) else best
+        else:
+            best = extreme(name, best, other, False)
+    return best
+
+
+def _round(number: Any) -> int:
+    return int(number if dtype_of(number).kind in "biu" else elementary("rint", number))
+
+
+def _sum(iterable: Any, start: Any = 0) -> Any:
+    total = start
+    for item in iterable:
+        total += item
+    return total
+
+
+def _any(iterable: Any) -> bool:
+    for item in iterable:  # noqa: SIM110  (this is what any() compiles to)
+        if item:
+            return True
+    return False
+
+
+def _all(iterable: Any) -> bool:
+    for item in iterable:  # noqa: SIM110
+        if not item:
+            return False
+    return True
+
+
+macro(min)(functools.partial(_extreme, "min"))
+macro(max)(functools.partial(_extreme, "max"))
+macro(abs, operator.abs)(lambda evaluator, x: evaluator.apply(absolute, _number("abs()", x)))
+macro(round)(lambda evaluator, number: evaluator.apply(_round, _number("round()", number)))
+macro(pow)(lambda evaluator, base, exp: evaluator.apply(operator.pow, base, exp))
+macro(divmod)(lambda evaluator, x, y: evaluator.apply(lambda x, y: (x // y, x % y), x, y))
+macro(sum)(lambda evaluator, iterable, start=_ZERO: evaluator.apply(_sum, iterable, start))
+macro(any)(lambda evaluator, iterable: evaluator.apply(_any, iterable))
+macro(all)(lambda evaluator, iterable: evaluator.apply(_all, iterable))

@@ -1,0 +1,120 @@
+"""The primitives that only the package's own kernels use."""
+
+from __future__ import annotations
+
+from types import FunctionType
+from typing import Any
+
+from numbajit import dtypes
+from numbajit.compiler.calls import call_in_order, macro
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.graph import Call
+from numbajit.compiler.instructions import I32, I64, call_external
+from numbajit.compiler.values import NONE, Array, Constant, Number, Tuple, Value, known
+from numbajit.errors import error
+from numbajit.extending import intrinsic, overload
+from numbajit.language import arrays, scalars
+from numbajit.primitives import internal as stubs
+
+
+@macro(stubs.dtype_of)
+def _dtype_of(evaluator: Evaluator, value: Value) -> Value:
+    return Constant(value.dtype if isinstance(value, Array) else evaluator.builder.type_of(value)[0])
+
+
+@macro(stubs.is_weak)
+def _is_weak(evaluator: Evaluator, value: Value) -> Value:
+    return Constant(evaluator.builder.type_of(value)[1])
+
+
+@macro(stubs.with_weakness)
+def _with_weakness(evaluator: Evaluator, value: Value, weak: Constant) -> Value:
+    builder = evaluator.builder
+    dtype, _ = builder.type_of(value)
+    return scalars.finished(builder, value, builder.weak_type(dtype.kind) if weak.value else dtype, weak.value)
+
+
+@macro(stubs.promoted)
+def _promoted(evaluator: Evaluator, *values: Value) -> Value:
+    return Tuple(tuple(scalars.promote(evaluator.builder, *values)))
+
+
+@macro(stubs.assign_as)
+def _assign_as(evaluator: Evaluator, value: Value, dtype: Constant) -> Value:
+    return evaluator.builder.convert(value, dtype.value)
+
+
+@macro(stubs.reinterpret)
+def _reinterpret(evaluator: Evaluator, value: Value, dtype: Constant) -> Value:
+    builder, target = evaluator.builder, dtypes.resolve(dtype.value)
+    return Number(target, tuple(builder.emit("reinterpret", builder.number(value).parts, [target])))
+
+
+@macro(stubs.reject)
+def _reject(evaluator: Evaluator, kind: Constant, *message: Value) -> Value:
+    raise error(kind.value, "".join(str(known(part)) for part in message))
+
+
+@macro(stubs.advance)
+def _advance(evaluator: Evaluator, array: Array, offset: Value) -> Value:
+    builder = evaluator.builder
+    pointer = arrays.advanced(builder, array, builder.number(offset).operand)
+    return array.replace(pointer=pointer, shape=(), strides=())
+
+
+@macro(stubs.misalignment)
+def _misalignment(evaluator: Evaluator, array: Array, count: Constant) -> Value:
+    def emit(context: Any, builder: Any, operands: list[Any]) -> list[Any]:
+        elements = builder.udiv(builder.ptrtoint(operands[0], I64), I64(array.stored.itemsize))
+        return [builder.trunc(builder.urem(elements, I64(count.value)), I32)]
+
+    call = Call(emit, pure=True, name="misalignment")
+    [result] = evaluator.builder.emit("call", [array.pointer.operand], [dtypes.int32], call)
+    return Number(dtypes.int32, (result,))
+
+
+@macro(stubs.load_vector)
+def _load_vector(evaluator: Evaluator, array: Array, count: Constant) -> Value:
+    return Tuple(tuple(arrays.load(evaluator.builder, array, count.value, aligned=True)))
+
+
+@macro(stubs.store_vector)
+def _store_vector(evaluator: Evaluator, array: Array, values: Tuple) -> Value:
+    arrays.store(evaluator, array, values.items, aligned=True)
+    return NONE
+
+
+@intrinsic(pure=True)
+def _high_product(typing_context: Any, x: Any, y: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if x.bitwidth == 64:
+            return call_external(builder, "__nv_umul64hi", I64, arguments)
+        product = builder.mul(*(builder.zext(argument, I64) for argument in arguments))
+        return builder.trunc(builder.lshr(product, I64(32)), I32)
+
+    return x(x, x), codegen
+
+
+@overload(stubs.multiply_high)
+def _multiply_high(x: Any, y: Any) -> Any:
+    return lambda x, y: _high_product(x, y)
+
+
+@macro(stubs.call_with)
+def _call_with(
+    evaluator: Evaluator, name: Constant, value: Value, function: Value, arguments: Tuple
+) -> Value:
+    outer = evaluator.ambient
+    evaluator.ambient = {**outer, name.value: value}
+    try:
+        if isinstance(host := known(function), FunctionType):
+            return call_in_order(evaluator, host, arguments.items)
+        return evaluator.call(function, arguments.items)
+    finally:
+        evaluator.ambient = outer
+
+
+@macro(stubs.ambient)
+def _ambient(evaluator: Evaluator, name: Constant) -> Value:
+    evaluator.ambient_reads.add(name.value)
+    return evaluator.ambient.get(name.value, NONE)

@@ -1,0 +1,148 @@
+"""The math functions. Real ones come from libdevice, which the CPU back end maps to libm."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from numbajit import dtypes
+from numbajit.compiler.calls import builtin
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.instructions import call_external
+from numbajit.compiler.values import UNKNOWN, Constant, Number, Value, describe, is_number, known, literal
+from numbajit.errors import error
+from numbajit.extending import intrinsic, overload, types
+from numbajit.language import arithmetic
+from numbajit.language.scalars import finished, of_operand, select, working
+from numbajit.primitives import math as stubs
+from numbajit.primitives.base import Primitive
+from numbajit.primitives.internal import dtype_of, is_weak, promoted, with_weakness
+
+# Each function's name in C, and the NumPy ufunc that computes it for constants, if there is one.
+FUNCTIONS = {
+    **{name: name for name in ("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10")},
+    **{name: name for name in ("log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot")},
+    **{name: name for name in ("floor", "ceil", "trunc", "rint", "fabs", "fmod", "copysign")},
+    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
+    **dict.fromkeys(("erf", "erfc", "tgamma", "lgamma")),
+    "pow": "power",
+    "nextafter": "nextafter",
+}
+BINARY_FUNCTIONS = ("hypot", "fmod", "copysign", "atan2", "pow", "nextafter")
+_HAVE_FAST_VERSIONS = ("sin", "cos", "tan", "exp", "log", "log2", "log10", "pow")
+_COMPLEX = {
+    "sqrt": arithmetic.complex_sqrt,
+    "exp": arithmetic.complex_exp,
+    "log": arithmetic.complex_log,
+    "sin": arithmetic.complex_sin,
+    "cos": arithmetic.complex_cos,
+    "tan": arithmetic.complex_tan,
+}
+
+
+@intrinsic(pure=True)
+def _libdevice(typing_context: Any, name: Any, operands: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        function = name.literal_value
+        if operands.dtype == types.float32:
+            fast = context.fastmath and function in _HAVE_FAST_VERSIONS
+            function = f"fast_{function}f" if fast else f"{function}f"
+        values = [builder.extract_value(arguments[1], position) for position in range(len(operands))]
+        return call_external(builder, f"__nv_{function}", values[0].type, values)
+
+    return operands.dtype(name, operands), codegen
+
+
+@builtin
+def elementary(evaluator: Evaluator, function: Constant, *values: Value) -> Value:
+    """A function of `FUNCTIONS`, typed as its ufunc is. It is weak on weak arguments."""
+    builder, name = evaluator.builder, function.value
+    if len(values) != 1 + (name in BINARY_FUNCTIONS) or not all(map(is_number, values)):
+        wanted = "two numbers" if name in BINARY_FUNCTIONS else "one number"
+        given = " and ".join(map(describe, values)) or "nothing"
+        raise error(TypeError, f"{name}() takes {wanted}, got {given}.")
+    dtype, weak = builder.common_type(*values)
+    dtype = builder.weak_type("f") if weak and dtype.kind != "c" else dtypes.inexact(dtype)
+    operands = [working(builder, value, dtype) for value in values]
+    if (dtype.kind == "c" and name not in _COMPLEX) or (dtype.is_half and name == "nextafter"):
+        raise error(TypeError, f"{name}() does not work on {dtype}.")
+    constants, wide = [known(operand) for operand in operands], operands[0].dtype
+    result: Value
+    if dtype.kind == "c":
+        result = evaluator.apply(_COMPLEX[name], *operands)
+    elif (ufunc := FUNCTIONS[name]) and all(value is not UNKNOWN for value in constants):
+        with np.errstate(all="ignore"):
+            result = literal(wide, getattr(np, ufunc)(*constants, dtype=wide.name).item())
+    else:
+        result = evaluator.apply(_call_libdevice, function, *operands)
+    return finished(builder, result, dtype, weak)
+
+
+def _call_libdevice(name: str, *operands: Any) -> Any:
+    return _libdevice(name, operands)
+
+
+@builtin
+def _integer_extreme(evaluator: Evaluator, name: Constant, x: Number, y: Number) -> Value:
+    operation = {"min": "and", "max": "or"}[name.value] if x.dtype.kind == "b" else name.value
+    operand = evaluator.builder.compute(operation, x.operand, y.operand)
+    return of_operand(evaluator.builder, operand, x.weak)
+
+
+def extreme(name: str, x: Any, y: Any, keep_nan: bool) -> Any:
+    """The "min" or "max" of two numbers. Without `keep_nan`, `x` wins if either is NaN."""
+    x, y = promoted(x, y)
+    if dtype_of(x).kind in "biu":
+        return _integer_extreme(name, x, y)
+    beats = y < x if name == "min" else y > x
+    return select(beats | (y != y) if keep_nan else beats, y, x)
+
+
+def absolute(x: Any) -> Any:
+    kind = dtype_of(x).kind
+    if kind == "c":
+        return math.hypot(x.real, x.imag)
+    if kind == "f":
+        return math.fabs(x)
+    if kind == "i":
+        return with_weakness(dtype_of(x).type(extreme("max", x, -x, False)), is_weak(x))
+    return +x if is_weak(x) else x
+
+
+def is_nan(x: Any) -> Any:
+    return x != x
+
+
+def is_infinite(x: Any) -> Any:
+    if dtype_of(x).kind in "biu":
+        return x != x
+    return (abs(x.real) == math.inf) | (abs(x.imag) == math.inf)
+
+
+def _define(stub: Primitive[..., Any], implementation: Any) -> None:
+    """Overload a stub of one or two numbers."""
+
+    def all_numbers(*operands: Any) -> bool:
+        return all(isinstance(operand, types.Number | types.Boolean) for operand in operands)
+
+    if stub.__wrapped__.__code__.co_argcount == 1:
+        overload(stub)(lambda x: implementation if all_numbers(x) else None)
+    else:
+        overload(stub)(lambda x, y: implementation if all_numbers(x, y) else None)
+
+
+_define(stubs.sqrt, lambda x: elementary("sqrt", x))
+_define(stubs.exp, lambda x: elementary("exp", x))
+_define(stubs.log, lambda x: elementary("log", x))
+_define(stubs.sin, lambda x: elementary("sin", x))
+_define(stubs.cos, lambda x: elementary("cos", x))
+_define(stubs.tan, lambda x: elementary("tan", x))
+_define(stubs.pow, lambda x, y: operator.pow(x, y))
+_define(stubs.abs, absolute)
+_define(stubs.min, lambda x, y: extreme("min", x, y, True))
+_define(stubs.max, lambda x, y: extreme("max", x, y, True))
+_define(stubs.isnan, is_nan)
+_define(stubs.isinf, is_infinite)

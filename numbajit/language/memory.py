@@ -1,0 +1,119 @@
+"""Shared and local arrays.
+
+Each is an intrinsic, so that every call in a plain Numba kernel gets memory of its own. Our
+kernels call it through a macro that checks the arguments and keeps the shape constant.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any
+
+from llvmlite import ir
+
+from numbajit import dtypes
+from numbajit.compiler.boundary import pack
+from numbajit.compiler.calls import macro, require_known
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.instructions import BYTES, I8, I32, I64, WIDEST_ACCESS, call_ptx
+from numbajit.compiler.numba_cuda import cgutils, nvvm
+from numbajit.compiler.values import Array, Constant, Value, constant, known
+from numbajit.errors import error
+from numbajit.extending import intrinsic, types
+from numbajit.primitives import memory as stubs
+
+_MOST_LOCAL_BYTES = 512 << 10
+_DYNAMIC_SYMBOL = "numbajit_dynamic_shared"
+
+
+def _contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _shared_bytes(builder: Any, size: int | None) -> Any:
+    module = builder.module
+    name = _DYNAMIC_SYMBOL if size is None else module.get_unique_name("numbajit_shared")
+    if (variable := module.globals.get(name)) is None:
+        type_ = ir.ArrayType(I8, 0 if size is None else size or 1)
+        variable = ir.GlobalVariable(module, type_, name, nvvm.ADDRSPACE_SHARED)
+        variable.align = WIDEST_ACCESS
+        if size is not None:
+            variable.linkage, variable.initializer = "internal", type_(ir.Undefined)
+    return builder.addrspacecast(variable, BYTES)
+
+
+def _local_bytes(builder: Any, element: Any, count: int) -> Any:
+    slot = cgutils.alloca_once(builder, ir.ArrayType(element, count))
+    slot.align = WIDEST_ACCESS
+    return builder.bitcast(slot, BYTES)
+
+
+def _allocation(shape: Any, dtype: Any, shared: bool) -> Any:
+    given = shape, dtype
+    if isinstance(shape, types.DTypeSpec):
+        shape, dtype = dtype, shape
+    is_dynamic = shared and shape == types.none
+    extents = [] if is_dynamic else list(shape) if isinstance(shape, types.BaseTuple) else [shape]
+    if not isinstance(dtype, types.DTypeSpec) or not all(isinstance(e, types.IntegerLiteral) for e in extents):
+        return None
+    sizes = tuple(extent.literal_value for extent in extents)
+    array_type = types.Array(dtype.dtype, 1 if is_dynamic else len(sizes), "C")
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        itemsize, count = dtypes.resolve(dtype.dtype).itemsize, math.prod(sizes)
+        layout = [*map(I64, sizes + _contiguous_strides(sizes))]
+        if is_dynamic:
+            text = "mov.u32 $0, %dynamic_smem_size;"
+            size = call_ptx(builder, "numbajit_dynamic_shared_size", text, I32, [])
+            layout = [builder.zext(builder.udiv(size, I32(itemsize)), I64), I64(1)]
+        if shared:
+            data = _shared_bytes(builder, None if is_dynamic else count * itemsize)
+        else:
+            data = _local_bytes(builder, context.get_data_type(dtype.dtype), count)
+        return pack(context, builder, array_type, iter([data, *layout]))
+
+    return array_type(*given), codegen
+
+
+@intrinsic(prefer_literal=True, pure=True)
+def _shared_memory(typing_context: Any, shape: Any, dtype: Any) -> Any:
+    return _allocation(shape, dtype, shared=True)
+
+
+@intrinsic(prefer_literal=True, pure=True)
+def _local_memory(typing_context: Any, shape: Any, dtype: Any) -> Any:
+    return _allocation(shape, dtype, shared=False)
+
+
+INTRINSICS = {stubs.shared_memory: _shared_memory, stubs.local_memory: _local_memory}
+
+
+def _allocate(stub: Any, evaluator: Evaluator, shape: Value, dtype: Value) -> Value:
+    name, shared = stub.__name__, stub is stubs.shared_memory
+    if dtypes.find(known(shape)):
+        shape, dtype = dtype, shape
+    element = dtypes.resolve(require_known(dtype, f"The dtype of {name}()"))
+    extents = require_known(shape, f"The shape of {name}()")
+    if extents is not None or not shared:
+        extents = extents if isinstance(extents, tuple) else (extents,)
+        if not all(type(extent) is int and extent >= 0 for extent in extents):
+            message = f"The shape of {name}() must be integers from 0 up, got {known(shape)}."
+            raise error(ValueError, message)
+        if not shared and (size := math.prod(extents) * element.itemsize) > _MOST_LOCAL_BYTES:
+            raise error(
+                ValueError,
+                f"local_memory() of {size} bytes is over a thread's limit of {_MOST_LOCAL_BYTES}. "
+                "Pass a scratch array as an argument.",
+            )
+    evaluator.shared_arrays += shared
+    array = evaluator.apply(INTRINSICS[stub], constant(extents), Constant(element))
+    assert isinstance(array, Array)
+    if extents is None:
+        return array.replace(strides=(Constant(1),), small=True)
+    sizes, strides = (tuple(map(Constant, part)) for part in (extents, _contiguous_strides(extents)))
+    return array.replace(shape=sizes, strides=strides, small=True)
+
+
+for _stub in INTRINSICS:
+    macro(_stub)(functools.partial(_allocate, _stub))

@@ -1,0 +1,308 @@
+"""Python's operators, with NumPy 2's types and results."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from numbajit import dtypes
+from numbajit.compiler.builder import Builder
+from numbajit.compiler.calls import macro
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.graph import Literal, Operand
+from numbajit.compiler.values import (
+    UNKNOWN,
+    Array,
+    Constant,
+    Number,
+    Tuple,
+    Value,
+    constant,
+    describe,
+    is_number,
+    is_python_number,
+    is_tuple,
+    known,
+)
+from numbajit.dtypes import DType, bool_
+from numbajit.errors import Error, error
+from numbajit.language import arithmetic
+from numbajit.language.scalars import finished, of_operand, working
+
+
+class _Rule(NamedTuple):
+    """For each kind of operand: a graph operation's name, a function, or None if it is refused."""
+
+    symbol: str
+    on_integers: Any = None
+    on_floats: Any = None
+    on_complex: Any = None
+    on_bools: Any = None
+
+
+_RULES = {
+    operator.add: _Rule("+", "add", "add", arithmetic.complex_add, "or"),
+    operator.sub: _Rule("-", "sub", "sub", arithmetic.complex_subtract),
+    operator.mul: _Rule("*", "mul", "mul", arithmetic.complex_multiply, "and"),
+    operator.truediv: _Rule("/", None, "div", arithmetic.complex_divide),
+    operator.floordiv: _Rule("//", "floordiv", arithmetic.float_floor_divide),
+    operator.mod: _Rule("%", "mod", arithmetic.float_remainder),
+    operator.pow: _Rule("**", arithmetic.integer_power, math.pow, arithmetic.complex_power),
+    operator.lshift: _Rule("<<", "shl"),
+    operator.rshift: _Rule(">>", "shr"),
+    operator.and_: _Rule("&", "and", on_bools="and"),
+    operator.or_: _Rule("|", "or", on_bools="or"),
+    operator.xor: _Rule("^", "xor", on_bools="xor"),
+    operator.matmul: _Rule("@"),
+}
+# Each comparison as a graph operation, and whether it takes its operands in reverse.
+_COMPARISONS = {
+    operator.lt: ("<", "lt", False),
+    operator.le: ("<=", "le", False),
+    operator.gt: (">", "lt", True),
+    operator.ge: (">=", "le", True),
+    operator.eq: ("==", "eq", False),
+    operator.ne: ("!=", "ne", False),
+}
+_BITWISE = (operator.and_, operator.or_, operator.xor)
+# Past this, multiplying floats out loses more accuracy than pow() does.
+_MOST_FLOAT_MULTIPLICATIONS = 4
+_LONGEST_FOLDED_POWER = 4096
+
+
+def _refuse(symbol: str, *operands: Value) -> Error:
+    message = f"Cannot apply {symbol} to {' and '.join(map(describe, operands))}."
+    if any(isinstance(operand, Array) for operand in operands):
+        message += " Kernels work on one element at a time: index the array, as in x[i]."
+    elif symbol == "-" and all(map(is_number, operands)):
+        message += " Use ^ or ~ on bools, or convert them with int()."
+    return error(TypeError, message)
+
+
+def _fold(function: Callable[..., Any], *operands: Value) -> Value | None:
+    """Python's own result, for Python constants. None if it needs NumPy's rules instead."""
+    values = [known(operand) for operand in operands]
+    if any(isinstance(o, Number) or value is UNKNOWN for o, value in zip(operands, values, strict=True)):
+        return None
+    try:
+        if function in (operator.pow, operator.lshift) and abs(values[1]) > _LONGEST_FOLDED_POWER:
+            return None
+        result = function(*values)
+    except (ArithmeticError, ValueError, TypeError):
+        return None
+    became_complex = type(result) is complex and complex not in map(type, values)
+    return None if became_complex else constant(result)
+
+
+def _operation_type(builder: Builder, function: Any, x: Value, y: Value) -> tuple[DType, bool]:
+    dtype, weak = builder.common_type(x, y)
+    if function is operator.truediv and dtype.kind in "biu":
+        return builder.weak_type("f") if weak else dtypes.float64, weak
+    if function is operator.pow and weak and dtype.kind in "bi" and _is_negative_constant(y):
+        return builder.weak_type("f"), weak
+    if dtype is bool_ and function not in _BITWISE:
+        if weak:
+            return builder.weak_type("i"), weak
+        if function not in (operator.add, operator.sub, operator.mul):
+            return dtypes.int8, weak
+    return dtype, weak
+
+
+def _is_negative_constant(value: Value) -> bool:
+    return type(exponent := known(value)) is int and exponent < 0
+
+
+def _binary(function: Any, evaluator: Evaluator, x: Value, y: Value) -> Value:
+    rule, builder = _RULES[function], evaluator.builder
+    if isinstance(x, Tuple) or isinstance(y, Tuple):
+        return _on_tuples(function, x, y)
+    if folded := _fold(function, x, y):
+        return folded
+    if not (is_number(x) and is_number(y)):
+        raise _refuse(rule.symbol, x, y)
+    dtype, weak = _operation_type(builder, function, x, y)
+    how = rule[{"i": 1, "u": 1, "f": 2, "c": 3, "b": 4}[dtype.kind]]
+    if how is None:
+        raise _refuse(rule.symbol, x, y)
+    if evaluator.options.check:
+        check_weak_values_fit(evaluator, dtype, x, y)
+    left, right = working(builder, x, dtype), working(builder, y, dtype)
+    result: Value
+    if isinstance(how, str):
+        # As in C, mode="cuda" assumes that arithmetic on ints does not overflow.
+        exact = builder.like_cuda and weak and how in ("add", "sub", "mul") and dtype.kind == "i"
+        result = Number(left.dtype, (builder.compute(how, left.operand, right.operand, exact=exact),))
+    elif function is operator.pow:
+        result = _power(evaluator, how, left, right)
+    else:
+        result = evaluator.apply(how, left, right)
+    return finished(builder, result, dtype, weak)
+
+
+def check_weak_values_fit(evaluator: Evaluator, dtype: DType, *values: Value) -> None:
+    builder = evaluator.builder
+    for value in values:
+        is_weak_integer = isinstance(value, Number) and value.weak and value.dtype.is_integer
+        if is_weak_integer and dtype.is_integer and builder.type_of(value)[0] is not dtype:
+            fits = _compare_numbers(builder, "eq", builder.convert(value, dtype), value)
+            evaluator.require(fits, OverflowError, "The integer", value, f"does not fit {dtype}.")
+
+
+def _power(evaluator: Evaluator, general: Any, base: Number, exponent: Number) -> Value:
+    power = known(exponent)
+    if power is not UNKNOWN and power.imag == 0:
+        power = power.real
+        most = {"f": _MOST_FLOAT_MULTIPLICATIONS, "c": 100}.get(base.dtype.kind, 1 << 16)
+        if 0 <= power <= most and power == int(power):
+            return evaluator.apply(arithmetic.constant_power, base, Constant(int(power)))
+        if base.dtype.kind == "f" and power == -1:
+            return evaluator.apply(operator.truediv, Constant(1), base)
+        if base.dtype.kind == "f" and power == 0.5:
+            return evaluator.apply(math.sqrt, base)
+    return evaluator.apply(general, base, exponent)
+
+
+def _on_tuples(function: Any, x: Value, y: Value) -> Value:
+    if function is operator.add and is_tuple(x) and is_tuple(y):
+        assert isinstance(x, Tuple) and isinstance(y, Tuple)
+        return Tuple(x.items + y.items)
+    for items, count in ((x, known(y)), (y, known(x))):
+        if function is operator.mul and isinstance(items, Tuple) and is_tuple(items) and type(count) is int:
+            return Tuple(items.items * count)
+    raise _refuse(_RULES[function].symbol, x, y)
+
+
+def _compare(function: Any, evaluator: Evaluator, x: Value, y: Value) -> Value:
+    symbol, name, reverse = _COMPARISONS[function]
+    builder = evaluator.builder
+    if is_tuple(x) and is_tuple(y):
+        return evaluator.apply(_compare_tuples, Constant(function), x, y)
+    if folded := _fold(function, _as_dtype(x, y), _as_dtype(y, x)):
+        return folded
+    if not (is_number(x) and is_number(y)):
+        raise _refuse(symbol, x, y)
+    dtype, weak = builder.common_type(x, y)
+    if dtype.kind == "c" and name not in ("eq", "ne"):
+        raise error(TypeError, f"Complex numbers have no order for {symbol}. Compare abs() or .real.")
+    return of_operand(builder, _compare_numbers(builder, name, *((y, x) if reverse else (x, y))), weak)
+
+
+def _compare_tuples(compare: Any, x: tuple[Any, ...], y: tuple[Any, ...]) -> Any:
+    if not x or not y:
+        return compare(len(x), len(y))
+    if x[0] != y[0]:
+        return bool(compare(x[0], y[0]))
+    return _compare_tuples(compare, x[1:], y[1:])
+
+
+def _as_dtype(value: Value, other: Value) -> Value:
+    """Let `x.dtype == np.float32` hold, whichever way each type is spelled."""
+    if isinstance(value, Constant) and isinstance(known(other), DType):
+        return Constant(dtypes.find(value.value) or value.value)
+    return value
+
+
+def _compare_numbers(builder: Builder, name: str, x: Value, y: Value) -> Operand:
+    if all(builder.type_of(value)[0].kind in "biu" for value in (x, y)):
+        return _compare_integers(builder, name, x, y)
+    dtype, _ = builder.common_type(x, y)
+    pairs = zip(working(builder, x, dtype).parts, working(builder, y, dtype).parts, strict=True)
+    answers = [builder.compute(name, *pair) for pair in pairs]
+    return functools.reduce(functools.partial(builder.compute, "and" if name == "eq" else "or"), answers)
+
+
+def _compare_integers(builder: Builder, name: str, x: Value, y: Value) -> Operand:
+    """Exactly, whatever the widths and signs."""
+    for fixed, other in ((x, y), (y, x)):
+        if is_python_number(fixed):
+            dtype, _ = builder.type_of(other)
+            if dtype.holds(known(fixed)):
+                return builder.compute(name, *(builder.convert(v, dtype).operand for v in (x, y)))
+            # Every value of the other operand compares with this constant as 0 does.
+            stand_ins = (known(fixed), 0) if fixed is x else (0, known(fixed))
+            return Literal(bool_, getattr(operator, name)(*stand_ins))
+    left, right = builder.number(x), builder.number(y)
+    dtype = dtypes.promote(left.dtype, right.dtype)
+    if dtype.kind != "f":
+        return builder.compute(name, *(builder.convert(v, dtype).operand for v in (left, right)))
+    signed = left if left.dtype.kind == "i" else right
+    negative = builder.compute("lt", signed.operand, Literal(signed.dtype, 0))
+    if_negative = getattr(operator, name)(*((-1, 0) if signed is left else (0, -1)))
+    unsigned = (builder.convert(value, dtypes.uint64).operand for value in (left, right))
+    return builder.select(negative, Literal(bool_, if_negative), builder.compute(name, *unsigned))
+
+
+for _function in _RULES:
+    macro(_function)(functools.partial(_binary, _function))
+for _function in _COMPARISONS:
+    macro(_function)(functools.partial(_compare, _function))
+
+
+def _unary_operand(evaluator: Evaluator, symbol: str, x: Value, kinds: str) -> Number:
+    builder = evaluator.builder
+    if is_number(x):
+        dtype, weak = builder.type_of(x)
+        dtype = builder.weak_type("i") if weak and dtype is bool_ else dtype
+        if dtype.kind in kinds:
+            return builder.convert(x, dtype, weak)
+    raise _refuse(symbol, x)
+
+
+@macro(operator.neg)
+def _negative(evaluator: Evaluator, x: Value) -> Value:
+    if folded := _fold(operator.neg, x):
+        return folded
+    builder, number = evaluator.builder, _unary_operand(evaluator, "-", x, "iufc")
+    wide = working(builder, number, number.dtype)
+    negated = Number(wide.dtype, tuple(builder.compute("neg", part) for part in wide.parts))
+    return finished(builder, negated, number.dtype, number.weak)
+
+
+@macro(operator.pos)
+def _positive(evaluator: Evaluator, x: Value) -> Value:
+    return _fold(operator.pos, x) or _unary_operand(evaluator, "+", x, "iufc")
+
+
+@macro(operator.invert)
+def _invert(evaluator: Evaluator, x: Value) -> Value:
+    if is_python_number(x) and isinstance(known(x), int):
+        return Constant(-known(x) - 1)
+    number = _unary_operand(evaluator, "~", x, "biu")
+    ones = Literal(number.dtype, -1 if number.dtype.kind == "i" else number.dtype.limits[1])
+    return of_operand(evaluator.builder, evaluator.builder.compute("xor", number.operand, ones), number.weak)
+
+
+@macro(operator.not_)
+def _not(evaluator: Evaluator, x: Value) -> Value:
+    return evaluator.builder.python_number(evaluator.builder.negate(evaluator.truth(x)))
+
+
+@macro(operator.is_)
+def _is(evaluator: Evaluator, x: Value, y: Value) -> Value:
+    if isinstance(x, Constant) and isinstance(y, Constant):
+        return Constant(known(_as_dtype(x, y)) is known(_as_dtype(y, x)))
+    if known(x) is None or known(y) is None:
+        return Constant(False)
+    raise error(TypeError, "In a kernel, 'is' compares only with None. Use == for numbers.")
+
+
+@macro(operator.is_not)
+def _is_not(evaluator: Evaluator, x: Value, y: Value) -> Value:
+    return Constant(not known(_is(evaluator, x, y)))
+
+
+@macro(operator.contains)
+def _contains(evaluator: Evaluator, container: Value, item: Value) -> Value:
+    if isinstance(container, Constant) and (folded := _fold(operator.contains, container, item)):
+        return folded
+    return evaluator.apply(_search, container, item)
+
+
+def _search(container: Any, item: Any) -> bool:
+    for candidate in container:  # noqa: SIM110  (kernels have no generators)
+        if candidate == item:
+            return True
+    return False

@@ -1,0 +1,74 @@
+"""Small steps on numbers that the operators, math functions and builtins share."""
+
+from __future__ import annotations
+
+from numbajit import dtypes
+from numbajit.compiler.builder import Builder
+from numbajit.compiler.calls import builtin
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.graph import Operand
+from numbajit.compiler.values import (
+    UNKNOWN,
+    Constant,
+    Number,
+    Tuple,
+    Value,
+    describe,
+    is_number,
+    known,
+)
+from numbajit.dtypes import DType
+from numbajit.errors import error
+
+
+def finished(builder: Builder, value: Value, dtype: DType, weak: bool) -> Value:
+    """A result in its final type. A weak one that is known becomes a Python constant again."""
+    number = builder.convert(value, dtype, weak)
+    return Constant(held) if weak and (held := known(number)) is not UNKNOWN else number
+
+
+def of_operand(builder: Builder, operand: Operand, weak: bool) -> Value:
+    return finished(builder, Number(operand.type, (operand,)), operand.type, weak)
+
+
+def working(builder: Builder, value: Value, dtype: DType) -> Number:
+    """A number converted to `dtype`, then widened if that is a 16-bit float, to compute with."""
+    number = builder.convert(value, dtype)
+    return builder.convert(number, dtypes.float32) if dtype.is_half else number
+
+
+def promote(builder: Builder, *values: Value) -> list[Value]:
+    """Numbers, or tuples of one structure, converted to their common types."""
+    tuples = [value for value in values if isinstance(value, Tuple)]
+    if len(tuples) == len(values) and len({value.form for value in tuples}) == 1:
+        columns = [promote(builder, *items) for items in zip(*(t.items for t in tuples), strict=True)]
+        return [t.with_members([column[row] for column in columns]) for row, t in enumerate(tuples)]
+    if not all(map(is_number, values)):
+        kinds = " and ".join(dict.fromkeys(map(describe, values)))
+        raise error(TypeError, f"Expected numbers, or tuples of the same length, got {kinds}.")
+    dtype, weak = builder.common_type(*values)
+    return [builder.convert(value, dtype, weak) for value in values]
+
+
+def choose(builder: Builder, condition: Operand, if_true: Value, if_false: Value) -> Value:
+    """Select without branching, in the common type."""
+    first, second = promote(builder, if_true, if_false)
+    if isinstance(first, Tuple) and isinstance(second, Tuple):
+        pairs = zip(first.items, second.items, strict=True)
+        return first.with_members([choose(builder, condition, *pair) for pair in pairs])
+    assert isinstance(first, Number) and isinstance(second, Number)
+    parts = (builder.select(condition, *pair) for pair in zip(first.parts, second.parts, strict=True))
+    return finished(builder, Number(first.dtype, tuple(parts)), first.dtype, first.weak)
+
+
+@builtin
+def select(evaluator: Evaluator, condition: Value, if_true: Value, if_false: Value) -> Value:
+    return choose(evaluator.builder, evaluator.truth(condition), if_true, if_false)
+
+
+@builtin
+def make_complex(evaluator: Evaluator, real: Value, imag: Value) -> Value:
+    """A complex number whose parts keep their precision."""
+    builder = evaluator.builder
+    dtype = dtypes.promote(builder.common_type(real, imag)[0], dtypes.complex64)
+    return Number(dtype, tuple(builder.convert(part, dtype.real).operand for part in (real, imag)))

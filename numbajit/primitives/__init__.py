@@ -1,0 +1,1 @@
+"""The names that kernels call, as light stubs. `numbajit.language` implements them."""

@@ -1,0 +1,30 @@
+"""Atomic updates of one array element. Each returns the value that it found."""
+
+from typing import Any
+
+from numbajit.primitives.base import in_kernel
+
+
+@in_kernel
+def atomic_add(array: Any, index: Any, value: Any) -> Any:
+    """Add `value` to `array[index]`, and return the old element."""
+
+
+@in_kernel
+def atomic_sub(array: Any, index: Any, value: Any) -> Any:
+    """Subtract `value` from `array[index]`, and return the old element."""
+
+
+@in_kernel
+def atomic_max(array: Any, index: Any, value: Any) -> Any:
+    """Raise `array[index]` to at least `value`, and return the old element. NaN wins."""
+
+
+@in_kernel
+def atomic_min(array: Any, index: Any, value: Any) -> Any:
+    """Lower `array[index]` to at most `value`, and return the old element. NaN wins."""
+
+
+@in_kernel
+def atomic_cas(array: Any, index: Any, compare: Any, value: Any) -> Any:
+    """Store `value` if `array[index]` has the bits of `compare`, and return the old element."""

@@ -1,0 +1,135 @@
+"""What stubs and device functions are made of. Nothing here imports Numba until Numba asks."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+
+from numbajit.errors import caller, error
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+# The `@overload` definitions of each function. The cache reads this, so it lives outside Numba.
+OVERLOADS: dict[Any, tuple[FunctionType, ...]] = {}
+
+
+def numba_type(value: Any) -> Any:
+    """The Numba type of a stub or device function, after loading the language."""
+    return importlib.import_module("numbajit.language").numba_type(value)
+
+
+class Primitive(Generic[P, R]):
+    """A function of the kernel language."""
+
+    __name__: str
+    __wrapped__: Callable[P, R]
+
+    def __init__(self, function: Callable[P, R], works_on_host: bool) -> None:
+        functools.update_wrapper(self, function)
+        self.works_on_host = works_on_host
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        if not self.works_on_host:
+            raise error(
+                RuntimeError,
+                f"{self.__name__}() works only inside a kernel. "
+                "Decorate the function with @jit.rawkernel and launch it as f[grid, block](...).",
+                caller(),
+            )
+        return self.__wrapped__(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"numbajit.{self.__name__}"
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+    @property
+    def _numba_type_(self) -> Any:
+        return numba_type(self)
+
+
+def in_kernel(function: Callable[P, R]) -> Primitive[P, R]:
+    """Declare a primitive that has a meaning only inside a kernel."""
+    return Primitive(function, works_on_host=False)
+
+
+def anywhere(function: Callable[P, R]) -> Primitive[P, R]:
+    """Declare a primitive whose Python body serves outside kernels."""
+    return Primitive(function, works_on_host=True)
+
+
+class DeviceFunction:
+    """A decorated Python function that kernels can call."""
+
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, function: FunctionType) -> None:
+        if not isinstance(function, FunctionType):
+            message = f"Expected a Python function to decorate, got {type(function).__name__}."
+            raise error(TypeError, message, caller())
+        functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
+        self.py_func = function
+
+    def in_kernel(self) -> FunctionType | None:
+        """What a call from a kernel runs, or None if kernels cannot call this."""
+        return self.py_func
+
+    def _decorator_arguments(self) -> tuple[Any, ...]:
+        """What the constructor takes after the function."""
+        return ()
+
+    def __repr__(self) -> str:
+        return f"<numbajit {type(self).__name__} {self.__qualname__}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if another process can import it, and otherwise by value."""
+        if self.__module__ != "__main__" and find_by_name(self.__module__, self.__qualname__) is self:
+            return self.__qualname__
+        import cloudpickle
+
+        return _unpickle, (type(self), cloudpickle.dumps((self.py_func, *self._decorator_arguments())))
+
+    @property
+    def _numba_type_(self) -> Any:
+        return numba_type(self)
+
+
+def _unpickle(kind: type[DeviceFunction], payload: bytes) -> DeviceFunction:
+    return kind(*importlib.import_module("cloudpickle").loads(payload))
+
+
+def find_by_name(module: str, qualname: str) -> Any:
+    """An object in a module that is already imported, or None."""
+    found = sys.modules.get(module)
+    for name in qualname.split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+if TYPE_CHECKING:
+    Constexpr = Any
+else:
+
+    class Constexpr:
+        """Annotates a parameter whose value is fixed at compile time.
+
+        The value may be a number, a tuple, a dtype, None or a function. It can size an array, and
+        a branch that it rules out is never compiled. Each new value compiles a new kernel.
+        """
+
+        def __class_getitem__(cls, _item: object) -> type:
+            return cls
+
+
+@anywhere
+def const_expr(x: T) -> T:
+    """Return `x`, which must be known at compile time."""
+    return x

@@ -1,0 +1,60 @@
+"""The scalar types, and conversion between them."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from numbajit import dtypes
+from numbajit.primitives.base import anywhere, numba_type
+
+
+class ScalarType:
+    """An element type. Calling it converts a value; NumPy and CuPy accept it as a dtype.
+
+    It is an instance rather than a class because Numba ignores `_numba_type_` on classes.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(self, value: Any = 0) -> Any:
+        return self.dtype.type(value)
+
+    def __repr__(self) -> str:
+        return f"numbajit.{self.name}"
+
+    def __reduce__(self) -> str:
+        return self.name
+
+    @property
+    def dtype(self) -> Any:
+        return dtypes.BY_NAME[self.name].to_numpy()
+
+    @property
+    def _numba_type_(self) -> Any:
+        return numba_type(self)
+
+
+bool = ScalarType("bool")
+int8 = ScalarType("int8")
+int16 = ScalarType("int16")
+int32 = ScalarType("int32")
+int64 = ScalarType("int64")
+uint8 = ScalarType("uint8")
+uint16 = ScalarType("uint16")
+uint32 = ScalarType("uint32")
+uint64 = ScalarType("uint64")
+float16 = ScalarType("float16")
+bfloat16 = ScalarType("bfloat16")
+float32 = ScalarType("float32")
+float64 = ScalarType("float64")
+complex64 = ScalarType("complex64")
+complex128 = ScalarType("complex128")
+
+
+@anywhere
+def cast(value: Any, dtype: Any) -> Any:
+    """Convert like `astype`. In a kernel, an array gives a read-only view that converts on load."""
+    array = importlib.import_module("numpy").asarray(value)
+    return array.astype(dtypes.resolve(dtype).to_numpy())[()]

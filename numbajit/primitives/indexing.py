@@ -1,0 +1,53 @@
+"""Where a thread is in the launch."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from numbajit.primitives.base import in_kernel
+
+
+class Dim3(NamedTuple):
+    x: int
+    y: int
+    z: int
+
+
+@in_kernel
+def threadIdx() -> Dim3:
+    """The thread's index within its block."""
+
+
+@in_kernel
+def blockIdx() -> Dim3:
+    """The block's index within the grid."""
+
+
+@in_kernel
+def blockDim() -> Dim3:
+    """The block's size, in threads."""
+
+
+@in_kernel
+def gridDim() -> Dim3:
+    """The grid's size, in blocks."""
+
+
+@in_kernel
+def thread_id() -> int:
+    """The thread's number, counted from 0 over the whole grid without gaps."""
+
+
+@in_kernel
+def warp_id() -> int:
+    """The number of the thread's warp within its block."""
+
+
+@in_kernel
+def lane_id() -> int:
+    """The thread's number within its warp, from 0 to 31."""
+
+
+@in_kernel
+def index() -> int:
+    """The element's flat index in C order; in a reduction, along the reduced axes only."""

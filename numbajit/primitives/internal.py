@@ -1,0 +1,97 @@
+"""Primitives for the package's own kernels and for the parts of the language written in itself.
+
+They are not public. An array here is usually 0-d, and stands for its address.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from numbajit.dtypes import DType
+from numbajit.primitives.base import in_kernel
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# The compiler runs these in Python, on constant arguments.
+COMPILE_TIME_FUNCTIONS: set[Callable[..., Any]] = set()
+
+
+def compile_time(function: F) -> F:
+    COMPILE_TIME_FUNCTIONS.add(function)
+    return function
+
+
+@in_kernel
+def dtype_of(value: Any) -> DType:
+    """The element type of a number or array."""
+
+
+@in_kernel
+def is_weak(value: Any) -> bool:
+    """Whether a number behaves like a Python number."""
+
+
+@in_kernel
+def with_weakness(value: Any, weak: bool) -> Any:
+    """The same number, made weak or strong."""
+
+
+@in_kernel
+def promoted(*values: Any) -> tuple[Any, ...]:
+    """Numbers, or tuples of one structure, converted to their common types."""
+
+
+@in_kernel
+def assign_as(value: Any, dtype: DType) -> Any:
+    """Convert as a store into an array does: a literal that does not fit is an error."""
+
+
+@in_kernel
+def reinterpret(value: Any, dtype: DType) -> Any:
+    """The same bits as another type of the same size."""
+
+
+@in_kernel
+def reject(kind: type[Exception], *message: Any) -> Any:
+    """Stop compiling with an error. The message is the constants' text, joined."""
+
+
+@in_kernel
+def advance(array: Any, offset: Any) -> Any:
+    """The 0-d array that lies `offset` elements after the start of `array`."""
+
+
+@in_kernel
+def misalignment(array: Any, count: int) -> Any:
+    """How many elements `array` starts after a multiple of `count` elements."""
+
+
+@in_kernel
+def load_vector(array: Any, count: int) -> tuple[Any, ...]:
+    """Read `count` adjacent elements in one access, aligned to their total size."""
+
+
+@in_kernel
+def store_vector(array: Any, values: tuple[Any, ...]) -> None:
+    """Write adjacent elements in one access, aligned to their total size."""
+
+
+@in_kernel
+def multiply_high(x: Any, y: Any) -> Any:
+    """The upper half of the unsigned product of two 32-bit or two 64-bit integers."""
+
+
+@in_kernel
+def shuffle_xor(value: Any, lane_mask: Any) -> Any:
+    """The `value` of lane `lane_id() ^ lane_mask`. The whole warp must call this."""
+
+
+@in_kernel
+def call_with(name: str, value: Any, function: Any, arguments: tuple[Any, ...]) -> Any:
+    """Call `function`, during which `ambient(name)` is `value`."""
+
+
+@in_kernel
+def ambient(name: str) -> Any:
+    """The value given by the innermost `call_with`, or None."""

@@ -1,0 +1,93 @@
+"""Math functions. Outside a kernel they work on numbers and NumPy arrays."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+from numbajit import dtypes
+from numbajit.primitives.base import anywhere
+
+
+def are_python_numbers(*values: Any) -> bool:
+    return all(type(value) in dtypes.OF_PYTHON for value in values)
+
+
+def _on_host(ufunc: str, *values: Any) -> Any:
+    function = getattr(importlib.import_module("numpy"), ufunc)
+    if not are_python_numbers(*values):
+        return function(*values)
+    # Python numbers stay weak, as in a kernel, and a bool counts as an int.
+    return function(*(value + 0 if type(value) is bool else value for value in values)).item()
+
+
+@anywhere
+def sqrt(x: Any) -> Any:
+    """The square root."""
+    return _on_host("sqrt", x)
+
+
+@anywhere
+def exp(x: Any) -> Any:
+    """e to the power `x`."""
+    return _on_host("exp", x)
+
+
+@anywhere
+def log(x: Any) -> Any:
+    """The natural logarithm."""
+    return _on_host("log", x)
+
+
+@anywhere
+def sin(x: Any) -> Any:
+    """The sine of an angle in radians."""
+    return _on_host("sin", x)
+
+
+@anywhere
+def cos(x: Any) -> Any:
+    """The cosine of an angle in radians."""
+    return _on_host("cos", x)
+
+
+@anywhere
+def tan(x: Any) -> Any:
+    """The tangent of an angle in radians."""
+    return _on_host("tan", x)
+
+
+@anywhere
+def pow(x: Any, y: Any) -> Any:
+    """`x ** y`."""
+    return _on_host("power", x, y)
+
+
+@anywhere
+def abs(x: Any) -> Any:
+    """The absolute value."""
+    return _on_host("absolute", x)
+
+
+@anywhere
+def min(x: Any, y: Any) -> Any:
+    """The smaller value; NaN if either is NaN."""
+    return _on_host("minimum", x, y)
+
+
+@anywhere
+def max(x: Any, y: Any) -> Any:
+    """The larger value; NaN if either is NaN."""
+    return _on_host("maximum", x, y)
+
+
+@anywhere
+def isnan(x: Any) -> Any:
+    """Whether `x` is NaN."""
+    return _on_host("isnan", x)
+
+
+@anywhere
+def isinf(x: Any) -> Any:
+    """Whether `x` is infinite."""
+    return _on_host("isinf", x)

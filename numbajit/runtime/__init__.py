@@ -1,0 +1,1 @@
+"""`Kernel`: bind the arguments, specialise, look up, launch."""

@@ -1,0 +1,202 @@
+"""The one `Kernel` that every front door ends in."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from numbajit import backends, config
+from numbajit.arrays.libraries import FOREIGN
+from numbajit.arrays.view import HOST, Library
+from numbajit.artifact import Compiled, Inference, LaunchFacts, Request
+from numbajit.cache.fingerprint import Guard
+from numbajit.config import Options
+from numbajit.driver import devices
+from numbajit.errors import Error, error, for_user
+from numbajit.primitives.base import DeviceFunction
+from numbajit.runtime import generated, launches
+from numbajit.runtime.generated import STALE, Prepared, Runner, Shortcut, Watch
+from numbajit.runtime.operands import Operands
+from numbajit.runtime.ordering import ordered
+from numbajit.runtime.plan import Layout, Plan, Step, buffers_in
+from numbajit.runtime.programs import Programs, codegen, remember
+
+_MOST_PLANS = 2048
+_MOST_SHORTCUTS = 64
+_MOST_RECOMPILES = 8
+
+
+class Situation(NamedTuple):
+    """What a front door plans from."""
+
+    settings: Any
+    operands: tuple[Any, ...]
+    slots: int
+    has_warps: bool
+    # Whether results may have their axes in any order in memory.
+    keeps_layout: bool
+    # For two slots whose arrays overlap, one of them written: whether their pointers are equal.
+    overlaps: Mapping[tuple[int, int], bool]
+    # Finds what a function returns for arguments like a step's.
+    infer: Callable[[Any, tuple[Any, ...]], Inference]
+
+
+class Kernel(DeviceFunction):
+    """A subclass says how arguments are bound and what to launch. The rest is shared.
+
+    A call carries hashable *settings* (a grid, an axis) beside its arguments.
+    """
+
+    def __init__(self, function: FunctionType, options: Options) -> None:
+        super().__init__(function)
+        self._options = options
+        # The positions of the arguments that are fixed at compile time.
+        self._fixed: frozenset[int] = frozenset()
+        self._programs = Programs()
+        self._runners: dict[Any, tuple[Runner, bool]] = {}
+        self._shortcuts: dict[tuple[type, ...], Shortcut | None] = {}
+        # The fastest way in, for the argument types that were seen last.
+        self._call: Callable[..., Any] = self._dispatch
+
+    def _bind(self, settings: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        """The arguments in their final order, with defaults filled in."""
+        raise NotImplementedError
+
+    def _subjects(self, settings: Any, count: int) -> Sequence[str]:
+        """How an error names each argument."""
+        raise NotImplementedError
+
+    def _validated(self, settings: Any) -> Any:
+        """The settings in one spelling, hashable."""
+        raise NotImplementedError
+
+    def _plan(self, situation: Situation) -> Plan:
+        raise NotImplementedError
+
+    def _dispatch(self, settings: Any, stream: int | None, /, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            arguments = self._bind(settings, arguments, keywords)
+        except Error as problem:
+            raise for_user(problem) from None
+        if shortcut := self._shortcuts.get(tuple(map(type, arguments))):
+            self._call = shortcut.call
+            return shortcut.call(settings, stream, *arguments)
+        return self._call_in_full(settings, stream, arguments)
+
+    def _call_in_full(self, settings: Any, stream: int | None, arguments: tuple[Any, ...]) -> Any:
+        try:
+            return self._launch(settings, stream, self._bind(settings, arguments, {}))
+        except Error as problem:
+            raise for_user(problem) from None
+
+    def _launch(self, settings: Any, named_stream: int | None, arguments: tuple[Any, ...]) -> Any:
+        operands = self._operands(settings, arguments)
+        device = _device_of(operands)
+        library = operands.arrays[0][1] if operands.arrays else FOREIGN
+        key = self._validated(settings), operands.described, device, library
+        for _ in range(_MOST_RECOMPILES):
+            if (found := self._runners.get(key)) is None:
+                found = self._new_runner(*key, len(operands.values))
+                remember(self._runners, key, found, _MOST_PLANS)
+            run, allocates = found
+            with ordered(operands.arrays, device, named_stream, library if allocates else None) as stream:
+                result = run(stream, *operands.values)
+            if result is not STALE:
+                break
+            self._runners.pop(key, None)
+        else:
+            raise error(RuntimeError, f"A global that {self.__name__} reads is rebound each time it compiles.")
+        self._remember_shortcut(settings, arguments, run)
+        if isinstance(result, tuple):
+            return tuple(map(library.finish, result))
+        return library.finish(result) if allocates else None
+
+    def _remember_shortcut(self, settings: Any, arguments: tuple[Any, ...], run: Runner) -> None:
+        types = tuple(map(type, arguments))
+        if types not in self._shortcuts:
+            made = generated.shortcut(arguments, self._fixed, self._dispatch, self._call_in_full)
+            remember(self._shortcuts, types, made, _MOST_SHORTCUTS)
+        if shortcut := self._shortcuts.get(types):
+            try:
+                remember(shortcut.runners, shortcut.key(settings, *arguments), run, _MOST_PLANS)
+            except TypeError:  # settings spelled with a list
+                return
+            self._call = shortcut.call
+
+    def _new_runner(
+        self, settings: Any, operands: tuple[Any, ...], device: int, library: Library, slots: int
+    ) -> tuple[Runner, bool]:
+        """A runner that assumes no overlap, and hands over to another when it finds some."""
+        backend = backends.for_device(device)
+
+        def prepare(overlaps: Mapping[tuple[int, int], bool]) -> Prepared:
+            guards: list[Guard] = []
+            infer = functools.partial(self._infer, guards)
+            facts = slots, backend.has_warps, library.keeps_layout, overlaps, infer
+            plan = self._plan(Situation(settings, operands, *facts))
+            return launches.prepare(plan, self._request, self._programs, backend, guards)
+
+        prepared = prepare({})
+        arrays = [buffer for buffer in buffers_in(operands) if buffer.size]
+        pairs = itertools.combinations(arrays, 2)
+        watches = [Watch.of(a, b) for a, b in pairs if {a.slot, b.slot} & prepared.written]
+        overlapping: dict[tuple[Any, ...], Runner] = {}
+
+        def on_overlap(stream: int | None, *values: Any) -> Any:
+            found = tuple(
+                ((first, second), not distance)
+                for first, second, low, high in watches
+                if low < (distance := values[second] - values[first]) < high
+            )
+            if found not in overlapping:
+                try:
+                    overlapping[found] = generated.runner(prepare(dict(found)), backend, library, device)
+                except Error as problem:
+                    raise for_user(problem) from None
+            return overlapping[found](stream, *values)
+
+        run = generated.runner(prepared, backend, library, device, watches, on_overlap)
+        return run, bool(prepared.plan.results)
+
+    def _request(self, function: Any, layout: Layout, facts: LaunchFacts) -> Request:
+        options = self._options._replace(check=self._options.check or config.check_everywhere())
+        return Request(function, layout.specs, options, facts, self.__name__)
+
+    def _infer(self, guards: list[Guard], function: Any, arguments: tuple[Any, ...]) -> Inference:
+        layout = Layout(arguments, Step._field_defaults["index_type"])
+        inferred = self._programs.infer(self._request(function, layout, LaunchFacts()))
+        guards += inferred.guards
+        return inferred.inference
+
+    def _compile(
+        self, settings: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], arch: str | None
+    ) -> Compiled:
+        """The first kernel that a call with these arguments would launch."""
+        try:
+            operands = self._operands(settings, self._bind(settings, arguments, keywords))
+            if arch is None:
+                device = operands.device()
+                arch = backends.for_device(_default_device() if device in (None, HOST) else device).arch
+            facts = len(operands.values), arch != "cpu", True, {}, functools.partial(self._infer, [])
+            plan = self._plan(Situation(self._validated(settings), operands.described, *facts))
+            if not plan.steps:
+                raise error(ValueError, "Empty arrays need no kernel. Give examples with some elements.")
+            request, _ = launches.specialise(plan.steps[0], self._request)
+            return codegen().build(request, arch).report  # type: ignore[no-any-return]
+        except Error as problem:
+            raise for_user(problem) from None
+
+    def _operands(self, settings: Any, arguments: tuple[Any, ...]) -> Operands:
+        return Operands(arguments, self._subjects(settings, len(arguments)), self._fixed)
+
+
+def _default_device() -> int:
+    return devices.current_ordinal() if devices.count() else HOST
+
+
+def _device_of(operands: Operands) -> int:
+    device = operands.device()
+    return _default_device() if device is None else device

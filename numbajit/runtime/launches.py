@@ -1,0 +1,67 @@
+"""Turns a plan's steps into loaded kernels with their launch sizes bound."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numbajit.artifact import (
+    SMALL_GRID,
+    THREADS_WITH_ALL_REGISTERS,
+    LaunchFacts,
+    Request,
+    Site,
+)
+from numbajit.backends.contract import Backend
+from numbajit.cache.fingerprint import Guard
+from numbajit.errors import caller, error
+from numbajit.runtime.generated import Prepared
+from numbajit.runtime.plan import Layout, Plan, Step
+from numbajit.runtime.programs import Programs
+
+MakeRequest = Callable[[Any, Layout, LaunchFacts], Request]
+
+
+def specialise(step: Step, make_request: MakeRequest) -> tuple[Request, Layout]:
+    grid, block, _ = step.geometry
+    facts = LaunchFacts(
+        small_grid=step.small_grid and grid[0] <= SMALL_GRID,
+        one_dimensional=grid[1:] == block[1:] == (1, 1),
+        disjoint=step.disjoint,
+        most_threads=max(THREADS_WITH_ALL_REGISTERS, 1 << (math.prod(block) - 1).bit_length()),
+    )
+    layout = Layout(step.arguments, step.index_type)
+    return make_request(step.function, layout, facts), layout
+
+
+def prepare(
+    plan: Plan, make_request: MakeRequest, programs: Programs, backend: Backend, guards: list[Guard]
+) -> Prepared:
+    launches, written = [], set()
+    for step in plan.steps:
+        request, layout = specialise(step, make_request)
+        artifact, program, more_guards = programs.load(request, backend)
+        guards += more_guards
+        written |= {layout.pointers[buffer].slot for buffer in artifact.written}
+        if artifact.shared_bytes + step.geometry.shared_bytes > backend.most_shared_bytes:
+            raise error(
+                ValueError,
+                f"shared_mem={step.geometry.shared_bytes} and the {artifact.shared_bytes} bytes that "
+                f"{request.name} declares are over a block's limit of {backend.most_shared_bytes}.",
+            )
+        if math.prod(step.geometry.grid):
+            # Which thread failed means something only if the user chose the threads.
+            on_fault = functools.partial(_raise, artifact.faults, plan.names_threads)
+            launches.append((program.bind(step.geometry, on_fault), layout.parameters))
+    distinct = {(id(guard.holder), guard.name): guard for guard in guards}
+    return Prepared(plan, launches, list(distinct.values()), written)
+
+
+def _raise(sites: Sequence[Site], names_threads: bool, record: Sequence[int]) -> None:
+    kind, message, locations = sites[record[0] - 1]
+    text = message.format(*record[7:])
+    if names_threads:
+        text = f"{text} (in thread {tuple(record[4:7])} of block {tuple(record[1:4])})".lstrip()
+    raise error(kind, text, locations or caller())

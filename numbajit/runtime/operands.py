@@ -1,0 +1,116 @@
+"""Splits a call's arguments into what selects a plan and what is passed at run time."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Sequence
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+from numbajit import dtypes
+from numbajit.arrays import describe_place, view_of
+from numbajit.arrays.view import HOST, Library, View
+from numbajit.artifact import SMALL, ScalarSpec, Static
+from numbajit.errors import Error, error
+from numbajit.primitives.base import Constexpr, DeviceFunction, Primitive
+from numbajit.runtime.plan import ALIGNMENT, Buffer, Scalar
+
+
+class Operands:
+    """`described` has a `Buffer`, `Scalar`, `Static` or tuple of them for each argument."""
+
+    def __init__(self, arguments: Sequence[Any], subjects: Sequence[str], fixed: frozenset[int]) -> None:
+        self.values: list[Any] = []
+        self.arrays: list[tuple[str, Library, View]] = []
+        self.described = tuple(
+            _static(value, subject) if position in fixed else self._add(value, subject)
+            for position, (value, subject) in enumerate(zip(arguments, subjects, strict=True))
+        )
+
+    def _add(self, value: Any, subject: str) -> Any:
+        slot = len(self.values)
+        if spec := _scalar_spec(value, subject):
+            self.values += (value.real, value.imag) if spec.dtype.kind == "c" else (value,)
+            return Scalar(slot, spec)
+        if isinstance(value, tuple):
+            items = [self._add(item, f"An item of {subject[0].lower()}{subject[1:]}") for item in value]
+            return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+        if found := view_of(value, subject):
+            view = found[1]
+            self.values.append(view.pointer)
+            self.arrays.append((subject, *found))
+            remainder = view.pointer % ALIGNMENT
+            return Buffer(slot, view.dtype, view.shape, view.strides, remainder, view.readonly)
+        if is_always_static(value):
+            return Static(value)
+        raise _unsupported(value, subject)
+
+    def device(self) -> int | None:
+        """Where all the arrays are, or None if there are none."""
+        if not self.arrays:
+            return None
+        first_subject, _, first = self.arrays[0]
+        for subject, _, view in self.arrays[1:]:
+            if view.device != first.device:
+                fix = "Copy one to the other's GPU."
+                if HOST in (view.device, first.device):
+                    fix = "Move the host array with jit.to_device(a), or the other with jit.to_host(a)."
+                raise error(
+                    ValueError,
+                    f"{subject} is on {describe_place(view.device)}, but {first_subject[0].lower()}"
+                    f"{first_subject[1:]} is on {describe_place(first.device)}. {fix}",
+                )
+        return first.device
+
+
+def constexpr_positions(function: FunctionType) -> frozenset[int]:
+    def is_constexpr(annotation: Any) -> bool:
+        if isinstance(annotation, str):  # under `from __future__ import annotations`
+            name = annotation.partition("[")[0].rpartition(".")[2]
+            return name == "Constexpr" or function.__globals__.get(name) is Constexpr
+        return annotation is Constexpr
+
+    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    return frozenset(n for n, parameter in enumerate(parameters) if is_constexpr(parameter.annotation))
+
+
+def _scalar_spec(value: Any, subject: str) -> ScalarSpec | None:
+    if isinstance(value, getattr(sys.modules.get("numpy"), "generic", ())):
+        dtype = dtypes.find(value.dtype)
+        return dtype and ScalarSpec(dtype)
+    if isinstance(value, int) and not isinstance(value, bool):
+        if dtypes.int64.holds(value):
+            return ScalarSpec(dtypes.int64, weak=True, small=0 <= value < SMALL)
+        if dtypes.uint64.holds(value):
+            return ScalarSpec(dtypes.uint64)
+        raise error(OverflowError, f"{subject} is {value}, which does not fit 64 bits. Pass a float.")
+    kinds = (dtype for kind, dtype in dtypes.OF_PYTHON.items() if isinstance(value, kind))
+    return next((ScalarSpec(dtype, weak=True) for dtype in kinds), None)
+
+
+def is_always_static(value: Any) -> bool:
+    """Whether a value could only be meant for compile time, so that it needs no annotation."""
+    callables = FunctionType | BuiltinFunctionType | DeviceFunction | Primitive
+    return value is None or isinstance(value, callables) or (not isinstance(value, str) and bool(dtypes.find(value)))
+
+
+def _static(value: Any, subject: str) -> Static:
+    try:
+        hash(static := Static(value))
+        if view_of(value, subject) is None:
+            return static
+    except TypeError:
+        pass
+    raise error(
+        TypeError,
+        f"{subject} is Constexpr, so it must be a number, a tuple, a dtype, None or a function, "
+        f"got {type(value).__name__}.",
+    )
+
+
+def _unsupported(value: Any, subject: str) -> Error:
+    advice = "Pass an array, a number or a tuple of them, or annotate the parameter jit.Constexpr."
+    if isinstance(value, list | range) or hasattr(value, "__array__"):
+        advice = "Convert it with np.asarray(...) first."
+    return error(TypeError, f"{subject} is a {type(value).__name__}, which kernels cannot take. {advice}")

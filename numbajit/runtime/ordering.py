@@ -1,0 +1,45 @@
+"""Chooses a launch's stream, and orders it with the streams of every array that it touches."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from numbajit.arrays.device_array import DeviceArray
+from numbajit.arrays.view import HOST, Library, View
+from numbajit.driver import devices, streams
+from numbajit.errors import error
+
+Arrays = Sequence[tuple[str, Library, View]]
+
+
+@contextlib.contextmanager
+def ordered(arrays: Arrays, device: int, named: int | None, allocating: Library | None) -> Iterator[int]:
+    """Give the stream to launch on. `allocating` is the library of the call's results, if any."""
+    if device == HOST:
+        if named is not None:
+            raise error(ValueError, "A stream was given, but the arrays are on the host. Leave it out.")
+        yield 0
+        return
+    # Naming a stream overrides the current streams of CuPy and PyTorch, as it does for their own
+    # operations. Other arrays state a stream that must be waited for.
+    views = [view for _, library, view in arrays if named is None or not library.follows_streams]
+    others = list(dict.fromkeys(view.stream for view in views if view.stream is not None))
+    current = [view.stream for _, library, view in arrays if library.follows_streams]
+    stream = next((s for s in (named, *current, *others) if s is not None), streams.DEFAULT)
+    if allocating and not allocating.follows_streams:
+        others.append(streams.LEGACY)
+    # These libraries cannot tell that our stream is still using their memory.
+    owners = [view.owner for view in views if view.owner is not None and not isinstance(view.owner, DeviceArray)]
+    gpu = devices.get(device)
+    with contextlib.ExitStack() as stack:
+        if allocating and named is not None:
+            stack.enter_context(allocating.allocating_on(device, stream))
+        stack.enter_context(gpu.current())
+        for other in others:
+            streams.order(other, stream)
+        yield stream
+        for other in others:
+            streams.order(stream, other)
+        if owners:
+            streams.keep_until_done(gpu, stream, owners)

@@ -1,0 +1,162 @@
+"""What a call does, for given shapes and types but any pointers and numbers.
+
+A call's run-time values (pointers and numbers) are numbered; such a number is a *slot*.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from numbajit import dtypes
+from numbajit.arrays.view import contiguous_strides, offset_range
+from numbajit.artifact import SMALL, ArraySpec, ScalarSpec, Spec, Static, TupleSpec
+from numbajit.backends.contract import Geometry
+from numbajit.dtypes import DType
+
+ALIGNMENT = 16
+
+
+class Buffer(NamedTuple):
+    """An array, less its pointer."""
+
+    slot: int
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    # The slot's pointer, modulo ALIGNMENT.
+    remainder: int = 0
+    readonly: bool = False
+    # How many elements after the slot's pointer the array starts.
+    offset: int = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def byte_range(self) -> tuple[int, int]:
+        """The first byte and the one past the last, counted from the slot's pointer."""
+        low, high = offset_range(self.shape, self.strides)
+        return (self.offset + low) * self.dtype.itemsize, (self.offset + high + 1) * self.dtype.itemsize
+
+    def spec(self, buffer: int) -> ArraySpec:
+        # The stride of an axis of length 1 never matters, and libraries disagree about it.
+        axes = zip(self.shape, self.strides, contiguous_strides(self.shape), strict=True)
+        usual = [extent == 1 or stride == contiguous for extent, stride, contiguous in axes]
+        order = "C" if all(usual) or not self.size else "rows" if usual[-1] else "any"
+        low, high = offset_range(self.shape, self.strides)
+        small = all(abs(number) < SMALL for number in (high - low, *self.shape, *self.strides))
+        return ArraySpec(self.dtype, len(self.shape), order, small, self.readonly, buffer)
+
+
+class Scalar(NamedTuple):
+    """A number, less its value. A complex one takes the next slot too."""
+
+    slot: int
+    spec: ScalarSpec
+
+
+class Step(NamedTuple):
+    """One launch.
+
+    The arguments are `Buffer`s, `Scalar`s, tuples, and plain integers, which are passed at run
+    time as `index_type`. Anything else, and anything in a `Static`, is compiled in.
+    """
+
+    function: Any
+    arguments: tuple[Any, ...]
+    geometry: Geometry
+    index_type: ScalarSpec = ScalarSpec(dtypes.int64)
+    disjoint: bool = True
+    # Whether the kernel is worth compiling apart for grids that are small.
+    small_grid: bool = True
+
+
+class Result(NamedTuple):
+    buffer: Buffer
+    # Its axes, from the slowest in memory to the fastest.
+    order: tuple[int, ...]
+
+
+class Limit(NamedTuple):
+    """An integer argument that must fit a type."""
+
+    slot: int
+    dtype: DType
+    subject: str
+
+
+@dataclass
+class Plan:
+    # How many slots the arguments fill. Results and scratch arrays take the following ones.
+    given: int
+    steps: list[Step] = field(default_factory=list)
+    results: list[Result] = field(default_factory=list)
+    scratch: list[Buffer] = field(default_factory=list)
+    limits: list[Limit] = field(default_factory=list)
+    returns_tuple: bool = False
+    names_threads: bool = False
+
+    def _new(self, dtype: DType, shape: tuple[int, ...], order: tuple[int, ...] | None) -> Buffer:
+        slot = self.given + len(self.results) + len(self.scratch)
+        return Buffer(slot, dtype, shape, contiguous_strides(shape, order))
+
+    def add_result(self, dtype: DType, shape: tuple[int, ...], order: tuple[int, ...]) -> Buffer:
+        self.results.append(Result(self._new(dtype, shape, order), order))
+        return self.results[-1].buffer
+
+    def add_scratch(self, dtype: DType, shape: tuple[int, ...], order: tuple[int, ...] | None = None) -> Buffer:
+        self.scratch.append(self._new(dtype, shape, order))
+        return self.scratch[-1]
+
+
+class FromSlot(NamedTuple):
+    """A parameter that is a run-time value, plus some bytes if it is a pointer."""
+
+    slot: int
+    plus: int = 0
+
+
+class Layout:
+    """A step's arguments as the compiler sees them, and where each parameter comes from."""
+
+    def __init__(self, arguments: tuple[Any, ...], index_type: ScalarSpec) -> None:
+        self._index_type = index_type
+        self.parameters: list[FromSlot | int] = []
+        # The source of each distinct pointer, by its buffer number.
+        self.pointers: list[FromSlot] = []
+        self.specs = tuple(map(self._add, arguments))
+
+    def _add(self, value: Any) -> Spec:
+        if isinstance(value, Buffer):
+            pointer = FromSlot(value.slot, value.offset * value.dtype.itemsize)
+            if pointer not in self.pointers:
+                self.pointers.append(pointer)
+                self.parameters.append(pointer)
+            spec = value.spec(self.pointers.index(pointer))
+            self.parameters += value.shape + value.strides[: spec.passed_strides]
+            return spec
+        if isinstance(value, Scalar):
+            self.parameters += [FromSlot(value.slot + part) for part in range(len(value.spec.carriers))]
+            return value.spec
+        if isinstance(value, tuple):
+            return TupleSpec(tuple(map(self._add, value)), type(value))
+        if type(value) is int:
+            self.parameters.append(value)
+            return self._index_type
+        return value if isinstance(value, Static) else Static(value)
+
+
+def leaves(operands: Any) -> Iterator[Buffer | Scalar]:
+    if isinstance(operands, Buffer | Scalar):
+        yield operands
+    elif isinstance(operands, tuple):
+        for operand in operands:
+            yield from leaves(operand)
+
+
+def buffers_in(operands: Any) -> list[Buffer]:
+    return [leaf for leaf in leaves(operands) if isinstance(leaf, Buffer)]
