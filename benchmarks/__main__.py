@@ -1,0 +1,45 @@
+"""Measure numbajit and each installed peer on the same work. Every result is checked first."""
+
+import argparse
+import importlib
+import os
+import sys
+from pathlib import Path
+
+from benchmarks import report
+from numbajit.driver import devices
+
+SUITES = ("arrays", "sweep", "raw", "launch", "startup", "cpu")
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of: {', '.join(SUITES)}")
+    parser.add_argument("--no-peers", dest="peers", action="store_false", help="in the arrays suite")
+    parser.add_argument("--seeds", nargs="+", type=int, help="only these cases of the sweep")
+    parser.add_argument("--write", type=Path, metavar="FOLDER", help="save the tables and the plot")
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"unknown suite: {', '.join(unknown)}")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    has_gpu = devices.count() and importlib.import_module("benchmarks.measure").installed("cupy")
+    if not has_gpu and set(options.suites) - {"cpu"}:
+        parser.error("that suite needs a GPU and CuPy")
+    tables = {}
+    for suite in options.suites or (SUITES if has_gpu else ["cpu"]):
+        print(f"{suite}:", file=sys.stderr, flush=True)
+        tables[suite] = importlib.import_module(f"benchmarks.{suite}").run(options)
+    # The sweep is long, so it goes last.
+    sections = [report.markdown(tables[suite]) for suite in sorted(tables, key="sweep".__eq__)]
+    command = " ".join(["python -m benchmarks", *options.suites])
+    heading = f"# Benchmark results\n\nWritten by `{command}`.\n\n{report.machine()}"
+    print(text := "\n\n".join([heading, *sections]))
+    if options.write:
+        options.write.mkdir(parents=True, exist_ok=True)
+        (options.write / "benchmark-results.md").write_text(text + "\n")
+        if "arrays" in tables:
+            report.plot(tables["arrays"], options.write / "benchmark-arrays.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""How long the first result takes in a new process, the library's import included."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.measure import OURS, Table
+
+_SCRIPT = """
+import time, cupy
+x = cupy.asarray([1.0, 2.0, 3.0] * 1000, "float32")
+cupy.cuda.runtime.deviceSynchronize()
+start = time.perf_counter()
+{imports}
+for formula, expected in (("x * y + 1", 10), ("x * y - y", 6)):
+    result = {call}
+    assert cupy.asarray(result).get()[2] == expected
+    print(time.perf_counter() - start)
+    start = time.perf_counter()
+"""
+_FUNCTION = 'eval("lambda x, y: " + formula)'
+CONTENDERS = {
+    OURS: ("import numbajit as jit", f'jit.elementwise("T x, T y -> T")({_FUNCTION})(x, x)'),
+    "CuPy": ("", 'cupy.ElementwiseKernel("T x, T y", "T r", "r = " + formula)(x, x)'),
+    "numba-cuda": (
+        # It cannot compile under NumPy 2.5 without the first line.
+        "import numpy; numpy.row_stack = numpy.vstack\nfrom numba import cuda",
+        f'cuda.vectorize(["float32(float32, float32)"], target="cuda")({_FUNCTION})(x, x)',
+    ),
+}
+_CACHE_VARIABLES = ("NUMBAJIT_CACHE_DIR", "CUPY_CACHE_DIR", "NUMBA_CACHE_DIR", "CUDA_CACHE_PATH")
+
+
+def _empty_then_filled(imports, call):
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {name: os.path.join(folder, name) for name in _CACHE_VARIABLES}
+        # An installed package has its bytecode written.
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
+        command = [sys.executable, "-W", "ignore", "-c", _SCRIPT.format(imports=imports, call=call)]
+        root = Path(__file__).parent.parent
+        runs = [subprocess.check_output(command, env=environment, cwd=root, text=True) for _ in range(2)]
+    return [float(line) for printed in runs for line in printed.split()][:3]
+
+
+def run(options):
+    note = "A new elementwise function on CuPy arrays. The better of two runs."
+    table = Table("The first result", note, "s", ratios=[(OURS, "numba-cuda"), (OURS, "CuPy")])
+    for contender, (imports, call) in CONTENDERS.items():
+        runs = [_empty_then_filled(imports, call) for _ in range(2)]
+        for case, times in zip(("empty caches", "a second function", "filled caches"), zip(*runs)):
+            table.add(case, contender, min(times))
+    return table

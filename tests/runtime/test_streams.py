@@ -1,0 +1,240 @@
+"""Launches follow the caller's stream, and never wait for the device."""
+
+import gc
+import time
+import weakref
+
+import numpy as np
+import pytest
+from oracle import assert_same, run_python
+
+import numbajit as jit
+
+_SLOW_FILL = """extern "C" __global__ void fill(float* x, int n, float value) {
+  long long start = clock64();
+  while (clock64() - start < 100000000) {}
+  for (int i = threadIdx.x; i < n; i += blockDim.x) x[i] = value;
+}"""
+
+
+@jit.rawkernel
+def increment(x):
+    x[jit.thread_id()] += 1
+
+
+@jit.elementwise
+def add(x, y):
+    return x + y
+
+
+@jit.reduction
+def total(x):
+    return x
+
+
+@pytest.fixture
+def cupy(gpu):
+    return gpu.cupy
+
+
+@pytest.fixture
+def torch(gpu):
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def fill_slowly(cupy):
+    """Takes about 50 ms, on CuPy's current stream."""
+    kernel = cupy.RawKernel(_SLOW_FILL, "fill")
+    kernel.compile()
+    return lambda x, value: kernel((1,), (256,), (x, np.int32(x.size), np.float32(value)))
+
+
+@pytest.fixture
+def x(cupy):
+    """Zeros, on which the kernels have already been compiled."""
+    x = cupy.zeros(256, "float32")
+    increment[1, 256](x), add(x, 1), add(x, x), total(x)
+    x.fill(0)
+    cupy.cuda.runtime.deviceSynchronize()
+    return x
+
+
+def test_cupys_current_stream(cupy, fill_slowly, x):
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        fill_slowly(x, 6)
+        increment[1, 256](x)
+        results = add(x, 1), total(x)
+        assert not stream.done
+        assert_same(x, np.full(256, 7, "float32"))
+        assert (results[0].get()[0], results[1].get()) == (8, 7 * 256)
+
+
+def test_pytorchs_current_stream(cupy, torch, fill_slowly, x):
+    tensor, stream = torch.from_dlpack(x), torch.cuda.Stream()
+    for value in (6, 16):  # cold, then warm
+        with cupy.cuda.Stream.from_external(stream):
+            fill_slowly(x, value)
+        with torch.cuda.stream(stream):
+            increment[1, 256](tensor)
+            assert add(tensor, 1).tolist() == [value + 2] * 256
+
+
+def _named_streams():
+    from cuda.bindings import driver
+    from cuda.core import Device
+    from numba import cuda
+
+    class Protocol:
+        def __init__(self, stream):
+            self.__cuda_stream__ = lambda: (0, stream.ptr)
+
+    def from_core(stream):
+        Device().set_current()
+        return Device().create_stream(stream)
+
+    return {
+        "cupy": lambda stream: stream,
+        "torch": lambda stream: pytest.importorskip("torch").cuda.ExternalStream(stream.ptr),
+        "numba": lambda stream: cuda.external_stream(stream.ptr),
+        "cuda.core": from_core,
+        "CUstream": lambda stream: driver.CUstream(stream.ptr),
+        "protocol": Protocol,
+    }
+
+
+@pytest.mark.parametrize("kind", ["cupy", "torch", "numba", "cuda.core", "CUstream", "protocol"])
+def test_a_named_stream(cupy, fill_slowly, x, kind):
+    stream = cupy.cuda.Stream(non_blocking=True)
+    named = _named_streams()[kind](stream)
+    with stream:
+        fill_slowly(x, 5)
+    increment[1, 256, named](x)
+    increment((1,), (256,), (x,), stream=named)
+    added, summed = add(x, 1, stream=named), total(x, stream=named)
+    stream.synchronize()
+    assert (x.get()[9], added.get()[9], summed.get()) == (7, 8, 7 * 256)
+
+
+def test_results_for_a_named_stream_do_not_reuse_memory_that_another_is_writing(cupy, fill_slowly, x):
+    stream, doomed = cupy.cuda.Stream(non_blocking=True), cupy.empty_like(x)
+    fill_slowly(doomed, 99)
+    del doomed
+    result = add(x, 1, stream=stream)
+    cupy.cuda.runtime.deviceSynchronize()
+    assert_same(result, np.ones(256, "float32"))
+
+
+def test_libraries_in_one_call_are_ordered_both_ways_without_a_sync(cupy, torch, fill_slowly, x):
+    tensor = torch.ones(256, device="cuda")
+    add(tensor, x, out=x)
+    torch.cuda.synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream, torch.cuda.stream(torch.cuda.Stream()):
+        fill_slowly(x, 6)
+        add(tensor, x, out=x)
+        assert not stream.done
+        assert_same(x.get(), np.full(256, 7, "float32"))
+
+
+class Produced:
+    """A foreign array whose contents are still being written on a stream of its own."""
+
+    def __init__(self, array, stream):
+        self.array = array
+        self.__cuda_array_interface__ = array.__cuda_array_interface__ | {"stream": stream.ptr}
+
+
+def test_a_foreign_array_is_waited_for_and_kept_alive(cupy, fill_slowly, x):
+    stream, other = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
+    add(Produced(x, stream), 1)
+    with stream:
+        fill_slowly(x, 6)
+    foreign = Produced(x, stream)
+    result, alive = add(foreign, 1, stream=other), weakref.ref(foreign)
+    del foreign
+    assert alive() is not None
+    assert_same(result, np.full(256, 7, "float32"))
+    for _ in range(500):
+        gc.collect()
+        if alive() is None:
+            break
+        time.sleep(0.01)
+    assert alive() is None
+
+
+def test_scratch_memory_under_concurrent_streams(cupy):
+    arrays = [cupy.full(1 << 22, value, "int32") for value in range(4)]
+    streams = [cupy.cuda.Stream(non_blocking=True) for _ in arrays]
+    cupy.cuda.runtime.deviceSynchronize()
+    results = []
+    for _ in range(50):
+        for array, stream in zip(arrays, streams):
+            with stream:
+                results.append(total(array))
+    cupy.cuda.runtime.deviceSynchronize()
+    assert [int(result) for result in results] == [value << 22 for value in range(4)] * 50
+
+
+def test_graph_capture(cupy, x):
+    large, summed = cupy.ones(1 << 20, "float32"), cupy.zeros((), "float32")
+    total(large, out=summed)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        increment[1, 256](x)
+        total(large, out=summed)
+        graph = stream.end_capture()
+        for _ in range(3):
+            large += 1
+            graph.launch()
+        assert_same(x, np.full(256, 3, "float32"))
+        assert summed.get() == 4 << 20
+
+
+def test_pytorch_graph_capture(torch):
+    x = torch.ones(1 << 20, device="cuda")
+    total(add(x, x))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        result = total(add(x, x))
+    x.fill_(3)
+    graph.replay()
+    assert result.item() == 6 << 20
+
+
+def test_a_kernel_that_can_raise_is_refused_during_capture(cupy, x):
+    checked = jit.rawkernel(check=True)(increment.py_func)
+    checked[1, 256](x)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        with pytest.raises(jit.Error, match="cannot be captured"):
+            checked[1, 256](x)
+        stream.end_capture()
+
+
+def test_a_lost_context_is_explained(gpu, tmp_path):
+    script = """
+        import cupy, numbajit as jit
+        @jit.rawkernel
+        def wild(x, far):
+            x[far] = 1
+        x = cupy.zeros(4)
+        wild[1, 1](x, 1 << 40)
+        try:
+            cupy.cuda.runtime.deviceSynchronize()
+        except Exception:
+            pass
+        try:
+            wild[1, 1](x, 1 << 40)
+        except jit.Error as problem:
+            print(problem, flush=True)
+        import os; os._exit(0)
+    """
+    printed = run_python(script, tmp_path)
+    assert "kernel wild failed with CUDA_ERROR_ILLEGAL_ADDRESS" in printed
+    assert "context is lost" in printed
+
+
+def test_bad_streams():
+    with pytest.raises(jit.Error, match="Expected a CUDA stream"):
+        increment[1, 1, "default"]
+    with pytest.raises(jit.Error, match="arrays are on the host"):
+        add(np.ones(2), 1, stream=5)
