@@ -125,7 +125,8 @@ def _numba(case, inputs):
     warnings.filterwarnings("ignore", module="numba")
     signature = f"float32({', '.join(['float32'] * len(inputs))})"
     ufunc = cuda.vectorize([signature], target="cuda")(case.formula.python(math))
-    views = [cuda.as_cuda_array(array, sync=False) for array in (*inputs, out := cupy.empty_like(inputs[0]))]
+    out = cupy.empty_like(inputs[0])
+    views = [cuda.as_cuda_array(array, sync=False) for array in (*inputs, out)]
     return lambda: (ufunc(*views[:-1], out=views[-1]), out)[1]
 
 

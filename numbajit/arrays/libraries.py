@@ -203,7 +203,7 @@ class Jax(Foreign):
     def finish(self, allocated: Any) -> Any:
         jax = sys.modules["jax"]
         # Otherwise JAX would silently narrow a 64-bit result.
-        with (getattr(jax, "enable_x64", None) or jax.experimental.enable_x64)(True):
+        with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
             if not isinstance(allocated, DeviceArray):
                 return jax.device_put(allocated, jax.devices("cpu")[0])
             result = jax.dlpack.from_dlpack(allocated)
