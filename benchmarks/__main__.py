@@ -15,7 +15,9 @@ SUITES = ("arrays", "sweep", "raw", "launch", "startup", "cpu")
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of: {', '.join(SUITES)}")
-    parser.add_argument("--no-peers", dest="peers", action="store_false", help="in the arrays suite")
+    parser.add_argument(
+        "--no-peers", dest="peers", action="store_false", help="in the arrays suite"
+    )
     parser.add_argument("--seeds", nargs="+", type=int, help="only these cases of the sweep")
     parser.add_argument("--write", type=Path, metavar="FOLDER", help="save the tables and the plot")
     options = parser.parse_args()

@@ -60,7 +60,9 @@ CASES = {
     "damped wave of four inputs": Case(DAMPED_WAVE, lambda new: [new(N) for _ in range(4)]),
     "8192×16384 plus a row": Case(ADD, lambda new: [new(MATRIX), new(MATRIX[1])]),
     "column plus row": Case(ADD, lambda new: [new((MATRIX[0], 1)), new(MATRIX[1])]),
-    "matrix plus transposed matrix": Case(ADD, lambda new: [new(MATRIX), new(MATRIX[::-1]).T], has_views=True),
+    "matrix plus transposed matrix": Case(
+        ADD, lambda new: [new(MATRIX), new(MATRIX[::-1]).T], has_views=True
+    ),
     "add, one input off alignment": Case(ADD, lambda new: [new(N), new(N + 1)[1:]], has_views=True),
     "sum of squares, all": _squares(N, (0,)),
     "the same, 8192×16384, axis 0": _squares(MATRIX, (0,)),
@@ -109,7 +111,9 @@ def _jax(case, inputs):
 
     if case.has_views:
         return None
-    return functools.partial(jax.jit(_whole_arrays(case, jax.numpy)), *map(jax.dlpack.from_dlpack, inputs))
+    return functools.partial(
+        jax.jit(_whole_arrays(case, jax.numpy)), *map(jax.dlpack.from_dlpack, inputs)
+    )
 
 
 def _numba(case, inputs):
@@ -143,11 +147,15 @@ def run(options):
     import cupy
 
     def new(shape, dtype="float32"):
-        return (cupy.random.random_sample(shape, "float32") * (100 if dtype == "uint8" else 1)).astype(dtype)
+        return (
+            cupy.random.random_sample(shape, "float32") * (100 if dtype == "uint8" else 1)
+        ).astype(dtype)
 
     note = "Float32 and 2²⁷ elements unless stated. Allocating the result is included."
     table = Table("Elementwise functions and reductions", note, ratios=[(OURS, "floor")])
-    peers = {name: make for name, (module, make) in PEERS.items() if options.peers and installed(module)}
+    peers = {
+        name: make for name, (module, make) in PEERS.items() if options.peers and installed(module)
+    }
     for name, case in CASES.items():
         inputs = case.inputs(new)
         expected = case.formula.python(cupy)(*inputs)
@@ -159,6 +167,10 @@ def run(options):
                 table.add(name, contender, None)
                 continue
             check(call(), expected, f"{name}, {contender}", 1e-4 if contender == OURS else 1e-2)
-            waits = {"wait": lambda result: result.block_until_ready()} if contender == "jax.jit" else {}
+            waits = (
+                {"wait": lambda result: result.block_until_ready()}
+                if contender == "jax.jit"
+                else {}
+            )
             table.add(name, contender, microseconds(call, **waits))
     return table

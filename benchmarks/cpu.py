@@ -67,7 +67,11 @@ def run(options):
     rng = np.random.default_rng(0)
     x, y = rng.random((2, N), "float32")
     matrix, square = x.reshape(4096, 4096), rng.random((SIDE, SIDE), "float32")
-    add, chained, squares = jit.elementwise(lambda x, y: x + y), jit.elementwise(chain), jit.reduction(lambda x: x * x)
+    add, chained, squares = (
+        jit.elementwise(lambda x, y: x + y),
+        jit.elementwise(chain),
+        jit.reduction(lambda x: x * x),
+    )
     add_loop, chain_loop = _loop(lambda x, y: x + y), _loop(chain)
 
     def transposed():
@@ -77,10 +81,26 @@ def run(options):
     threads = numba.get_num_threads()
     cases = {
         "add": (lambda: add(x, y), lambda: x + y, lambda: add_loop(x, y)),
-        "chain of five operations": (lambda: chained(x, y), lambda: chain(x, y), lambda: chain_loop(x, y)),
-        "sum of squares": (lambda: squares(x), lambda: (x * x).sum(), lambda: np.float32(squares_in_all(x))),
-        "the same, 4096×4096, axis 1": (lambda: squares(matrix, axis=1), lambda: (matrix * matrix).sum(1), lambda: squares_in_rows(matrix)),
-        "4096×4096, axis 0": (lambda: squares(matrix, axis=0), lambda: (matrix * matrix).sum(0), lambda: squares_in_columns(matrix, threads)),
+        "chain of five operations": (
+            lambda: chained(x, y),
+            lambda: chain(x, y),
+            lambda: chain_loop(x, y),
+        ),
+        "sum of squares": (
+            lambda: squares(x),
+            lambda: (x * x).sum(),
+            lambda: np.float32(squares_in_all(x)),
+        ),
+        "the same, 4096×4096, axis 1": (
+            lambda: squares(matrix, axis=1),
+            lambda: (matrix * matrix).sum(1),
+            lambda: squares_in_rows(matrix),
+        ),
+        "4096×4096, axis 0": (
+            lambda: squares(matrix, axis=0),
+            lambda: (matrix * matrix).sum(0),
+            lambda: squares_in_columns(matrix, threads),
+        ),
         "shared-memory transpose, 1024²": (transposed, lambda: square.T.copy(), None),
     }
     note = (
@@ -89,9 +109,16 @@ def run(options):
     )
     table = Table("On the CPU", note, ratios=[(OURS, "NumPy"), (OURS, "Numba")])
     for name, functions in cases.items():
-        calls = {contender: call for contender, call in zip((OURS, "NumPy", "Numba"), functions) if call}
+        calls = {
+            contender: call for contender, call in zip((OURS, "NumPy", "Numba"), functions) if call
+        }
         for contender, call in calls.items():
-            check(call(), calls["NumPy"](), f"{name}, {contender}", 1e-4 if contender == OURS else 1e-2)
+            check(
+                call(),
+                calls["NumPy"](),
+                f"{name}, {contender}",
+                1e-4 if contender == OURS else 1e-2,
+            )
         for contender, time in best_of_turns(calls, wait=lambda _: None, seconds=0.1).items():
             table.add(name, contender, time)
     return table

@@ -67,7 +67,9 @@ def microseconds(call, wait=wait_for_gpu, seconds=0.02, rounds=5):
 
 def best_of_turns(calls, turns=3, **options):
     """Time contenders in turn, so that drift in the machine's speed touches them alike."""
-    times = [{name: microseconds(call, **options) for name, call in calls.items()} for _ in range(turns)]
+    times = [
+        {name: microseconds(call, **options) for name, call in calls.items()} for _ in range(turns)
+    ]
     return {name: min(turn[name] for turn in times) for name in calls}
 
 

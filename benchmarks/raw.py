@@ -14,11 +14,23 @@ CUDA_MODE, PLAIN_C, RESTRICTED_C = 'mode="cuda"', "CUDA C", "CUDA C, restrict"
 LAUNCHES = {
     "add": ([N, N], N, [N], (N // 256,), (256,)),
     "sines": ([N], N, [N], (N // 256,), (256,)),
-    "convolution": ([(SIDE, SIDE), (3, 3)], (SIDE, SIDE), [SIDE, SIDE], (SIDE // 32, SIDE // 8), (32, 8)),
+    "convolution": (
+        [(SIDE, SIDE), (3, 3)],
+        (SIDE, SIDE),
+        [SIDE, SIDE],
+        (SIDE // 32, SIDE // 8),
+        (32, 8),
+    ),
     "stencil": ([(CUBE,) * 3], (CUBE,) * 3, [CUBE], (CUBE // 32, CUBE // 4, CUBE // 2), (32, 4, 2)),
     "transpose": ([(SIDE, SIDE)], (SIDE, SIDE), [SIDE], (SIDE // 32, SIDE // 32), (32, 8)),
     "histogram": ([N], raw_kernels.BINS, [N], (4096,), (raw_kernels.BINS,)),
-    "naive_matmul": ([(ORDER, ORDER)] * 2, (ORDER, ORDER), [ORDER], (ORDER // 32, ORDER // 8), (32, 8)),
+    "naive_matmul": (
+        [(ORDER, ORDER)] * 2,
+        (ORDER, ORDER),
+        [ORDER],
+        (ORDER // 32, ORDER // 8),
+        (32, 8),
+    ),
     "tiled_matmul": ([(ORDER, ORDER)] * 2, (ORDER, ORDER), [ORDER], (ORDER // 32,) * 2, (32, 32)),
 }
 
@@ -32,13 +44,22 @@ def run(options):
         for name, qualifier in ((PLAIN_C, ""), (RESTRICTED_C, "__restrict__"))
     }
     note = "Float32. The last CUDA C column adds `__restrict__` to every pointer."
-    ratios = [(OURS, PLAIN_C), (OURS, RESTRICTED_C), (CUDA_MODE, PLAIN_C), (CUDA_MODE, RESTRICTED_C)]
+    ratios = [
+        (OURS, PLAIN_C),
+        (OURS, RESTRICTED_C),
+        (CUDA_MODE, PLAIN_C),
+        (CUDA_MODE, RESTRICTED_C),
+    ]
     table = Table("Raw kernels", note, ratios=ratios)
     for name, (shapes, out_shape, integers, grid, block) in LAUNCHES.items():
         out = cupy.zeros(out_shape, "int32" if name == "histogram" else "float32")
         arrays = [*(cupy.random.random_sample(shape, "float32") for shape in shapes), out]
         calls = {
-            contender: functools.partial(jit.rawkernel(mode=mode)(getattr(raw_kernels, name))[grid, block], *arrays, *integers)
+            contender: functools.partial(
+                jit.rawkernel(mode=mode)(getattr(raw_kernels, name))[grid, block],
+                *arrays,
+                *integers,
+            )
             for contender, mode in ((OURS, "numpy"), (CUDA_MODE, "cuda"))
         }
         for contender, module in modules.items():

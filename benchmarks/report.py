@@ -20,7 +20,9 @@ def machine():
     if devices.count():
         parts.insert(0, f"{devices.get(0).name}, copying at {copy_rate() / 1e6:.2f} TB/s")
     versions = [f"{name} {importlib.metadata.version(name)}" for name in _PACKAGES]
-    versions += [f"{name} {sys.modules[name].__version__}" for name in _PEERS if name in sys.modules]
+    versions += [
+        f"{name} {sys.modules[name].__version__}" for name in _PEERS if name in sys.modules
+    ]
     return f"{'; '.join(parts)}. Python {platform.python_version()}, {', '.join(versions)}."
 
 
@@ -30,11 +32,17 @@ def _cell(value):
 
 def markdown(table):
     contenders = list(dict.fromkeys(name for row in table.rows.values() for name in row))
-    headings = [f"Case (times in {table.unit})", *contenders, *(f"{a} / {b}" for a, b in table.ratios)]
+    headings = [
+        f"Case (times in {table.unit})",
+        *contenders,
+        *(f"{a} / {b}" for a, b in table.ratios),
+    ]
     lines = [f"## {table.title}", "", f"{table.note} {table.summary}".strip(), ""]
     rows = [headings, ["---"] * len(headings)]
     for case, times in table.rows.items():
-        ratios = (f"**{times[a] / times[b]:.2f}**" if times.get(b) else "–" for a, b in table.ratios)
+        ratios = (
+            f"**{times[a] / times[b]:.2f}**" if times.get(b) else "–" for a, b in table.ratios
+        )
         rows.append([case, *(_cell(times.get(name)) for name in contenders), *ratios])
     return "\n".join(lines + [f"| {' | '.join(row)} |" for row in rows])
 

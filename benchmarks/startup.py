@@ -40,7 +40,9 @@ def _empty_then_filled(imports, call):
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
         command = [sys.executable, "-W", "ignore", "-c", _SCRIPT.format(imports=imports, call=call)]
         root = Path(__file__).parent.parent
-        runs = [subprocess.check_output(command, env=environment, cwd=root, text=True) for _ in range(2)]
+        runs = [
+            subprocess.check_output(command, env=environment, cwd=root, text=True) for _ in range(2)
+        ]
     return [float(line) for printed in runs for line in printed.split()][:3]
 
 

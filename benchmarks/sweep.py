@@ -66,8 +66,14 @@ class Operand:
         return SECTOR * int(cupy.count_nonzero(functools.reduce(cupy.bitwise_or, words.T)))
 
     def __str__(self):
-        cuts = ",".join(f"{c.start or ''}:{f':{c.step}' if c.step not in (None, 1) else ''}" for c in self.cuts)
-        moved = "".join(map(str, np.argsort(self.order))) if list(self.order) != sorted(self.order) else ""
+        cuts = ",".join(
+            f"{c.start or ''}:{f':{c.step}' if c.step not in (None, 1) else ''}" for c in self.cuts
+        )
+        moved = (
+            "".join(map(str, np.argsort(self.order)))
+            if list(self.order) != sorted(self.order)
+            else ""
+        )
         sliced = f"[{cuts}]" if any(cut != slice(None) for cut in self.cuts) else ""
         return f"{self.dtype}({'×'.join(map(str, self.stored))}){sliced}{moved and f'.T{moved}'}"
 
@@ -79,14 +85,23 @@ def case(seed):
     elements = LEAST_BYTES * rng.uniform(1, 2) / dtype.itemsize
     if seed % 2:
         shape = _shape(rng, elements)
-        axes = tuple(a for a in range(len(shape)) if rng.random() < 0.5) or (int(rng.integers(len(shape))),)
+        axes = tuple(a for a in range(len(shape)) if rng.random() < 0.5) or (
+            int(rng.integers(len(shape))),
+        )
         name = "sum" if dtype.kind == "c" or rng.random() < 0.6 else "max"
         ours = functools.partial(total if name == "sum" else largest, axis=axes)
         operand = Operand(rng, shape, dtype)
         return [operand], ours, functools.partial(_reduce, name, axes), f"{operand}.{name}{axes}"
     shape = _shape(rng, elements / 2)
-    other = tuple(extent if rng.random() < 0.5 else 1 for extent in shape) if rng.random() < 0.3 else shape
-    operands = [Operand(rng, shape, dtype), Operand(rng, other, rng.choice(DTYPES) if rng.random() < 0.2 else dtype)]
+    other = (
+        tuple(extent if rng.random() < 0.5 else 1 for extent in shape)
+        if rng.random() < 0.3
+        else shape
+    )
+    operands = [
+        Operand(rng, shape, dtype),
+        Operand(rng, other, rng.choice(DTYPES) if rng.random() < 0.2 else dtype),
+    ]
     return operands, add, lambda x, y: x + y, f"{operands[0]} + {operands[1]}"
 
 

@@ -26,7 +26,10 @@ def assert_same(actual, expected, ulps=0):
     if ulps and expected.dtype.kind in "fc":
         limits = np.finfo(expected.dtype)
         with np.errstate(all="ignore"):
-            tolerance = {"rtol": ulps * float(limits.eps), "atol": ulps * float(limits.smallest_subnormal)}
+            tolerance = {
+                "rtol": ulps * float(limits.eps),
+                "atol": ulps * float(limits.smallest_subnormal),
+            }
             np.testing.assert_allclose(actual, expected, **tolerance)
         return
     np.testing.assert_array_equal(actual, expected)
@@ -73,8 +76,12 @@ def random_layout(rng, shape, broadcasts=False):
         step = int(rng.choice([1, 1, 1, 1, -1, 2, -3])) if is_sliced else 1
         margin = int(rng.choice([0, 0, 1, 4])) if is_sliced else 0
         stored.append(extent * abs(step) + margin)
-        cuts.append(slice(margin, None, step) if step > 0 else slice(extent * -step - 1, None, step))
-    return tuple(stored), lambda base: base[tuple(cuts)].transpose(tuple(map(int, np.argsort(order))))
+        cuts.append(
+            slice(margin, None, step) if step > 0 else slice(extent * -step - 1, None, step)
+        )
+    return tuple(stored), lambda base: base[tuple(cuts)].transpose(
+        tuple(map(int, np.argsort(order)))
+    )
 
 
 def run_python(source, folder, name="script.py", wait=True, **environment):
@@ -84,7 +91,9 @@ def run_python(source, folder, name="script.py", wait=True, **environment):
     paths = [os.path.dirname(os.path.dirname(numbajit.__file__)), os.environ.get("PYTHONPATH", "")]
     variables = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "PYTHONDONTWRITEBYTECODE": "1"}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    process = subprocess.Popen([sys.executable, path], cwd=folder, env=variables | environment, **options)
+    process = subprocess.Popen(
+        [sys.executable, path], cwd=folder, env=variables | environment, **options
+    )
     return output_of(process) if wait else process
 
 

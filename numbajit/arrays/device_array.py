@@ -37,7 +37,9 @@ class DeviceArray:
         self._other_streams: set[int] = set()
         with self._device.current():
             self._pointer = memory.allocate(self._device, self.nbytes, streams.LEGACY)
-        weakref.finalize(self, _release, self._device, self._pointer, self._other_streams).atexit = False
+        weakref.finalize(
+            self, _release, self._device, self._pointer, self._other_streams
+        ).atexit = False
 
     @property
     def dtype(self) -> Any:
@@ -68,7 +70,9 @@ class DeviceArray:
 
     def _view(self) -> View:
         strides, ordinal = contiguous_strides(self.shape), self._device.ordinal
-        return View(self._pointer, self._dtype, self.shape, strides, ordinal, False, streams.LEGACY, self)
+        return View(
+            self._pointer, self._dtype, self.shape, strides, ordinal, False, streams.LEGACY, self
+        )
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
@@ -94,7 +98,9 @@ class DeviceArray:
         copy: bool | None = None,
     ) -> Any:
         if copy or dl_device not in (None, self.__dlpack_device__()):
-            raise error(BufferError, "This array exports only itself. Copy it with jit.to_host(array).")
+            raise error(
+                BufferError, "This array exports only itself. Copy it with jit.to_host(array)."
+            )
         if stream is not None and not streams.are_same(stream, streams.LEGACY):
             self._other_streams.add(stream)
             if stream > 0:  # -1 asks for no ordering

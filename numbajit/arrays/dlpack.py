@@ -42,7 +42,9 @@ class _Versioned(ctypes.Structure):
     )
 
 
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -61,7 +63,9 @@ def view(array: Any) -> View:
     """The capsule stays unconsumed, as the view's owner, so dropping it releases the array."""
     device_type, device = array.__dlpack_device__()
     if device_type not in (CPU, CUDA, PINNED, MANAGED):
-        raise error(TypeError, f"is on DLPack device type {device_type}, not on a CPU or a CUDA GPU.")
+        raise error(
+            TypeError, f"is on DLPack device type {device_type}, not on a CPU or a CUDA GPU."
+        )
     stream = LEGACY if device_type in (CUDA, MANAGED) else None
     try:
         capsule = array.__dlpack__(stream=stream, max_version=(1, 0))
@@ -81,11 +85,17 @@ def view(array: Any) -> View:
     pointer = (tensor.data or 0) + tensor.byte_offset
     # Writes to a copy would never reach the caller.
     readonly = bool(flags & (_READ_ONLY | _IS_COPY))
-    return View(pointer, matches[0], shape, strides, device if stream else HOST, readonly, stream, capsule)
+    return View(
+        pointer, matches[0], shape, strides, device if stream else HOST, readonly, stream, capsule
+    )
 
 
 def _code(dtype: dtypes.DType) -> int:
-    return _BFLOAT if dtype is dtypes.bfloat16 else next(c for c, kind in _KINDS.items() if kind == dtype.kind)
+    return (
+        _BFLOAT
+        if dtype is dtypes.bfloat16
+        else next(c for c, kind in _KINDS.items() if kind == dtype.kind)
+    )
 
 
 def export(source: View, max_version: tuple[int, int] | None) -> Any:

@@ -30,7 +30,9 @@ Shape = tuple[int, ...]
 Allocator = Callable[[], Any]
 
 
-def _like_numpy(empty: Callable[..., Any], dtype: DType, shape: Shape, order: Sequence[int]) -> Allocator:
+def _like_numpy(
+    empty: Callable[..., Any], dtype: DType, shape: Shape, order: Sequence[int]
+) -> Allocator:
     native = dtype.to_numpy()
     if is_c_order(order):
         return functools.partial(empty, shape, native)
@@ -43,13 +45,17 @@ class NumPy(Library):
 
     def view(self, array: Any) -> View:
         if type(array).__name__ == "MaskedArray":
-            raise error(TypeError, "is a masked array, whose mask would be ignored. Pass .filled().")
+            raise error(
+                TypeError, "is a masked array, whose mask would be ignored. Pass .filled()."
+            )
         dtype = element_type(array.dtype)
         strides = element_strides(array.shape, array.strides, dtype)
         return View(array.ctypes.data, dtype, array.shape, strides, HOST, not array.flags.writeable)
 
     def reader(self) -> Reader:
-        return Reader("{0}.ctypes.data", "{0}.dtype, {0}.shape, {0}.strides, {0}.flags.writeable", "0", {})
+        return Reader(
+            "{0}.ctypes.data", "{0}.dtype, {0}.shape, {0}.strides, {0}.flags.writeable", "0", {}
+        )
 
     def allocator(self, dtype: DType, shape: Shape, order: Sequence[int], device: int) -> Allocator:
         return _like_numpy(importlib.import_module("numpy").empty, dtype, shape, order)
@@ -66,7 +72,9 @@ class CuPy(Library):
         return View(array.data.ptr, dtype, array.shape, strides, device, False, stream)
 
     def reader(self) -> Reader:
-        key = "{0}.dtype, {0}.shape, {0}.strides" + (", {0}.data.device_id" if devices.count() > 1 else "")
+        key = "{0}.dtype, {0}.shape, {0}.strides" + (
+            ", {0}.data.device_id" if devices.count() > 1 else ""
+        )
         names = {"current_stream": sys.modules["cupy"].cuda.get_current_stream}
         return Reader("{0}.data.ptr", key, "current_stream(device).ptr", names)
 
@@ -108,7 +116,11 @@ class PyTorch(Library):
                 "requires grad, and kernels record no gradients. Call under torch.no_grad(), or "
                 "pass tensor.detach().",
             )
-        if array.layout is not torch.strided or array.is_nested or array.device.type not in ("cpu", "cuda"):
+        if (
+            array.layout is not torch.strided
+            or array.is_nested
+            or array.device.type not in ("cpu", "cuda")
+        ):
             raise error(TypeError, "must be a dense tensor on the CPU or a CUDA device.")
         if array.is_conj() or array.is_neg():
             raise error(ValueError, "is a lazy view. Pass tensor.resolve_conj().resolve_neg().")
@@ -161,7 +173,9 @@ class Foreign(Library):
         return functools.partial(DeviceArray, shape, dtype, device)
 
     def pointer(self, allocated: Any) -> int:
-        return allocated._pointer if isinstance(allocated, DeviceArray) else NUMPY.pointer(allocated)
+        return (
+            allocated._pointer if isinstance(allocated, DeviceArray) else NUMPY.pointer(allocated)
+        )
 
 
 def _interface_view(array: Any) -> View:
@@ -174,7 +188,9 @@ def _interface_view(array: Any) -> View:
     shape, (pointer, readonly) = tuple(map(int, interface["shape"])), interface["data"]
     strides = element_strides(shape, interface.get("strides"), dtype)
     device = devices.ordinal_of(pointer or 0)
-    return View(pointer or 0, dtype, shape, strides, device, readonly, interface.get("stream"), array)
+    return View(
+        pointer or 0, dtype, shape, strides, device, readonly, interface.get("stream"), array
+    )
 
 
 class Numba(Library):
@@ -212,7 +228,12 @@ class Jax(Foreign):
 
 
 NUMPY, FOREIGN = NumPy(), Foreign()
-_KNOWN = (("numpy", "ndarray", NUMPY), ("cupy", "ndarray", CuPy()), ("torch", "Tensor", PyTorch()), ("jax", "Array", Jax()))
+_KNOWN = (
+    ("numpy", "ndarray", NUMPY),
+    ("cupy", "ndarray", CuPy()),
+    ("torch", "Tensor", PyTorch()),
+    ("jax", "Array", Jax()),
+)
 _NUMBA = Numba()
 
 

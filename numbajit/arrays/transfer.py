@@ -26,7 +26,13 @@ def to_device(array: Any) -> Any:
         result = DeviceArray(source.shape, dtypes.resolve(source.dtype), devices.current_ordinal())
         if source.size:
             with result._device.current():
-                api.call("cuMemcpyHtoDAsync", result._pointer, source.ctypes.data, source.nbytes, streams.LEGACY)
+                api.call(
+                    "cuMemcpyHtoDAsync",
+                    result._pointer,
+                    source.ctypes.data,
+                    source.nbytes,
+                    streams.LEGACY,
+                )
         return result
     except Error as problem:
         raise for_user(problem) from None

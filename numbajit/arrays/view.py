@@ -56,7 +56,9 @@ class Library:
     def reader(self) -> Reader | None:
         return None
 
-    def allocator(self, dtype: DType, shape: tuple[int, ...], order: Sequence[int], device: int) -> Callable[[], Any]:
+    def allocator(
+        self, dtype: DType, shape: tuple[int, ...], order: Sequence[int], device: int
+    ) -> Callable[[], Any]:
         """A function that makes an array whose axes lie in memory in `order`, slowest first."""
         raise NotImplementedError
 
@@ -78,7 +80,9 @@ class Library:
 
 def contiguous_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
     order = range(len(shape)) if order is None else order
-    strides = {axis: math.prod(shape[a] for a in order[place + 1 :]) for place, axis in enumerate(order)}
+    strides = {
+        axis: math.prod(shape[a] for a in order[place + 1 :]) for place, axis in enumerate(order)
+    }
     return tuple(strides[axis] for axis in range(len(shape)))
 
 
@@ -94,15 +98,23 @@ def element_type(dtype: Any) -> DType:
     raise error(TypeError, f"has the unsupported dtype {dtype}. Convert it to {dtypes.SUPPORTED}.")
 
 
-def element_strides(shape: Sequence[int], byte_strides: Sequence[int] | None, dtype: DType) -> tuple[int, ...]:
+def element_strides(
+    shape: Sequence[int], byte_strides: Sequence[int] | None, dtype: DType
+) -> tuple[int, ...]:
     if byte_strides is None:
         return contiguous_strides(shape)
-    if any(stride % dtype.itemsize for extent, stride in zip(shape, byte_strides, strict=True) if extent > 1):
+    if any(
+        stride % dtype.itemsize
+        for extent, stride in zip(shape, byte_strides, strict=True)
+        if extent > 1
+    ):
         raise error(ValueError, "has strides that are not whole elements. Pass a contiguous copy.")
     return tuple(stride // dtype.itemsize for stride in byte_strides)
 
 
-def permuted(make: Callable[[tuple[int, ...]], Any], shape: tuple[int, ...], order: Sequence[int]) -> Callable[[], Any]:
+def permuted(
+    make: Callable[[tuple[int, ...]], Any], shape: tuple[int, ...], order: Sequence[int]
+) -> Callable[[], Any]:
     """An allocator for a library that makes C-order arrays and can transpose them."""
     stored = tuple(shape[axis] for axis in order)
     axes = tuple(list(order).index(axis) for axis in range(len(shape)))

@@ -42,7 +42,9 @@ class _Staging(threading.local):
         buffer = ctypes.create_string_buffer(struct.calcsize(codes))
         start = ctypes.addressof(buffer)
         ends = (struct.calcsize(codes[: number + 1]) for number in range(len(codes)))
-        addresses = [start + end - struct.calcsize(code) for end, code in zip(ends, codes, strict=True)]
+        addresses = [
+            start + end - struct.calcsize(code) for end, code in zip(ends, codes, strict=True)
+        ]
         self.table = (ctypes.c_void_p * len(codes))(*addresses)
         self.areas = memoryview(buffer).cast("B"), ctypes.addressof(self.table)
 
@@ -61,10 +63,16 @@ class CudaProgram:
                 module = api.call("cuModuleLoadData", artifact.code)
                 self.function = api.call("cuModuleGetFunction", module, artifact.symbol.encode())
                 attributes = api.driver().CUfunction_attribute
-                static = api.call("cuFuncGetAttribute", attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, self.function)
+                static = api.call(
+                    "cuFuncGetAttribute",
+                    attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES,
+                    self.function,
+                )
                 # Without this, static and dynamic shared memory together stop at 48 KiB.
                 limit = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-                api.call("cuFuncSetAttribute", self.function, limit, backend.most_shared_bytes - static)
+                api.call(
+                    "cuFuncSetAttribute", self.function, limit, backend.most_shared_bytes - static
+                )
         except Error as problem:
             raise error(RuntimeError, f"Loading the kernel {name}: {problem.args[0]}") from None
 
@@ -79,7 +87,9 @@ class CudaProgram:
             buffer, table = staging.areas
             pack(buffer, 0, *parameters)
             with self.device.current():
-                [status] = launch_kernel(function, *geometry.grid, *geometry.block, shared, stream, table, 0)
+                [status] = launch_kernel(
+                    function, *geometry.grid, *geometry.block, shared, stream, table, 0
+                )
             if status:
                 raise api.failure(status, f"Launching the kernel {self.name}")
 
@@ -88,12 +98,24 @@ class CudaProgram:
             pack(buffer, 0, *parameters)
             # With one GPU this fails only in a thread that has not yet made its context current.
             if launch_kernel(
-                function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared, stream, table, 0
+                function,
+                grid_x,
+                grid_y,
+                grid_z,
+                block_x,
+                block_y,
+                block_z,
+                shared,
+                stream,
+                table,
+                0,
             )[0]:
                 in_context(stream, *parameters)
 
         def and_wait(stream: int, *parameters: Any) -> None:
-            record = self._run_with_record(lambda address: in_context(stream, *parameters, address), stream)
+            record = self._run_with_record(
+                lambda address: in_context(stream, *parameters, address), stream
+            )
             if record[0]:
                 on_fault(record)
 

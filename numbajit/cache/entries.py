@@ -12,11 +12,16 @@ from numbajit.primitives.base import find_by_name
 def encode(artifact: Artifact, places: str) -> tuple[Any, bytes] | None:
     """None if it raises a class that another process could not find by name."""
     sites = artifact.faults + artifact.warnings
-    if any(find_by_name(site.kind.__module__, site.kind.__qualname__) is not site.kind for site in sites):
+    if any(
+        find_by_name(site.kind.__module__, site.kind.__qualname__) is not site.kind
+        for site in sites
+    ):
         return None
     header = artifact._asdict() | {"code": None, "places": places if sites else None}
     for field in ("faults", "warnings"):
-        header[field] = [(kind.__module__, kind.__qualname__, *rest) for kind, *rest in header[field]]
+        header[field] = [
+            (kind.__module__, kind.__qualname__, *rest) for kind, *rest in header[field]
+        ]
     return header, artifact.code
 
 
@@ -26,7 +31,9 @@ def decode(header: Any, code: bytes, places: str) -> Artifact | None:
         return None
     for field in ("faults", "warnings"):
         header[field] = tuple(
-            Site(find_by_name(module, name), message, tuple(Location(*place) for place in locations))
+            Site(
+                find_by_name(module, name), message, tuple(Location(*place) for place in locations)
+            )
             for module, name, message, locations in header[field]
         )
         if not all(isinstance(site.kind, type) for site in header[field]):

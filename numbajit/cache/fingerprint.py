@@ -139,7 +139,9 @@ class _Walk:
             self.add(value.in_kernel())
         elif isinstance(value, Primitive):
             self.write("primitive", value.__name__)
-            self.add(tuple(f for f in OVERLOADS.get(value, ()) if not is_ours(f.__code__.co_filename)))
+            self.add(
+                tuple(f for f in OVERLOADS.get(value, ()) if not is_ours(f.__code__.co_filename))
+            )
         elif type(value) is functools.partial:
             self.add(("partial", value.func, value.args, tuple(value.keywords.items())))
         elif type(value) is frozenset and all(type(item) in (*_PLAIN, float) for item in value):
@@ -153,9 +155,14 @@ class _Walk:
             self.add(("intrinsic", value.__wrapped__, value.pure, value._prefer_literal))
         elif isinstance(value, type):
             self.add_class(value)
-        elif isinstance(value, ModuleType | BuiltinFunctionType) and _package(value) in _STABLE_PACKAGES:
+        elif (
+            isinstance(value, ModuleType | BuiltinFunctionType)
+            and _package(value) in _STABLE_PACKAGES
+        ):
             self.write("named", _package(value), value.__name__)
-        elif _package(type(value)) in _STABLE_PACKAGES and (type(value).__name__ == "ufunc" or dtypes.find(value)):
+        elif _package(type(value)) in _STABLE_PACKAGES and (
+            type(value).__name__ == "ufunc" or dtypes.find(value)
+        ):
             self.write("named", repr(value))
         else:
             self.complete = False
@@ -171,7 +178,9 @@ class _Walk:
         names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
         counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
         self.write("code", code.co_name, code.co_code, code.co_exceptiontable, names, counts)
-        self.places.update(repr((code.co_filename, code.co_firstlineno, code.co_linetable)).encode())
+        self.places.update(
+            repr((code.co_filename, code.co_firstlineno, code.co_linetable)).encode()
+        )
         self.add(code.co_consts)
 
     def add_function(self, function: FunctionType) -> None:
@@ -196,7 +205,9 @@ class _Walk:
         for opcode, name, *attributes in _reads(code):
             self.add_read(self.resolve(function, cells, opcode, name), attributes)
 
-    def resolve(self, function: FunctionType, cells: dict[str, CellType], opcode: str, name: str) -> Any:
+    def resolve(
+        self, function: FunctionType, cells: dict[str, CellType], opcode: str, name: str
+    ) -> Any:
         if opcode == "IMPORT_NAME":  # only an overload's typing function can import
             self.complete &= name.partition(".")[0] in _STABLE_PACKAGES
             return None
@@ -210,7 +221,9 @@ class _Walk:
         for attribute in attributes:
             is_module = isinstance(value, ModuleType)
             is_whole = isinstance(value, tuple | DeviceFunction) or value is MISSING
-            if is_whole or _package(value if is_module else type(value)) in _STABLE_PACKAGES - {"builtins"}:
+            if is_whole or _package(value if is_module else type(value)) in _STABLE_PACKAGES - {
+                "builtins"
+            }:
                 break
             if is_module:
                 if _package(value) in _STABLE_PACKAGES:

@@ -43,7 +43,9 @@ def identity() -> str:
         name
         for folder in sys.path
         for name in _names(folder or ".")
-        if name.startswith(_DISTRIBUTIONS) and name.endswith((".dist-info", ".egg-info")) and not name.startswith("numbajit")
+        if name.startswith(_DISTRIBUTIONS)
+        and name.endswith((".dist-info", ".egg-info"))
+        and not name.startswith("numbajit")
     ]
     toolkits = [
         (os.path.realpath(folder), libraries)

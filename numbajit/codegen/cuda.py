@@ -53,7 +53,9 @@ def generate(lowered: Lowered, request: Request, arch: str) -> tuple[bytes, Comp
     texts = lowered.texts
     ptx = _to_ptx(texts, request, arch)
     cubin, log = _to_cubin(ptx, request, arch)
-    registers, stack = (_reported(log, pattern) for pattern in (r"(\d+) registers", r"(\d+) (?:bytes )?stack"))
+    registers, stack = (
+        _reported(log, pattern) for pattern in (r"(\d+) registers", r"(\d+) (?:bytes )?stack")
+    )
     return cubin, Compiled("\n".join(texts), ptx, cubin, registers, lowered.shared_bytes, stack)
 
 
@@ -91,7 +93,9 @@ def _failure(tool: str, request: Request, arch: str, log: str) -> Error:
             "one pip command, so that both come from one CUDA release."
         )
     summary = "\n".join(log.strip().splitlines()[:4])
-    return error(RuntimeError, f"{tool} could not compile {request.name} for {arch}: {summary}{advice}")
+    return error(
+        RuntimeError, f"{tool} could not compile {request.name} for {arch}: {summary}{advice}"
+    )
 
 
 def _to_ptx(texts: list[str], request: Request, arch: str) -> str:

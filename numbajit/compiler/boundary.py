@@ -48,7 +48,11 @@ def numba_type(value: Value, literally: bool = False) -> Any:
             return numba_type(Constant(known(value)), literally)
         return NUMBA_TYPES[value.dtype]
     if isinstance(value, Array):
-        layout = "C" if not value.shape or (len(value.shape) == 1 and known(value.strides[0]) == 1) else "A"
+        layout = (
+            "C"
+            if not value.shape or (len(value.shape) == 1 and known(value.strides[0]) == 1)
+            else "A"
+        )
         readonly = bool(value.readonly)
         return types.Array(NUMBA_TYPES[value.dtype], len(value.shape), layout, readonly=readonly)
     if isinstance(value, Tuple) and is_tuple(value):

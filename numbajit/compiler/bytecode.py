@@ -153,11 +153,19 @@ def _read(code: CodeType, filename: str) -> Body:
 
 def _join_split_headers(blocks: dict[int, Any]) -> None:
     """A long `for` loop starts with an EXTENDED_ARG, of which Numba makes a block of its own."""
-    entries = Counter(target for block in blocks.values() for target in block.terminator.get_targets())
+    entries = Counter(
+        target for block in blocks.values() for target in block.terminator.get_targets()
+    )
     for label in sorted(blocks, reverse=True):
         end = blocks[label].terminator
-        if isinstance(end, ir.Jump) and entries[end.target] == 1 and _iterator_of(blocks[end.target]):
-            if entries[label] > 1 and all(isinstance(s.value, ir.Var) for s in blocks[label].body[:-1]):
+        if (
+            isinstance(end, ir.Jump)
+            and entries[end.target] == 1
+            and _iterator_of(blocks[end.target])
+        ):
+            if entries[label] > 1 and all(
+                isinstance(s.value, ir.Var) for s in blocks[label].body[:-1]
+            ):
                 blocks[label].body[-1:] = blocks.pop(end.target).body
 
 

@@ -131,7 +131,10 @@ def _call_other(
         return call_object(evaluator, CALL_UFUNC, [Constant(target), *arguments], keywords)
     if dtype := dtypes.find(target):
         return call_object(evaluator, CALL_DTYPE, [Constant(dtype), *arguments], keywords)
-    if (getattr(target, "__module__", None) or "").partition(".")[0] in (*_ARRAY_LIBRARIES, "builtins"):
+    if (getattr(target, "__module__", None) or "").partition(".")[0] in (
+        *_ARRAY_LIBRARIES,
+        "builtins",
+    ):
         raise foreign.unsupported(target)
     return foreign.call(evaluator, target, arguments, keywords)
 

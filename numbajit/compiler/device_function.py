@@ -49,7 +49,9 @@ class _DeviceUnit:
 
     def arguments(self, lower: Any) -> list[Any]:
         pairs = zip(self.argument_types, lower.fnargs, strict=True)
-        return [flat for pair in pairs for flat in boundary.unpack(lower.context, lower.builder, *pair)]
+        return [
+            flat for pair in pairs for flat in boundary.unpack(lower.context, lower.builder, *pair)
+        ]
 
     def finish(self, lower: Any, end: Return | Raise, operands: list[Any]) -> None:
         context, builder = lower.context, lower.builder
@@ -57,7 +59,9 @@ class _DeviceUnit:
             lower.call_conv.return_user_exc(builder, end.site.kind, (end.site.message,))
             return
         value = boundary.pack(context, builder, self.return_type, iter(operands))
-        lower.call_conv.return_value(builder, context.get_return_value(builder, self.return_type, value))
+        lower.call_conv.return_value(
+            builder, context.get_return_value(builder, self.return_type, value)
+        )
 
 
 class Dispatcher(dispatcher.CUDADispatcher):
@@ -68,11 +72,15 @@ class Dispatcher(dispatcher.CUDADispatcher):
         if args not in self.overloads:
             capability = ConfigStack().top().compute_capability
             try:
-                result = pipeline.run(_DeviceUnit(self.py_func, args), callconv.CUDACallConv, capability)
+                result = pipeline.run(
+                    _DeviceUnit(self.py_func, args), callconv.CUDACallConv, capability
+                )
             except Error as problem:
                 raise errors.TypingError(str(problem)) from None
             self.overloads[args] = result
-            result.target_context.insert_user_function(result.entry_point, result.fndesc, [result.library])
+            result.target_context.insert_user_function(
+                result.entry_point, result.fndesc, [result.library]
+            )
         return self.overloads[args]
 
 
@@ -81,7 +89,13 @@ def register_overload(key: Any, definition: Callable[..., Any], prefer_literal: 
     if prefer_literal:
         foreign.PREFER_LITERAL.add(definition)
     template = templates.make_overload_template(
-        key, definition, {}, strict=False, inline="never", prefer_literal=prefer_literal, target="cuda"
+        key,
+        definition,
+        {},
+        strict=False,
+        inline="never",
+        prefer_literal=prefer_literal,
+        target="cuda",
     )
     template._get_jit_decorator = lambda self: lambda **options: Dispatcher
     templates.infer_global(key, types.Function(template))

@@ -115,7 +115,11 @@ class Emitter:
     def _unroll_hint(self, header: Block, count: int) -> Any:
         if header not in self.hints:
             module = self.builder.module
-            words = ["llvm.loop.unroll.count", I32(count)] if count > 1 else ["llvm.loop.unroll.disable"]
+            words = (
+                ["llvm.loop.unroll.count", I32(count)]
+                if count > 1
+                else ["llvm.loop.unroll.disable"]
+            )
             request = module.add_metadata(words)
             self.hints[header] = hint = _LoopHint(module, [request], name=str(len(module.metadata)))
             hint.operands = hint, request
@@ -128,20 +132,26 @@ class Emitter:
                 return list(step.attribute.emit(self.context, builder, [*map(self._get, operands)]))
             case "load":
                 dtype, count = step.results[0].type, len(step.results)
-                return instructions.load(builder, self._get(operands[0]), dtype, count, step.attribute)
+                return instructions.load(
+                    builder, self._get(operands[0]), dtype, count, step.attribute
+                )
             case "store":
                 pointer, *values = map(self._get, operands)
                 instructions.store(builder, pointer, operands[1].type, values, step.attribute)
                 return []
             case "advance":
                 offset = self._get(operands[1], _narrowed(operands[1].type, step.span))
-                return [instructions.advance(builder, self._get(operands[0]), offset, step.attribute)]
+                return [
+                    instructions.advance(builder, self._get(operands[0]), offset, step.attribute)
+                ]
             case "reinterpret":
                 return [builder.bitcast(self._get(operands[0]), llvm_type(step.results[0].type))]
             case "convert":
                 source = _narrowed(operands[0].type, step.span)
                 target = _narrowed(step.results[0].type, step.span)
-                return [instructions.convert(builder, self._get(operands[0], source), source, target)]
+                return [
+                    instructions.convert(builder, self._get(operands[0], source), source, target)
+                ]
             case "select":
                 type_ = _narrowed(step.results[0].type, step.results[0].bounds)
                 choices = (self._get(operand, type_) for operand in operands[1:])

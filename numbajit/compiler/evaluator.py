@@ -112,7 +112,9 @@ class Evaluator:
                     f"An exception in a kernel cannot carry {describe(argument)}. "
                     "Pass constants, and at most two run-time integers.",
                 )
-        self.builder.block.terminator = Raise(Site(kind, " ".join(pieces), self.locations()), operands)
+        self.builder.block.terminator = Raise(
+            Site(kind, " ".join(pieces), self.locations()), operands
+        )
 
     def require(self, condition: Operand, kind: type[Exception], *message: Any) -> None:
         """Raise at run time unless `condition` holds. The message mixes text and values."""

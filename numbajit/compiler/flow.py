@@ -135,7 +135,9 @@ class Flow:
         if loop.iterator:
             cursor = entry.environment[self._cursor_cell(loop.iterator, entry.environment)]
             steps, asked = iteration.steps_left(cursor), self.frame.function.unroll
-            required = iteration.walks_a_tuple(cursor) or (steps is not None and steps <= (asked or 0))
+            required = iteration.walks_a_tuple(cursor) or (
+                steps is not None and steps <= (asked or 0)
+            )
             if required:
                 self._unroll(header, entry, pending, limit=None)
                 return

@@ -18,7 +18,18 @@ if TYPE_CHECKING:
 
 # The overload and intrinsic definitions that want to see literal types first.
 PREFER_LITERAL: set[Callable[..., Any]] = set()
-_ALLOCATORS = ("zeros", "ones", "empty", "full", "array", "asarray", "arange", "list", "dict", "set")
+_ALLOCATORS = (
+    "zeros",
+    "ones",
+    "empty",
+    "full",
+    "array",
+    "asarray",
+    "arange",
+    "list",
+    "dict",
+    "set",
+)
 
 Codegen = Callable[[Any, Any, list[Any]], Any]
 
@@ -179,7 +190,9 @@ def _emit(
             value = boundary.pack(context, llvm_builder, type_, remaining)
             is_default = isinstance(wanted, types.Omitted)
             values.append(value if is_default else context.cast(llvm_builder, value, type_, wanted))
-        return boundary.unpack(context, llvm_builder, result, call.emit(context, llvm_builder, values))
+        return boundary.unpack(
+            context, llvm_builder, result, call.emit(context, llvm_builder, values)
+        )
 
     results = builder.emit("call", operands, boundary.flat_types(result), call._replace(emit=emit))
     value = boundary.rebuild(builder, result, iter(results))

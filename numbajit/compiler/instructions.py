@@ -181,7 +181,9 @@ def _accesses(builder: Any, pointer: Any, dtype: DType, count: int, aligned: boo
     """Split a run of elements into accesses: (typed pointer, elements, alignment) for each."""
     each = min(count, WIDEST_ACCESS // dtype.itemsize) if aligned else 1
     word, words, _ = _words(dtype, each)
-    typed = builder.bitcast(pointer, (ir.VectorType(word, words) if words > 1 else word).as_pointer())
+    typed = builder.bitcast(
+        pointer, (ir.VectorType(word, words) if words > 1 else word).as_pointer()
+    )
     for number in range(count // each):
         address = builder.gep(typed, [I64(number)], inbounds=True) if number else typed
         yield address, each, each * dtype.itemsize

@@ -19,7 +19,16 @@ from numbajit.compiler.graph import Raise, Return
 from numbajit.compiler.instructions import I32, I64
 from numbajit.compiler.numba_cuda import callconv, compiling, nvvm, types
 from numbajit.compiler.statements import unusable
-from numbajit.compiler.values import NONE, Tuple, Unusable, Value, describe, is_number, is_tuple, known
+from numbajit.compiler.values import (
+    NONE,
+    Tuple,
+    Unusable,
+    Value,
+    describe,
+    is_number,
+    is_tuple,
+    known,
+)
 from numbajit.errors import Location, error, is_ours
 
 ANY_DEVICE = (7, 5)
@@ -72,7 +81,9 @@ class _KernelConvention(callconv.CUDACallConv):
     def get_function_type(self, restype: Any, argtypes: Any) -> ir.FunctionType:
         return ir.FunctionType(ir.VoidType(), self._get_arg_packer(argtypes).argument_types)
 
-    def decorate_function(self, fn: Any, args: Any, fe_argtypes: Any, noalias: bool = False) -> None:
+    def decorate_function(
+        self, fn: Any, args: Any, fe_argtypes: Any, noalias: bool = False
+    ) -> None:
         pass
 
     def get_arguments(self, func: Any) -> Any:
@@ -123,7 +134,9 @@ class _KernelUnit:
             # then move their accesses across barriers.
             for buffer, pointer in self.parameters.pointers.items():
                 if buffer not in self.evaluator.written:
-                    lower.function.args[self.graph.parameters.index(pointer)].add_attribute("noalias")
+                    lower.function.args[self.graph.parameters.index(pointer)].add_attribute(
+                        "noalias"
+                    )
         return list(lower.fnargs)
 
     def finish(self, lower: Any, end: Return | Raise, operands: list[Any]) -> None:
@@ -137,10 +150,14 @@ class _KernelUnit:
         if site not in self.faults:
             self.faults.append(site)
         record = builder.bitcast(builder.function.args[-1], I64.as_pointer())
-        claim = builder.cmpxchg(record, I64(0), I64(self.faults.index(site) + 1), "monotonic", "monotonic")
+        claim = builder.cmpxchg(
+            record, I64(0), I64(self.faults.index(site) + 1), "monotonic", "monotonic"
+        )
         with builder.if_then(builder.extract_value(claim, 1)):
             names = [f"{register}.{axis}" for register in ("ctaid", "tid") for axis in "xyz"]
-            place = [builder.zext(instructions.special_register(builder, name), I64) for name in names]
+            place = [
+                builder.zext(instructions.special_register(builder, name), I64) for name in names
+            ]
             for number, word in enumerate(place + values, start=1):
                 builder.store(word, builder.gep(record, [I64(number)]))
         builder.ret_void()
@@ -156,7 +173,9 @@ def lower(request: Request, compute_capability: tuple[int, int] = ANY_DEVICE) ->
     symbol = re.sub(r"[^A-Za-z0-9_]|^(?=\d)", "_", request.name) + "_kernel"
     with compiling(compute_capability):
         fastmath = request.options.fastmath
-        library = pipeline.run(unit, _KernelConvention, compute_capability, fastmath, symbol).library
+        library = pipeline.run(
+            unit, _KernelConvention, compute_capability, fastmath, symbol
+        ).library
     modules = list(dict.fromkeys(library.modules))
     _mark_as_kernel(modules[0].get_global(symbol), request.facts.most_threads)
     evaluator = unit.evaluator

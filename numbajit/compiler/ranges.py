@@ -69,7 +69,10 @@ class _Analysis:
         self.graph = graph
         self.position = {block: number for number, block in enumerate(graph.blocks)}
         self.definitions = {
-            result: step for block in graph.blocks for step in block.operations for result in step.results
+            result: step
+            for block in graph.blocks
+            for step in block.operations
+            for result in step.results
         }
         self.bounds: Facts = {}
         self.entries: dict[Block, Facts] = {}
@@ -78,7 +81,9 @@ class _Analysis:
 
     def sweep(self) -> bool:
         """Go through the graph once. Return whether a back edge showed something new."""
-        self.bounds = {v: v.bounds or v.type.limits for v in self.graph.parameters if _is_tracked(v.type)}
+        self.bounds = {
+            v: v.bounds or v.type.limits for v in self.graph.parameters if _is_tracked(v.type)
+        }
         self.entries = {self.graph.blocks[0]: {}}
         grew = False
         for block in self.graph.blocks:
@@ -129,7 +134,9 @@ class _Analysis:
         return True
 
     def _evaluate(self, step: Operation, facts: Facts) -> None:
-        inputs = [self._of(operand, facts) for operand in step.operands if _is_tracked(operand.type)]
+        inputs = [
+            self._of(operand, facts) for operand in step.operands if _is_tracked(operand.type)
+        ]
         outputs = []
         for result in step.results:
             if _is_tracked(result.type):
@@ -176,7 +183,10 @@ class _Analysis:
 
     def _assume_order(self, left: Operand, right: Operand, gap: int, facts: Facts) -> None:
         """Record that `left + gap <= right`."""
-        (left_low, left_high), (right_low, right_high) = self._of(left, facts), self._of(right, facts)
+        (left_low, left_high), (right_low, right_high) = (
+            self._of(left, facts),
+            self._of(right, facts),
+        )
         self._restrict(left, (left_low, min(left_high, right_high - gap)), facts)
         self._restrict(right, (max(right_low, left_low + gap), right_high), facts)
 

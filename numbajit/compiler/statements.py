@@ -67,7 +67,9 @@ class Frame:
     def execute_raise(self, statement: Any) -> None:
         self.line = statement.loc.line or self.line
         raised = self.read(statement.exception) if statement.exception else NONE
-        kind, arguments = (raised.function, raised.arguments) if isinstance(raised, Partial) else (raised, ())
+        kind, arguments = (
+            (raised.function, raised.arguments) if isinstance(raised, Partial) else (raised, ())
+        )
         if not (isinstance(kind, Constant) and is_exception_class(kind.value)):
             raise error(TypeError, "A kernel can raise only an exception class or a call of one.")
         self.evaluator.raise_(kind.value, *arguments)

@@ -27,7 +27,9 @@ def driver() -> Any:
         if not status:
             return bindings
         reason = f"the CUDA driver reports {status.name}"
-    raise error(RuntimeError, f"No GPU can be used: {reason}. NumPy arrays run on the CPU without one.")
+    raise error(
+        RuntimeError, f"No GPU can be used: {reason}. NumPy arrays run on the CPU without one."
+    )
 
 
 def call(name: str, *arguments: Any) -> Any:

@@ -14,7 +14,9 @@ class Device:
     def __init__(self, ordinal: int) -> None:
         self.ordinal = ordinal
         self._handle = call("cuDeviceGet", ordinal)
-        major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR"))
+        major, minor = (
+            self._attribute(f"COMPUTE_CAPABILITY_{part}") for part in ("MAJOR", "MINOR")
+        )
         self.arch = f"sm_{major}{minor}"
         self.most_shared_bytes = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self.has_memory_pools = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))

@@ -21,7 +21,9 @@ def _pool(device: Device) -> Any:
     properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
     properties.location.id = device.ordinal
     # The first use may come during a graph capture, which must not be broken by this.
-    mode = call("cuThreadExchangeStreamCaptureMode", api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    mode = call(
+        "cuThreadExchangeStreamCaptureMode", api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    )
     try:
         pool = call("cuMemPoolCreate", properties)
         threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD

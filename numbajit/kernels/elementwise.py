@@ -11,7 +11,13 @@ from numbajit.arrays.view import contiguous_strides
 from numbajit.artifact import Compiled
 from numbajit.errors import error
 from numbajit.kernels import geometry
-from numbajit.kernels.mapped import Call, MappedKernel, broadcast_strides, memory_order, result_types
+from numbajit.kernels.mapped import (
+    Call,
+    MappedKernel,
+    broadcast_strides,
+    memory_order,
+    result_types,
+)
 from numbajit.kernels.schedules.walking import FIXED, SCALAR
 from numbajit.kernels.signature import as_tuple, typed
 from numbajit.runtime.kernel import Situation
@@ -33,7 +39,9 @@ class Elementwise(MappedKernel):
             return self._call(_PLAIN_CALL, None, *inputs)
         return self._run((size,), inputs, out, stream)
 
-    def compile(self, *example_args: Any, arch: str | None = None, out: Any = None, size: Any = None) -> Compiled:
+    def compile(
+        self, *example_args: Any, arch: str | None = None, out: Any = None, size: Any = None
+    ) -> Compiled:
         """Compile for arguments like these. With `arch`, such as "sm_90", no GPU is needed."""
         outs = () if out is None else as_tuple(out)
         return self._compile((len(outs), size), example_args + outs, {}, arch)
@@ -61,22 +69,33 @@ class Elementwise(MappedKernel):
 
         layouts = [broadcast_strides(value, shape) for value, kind in call.inputs if kind == SCALAR]
         targets = call.targets(types, shape, memory_order(shape, layouts), in_place)
-        call.add_elementwise(call.body, shape, *call.sources(shape, contiguous_strides(shape)), targets)
+        call.add_elementwise(
+            call.body, shape, *call.sources(shape, contiguous_strides(shape)), targets
+        )
         return call.finished(is_tuple)
 
     def _shape(self, call: Call, size: tuple[int, ...] | None) -> tuple[int, ...]:
         if size is not None:
             if call.broadcast_shape(("size", size)) != size:
-                raise error(ValueError, f"The inputs have shape {call.broadcast_shape()}, not size={size}.")
+                raise error(
+                    ValueError, f"The inputs have shape {call.broadcast_shape()}, not size={size}."
+                )
             return size
         shape = call.broadcast_shape()
         if call.outs and isinstance(out := call.outs[0], Buffer):
             # As in NumPy, the inputs may broadcast up to the output, but not the reverse.
             pairs = zip(reversed(shape or ()), reversed(out.shape), strict=False)
-            if len(shape or ()) <= len(out.shape) and all(ours in (1, theirs) for ours, theirs in pairs):
+            if len(shape or ()) <= len(out.shape) and all(
+                ours in (1, theirs) for ours, theirs in pairs
+            ):
                 return out.shape
-        if shape is None and any(kind == FIXED and isinstance(value, Buffer) for value, kind in call.inputs):
-            raise error(ValueError, f"Every array given to {self.__name__} is raw. Give size= or out= for the shape.")
+        if shape is None and any(
+            kind == FIXED and isinstance(value, Buffer) for value, kind in call.inputs
+        ):
+            raise error(
+                ValueError,
+                f"Every array given to {self.__name__} is raw. Give size= or out= for the shape.",
+            )
         return shape or ()
 
 

@@ -26,7 +26,9 @@ def integers(name: str, given: Any) -> tuple[int, ...]:
 def dimensions(name: str, given: Any, least: int) -> Dimensions:
     sizes = integers(name, given)
     if not 1 <= len(sizes) <= 3 or min(sizes) < least:
-        raise error(ValueError, f"{name} must be one to three sizes of {least} or more, got {given!r}.")
+        raise error(
+            ValueError, f"{name} must be one to three sizes of {least} or more, got {given!r}."
+        )
     x, y, z = (*sizes, 1, 1)[:3]
     return x, y, z
 
@@ -35,7 +37,9 @@ def checked(grid: Any, block: Any, shared_mem: Any) -> Geometry:
     """An empty grid is allowed, and launches nothing."""
     shared = integers("shared_mem", shared_mem or 0)
     if len(shared) != 1 or shared[0] < 0:
-        raise error(ValueError, f"shared_mem must be a number of bytes from 0 up, got {shared_mem!r}.")
+        raise error(
+            ValueError, f"shared_mem must be a number of bytes from 0 up, got {shared_mem!r}."
+        )
     geometry = Geometry(dimensions("grid", grid, 0), dimensions("block", block, 1), shared[0])
     if (threads := math.prod(geometry.block)) > MOST_THREADS_PER_BLOCK:
         raise error(

@@ -43,7 +43,9 @@ class MappedKernel(Kernel):
         """Without `maps`, the function is used in some other way, and each element is left as it is."""
         super().__init__(function, Options())
         self._signature_text = signature
-        self._signature: Signature | None = None if signature is None else signatures.parse(signature)
+        self._signature: Signature | None = (
+            None if signature is None else signatures.parse(signature)
+        )
         self._mapper: Any = function if maps else _same
         self._fixed = constexpr_positions(self._mapper)
         self._counts = least, most = positional_counts(self._mapper)
@@ -59,7 +61,9 @@ class MappedKernel(Kernel):
                 )
             self._counts = count, count
 
-    def _run(self, settings: tuple[Any, ...], inputs: tuple[Any, ...], out: Any, stream: Any) -> Any:
+    def _run(
+        self, settings: tuple[Any, ...], inputs: tuple[Any, ...], out: Any, stream: Any
+    ) -> Any:
         if out is None:
             if stream is None:
                 return self._call((0, *settings), None, *inputs)
@@ -69,26 +73,35 @@ class MappedKernel(Kernel):
         self._call((len(outs) or -1, *settings), handle_of(stream), *inputs, *outs)
         return out
 
-    def _bind(self, settings: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+    def _bind(
+        self, settings: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[Any, ...]:
         if settings[0] < 0:
             raise error(ValueError, "out= is an empty tuple. Give an array for each output.")
         given, (least, most) = len(arguments) - settings[0], self._counts
         if given < least or (most is not None and given > most):
             wanted = plural(least if given < least or most is None else most, "input")
             hint = " Pass an output as out=." if given > least else ""
-            raise error(TypeError, f"{self.__name__}({', '.join(self._names)}) takes {wanted}, got {given}.{hint}")
+            raise error(
+                TypeError,
+                f"{self.__name__}({', '.join(self._names)}) takes {wanted}, got {given}.{hint}",
+            )
         return arguments
 
     def _subjects(self, settings: Any, count: int) -> Sequence[str]:
         inputs = count - settings[0]
-        names = [f"Argument '{name}'" for name in self._names] + [f"Argument {n + 1}" for n in range(len(self._names), inputs)]
+        names = [f"Argument '{name}'" for name in self._names] + [
+            f"Argument {n + 1}" for n in range(len(self._names), inputs)
+        ]
         return names[:inputs] + ["Argument 'out'"] * settings[0]
 
 
 class Call:
     """One planning of a mapped kernel."""
 
-    def __init__(self, kernel: MappedKernel, situation: Situation, function: Any, raw_is_writable: bool) -> None:
+    def __init__(
+        self, kernel: MappedKernel, situation: Situation, function: Any, raw_is_writable: bool
+    ) -> None:
         self.name, self.signature, self.situation = kernel.__name__, kernel._signature, situation
         self.plan = Plan(situation.slots)
         split = len(situation.operands) - situation.settings[0]
@@ -97,11 +110,15 @@ class Call:
         raws = [p.raw for p in self.signature.inputs] if self.signature else [False] * split
         self.inputs = [
             self._input(value, subject, raw, raw_is_writable)
-            for value, subject, raw in zip(situation.operands[:split], self.subjects, raws, strict=True)
+            for value, subject, raw in zip(
+                situation.operands[:split], self.subjects, raws, strict=True
+            )
         ]
         self.input_types = self._resolve_input_types(kernel._fixed)
         examples = [stand_in(o.value.dtype) if o.kind == SCALAR else o.value for o in self.inputs]
-        self.inference: Inference = situation.infer(evaluate, (Body(function, True), (*examples, 0)))
+        self.inference: Inference = situation.infer(
+            evaluate, (Body(function, True), (*examples, 0))
+        )
         self.body = Body(function, self.inference.uses_index)
         self._copies: list[tuple[Buffer, Buffer]] = []
 
@@ -116,52 +133,92 @@ class Call:
         if isinstance(value, Scalar):
             return Operand(value._replace(spec=value.spec._replace(small=False)), FIXED)
         if isinstance(value, tuple):
-            raise error(TypeError, f"{subject} is a tuple. Pass an array or a number, or annotate it jit.Constexpr.")
+            raise error(
+                TypeError,
+                f"{subject} is a tuple. Pass an array or a number, or annotate it jit.Constexpr.",
+            )
         return Operand(value, FIXED)
 
     def _resolve_input_types(self, fixed: frozenset[int]) -> tuple[DType | None, ...]:
         if self.signature is None:
             return ()
         given: list[tuple[DType, bool] | None] = []
-        for position, ((value, _), subject) in enumerate(zip(self.inputs, self.subjects, strict=True)):
+        for position, ((value, _), subject) in enumerate(
+            zip(self.inputs, self.subjects, strict=True)
+        ):
             if isinstance(value, Static) and position not in fixed:
-                raise error(TypeError, f"{subject} must be an array or a number, got {value.value!r}.")
-            given.append(None if isinstance(value, Static) else (value.dtype, False) if isinstance(value, Buffer) else value.spec[:2])
+                raise error(
+                    TypeError, f"{subject} must be an array or a number, got {value.value!r}."
+                )
+            given.append(
+                None
+                if isinstance(value, Static)
+                else (value.dtype, False)
+                if isinstance(value, Buffer)
+                else value.spec[:2]
+            )
         types = signatures.input_types(self.signature, given)
         for (value, _), subject, dtype in zip(self.inputs, self.subjects, types, strict=True):
-            if isinstance(value, Scalar) and value.spec.weak and dtype and dtype.is_integer and dtype is not dtypes.int64:
+            if (
+                isinstance(value, Scalar)
+                and value.spec.weak
+                and dtype
+                and dtype.is_integer
+                and dtype is not dtypes.int64
+            ):
                 self.plan.limits.append(Limit(value.slot, dtype, subject))
         return types
 
     def broadcast_shape(self, *more: tuple[str, Shape]) -> Shape | None:
         """The shape that the inputs and `more` broadcast to. None if there is nothing to go by."""
-        named = [(s, o.value.shape) for s, o in zip(self.subjects, self.inputs, strict=True) if o.kind == SCALAR]
+        named = [
+            (s, o.value.shape)
+            for s, o in zip(self.subjects, self.inputs, strict=True)
+            if o.kind == SCALAR
+        ]
         if not (named := [*named, *more]):
             return None
         shape = [1] * max(len(each) for _, each in named)
         for _, each in named:
             for axis in range(-len(each), 0):
                 if each[axis] != 1 and shape[axis] not in (1, each[axis]):
-                    shapes = ", ".join(f"{subject.removeprefix('Argument ')} {each}" for subject, each in named)
-                    raise error(ValueError, f"The shapes in this call of {self.name} do not broadcast: {shapes}.")
+                    shapes = ", ".join(
+                        f"{subject.removeprefix('Argument ')} {each}" for subject, each in named
+                    )
+                    raise error(
+                        ValueError,
+                        f"The shapes in this call of {self.name} do not broadcast: {shapes}.",
+                    )
                 shape[axis] = shape[axis] if each[axis] == 1 else each[axis]
         return tuple(shape)
 
     def sources(self, shape: Shape, index_strides: Shape) -> tuple[list[Operand], list[Shape]]:
         """What the function reads, and the strides of each over `shape`."""
         operands = list(self.inputs)
-        strides = [broadcast_strides(o.value, shape) if o.kind == SCALAR else (0,) * len(shape) for o in operands]
+        strides = [
+            broadcast_strides(o.value, shape) if o.kind == SCALAR else (0,) * len(shape)
+            for o in operands
+        ]
         if self.body.uses_index:
             return [*operands, Operand(0, INDEX)], [*strides, index_strides]
         return operands, strides
 
-    def targets(self, types: Sequence[DType], shape: Shape, order: Shape, in_place: Callable[[Buffer, Buffer], bool]) -> list[Buffer]:
+    def targets(
+        self,
+        types: Sequence[DType],
+        shape: Shape,
+        order: Shape,
+        in_place: Callable[[Buffer, Buffer], bool],
+    ) -> list[Buffer]:
         """The arrays to write. `in_place(input, out)` says if one that starts at an input may be it."""
         if not self.outs:
             order = order if self.situation.keeps_layout else tuple(range(len(shape)))
             return [self.plan.add_result(dtype, shape, order) for dtype in types]
         if len(self.outs) != len(types):
-            raise error(ValueError, f"{self.name} has {plural(len(types), 'output')}, but out= has {len(self.outs)}.")
+            raise error(
+                ValueError,
+                f"{self.name} has {plural(len(types), 'output')}, but out= has {len(self.outs)}.",
+            )
         for out, dtype in zip(self.outs, types, strict=True):
             _check_out(out, dtype, shape)
         return [self._clear_of_inputs(out, in_place) for out in self.outs]
@@ -170,16 +227,32 @@ class Call:
         """NumPy's rule: the result is as if every input had been read before any write."""
         overlaps = self.situation.overlaps
         given = enumerate(self.situation.operands[: len(self.inputs)])
-        touching = [(n, o) for n, o in given if isinstance(o, Buffer) and (o.slot, out.slot) in overlaps]
-        if all(overlaps[o.slot, out.slot] and self.inputs[n].kind == SCALAR and in_place(o, out) for n, o in touching):
+        touching = [
+            (n, o) for n, o in given if isinstance(o, Buffer) and (o.slot, out.slot) in overlaps
+        ]
+        if all(
+            overlaps[o.slot, out.slot] and self.inputs[n].kind == SCALAR and in_place(o, out)
+            for n, o in touching
+        ):
             for number, _ in touching:  # one pointer for both, so that LLVM sees that they are one
-                self.inputs[number] = Operand(self.inputs[number].value._replace(slot=out.slot), SCALAR)
+                self.inputs[number] = Operand(
+                    self.inputs[number].value._replace(slot=out.slot), SCALAR
+                )
             return out
-        staging = self.plan.add_scratch(out.dtype, out.shape, memory_order(out.shape, [out.strides]))
+        staging = self.plan.add_scratch(
+            out.dtype, out.shape, memory_order(out.shape, [out.strides])
+        )
         self._copies.append((staging, out))
         return staging
 
-    def add_elementwise(self, body: Body, shape: Shape, operands: list[Operand], strides: list[Shape], targets: Sequence[Buffer]) -> None:
+    def add_elementwise(
+        self,
+        body: Body,
+        shape: Shape,
+        operands: list[Operand],
+        strides: list[Shape],
+        targets: Sequence[Buffer],
+    ) -> None:
         if not all(shape):
             return
         first_target = len(operands)
@@ -196,7 +269,9 @@ class Call:
 
     def finished(self, returns_tuple: bool) -> Plan:
         for staging, out in self._copies:
-            self.add_elementwise(Body(_same, False), out.shape, [Operand(staging, SCALAR)], [staging.strides], [out])
+            self.add_elementwise(
+                Body(_same, False), out.shape, [Operand(staging, SCALAR)], [staging.strides], [out]
+            )
         self.plan.returns_tuple = returns_tuple
         return self.plan
 
@@ -216,18 +291,28 @@ def result_types(inference: Inference, name: str) -> tuple[list[DType], bool]:
 
 
 def broadcast_strides(buffer: Buffer, shape: Shape) -> Shape:
-    own = (0 if extent == 1 else stride for extent, stride in zip(buffer.shape, buffer.strides, strict=True))
+    own = (
+        0 if extent == 1 else stride
+        for extent, stride in zip(buffer.shape, buffer.strides, strict=True)
+    )
     return (0,) * (len(shape) - len(buffer.shape)) + tuple(own)
 
 
 def dimensions_of(shape: Shape, strides: Sequence[Shape]) -> Group:
-    return [Dimension(extent, tuple(each[axis] for each in strides)) for axis, extent in enumerate(shape)]
+    return [
+        Dimension(extent, tuple(each[axis] for each in strides))
+        for axis, extent in enumerate(shape)
+    ]
 
 
 def memory_order(shape: Shape, strides: Sequence[Shape]) -> Shape:
     """The order of axes that all the arrays that span `shape` have in memory, or else C order."""
     long = [axis for axis, extent in enumerate(shape) if extent > 1]
-    orders = {tuple(sorted(long, key=lambda axis: -abs(each[axis]))) for each in strides if all(each[axis] for axis in long)}
+    orders = {
+        tuple(sorted(long, key=lambda axis: -abs(each[axis])))
+        for each in strides
+        if all(each[axis] for axis in long)
+    }
     moving = iter(orders.pop() if len(orders) == 1 else long)
     return tuple(next(moving) if axis in long else axis for axis in range(len(shape)))
 
@@ -239,8 +324,12 @@ def _check_out(out: Any, dtype: DType, shape: Shape) -> None:
         raise error(ValueError, f"out= has shape {out.shape}, but the result has shape {shape}.")
     if out.readonly:
         raise error(ValueError, "out= is read-only. Pass a writable array, or leave out= out.")
-    if out.size and any(extent > 1 and stride == 0 for extent, stride in zip(shape, out.strides, strict=True)):
-        raise error(ValueError, "out= is a broadcast view, whose elements share memory. Pass a copy.")
+    if out.size and any(
+        extent > 1 and stride == 0 for extent, stride in zip(shape, out.strides, strict=True)
+    ):
+        raise error(
+            ValueError, "out= is a broadcast view, whose elements share memory. Pass a copy."
+        )
     if not dtypes.can_cast_same_kind(dtype, out.dtype):
         raise error(
             TypeError,

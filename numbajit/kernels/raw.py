@@ -33,14 +33,18 @@ class _ThreadKernel(Kernel):
         super().__init__(function, options)
         self._signature = inspect.signature(function, follow_wrapped=False)
         parameters = list(self._signature.parameters.values())
-        self._names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        self._names = [
+            p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        ]
         self._variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
         if self._variadic and function.__code__.co_kwonlyargcount:
             message = f"{self.__name__} has parameters after *args. Put them before it."
             raise error(TypeError, message, caller())
         self._fixed = constexpr_positions(function)
 
-    def _bind(self, settings: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+    def _bind(
+        self, settings: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[Any, ...]:
         if not keywords and len(arguments) == len(self._names):
             return arguments
         try:
@@ -56,16 +60,22 @@ class _ThreadKernel(Kernel):
         return [*(f"Argument '{name}'" for name in self._names), *extra]
 
     def _plan_threads(self, situation: Situation, step: Step) -> Plan:
-        plan = Plan(situation.slots, [step._replace(disjoint=not situation.overlaps)], names_threads=True)
+        plan = Plan(
+            situation.slots, [step._replace(disjoint=not situation.overlaps)], names_threads=True
+        )
         if self._options.mode != "cuda":
             return plan
-        for subject, operand in zip(self._subjects(None, len(situation.operands)), situation.operands, strict=True):
+        for subject, operand in zip(
+            self._subjects(None, len(situation.operands)), situation.operands, strict=True
+        ):
             for leaf in leaves(operand):
                 if not isinstance(leaf, Buffer):
                     if leaf.spec == ScalarSpec(dtypes.int64, weak=True):
                         plan.limits.append(Limit(leaf.slot, dtypes.int32, subject))
                 elif not dtypes.int32.holds(leaf.size):
-                    message = f"{subject} has {leaf.size} elements, too many for the int32 indices of"
+                    message = (
+                        f"{subject} has {leaf.size} elements, too many for the int32 indices of"
+                    )
                     raise error(OverflowError, f"{message} mode='cuda'. Use mode='numpy'.")
         return plan
 
@@ -107,13 +117,17 @@ class RawKernel(_ThreadKernel):
         return geometry.checked(*(*settings, 0)[:3])
 
     def _plan(self, situation: Situation) -> Plan:
-        return self._plan_threads(situation, Step(self.py_func, situation.operands, situation.settings))
+        return self._plan_threads(
+            situation, Step(self.py_func, situation.operands, situation.settings)
+        )
 
     def _decorator_arguments(self) -> tuple[Any, ...]:
         return (self._options,)
 
 
-def _launch_parameters(grid: Any, block: Any, args: Any, shared_mem: Any = 0, stream: Any = None) -> Any:
+def _launch_parameters(
+    grid: Any, block: Any, args: Any, shared_mem: Any = 0, stream: Any = None
+) -> Any:
     return grid, block, args, shared_mem, stream
 
 
@@ -169,7 +183,9 @@ class SizedKernel(_ThreadKernel):
 
     def compile(self, /, *example_args: Any, arch: str | None = None, **keywords: Any) -> Compiled:
         """Compile for arguments like these. With `arch`, such as "sm_90", no GPU is needed."""
-        return self._compile(self._settings_for(example_args, keywords), example_args, keywords, arch)
+        return self._compile(
+            self._settings_for(example_args, keywords), example_args, keywords, arch
+        )
 
     def _settings_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         try:
@@ -178,17 +194,24 @@ class SizedKernel(_ThreadKernel):
             raise for_user(problem) from None
         split = len(arguments) - self.py_func.__code__.co_kwonlyargcount
         named = dict(zip(self._names[split:], arguments[split:], strict=True))
-        return tuple(s(*arguments[:split], **named) if callable(s) else s for s in self._launch_settings)
+        return tuple(
+            s(*arguments[:split], **named) if callable(s) else s for s in self._launch_settings
+        )
 
     def _validated(self, settings: Any) -> tuple[Any, ...]:
         names = "grid", "block", "shared_mem", "size"
-        return tuple(None if s is None else geometry.integers(n, s) for n, s in zip(names, settings, strict=True))
+        return tuple(
+            None if s is None else geometry.integers(n, s)
+            for n, s in zip(names, settings, strict=True)
+        )
 
     def _plan(self, situation: Situation) -> Plan:
         (grid, block, shared_mem, size), operands = situation.settings, situation.operands
         step = Step(self.py_func, operands, Geometry((0, 0, 0), (0, 0, 0)))
         if grid is None:
-            size = geometry.dimensions("size", self._common_length(operands) if size is None else size, 0)
+            size = geometry.dimensions(
+                "size", self._common_length(operands) if size is None else size, 0
+            )
             if block is None:
                 block = _block_for(size)
                 index_type = ScalarSpec(dtypes.int64, weak=True, small=max(size) < SMALL)
@@ -201,7 +224,9 @@ class SizedKernel(_ThreadKernel):
     def _common_length(self, operands: tuple[Any, ...]) -> int:
         shapes = list(dict.fromkeys(buffer.shape for buffer in buffers_in(operands)))
         if len(shapes) != 1 or len(shapes[0]) != 1:
-            found = f"has arrays of shapes {', '.join(map(str, shapes))}" if shapes else "has no arrays"
+            found = (
+                f"has arrays of shapes {', '.join(map(str, shapes))}" if shapes else "has no arrays"
+            )
             raise error(
                 ValueError,
                 f"This call of {self.__name__} {found}, so the number of threads is unclear. "
@@ -219,7 +244,9 @@ def rawkernel(device: Callable[..., Any], /) -> RawKernel: ...
 def rawkernel(
     device: bool = False, *, mode: str = "numpy", fastmath: bool = False, check: bool = False
 ) -> Callable[[Callable[..., Any]], RawKernel]: ...
-def rawkernel(device: Any = False, *, mode: str = "numpy", fastmath: bool = False, check: bool = False) -> Any:
+def rawkernel(
+    device: Any = False, *, mode: str = "numpy", fastmath: bool = False, check: bool = False
+) -> Any:
     """Make a kernel from the function that each thread runs. Launch it as `k[grid, block](*args)`.
 
     `device=True` makes a function for other kernels to call instead. `mode="cuda"` gives Python
@@ -249,7 +276,9 @@ def _computes_a_grid(function: FunctionType) -> bool:
     """A kernel returns nothing, so a function that only ever returns values is no kernel."""
     steps = list(dis.get_instructions(function))
     returns_none = (
-        step.argval is None if step.opname == "RETURN_CONST" else (before.opname, before.argval) == ("LOAD_CONST", None)
+        step.argval is None
+        if step.opname == "RETURN_CONST"
+        else (before.opname, before.argval) == ("LOAD_CONST", None)
         for before, step in zip(steps, steps[1:], strict=False)
         if step.opname in ("RETURN_VALUE", "RETURN_CONST")
     )

@@ -14,7 +14,8 @@ from numbajit.arrays.view import contiguous_strides
 from numbajit.artifact import Compiled, Static
 from numbajit.dtypes import DType
 from numbajit.errors import AxisError, caller, error
-from numbajit.kernels import geometry, signature as signatures
+from numbajit.kernels import geometry
+from numbajit.kernels import signature as signatures
 from numbajit.kernels.mapped import (
     Call,
     MappedKernel,
@@ -34,7 +35,12 @@ from numbajit.primitives import math as primitives
 from numbajit.runtime.kernel import Situation
 from numbajit.runtime.plan import Plan
 
-_NAMED_OPS: dict[str, Any] = {"sum": operator.add, "prod": operator.mul, "min": primitives.min, "max": primitives.max}
+_NAMED_OPS: dict[str, Any] = {
+    "sum": operator.add,
+    "prod": operator.mul,
+    "min": primitives.min,
+    "max": primitives.max,
+}
 
 
 class _Default(str):
@@ -67,9 +73,20 @@ def _of_nothing(reducer: Reducer, identity: tuple[Any, ...]) -> Any:
 class Reduction(MappedKernel):
     """`f(*inputs, axis=None, keepdims=False, out=None, stream=None)`"""
 
-    def __init__(self, function: FunctionType, signature: str | None = None, identity: Any = None, op: Any = _SUM, post: Any = None) -> None:
+    def __init__(
+        self,
+        function: FunctionType,
+        signature: str | None = None,
+        identity: Any = None,
+        op: Any = _SUM,
+        post: Any = None,
+    ) -> None:
         inputs = None if signature is None else len(signatures.parse(signature).inputs)
-        is_combiner = inputs == 1 and isinstance(function, FunctionType) and positional_counts(function)[0] == 2
+        is_combiner = (
+            inputs == 1
+            and isinstance(function, FunctionType)
+            and positional_counts(function)[0] == 2
+        )
         super().__init__(function, signature, maps=not is_combiner)
         self._given = signature, identity, op, post
         if is_combiner and not isinstance(op, _Default):
@@ -77,21 +94,40 @@ class Reduction(MappedKernel):
             raise error(TypeError, message, caller())
         self._op, self._post = function if is_combiner else op, post
         if not (callable(self._op) or (isinstance(op, str) and op in _NAMED_OPS)):
-            raise error(ValueError, f"op must be 'sum', 'prod', 'min', 'max' or a function, got {op!r}.", caller())
+            raise error(
+                ValueError,
+                f"op must be 'sum', 'prod', 'min', 'max' or a function, got {op!r}.",
+                caller(),
+            )
         if post is not None and not callable(post):
-            raise error(TypeError, f"post must be a function of the reduced value, got {post!r}.", caller())
-        self._identity = None if identity is None else tuple(map(_python_number, as_tuple(identity)))
+            raise error(
+                TypeError, f"post must be a function of the reduced value, got {post!r}.", caller()
+            )
+        self._identity = (
+            None if identity is None else tuple(map(_python_number, as_tuple(identity)))
+        )
         if self._op in ("sum", "prod"):
             self._check_neutral([dtypes.int64] * len(self._identity or ()))
         if self._signature:
-            self._mapper = signatures.typed(self._mapper, self._signature, self._fixed, casts_outputs=False)
+            self._mapper = signatures.typed(
+                self._mapper, self._signature, self._fixed, casts_outputs=False
+            )
 
-    def __call__(self, *inputs: Any, axis: Any = None, keepdims: bool = False, out: Any = None, stream: Any = None) -> Any:
+    def __call__(
+        self,
+        *inputs: Any,
+        axis: Any = None,
+        keepdims: bool = False,
+        out: Any = None,
+        stream: Any = None,
+    ) -> Any:
         if out is None and stream is None:
             return self._call((0, axis, keepdims), None, *inputs)
         return self._run((axis, keepdims), inputs, out, stream)
 
-    def compile(self, *example_args: Any, arch: str | None = None, axis: Any = None, keepdims: bool = False) -> Compiled:
+    def compile(
+        self, *example_args: Any, arch: str | None = None, axis: Any = None, keepdims: bool = False
+    ) -> Compiled:
         """Compile the first pass for arguments like these. With `arch`, no GPU is needed."""
         return self._compile((0, axis, keepdims), example_args, {}, arch)
 
@@ -109,28 +145,57 @@ class Reduction(MappedKernel):
         _, axis, keepdims = situation.settings
         call = Call(self, situation, self._mapper, raw_is_writable=False)
         if (shape := call.broadcast_shape()) is None:
-            raise error(TypeError, f"{self.__name__} needs an array to reduce, but got only numbers or raw arrays.")
+            raise error(
+                TypeError,
+                f"{self.__name__} needs an array to reduce, but got only numbers or raw arrays.",
+            )
         reduced = _axes(axis, len(shape))
         kept = [axis for axis in range(len(shape)) if axis not in reduced]
         reducer, returns_tuple = self._reducer(call)
-        counting = dict(zip(reduced, contiguous_strides([shape[axis] for axis in reduced]), strict=True))
-        operands, strides = call.sources(shape, tuple(counting.get(axis, 0) for axis in range(len(shape))))
+        counting = dict(
+            zip(reduced, contiguous_strides([shape[axis] for axis in reduced]), strict=True)
+        )
+        operands, strides = call.sources(
+            shape, tuple(counting.get(axis, 0) for axis in range(len(shape)))
+        )
 
         shown = range(len(shape)) if keepdims else kept
         result_shape = tuple(1 if axis in reduced else shape[axis] for axis in shown)
-        layouts = [tuple(each[axis] for axis in shown) for each, o in zip(strides, operands, strict=True) if o.kind == SCALAR]
-        targets = call.targets(reducer.outputs or (), result_shape, memory_order(result_shape, layouts), lambda *_: False)
+        layouts = [
+            tuple(each[axis] for axis in shown)
+            for each, o in zip(strides, operands, strict=True)
+            if o.kind == SCALAR
+        ]
+        targets = call.targets(
+            reducer.outputs or (),
+            result_shape,
+            memory_order(result_shape, layouts),
+            lambda *_: False,
+        )
 
         if not all(shape[axis] for axis in reduced):
-            start = Operand(reducer._replace(map=None), FIXED), Operand(Static(self._value_of_nothing(reducer)), FIXED)
-            call.add_elementwise(Body(_of_nothing, False), result_shape, list(start), [(0,) * len(shown)] * 2, targets)
+            start = (
+                Operand(reducer._replace(map=None), FIXED),
+                Operand(Static(self._value_of_nothing(reducer)), FIXED),
+            )
+            call.add_elementwise(
+                Body(_of_nothing, False),
+                result_shape,
+                list(start),
+                [(0,) * len(shown)] * 2,
+                targets,
+            )
         elif all(shape):
             for target in targets:
                 by_axis = dict(zip(shown, target.strides, strict=True))
-                strides.append(tuple(by_axis[axis] if axis in kept else 0 for axis in range(len(shape))))
+                strides.append(
+                    tuple(by_axis[axis] if axis in kept else 0 for axis in range(len(shape)))
+                )
             dimensions = dimensions_of(shape, strides)
             groups = [dimensions[axis] for axis in kept], [dimensions[axis] for axis in reduced]
-            for step in passes.steps(reducer, *groups, operands, targets, call.plan, situation.has_warps):
+            for step in passes.steps(
+                reducer, *groups, operands, targets, call.plan, situation.has_warps
+            ):
                 call.add(step)
         return call.finished(returns_tuple)
 
@@ -138,10 +203,15 @@ class Reduction(MappedKernel):
         """The types at each stage, and whether the call returns a tuple."""
         mapped, is_tuple = result_types(call.inference, self.__name__)
         if self._identity and len(self._identity) not in (1, len(mapped)):
-            raise error(ValueError, f"The identity has {len(self._identity)} items, but the values have {len(mapped)}.")
+            raise error(
+                ValueError,
+                f"The identity has {len(self._identity)} items, but the values have {len(mapped)}.",
+            )
 
         def returned(function: Any, name: str, *types: list[DType]) -> tuple[list[DType], bool]:
-            values = (tuple(map(stand_in, each)) if is_tuple else stand_in(each[0]) for each in types)
+            values = (
+                tuple(map(stand_in, each)) if is_tuple else stand_in(each[0]) for each in types
+            )
             return result_types(call.situation.infer(_call, (function, *values)), name)
 
         types, adds = mapped, self._op in ("sum", "prod")
@@ -153,26 +223,39 @@ class Reduction(MappedKernel):
             while True:
                 combined, as_tuple_too = returned(self._op, "op", types, types)
                 if (len(combined), as_tuple_too) != (len(types), is_tuple):
-                    raise error(TypeError, "op must return a value like each of the two that it takes.")
+                    raise error(
+                        TypeError, "op must return a value like each of the two that it takes."
+                    )
                 if (wider := list(map(dtypes.promote, types, combined))) == types:
                     break
                 types = wider
-        outputs, returns_tuple = returned(self._post, "post", types) if self._post else (types, is_tuple)
+        outputs, returns_tuple = (
+            returned(self._post, "post", types) if self._post else (types, is_tuple)
+        )
         if self._signature:
-            outputs = list(signatures.output_types(self._signature, call.input_types, outputs, self.__name__))
+            outputs = list(
+                signatures.output_types(self._signature, call.input_types, outputs, self.__name__)
+            )
             returns_tuple = len(outputs) > 1
         if adds:
             asked = outputs if self._signature and len(outputs) == len(types) else types
-            types = [wide if dtypes.promote(own, wide) is wide else own for own, wide in zip(types, asked, strict=True)]
+            types = [
+                wide if dtypes.promote(own, wide) is wide else own
+                for own, wide in zip(types, asked, strict=True)
+            ]
             types = [dtypes.float32 if dtype.is_half else dtype for dtype in types]
         op, neutral = self._op, None
         if isinstance(op, str):
             op, neutral = _NAMED_OPS[op], Static(tuple(_neutral(op, dtype) for dtype in types))
-        return Reducer(call.body, op, neutral, tuple(types), is_tuple, self._post, tuple(outputs)), returns_tuple
+        return Reducer(
+            call.body, op, neutral, tuple(types), is_tuple, self._post, tuple(outputs)
+        ), returns_tuple
 
     def _check_neutral(self, types: list[DType]) -> None:
         identity = self._identity or ()
-        for value, dtype in zip(identity * (len(types) if len(identity) == 1 else 1), types, strict=False):
+        for value, dtype in zip(
+            identity * (len(types) if len(identity) == 1 else 1), types, strict=False
+        ):
             neutral = _neutral(self._op, dtype)
             beyond = {"min": operator.gt, "max": operator.lt}.get(self._op)
             if value != neutral and not (beyond and beyond(value, neutral)):
@@ -185,7 +268,10 @@ class Reduction(MappedKernel):
 
     def _value_of_nothing(self, reducer: Reducer) -> tuple[Any, ...]:
         if self._identity is None and self._op not in ("sum", "prod"):
-            raise error(ValueError, f"{self.__name__} has no identity, so it cannot reduce an axis of length 0. Give it identity=.")
+            raise error(
+                ValueError,
+                f"{self.__name__} has no identity, so it cannot reduce an axis of length 0. Give it identity=.",
+            )
         if reducer.neutral is not None:
             return tuple(reducer.neutral.value)
         assert self._identity is not None
@@ -195,7 +281,9 @@ class Reduction(MappedKernel):
 def _python_number(value: Any) -> Any:
     number = value.item() if hasattr(value, "item") else value
     if type(number) not in dtypes.OF_PYTHON:
-        raise error(TypeError, f"identity must be a number or a tuple of numbers, got {value!r}.", caller())
+        raise error(
+            TypeError, f"identity must be a number or a tuple of numbers, got {value!r}.", caller()
+        )
     return number
 
 
@@ -204,7 +292,9 @@ def _axes(axis: Shape | None, ndim: int) -> list[int]:
         return list(range(ndim))
     for each in axis:
         if not -ndim <= each < ndim:
-            raise error(AxisError, f"axis {each} is out of range for inputs with {ndim} dimensions.")
+            raise error(
+                AxisError, f"axis {each} is out of range for inputs with {ndim} dimensions."
+            )
     axes = sorted({each % ndim for each in axis})
     if len(axes) < len(axis):
         raise error(ValueError, f"axis={axis} names an axis twice.")
@@ -217,7 +307,9 @@ def reduction(signature: Callable[..., Any], /) -> Reduction: ...
 def reduction(
     signature: str | None = None, identity: Any = None, *, op: Any = "sum", post: Any = None
 ) -> Callable[[Callable[..., Any]], Reduction]: ...
-def reduction(signature: Any = None, identity: Any = None, *, op: Any = _SUM, post: Any = None) -> Any:
+def reduction(
+    signature: Any = None, identity: Any = None, *, op: Any = _SUM, post: Any = None
+) -> Any:
     """Make a reduction from a function that maps each element.
 
     `op` is "sum", "prod", "min", "max", or an associative and commutative function of two values.

@@ -33,7 +33,9 @@ def parse(text: Any) -> Signature:
     def parameter(part: str, number: int) -> Parameter:
         words = part.split()
         raw = words[:1] == ["raw"]
-        if not 1 <= len(words := words[raw:]) <= 2 or not all(word.isidentifier() for word in words):
+        if not 1 <= len(words := words[raw:]) <= 2 or not all(
+            word.isidentifier() for word in words
+        ):
             raise malformed(f"expected a type and a name, got {part.strip()!r}")
         type_ = words[0] if len(words[0]) == 1 else dtypes.find(words[0])
         if type_ is None:
@@ -56,7 +58,9 @@ def parse(text: Any) -> Signature:
 
 
 @compile_time
-def input_types(signature: Signature, given: Sequence[tuple[DType, bool] | None]) -> tuple[DType | None, ...]:
+def input_types(
+    signature: Signature, given: Sequence[tuple[DType, bool] | None]
+) -> tuple[DType | None, ...]:
     """What each input is cast to, from its dtype and weakness. None stands for no number."""
     types = []
     for parameter, found in zip(signature.inputs, given, strict=True):
@@ -65,8 +69,12 @@ def input_types(signature: Signature, given: Sequence[tuple[DType, bool] | None]
             types.append(None)
             continue
         if isinstance(type_, str):
-            sharing = [g for p, g in zip(signature.inputs, given, strict=True) if g and p.type == type_]
-            type_ = dtypes.result_type([d for d, weak in sharing if not weak], [d for d, weak in sharing if weak])
+            sharing = [
+                g for p, g in zip(signature.inputs, given, strict=True) if g and p.type == type_
+            ]
+            type_ = dtypes.result_type(
+                [d for d, weak in sharing if not weak], [d for d, weak in sharing if weak]
+            )
         elif dtypes.loses_kind(found[0], type_):
             raise error(
                 TypeError,
@@ -88,13 +96,29 @@ def output_types(
             f"{name} returns {plural(len(returned), 'value')}, but its signature has "
             f"{plural(len(signature.outputs), 'output')}.",
         )
-    bound = {parameter.type: dtype for parameter, dtype in zip(signature.inputs, inputs, strict=True) if dtype}
+    bound = {
+        parameter.type: dtype
+        for parameter, dtype in zip(signature.inputs, inputs, strict=True)
+        if dtype
+    }
     types = []
     for output, found in zip(signature.outputs, returned, strict=True):
-        sharing = [dtype for other, dtype in zip(signature.outputs, returned, strict=True) if other.type == output.type]
-        type_ = output.type if isinstance(output.type, DType) else bound.get(output.type) or dtypes.result_type(sharing)
+        sharing = [
+            dtype
+            for other, dtype in zip(signature.outputs, returned, strict=True)
+            if other.type == output.type
+        ]
+        type_ = (
+            output.type
+            if isinstance(output.type, DType)
+            else bound.get(output.type) or dtypes.result_type(sharing)
+        )
         if dtypes.loses_kind(found, type_):
-            where = f"{output.type} is {type_} here" if isinstance(output.type, str) else f"the output is {type_}"
+            where = (
+                f"{output.type} is {type_} here"
+                if isinstance(output.type, str)
+                else f"the output is {type_}"
+            )
             raise error(
                 TypeError,
                 f"{name} returns {found}, but {where}, which would drop part of each value. Pass "
@@ -108,7 +132,9 @@ def as_tuple(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
-def typed(function: FunctionType, signature: Signature, fixed: frozenset[int], casts_outputs: bool) -> Any:
+def typed(
+    function: FunctionType, signature: Signature, fixed: frozenset[int], casts_outputs: bool
+) -> Any:
     """`function` with the signature's casts around it, in the kernel language."""
     name, skipped = function.__name__, tuple(sorted(fixed))
 
@@ -117,7 +143,11 @@ def typed(function: FunctionType, signature: Signature, fixed: frozenset[int], c
         given: tuple[Any, ...] = ()
         for position, parameter in enumerate(signature.inputs):
             value = values[position]
-            given += (None if position in skipped else (dtype_of(value), not parameter.raw and is_weak(value)),)
+            given += (
+                None
+                if position in skipped
+                else (dtype_of(value), not parameter.raw and is_weak(value)),
+            )
         types, inputs = input_types(signature, given), ()
         for parameter, value, dtype in zip(signature.inputs, values, types):
             if dtype is not None and not parameter.raw:

@@ -89,7 +89,9 @@ def complex_power(base: Any, exponent: Any) -> Any:
 
 def complex_exp(z: Any) -> Any:
     size = math.exp(z.real)
-    return make_complex(size * math.cos(z.imag), select(z.imag == 0, z.imag, size * math.sin(z.imag)))
+    return make_complex(
+        size * math.cos(z.imag), select(z.imag == 0, z.imag, size * math.sin(z.imag))
+    )
 
 
 def complex_log(z: Any) -> Any:

@@ -46,14 +46,18 @@ def store(evaluator: Evaluator, array: Array, values: tuple[Value, ...], aligned
     evaluator.note_write(array)
     if evaluator.options.check:
         check_weak_values_fit(evaluator, array.stored, *values)
-    parts = [part for value in values for part in evaluator.builder.convert(value, array.stored).parts]
+    parts = [
+        part for value in values for part in evaluator.builder.convert(value, array.stored).parts
+    ]
     evaluator.builder.emit("store", [array.pointer.operand, *parts], [], aligned)
 
 
 def advanced(builder: Builder, array: Array, offset: Operand) -> Opaque:
     if offset == Literal(offset.type, 0):
         return array.pointer
-    return Opaque(builder.emit("advance", [array.pointer.operand, offset], [POINTER], array.stored)[0])
+    return Opaque(
+        builder.emit("advance", [array.pointer.operand, offset], [POINTER], array.stored)[0]
+    )
 
 
 def _position(evaluator: Evaluator, index: Value, extent: Value, axis: str) -> Operand:
@@ -61,10 +65,15 @@ def _position(evaluator: Evaluator, index: Value, extent: Value, axis: str) -> O
     builder = evaluator.builder
     if not is_number(index) or not builder.type_of(index)[0].is_integer:
         hint = " Use // or int()." if is_number(index) else ""
-        raise error(IndexError, f"An index must be an integer or a slice, got {describe(index)}.{hint}")
+        raise error(
+            IndexError, f"An index must be an integer or a slice, got {describe(index)}.{hint}"
+        )
     complaint = "Index", index, f"is out of bounds for {axis} of length", extent
     given, length = known(index), known(extent)
-    if UNKNOWN not in (given, length) and not (0 if builder.like_cuda else -length) <= given < length:
+    if (
+        UNKNOWN not in (given, length)
+        and not (0 if builder.like_cuda else -length) <= given < length
+    ):
         raise error(IndexError, f"Index {given} is out of bounds for {axis} of length {length}.")
     position, size = (builder.convert(value, dtypes.int64).operand for value in (index, extent))
     zero = Literal(dtypes.int64, 0)
@@ -123,11 +132,15 @@ def _view(evaluator: Evaluator, array: Array, index: Value) -> Array:
             first, length, step = evaluator.apply(_slice_span, extent, *item.items).members  # type: ignore[attr-defined]
             position = builder.convert(first, dtypes.int64).operand
             shape.append(length)
-            strides.append(evaluator.apply(operator.mul, builder.convert(stride, dtypes.int64), step))
+            strides.append(
+                evaluator.apply(operator.mul, builder.convert(stride, dtypes.int64), step)
+            )
         else:
             position = _position(evaluator, item, extent, f"axis {axis}")
         factors = builder.convert_operand(position, dtype), builder.convert(stride, dtype).operand
-        offset = builder.compute("add", offset, builder.compute("mul", *factors, exact=True), exact=True)
+        offset = builder.compute(
+            "add", offset, builder.compute("mul", *factors, exact=True), exact=True
+        )
     pointer = advanced(builder, array, offset)
     return array.replace(pointer=pointer, shape=tuple(shape), strides=tuple(strides))
 
@@ -137,7 +150,9 @@ def element_at(evaluator: Evaluator, array: Value, index: Value) -> Array:
     """One element of an array, as a 0-d array that is about to be written."""
     array = evaluator.table_as_array(array)
     if not isinstance(array, Array):
-        advice = "Tuples cannot change: use jit.local_memory." if is_tuple(array) else "Pass an array."
+        advice = (
+            "Tuples cannot change: use jit.local_memory." if is_tuple(array) else "Pass an array."
+        )
         raise error(TypeError, f"Cannot store into {describe(array)}. {advice}")
     evaluator.note_write(array)
     element = _view(evaluator, array, index)
@@ -167,7 +182,9 @@ def _get_item(evaluator: Evaluator, container: Value, index: Value) -> Value:
     if isinstance(container, Constant) and isinstance(container.value, list | dict):
         kind = type(container.value).__name__
         raise error(TypeError, f"Kernels cannot read a {kind}. Make it a tuple or a NumPy array.")
-    raise error(TypeError, f"Cannot index {describe(container)}. Only arrays and tuples have items.")
+    raise error(
+        TypeError, f"Cannot index {describe(container)}. Only arrays and tuples have items."
+    )
 
 
 def _tuple_item(evaluator: Evaluator, items: tuple[Value, ...], index: Value) -> Value:

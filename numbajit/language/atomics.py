@@ -43,7 +43,9 @@ def _swap_bits(typing_context: Any, element: Any, expected: Any, desired: Any) -
             operands = [builder.bitcast(address, BYTES), *arguments[1:]]
             text = "atom.cas.b16 $0, [$1], $2, $3;"
             return call_ptx(builder, "numbajit_swap_16", text, I16, operands, pure=False)
-        return builder.extract_value(builder.cmpxchg(address, *arguments[1:], "monotonic", "monotonic"), 0)
+        return builder.extract_value(
+            builder.cmpxchg(address, *arguments[1:], "monotonic", "monotonic"), 0
+        )
 
     return expected(element, expected, desired), codegen
 
@@ -61,9 +63,17 @@ def _combiner(name: str) -> Any:
 def _operand(name: str, element: Any, value: Any) -> Any:
     dtype = dtype_of(element)
     if dtype.kind in "bc" or (dtype.itemsize < 4 and not dtype.is_half):
-        reject(TypeError, name, "() works on floats and on 32- and 64-bit integers, not ", dtype, ".")
+        reject(
+            TypeError, name, "() works on floats and on 32- and 64-bit integers, not ", dtype, "."
+        )
     if dtype.is_integer and dtype_of(value).kind == "f":
-        reject(TypeError, name, "() would truncate a float into ", dtype, ". Use int() or a float array.")
+        reject(
+            TypeError,
+            name,
+            "() would truncate a float into ",
+            dtype,
+            ". Use int() or a float array.",
+        )
     return assign_as(value, dtype)
 
 

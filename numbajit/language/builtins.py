@@ -111,7 +111,9 @@ def python_integer(evaluator: Evaluator, value: Value, what: str) -> Value:
 
 
 @macro(range)
-def _range(evaluator: Evaluator, first: Value, stop: Value | None = None, step: Value = _ONE) -> Value:
+def _range(
+    evaluator: Evaluator, first: Value, stop: Value | None = None, step: Value = _ONE
+) -> Value:
     given = (_ZERO, first, step) if stop is None else (first, stop, step)
     bounds = tuple(python_integer(evaluator, value, "An argument of range()") for value in given)
     if known(step) == 0:

@@ -19,7 +19,9 @@ from numbajit.primitives import internal as stubs
 
 @macro(stubs.dtype_of)
 def _dtype_of(evaluator: Evaluator, value: Value) -> Value:
-    return Constant(value.dtype if isinstance(value, Array) else evaluator.builder.type_of(value)[0])
+    return Constant(
+        value.dtype if isinstance(value, Array) else evaluator.builder.type_of(value)[0]
+    )
 
 
 @macro(stubs.is_weak)
@@ -31,7 +33,9 @@ def _is_weak(evaluator: Evaluator, value: Value) -> Value:
 def _with_weakness(evaluator: Evaluator, value: Value, weak: Constant) -> Value:
     builder = evaluator.builder
     dtype, _ = builder.type_of(value)
-    return scalars.finished(builder, value, builder.weak_type(dtype.kind) if weak.value else dtype, weak.value)
+    return scalars.finished(
+        builder, value, builder.weak_type(dtype.kind) if weak.value else dtype, weak.value
+    )
 
 
 @macro(stubs.promoted)

@@ -12,7 +12,16 @@ from numbajit import dtypes
 from numbajit.compiler.calls import builtin
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.instructions import call_external
-from numbajit.compiler.values import UNKNOWN, Constant, Number, Value, describe, is_number, known, literal
+from numbajit.compiler.values import (
+    UNKNOWN,
+    Constant,
+    Number,
+    Value,
+    describe,
+    is_number,
+    known,
+    literal,
+)
 from numbajit.errors import error
 from numbajit.extending import intrinsic, overload, types
 from numbajit.language import arithmetic
@@ -50,7 +59,9 @@ def _libdevice(typing_context: Any, name: Any, operands: Any) -> Any:
         if operands.dtype == types.float32:
             fast = context.fastmath and function in _HAVE_FAST_VERSIONS
             function = f"fast_{function}f" if fast else f"{function}f"
-        values = [builder.extract_value(arguments[1], position) for position in range(len(operands))]
+        values = [
+            builder.extract_value(arguments[1], position) for position in range(len(operands))
+        ]
         return call_external(builder, f"__nv_{function}", values[0].type, values)
 
     return operands.dtype(name, operands), codegen

@@ -55,7 +55,9 @@ def _allocation(shape: Any, dtype: Any, shared: bool) -> Any:
         shape, dtype = dtype, shape
     is_dynamic = shared and shape == types.none
     extents = [] if is_dynamic else list(shape) if isinstance(shape, types.BaseTuple) else [shape]
-    if not isinstance(dtype, types.DTypeSpec) or not all(isinstance(e, types.IntegerLiteral) for e in extents):
+    if not isinstance(dtype, types.DTypeSpec) or not all(
+        isinstance(e, types.IntegerLiteral) for e in extents
+    ):
         return None
     sizes = tuple(extent.literal_value for extent in extents)
     array_type = types.Array(dtype.dtype, 1 if is_dynamic else len(sizes), "C")
@@ -111,7 +113,9 @@ def _allocate(stub: Any, evaluator: Evaluator, shape: Value, dtype: Value) -> Va
     assert isinstance(array, Array)
     if extents is None:
         return array.replace(strides=(Constant(1),), small=True)
-    sizes, strides = (tuple(map(Constant, part)) for part in (extents, _contiguous_strides(extents)))
+    sizes, strides = (
+        tuple(map(Constant, part)) for part in (extents, _contiguous_strides(extents))
+    )
     return array.replace(shape=sizes, strides=strides, small=True)
 
 

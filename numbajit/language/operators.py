@@ -85,7 +85,9 @@ def _refuse(symbol: str, *operands: Value) -> Error:
 def _fold(function: Callable[..., Any], *operands: Value) -> Value | None:
     """Python's own result, for Python constants. None if it needs NumPy's rules instead."""
     values = [known(operand) for operand in operands]
-    if any(isinstance(o, Number) or value is UNKNOWN for o, value in zip(operands, values, strict=True)):
+    if any(
+        isinstance(o, Number) or value is UNKNOWN for o, value in zip(operands, values, strict=True)
+    ):
         return None
     try:
         if function in (operator.pow, operator.lshift) and abs(values[1]) > _LONGEST_FOLDED_POWER:
@@ -134,7 +136,9 @@ def _binary(function: Any, evaluator: Evaluator, x: Value, y: Value) -> Value:
     if isinstance(how, str):
         # As in C, mode="cuda" assumes that arithmetic on ints does not overflow.
         exact = builder.like_cuda and weak and how in ("add", "sub", "mul") and dtype.kind == "i"
-        result = Number(left.dtype, (builder.compute(how, left.operand, right.operand, exact=exact),))
+        result = Number(
+            left.dtype, (builder.compute(how, left.operand, right.operand, exact=exact),)
+        )
     elif function is operator.pow:
         result = _power(evaluator, how, left, right)
     else:
@@ -170,7 +174,12 @@ def _on_tuples(function: Any, x: Value, y: Value) -> Value:
         assert isinstance(x, Tuple) and isinstance(y, Tuple)
         return Tuple(x.items + y.items)
     for items, count in ((x, known(y)), (y, known(x))):
-        if function is operator.mul and isinstance(items, Tuple) and is_tuple(items) and type(count) is int:
+        if (
+            function is operator.mul
+            and isinstance(items, Tuple)
+            and is_tuple(items)
+            and type(count) is int
+        ):
             return Tuple(items.items * count)
     raise _refuse(_RULES[function].symbol, x, y)
 
@@ -186,8 +195,12 @@ def _compare(function: Any, evaluator: Evaluator, x: Value, y: Value) -> Value:
         raise _refuse(symbol, x, y)
     dtype, weak = builder.common_type(x, y)
     if dtype.kind == "c" and name not in ("eq", "ne"):
-        raise error(TypeError, f"Complex numbers have no order for {symbol}. Compare abs() or .real.")
-    return of_operand(builder, _compare_numbers(builder, name, *((y, x) if reverse else (x, y))), weak)
+        raise error(
+            TypeError, f"Complex numbers have no order for {symbol}. Compare abs() or .real."
+        )
+    return of_operand(
+        builder, _compare_numbers(builder, name, *((y, x) if reverse else (x, y))), weak
+    )
 
 
 def _compare_tuples(compare: Any, x: tuple[Any, ...], y: tuple[Any, ...]) -> Any:
@@ -211,7 +224,9 @@ def _compare_numbers(builder: Builder, name: str, x: Value, y: Value) -> Operand
     dtype, _ = builder.common_type(x, y)
     pairs = zip(working(builder, x, dtype).parts, working(builder, y, dtype).parts, strict=True)
     answers = [builder.compute(name, *pair) for pair in pairs]
-    return functools.reduce(functools.partial(builder.compute, "and" if name == "eq" else "or"), answers)
+    return functools.reduce(
+        functools.partial(builder.compute, "and" if name == "eq" else "or"), answers
+    )
 
 
 def _compare_integers(builder: Builder, name: str, x: Value, y: Value) -> Operand:
@@ -272,7 +287,9 @@ def _invert(evaluator: Evaluator, x: Value) -> Value:
         return Constant(-known(x) - 1)
     number = _unary_operand(evaluator, "~", x, "biu")
     ones = Literal(number.dtype, -1 if number.dtype.kind == "i" else number.dtype.limits[1])
-    return of_operand(evaluator.builder, evaluator.builder.compute("xor", number.operand, ones), number.weak)
+    return of_operand(
+        evaluator.builder, evaluator.builder.compute("xor", number.operand, ones), number.weak
+    )
 
 
 @macro(operator.not_)

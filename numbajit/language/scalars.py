@@ -41,7 +41,9 @@ def promote(builder: Builder, *values: Value) -> list[Value]:
     """Numbers, or tuples of one structure, converted to their common types."""
     tuples = [value for value in values if isinstance(value, Tuple)]
     if len(tuples) == len(values) and len({value.form for value in tuples}) == 1:
-        columns = [promote(builder, *items) for items in zip(*(t.items for t in tuples), strict=True)]
+        columns = [
+            promote(builder, *items) for items in zip(*(t.items for t in tuples), strict=True)
+        ]
         return [t.with_members([column[row] for column in columns]) for row, t in enumerate(tuples)]
     if not all(map(is_number, values)):
         kinds = " and ".join(dict.fromkeys(map(describe, values)))
@@ -57,7 +59,9 @@ def choose(builder: Builder, condition: Operand, if_true: Value, if_false: Value
         pairs = zip(first.items, second.items, strict=True)
         return first.with_members([choose(builder, condition, *pair) for pair in pairs])
     assert isinstance(first, Number) and isinstance(second, Number)
-    parts = (builder.select(condition, *pair) for pair in zip(first.parts, second.parts, strict=True))
+    parts = (
+        builder.select(condition, *pair) for pair in zip(first.parts, second.parts, strict=True)
+    )
     return finished(builder, Number(first.dtype, tuple(parts)), first.dtype, first.weak)
 
 

@@ -38,7 +38,9 @@ def _shuffle_word(typing_context: Any, word: Any, lane_mask: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         operands = [I32(-1), I32(_BUTTERFLY), *arguments, I32(31)]
         result = ir.LiteralStructType([I32, ir.IntType(1)])
-        return builder.extract_value(call_external(builder, "llvm.nvvm.shfl.sync.i32", result, operands), 0)
+        return builder.extract_value(
+            call_external(builder, "llvm.nvvm.shfl.sync.i32", result, operands), 0
+        )
 
     return types.int32(types.int32, types.int32), codegen
 
@@ -47,7 +49,9 @@ def _shuffle_word(typing_context: Any, word: Any, lane_mask: Any) -> Any:
 def _syncthreads() -> Any:
     def syncthreads() -> None:
         if (reason := ambient("partial_blocks")) is not None:
-            reject(TypeError, "syncthreads() needs every thread of a block to reach it, but ", reason)
+            reject(
+                TypeError, "syncthreads() needs every thread of a block to reach it, but ", reason
+            )
         _block_barrier()
 
     return syncthreads

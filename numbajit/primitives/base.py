@@ -91,11 +91,17 @@ class DeviceFunction:
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name if another process can import it, and otherwise by value."""
-        if self.__module__ != "__main__" and find_by_name(self.__module__, self.__qualname__) is self:
+        if (
+            self.__module__ != "__main__"
+            and find_by_name(self.__module__, self.__qualname__) is self
+        ):
             return self.__qualname__
         import cloudpickle
 
-        return _unpickle, (type(self), cloudpickle.dumps((self.py_func, *self._decorator_arguments())))
+        return _unpickle, (
+            type(self),
+            cloudpickle.dumps((self.py_func, *self._decorator_arguments())),
+        )
 
     @property
     def _numba_type_(self) -> Any:

@@ -86,7 +86,9 @@ def runner(
 ) -> Runner:
     """Check that the plan still stands, allocate, and launch."""
     plan, reader = prepared.plan, library.reader()
-    source = _Source(STALE=STALE, device=device, backend=backend, **(reader.names if reader else {}))
+    source = _Source(
+        STALE=STALE, device=device, backend=backend, **(reader.names if reader else {})
+    )
     lines, given = source.lines, [f"v{slot}" for slot in range(plan.given)]
     # A cell that is still empty cannot have been read.
     guards = [g for g in prepared.guards if isinstance(g.holder, dict) or g.value is not MISSING]
@@ -94,8 +96,13 @@ def runner(
         lines += ["try:", f"    if not ({' and '.join(map(source.holds, guards))}): return STALE"]
         lines += ["except (KeyError, ValueError): return STALE"]
     if watches:
-        tests = (f"{source.name(w.low)} < v{w.second} - v{w.first} < {source.name(w.high)}" for w in watches)
-        lines.append(f"if {' or '.join(tests)}: return {source.name(on_overlap)}(stream, {', '.join(given)})")
+        tests = (
+            f"{source.name(w.low)} < v{w.second} - v{w.first} < {source.name(w.high)}"
+            for w in watches
+        )
+        lines.append(
+            f"if {' or '.join(tests)}: return {source.name(on_overlap)}(stream, {', '.join(given)})"
+        )
     for limit in plan.limits:
         low, high = map(source.name, limit.dtype.limits)
         refuse = source.name(functools.partial(_does_not_fit, limit))
@@ -105,7 +112,10 @@ def runner(
     for buffer, order in plan.results:
         allocate = source.name(library.allocator(buffer.dtype, buffer.shape, order, device))
         pointer = reader.pointer if reader else source.name(library.pointer) + "({0})"
-        lines += [f"r{buffer.slot} = {allocate}()", f"v{buffer.slot} = {pointer.format(f'r{buffer.slot}')}"]
+        lines += [
+            f"r{buffer.slot} = {allocate}()",
+            f"v{buffer.slot} = {pointer.format(f'r{buffer.slot}')}",
+        ]
     if plan.results and not library.follows_streams and backend.has_warps:
         lines.append(f"{source.name(library.after_allocating)}(stream)")
     launches = [
@@ -114,7 +124,9 @@ def runner(
     ]
     lines += _with_scratch(source, plan.scratch, launches) if plan.scratch else launches
     results = [f"r{buffer.slot}" for buffer, _ in plan.results]
-    lines.append(f"return {', '.join(results) or None}{',' * (plan.returns_tuple and bool(results))}")
+    lines.append(
+        f"return {', '.join(results) or None}{',' * (plan.returns_tuple and bool(results))}"
+    )
     return source.define("run", ["stream", *given])  # type: ignore[no-any-return]
 
 
@@ -136,7 +148,9 @@ def _with_scratch(source: _Source, buffers: Sequence[Buffer], launches: list[str
 
 
 def _does_not_fit(limit: Limit, value: int) -> Exception:
-    return error(OverflowError, f"{limit.subject} is {value}, which does not fit {limit.dtype}.", caller())
+    return error(
+        OverflowError, f"{limit.subject} is {value}, which does not fit {limit.dtype}.", caller()
+    )
 
 
 class Shortcut(NamedTuple):
@@ -150,20 +164,31 @@ class Shortcut(NamedTuple):
 
 
 def shortcut(
-    arguments: Sequence[Any], fixed: frozenset[int], other_types: Callable[..., Any], miss: Callable[..., Any]
+    arguments: Sequence[Any],
+    fixed: frozenset[int],
+    other_types: Callable[..., Any],
+    miss: Callable[..., Any],
 ) -> Shortcut | None:
     """None unless the arguments are numbers, constants, and one quickly read library's arrays."""
     runners: dict[Any, Runner] = {}
-    source = _Source(STALE=STALE, runners=runners, other_types=other_types, miss=miss, constant_key=constant_key)
+    source = _Source(
+        STALE=STALE, runners=runners, other_types=other_types, miss=miss, constant_key=constant_key
+    )
     reads, keys, values, pointers, libraries = [], ["settings"], [], [], set()
     for position, value in enumerate(arguments):
         name = f"a{position}"
         if position in fixed or is_always_static(value):
-            keys.append(name if type(value) in (int, bool, str) or value is None else f"constant_key({name})")
+            keys.append(
+                name
+                if type(value) in (int, bool, str) or value is None
+                else f"constant_key({name})"
+            )
         elif type(value) is int:
             keys.append(f"0 <= {name} < {SMALL} or 2 * ({name} >> 63)")
             values.append(name)
-        elif isinstance(value, float | bool) or (type(value).__module__ == "numpy" and _is_real_scalar(value)):
+        elif isinstance(value, float | bool) or (
+            type(value).__module__ == "numpy" and _is_real_scalar(value)
+        ):
             values.append(name)
         elif (library := library_of(value)) and (reader := library.reader()):
             libraries.add(library)
@@ -181,7 +206,9 @@ def shortcut(
     names, key = [f"a{position}" for position in range(len(arguments))], ", ".join(keys)
     source.lines = [*reads, f"return {key}"]
     key_function = source.define("key", ["settings", *names])
-    differs = " or ".join(f"type({n}) is not {source.name(type(v))}" for n, v in zip(names, arguments, strict=True))
+    differs = " or ".join(
+        f"type({n}) is not {source.name(type(v))}" for n, v in zip(names, arguments, strict=True)
+    )
     source.lines = [
         f"if keywords or len(arguments) != {len(names)}: return other_types(settings, stream, *arguments, **keywords)",
         f"{', '.join(names)}, = arguments",
@@ -199,4 +226,8 @@ def shortcut(
 
 
 def _is_real_scalar(value: Any) -> bool:
-    return type(value).__name__ != "ndarray" and getattr(value, "dtype", None) is not None and value.dtype.kind in "biuf"
+    return (
+        type(value).__name__ != "ndarray"
+        and getattr(value, "dtype", None) is not None
+        and value.dtype.kind in "biuf"
+    )

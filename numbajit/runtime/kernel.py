@@ -61,7 +61,9 @@ class Kernel(DeviceFunction):
         # The fastest way in, for the argument types that were seen last.
         self._call: Callable[..., Any] = self._dispatch
 
-    def _bind(self, settings: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+    def _bind(
+        self, settings: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> tuple[Any, ...]:
         """The arguments in their final order, with defaults filled in."""
         raise NotImplementedError
 
@@ -76,7 +78,9 @@ class Kernel(DeviceFunction):
     def _plan(self, situation: Situation) -> Plan:
         raise NotImplementedError
 
-    def _dispatch(self, settings: Any, stream: int | None, /, *arguments: Any, **keywords: Any) -> Any:
+    def _dispatch(
+        self, settings: Any, stream: int | None, /, *arguments: Any, **keywords: Any
+    ) -> Any:
         try:
             arguments = self._bind(settings, arguments, keywords)
         except Error as problem:
@@ -102,13 +106,18 @@ class Kernel(DeviceFunction):
                 found = self._new_runner(*key, len(operands.values))
                 remember(self._runners, key, found, _MOST_PLANS)
             run, allocates = found
-            with ordered(operands.arrays, device, named_stream, library if allocates else None) as stream:
+            with ordered(
+                operands.arrays, device, named_stream, library if allocates else None
+            ) as stream:
                 result = run(stream, *operands.values)
             if result is not STALE:
                 break
             self._runners.pop(key, None)
         else:
-            raise error(RuntimeError, f"A global that {self.__name__} reads is rebound each time it compiles.")
+            raise error(
+                RuntimeError,
+                f"A global that {self.__name__} reads is rebound each time it compiles.",
+            )
         self._remember_shortcut(settings, arguments, run)
         if isinstance(result, tuple):
             return tuple(map(library.finish, result))
@@ -153,7 +162,9 @@ class Kernel(DeviceFunction):
             )
             if found not in overlapping:
                 try:
-                    overlapping[found] = generated.runner(prepare(dict(found)), backend, library, device)
+                    overlapping[found] = generated.runner(
+                        prepare(dict(found)), backend, library, device
+                    )
                 except Error as problem:
                     raise for_user(problem) from None
             return overlapping[found](stream, *values)
@@ -179,11 +190,21 @@ class Kernel(DeviceFunction):
             operands = self._operands(settings, self._bind(settings, arguments, keywords))
             if arch is None:
                 device = operands.device()
-                arch = backends.for_device(_default_device() if device in (None, HOST) else device).arch
-            facts = len(operands.values), arch != "cpu", True, {}, functools.partial(self._infer, [])
+                arch = backends.for_device(
+                    _default_device() if device in (None, HOST) else device
+                ).arch
+            facts = (
+                len(operands.values),
+                arch != "cpu",
+                True,
+                {},
+                functools.partial(self._infer, []),
+            )
             plan = self._plan(Situation(self._validated(settings), operands.described, *facts))
             if not plan.steps:
-                raise error(ValueError, "Empty arrays need no kernel. Give examples with some elements.")
+                raise error(
+                    ValueError, "Empty arrays need no kernel. Give examples with some elements."
+                )
             request, _ = launches.specialise(plan.steps[0], self._request)
             return codegen().build(request, arch).report  # type: ignore[no-any-return]
         except Error as problem:

@@ -20,7 +20,9 @@ from numbajit.runtime.plan import ALIGNMENT, Buffer, Scalar
 class Operands:
     """`described` has a `Buffer`, `Scalar`, `Static` or tuple of them for each argument."""
 
-    def __init__(self, arguments: Sequence[Any], subjects: Sequence[str], fixed: frozenset[int]) -> None:
+    def __init__(
+        self, arguments: Sequence[Any], subjects: Sequence[str], fixed: frozenset[int]
+    ) -> None:
         self.values: list[Any] = []
         self.arrays: list[tuple[str, Library, View]] = []
         self.described = tuple(
@@ -34,7 +36,9 @@ class Operands:
             self.values += (value.real, value.imag) if spec.dtype.kind == "c" else (value,)
             return Scalar(slot, spec)
         if isinstance(value, tuple):
-            items = [self._add(item, f"An item of {subject[0].lower()}{subject[1:]}") for item in value]
+            items = [
+                self._add(item, f"An item of {subject[0].lower()}{subject[1:]}") for item in value
+            ]
             return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
         if found := view_of(value, subject):
             view = found[1]
@@ -72,7 +76,9 @@ def constexpr_positions(function: FunctionType) -> frozenset[int]:
         return annotation is Constexpr
 
     parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-    return frozenset(n for n, parameter in enumerate(parameters) if is_constexpr(parameter.annotation))
+    return frozenset(
+        n for n, parameter in enumerate(parameters) if is_constexpr(parameter.annotation)
+    )
 
 
 def _scalar_spec(value: Any, subject: str) -> ScalarSpec | None:
@@ -84,7 +90,9 @@ def _scalar_spec(value: Any, subject: str) -> ScalarSpec | None:
             return ScalarSpec(dtypes.int64, weak=True, small=0 <= value < SMALL)
         if dtypes.uint64.holds(value):
             return ScalarSpec(dtypes.uint64)
-        raise error(OverflowError, f"{subject} is {value}, which does not fit 64 bits. Pass a float.")
+        raise error(
+            OverflowError, f"{subject} is {value}, which does not fit 64 bits. Pass a float."
+        )
     kinds = (dtype for kind, dtype in dtypes.OF_PYTHON.items() if isinstance(value, kind))
     return next((ScalarSpec(dtype, weak=True) for dtype in kinds), None)
 
@@ -92,7 +100,11 @@ def _scalar_spec(value: Any, subject: str) -> ScalarSpec | None:
 def is_always_static(value: Any) -> bool:
     """Whether a value could only be meant for compile time, so that it needs no annotation."""
     callables = FunctionType | BuiltinFunctionType | DeviceFunction | Primitive
-    return value is None or isinstance(value, callables) or (not isinstance(value, str) and bool(dtypes.find(value)))
+    return (
+        value is None
+        or isinstance(value, callables)
+        or (not isinstance(value, str) and bool(dtypes.find(value)))
+    )
 
 
 def _static(value: Any, subject: str) -> Static:
@@ -113,4 +125,6 @@ def _unsupported(value: Any, subject: str) -> Error:
     advice = "Pass an array, a number or a tuple of them, or annotate the parameter jit.Constexpr."
     if isinstance(value, list | range) or hasattr(value, "__array__"):
         advice = "Convert it with np.asarray(...) first."
-    return error(TypeError, f"{subject} is a {type(value).__name__}, which kernels cannot take. {advice}")
+    return error(
+        TypeError, f"{subject} is a {type(value).__name__}, which kernels cannot take. {advice}"
+    )

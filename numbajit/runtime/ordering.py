@@ -14,11 +14,15 @@ Arrays = Sequence[tuple[str, Library, View]]
 
 
 @contextlib.contextmanager
-def ordered(arrays: Arrays, device: int, named: int | None, allocating: Library | None) -> Iterator[int]:
+def ordered(
+    arrays: Arrays, device: int, named: int | None, allocating: Library | None
+) -> Iterator[int]:
     """Give the stream to launch on. `allocating` is the library of the call's results, if any."""
     if device == HOST:
         if named is not None:
-            raise error(ValueError, "A stream was given, but the arrays are on the host. Leave it out.")
+            raise error(
+                ValueError, "A stream was given, but the arrays are on the host. Leave it out."
+            )
         yield 0
         return
     # Naming a stream overrides the current streams of CuPy and PyTorch, as it does for their own
@@ -30,7 +34,11 @@ def ordered(arrays: Arrays, device: int, named: int | None, allocating: Library 
     if allocating and not allocating.follows_streams:
         others.append(streams.LEGACY)
     # These libraries cannot tell that our stream is still using their memory.
-    owners = [view.owner for view in views if view.owner is not None and not isinstance(view.owner, DeviceArray)]
+    owners = [
+        view.owner
+        for view in views
+        if view.owner is not None and not isinstance(view.owner, DeviceArray)
+    ]
     gpu = devices.get(device)
     with contextlib.ExitStack() as stack:
         if allocating and named is not None:

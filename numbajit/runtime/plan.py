@@ -40,7 +40,9 @@ class Buffer(NamedTuple):
     def byte_range(self) -> tuple[int, int]:
         """The first byte and the one past the last, counted from the slot's pointer."""
         low, high = offset_range(self.shape, self.strides)
-        return (self.offset + low) * self.dtype.itemsize, (self.offset + high + 1) * self.dtype.itemsize
+        return (self.offset + low) * self.dtype.itemsize, (
+            self.offset + high + 1
+        ) * self.dtype.itemsize
 
     def spec(self, buffer: int) -> ArraySpec:
         # The stride of an axis of length 1 never matters, and libraries disagree about it.
@@ -108,7 +110,9 @@ class Plan:
         self.results.append(Result(self._new(dtype, shape, order), order))
         return self.results[-1].buffer
 
-    def add_scratch(self, dtype: DType, shape: tuple[int, ...], order: tuple[int, ...] | None = None) -> Buffer:
+    def add_scratch(
+        self, dtype: DType, shape: tuple[int, ...], order: tuple[int, ...] | None = None
+    ) -> Buffer:
         self.scratch.append(self._new(dtype, shape, order))
         return self.scratch[-1]
 
@@ -140,7 +144,9 @@ class Layout:
             self.parameters += value.shape + value.strides[: spec.passed_strides]
             return spec
         if isinstance(value, Scalar):
-            self.parameters += [FromSlot(value.slot + part) for part in range(len(value.spec.carriers))]
+            self.parameters += [
+                FromSlot(value.slot + part) for part in range(len(value.spec.carriers))
+            ]
             return value.spec
         if isinstance(value, tuple):
             return TupleSpec(tuple(map(self._add, value)), type(value))

@@ -94,7 +94,9 @@ def _identify(request: Request, *target: str) -> tuple[str | None, Fingerprint]:
 def _guards(found: Fingerprint, key: str | None, provenance: Any) -> tuple[Guard, ...]:
     """A complete fingerprint has seen every read. Otherwise add those that the compiler made."""
     reads = () if key else provenance.module_reads
-    return found.guards + tuple(Guard(vars(m), name, vars(m).get(name, MISSING)) for m, name in reads)
+    return found.guards + tuple(
+        Guard(vars(m), name, vars(m).get(name, MISSING)) for m, name in reads
+    )
 
 
 def _infer(request: Request) -> Inferred:

@@ -121,7 +121,9 @@ def test_lazy_pytorch_views_are_refused_also_when_warm(torch, device):
 
 def test_jax(device):
     jax = pytest.importorskip("jax")
-    x = jax.device_put(np.arange(6, dtype="int32").reshape(2, 3), jax.devices("gpu" if device.is_gpu else "cpu")[0])
+    x = jax.device_put(
+        np.arange(6, dtype="int32").reshape(2, 3), jax.devices("gpu" if device.is_gpu else "cpu")[0]
+    )
     result = double(x)
     assert isinstance(result, jax.Array)
     assert result.devices() == x.devices()
@@ -177,7 +179,9 @@ def test_an_exported_array_lives_as_long_as_its_importer(gpu, torch):
 
 def test_host_and_device_arrays_do_not_mix(gpu):
     add = jit.elementwise(lambda x, y: x + y)
-    with pytest.raises(jit.Error, match=r"'y' is on the host, but argument 'x' is on GPU.*to_device"):
+    with pytest.raises(
+        jit.Error, match=r"'y' is on the host, but argument 'x' is on GPU.*to_device"
+    ):
         add(gpu.zeros(3, "float32"), np.zeros(3, "float32"))
 
 
@@ -196,7 +200,10 @@ class Elsewhere(OnlyDLPack):
 
 @pytest.mark.parametrize(
     ("second", "complaint"),
-    [(lambda a: Elsewhere(a, 1), "'y' is on GPU 1, but argument 'x' is on GPU 0"), (lambda a: a, "'y' is on the host")],
+    [
+        (lambda a: Elsewhere(a, 1), "'y' is on GPU 1, but argument 'x' is on GPU 0"),
+        (lambda a: a, "'y' is on the host"),
+    ],
 )
 def test_arrays_in_two_places(second, complaint):
     with pytest.raises(ValueError, match=complaint):

@@ -12,7 +12,11 @@ DTYPES = ["uint8", "int16", "float32", "float32", "int64", "float64", "complex64
 
 def operand(device, rng, shape, dtype, broadcasts=False):
     stored, cut = random_layout(rng, shape, broadcasts)
-    base = rng.integers(0, 100, stored).astype(dtype) if broadcasts else small_integers(rng, stored, dtype)
+    base = (
+        rng.integers(0, 100, stored).astype(dtype)
+        if broadcasts
+        else small_integers(rng, stored, dtype)
+    )
     return cut(base), device.view(base, cut)
 
 
@@ -55,7 +59,9 @@ def later_is_not_larger(a, b):
 def test_reduction(scheduled, seed, sometimes_wide):
     rng = np.random.default_rng(1000 + seed)
     shape = random_shape(rng, 600_000)
-    axis = tuple(a for a in range(len(shape)) if rng.random() < 0.5) or (int(rng.integers(len(shape))),)
+    axis = tuple(a for a in range(len(shape)) if rng.random() < 0.5) or (
+        int(rng.integers(len(shape))),
+    )
     dtype = rng.choice(DTYPES[:-1])
     x, x_there = operand(scheduled, rng, shape, dtype)
     if seed % 5 == 0:
@@ -63,7 +69,9 @@ def test_reduction(scheduled, seed, sometimes_wide):
         result = jit.reduction(lambda x, y: x * (y % 3))(x_there, y_there, axis=axis)
         assert_same(result, (x * (y % 3)).sum(axis))
     elif seed % 5 == 1:
-        argmax = jit.reduction(op=later_is_not_larger, post=lambda best: best[1])(lambda x: (x, jit.index()))
+        argmax = jit.reduction(op=later_is_not_larger, post=lambda best: best[1])(
+            lambda x: (x, jit.index())
+        )
         kept = [a for a in range(len(shape)) if a not in axis]
         rows = x.transpose(*kept, *axis).reshape(*(shape[a] for a in kept), -1)
         assert_same(argmax(x_there, axis=axis), rows.argmax(-1))

@@ -116,7 +116,9 @@ def test_a_named_stream(cupy, fill_slowly, x, kind):
     assert (x.get()[9], added.get()[9], summed.get()) == (7, 8, 7 * 256)
 
 
-def test_results_for_a_named_stream_do_not_reuse_memory_that_another_is_writing(cupy, fill_slowly, x):
+def test_results_for_a_named_stream_do_not_reuse_memory_that_another_is_writing(
+    cupy, fill_slowly, x
+):
     stream, doomed = cupy.cuda.Stream(non_blocking=True), cupy.empty_like(x)
     fill_slowly(doomed, 99)
     del doomed

@@ -60,20 +60,27 @@ def _host_texts(lowered: Lowered) -> list[str]:
     for module, text in zip(lowered.modules, lowered.texts, strict=True):
         blocks = (block for function in module.functions for block in function.blocks)
         for cast in (step for block in blocks for step in block.instructions):
-            if cast.opname != "addrspacecast" or not isinstance(source := cast.operands[0], ir.GlobalVariable):
+            if cast.opname != "addrspacecast" or not isinstance(
+                source := cast.operands[0], ir.GlobalVariable
+            ):
                 continue
             if source.addrspace == nvvm.ADDRSPACE_SHARED:
                 offset, _ = places.get(source.name, (_dynamic_shared_offset(lowered), 0))
                 call = f"{cast.get_reference()} = call ptr @numbajit.shared(i64 {offset})"
                 text = text.replace(str(cast), call)
         # LLVM would rewrite or reject names that it knows as the GPU's intrinsics.
-        texts.append(text.replace('@"llvm.nvvm.', '@"nvvm.') + "\ndeclare ptr @numbajit.shared(i64)")
+        texts.append(
+            text.replace('@"llvm.nvvm.', '@"nvvm.') + "\ndeclare ptr @numbajit.shared(i64)"
+        )
     return texts
 
 
 def _launcher(lowered: Lowered, request: Request, waits: bool) -> str:
     """The code around the kernel: unpacking its parameters, and running blocks of threads."""
-    types = ["ptr" if dtype is None else str(stored_type(dtype)) for dtype in parameter_types(request.arguments)]
+    types = [
+        "ptr" if dtype is None else str(stored_type(dtype))
+        for dtype in parameter_types(request.arguments)
+    ]
     record = "{" + ", ".join(types) + "}"
     unpack = [
         f"%field{n} = getelementptr {record}, ptr %parameters, i32 0, i32 {n}\n"
@@ -110,7 +117,10 @@ def _link(texts: list[str], context: Any) -> Any:
         if not value.is_declaration and value.name != host.ENTRY_SYMBOL:
             value.linkage = "internal"
     for function in linked.functions:
-        if not function.is_declaration and function.name not in ("numbajit.thread", host.ENTRY_SYMBOL):
+        if not function.is_declaration and function.name not in (
+            "numbajit.thread",
+            host.ENTRY_SYMBOL,
+        ):
             function.add_function_attribute("alwaysinline")
     passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(0))
     manager = binding.create_new_module_pass_manager()
@@ -126,9 +136,13 @@ def _refuse_gpu_only_code(module: Any, kernel: str) -> None:
     missing = [
         function.name
         for function in module.functions
-        if function.is_declaration and not function.name.startswith(allowed) and not libdevice.in_libm(function.name)
+        if function.is_declaration
+        and not function.name.startswith(allowed)
+        and not libdevice.in_libm(function.name)
     ]
-    missing += [f"the PTX '{text}'" for text in re.findall(r' asm (?:sideeffect )?"([^"]*)"', str(module))]
+    missing += [
+        f"the PTX '{text}'" for text in re.findall(r' asm (?:sideeffect )?"([^"]*)"', str(module))
+    ]
     if missing:
         message = f"{kernel} uses {missing[0]}, which exists only on a GPU. Pass device arrays."
         raise error(TypeError, message)

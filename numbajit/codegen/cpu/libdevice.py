@@ -25,7 +25,11 @@ def _forwards() -> dict[str, tuple[str, list[str], str]]:
             entry = type_, [type_] * (1 + (name in BINARY_FUNCTIONS)), callee
             table[f"__nv_{name}{suffix}"] = table[f"__nv_fast_{name}{suffix}"] = entry
         for name, (operation, result) in _CONVERSIONS.items():
-            table[f"__nv_{type_}2{name}_rz"] = result, [type_], f"llvm.{operation}.sat.{result}.{short}"
+            table[f"__nv_{type_}2{name}_rz"] = (
+                result,
+                [type_],
+                f"llvm.{operation}.sat.{result}.{short}",
+            )
     return table
 
 

@@ -23,7 +23,9 @@ FINISHED, READY, AT_BARRIER, AT_WARP = range(4)
 @intrinsic
 def _resume(typing_context: Any, handle: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        call_external(builder, "llvm.coro.resume", ir.VoidType(), [builder.inttoptr(arguments[0], BYTES)])
+        call_external(
+            builder, "llvm.coro.resume", ir.VoidType(), [builder.inttoptr(arguments[0], BYTES)]
+        )
 
     return types.none(handle), codegen
 

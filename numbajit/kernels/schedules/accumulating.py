@@ -71,7 +71,9 @@ def combine(reducer: Reducer, first: Values, second: Values) -> Values:
 def results(reducer: Reducer, items: Values) -> Values:
     value = as_value(reducer, items)
     outputs: Values = ()
-    for result, dtype in zip(as_tuple(reducer.post(value) if reducer.post else value), reducer.outputs):  # type: ignore[arg-type]
+    for result, dtype in zip(
+        as_tuple(reducer.post(value) if reducer.post else value), reducer.outputs
+    ):  # type: ignore[arg-type]
         outputs += (cast(result, dtype),)
     return outputs
 

@@ -26,7 +26,16 @@ _TILE_COLUMNS = 64
 _SHORT_ROW = 8
 
 
-def in_chunks(body: Body, sources: Values, targets: Values, blocks: Axes, rows: Axes, length: int, high: int, wide: int) -> None:
+def in_chunks(
+    body: Body,
+    sources: Values,
+    targets: Values,
+    blocks: Axes,
+    rows: Axes,
+    length: int,
+    high: int,
+    wide: int,
+) -> None:
     top, left = block_coordinates(blocks)
     for row in range(top * high, min((top + 1) * high, rows.size)):
         place = coordinates(rows, row)
@@ -35,7 +44,9 @@ def in_chunks(body: Body, sources: Values, targets: Values, blocks: Axes, rows: 
             write_all(outputs, 1, (at,), as_tuple(evaluate(body, read_all(inputs, 1, (at,)))))
 
 
-def schedule(body: Body, dimensions: Group, operands: list[Operand], targets: int, operations: int) -> Step:
+def schedule(
+    body: Body, dimensions: Group, operands: list[Operand], targets: int, operations: int
+) -> Step:
     """The last `targets` operands are the outputs."""
     *outer, inner = dimensions
     # Costlier functions get smaller chunks, so that short arrays of them still use every core.
@@ -57,4 +68,6 @@ def schedule(body: Body, dimensions: Group, operands: list[Operand], targets: in
     walkers = tuple(writer.walker(k, [rows, [inner]], fast=[1]) for k in range(len(operands)))
     blocks = writer.axes([space.ceiling(space.size(rows), high), space.ceiling(inner.extent, wide)])
     layout = blocks, writer.axes_of(rows), inner.extent, high, wide
-    return writer.step(in_chunks, (body, walkers[:-targets], walkers[-targets:], *layout), blocks.size, 1)
+    return writer.step(
+        in_chunks, (body, walkers[:-targets], walkers[-targets:], *layout), blocks.size, 1
+    )

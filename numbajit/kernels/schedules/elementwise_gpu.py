@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numbajit.arrays.view import contiguous_strides
+from numbajit.artifact import Static
 from numbajit.kernels.schedules import space
 from numbajit.kernels.schedules.space import Dimension, Group, Operand, Writer
 from numbajit.kernels.schedules.walking import (
@@ -31,7 +32,6 @@ from numbajit.kernels.schedules.walking import (
     write_vector,
 )
 from numbajit.kernels.signature import as_tuple
-from numbajit.artifact import Static
 from numbajit.primitives.control import if_then_else, unroll
 from numbajit.primitives.internal import advance, dtype_of
 from numbajit.primitives.memory import shared_memory
@@ -54,17 +54,23 @@ NEVER, ONCE, OFTEN = "never", "once", "often"
 def _places(axes: Axes, position: Any, width: int, crossing: str) -> tuple[Values, ...]:
     """The coordinates of a pack's first element, of its first and last, or of each."""
     places: Values = ()
-    for number in (0,) if crossing == NEVER else (0, width - 1) if crossing == ONCE else upto(width):
+    for number in (
+        (0,) if crossing == NEVER else (0, width - 1) if crossing == ONCE else upto(width)
+    ):
         places += (coordinates(axes, position + number),)
     return places
 
 
 def _start(walker: Walker, position: Any, place: Values) -> Any:
     # An operand with a single stride is laid out as the loop is, and needs no coordinates.
-    return offset(walker, 0, (position,) if walker.kind != FIXED and len(walker.strides[0]) == 1 else place)
+    return offset(
+        walker, 0, (position,) if walker.kind != FIXED and len(walker.strides[0]) == 1 else place
+    )
 
 
-def _read_pack(walker: Walker, axes: Axes, position: Any, places: tuple[Values, ...], width: int) -> Values:
+def _read_pack(
+    walker: Walker, axes: Axes, position: Any, places: tuple[Values, ...], width: int
+) -> Values:
     first = _start(walker, position, places[0])
     if len(places) == 1 or walker.kind == FIXED or len(walker.strides[0]) == 1:
         return read_run(walker, 0, first, width)
@@ -80,7 +86,15 @@ def _read_pack(walker: Walker, axes: Axes, position: Any, places: tuple[Values, 
     return values
 
 
-def _compute_packs(body: Body, sources: Values, targets: Values, axes: Axes, positions: Values, width: int, crossing: str) -> None:
+def _compute_packs(
+    body: Body,
+    sources: Values,
+    targets: Values,
+    axes: Axes,
+    positions: Values,
+    width: int,
+    crossing: str,
+) -> None:
     # Every load comes before any store, so that all are in flight together.
     loaded: Values = ()
     for position in positions:
@@ -106,8 +120,20 @@ def _compute_rest(body: Body, sources: Values, targets: Values, axes: Axes, posi
         position += THREADS
 
 
-def in_packs(body: Body, sources: Values, targets: Values, blocks: Axes, axes: Axes, width: int, packs: int, crossing: str) -> None:
-    start, thread = block_coordinates(blocks)[0] * (THREADS * packs * width), thread_number(axes.size)
+def in_packs(
+    body: Body,
+    sources: Values,
+    targets: Values,
+    blocks: Axes,
+    axes: Axes,
+    width: int,
+    packs: int,
+    crossing: str,
+) -> None:
+    start, thread = (
+        block_coordinates(blocks)[0] * (THREADS * packs * width),
+        thread_number(axes.size),
+    )
     if start + THREADS * packs * width > axes.size:
         _compute_rest(body, sources, targets, axes, start + thread)
         return
@@ -125,7 +151,16 @@ def _spots(thread: Any, fast: int, slow: int) -> tuple[Values, ...]:
     return spots
 
 
-def in_tiles(body: Body, sources: Values, targets: Values, blocks: Axes, across: Axes, down: Axes, wide: int, high: int) -> None:
+def in_tiles(
+    body: Body,
+    sources: Values,
+    targets: Values,
+    blocks: Axes,
+    across: Axes,
+    down: Axes,
+    wide: int,
+    high: int,
+) -> None:
     """The targets lie along `across`, and the staged sources along `down`."""
     block, thread = block_coordinates(blocks), thread_number(blocks.size)
     sources, targets = moved(sources, 0, block[:-2]), moved(targets, 0, block[:-2])
@@ -134,7 +169,9 @@ def in_tiles(body: Body, sources: Values, targets: Values, blocks: Axes, across:
     def fetch(source: Walker, x: Any, y: Any) -> Any:
         # Clamping rather than branching at the edges keeps all the loads in flight together.
         along = offset(source, 1, coordinates(across, min(left + x, across.size - 1)))
-        return read(source, along + offset(source, 2, coordinates(down, min(top + y, down.size - 1))))
+        return read(
+            source, along + offset(source, 2, coordinates(down, min(top + y, down.size - 1)))
+        )
 
     spots, held = _spots(thread, wide, high), ()
     for source in sources:
@@ -159,11 +196,21 @@ def in_tiles(body: Body, sources: Values, targets: Values, blocks: Axes, across:
             write_all(row, 1, coordinates(across, left + x), as_tuple(evaluate(body, inputs)))
 
 
-def schedule(body: Body, dimensions: Group, operands: list[Operand], targets: int, operations: int) -> Step:
+def schedule(
+    body: Body, dimensions: Group, operands: list[Operand], targets: int, operations: int
+) -> Step:
     """The last `targets` operands are the outputs."""
     sources = len(operands) - targets
-    most = max(1, min(MOST_ELEMENTS_PER_THREAD, space.power_of_two_from(_MOST_OPERATIONS // (2 * operations + 2))))
-    by_size = sorted(range(len(operands)), key=lambda k: -space.footprint(dimensions, k) * operands[k].itemsize)
+    most = max(
+        1,
+        min(
+            MOST_ELEMENTS_PER_THREAD,
+            space.power_of_two_from(_MOST_OPERATIONS // (2 * operations + 2)),
+        ),
+    )
+    by_size = sorted(
+        range(len(operands)), key=lambda k: -space.footprint(dimensions, k) * operands[k].itemsize
+    )
     for number in (k for k in by_size if k < sources and operands[k].kind == SCALAR):
         if groups := _crosswise_groups(dimensions, number, operands[number].itemsize):
             return _tiles(body, *groups, operands, sources, number, most)
@@ -171,17 +218,29 @@ def schedule(body: Body, dimensions: Group, operands: list[Operand], targets: in
 
 
 def _packs(body: Body, dimensions: Group, operands: list[Operand], sources: int, most: int) -> Step:
-    inner, arrays = dimensions[-1], [k for k, operand in enumerate(operands) if operand.kind == SCALAR]
+    inner, arrays = (
+        dimensions[-1],
+        [k for k, operand in enumerate(operands) if operand.kind == SCALAR],
+    )
     dense = contiguous_strides([dimension.extent for dimension in dimensions])
 
     def is_flat(k: int) -> bool:
-        return all(d.strides[k] == inner.strides[k] * stride for d, stride in zip(dimensions, dense, strict=True))
+        return all(
+            d.strides[k] == inner.strides[k] * stride
+            for d, stride in zip(dimensions, dense, strict=True)
+        )
 
     def is_vector(k: int, width: int) -> bool:
         stride = inner.strides[k]
-        rows_align = inner.extent % width == 0 and all(d.strides[k] % width == 0 for d in dimensions[:-1])
+        rows_align = inner.extent % width == 0 and all(
+            d.strides[k] % width == 0 for d in dimensions[:-1]
+        )
         starts_aligned = not operands[k].misalignment(width, min(stride, 0) * (width - 1))
-        return stride in ((1, -1) if k < sources else (1,)) and starts_aligned and (is_flat(k) or rows_align)
+        return (
+            stride in ((1, -1) if k < sources else (1,))
+            and starts_aligned
+            and (is_flat(k) or rows_align)
+        )
 
     def gathers(k: int, width: int) -> bool:
         repeats = inner.strides[k] == 0 and (is_flat(k) or inner.extent % width == 0)
@@ -201,15 +260,30 @@ def _packs(body: Body, dimensions: Group, operands: list[Operand], sources: int,
 
     writer = Writer(dimensions, operands)
     walkers = tuple(
-        writer.walker(k, [[inner] if is_flat(k) else dimensions], VECTOR if k in arrays and width > 1 and is_vector(k, width) else None, fast=[0])
+        writer.walker(
+            k,
+            [[inner] if is_flat(k) else dimensions],
+            VECTOR if k in arrays and width > 1 and is_vector(k, width) else None,
+            fast=[0],
+        )
         for k in range(len(operands))
     )
     blocks = space.ceiling(count, THREADS * packs * width)
-    layout = writer.axes([blocks]), writer.axes_of(dimensions), Static(width), Static(packs), crossing
-    return writer.step(in_packs, (body, walkers[:sources], walkers[sources:], *layout), blocks, THREADS)
+    layout = (
+        writer.axes([blocks]),
+        writer.axes_of(dimensions),
+        Static(width),
+        Static(packs),
+        crossing,
+    )
+    return writer.step(
+        in_packs, (body, walkers[:sources], walkers[sources:], *layout), blocks, THREADS
+    )
 
 
-def _crosswise_groups(dimensions: Group, operand: int, itemsize: int) -> tuple[Group, Group, Group] | None:
+def _crosswise_groups(
+    dimensions: Group, operand: int, itemsize: int
+) -> tuple[Group, Group, Group] | None:
     """The (batch, across, down) of a tiling, if walking the output in order would scatter an input."""
 
     def pace(dimension: Dimension) -> float:
@@ -230,12 +304,25 @@ def _crosswise_groups(dimensions: Group, operand: int, itemsize: int) -> tuple[G
             break
         down.insert(0, dimension)
     batch = [dimension for dimension in rest if not any(dimension is chosen for chosen in down)]
-    return (batch, across, down) if down and space.size(across) * space.size(down) >= THREADS else None
+    return (
+        (batch, across, down) if down and space.size(across) * space.size(down) >= THREADS else None
+    )
 
 
-def _tiles(body: Body, batch: Group, across: Group, down: Group, operands: list[Operand], sources: int, leader: int, most: int) -> Step:
+def _tiles(
+    body: Body,
+    batch: Group,
+    across: Group,
+    down: Group,
+    operands: list[Operand],
+    sources: int,
+    leader: int,
+    most: int,
+) -> Step:
     def lies_down(k: int) -> bool:
-        return operands[k].kind == SCALAR and 0 < abs(down[-1].strides[k]) < max(abs(d.strides[k]) for d in across)
+        return operands[k].kind == SCALAR and 0 < abs(down[-1].strides[k]) < max(
+            abs(d.strides[k]) for d in across
+        )
 
     staged = [k for k in range(sources) if k == leader or lies_down(k)]
     elements = min(THREADS * most, TILE_ELEMENTS * max(1, 4 // operands[leader].itemsize))
@@ -247,13 +334,20 @@ def _tiles(body: Body, batch: Group, across: Group, down: Group, operands: list[
             staged.pop()
     wide, high = _tile_shape(space.size(across), space.size(down), elements)
     writer = Writer(batch + across + down, operands)
-    counts = [*(d.extent for d in batch), space.ceiling(space.size(down), high), space.ceiling(space.size(across), wide)]
+    counts = [
+        *(d.extent for d in batch),
+        space.ceiling(space.size(down), high),
+        space.ceiling(space.size(across), wide),
+    ]
     walkers = tuple(
-        writer.walker(k, [batch, across, down], STAGED if k in staged else None, fast=[1, 2]) for k in range(len(operands))
+        writer.walker(k, [batch, across, down], STAGED if k in staged else None, fast=[1, 2])
+        for k in range(len(operands))
     )
     blocks = writer.axes(counts)
     layout = blocks, writer.axes_of(across), writer.axes_of(down), Static(wide), Static(high)
-    return writer.step(in_tiles, (body, walkers[:sources], walkers[sources:], *layout), blocks.size, THREADS)
+    return writer.step(
+        in_tiles, (body, walkers[:sources], walkers[sources:], *layout), blocks.size, THREADS
+    )
 
 
 def _tile_shape(width: int, height: int, elements: int) -> tuple[int, int]:

@@ -21,7 +21,13 @@ _FEW_OUTPUTS = 32
 
 
 def steps(
-    reducer: Reducer, kept: Group, reduced: Group, sources: list[Operand], targets: Sequence[Buffer], plan: Plan, has_warps: bool
+    reducer: Reducer,
+    kept: Group,
+    reduced: Group,
+    sources: list[Operand],
+    targets: Sequence[Buffer],
+    plan: Plan,
+    has_warps: bool,
 ) -> list[Step]:
     schedule_for = (reduction_gpu if has_warps else reduction_cpu).schedule
     items = ((dtypes.bool_,) if reducer.neutral is None else ()) + reducer.types
@@ -42,18 +48,28 @@ def steps(
     in_partials = [(between_outputs * stride,) * len(items) for stride in dense]
     count = len(sources)
     first = work._replace(
-        kept=[Dimension(d.extent, d.strides[:count] + s) for d, s in zip(kept, in_partials, strict=True)],
+        kept=[
+            Dimension(d.extent, d.strides[:count] + s)
+            for d, s in zip(kept, in_partials, strict=True)
+        ],
         reduced=[Dimension(d.extent, d.strides[:count] + (0,) * len(items)) for d in reduced],
         operands=operands[:count] + partials,
     )
     second = work._replace(
-        kept=[Dimension(d.extent, s + d.strides[count:]) for d, s in zip(kept, in_partials, strict=True)],
+        kept=[
+            Dimension(d.extent, s + d.strides[count:])
+            for d, s in zip(kept, in_partials, strict=True)
+        ],
         reduced=[Dimension(parts, (between_parts,) * len(items) + (0,) * len(targets))],
         operands=partials + operands[count:],
         sources=len(items),
     )
     return [
-        schedule.step(reducer._replace(post=None, outputs=None), first, Dimension(parts, (0,) * count + (between_parts,) * len(items))),
+        schedule.step(
+            reducer._replace(post=None, outputs=None),
+            first,
+            Dimension(parts, (0,) * count + (between_parts,) * len(items)),
+        ),
         schedule_for(second).step(reducer._replace(map=None), second, _single_part(second)),
     ]
 
@@ -65,7 +81,9 @@ def _single_part(work: Reduction) -> Dimension:
 def _parts(work: Reduction, schedule: Schedule) -> int:
     dimensions, outputs = work.kept + work.reduced, space.size(work.kept)
     read_bytes = space.size(dimensions) * sum(work.operands[k].itemsize for k in work.leaders)
-    input_bytes = sum(space.footprint(dimensions, k) * work.operands[k].itemsize for k in work.leaders)
+    input_bytes = sum(
+        space.footprint(dimensions, k) * work.operands[k].itemsize for k in work.leaders
+    )
     scratch_bytes = max(_FREE_SCRATCH_BYTES, input_bytes // 100) - _SCRATCH_PADDING
     wanted = min(
         schedule.wanted_blocks // schedule.groups,

@@ -44,10 +44,25 @@ def _clear(reducer: Reducer, lanes: Values, count: int) -> None:
 
 def _add(reducer: Reducer, lanes: Values, sources: Values, first: int, count: int) -> None:
     for lane in range(count):
-        put(lanes, lane, combine(reducer, get(lanes, lane), lift(reducer, read_all(sources, LANES, (first + lane,)))))
+        put(
+            lanes,
+            lane,
+            combine(
+                reducer, get(lanes, lane), lift(reducer, read_all(sources, LANES, (first + lane,)))
+            ),
+        )
 
 
-def along_rows(reducer: Reducer, sources: Values, targets: Values, blocks: Axes, kept: Axes, runs: Axes, length: int, shares: Any) -> None:
+def along_rows(
+    reducer: Reducer,
+    sources: Values,
+    targets: Values,
+    blocks: Axes,
+    kept: Axes,
+    runs: Axes,
+    length: int,
+    shares: Any,
+) -> None:
     group, run_part, row_part = block_coordinates(blocks)
     lanes = accumulating.allocate(local_memory, _ROW_LANES, empty(reducer))
     row = _span(row_part, shares[2], length)
@@ -67,7 +82,16 @@ def along_rows(reducer: Reducer, sources: Values, targets: Values, blocks: Axes,
         write_all(targets, KEPT, place, finish(reducer, get(lanes, 0)))
 
 
-def across_columns(reducer: Reducer, sources: Values, targets: Values, blocks: Axes, outer: Axes, reduced: Axes, length: int, shares: Any) -> None:
+def across_columns(
+    reducer: Reducer,
+    sources: Values,
+    targets: Values,
+    blocks: Axes,
+    outer: Axes,
+    reduced: Axes,
+    length: int,
+    shares: Any,
+) -> None:
     group, strip, part = block_coordinates(blocks)
     lanes = accumulating.allocate(local_memory, _COLUMN_LANES, empty(reducer))
     columns = _span(strip, shares[1], length)
@@ -88,13 +112,31 @@ class _OnCpu(Schedule):
     least_block_bytes = 256 << 10
 
     @staticmethod
-    def _step(function: Any, reducer: Reducer, work: Reduction, groups: Any, counts: list[int], shares: tuple[int, ...]) -> Step:
+    def _step(
+        function: Any,
+        reducer: Reducer,
+        work: Reduction,
+        groups: Any,
+        counts: list[int],
+        shares: tuple[int, ...],
+    ) -> Step:
         writer = Writer([*work.kept, *work.reduced], work.operands, dtypes.int64)
         groups = [space.padded(group, len(work.operands)) for group in groups]
         walkers = tuple(writer.walker(k, groups, fast=[LANES]) for k in range(len(work.operands)))
         blocks = writer.axes(counts)
-        layout = blocks, writer.axes_of(groups[KEPT]), writer.axes_of(groups[RUNS]), groups[LANES][0].extent, shares
-        return writer.step(function, (reducer, walkers[: work.sources], walkers[work.sources :], *layout), blocks.size, 1)
+        layout = (
+            blocks,
+            writer.axes_of(groups[KEPT]),
+            writer.axes_of(groups[RUNS]),
+            groups[LANES][0].extent,
+            shares,
+        )
+        return writer.step(
+            function,
+            (reducer, walkers[: work.sources], walkers[work.sources :], *layout),
+            blocks.size,
+            1,
+        )
 
 
 class _Rows(_OnCpu):
@@ -113,7 +155,9 @@ class _Rows(_OnCpu):
         run_parts, row_parts = split_runs(self.runs, parts.extent)
         shares = self.outputs, ceiling(self.runs, run_parts), ceiling(row.extent, row_parts)
         groups = work.kept, [parts], runs, [row]
-        return self._step(along_rows, reducer, work, groups, [self.groups, run_parts, row_parts], shares)
+        return self._step(
+            along_rows, reducer, work, groups, [self.groups, run_parts, row_parts], shares
+        )
 
 
 class _Columns(_OnCpu):
@@ -129,7 +173,9 @@ class _Columns(_OnCpu):
         *outer, inner = work.kept
         shares = self.rows, self.columns, ceiling(space.size(work.reduced), parts.extent)
         groups = outer, [parts], work.reduced, [inner]
-        return self._step(across_columns, reducer, work, groups, [*self.counts, parts.extent], shares)
+        return self._step(
+            across_columns, reducer, work, groups, [*self.counts, parts.extent], shares
+        )
 
 
 def schedule(work: Reduction) -> Schedule:

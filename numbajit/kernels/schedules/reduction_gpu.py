@@ -85,7 +85,19 @@ def _offsets(sources: Values, group: int, place: Values) -> Values:
 
 
 @unroll(1)
-def _add_row(reducer: Reducer, total: Values, row: Values, length: Any, lane: Any, lanes: Any, part: Any, share: Share, width: int, batch: int, anchor: Any) -> Values:
+def _add_row(
+    reducer: Reducer,
+    total: Values,
+    row: Values,
+    length: Any,
+    lane: Any,
+    lanes: Any,
+    part: Any,
+    share: Share,
+    width: int,
+    batch: int,
+    anchor: Any,
+) -> Values:
     """Add a thread's share of a row. `anchor` numbers a source whose rows may be off alignment."""
     head = 0 if anchor is None else min(-misalignment(row[anchor].data, width) % width, length)
     packs = (length - head) // width
@@ -127,17 +139,45 @@ def _combine_team(reducer: Reducer, total: Values, thread: Any, members: Any) ->
 
 
 @unroll(1)
-def along_rows(reducer: Reducer, sources: Values, targets: Values, blocks: Axes, kept: Axes, runs: Axes, length: Any, team: Team, share: Share, width: int, batch: int, anchor: Any) -> None:
+def along_rows(
+    reducer: Reducer,
+    sources: Values,
+    targets: Values,
+    blocks: Axes,
+    kept: Axes,
+    runs: Axes,
+    length: Any,
+    team: Team,
+    share: Share,
+    width: int,
+    batch: int,
+    anchor: Any,
+) -> None:
     group, run_part, row_part = block_coordinates(blocks)
     thread, lanes, members = thread_number(length), 1 << team.row_bits, 1 << team.bits
     output, member = group * THREADS + thread >> team.bits, thread & members - 1
     place, total = coordinates(kept, output), empty(reducer)
     if output < kept.size:
         sources = moved(sources, KEPT, place)
-        run, end = run_part * share.runs + (member >> team.row_bits), min((run_part + 1) * share.runs, runs.size)
+        run, end = (
+            run_part * share.runs + (member >> team.row_bits),
+            min((run_part + 1) * share.runs, runs.size),
+        )
         while run < end:
             row = moved(sources, RUNS, coordinates(runs, run))
-            total = _add_row(reducer, total, row, length, thread & lanes - 1, lanes, row_part, share, width, batch, anchor)
+            total = _add_row(
+                reducer,
+                total,
+                row,
+                length,
+                thread & lanes - 1,
+                lanes,
+                row_part,
+                share,
+                width,
+                batch,
+                anchor,
+            )
             run += members >> team.row_bits
     total = _combine_team(reducer, total, thread, members)
     if member == 0 and output < kept.size:
@@ -146,7 +186,9 @@ def along_rows(reducer: Reducer, sources: Values, targets: Values, blocks: Axes,
 
 
 @unroll(1)
-def _combine_depth(reducer: Reducer, totals: Values, thread: Any, level: Any, depth: Any, lanes: Any) -> Values:
+def _combine_depth(
+    reducer: Reducer, totals: Values, thread: Any, level: Any, depth: Any, lanes: Any
+) -> Values:
     """Combine the threads that lie `lanes` apart, into those at level 0."""
     shared = accumulating.allocate(shared_memory, (len(totals), THREADS), totals[0])
     while depth > 1:
@@ -178,7 +220,21 @@ def _read_columns(columns: Values, place: Values, width: int) -> Values:
 
 
 @unroll(1)
-def across_columns(reducer: Reducer, sources: Values, targets: Values, blocks: Axes, threads: Axes, teams: Any, kept: Axes, reduced: Axes, share: Any, width: int, adjacent: bool, batch: int, is_deep: bool) -> None:
+def across_columns(
+    reducer: Reducer,
+    sources: Values,
+    targets: Values,
+    blocks: Axes,
+    threads: Axes,
+    teams: Any,
+    kept: Axes,
+    reduced: Axes,
+    share: Any,
+    width: int,
+    adjacent: bool,
+    batch: int,
+    is_deep: bool,
+) -> None:
     """A thread has `width` outputs: `adjacent` ones, or ones a row of lanes apart."""
     group, part = block_coordinates(blocks)
     thread = thread_number(share)
@@ -195,7 +251,11 @@ def across_columns(reducer: Reducer, sources: Values, targets: Values, blocks: A
     while at < end:
         loaded: Values = ()
         for step in upto(batch):
-            loaded += (_read_columns(columns, coordinates(reduced, min(at + step * depth, end - 1)), width),)
+            loaded += (
+                _read_columns(
+                    columns, coordinates(reduced, min(at + step * depth, end - 1)), width
+                ),
+            )
         for step in upto(batch):
             grown: Values = ()
             for total, inputs in zip(totals, loaded[step]):
@@ -214,7 +274,9 @@ class _OnGpu(Schedule):
     def __init__(self, work: Reduction) -> None:
         self.wanted_blocks, self.least_block_bytes = WANTED_BLOCKS, LEAST_BLOCK_BYTES
         self.element_bytes = sum(work.operands[k].itemsize for k in work.leaders) or 1
-        self.widest = ALIGNMENT // max((work.operands[k].itemsize for k in work.leaders), default=ALIGNMENT)
+        self.widest = ALIGNMENT // max(
+            (work.operands[k].itemsize for k in work.leaders), default=ALIGNMENT
+        )
 
     def batch_for(self, width: int, steps: int) -> int:
         """How many loads of `width` elements a thread makes at once, if it makes `steps` in all."""
@@ -235,7 +297,9 @@ class _Rows(_OnGpu):
         # Enough lanes to read whole sectors, and more as long as each still has several packs.
         least = min(power_of_two_from(packs), ceiling(64, self.width * self.element_bytes))
         self.lanes = min(THREADS, max(power_of_two_from(least), power_of_two_from(packs // 16)))
-        self.members = min(THREADS, self.lanes * power_of_two_from(self.runs * ceiling(packs, self.lanes) // 16))
+        self.members = min(
+            THREADS, self.lanes * power_of_two_from(self.runs * ceiling(packs, self.lanes) // 16)
+        )
         self.members = min(self.members, self.lanes * power_of_two_from(self.runs))
         if space.size(work.kept) * self.members < THREADS * WANTED_BLOCKS // 8:  # too few threads
             self.lanes = min(THREADS, max(self.lanes, power_of_two_from(packs // 4)))
@@ -243,7 +307,9 @@ class _Rows(_OnGpu):
         self.batch = self.batch_for(self.width, max(4, ceiling(packs, self.lanes)))
         self.groups = ceiling(space.size(work.kept) * self.members, THREADS)
 
-    def _choose_vectors(self, work: Reduction, leader: int, row: Dimension, others: list[Dimension]) -> None:
+    def _choose_vectors(
+        self, work: Reduction, leader: int, row: Dimension, others: list[Dimension]
+    ) -> None:
         def phase(k: int, width: int) -> tuple[float, ...]:
             """Where each row of an operand starts, modulo a pack."""
             start = work.operands[k].misalignment(width) / work.operands[k].itemsize
@@ -257,7 +323,11 @@ class _Rows(_OnGpu):
             width //= 2
         if width > 1 and phase(leader, width)[0].is_integer():
             self.width, self.anchor = width, None if is_even(width) else leader
-            self.vectors = [k for k in work.leaders if row.strides[k] == 1 and phase(k, width) == phase(leader, width)]
+            self.vectors = [
+                k
+                for k in work.leaders
+                if row.strides[k] == 1 and phase(k, width) == phase(leader, width)
+            ]
 
     def _split(self, parts: int) -> tuple[int, int]:
         return split_runs(ceiling(self.runs, self.members // self.lanes), parts)
@@ -267,10 +337,16 @@ class _Rows(_OnGpu):
 
     def step(self, reducer: Reducer, work: Reduction, parts: Dimension) -> Step:
         *outer, row = work.reduced
-        runs, (run_parts, row_parts) = space.padded(outer, len(work.operands)), self._split(parts.extent)
+        runs, (run_parts, row_parts) = (
+            space.padded(outer, len(work.operands)),
+            self._split(parts.extent),
+        )
         writer = Writer([*work.kept, *work.reduced], work.operands)
         groups = [work.kept, [parts], runs, [row]]
-        walkers = tuple(writer.walker(k, groups, VECTOR if k in self.vectors else None, fast=[ROW]) for k in range(len(work.operands)))
+        walkers = tuple(
+            writer.walker(k, groups, VECTOR if k in self.vectors else None, fast=[ROW])
+            for k in range(len(work.operands))
+        )
         # Whole rounds of the team, so that every part but the last starts aligned and ends full.
         packs = ceiling(ceiling(row.extent // self.width, row_parts), self.lanes) * self.lanes
         blocks = writer.axes([self.groups, run_parts, row_parts])
@@ -280,7 +356,12 @@ class _Rows(_OnGpu):
             Share(row_parts, packs, ceiling(self.runs, run_parts)),
             *map(Static, (self.width, self.batch, self.anchor)),
         )
-        return writer.step(along_rows, (reducer, walkers[: work.sources], walkers[work.sources :], *layout), blocks.size, THREADS)
+        return writer.step(
+            along_rows,
+            (reducer, walkers[: work.sources], walkers[work.sources :], *layout),
+            blocks.size,
+            THREADS,
+        )
 
 
 class _Columns(_OnGpu):
@@ -306,28 +387,54 @@ class _Columns(_OnGpu):
         self.depth = max(1, min(THREADS // self.lanes, rows, max(to_fill, to_occupy)))
         if self.depth == 1:
             self.lanes = THREADS
-        self.teams = min(THREADS // (self.lanes * self.depth), ceiling(outputs, self.lanes * self.width))
+        self.teams = min(
+            THREADS // (self.lanes * self.depth), ceiling(outputs, self.lanes * self.width)
+        )
         self.batch = self.batch_for(self.width, max(2, ceiling(rows, self.depth)))
         self.groups = ceiling(outputs, self.teams * self.lanes * self.width)
 
     def _is_vector(self, work: Reduction, k: int) -> bool:
         *others, inner = [*work.reduced, *work.kept]
-        rows_align = all(d.strides[k] % self.width == 0 for d in others) and inner.extent % self.width == 0
-        return inner.strides[k] == 1 and rows_align and not work.operands[k].misalignment(self.width)
+        rows_align = (
+            all(d.strides[k] % self.width == 0 for d in others) and inner.extent % self.width == 0
+        )
+        return (
+            inner.strides[k] == 1 and rows_align and not work.operands[k].misalignment(self.width)
+        )
 
     def step(self, reducer: Reducer, work: Reduction, parts: Dimension) -> Step:
         writer = Writer([*work.kept, *work.reduced], work.operands)
         groups = [work.kept, [parts], work.reduced]
-        walkers = tuple(writer.walker(k, groups, VECTOR if k in self.vectors else None, fast=[KEPT]) for k in range(len(work.operands)))
-        blocks, threads = writer.axes([self.groups, parts.extent]), writer.axes([self.teams, self.depth, self.lanes])
+        walkers = tuple(
+            writer.walker(k, groups, VECTOR if k in self.vectors else None, fast=[KEPT])
+            for k in range(len(work.operands))
+        )
+        blocks, threads = (
+            writer.axes([self.groups, parts.extent]),
+            writer.axes([self.teams, self.depth, self.lanes]),
+        )
         share = ceiling(ceiling(space.size(work.reduced), parts.extent), self.depth) * self.depth
         layout = (
-            *(blocks, threads, self.teams, writer.axes_of(work.kept), writer.axes_of(work.reduced), share),
+            *(
+                blocks,
+                threads,
+                self.teams,
+                writer.axes_of(work.kept),
+                writer.axes_of(work.reduced),
+                share,
+            ),
             *map(Static, (self.width, self.adjacent, self.batch, self.depth > 1)),
         )
-        return writer.step(across_columns, (reducer, walkers[: work.sources], walkers[work.sources :], *layout), blocks.size, threads.size)
+        return writer.step(
+            across_columns,
+            (reducer, walkers[: work.sources], walkers[work.sources :], *layout),
+            blocks.size,
+            threads.size,
+        )
 
 
 def schedule(work: Reduction) -> Schedule:
-    is_row = work.reduces_fastest and (work.reduced[-1].extent > SHORT_ROW or space.size(work.kept) * len(work.reduced) == 1)
+    is_row = work.reduces_fastest and (
+        work.reduced[-1].extent > SHORT_ROW or space.size(work.kept) * len(work.reduced) == 1
+    )
     return _Rows(work) if is_row else _Columns(work)

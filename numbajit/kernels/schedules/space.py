@@ -67,7 +67,9 @@ def pace(dimension: Dimension, leaders: Sequence[int]) -> float:
     return next((abs(dimension.strides[k]) for k in leaders if dimension.strides[k]), math.inf)
 
 
-def simplified(dimensions: Group, operands: list[Operand], leaders: Sequence[int]) -> tuple[Group, list[Operand]]:
+def simplified(
+    dimensions: Group, operands: list[Operand], leaders: Sequence[int]
+) -> tuple[Group, list[Operand]]:
     """The same loop, reordered to walk `leaders` forwards through memory in few dimensions."""
     merged: Group = []
     for extent, strides in sorted(dimensions, key=lambda dimension: -pace(dimension, leaders)):
@@ -89,10 +91,20 @@ def padded(group: Group, operands: int) -> Group:
 class Writer:
     """Builds a step's arguments. Its arithmetic is 32 bits wide if every offset fits."""
 
-    def __init__(self, dimensions: Sequence[Dimension], operands: Sequence[Operand], narrowest: DType = dtypes.int32) -> None:
+    def __init__(
+        self,
+        dimensions: Sequence[Dimension],
+        operands: Sequence[Operand],
+        narrowest: DType = dtypes.int32,
+    ) -> None:
         self.operands = operands
-        spans = (sum((d.extent - 1) * abs(d.strides[k]) for d in dimensions) for k in range(len(operands)))
-        self.index_type: DType = narrowest if max(size(dimensions), *spans) < SMALL else dtypes.int64
+        spans = (
+            sum((d.extent - 1) * abs(d.strides[k]) for d in dimensions)
+            for k in range(len(operands))
+        )
+        self.index_type: DType = (
+            narrowest if max(size(dimensions), *spans) < SMALL else dtypes.int64
+        )
 
     def axes(self, extents: Sequence[int]) -> Axes:
         return Axes(math.prod(extents), tuple(map(self._divisor, extents[1:])))
@@ -105,12 +117,20 @@ class Writer:
         multiplier = (((1 << shift) - extent) << bits) // extent + 1
         return Divisor(extent, multiplier - (multiplier >> bits - 1 << bits), shift)
 
-    def walker(self, number: int, groups: Sequence[Sequence[Dimension]], kind: str | None = None, fast: Collection[int] = ()) -> Walker:
+    def walker(
+        self,
+        number: int,
+        groups: Sequence[Sequence[Dimension]],
+        kind: str | None = None,
+        fast: Collection[int] = (),
+    ) -> Walker:
         """In the groups numbered `fast`, a last stride of 0, 1 or -1 is compiled in."""
         value, own_kind = self.operands[number]
         if own_kind == FIXED:
             return Walker(value, (), FIXED)
-        strides: list[list[Any]] = [[dimension.strides[number] for dimension in group] for group in groups]
+        strides: list[list[Any]] = [
+            [dimension.strides[number] for dimension in group] for group in groups
+        ]
         for group in fast:
             if abs(strides[group][-1]) <= 1:
                 strides[group][-1] = Static(strides[group][-1])

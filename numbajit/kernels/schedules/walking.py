@@ -131,7 +131,9 @@ def read_run(walker: Walker, group: int, start: Any, width: int) -> Values:
         return (walker.data,) * width
     stride = walker.strides[group][-1]
     if walker.kind == VECTOR:
-        return load_vector(advance(walker.data, start + min(stride, 0) * (width - 1)), width)[::stride]
+        return load_vector(advance(walker.data, start + min(stride, 0) * (width - 1)), width)[
+            ::stride
+        ]
     values: Values = ()
     for number in upto(width):
         values += (read(walker, start, number * stride),)
