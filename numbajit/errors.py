@@ -53,7 +53,7 @@ class AxisError(ValueError, IndexError):
 
 
 @functools.cache
-def _error_class(kind: type[BaseException]) -> type[Error]:
+def _error_class(kind: Any) -> type[Error]:
     members = {"__module__": "numbajit", "__init__": Exception.__init__}
     return type(kind.__name__, (Error, kind), members)
 

@@ -17,7 +17,8 @@ def encode(artifact: Artifact, places: str) -> tuple[Any, bytes] | None:
         for site in sites
     ):
         return None
-    header = artifact._asdict() | {"code": None, "places": places if sites else None}
+    header: dict[str, Any] = artifact._asdict()
+    header |= {"code": None, "places": places if sites else None}
     for field in ("faults", "warnings"):
         header[field] = [
             (kind.__module__, kind.__qualname__, *rest) for kind, *rest in header[field]

@@ -71,10 +71,10 @@ class Programs:
         self._known: dict[tuple[Request, Backend | None], Any] = {}
 
     def load(self, request: Request, backend: Backend) -> Loaded:
-        return self._recall(request, backend)  # type: ignore[no-any-return]
+        return self._recall(request, backend)
 
     def infer(self, request: Request) -> Inferred:
-        return self._recall(request, None)  # type: ignore[no-any-return]
+        return self._recall(request, None)
 
     def _recall(self, request: Request, backend: Backend | None) -> Any:
         found = self._known.get((request, backend))
