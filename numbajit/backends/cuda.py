@@ -13,6 +13,8 @@ from numbajit.backends.contract import Geometry, Launch
 from numbajit.driver import api, devices, memory, streams
 from numbajit.errors import Error, error
 
+_MOST_STREAMS = 64
+
 
 class CudaBackend:
     has_warps = True
@@ -49,6 +51,23 @@ class _Staging(threading.local):
         self.areas = memoryview(buffer).cast("B"), ctypes.addressof(self.table)
 
 
+class _Configurations(dict[int, Any]):
+    """A launch's sizes as the driver takes them, for each stream. Passing numbers is slower."""
+
+    def __init__(self, geometry: Geometry) -> None:
+        self.geometry = geometry
+
+    def __missing__(self, stream: int) -> Any:
+        made = api.driver().CUlaunchConfig()
+        made.gridDimX, made.gridDimY, made.gridDimZ = self.geometry.grid
+        made.blockDimX, made.blockDimY, made.blockDimZ = self.geometry.block
+        made.sharedMemBytes, made.hStream = self.geometry.shared_bytes, stream
+        if len(self) >= _MOST_STREAMS:
+            self.clear()
+        self[stream] = made
+        return made
+
+
 class CudaProgram:
     """Its module is never unloaded, because a captured graph may still launch it."""
 
@@ -77,9 +96,8 @@ class CudaProgram:
             raise error(RuntimeError, f"Loading the kernel {name}: {problem.args[0]}") from None
 
     def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> Launch:
-        (grid_x, grid_y, grid_z), (block_x, block_y, block_z), shared = geometry
-        function, staging = self.function, self.staging
-        launch_kernel = api.driver().cuLaunchKernel
+        function, staging, configurations = self.function, self.staging, _Configurations(geometry)
+        launch_kernel = api.driver().cuLaunchKernelEx
         # A kernel that cannot fault never reads its last parameter.
         pack = struct.Struct(self.codes if self.can_fault else self.codes[:-1]).pack_into
 
@@ -87,9 +105,7 @@ class CudaProgram:
             buffer, table = staging.areas
             pack(buffer, 0, *parameters)
             with self.device.current():
-                [status] = launch_kernel(
-                    function, *geometry.grid, *geometry.block, shared, stream, table, 0
-                )
+                [status] = launch_kernel(configurations[stream], function, table, 0)
             if status:
                 raise api.failure(status, f"Launching the kernel {self.name}")
 
@@ -97,19 +113,7 @@ class CudaProgram:
             buffer, table = staging.areas
             pack(buffer, 0, *parameters)
             # With one GPU this fails only in a thread that has not yet made its context current.
-            if launch_kernel(
-                function,
-                grid_x,
-                grid_y,
-                grid_z,
-                block_x,
-                block_y,
-                block_z,
-                shared,
-                stream,
-                table,
-                0,
-            )[0]:
+            if launch_kernel(configurations[stream], function, table, 0)[0]:
                 in_context(stream, *parameters)
 
         def and_wait(stream: int, *parameters: Any) -> None:
@@ -129,7 +133,7 @@ class CudaProgram:
             if streams.is_capturing(stream):
                 raise error(
                     RuntimeError,
-                    f"{self.name} can raise or is checked, so its launch waits for it and cannot be "
+                    f"{self.name} can raise or is checked, so its launch waits and cannot be "
                     "captured in a graph. Remove its raise and assert statements, and check=True.",
                 )
             address = memory.allocate(self.device, ctypes.sizeof(record), stream)

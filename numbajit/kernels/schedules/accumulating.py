@@ -6,14 +6,16 @@ holds anything yet.
 
 from __future__ import annotations
 
+import operator
 from typing import Any, NamedTuple
 
 from numbajit.dtypes import DType
 from numbajit.kernels.schedules.walking import Body, Values, evaluate
 from numbajit.kernels.signature import as_tuple
 from numbajit.primitives.casts import bool as boolean
-from numbajit.primitives.casts import cast
-from numbajit.primitives.internal import assign_as
+from numbajit.primitives.casts import cast, int32
+from numbajit.primitives.control import if_then_else
+from numbajit.primitives.internal import assign_as, dtype_of
 
 
 class Reducer(NamedTuple):
@@ -66,6 +68,29 @@ def combine(reducer: Reducer, first: Values, second: Values) -> Values:
         return second
     both = reducer.op(as_value(reducer, first[1:]), as_value(reducer, second[1:]))
     return boolean(True), *converted(as_tuple(both), reducer.types)
+
+
+def _lift_cheaply(reducer: Reducer, inputs: Values) -> Values:
+    """Like `lift`, but small integers become int32, which is exact for a few and costs least."""
+    if reducer.map is None or reducer.neutral is None or reducer.op is operator.mul:
+        return lift(reducer, inputs)
+    values: Values = ()
+    for value, dtype in zip(as_tuple(evaluate(reducer.map, inputs)), reducer.types):
+        is_small = dtype_of(value).kind in "biu" and dtype_of(value).itemsize < 4
+        values += (int32(value) if is_small else assign_as(value, dtype),)
+    return values
+
+
+def fold(reducer: Reducer, packs: tuple[Values, ...], counts: Values) -> Values:
+    """The accumulator of a few packs of elements. `counts` says which count; the first must."""
+    total: Any = None
+    for pack, does_count in zip(packs, counts):
+        grown = total
+        for inputs in pack:
+            element = _lift_cheaply(reducer, inputs)
+            grown = element if grown is None else combine(reducer, grown, element)
+        total = grown if total is None else if_then_else(does_count, grown, total)
+    return total if reducer.neutral is None else converted(total, reducer.types)
 
 
 def results(reducer: Reducer, items: Values) -> Values:

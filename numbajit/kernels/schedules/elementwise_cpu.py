@@ -65,7 +65,7 @@ def schedule(
                 break
     rows, high = space.padded(outer, len(operands)), max(1, chunk // wide)
     writer = Writer(dimensions, operands, dtypes.int64)
-    walkers = tuple(writer.walker(k, [rows, [inner]], fast=[1]) for k in range(len(operands)))
+    walkers = writer.walkers([rows, [inner]], fast=[1])
     blocks = writer.axes([space.ceiling(space.size(rows), high), space.ceiling(inner.extent, wide)])
     layout = blocks, writer.axes_of(rows), inner.extent, high, wide
     return writer.step(

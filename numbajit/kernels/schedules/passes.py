@@ -1,4 +1,4 @@
-"""Plans a reduction as one pass, or as two if its outputs alone are too few to occupy the machine."""
+"""Plans a reduction as one pass, or as two if its outputs are too few to occupy the machine."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from numbajit import dtypes
 from numbajit.arrays.view import contiguous_strides
-from numbajit.kernels.schedules import reduction_cpu, reduction_gpu, space
+from numbajit.kernels.schedules import columns_gpu, reduction_cpu, rows_gpu, space
 from numbajit.kernels.schedules.accumulating import Reducer
-from numbajit.kernels.schedules.reducing import Reduction, Schedule, largest_first
+from numbajit.kernels.schedules.reducing import Reduction, Schedule
 from numbajit.kernels.schedules.space import Dimension, Group, Operand
 from numbajit.kernels.schedules.walking import SCALAR
 from numbajit.runtime.plan import Buffer, Plan, Step
@@ -18,6 +18,7 @@ _FREE_SCRATCH_BYTES = 1_000_000
 _SCRATCH_PADDING = 1024
 # With fewer outputs than this, each one's partial results lie together.
 _FEW_OUTPUTS = 32
+_MOST_COPIES = 64
 
 
 def steps(
@@ -28,14 +29,18 @@ def steps(
     targets: Sequence[Buffer],
     plan: Plan,
     has_warps: bool,
+    operations: int = 0,
 ) -> list[Step]:
-    schedule_for = (reduction_gpu if has_warps else reduction_cpu).schedule
+    schedule_for = _gpu_schedule if has_warps else reduction_cpu.schedule
     items = ((dtypes.bool_,) if reducer.neutral is None else ()) + reducer.types
     operands = sources + [Operand(target, SCALAR) for target in targets]
-    leaders = largest_first(kept + reduced, sources)
+    leaders = space.largest_first(kept + reduced, sources)
     kept, operands = space.simplified(kept, operands, leaders)
     reduced, operands = space.simplified(reduced, operands, leaders)
-    work = Reduction(kept, reduced, operands, len(sources), sum(dtype.itemsize for dtype in items))
+    accumulator_bytes = sum(dtype.itemsize for dtype in items)
+    copies = min(_MOST_COPIES, space.most_copies(operations))
+    work = Reduction(kept, reduced, operands, len(sources), accumulator_bytes, copies)
+    work = work._replace(most_parts=_most_parts(work))
     schedule = schedule_for(work)
     parts = _parts(work, schedule)
     if parts == 1:
@@ -63,6 +68,7 @@ def steps(
         reduced=[Dimension(parts, (between_parts,) * len(items) + (0,) * len(targets))],
         operands=partials + operands[count:],
         sources=len(items),
+        most_parts=1,
     )
     return [
         schedule.step(
@@ -74,22 +80,28 @@ def steps(
     ]
 
 
+def _gpu_schedule(work: Reduction) -> Schedule:
+    return rows_gpu.Rows(work) if rows_gpu.suits(work) else columns_gpu.Columns(work)
+
+
 def _single_part(work: Reduction) -> Dimension:
     return Dimension(1, (0,) * len(work.operands))
 
 
-def _parts(work: Reduction, schedule: Schedule) -> int:
-    dimensions, outputs = work.kept + work.reduced, space.size(work.kept)
-    read_bytes = space.size(dimensions) * sum(work.operands[k].itemsize for k in work.leaders)
+def _most_parts(work: Reduction) -> int:
+    dimensions = work.kept + work.reduced
     input_bytes = sum(
         space.footprint(dimensions, k) * work.operands[k].itemsize for k in work.leaders
     )
     scratch_bytes = max(_FREE_SCRATCH_BYTES, input_bytes // 100) - _SCRATCH_PADDING
-    wanted = min(
-        schedule.wanted_blocks // schedule.groups,
-        read_bytes // (schedule.groups * schedule.least_block_bytes),
-        scratch_bytes // (outputs * work.accumulator_bytes),
-        space.size(work.reduced),
-    )
+    part_bytes = space.size(work.kept) * work.accumulator_bytes
+    return max(1, min(scratch_bytes // part_bytes, space.size(work.reduced)))
+
+
+def _parts(work: Reduction, schedule: Schedule) -> int:
+    element_bytes = sum(work.operands[k].itemsize for k in work.leaders)
+    read_bytes = space.size(work.kept + work.reduced) * element_bytes
+    blocks = min(schedule.wanted_blocks, read_bytes // schedule.least_block_bytes)
+    wanted = min(blocks // schedule.groups, work.most_parts)
     # A second launch costs more than it saves on a few small blocks.
     return schedule.usable_parts(wanted) if wanted >= 2 and wanted * schedule.groups > 4 else 1

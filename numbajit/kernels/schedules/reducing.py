@@ -7,7 +7,6 @@ from typing import NamedTuple
 from numbajit.kernels.schedules import space
 from numbajit.kernels.schedules.accumulating import Reducer
 from numbajit.kernels.schedules.space import Dimension, Group, Operand
-from numbajit.kernels.schedules.walking import SCALAR
 from numbajit.runtime.plan import Step
 
 
@@ -19,22 +18,21 @@ class Reduction(NamedTuple):
     operands: list[Operand]
     sources: int
     accumulator_bytes: int
+    # How many elements a thread's code may handle without a loop.
+    most_copies: int
+    # How many sets of partial results there is room for.
+    most_parts: int = 1
 
     @property
     def leaders(self) -> list[int]:
         """The input arrays, largest first."""
-        return largest_first(self.kept + self.reduced, self.operands[: self.sources])
+        return space.largest_first(self.kept + self.reduced, self.operands[: self.sources])
 
     @property
     def reduces_fastest(self) -> bool:
         """Whether the dimension that is densest in memory is a reduced one."""
         reduced, kept = (space.pace(group[-1], self.leaders) for group in (self.reduced, self.kept))
         return self.reduced[-1].extent > 1 and (reduced <= kept or self.kept[-1].extent == 1)
-
-
-def largest_first(dimensions: Group, operands: list[Operand]) -> list[int]:
-    arrays = (k for k, operand in enumerate(operands) if operand.kind == SCALAR)
-    return sorted(arrays, key=lambda k: -space.footprint(dimensions, k) * operands[k].itemsize)
 
 
 class Schedule:

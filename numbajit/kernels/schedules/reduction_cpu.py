@@ -10,7 +10,7 @@ from typing import Any
 
 from numbajit import dtypes
 from numbajit.kernels.schedules import accumulating, space
-from numbajit.kernels.schedules.accumulating import Reducer, combine, empty, finish, get, lift, put
+from numbajit.kernels.schedules.accumulating import Reducer, combine, empty, finish, fold, get, put
 from numbajit.kernels.schedules.reducing import Reduction, Schedule, split_runs
 from numbajit.kernels.schedules.space import Dimension, Writer, ceiling
 from numbajit.kernels.schedules.walking import (
@@ -20,12 +20,14 @@ from numbajit.kernels.schedules.walking import (
     coordinates,
     moved,
     read_all,
+    upto,
     write_all,
 )
 from numbajit.primitives.memory import local_memory
 from numbajit.runtime.plan import Step
 
-_ROW_LANES = 128
+_ROW_LANES = 32
+_LAYERS = 4
 _COLUMN_LANES = 4096
 _BLOCK_ELEMENTS = 1 << 16
 _SHORT_ROW = 16
@@ -42,15 +44,15 @@ def _clear(reducer: Reducer, lanes: Values, count: int) -> None:
         put(lanes, lane, empty(reducer))
 
 
-def _add(reducer: Reducer, lanes: Values, sources: Values, first: int, count: int) -> None:
+def _add(
+    reducer: Reducer, lanes: Values, sources: Values, first: int, count: int, layers: int = 1
+) -> None:
+    """Add `layers` consecutive stretches of `count` elements, with one store to each lane."""
     for lane in range(count):
-        put(
-            lanes,
-            lane,
-            combine(
-                reducer, get(lanes, lane), lift(reducer, read_all(sources, LANES, (first + lane,)))
-            ),
-        )
+        pack: Values = ()
+        for layer in upto(layers):
+            pack += (read_all(sources, LANES, (first + layer * count + lane,)),)
+        put(lanes, lane, combine(reducer, get(lanes, lane), fold(reducer, (pack,), (True,))))
 
 
 def along_rows(
@@ -72,7 +74,10 @@ def along_rows(
         _clear(reducer, lanes, used)
         for run in _span(run_part, shares[1], runs.size):
             inputs = moved(moved(sources, KEPT, place), RUNS, coordinates(runs, run))
-            for first in range(row.start, row.stop, _ROW_LANES):
+            rest = row.stop - len(row) % (_LAYERS * _ROW_LANES)
+            for first in range(row.start, rest, _LAYERS * _ROW_LANES):
+                _add(reducer, lanes, inputs, first, _ROW_LANES, _LAYERS)
+            for first in range(rest, row.stop, _ROW_LANES):
                 _add(reducer, lanes, inputs, first, min(row.stop - first, _ROW_LANES))
         while used > 1:
             half = (used + 1) // 2
@@ -122,7 +127,7 @@ class _OnCpu(Schedule):
     ) -> Step:
         writer = Writer([*work.kept, *work.reduced], work.operands, dtypes.int64)
         groups = [space.padded(group, len(work.operands)) for group in groups]
-        walkers = tuple(writer.walker(k, groups, fast=[LANES]) for k in range(len(work.operands)))
+        walkers = writer.walkers(groups, fast=[LANES])
         blocks = writer.axes(counts)
         layout = (
             blocks,

@@ -13,6 +13,8 @@ from numbajit.dtypes import DType
 from numbajit.kernels.schedules.walking import FIXED, INDEX, SCALAR, Axes, Divisor, Walker
 from numbajit.runtime.plan import ALIGNMENT, Buffer, Step
 
+_MOST_OPERATIONS = 2000
+
 
 class Dimension(NamedTuple):
     extent: int
@@ -21,7 +23,7 @@ class Dimension(NamedTuple):
 
 
 class Operand(NamedTuple):
-    """A `Buffer` that is walked, the integer at which `index()` starts, or a value that stays put."""
+    """A `Buffer` that is walked, the integer at which `index()` starts, or a fixed value."""
 
     value: Any
     kind: str
@@ -57,9 +59,20 @@ def power_of_two_from(number: int) -> int:
     return 1 << max(number - 1, 0).bit_length()
 
 
+def most_copies(operations: int) -> int:
+    """How often a thread's code may repeat a function, past which only the compiler is slowed."""
+    return power_of_two_from(_MOST_OPERATIONS // (2 * operations + 2))
+
+
 def footprint(dimensions: Sequence[Dimension], operand: int) -> int:
     """How many distinct elements an operand has."""
     return size([dimension for dimension in dimensions if dimension.strides[operand]])
+
+
+def largest_first(dimensions: Group, operands: list[Operand]) -> list[int]:
+    """The numbers of the operands that are arrays, by their bytes."""
+    arrays = (k for k, operand in enumerate(operands) if operand.kind == SCALAR)
+    return sorted(arrays, key=lambda k: -footprint(dimensions, k) * operands[k].itemsize)
 
 
 def pace(dimension: Dimension, leaders: Sequence[int]) -> float:
@@ -136,6 +149,17 @@ class Writer:
                 strides[group][-1] = Static(strides[group][-1])
         data = value._replace(shape=(), strides=()) if isinstance(value, Buffer) else value
         return Walker(data, tuple(map(tuple, strides)), kind or own_kind)
+
+    def walkers(
+        self,
+        groups: Sequence[Sequence[Dimension]],
+        fast: Collection[int],
+        kind: str | None = None,
+        chosen: Collection[int] = (),
+    ) -> tuple[Walker, ...]:
+        """A walker for each operand. Those numbered in `chosen` are read as `kind`."""
+        kinds = (kind if k in chosen else None for k in range(len(self.operands)))
+        return tuple(self.walker(k, groups, own, fast) for k, own in enumerate(kinds))
 
     def step(self, function: Any, arguments: tuple[Any, ...], blocks: int, threads: int) -> Step:
         geometry = Geometry((blocks, 1, 1), (threads, 1, 1))

@@ -140,6 +140,24 @@ def read_run(walker: Walker, group: int, start: Any, width: int) -> Values:
     return values
 
 
+def read_pack(walkers: tuple[Walker, ...], group: int, starts: Values, width: int) -> Values:
+    """The operands' values at each of `width` consecutive places."""
+    runs: Values = ()
+    for walker, start in zip(walkers, starts):
+        runs += (read_run(walker, group, start, width),)
+    pack: Values = ()
+    for number in upto(width):
+        pack += (column(runs, number),)
+    return pack
+
+
+def offsets(walkers: tuple[Walker, ...], group: int, place: Values) -> Values:
+    found: Values = ()
+    for walker in walkers:
+        found += (offset(walker, group, place),)
+    return found
+
+
 def write_vector(walker: Walker, start: Any, values: Values) -> None:
     store_vector(advance(walker.data, start), values)
 
