@@ -69,6 +69,13 @@ class Reading(NamedTuple):
     has_levels: bool
 
 
+def _moved_all(columns: Values, distance: Any) -> Values:
+    result: Values = ()
+    for sources in columns:
+        result += (moved(sources, OUTER, (distance,)),)
+    return result
+
+
 def _add_batch(
     reducer: Reducer,
     totals: Values,
@@ -79,13 +86,18 @@ def _add_batch(
     reading: Reading,
 ) -> Values:
     """Take a batch of steps. With `last`, only those up to that place count."""
+    depth = layout.threads.divisors[0].extent
     loaded: Values = ()
     counts: Values = ()
     for step in upto(reading.batches.whole if last is None else reading.batches.last):
-        position = at + step * layout.threads.divisors[0].extent
+        position = at + step * depth
         counts += (last is None or position <= last,)
-        # Past the end the last place is read again, as a branch would delay the load.
-        place = coordinates(layout.outer, position if last is None else min(position, last))
+        if last is None and not layout.outer.divisors:
+            # Moving a pointer on takes half the instructions of computing an offset.
+            columns, place = _moved_all(columns, depth if step else at), (0,)
+        else:
+            # Past the end the last place is read again, as a branch would delay the load.
+            place = coordinates(layout.outer, position if last is None else min(position, last))
         packs: Values = ()
         for sources in columns:
             starts = offsets(sources, OUTER, place)
