@@ -86,5 +86,8 @@ def run(options):
     large = cupy.ones(1 << 18, "float32")  # needs scratch memory
     total(large)
     host, device = _growth([*contenders[OURS].values(), lambda: total(large)])
-    table.summary = f"A million calls changed host memory by {host:+.1f} MB and device memory by {device:+.1f} MB."
+    table.summary = (
+        f"A million calls changed host memory by {host:+.1f} MB "
+        f"and device memory by {device:+.1f} MB."
+    )
     return table

@@ -39,7 +39,7 @@ def to_device(array: Any) -> Any:
 
 
 def to_host(array: Any) -> Any:
-    """Any library's array as a NumPy array. One on a GPU is copied, after the work that writes it."""
+    """Any library's array as a NumPy array. One on a GPU is copied once it is written."""
     try:
         found = view_of(array, "The array")
         return _as_numpy(array, found and found[1])

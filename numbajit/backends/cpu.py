@@ -20,7 +20,7 @@ from numbajit.backends.contract import Geometry, Launch
 from numbajit.errors import error
 
 if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import Future, ThreadPoolExecutor
 
 # Waking other threads costs about this long, so shorter launches stay on the caller's.
 _WORTH_SHARING_SECONDS = 150e-6
@@ -134,7 +134,7 @@ class CpuProgram:
     def _share(self, packed: bytes, record: _LaunchRecord, helpers: int) -> float:
         """Finish the grid, and return the time that all threads spent on it."""
         work = packed, ctypes.addressof(record), _UNTIL_DONE
-        futures = []
+        futures: list[Future[float]] = []
         try:
             futures += (_workers().submit(self._timed, *work) for _ in range(helpers))
             seconds = self._timed(*work)

@@ -127,7 +127,7 @@ def runner(
     lines.append(
         f"return {', '.join(results) or None}{',' * (plan.returns_tuple and bool(results))}"
     )
-    return source.define("run", ["stream", *given])  # type: ignore[no-any-return]
+    return source.define("run", ["stream", *given])
 
 
 def _expression(source: _Source, parameter: FromSlot | int) -> str:
@@ -210,7 +210,8 @@ def shortcut(
         f"type({n}) is not {source.name(type(v))}" for n, v in zip(names, arguments, strict=True)
     )
     source.lines = [
-        f"if keywords or len(arguments) != {len(names)}: return other_types(settings, stream, *arguments, **keywords)",
+        f"if keywords or len(arguments) != {len(names)}:",
+        "    return other_types(settings, stream, *arguments, **keywords)",
         f"{', '.join(names)}, = arguments",
         f"if {differs}: return other_types(settings, stream, *arguments)",
         "try:",

@@ -190,23 +190,19 @@ class Kernel(DeviceFunction):
             operands = self._operands(settings, self._bind(settings, arguments, keywords))
             if arch is None:
                 device = operands.device()
-                arch = backends.for_device(
-                    _default_device() if device in (None, HOST) else device
-                ).arch
-            facts = (
-                len(operands.values),
-                arch != "cpu",
-                True,
-                {},
-                functools.partial(self._infer, []),
+                device = _default_device() if device in (None, HOST) else device
+                arch = backends.for_device(device).arch
+            settings, slots = self._validated(settings), len(operands.values)
+            infer = functools.partial(self._infer, [])
+            plan = self._plan(
+                Situation(settings, operands.described, slots, arch != "cpu", True, {}, infer)
             )
-            plan = self._plan(Situation(self._validated(settings), operands.described, *facts))
             if not plan.steps:
                 raise error(
                     ValueError, "Empty arrays need no kernel. Give examples with some elements."
                 )
             request, _ = launches.specialise(plan.steps[0], self._request)
-            return codegen().build(request, arch).report  # type: ignore[no-any-return]
+            return codegen().build(request, arch).report
         except Error as problem:
             raise for_user(problem) from None
 

@@ -48,8 +48,9 @@ def prepare(
         if artifact.shared_bytes + step.geometry.shared_bytes > backend.most_shared_bytes:
             raise error(
                 ValueError,
-                f"shared_mem={step.geometry.shared_bytes} and the {artifact.shared_bytes} bytes that "
-                f"{request.name} declares are over a block's limit of {backend.most_shared_bytes}.",
+                f"shared_mem={step.geometry.shared_bytes} and the {artifact.shared_bytes} bytes "
+                f"that {request.name} declares are over a block's limit of "
+                f"{backend.most_shared_bytes}.",
             )
         if math.prod(step.geometry.grid):
             # Which thread failed means something only if the user chose the threads.

@@ -95,10 +95,9 @@ def fold(reducer: Reducer, packs: tuple[Values, ...], counts: Values) -> Values:
 
 def results(reducer: Reducer, items: Values) -> Values:
     value = as_value(reducer, items)
+    value = reducer.post(value) if reducer.post else value
     outputs: Values = ()
-    for result, dtype in zip(
-        as_tuple(reducer.post(value) if reducer.post else value), reducer.outputs
-    ):  # type: ignore[arg-type]
+    for result, dtype in zip(as_tuple(value), reducer.outputs or ()):
         outputs += (cast(result, dtype),)
     return outputs
 

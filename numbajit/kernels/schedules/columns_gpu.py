@@ -179,16 +179,15 @@ class Columns(GpuSchedule):
         self.most_outputs = max(1, self.most_outputs // 2)
         self._choose_loads(work)
         self._choose_threads(work)
-        steps = ceiling(self.outer_size, self.depth)
-        loads = max(self.batches_for(1, self.adjacent * self.run, THREADS))
+        steps, width = ceiling(self.outer_size, self.depth), self.adjacent * self.run
         # A thread with few steps keeps its loads in flight by having more outputs.
-        self.spread = min(
-            MOST_SPREAD,
-            max(1, self.most_outputs // self.adjacent),
-            max(1, loads // power_of_two_from(steps)),
-            power_of_two_from(self.columns // (self.teams * self.lanes * WARP)),
-        )
-        self.batches = self.batches_for(self.spread, self.adjacent * self.run, steps)
+        spare = self.batch_for(1, width) // power_of_two_from(steps)
+        self.spread = max(1, min(MOST_SPREAD, self.most_outputs // self.adjacent, spare))
+        batch = self.batch_for(self.spread, width)
+        if batch > 1 and steps >= 2 * batch:
+            self.batches = Batches(batch, max(2, batch // 4))
+        else:
+            self.batches = Batches(0, min(batch, power_of_two_from(steps)))
         self.groups = ceiling(self.columns, self.spread * self.teams * self.lanes)
 
     def _choose_loads(self, work: Reduction) -> None:
@@ -282,7 +281,9 @@ class Columns(GpuSchedule):
             writer.axes([parts.extent, self.groups]),
             writer.axes(threads),
             self.teams,
-            *map(writer.axes_of, (work.kept, outer, inner)),
+            writer.axes_of(work.kept),
+            writer.axes_of(outer),
+            writer.axes_of(inner),
             self._share(parts.extent),
         )
         has_levels = self.depth * self.inner_size > 1

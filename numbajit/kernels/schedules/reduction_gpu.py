@@ -35,13 +35,11 @@ class GpuSchedule(Schedule):
         self.widest = min(work.most_copies, ALIGNMENT // max(sizes, default=ALIGNMENT))
         self.most_copies = work.most_copies
 
-    def batches_for(self, loads: int, width: int, steps: int) -> Batches:
-        """For a thread that takes `steps` steps, each of `loads` loads of `width` elements."""
+    def batch_for(self, loads: int, width: int) -> int:
+        """How many steps to take at once, if each makes `loads` loads of `width` elements."""
         wanted = power_of_two_from(ceiling(BYTES_IN_FLIGHT, loads * width * self.element_bytes))
-        batch = min(wanted, MOST_LOADS_IN_FLIGHT // loads, self.most_copies // (loads * width))
-        if batch <= 1 or steps < 2 * batch:
-            return Batches(0, max(1, min(batch, power_of_two_from(steps))))
-        return Batches(batch, max(2, batch // 4))
+        most = min(MOST_LOADS_IN_FLIGHT // loads, self.most_copies // (loads * width))
+        return max(1, min(wanted, most))
 
 
 def is_vector(

@@ -145,12 +145,16 @@ def along_rows(
         write_all(moved(targets, PART, (part,)), KEPT, place, finish(reducer, total))
 
 
+def _is_one_row(work: Reduction) -> bool:
+    """This common case takes the same kernel at every length."""
+    return space.size(work.kept) * len(work.reduced) == 1
+
+
 def suits(work: Reduction) -> bool:
     extent = work.reduced[-1].extent
     itemsize = max((work.operands[k].itemsize for k in work.leaders), default=1)
     is_long = extent >= LONG_ROW_ELEMENTS or extent * itemsize >= LONG_ROW_BYTES
-    # One row takes this schedule at any length, so that a whole array needs few variants.
-    return (work.reduces_fastest and is_long) or space.size(work.kept) * len(work.reduced) == 1
+    return (work.reduces_fastest and is_long) or _is_one_row(work)
 
 
 class Rows(GpuSchedule):
@@ -162,14 +166,14 @@ class Rows(GpuSchedule):
         packs = max(1, row.extent // self.width)
         # Enough lanes to read whole sectors, and more as long as each still has many packs.
         least = min(ceiling(packs, 4), ceiling(64, self.width * self.element_bytes))
-        many = max(16, 2 * self.batches_for(1, self.width, packs).whole)
+        batch = self.batch_for(1, self.width)
+        self.batches, many = Batches(batch, min(batch, 4)), max(16, 2 * batch)
         self.lanes = min(THREADS, power_of_two_from(max(least, packs // many)))
         together = min(self.runs, self.runs * ceiling(packs, self.lanes) // many)
         if space.size(work.kept) * self.lanes * together < THREADS * self.wanted_blocks // 8:
             self.lanes = min(THREADS, max(self.lanes, power_of_two_from(packs // 4)))
             together = self.runs
         self.members = min(THREADS, self.lanes * power_of_two_from(together))
-        self.batches = self.batches_for(1, self.width, max(4, ceiling(packs, self.lanes)))
         self.groups = ceiling(space.size(work.kept) * self.members, THREADS)
 
     def _vectors(self, work: Reduction) -> tuple[int, list[int], int | None]:
@@ -184,10 +188,10 @@ class Rows(GpuSchedule):
             return start, *(d.strides[k] % width for d in others if d.extent > 1)
 
         def is_even(width: int) -> bool:
-            return not any(phase(leader, width)) and row.extent % width == 0
+            return not (is_one_row or any(phase(leader, width)) or row.extent % width)
 
-        width = self.widest
-        while width > 1 and not is_even(width) and row.extent < 8 * width:
+        width, is_one_row = self.widest, _is_one_row(work)
+        while width > 1 and not (is_one_row or is_even(width)) and row.extent < 8 * width:
             width //= 2
         if width == 1 or not phase(leader, width)[0].is_integer():
             return 1, [], None
