@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import builtins
-import dis
 import enum
 import functools
 import hashlib
 import struct
 import sys
-from collections.abc import Callable, Iterator
-from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
+from collections.abc import Callable, Sequence
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
 from numbajit.artifact import Static
+from numbajit.cache.reads import reads_of
 from numbajit.errors import is_ours
-from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive
+from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive, find_by_name
 from numbajit.primitives.control import UNROLL_ATTRIBUTE
+from numbajit.primitives.overloads import is_intrinsic, users_overloads
 
 MISSING: Any = object()
 # Their members are identified by name: the toolchain's versions cover what they do.
-_STABLE_PACKAGES = frozenset(
+_STABLE = frozenset(
     {"numbajit", "numpy", "cupy", "ml_dtypes", "numba", "llvmlite", "torch", "jax"}
-    | {"builtins", "math", "operator", "_operator", "functools"}
+    | {"builtins", "math", "cmath", "operator", "_operator", "functools"}
 )
-_PLAIN = (type(None), type(...), bool, int, str, bytes, range, slice)
+# An overload's typing function is ordinary Python, and through these it could read anything.
+_UNPREDICTABLE = frozenset({"open", "input", "eval", "exec", "globals", "__import__"})
+_PLAIN = (type(None), type(...), bool, int, str, bytes, range)
 
 
 class Guard(NamedTuple):
@@ -40,11 +43,13 @@ class Guard(NamedTuple):
 
 
 def _current(holder: Any, name: Any) -> Any:
-    if isinstance(holder, dict):
-        return holder.get(name, MISSING)
+    return holder.get(name, MISSING) if isinstance(holder, dict) else _attribute(holder, name)
+
+
+def _attribute(holder: Any, name: str) -> Any:
     try:
         return getattr(holder, name)
-    except ValueError:  # an empty cell
+    except Exception:  # an empty cell, or a property that fails: the compiler will report it
         return MISSING
 
 
@@ -60,39 +65,32 @@ def fingerprint(value: Any, is_opaque: Callable[[FunctionType], bool]) -> Finger
     """`is_opaque` says which functions mean something other than their code."""
     walk = _Walk(is_opaque)
     walk.add(value)
+    walk.add_extended_primitives()
+    walk.add_members()
     digest = walk.contents.hexdigest() if walk.complete else None
-    return Fingerprint(digest, walk.places.hexdigest(), tuple(walk.guards.values()))
+    # What the code itself assigns, as an overload that counts its calls does, would never hold.
+    guards = (
+        g for g in walk.guards.values() if type(g.holder) is dict or g.name not in walk.assigned
+    )
+    return Fingerprint(digest, walk.places.hexdigest(), tuple(guards))
 
 
 def _package(value: Any) -> str:
-    name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)
+    """Of a module, function or class."""
+    if isinstance(value, FunctionType):  # `functools.wraps` disguises its `__module__`
+        name = value.__globals__.get("__name__")
+    else:
+        name = getattr(value, "__name__" if isinstance(value, ModuleType) else "__module__", None)
     return name.partition(".")[0] if isinstance(name, str) else ""
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-@functools.lru_cache(maxsize=4096)
-def _reads(code: CodeType) -> tuple[tuple[str, ...], ...]:
-    """Each (opcode, name, attribute, attribute...) with which code reads from outside itself."""
-    chains: list[list[str]] = []
-    for part in _nested(code):
-        following = False
-        for step in dis.get_instructions(part):
-            if step.opname in ("LOAD_GLOBAL", "IMPORT_NAME") or (
-                step.opname == "LOAD_DEREF" and step.argval in code.co_freevars
-            ):
-                chains.append([step.opname, step.argval])
-                following = True
-            elif following and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                chains[-1].append(step.argval)
-            elif step.opname != "EXTENDED_ARG":
-                following = False
-    return tuple(dict.fromkeys(map(tuple, chains)))
+def _member_names(holder: Any) -> set[str]:
+    """Its own attributes, and those of the user's classes that it derives from."""
+    classes = holder.__mro__ if isinstance(holder, type) else type(holder).__mro__
+    owners = [holder, *(c for c in classes if _package(c) not in sys.stdlib_module_names)]
+    names = {name for owner in owners for name in getattr(owner, "__dict__", ())}
+    is_named_tuple = isinstance(holder, type) and issubclass(holder, tuple)
+    return names.difference(getattr(holder, "_fields", ())) if is_named_tuple else names
 
 
 class _Walk:
@@ -102,14 +100,19 @@ class _Walk:
         self.places = hashlib.sha256()
         self.complete = True
         self.guards: dict[tuple[int, Any], Guard] = {}
-        self.functions: dict[FunctionType, int] = {}
+        # The number of each object by its id. Keeping the object keeps that id from being reused.
+        self.seen: dict[int, tuple[int, Any]] = {}
+        # Objects that the code handles whole, each with the members that are not yet added.
+        self.holders: list[tuple[Any, set[str]]] = []
+        self.attributes = {"__call__", "__getattr__", "__getitem__"}
+        self.assigned: set[str] = set()
 
     def write(self, *words: Any) -> None:
         self.contents.update(repr(words).encode(errors="backslashreplace"))
 
     def watch(self, holder: Any, name: Any) -> Any:
-        self.guards[id(holder), name] = guard = Guard(holder, name, _current(holder, name))
-        return guard.value
+        guard = Guard(holder, name, _current(holder, name))
+        return self.guards.setdefault((id(holder), name), guard).value
 
     def add(self, value: Any) -> None:
         kind = type(value)
@@ -121,58 +124,73 @@ class _Walk:
             self.write(kind.__name__, struct.pack("dd", value.real, value.imag))
         elif isinstance(value, tuple):
             self.write("tuple", len(value), getattr(value, "_fields", None))
+            if hasattr(value, "_fields") and _package(kind) != "numbajit":
+                self.add(kind)
             for item in value:
                 self.add(item)
+        elif kind is slice:
+            self.add(("slice", value.start, value.stop, value.step))
+        elif kind is frozenset and all(type(item) in (*_PLAIN, float) for item in value):
+            self.write("set", sorted(map(repr, value)))
         elif kind is Static:
             self.write("static")
             self.add(value.value)
-        elif kind is FunctionType:
-            self.add_function(value)
         elif kind is CodeType:
             self.add_code(value)
+        elif id(value) in self.seen:
+            self.write("again", self.seen[id(value)][0])
         else:
+            self.seen[id(value)] = len(self.seen), value
+            self.add_overloads(value)
             self.add_object(value)
 
     def add_object(self, value: Any) -> None:
-        numpy = sys.modules.get("numpy")
-        if isinstance(value, DeviceFunction):
-            self.add(value.in_kernel())
+        kind, numpy = type(value), sys.modules.get("numpy")
+        if kind is FunctionType:
+            self.add_function(value)
+        elif isinstance(value, DeviceFunction):
+            self.add(("device function", value.in_kernel(), value.py_func))
         elif isinstance(value, Primitive):
-            self.write("primitive", value.__name__)
-            self.add(
-                tuple(f for f in OVERLOADS.get(value, ()) if not is_ours(f.__code__.co_filename))
-            )
-        elif type(value) is functools.partial:
+            self.write("primitive", value.__module__, value.__name__)
+        elif kind is functools.partial:
             self.add(("partial", value.func, value.args, tuple(value.keywords.items())))
-        elif type(value) is frozenset and all(type(item) in (*_PLAIN, float) for item in value):
-            self.write("set", sorted(map(repr, value)))
-        elif numpy and (type(value) is numpy.ndarray or isinstance(value, numpy.generic)):
-            self.write(type(value).__name__, str(value.dtype), value.shape)
+        elif kind is MethodType:
+            self.add(("method", value.__func__, value.__self__))
+        elif kind in (list, dict):
+            self.add((kind.__name__, *(value.items() if kind is dict else value)))
+        elif numpy and (kind is numpy.ndarray or isinstance(value, numpy.generic)):
+            self.complete &= not value.dtype.hasobject
+            self.write(kind.__name__, str(value.dtype), value.shape)
             self.contents.update(value.tobytes())
         elif isinstance(value, enum.Enum):
-            self.add(("enum", type(value).__qualname__, value.name, value.value))
-        elif type(value).__name__ == "Intrinsic" and _package(type(value)) == "numbajit":
+            self.add(("member", kind, value.name, value.value))
+            self.hold(value)
+        elif is_intrinsic(value):
             self.add(("intrinsic", value.__wrapped__, value.pure, value._prefer_literal))
         elif isinstance(value, type):
             self.add_class(value)
-        elif (
-            isinstance(value, ModuleType | BuiltinFunctionType)
-            and _package(value) in _STABLE_PACKAGES
-        ):
+        elif isinstance(value, ModuleType | BuiltinFunctionType) and _package(value) in _STABLE:
             self.write("named", _package(value), value.__name__)
-        elif _package(type(value)) in _STABLE_PACKAGES and (
-            type(value).__name__ == "ufunc" or dtypes.find(value)
-        ):
+        elif _package(kind) in _STABLE and (kind.__name__ == "ufunc" or dtypes.find(value)):
             self.write("named", repr(value))
         else:
             self.complete = False
+            if _package(value if isinstance(value, ModuleType) else kind) not in _STABLE:
+                self.hold(value)  # for the guards
 
     def add_class(self, kind: type) -> None:
         self.write("class", kind.__module__, kind.__qualname__)
+        if _package(kind) in _STABLE:
+            return
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
             self.add((kind._fields, kind.__new__.__defaults__))
-        elif not issubclass(kind, BaseException) and _package(kind) not in _STABLE_PACKAGES:
+        elif issubclass(kind, enum.Enum):
+            self.add(tuple(kind.__members__.items()))
+        elif issubclass(kind, BaseException):  # an entry names the classes that it raises
+            self.complete &= find_by_name(kind.__module__, kind.__qualname__) is kind
+        else:
             self.complete = False
+        self.hold(kind)
 
     def add_code(self, code: CodeType) -> None:
         names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
@@ -184,50 +202,106 @@ class _Walk:
         self.add(code.co_consts)
 
     def add_function(self, function: FunctionType) -> None:
-        if function in self.functions:
-            self.write("again", self.functions[function])
-            return
-        self.functions[function] = len(self.functions)
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         self.add((function.__defaults__, tuple((function.__kwdefaults__ or {}).items())))
-        if is_ours(code.co_filename):
-            self.write("ours", function.__module__, code.co_qualname, code.co_firstlineno)
-            self.add(tuple(cell.cell_contents for cell in cells.values()))
-            return
-        if _package(function) in _STABLE_PACKAGES - {"builtins"}:
-            self.write("named", function.__module__, function.__qualname__)
+        if is_ours(code.co_filename) or _package(function) in _STABLE - {"builtins"}:
+            self.write("named", _package(function), function.__module__, code.co_qualname)
+            if code.co_name.startswith("<") or code.co_filename.startswith("<"):
+                self.add_code(code)  # the name of a lambda, or of generated code, says too little
+            self.add(
+                (code.co_firstlineno, *(_attribute(c, "cell_contents") for c in cells.values()))
+            )
             return
         self.complete &= not self.is_opaque(function)
         self.add(self.watch(function, "__code__"))
+        for name in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, name):
+                self.watch(function, name)
         self.add(getattr(function, UNROLL_ATTRIBUTE, None))
-        self.add(self.watch(OVERLOADS, function))
-        for opcode, name, *attributes in _reads(code):
-            self.add_read(self.resolve(function, cells, opcode, name), attributes)
+        self.hold(function)
+        reads = reads_of(code)
+        self.complete &= reads.imports <= _STABLE
+        self.attributes |= reads.attributes
+        self.assigned |= reads.assigned_attributes
+        for name, *attributes in reads.cells:
+            self.add_read(self.watch(cells[name], "cell_contents"), attributes)
+        for name, *attributes in reads.globals:
+            if (value := self.watch(function.__globals__, name)) is MISSING:
+                self.complete &= name not in _UNPREDICTABLE
+                value = getattr(builtins, name, MISSING)
+            self.add_read(value, attributes)
 
-    def resolve(
-        self, function: FunctionType, cells: dict[str, CellType], opcode: str, name: str
-    ) -> Any:
-        if opcode == "IMPORT_NAME":  # only an overload's typing function can import
-            self.complete &= name.partition(".")[0] in _STABLE_PACKAGES
-            return None
-        if opcode == "LOAD_DEREF":
-            return self.watch(cells[name], "cell_contents")
-        value = self.watch(function.__globals__, name)
-        return getattr(builtins, name, MISSING) if value is MISSING else value
+    def add_overloads(self, target: Any) -> None:
+        if definitions := users_overloads(target):
+            self.add(("overloads", definitions))
+        # Every launch tests each guard, so there is none where a first overload changes nothing.
+        is_plain = isinstance(target, FunctionType) and _package(target) != "numbajit"
+        is_ufunc = type(target).__name__ == "ufunc"
+        if definitions or is_plain or is_ufunc or isinstance(target, Primitive | DeviceFunction):
+            self.watch(OVERLOADS, target)
 
-    def add_read(self, value: Any, attributes: list[str]) -> None:
-        """Follow `value.a.b` through the user's modules, classes and objects."""
-        for attribute in attributes:
-            is_module = isinstance(value, ModuleType)
-            is_whole = isinstance(value, tuple | DeviceFunction) or value is MISSING
-            if is_whole or _package(value if is_module else type(value)) in _STABLE_PACKAGES - {
-                "builtins"
-            }:
+    def add_extended_primitives(self) -> None:
+        """Our own code calls primitives too, and is not searched for them."""
+        for target in tuple(OVERLOADS):
+            if isinstance(target, Primitive) and users_overloads(target):
+                self.add(target)
+
+    def add_read(self, value: Any, attributes: Sequence[str]) -> None:
+        """Follow `value.a.b` through modules, and through the user's classes and objects."""
+        for position, name in enumerate(attributes):
+            if isinstance(value, ModuleType):
+                if _package(value) in _STABLE:
+                    self.add_library_read(value, attributes[position:])
+                    return
+                self.watch(vars(value), name)
+                value = _attribute(value, name)
+                continue
+            is_whole = value is MISSING or isinstance(value, tuple | dict | enum.Enum)
+            if is_whole or _package(type(value)) in _STABLE - {"builtins"}:
                 break
-            if is_module:
-                if _package(value) in _STABLE_PACKAGES:
-                    break
-                self.watch(vars(value), attribute)
-            value = getattr(value, attribute, MISSING)
+            found = _attribute(value, name)
+            if found is not _attribute(value, name):
+                break  # a method, or a computed value: no guard on it could hold
+            value = self.watch(value, name)
         self.add(value)
+
+    def add_library_read(self, value: Any, attributes: Sequence[str]) -> None:
+        """A library's member is known by name, unless the user has overloaded or replaced it."""
+        self.add(value)
+        for name in attributes:
+            if isinstance(value, ModuleType):
+                value = _attribute(value, name)
+        is_users = isinstance(value, FunctionType) and _package(value) not in _STABLE
+        if is_users or type(value) in (int, float):
+            self.add(value)
+        else:
+            self.add_overloads(value)
+
+    def hold(self, value: Any) -> None:
+        if names := _member_names(value):
+            self.holders.append((value, names))
+
+    def add_members(self) -> None:
+        """An object that is passed around may have any attribute read that some code names."""
+        while wanted := [
+            (holder, names, name)
+            for holder, names in self.holders
+            for name in sorted(names & self.attributes)
+        ]:
+            for holder, names, name in wanted:
+                names.remove(name)
+                self.add_member(holder, name)
+
+    def add_member(self, holder: Any, name: str) -> None:
+        self.write("member", name)
+        kind = holder if isinstance(holder, type) else type(holder)
+        if isinstance(computed := _attribute(kind, name), property):
+            self.add(computed.fget)
+        elif isinstance(holder, ModuleType):
+            self.add(self.watch(vars(holder), name))
+        else:
+            found = _attribute(holder, name)
+            if found is _attribute(holder, name) and not isinstance(holder, dict):
+                self.watch(holder, name)
+            self.add(found)
