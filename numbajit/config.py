@@ -34,8 +34,8 @@ def check_everywhere() -> bool:
 def cache_folder() -> str:
     if chosen := os.environ.get("NUMBAJIT_CACHE_DIR"):
         return os.path.abspath(os.path.expanduser(chosen))
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return os.path.join(base, "numbajit")
+    base = os.environ.get("XDG_CACHE_HOME", "")
+    return os.path.join(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), "numbajit")
 
 
 def cache_limit_bytes() -> int:

@@ -9,8 +9,8 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import stat
-import threading
 import time
 import warnings
 from typing import Any
@@ -18,15 +18,20 @@ from typing import Any
 from numbajit import config
 
 _ENTRY, _UNFINISHED = ".entry", ".unfinished"
+_OUR_NAMES = r"[0-9a-f]{64}\.(entry|[0-9a-f]+\.unfinished)"
 _CHECKSUM_BYTES = 32
 # An unfinished file that is this old was left by a process that was killed.
 _ABANDONED_SECONDS = 3600
+# Counting the folder takes long when it is large, so that waits for this share of the cap.
+_SLACK = 1 / 16
 _warned_about: set[str] = set()
+# For a folder and a cap, the bytes that this process may write before it counts again.
+_allowance: dict[tuple[str, int], float] = {}
 
 
 def folder() -> str:
     # A folder of our own, so that we never change the mode or the contents of the user's.
-    return os.path.join(config.cache_folder(), "kernels")
+    return os.path.join(config.cache_folder(), "numbajit-kernels")
 
 
 def _is_private(status: os.stat_result) -> bool:
@@ -40,11 +45,12 @@ def _checksum(key: str, contents: bytes) -> bytes:
 
 
 def read(key: str) -> tuple[Any, bytes] | None:
-    path = os.path.join(folder(), key + _ENTRY)
+    if not config.cache_limit_bytes():
+        return None
     try:
-        with open(path, "rb") as file:
+        with open(path := os.path.join(folder(), key + _ENTRY), "rb") as file:
             # An entry is code that we will run, so nobody else may have been able to write it.
-            if not config.cache_limit_bytes() or not _is_private(os.fstat(file.fileno())):
+            if not _is_private(os.fstat(file.fileno())):
                 return None
             checksum, contents = file.read(_CHECKSUM_BYTES), file.read()
     except OSError:
@@ -61,16 +67,10 @@ def write(key: str, header: Any, payload: bytes) -> None:
     if not (limit := config.cache_limit_bytes()):
         return
     contents = json.dumps(header).encode() + b"\n" + payload
-    path = os.path.join(folder(), key)
-    unfinished = f"{path}.{os.getpid()}.{threading.get_ident()}{_UNFINISHED}"
     try:
         _make_private_folder()
-        with open(unfinished, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(_checksum(key, contents) + contents)
-        os.replace(unfinished, path + _ENTRY)
-        _evict(limit)
+        _write_atomically(os.path.join(folder(), key), _checksum(key, contents) + contents)
     except OSError as problem:
-        _remove(unfinished)
         if folder() not in _warned_about:
             _warned_about.add(folder())
             warnings.warn(
@@ -79,6 +79,21 @@ def write(key: str, header: Any, payload: bytes) -> None:
                 RuntimeWarning,
                 stacklevel=2,
             )
+        return
+    left = _allowance.get((folder(), limit), 0) - _CHECKSUM_BYTES - len(contents)
+    _allowance[folder(), limit] = left if left >= 0 else min(_evict(limit), limit * _SLACK)
+
+
+def _write_atomically(stem: str, contents: bytes) -> None:
+    # Random, as processes in different containers can share both a folder and an id.
+    unfinished = f"{stem}.{os.urandom(8).hex()}{_UNFINISHED}"
+    try:
+        with open(unfinished, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(contents)
+        with contextlib.suppress(FileNotFoundError):  # the cache has just been cleared
+            os.replace(unfinished, stem + _ENTRY)
+    finally:
+        _remove(unfinished)
 
 
 def _make_private_folder() -> None:
@@ -101,19 +116,27 @@ def _files() -> list[tuple[float, int, str]]:
     found = []
     with contextlib.suppress(OSError), os.scandir(folder()) as entries:
         for entry in entries:
-            if entry.name.endswith((_ENTRY, _UNFINISHED)):
+            if re.fullmatch(_OUR_NAMES, entry.name):
                 with contextlib.suppress(OSError):  # another process may just have removed it
                     found.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
     return sorted(found)
 
 
-def _evict(limit: int) -> None:
-    files = _files()
-    total = sum(size for _, size, _ in files)
-    for used, size, path in files:
-        if used < time.time() - _ABANDONED_SECONDS if path.endswith(_UNFINISHED) else total > limit:
+def _evict(limit: int) -> int:
+    """Remove the entries that were used longest ago, if need be. Return the room that is left."""
+    entries = []
+    for used, size, path in _files():
+        if path.endswith(_ENTRY):
+            entries.append((size, path))
+        elif used < time.time() - _ABANDONED_SECONDS:
             _remove(path)
-            total -= size
+    room = limit - sum(size for size, _ in entries)
+    if room < 0:
+        for size, path in entries:
+            _remove(path)
+            if (room := room + size) >= limit * _SLACK:
+                break
+    return room
 
 
 def usage() -> tuple[int, int]:

@@ -13,7 +13,7 @@ from numbajit import config
 from numbajit.errors import PACKAGE_FOLDER
 
 _DISTRIBUTIONS = (
-    *("numba", "llvmlite", "numpy-", "cuda_bindings-"),
+    *("numba", "llvmlite", "numpy-", "ml_dtypes-", "cuda_bindings-"),
     *("nvidia_nvvm", "nvidia_nvjitlink", "nvidia_cuda_nvcc"),
 )
 
@@ -25,15 +25,20 @@ def _names(folder: str) -> list[str]:
         return []
 
 
-def _own_files(folder: str) -> Iterator[tuple[str, int, int]]:
-    # Sizes and times rather than a version number, so that an edited checkout misses too.
+def _stamps(folder: str, endings: tuple[str, ...]) -> Iterator[tuple[str, int, int]]:
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
-            if entry.name.endswith((".py", ".ll")):
-                status = entry.stat()
-                yield entry.name, status.st_size, status.st_mtime_ns
-            elif entry.is_dir() and entry.name != "__pycache__":
-                yield from _own_files(entry.path)
+            if entry.is_dir():
+                if entry.name != "__pycache__":
+                    yield from _stamps(entry.path, endings)
+            elif entry.name.endswith(endings):
+                with contextlib.suppress(OSError):  # a broken link, such as an editor's lock
+                    yield entry.name, entry.stat().st_size, entry.stat().st_mtime_ns
+
+
+# Sizes and times, so that an edited checkout misses too. They are read on import, so that a process
+# that outlives an upgrade does not file its old code under the new version's keys.
+_OWN_FILES = sorted(_stamps(PACKAGE_FOLDER, (".py", ".ll")))
 
 
 @functools.cache
@@ -50,7 +55,8 @@ def identity() -> str:
     toolkits = [
         (os.path.realpath(folder), libraries)
         for folder in config.toolkit_folders()
-        if (libraries := _names(os.path.join(folder, "nvvm", "lib64")))
+        if (libraries := sorted(_stamps(os.path.join(folder, "nvvm", "lib64"), ("",))))
     ]
-    parts = sys.version, sys.flags.optimize, sorted(_own_files(PACKAGE_FOLDER)), installed, toolkits
+    version = sys.modules["numbajit"].__version__
+    parts = sys.version, sys.flags.optimize, version, _OWN_FILES, installed, toolkits
     return hashlib.sha256(repr(parts).encode()).hexdigest()
