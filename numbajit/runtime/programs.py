@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import importlib
-import os
-import threading
 import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -15,6 +12,7 @@ from numbajit.backends.contract import Backend, Program
 from numbajit.cache import entries, store, toolchain
 from numbajit.cache.fingerprint import MISSING, Fingerprint, Guard, fingerprint
 from numbajit.compiler.registrations import has_numba_overload
+from numbajit.runtime.compiling import Compiler, turn
 
 _MOST_REMEMBERED = 256
 
@@ -33,24 +31,12 @@ class Inferred(NamedTuple):
 class _Process:
     """What every kernel in the process shares. Equal code is loaded once."""
 
-    lock = threading.RLock()
     loaded: dict[tuple[str, Backend], tuple[Artifact, Program, str]] = {}  # noqa: RUF012
     inferences: dict[str, Inference] = {}  # noqa: RUF012
 
 
-if hasattr(os, "register_at_fork"):
-    # A fork in the middle of another thread's compile would leave the compiler's locks held.
-    os.register_at_fork(
-        before=lambda: _Process.lock.acquire(),
-        after_in_parent=lambda: _Process.lock.release(),
-        after_in_child=lambda: setattr(_Process, "lock", threading.RLock()),
-    )
-
-
-def codegen() -> Any:
-    """The compiler. It imports Numba, so only a miss asks for it."""
-    with _Process.lock:
-        return importlib.import_module("numbajit.codegen")
+def codegen() -> Compiler:
+    return Compiler()
 
 
 def all_hold(guards: Iterable[Guard]) -> bool:
@@ -79,8 +65,7 @@ class Programs:
     def _recall(self, request: Request, backend: Backend | None) -> Any:
         found = self._known.get((request, backend))
         if found is None or not all_hold(found.guards):
-            with _Process.lock:
-                found = _load(request, backend) if backend else _infer(request)
+            found = _load(request, backend) if backend else _infer(request)
             remember(self._known, (request, backend), found, _MOST_REMEMBERED)
         return found
 
@@ -91,51 +76,82 @@ def _identify(request: Request, *target: str) -> tuple[str | None, Fingerprint]:
     return found.digest and hashlib.sha256(repr(parts).encode()).hexdigest(), found
 
 
-def _guards(found: Fingerprint, key: str | None, provenance: Any) -> tuple[Guard, ...]:
-    """A complete fingerprint has seen every read. Otherwise add those that the compiler made."""
-    reads = () if key else provenance.module_reads
-    return found.guards + tuple(
-        Guard(vars(m), name, vars(m).get(name, MISSING)) for m, name in reads
-    )
+def _after_compiling(
+    request: Request, before: Fingerprint, provenance: Any
+) -> tuple[bool, tuple[Guard, ...]]:
+    """Whether the result may be kept under the key from before, and the guards that it needs."""
+    if before.digest is None:
+        reads = provenance.module_reads
+        more = (Guard(vars(m), name, vars(m).get(name, MISSING)) for m, name in reads)
+        return False, (*before.guards, *more)
+    # Another thread may have rebound a name meanwhile, so that the code is not what the key says.
+    after = fingerprint(request, has_numba_overload)
+    if after.digest != before.digest:
+        return False, before.guards
+    return not provenance.used_foreign_code, after.guards
 
 
 def _infer(request: Request) -> Inferred:
     key, found = _identify(request, "result types")
-    if key and (inference := _Process.inferences.get(key)):
+    if inference := _earlier_inference(key):
         return Inferred(inference, found.guards)
-    if key and (entry := store.read(key)):
-        inference, guards = Inference(*entry[0]), found.guards
-    else:
+    with turn(compiles=True):
+        if inference := _earlier_inference(key):  # from another thread
+            return Inferred(inference, found.guards)
         inference, provenance = codegen().infer(request)
-        guards = _guards(found, key, provenance)
-        key = None if provenance.used_foreign_code else key
-        if key:
+        may_keep, guards = _after_compiling(request, found, provenance)
+        if key and may_keep:
+            remember(_Process.inferences, key, inference, _MOST_REMEMBERED)
             store.write(key, inference, b"")
-    if key:
-        remember(_Process.inferences, key, inference, _MOST_REMEMBERED)
     return Inferred(inference, guards)
+
+
+def _earlier_inference(key: str | None) -> Inference | None:
+    if key is None:
+        return None
+    if (inference := _Process.inferences.get(key)) is None and (entry := store.read(key)):
+        remember(_Process.inferences, key, inference := Inference(*entry[0]), _MOST_REMEMBERED)
+    return inference
 
 
 def _load(request: Request, backend: Backend) -> Loaded:
     key, found = _identify(request, backend.arch, *backend.identity)
-    if key and (earlier := _Process.loaded.get((key, backend))):
+    with turn(compiles=False):
+        if loaded := _load_earlier(request, backend, key, found):
+            return loaded
+    with turn(compiles=True):
+        if loaded := _load_earlier(request, backend, key, found):  # from another thread
+            return loaded
+        artifact, _, provenance = codegen().build(request, backend.arch)
+        may_keep, guards = _after_compiling(request, found, provenance)
+        key = key if may_keep else None
+        if key and (entry := entries.encode(artifact, found.places)):
+            store.write(key, *entry)
+        return _load_artifact(request, backend, key, found._replace(guards=guards), artifact)
+
+
+def _load_earlier(
+    request: Request, backend: Backend, key: str | None, found: Fingerprint
+) -> Loaded | None:
+    if key is None:
+        return None
+    if earlier := _Process.loaded.get((key, backend)):
         # Passing it through an entry checks that its lines and exception classes still stand.
         entry = entries.encode(earlier[0], earlier[2])
         if entry and entries.decode(*entry, found.places):
             return Loaded(earlier[0], earlier[1], found.guards)
-    entry = store.read(key) if key else None
-    artifact, guards = entry and entries.decode(*entry, found.places), found.guards
-    if not artifact:
-        artifact, _, provenance = codegen().build(request, backend.arch)
-        guards = _guards(found, key, provenance)
-        key = None if provenance.used_foreign_code else key
-        if key and (entry := entries.encode(artifact, found.places)):
-            store.write(key, *entry)
-    assert artifact
+    if (entry := store.read(key)) and (artifact := entries.decode(*entry, found.places)):
+        return _load_artifact(request, backend, key, found, artifact)
+    return None
+
+
+def _load_artifact(
+    request: Request, backend: Backend, key: str | None, found: Fingerprint, artifact: Artifact
+) -> Loaded:
     for kind, message, places in artifact.warnings:
         assert issubclass(kind, Warning)
         warnings.warn_explicit(message, kind, places[-1].filename, places[-1].line)
     program = backend.load(artifact, parameter_format(request.arguments), request.name)
     if key:
         _Process.loaded[key, backend] = artifact, program, found.places
-    return Loaded(artifact, program, guards)
+    return Loaded(artifact, program, found.guards)

@@ -1,0 +1,72 @@
+"""Lets one thread at a time use the compiler, and keeps a fork from catching it halfway."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from numbajit.artifact import Request
+
+
+class _Turns:
+    lock = threading.RLock()
+    # The thread that holds the lock for the sake of a fork.
+    forking: int | None = None
+
+
+def _before_fork() -> None:
+    if _Turns.forking != threading.get_ident():
+        _Turns.lock.acquire()
+        _Turns.forking = threading.get_ident()
+
+
+def _after_fork_in_parent() -> None:
+    if _Turns.forking == threading.get_ident():
+        _Turns.forking = None
+        _Turns.lock.release()
+
+
+def _after_fork_in_child() -> None:
+    _Turns.lock, _Turns.forking = threading.RLock(), None
+
+
+@functools.cache
+def _make_forks_wait(after_logging: bool) -> None:
+    """A child would inherit the compiler's locks, held by a thread that it does not have.
+
+    A fork runs the newest handler first. Ours must come before that of `logging`, which takes a
+    lock that the compiler needs, so it is registered again once `logging` is there.
+    """
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=_before_fork,
+            after_in_parent=_after_fork_in_parent,
+            after_in_child=_after_fork_in_child,
+        )
+
+
+@contextlib.contextmanager
+def turn(compiles: bool) -> Iterator[None]:
+    """Exclude other threads, while loading code or while compiling it."""
+    if compiles:
+        importlib.import_module("logging")
+    _make_forks_wait(compiles)
+    with _Turns.lock:
+        yield
+
+
+class Compiler:
+    """`numbajit.codegen`, which imports Numba and so is not loaded before a miss."""
+
+    def build(self, request: Request, arch: str) -> Any:
+        with turn(compiles=True):
+            return importlib.import_module("numbajit.codegen").build(request, arch)
+
+    def infer(self, request: Request) -> Any:
+        with turn(compiles=True):
+            return importlib.import_module("numbajit.codegen").infer(request)
