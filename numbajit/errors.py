@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import linecache
 import os
 import sys
@@ -43,24 +42,30 @@ class Error(Exception):
         return describe(str(self.args[0]) if self.args else "", self.locations)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if type(self) is Error:
-            return Error, self.args, self.__dict__
-        return error, (type(self).__bases__[1], self.args[0]), self.__dict__
+        if kind := vars(type(self)).get("_kind"):  # its class has no name to be found by
+            return error, (kind, ""), self.__dict__ | {"args": self.args}
+        return type(self), self.args, self.__dict__
 
 
 class AxisError(ValueError, IndexError):
     """An axis that the array does not have. NumPy's error derives from the same two builtins."""
 
 
-@functools.cache
-def _error_class(kind: Any) -> type[Error]:
-    members = {"__module__": "numbajit", "__init__": Exception.__init__}
-    return type(kind.__name__, (Error, kind), members)
+_ERROR_CLASSES: dict[type[BaseException], type[Error]] = {}
+
+
+def _error_class(kind: type[BaseException]) -> type[Error]:
+    if issubclass(kind, Error):
+        return kind
+    if kind in _ERROR_CLASSES:
+        return _ERROR_CLASSES[kind]
+    members = {"__module__": "numbajit", "__init__": Exception.__init__, "_kind": kind}
+    return _ERROR_CLASSES.setdefault(kind, type(kind.__name__, (Error, kind), members))
 
 
 def error(kind: type[BaseException], message: str, locations: Sequence[Location] = ()) -> Error:
     """An error that is both a `numbajit.Error` and a `kind`."""
-    made = (kind if issubclass(kind, Error) else _error_class(kind))(message)
+    made = _error_class(kind)(message)
     made.locations = tuple(locations)
     return made
 

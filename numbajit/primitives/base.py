@@ -91,25 +91,21 @@ class DeviceFunction:
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name if another process can import it, and otherwise by value."""
-        if (
-            self.__module__ != "__main__"
-            and find_by_name(self.__module__, self.__qualname__) is self
-        ):
+        if is_importable(self):
             return self.__qualname__
-        import cloudpickle
-
-        return _unpickle, (
-            type(self),
-            cloudpickle.dumps((self.py_func, *self._decorator_arguments())),
-        )
+        pickling = importlib.import_module("numbajit.primitives.pickling")
+        return pickling.loads, (pickling.dumps(self),)
 
     @property
     def _numba_type_(self) -> Any:
         return numba_type(self)
 
 
-def _unpickle(kind: type[DeviceFunction], payload: bytes) -> DeviceFunction:
-    return kind(*importlib.import_module("cloudpickle").loads(payload))
+def is_importable(function: DeviceFunction) -> bool:
+    module = function.__module__
+    # A module that was put together at run time has no spec.
+    is_a_file = module != "__main__" and getattr(sys.modules.get(module), "__spec__", None)
+    return bool(is_a_file) and find_by_name(module, function.__qualname__) is function
 
 
 def find_by_name(module: str, qualname: str) -> Any:

@@ -1,0 +1,66 @@
+"""Pickles by value the kernels that another process could not import."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import pickle
+from types import FunctionType
+from typing import Any
+
+import cloudpickle
+
+from numbajit.primitives.base import DeviceFunction, is_importable
+from numbajit.primitives.overloads import is_intrinsic, users_overloads
+
+
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        # Copies of these would arrive without their overloads, and so run their Python bodies.
+        self.overloaded: list[FunctionType] = []
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, DeviceFunction) and not is_importable(value):
+            # Made blank and then filled in, because its function may refer back to it.
+            arguments = value.py_func, *value._decorator_arguments()
+            return object.__new__, (type(value),), arguments, None, None, _initialise
+        if is_intrinsic(value):
+            return _intrinsic, (value.__wrapped__, value._prefer_literal, value.pure)
+        reduced = super().reducer_override(value)
+        if reduced is not NotImplemented and users_overloads(value):
+            self.overloaded.append(value)
+        return reduced
+
+
+def dumps(function: DeviceFunction) -> bytes:
+    file = io.BytesIO()
+    pickler = _Pickler(file)
+    pickler.dump(function)
+    # These share the first pickle's memo, and may add to the list.
+    for target in pickler.overloaded:
+        pickler.dump((target, users_overloads(target)))
+    return file.getvalue()
+
+
+def loads(payload: bytes) -> DeviceFunction:
+    file = io.BytesIO(payload)
+    unpickler = pickle.Unpickler(file)
+    function = unpickler.load()
+    while file.tell() < len(payload):
+        target, overloads = unpickler.load()
+        for definition, prefer_literal in overloads:
+            _extending().overload(target, prefer_literal=prefer_literal)(definition)
+    return function
+
+
+def _extending() -> Any:
+    return importlib.import_module("numbajit.extending")
+
+
+def _initialise(blank: Any, arguments: tuple[Any, ...]) -> None:
+    blank.__init__(*arguments)
+
+
+def _intrinsic(definition: FunctionType, prefer_literal: bool, pure: bool) -> Any:
+    return _extending().intrinsic(definition, prefer_literal=prefer_literal, pure=pure)
