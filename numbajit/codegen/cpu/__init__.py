@@ -24,6 +24,10 @@ from numbajit.errors import error
 
 _WAITS = ("llvm.nvvm.barrier", "llvm.nvvm.bar.", "llvm.nvvm.shfl")
 _SHARED_ALIGNMENT = 128
+# The head of a definition in our own text, other than the two functions that remain.
+_HELPER = re.compile(
+    rf"^(define (?!void @(?:numbajit\.thread|{host.ENTRY_SYMBOL})\().*?\)) \{{", re.MULTILINE
+)
 
 
 @functools.cache
@@ -37,7 +41,8 @@ def generate(lowered: Lowered, request: Request) -> tuple[bytes, Compiled]:
     kernel_texts = _host_texts(lowered)
     with global_compiler_lock:
         context = binding.create_context()
-        texts = [_launcher(lowered, request, waits), *kernel_texts, libdevice.definitions(names)]
+        launcher = _inlining(_launcher(lowered, request, waits))
+        texts = [launcher, *kernel_texts, _inlining(libdevice.definitions(names))]
         module = _link([*texts, *_host_texts(scheduler.lowered())] if waits else texts, context)
         _refuse_gpu_only_code(module, request.name)
         module = _bind_thread_state(module, context, request.name)
@@ -50,12 +55,21 @@ def generate(lowered: Lowered, request: Request) -> tuple[bytes, Compiled]:
         return machine.emit_object(module), report
 
 
+def _inlining(text: str) -> str:
+    # In the text, because llvmlite 0.46 puts a parsed function's new attribute on its result.
+    return _HELPER.sub(r"\1 alwaysinline {", text)
+
+
 def _dynamic_shared_offset(lowered: Lowered) -> int:
     return lowered.shared_bytes + -lowered.shared_bytes % _SHARED_ALIGNMENT
 
 
 def _host_texts(lowered: Lowered) -> list[str]:
-    """Each module's text, with shared arrays placed in the block's memory."""
+    """Each module's text, ready to inline, with shared arrays placed in the block's memory."""
+    for function in (function for module in lowered.modules for function in module.functions):
+        if not function.is_declaration:
+            function.attributes.difference_update({"noinline", "optnone"})
+            function.attributes.add("alwaysinline")
     places, texts = lowered.shared_arrays, []
     for module, text in zip(lowered.modules, lowered.texts, strict=True):
         blocks = (block for function in module.functions for block in function.blocks)
@@ -116,12 +130,6 @@ def _link(texts: list[str], context: Any) -> Any:
     for value in (*linked.functions, *linked.global_variables):
         if not value.is_declaration and value.name != host.ENTRY_SYMBOL:
             value.linkage = "internal"
-    for function in linked.functions:
-        if not function.is_declaration and function.name not in (
-            "numbajit.thread",
-            host.ENTRY_SYMBOL,
-        ):
-            function.add_function_attribute("alwaysinline")
     passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(0))
     manager = binding.create_new_module_pass_manager()
     manager.add_always_inliner_pass()
