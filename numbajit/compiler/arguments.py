@@ -8,7 +8,7 @@ from numbajit.artifact import SMALL, ArraySpec, ScalarSpec, Spec, Static, TupleS
 from numbajit.compiler.boundary import POINTER
 from numbajit.compiler.builder import Builder
 from numbajit.compiler.graph import Bounds, Literal, Operand, Variable
-from numbajit.compiler.values import Array, Number, Opaque, Tuple, Value, constant
+from numbajit.compiler.values import Array, Number, Opaque, Tuple, Value, constant, tuple_kind
 from numbajit.dtypes import int64
 
 _SMALL_BOUNDS = 0, SMALL - 1
@@ -27,7 +27,7 @@ class Parameters:
         if isinstance(spec, Static):
             return constant(spec.value)
         if isinstance(spec, TupleSpec):
-            return Tuple(tuple(map(self.value, spec.items)), spec.kind)
+            return Tuple(tuple(map(self.value, spec.items)), tuple_kind(spec.kind))
         return self._array(spec) if isinstance(spec, ArraySpec) else self._number(spec)
 
     def _number(self, spec: ScalarSpec) -> Value:

@@ -176,10 +176,13 @@ def _convert_python(number: Any, dtype: DType) -> Any:
             return int(number)
     except (OverflowError, ValueError):
         pass
+    wider = "float64"
+    if type(number) is int:
+        wider = next((t.name for t in (dtypes.int64, dtypes.uint64) if t.holds(number)), wider)
     raise error(
         OverflowError,
         f"The constant {number} does not fit {dtype}. "
-        "Convert the other value to a type that holds it, as in jit.int64(x).",
+        f"Convert the other value to a type that holds it, as in jit.{wider}(x).",
     )
 
 

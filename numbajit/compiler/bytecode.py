@@ -12,19 +12,29 @@ from collections import Counter
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from numbajit.compiler.numba_cuda import NUMBA_ERRORS, analysis, bytecode, compiler, errors, ir
+from numbajit.compiler.numba_cuda import analysis, bytecode, compiler, ir
 from numbajit.errors import Location, error, is_ours
 
 LIST_ADVICE = (
     "Kernels cannot use lists. Use a tuple, or jit.local_memory(shape, dtype) for values that "
     "change."
 )
+DICT_ADVICE = "Kernels cannot use dicts, sets or **kwargs. Use a tuple or an array."
 _NO_HANDLERS = "Kernels cannot use 'try' or 'with'. Test for the condition with 'if' instead."
-_NO_MAPPINGS = "Kernels cannot use dicts, sets or **kwargs. Use a tuple or an array."
 _NO_GENERATORS = "Kernels cannot use generators or comprehensions. Write a 'for' loop."
+_NO_FORMATS = "Kernels cannot format values in f-strings. Use a plain string."
+_NO_PATTERNS = "Kernels can 'match' only literals. Unpack the value, and test it with 'if'."
+_NO_CAUSES = "Kernels cannot use 'raise ... from'. Leave out the 'from'."
+_REWRITTEN_ASSERT = (
+    "pytest has rewritten this 'assert' into code that kernels cannot run. Write 'if not ...: "
+    "raise AssertionError', or put PYTEST_DONT_REWRITE in the module's docstring."
+)
 _UNSUPPORTED_OPCODES = {
     **dict.fromkeys(("PUSH_EXC_INFO", "BEFORE_WITH", "LOAD_SPECIAL"), _NO_HANDLERS),
-    **dict.fromkeys(("BUILD_MAP", "BUILD_CONST_KEY_MAP", "BUILD_SET"), _NO_MAPPINGS),
+    **dict.fromkeys(("DICT_MERGE", "DICT_UPDATE", "MAP_ADD", "BUILD_SET"), DICT_ADVICE),
+    **dict.fromkeys(("FORMAT_WITH_SPEC", "CONVERT_VALUE"), _NO_FORMATS),
+    **dict.fromkeys(("MATCH_SEQUENCE", "MATCH_MAPPING", "MATCH_CLASS"), _NO_PATTERNS),
+    "DELETE_DEREF": "Kernels cannot 'del' a variable that an inner function uses. Remove it.",
     **dict.fromkeys(("RETURN_GENERATOR", "LOAD_FAST_AND_CLEAR"), _NO_GENERATORS),
     "IMPORT_NAME": "Kernels cannot import. Move the import outside the function.",
     "STORE_GLOBAL": "Kernels cannot assign to a global. Write the value to an array argument.",
@@ -108,6 +118,31 @@ class _Interpreter(compiler.CUDABytecodeInterpreter):
     def op_LIST_TO_TUPLE(self, inst: Any, const_list: str, res: str) -> None:
         self.store(ir.Expr("list_to_tuple", self.loc, list=self.get(const_list)), res)
 
+    # Python passes `f(*a, key=b)` and an inner function's keyword defaults through a dict.
+
+    def op_BUILD_MAP(self, inst: Any, items: list[tuple[str, str]], size: int, res: str) -> None:
+        keys = ir.Expr.build_tuple([self.get(key) for key, _ in items], self.loc)
+        self.store(keys, f"{res}_keys")
+        self.op_BUILD_CONST_KEY_MAP(inst, f"{res}_keys", [value for _, value in items], res)
+
+    def op_BUILD_CONST_KEY_MAP(
+        self, inst: Any, keys: str, values: list[str], res: str, **_: Any
+    ) -> None:
+        items = [*map(self.get, values)]
+        self.store(ir.Expr("build_dict", self.loc, keys=self.get(keys), items=items), res)
+
+    def op_MAKE_FUNCTION(
+        self, inst: Any, code: str, kwdefaults: str | None, defaults: str | None, res: str, **_: Any
+    ) -> None:
+        made = ir.Expr(
+            "make_function",
+            self.loc,
+            code=self.get(code),
+            defaults=defaults and self.get(defaults),
+            keyword_defaults=kwdefaults and self.get(kwdefaults),
+        )
+        self.store(made, res)
+
 
 def bare_function(code: CodeType, defaults: tuple[Any, ...] = ()) -> FunctionType:
     """A function with this code, but no globals or closure values."""
@@ -127,7 +162,10 @@ def _read(code: CodeType, filename: str) -> Body:
     identity = bytecode.FunctionIdentity.from_function(bare_function(code))
     try:
         function_ir = _Interpreter(identity).interpret(bytecode.ByteCode(identity))
-    except (*NUMBA_ERRORS, errors.UnsupportedBytecodeError, NotImplementedError) as problem:
+    except Exception as problem:  # Numba refuses bytecode with errors of many classes
+        if is_ours(filename):
+            message = f"Kernels cannot call {code.co_name}(). Call it outside the kernel."
+            raise error(TypeError, message) from None
         reason = str(problem).strip().partition("\n")[0]
         where = Location(filename, code.co_firstlineno, code.co_name)
         raise error(TypeError, f"Kernels cannot run this Python: {reason}", [where]) from None
@@ -162,11 +200,10 @@ def _join_split_headers(blocks: dict[int, Any]) -> None:
             isinstance(end, ir.Jump)
             and entries[end.target] == 1
             and _iterator_of(blocks[end.target])
+            and entries[label] > 1
+            and all(isinstance(step.value, ir.Var) for step in blocks[label].body[:-1])
         ):
-            if entries[label] > 1 and all(
-                isinstance(s.value, ir.Var) for s in blocks[label].body[:-1]
-            ):
-                blocks[label].body[-1:] = blocks.pop(end.target).body
+            blocks[label].body[-1:] = blocks.pop(end.target).body
 
 
 def _iterator_of(block: Any) -> str | None:
@@ -183,13 +220,25 @@ def _iterator_of(block: Any) -> str | None:
 
 def _refuse_unsupported(code: CodeType) -> None:
     line = code.co_firstlineno
-    advice = _NO_MAPPINGS if code.co_flags & inspect.CO_VARKEYWORDS else None
-    if code.co_name == "<listcomp>":
+    advice = DICT_ADVICE if code.co_flags & inspect.CO_VARKEYWORDS else None
+    if code.co_name in ("<listcomp>", "<dictcomp>", "<setcomp>"):
         advice = _NO_GENERATORS
+    protected = {entry.start for entry in dis.Bytecode(code).exception_entries}  # type: ignore[attr-defined]
     for instruction in dis.get_instructions(code):
         if advice:
             break
         line = (instruction.positions and instruction.positions.lineno) or line
-        advice = _UNSUPPORTED_OPCODES.get(instruction.opname)
+        advice = _NO_HANDLERS if instruction.offset in protected else _objection_to(instruction)
     if advice:
         raise error(TypeError, advice, [Location(code.co_filename, line, code.co_name)])
+
+
+def _objection_to(instruction: dis.Instruction) -> str | None:
+    match instruction.opname, instruction.argval:
+        case "RAISE_VARARGS", 2:
+            return _NO_CAUSES
+        case "FORMAT_VALUE", _ if instruction.arg:
+            return _NO_FORMATS
+        case "LOAD_GLOBAL", "@pytest_ar" | "@py_builtins":
+            return _REWRITTEN_ASSERT
+    return _UNSUPPORTED_OPCODES.get(instruction.opname)

@@ -22,8 +22,9 @@ from numbajit.compiler.values import (
     constant,
     describe,
     known,
+    tuple_kind,
 )
-from numbajit.errors import error
+from numbajit.errors import error, plural
 from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive
 from numbajit.primitives.control import UNROLL_ATTRIBUTE
 from numbajit.primitives.internal import COMPILE_TIME_FUNCTIONS
@@ -83,7 +84,7 @@ def call_object(
                 raise
             reason = str(problem).partition("() ")[2]
             if "positional argument" in reason:
-                reason = f"cannot take {len(arguments)} positional arguments"
+                reason = f"cannot take {plural(len(arguments), 'positional argument')} in a kernel"
             raise error(TypeError, f"{name_of(target)}() {reason}.") from None
     if hashable and target in OVERLOADS:
         return _call_overload(evaluator, target, arguments, keywords)
@@ -100,7 +101,7 @@ def call_object(
     if isinstance(target, functools.partial):
         given = {name: constant(value) for name, value in target.keywords.items()}
         leading = map(constant, target.args)
-        return call_object(evaluator, target.func, [*leading, *arguments], {**given, **keywords})
+        return call(evaluator, constant(target.func), [*leading, *arguments], {**given, **keywords})
     if isinstance(target, FunctionType):
         return _call_python(evaluator, target, arguments, keywords)
     return _call_other(evaluator, target, arguments, keywords)
@@ -125,8 +126,7 @@ def _call_other(
     if is_exception_class(target):
         return Partial(Constant(target), tuple(arguments))
     if isinstance(target, type) and issubclass(target, tuple) and hasattr(target, "_fields"):
-        maker = function_value(target.__new__)  # type: ignore[arg-type]
-        return Tuple(tuple(_bind(maker, [Constant(target), *arguments], keywords)[1:]), target)
+        return _make_named_tuple(target, arguments, keywords)
     if type(target).__name__ == "ufunc":
         return call_object(evaluator, CALL_UFUNC, [Constant(target), *arguments], keywords)
     if dtype := dtypes.find(target):
@@ -137,6 +137,18 @@ def _call_other(
     ):
         raise foreign.unsupported(target)
     return foreign.call(evaluator, target, arguments, keywords)
+
+
+def _make_named_tuple(kind: Any, arguments: Sequence[Value], keywords: Keywords) -> Value:
+    declared = next(base for base in kind.__mro__ if "_fields" in vars(base))
+    if kind.__new__ is not declared.__new__ or kind.__init__ is not tuple.__init__:
+        raise error(
+            TypeError,
+            f"Kernels do not run the methods of a tuple, and {kind.__name__} has a constructor of "
+            "its own. Use a NamedTuple without it, and write a function instead.",
+        )
+    values = _bind(function_value(kind.__new__), [Constant(kind), *arguments], keywords)
+    return Tuple(tuple(values[1:]), tuple_kind(kind))
 
 
 def _call_overload(

@@ -22,6 +22,7 @@ from numbajit.compiler.graph import Call, Literal, Operand, Raise
 from numbajit.compiler.statements import Frame
 from numbajit.compiler.values import (
     UNKNOWN,
+    Allocation,
     Array,
     Cell,
     Constant,
@@ -33,6 +34,7 @@ from numbajit.compiler.values import (
     known,
 )
 from numbajit.config import Options
+from numbajit.dtypes import DType
 from numbajit.errors import Error, Location, error, is_ours
 
 _DEEPEST_CALL = 48
@@ -49,7 +51,7 @@ class Evaluator:
         self.ambient_reads: set[str] = set()
         self.written: set[int] = set()
         self.warnings: list[Site] = []
-        self.shared_arrays = 0
+        self.allocations: list[Allocation] = []
         # The modules' attributes that were read, so that rebinding one can be noticed.
         self.module_reads: set[tuple[ModuleType, str]] = set()
         # Whether Numba compiled some part, from code that the cache cannot see.
@@ -66,19 +68,36 @@ class Evaluator:
 
     def inline(self, function: Function, arguments: list[Value]) -> Value:
         if len(self.frames) >= _DEEPEST_CALL:
-            raise error(
-                RecursionError,
-                f"{function.code.co_name}() calls itself to a depth that is unknown at compile "
-                "time. Kernels cannot recurse: write a loop.",
-            )
-        self.frames.append(frame := Frame(self, function, arguments))
+            raise self._too_deep()
+        try:
+            frame = Frame(self, function, arguments)
+        except Error as problem:
+            problem.locations = (*self.locations(), *problem.locations)
+            raise
+        self.frames.append(frame)
         try:
             return Flow(self, frame).run()
         except Error as problem:
             problem.locations = problem.locations or self.locations()
             raise
+        except RecursionError:  # Python's own stack ran out first
+            raise self._too_deep() from None
         finally:
             self.frames.pop()
+
+    def _too_deep(self) -> Error:
+        locations = self.locations()
+        name = f"{locations[-1].function}()" if locations else "This function"
+        return error(
+            RecursionError,
+            f"{name} nests calls too deeply, or to a depth that is unknown at compile time. "
+            "Kernels cannot recurse: write a loop.",
+            tuple(dict.fromkeys(locations)),
+        )
+
+    @property
+    def in_user_code(self) -> bool:
+        return bool(self.frames) and not is_ours(self.frames[-1].function.code.co_filename)
 
     def locations(self) -> tuple[Location, ...]:
         """The user's lines that are being compiled, outermost first."""
@@ -127,6 +146,23 @@ class Evaluator:
         holds, self.builder.block = self.builder.branch(condition)
         self.raise_(kind, *parts)
         self.builder.block = holds
+
+    def check_fits(self, value: Value, dtype: DType, unless: Operand | None = None) -> None:
+        """If checks are on, raise when a weak run-time integer is about to wrap into `dtype`."""
+        is_weak = isinstance(value, Number) and value.weak
+        if not (self.options.check and is_weak and dtype.is_integer):
+            return
+        assert isinstance(value, Number)
+        source, number, builder = value.dtype, value.operand, self.builder
+        if source.is_integer and not isinstance(number, Literal):
+            least, greatest = (Literal(source, limit) for limit in dtype.limits)
+            for pair, limit in (((least, number), least), ((number, greatest), greatest)):
+                if source.holds(limit.value) and limit.value not in source.limits:
+                    fits = builder.compute("le", *pair)
+                    fits = fits if unless is None else builder.compute("or", fits, unless)
+                    self.require(
+                        fits, OverflowError, "The integer", value, f"does not fit {dtype}."
+                    )
 
     def note_write(self, array: Array) -> None:
         if array.readonly:

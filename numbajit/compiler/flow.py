@@ -5,12 +5,23 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from numbajit.compiler import iteration
+from numbajit.compiler.builder import Builder
 from numbajit.compiler.bytecode import Loop
 from numbajit.compiler.graph import Literal, Variable
 from numbajit.compiler.merging import Edge, Meeting, merge
 from numbajit.compiler.numba_cuda import ir
 from numbajit.compiler.statements import Frame
-from numbajit.compiler.values import Cell, Environment, Number, Value, is_number
+from numbajit.compiler.values import (
+    Array,
+    Cell,
+    Composite,
+    Environment,
+    Number,
+    Unusable,
+    Value,
+    describe,
+    is_number,
+)
 from numbajit.errors import Error
 
 if TYPE_CHECKING:
@@ -44,13 +55,13 @@ class Flow:
         self._run_region(self.body.order, pending)
         if _RETURN not in pending:
             raise NeverReturns
-        self._resume(merge(self.builder, pending[_RETURN]))
+        self._resume(merge(self.evaluator, pending[_RETURN]))
         return self.frame.locals[_RESULT]
 
     def _run_region(self, labels: list[int], pending: Pending) -> None:
         for label in labels:
             if edges := pending.pop(label, None):
-                environment = merge(self.builder, edges)
+                environment = merge(self.evaluator, edges)
                 if label in self.body.loops:
                     self._run_loop(label, Edge(self.builder.block, environment), pending)
                 else:
@@ -153,18 +164,19 @@ class Flow:
         self._run_rolled(header, loop, entry, pending)
 
     def _merged(self, edges: list[Edge]) -> Edge:
-        environment = merge(self.builder, edges)
+        environment = merge(self.evaluator, edges)
         return Edge(self.builder.block, environment)
 
     def _unroll(self, header: int, entry: Edge, exits: Pending, limit: int | None) -> bool:
         """Run passes until the loop ends. Give up if one takes over `limit` operations."""
-        graph, allocations = self.builder.graph, self.evaluator.shared_arrays
+        graph, allocations = self.builder.graph, len(self.evaluator.allocations)
         while True:
             first, before = len(graph.blocks), len(entry.block.operations)
             back_edges = self._run_pass(header, entry, exits)
             if limit is not None:
                 cost = graph.count_operations(first) + len(entry.block.operations) - before
-                if cost > limit or self.evaluator.shared_arrays != allocations:
+                made = self.evaluator.allocations[allocations:]
+                if cost > limit or any(allocation.is_shared for allocation in made):
                     return False
             if not back_edges:
                 return True
@@ -177,6 +189,8 @@ class Flow:
             if self._unroll(header, entry, exits, _MOST_UNROLLED_OPERATIONS // steps):
                 _add(pending, exits)
                 return True
+        except RecursionError:
+            raise  # trying again at every level would take for ever
         except Error:
             pass  # it may be an index that is out of range only on a path that never runs
         del self.builder.graph.blocks[blocks:], entry.block.operations[operations:]
@@ -184,18 +198,20 @@ class Flow:
 
     def _run_rolled(self, header: int, loop: Loop, entry: Edge, pending: Pending) -> None:
         """Compile the body again and again, until the types at the header cover the back edges."""
-        meeting = Meeting(self.builder, entry.environment)
+        meeting = Meeting(self.evaluator, entry.environment)
         meeting.include(self._expected_changes(loop, entry.environment))
-        blocks = len(self.builder.graph.blocks)
+        blocks, allocations = len(self.builder.graph.blocks), len(self.evaluator.allocations)
         while True:
             exits: Pending = {}
             block = meeting.open()
             back_edges = self._run_pass(header, Edge(block, dict(meeting.environment)), exits)
+            if len(self.evaluator.allocations) > allocations:
+                back_edges = [_without_arrays_since(allocations, edge) for edge in back_edges]
             if not sum(meeting.include(edge.environment) for edge in back_edges):
                 break
             del self.builder.graph.blocks[blocks:]
         meeting.enter(block, [entry])
-        meeting.enter(block, back_edges, self.frame.function.unroll)
+        meeting.repeat(block, back_edges, self.frame.function.unroll)
         _add(pending, exits)
 
     def _expected_changes(self, loop: Loop, environment: Environment) -> Environment:
@@ -214,18 +230,44 @@ class Flow:
         self, header: int, before: Environment, after: Environment
     ) -> None:
         for key, old in before.items():
-            new = after.get(key)
-            if not (isinstance(new, Number) and is_number(old) and self.builder.type_of(old)[1]):
-                continue
-            if not new.weak and new.dtype.itemsize <= 2 and new.dtype.kind != "b":
+            if becomes_narrow(self.builder, old, new := after.get(key, old)) and (
+                isinstance(key, Cell) or self.evaluator.in_user_code
+            ):
                 name = key if isinstance(key, str) else key.name
-                wide = "float32" if new.dtype.kind == "f" else "int32"
                 self.frame.line = self.body.function_ir.blocks[header].loc.line
                 self.evaluator.warn(
-                    f"'{name}' starts as a Python number and becomes {new.dtype} in this loop, as "
-                    f"in NumPy, so it may overflow. Start it as jit.{wide}(...) to keep it wide, "
-                    f"or as jit.{new.dtype}(...) if that is what you want."
+                    f"'{name}' starts as a Python number and becomes {describe(new)} in this loop, "
+                    f"as in NumPy, so it may overflow. Start it {typed_starts(self.builder, new)}"
                 )
+
+
+def becomes_narrow(builder: Builder, old: Value, new: Value) -> bool:
+    """Whether a Python number has turned into one of 8 or 16 bits."""
+    if not (isinstance(new, Number) and is_number(old) and builder.type_of(old)[1]):
+        return False
+    return not new.weak and new.dtype.itemsize <= 2 and new.dtype.kind != "b"
+
+
+def typed_starts(builder: Builder, total: Value) -> str:
+    dtype, _ = builder.type_of(total)
+    wide = "float32" if dtype.kind == "f" else "int32"
+    return f"as jit.{wide}(...) to keep it wide, or as jit.{dtype}(...) if that is what you want."
+
+
+def _without_arrays_since(first: int, edge: Edge) -> Edge:
+    """Each pass of a loop gets the same memory, so an array made in one must not reach the next."""
+
+    def is_recent(value: Value) -> bool:
+        if isinstance(value, Array):
+            return any(allocation.number >= first for allocation in value.allocations)
+        return isinstance(value, Composite) and any(map(is_recent, value.members))
+
+    expired = Unusable(
+        "{} is an array that an earlier pass of a loop allocated, and each pass reuses its memory. "
+        "Allocate the arrays before the loop, and swap them."
+    )
+    items = edge.environment.items()
+    return Edge(edge.block, {key: expired if is_recent(value) else value for key, value in items})
 
 
 def _add(pending: Pending, more: Pending) -> None:

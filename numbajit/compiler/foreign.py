@@ -59,6 +59,8 @@ def plain_errors(name: str) -> Iterator[None]:
     except NUMBA_ERRORS as problem:
         lines = [line for line in str(problem).splitlines() if line.strip()]
         reason = next((line for line in lines if "pipeline (step" not in line), "")
+        if reason.startswith("No implementation of function"):
+            reason = "Numba has no implementation for arguments of these types."
         raise error(TypeError, f"{name}(): {reason.strip()}") from None
 
 
@@ -75,6 +77,8 @@ def unsupported(target: Any) -> Error:
             "They cannot allocate: use jit.local_memory(shape, dtype), or pass an array as an "
             "argument."
         )
+    elif name == "print":
+        advice = "Write the value to an array argument, and print that afterwards."
     return error(TypeError, f"Kernels cannot call {name}(). {advice}")
 
 
@@ -132,7 +136,7 @@ def call(
     evaluator.used_foreign_code = True
     # A device function is compiled once for each literal that it is shown.
     literally = not isinstance(function_type, types.Dispatcher)
-    given = [boundary.numba_type(value, literally) for value in arguments]
+    given = tuple(boundary.numba_type(value, literally) for value in arguments)
     named = {key: boundary.numba_type(value, literally) for key, value in keywords.items()}
     with plain_errors(name):
         signature = cuda_target.typing_context.resolve_function_type(function_type, given, named)
@@ -140,7 +144,7 @@ def call(
         raise no_match(name, arguments)
     if signature.pysig is not None:
         arguments = _positional(name, signature.pysig, arguments, keywords)
-        given = [boundary.numba_type(value, literally) for value in arguments]
+        given = tuple(boundary.numba_type(value, literally) for value in arguments)
 
     def codegen(context: Any, builder: Any, values: list[Any]) -> Any:
         with plain_errors(name):
@@ -171,7 +175,11 @@ def is_special_register(module: Any, name: str) -> bool:
 
 
 def _emit(
-    evaluator: Evaluator, call: Call, signature: Any, arguments: Sequence[Value], given: list[Any]
+    evaluator: Evaluator,
+    call: Call,
+    signature: Any,
+    arguments: Sequence[Value],
+    given: Sequence[Any],
 ) -> Value:
     """Append a call whose `emit` takes and returns Numba's values, not flat ones."""
     builder, result = evaluator.builder, signature.return_type
@@ -180,6 +188,7 @@ def _emit(
         operands += boundary.flatten(builder, value, type_)
     arrays = [array for value in arguments for array in _arrays_in(value)]
     buffers = frozenset().union(*(array.buffers for array in arrays))
+    allocations = frozenset().union(*(array.allocations for array in arrays))
     if not call.pure:
         evaluator.written.update(*(array.buffers for array in arrays if not array.readonly))
 
@@ -197,7 +206,7 @@ def _emit(
     results = builder.emit("call", operands, boundary.flat_types(result), call._replace(emit=emit))
     value = boundary.rebuild(builder, result, iter(results))
     for view in _arrays_in(value):
-        view.buffers = buffers
+        view.buffers, view.allocations = buffers, allocations
     return value
 
 

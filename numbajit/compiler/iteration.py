@@ -33,17 +33,40 @@ class Iterator(Value):
     cell: Cell
 
 
+@dataclass(slots=True, eq=False)
+class OneShot(Value):
+    """What `zip`, `enumerate` and `reversed` give. `unused` has a value until it is looped over."""
+
+    cursor: Tuple
+    unused: Cell
+
+
 class Zipped:
-    """The kind of a `Tuple` of iterables, or of cursors, that advance together."""
+    """The kind of a `Tuple` of cursors that advance together."""
 
 
 class Counting:
     """The kind of the cursor (position, stop, step, sequence). With no sequence it is a range."""
 
 
-def start(iterable: Value) -> Tuple:
-    if isinstance(iterable, Tuple) and iterable.kind is Zipped:
-        return Tuple(tuple(map(start, iterable.items)), Zipped)
+_NO = Literal(bool_, False)
+
+
+def one_shot(evaluator: Evaluator, cursor: Tuple) -> OneShot:
+    evaluator.cells[unused := Cell("iterator")] = NONE
+    return OneShot(cursor, unused)
+
+
+def start(evaluator: Evaluator, iterable: Value) -> Tuple:
+    if isinstance(iterable, OneShot):
+        if evaluator.cells.pop(iterable.unused, None) is None:
+            raise error(
+                TypeError,
+                "This iterator may be used up already. Call zip(), enumerate() or reversed() "
+                "again for each loop.",
+            )
+        return iterable.cursor
+    iterable = evaluator.table_as_array(iterable)
     if isinstance(iterable, Tuple) and iterable.kind is range:
         return Tuple((*iterable.items, NONE), Counting)
     if isinstance(iterable, Tuple) and is_tuple(iterable):
@@ -80,7 +103,7 @@ def has_next(builder: Builder, cursor: Value) -> Operand:
         more = builder.select(
             rising, builder.compute("lt", position, stop), builder.compute("lt", stop, position)
         )
-        answer = builder.select(more, answer, more) if answer != Literal(bool_, True) else more
+        answer = builder.select(answer, more, answer) if more != _NO else more
     return answer
 
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from numbajit.artifact import constant_key
-from numbajit.compiler.builder import Builder
 from numbajit.compiler.graph import Block, Jump, Operand, Variable
 from numbajit.compiler.values import (
     Array,
@@ -21,6 +20,9 @@ from numbajit.compiler.values import (
     is_number,
 )
 from numbajit.dtypes import DType
+
+if TYPE_CHECKING:
+    from numbajit.compiler.evaluator import Evaluator
 
 
 class Edge(NamedTuple):
@@ -41,8 +43,9 @@ def _same_constant(first: Value, second: Value) -> bool:
 class Meeting:
     """The variables at a block that several edges enter. Those that differ become parameters."""
 
-    def __init__(self, builder: Builder, environment: Environment) -> None:
-        self.builder = builder
+    def __init__(self, evaluator: Evaluator, environment: Environment) -> None:
+        self.evaluator = evaluator
+        self.builder = evaluator.builder
         self.environment = dict(environment)
         self._parameters: set[Value] = set()
 
@@ -65,17 +68,30 @@ class Meeting:
                 block.parameters += _operands(parameter)  # type: ignore[arg-type]
         return block
 
-    def enter(self, target: Block, edges: Sequence[Edge], unroll: int | None = None) -> None:
+    def enter(self, target: Block, edges: Sequence[Edge]) -> None:
+        """End forward edges. The blocks that their checks add must come before `target`."""
+        blocks = self.builder.graph.blocks
+        count = len(blocks)
+        self.repeat(target, edges)
+        if added := blocks[count:]:
+            del blocks[count:]
+            position = blocks.index(target)
+            blocks[position:position] = added
+
+    def repeat(self, target: Block, edges: Sequence[Edge], unroll: int | None = None) -> None:
         """End each edge with a jump to `target`, converting its values on the way."""
+        checks = self.evaluator.options.check and self.evaluator.in_user_code
         for edge in edges:
             self.builder.block = edge.block
             operands: list[Operand] = []
             for key, value in self.environment.items():
                 for parameter, given in self._pairs(value, edge.environment[key]):
                     if isinstance(parameter, Number):
+                        if checks:
+                            self.evaluator.check_fits(given, parameter.dtype)
                         given = self.builder.convert(given, parameter.dtype)
                     operands += _operands(given)
-            edge.block.terminator = Jump(target, operands, unroll)
+            self.builder.block.terminator = Jump(target, operands, unroll)
 
     def _pairs(self, value: Value, given: Value) -> Iterator[tuple[Value, Value]]:
         if value in self._parameters:
@@ -119,6 +135,7 @@ class Meeting:
         if isinstance(joined, Array) and isinstance(new, Array):
             facts = {
                 "buffers": joined.buffers | new.buffers,
+                "allocations": joined.allocations | new.allocations,
                 "small": joined.small and new.small,
                 "readonly": joined.readonly or new.readonly,
             }
@@ -132,12 +149,13 @@ def _operands(value: Value) -> tuple[Operand, ...]:
     return value.parts if isinstance(value, Number) else (value.operand,)
 
 
-def merge(builder: Builder, edges: Sequence[Edge]) -> Environment:
+def merge(evaluator: Evaluator, edges: Sequence[Edge]) -> Environment:
     """Continue after all of `edges`, and return the variables there."""
+    builder = evaluator.builder
     if len(edges) == 1:
         builder.block = edges[0].block
         return edges[0].environment
-    meeting = Meeting(builder, edges[0].environment)
+    meeting = Meeting(evaluator, edges[0].environment)
     for edge in edges[1:]:
         meeting.include(edge.environment)
     block = meeting.open()

@@ -49,9 +49,8 @@ def narrow(graph: Graph) -> None:
         for step in (*block.operations, block.terminator):
             step.operands = [_settled(operand) for operand in step.operands]
         for step in block.operations:
-            if step.name == "select" and isinstance(step.operands[0], Literal):
-                chosen = step.operands[1 if step.operands[0].value else 2]
-                step.name, step.operands = "convert", [chosen]
+            if (chosen := analysis.choices[step]) is not None:
+                step.name, step.operands = "convert", [step.operands[chosen]]
         if isinstance(end := block.terminator, Branch):
             reached = [target for target in block.successors() if target in analysis.entries]
             block.terminator = end if len(reached) == 2 else Jump(reached[0])
@@ -78,6 +77,8 @@ class _Analysis:
         self.entries: dict[Block, Facts] = {}
         # What back edges have added to the parameters of loop headers.
         self.widened: Facts = {}
+        # For each operation, the position of the operand that it always gives, if there is one.
+        self.choices: dict[Operation, int | None] = {}
 
     def sweep(self) -> bool:
         """Go through the graph once. Return whether a back edge showed something new."""
@@ -149,6 +150,7 @@ class _Analysis:
                 fits = exact is not None and least <= exact[0] and exact[1] <= greatest
                 self.bounds[result] = exact if exact and fits else (least, greatest)
                 outputs.append(exact or (least, greatest))
+        self.choices[step] = _certain_choice(step.name, inputs)
         step.span = _hull(*inputs, *outputs) if inputs or outputs else None
 
     def _assume(self, condition: Operand, outcome: bool, facts: Facts) -> None:
@@ -199,6 +201,16 @@ class _Analysis:
             low, high = self._of(source, facts)
             if operand.type.holds(low) and operand.type.holds(high):
                 self._restrict(source, (max(low, bounds[0]), min(high, bounds[1])), facts)
+
+
+def _certain_choice(name: str, inputs: list[Bounds]) -> int | None:
+    if name == "select":
+        return {_TRUE: 1, _FALSE: 2}.get(inputs[0])
+    if name in ("min", "max"):
+        for lower, upper in ((0, 1), (1, 0)):
+            if inputs[lower][1] <= inputs[upper][0]:
+                return lower if name == "min" else upper
+    return None
 
 
 def _exact_result(name: str, inputs: list[Bounds], dtype: DType) -> Bounds | None:

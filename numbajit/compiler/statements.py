@@ -22,6 +22,7 @@ from numbajit.compiler.values import (
     constant,
     describe,
     is_tuple,
+    known,
 )
 from numbajit.errors import Error, error
 
@@ -112,19 +113,18 @@ class Frame:
         self.evaluator.cells[cell] = self.read(expression.value)
 
     def _make_function(self, expression: Any) -> Value:
-        code, given = expression.code, expression.defaults
-        if isinstance(given, tuple):
-            defaults = tuple(map(self.read, given))
-        else:
-            defaults = self._items(self.read(given)) if given else ()
+        code, given = known(self.read(expression.code)), expression.defaults
+        defaults = self._items(self.read(given)) if given else ()
         cells = {name: self._cells[name] for name in code.co_freevars if name in self._cells}
-        return Function(code, self.function.namespace, cells, defaults)
+        named = self._dict_items(expression.keyword_defaults)
+        return Function(code, self.function.namespace, cells, defaults, named)
 
     def _call(self, expression: Any) -> Value:
         arguments = [self.read(argument) for argument in expression.args]
         if expression.vararg is not None:
             arguments += self._items(self.read(expression.vararg))
         keywords = {name: self.read(value) for name, value in expression.kws}
+        keywords |= self._dict_items(expression.varkwarg)
         return self.evaluator.call(self.read(expression.func), arguments, keywords)
 
     def _items(self, value: Value) -> tuple[Value, ...]:
@@ -142,15 +142,25 @@ class Frame:
         return items
 
     def _iterate(self, expression: Any) -> Value:
-        cell = Cell("iterator")
-        iterable = self.evaluator.table_as_array(self.read(expression.value))
-        self.evaluator.cells[cell] = iteration.start(iterable)
+        cursor = iteration.start(self.evaluator, self.read(expression.value))
+        self.evaluator.cells[cell := Cell("iterator")] = cursor
         return iteration.Iterator(cell)
 
     def _list_items(self, expression: Any) -> tuple[Value, ...]:
         building = self.locals[expression.list.name]
         assert isinstance(building, Unusable)
         return building.items
+
+    def _build_dict(self, expression: Any) -> Value:
+        items = self.read(expression.keys), *map(self.read, expression.items)
+        return Unusable(bytecode.DICT_ADVICE, items)
+
+    def _dict_items(self, variable: Any) -> dict[str, Value]:
+        if variable is None:
+            return {}
+        built = self.locals[variable.name]
+        assert isinstance(built, Unusable)
+        return dict(zip(known(built.items[0]), built.items[1:], strict=True))
 
     def _apply(self, function: Any, *variables: Any) -> Value:
         return self.evaluator.apply(function, *map(self.read, variables))
@@ -212,6 +222,7 @@ _EVALUATE: dict[Any, Callable[[Frame, Any], Value | None]] = {
     "build_tuple": lambda frame, e: Tuple(tuple(map(frame.read, e.items))),
     "build_set": lambda frame, e: Tuple(tuple(map(frame.read, e.items))),  # `x in {1, 2}`
     "build_list": lambda frame, e: _list([*map(frame.read, e.items)]),
+    "build_dict": Frame._build_dict,
     "extend": lambda frame, e: _list(frame._list_items(e) + frame._items(frame.read(e.more))),
     "list_to_tuple": lambda frame, e: Tuple(frame._list_items(e)),
 }

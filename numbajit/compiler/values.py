@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from types import CodeType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from numbajit import dtypes
 from numbajit.compiler.graph import Literal, Operand
 from numbajit.dtypes import DType
+from numbajit.errors import error
 
 
 class Value:
@@ -51,7 +53,7 @@ class Unusable(Value):
     """What a variable holds when reading it would be a mistake. `{}` stands for its name."""
 
     advice: str
-    # The items, if this is the list through which Python builds a tuple.
+    # The contents of a list or dict, through which Python builds some tuples and calls.
     items: tuple[Value, ...] = ()
 
 
@@ -91,6 +93,12 @@ class Tuple(Composite):
         return Tuple(tuple(members), self.kind)
 
 
+class Allocation(NamedTuple):
+    # Counts a kernel's allocations in the order in which they are compiled.
+    number: int
+    is_shared: bool
+
+
 @dataclass(slots=True, eq=False)
 class Array(Composite):
     """A strided view. Strides count elements."""
@@ -107,6 +115,8 @@ class Array(Composite):
     readonly: str | None = None
     # The conversions that `cast` put between memory and the reader.
     casts: tuple[DType, ...] = ()
+    # The calls of `shared_memory` and `local_memory` whose result this may view.
+    allocations: frozenset[Allocation] = frozenset()
 
     @property
     def dtype(self) -> DType:
@@ -165,6 +175,24 @@ class Partial(Value):
 Environment = dict[str | Cell, Value]
 NONE = Constant(None)
 UNKNOWN: Any = object()
+# The operators and protocols that kernels give every tuple, or refuse to all of them.
+_SPECIAL_METHODS = {
+    f"__{name}__"
+    for name in ("add", "mul", "radd", "rmul", "iadd", "imul", "eq", "ne", "lt", "le", "gt", "ge")
+} | {"__getitem__", "__len__", "__iter__", "__reversed__", "__contains__", "__bool__"}
+
+
+@functools.lru_cache(maxsize=256)
+def tuple_kind(kind: type) -> type:
+    """The `Tuple.kind` for a subclass of tuple, which must behave as a plain tuple does."""
+    for base in kind.__mro__[: kind.__mro__.index(tuple)]:
+        if special := sorted(_SPECIAL_METHODS & vars(base).keys()):
+            raise error(
+                TypeError,
+                f"Kernels do not run the methods of a tuple, and {base.__name__} defines "
+                f"{special[0]}. Use a NamedTuple without it, and write a function instead.",
+            )
+    return kind if hasattr(kind, "_fields") else tuple
 
 
 def constant(value: Any) -> Value:
@@ -172,14 +200,15 @@ def constant(value: Any) -> Value:
     if type(value) in dtypes.OF_PYTHON:
         return Constant(value)
     if isinstance(value, tuple):
-        kind = type(value) if hasattr(value, "_fields") else tuple
-        return Tuple(tuple(map(constant, value)), kind)
+        return Tuple(tuple(map(constant, value)), tuple_kind(type(value)))
     if isinstance(value, range | slice):
         return Tuple(tuple(map(constant, (value.start, value.stop, value.step))), type(value))
     if isinstance(value, np.generic) and (dtype := dtypes.find(value.dtype)):
         return literal(dtype, value.item())
     if isinstance(value, int):  # an IntEnum member
         return Constant(int(value))
+    if isinstance(value, MethodType):
+        return Partial(Constant(value.__func__), (constant(value.__self__),))
     return Constant(value)
 
 
@@ -225,12 +254,15 @@ def describe(value: Value) -> str:
     if isinstance(value, Array):
         return f"a {len(value.shape)}-d {value.dtype} array"
     if isinstance(value, Tuple):
-        return f"a tuple of {len(value.items)}" if is_tuple(value) else f"a {value.kind.__name__}"
+        is_plain = value.kind is tuple
+        return f"a tuple of {len(value.items)}" if is_plain else f"a {value.kind.__name__}"
     if isinstance(value, Opaque):
         return str(value.operand.type)
     if isinstance(value, Constant):
         held = value.value
-        if isinstance(held, FunctionType | ModuleType | type | DType) or held is None:
+        if isinstance(held, ModuleType | type | DType) or held is None:
             return str(getattr(held, "__name__", held))
+        if callable(held) and hasattr(held, "__name__"):
+            return f"the function {held.__name__}"
         return type(held).__name__
     return "a function" if isinstance(value, Function | Partial) else "an iterator"

@@ -20,11 +20,12 @@ from numbajit.language import (  # noqa: F401
     control,
     indexing,
     internal,
-    libraries,
     math,
+    math_module,
     memory,
     operators,
     sync,
+    ufuncs,
 )
 from numbajit.primitives.base import DeviceFunction, Primitive
 

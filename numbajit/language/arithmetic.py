@@ -45,6 +45,16 @@ def integer_power(base: Any, exponent: Any) -> Any:
     return result
 
 
+def greatest_common_divisor(x: Any, y: Any) -> Any:
+    while y != 0:
+        x, y = y, x % y
+    return abs(x)
+
+
+def least_common_multiple(x: Any, y: Any) -> Any:
+    return abs(x) // greatest_common_divisor(x, y) * abs(y)
+
+
 def constant_power(base: Any, exponent: int) -> Any:
     if exponent == 0:
         return cast(1, dtype_of(base))

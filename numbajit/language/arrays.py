@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from types import GenericAlias
 from typing import Any
 
 from numbajit import dtypes
@@ -26,7 +27,6 @@ from numbajit.compiler.values import (
     known,
 )
 from numbajit.errors import error, plural
-from numbajit.language.operators import check_weak_values_fit
 from numbajit.language.scalars import choose, select
 
 _WHOLE = constant(slice(None))
@@ -44,8 +44,8 @@ def load(builder: Builder, array: Array, count: int, aligned: bool) -> list[Valu
 
 def store(evaluator: Evaluator, array: Array, values: tuple[Value, ...], aligned: bool) -> None:
     evaluator.note_write(array)
-    if evaluator.options.check:
-        check_weak_values_fit(evaluator, array.stored, *values)
+    for value in values:
+        evaluator.check_fits(value, array.stored)
     parts = [
         part for value in values for part in evaluator.builder.convert(value, array.stored).parts
     ]
@@ -102,6 +102,17 @@ def _slice_span(extent: int, start: Any, stop: Any, step: Any) -> tuple[int, int
     return first, len(range(first, end, steps.step)), steps.step
 
 
+def _check_slice(builder: Builder, span: Tuple) -> None:
+    for bound in span.items:
+        if known(bound) is not None and not (
+            is_number(bound) and builder.type_of(bound)[0].kind in "biu"
+        ):
+            message = f"A slice takes integers or None, got {describe(bound)}. Use // or int()."
+            raise error(TypeError, message)
+    if known(span.items[2]) == 0:
+        raise error(ValueError, "The step of a slice must not be zero.")
+
+
 def _one_per_axis(array: Array, index: Value) -> list[Value]:
     """An index with `...` and missing axes spelled out. None stays, for a new axis."""
     items = list(index.items) if isinstance(index, Tuple) and is_tuple(index) else [index]
@@ -129,6 +140,7 @@ def _view(evaluator: Evaluator, array: Array, index: Value) -> Array:
             continue
         axis, (extent, stride) = next(axes)
         if isinstance(item, Tuple) and item.kind is slice:
+            _check_slice(builder, item)
             first, length, step = evaluator.apply(_slice_span, extent, *item.items).members  # type: ignore[attr-defined]
             position = builder.convert(first, dtypes.int64).operand
             shape.append(length)
@@ -179,12 +191,21 @@ def _get_item(evaluator: Evaluator, container: Value, index: Value) -> Value:
         return view if view.shape else load(evaluator.builder, view, 1, aligned=False)[0]
     if isinstance(container, Tuple) and is_tuple(container):
         return _tuple_item(evaluator, container.items, index)
+    if isinstance(container, Constant) and _is_annotation(container.value):
+        return container
     if isinstance(container, Constant) and isinstance(container.value, list | dict):
         kind = type(container.value).__name__
         raise error(TypeError, f"Kernels cannot read a {kind}. Make it a tuple or a NumPy array.")
     raise error(
         TypeError, f"Cannot index {describe(container)}. Only arrays and tuples have items."
     )
+
+
+def _is_annotation(generic: Any) -> bool:
+    """Python evaluates an inner function's annotations, such as `tuple[int, int]`."""
+    if isinstance(generic, type):
+        return generic is type or hasattr(generic, "__class_getitem__")
+    return isinstance(generic, GenericAlias) or type(generic).__module__ == "typing"
 
 
 def _tuple_item(evaluator: Evaluator, items: tuple[Value, ...], index: Value) -> Value:
@@ -199,5 +220,5 @@ def _tuple_item(evaluator: Evaluator, items: tuple[Value, ...], index: Value) ->
     chosen = items[0]
     for number, item in enumerate(items[1:], start=1):
         matches = builder.compute("eq", position, Literal(position.type, number))
-        chosen = choose(builder, matches, item, chosen)
+        chosen = choose(evaluator, matches, item, chosen)
     return chosen

@@ -6,9 +6,14 @@ import operator
 from typing import Any
 
 from numbajit import dtypes
+from numbajit.compiler.calls import builtin
+from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.instructions import BYTES, I16, call_external, call_ptx
+from numbajit.compiler.values import Array, Value
+from numbajit.errors import error
 from numbajit.extending import intrinsic, overload, types
 from numbajit.language.arrays import element_at
+from numbajit.language.scalars import checked
 from numbajit.primitives import atomics as stubs
 from numbajit.primitives import math
 from numbajit.primitives.internal import assign_as, compile_time, dtype_of, reinterpret, reject
@@ -60,6 +65,17 @@ def _combiner(name: str) -> Any:
     return _COMBINE[name]
 
 
+@builtin
+def _target(evaluator: Evaluator, array: Value, index: Value) -> Value:
+    if isinstance(array, Array) and not all(made.is_shared for made in array.allocations):
+        raise error(
+            TypeError,
+            "Atomics do not work on local_memory(), which only one thread sees. "
+            "Use a plain assignment.",
+        )
+    return evaluator.apply(element_at, array, index)
+
+
 def _operand(name: str, element: Any, value: Any) -> Any:
     dtype = dtype_of(element)
     if dtype.kind in "bc" or (dtype.itemsize < 4 and not dtype.is_half):
@@ -74,7 +90,7 @@ def _operand(name: str, element: Any, value: Any) -> Any:
             dtype,
             ". Use int() or a float array.",
         )
-    return assign_as(value, dtype)
+    return assign_as(checked(value, dtype), dtype)
 
 
 def _atomic(name: str, element: Any, value: Any) -> Any:
@@ -96,7 +112,7 @@ def _define(stub: Any, operation: str, negate: bool = False) -> None:
     name = stub.__name__
 
     def implementation(array: Any, index: Any, value: Any) -> Any:
-        element = element_at(array, index)
+        element = _target(array, index)
         operand = _operand(name, element, value)
         return _atomic(operation, element, -operand if negate else operand)
 
@@ -112,7 +128,7 @@ _define(stubs.atomic_max, "max")
 @overload(stubs.atomic_cas)
 def _atomic_cas(array: Any, index: Any, compare: Any, value: Any) -> Any:
     def implementation(array: Any, index: Any, compare: Any, value: Any) -> Any:
-        element = element_at(array, index)
+        element = _target(array, index)
         expected = _operand("atomic_cas", element, compare)
         desired = _operand("atomic_cas", element, value)
         bits = _bits_type(dtype_of(element))

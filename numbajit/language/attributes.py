@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from types import MethodType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from numbajit.compiler import foreign
-from numbajit.compiler.calls import macro
+from numbajit.compiler.calls import macro, require_known
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.statements import suggest
 from numbajit.compiler.values import (
@@ -22,7 +22,6 @@ from numbajit.compiler.values import (
     constant,
     describe,
     is_python_number,
-    literal,
 )
 from numbajit.dtypes import DType
 from numbajit.errors import Error, error
@@ -43,7 +42,7 @@ def _size(evaluator: Evaluator, array: Array) -> Value:
 
 def _part(position: int) -> Getter:
     def get(evaluator: Evaluator, number: Number) -> Value:
-        parts = *number.parts, literal(number.dtype, 0).operand
+        parts = *number.parts, evaluator.builder.convert(Constant(0), number.dtype).operand
         return of_operand(evaluator.builder, parts[position], number.weak)
 
     return get
@@ -75,8 +74,9 @@ _GETTERS: dict[type, dict[str, Getter]] = {
 
 
 @macro(getattr)
-def _get_attribute(evaluator: Evaluator, owner: Value, attribute: Constant) -> Value:
-    name, owner = attribute.value, evaluator.table_as_array(owner)
+def _get_attribute(evaluator: Evaluator, owner: Value, attribute: Value) -> Value:
+    name = str(require_known(attribute, "The name in getattr()"))
+    owner = evaluator.table_as_array(owner)
     owner = evaluator.builder.number(owner) if is_python_number(owner) else owner
     getters = _GETTERS.get(type(owner), {})
     if name in getters:
@@ -108,8 +108,6 @@ def _of_constant(evaluator: Evaluator, owner: Constant, name: str) -> Value:
         found = getattr(held, name)
     except AttributeError:
         raise _missing(owner, name, dir(held)) from None
-    if isinstance(found, MethodType):
-        return Partial(Constant(found.__func__), (constant(found.__self__),))
     return constant(found)
 
 

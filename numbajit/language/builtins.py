@@ -5,18 +5,22 @@ from __future__ import annotations
 import builtins
 import functools
 import operator
+from types import UnionType
 from typing import Any
 
 from numbajit import dtypes
 from numbajit.compiler import iteration
 from numbajit.compiler.calls import macro, require_known
 from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.flow import becomes_narrow, typed_starts
 from numbajit.compiler.values import (
     NONE,
     UNKNOWN,
     Array,
     Constant,
+    Function,
     Number,
+    Partial,
     Tuple,
     Value,
     constant,
@@ -26,11 +30,12 @@ from numbajit.compiler.values import (
     is_tuple,
     known,
 )
-from numbajit.dtypes import bool_
+from numbajit.dtypes import DType, bool_
 from numbajit.errors import error
 from numbajit.language.math import absolute, elementary, extreme
 from numbajit.language.scalars import finished
-from numbajit.primitives.internal import dtype_of
+from numbajit.primitives.casts import ScalarType
+from numbajit.primitives.internal import compile_time, dtype_of, is_weak
 
 _ZERO, _ONE = Constant(0), Constant(1)
 _LONGEST_TUPLE = 4096
@@ -61,6 +66,10 @@ macro(float)(functools.partial(_to_python, float))
 def _bool(evaluator: Evaluator, value: Value = _ZERO) -> Value:
     if isinstance(value, Tuple) and is_tuple(value):
         return Constant(bool(value.items))
+    if isinstance(value, Tuple) and value.kind is range:
+        return _bool(evaluator, _len(evaluator, value))
+    if isinstance(value, Function | Partial):
+        return Constant(True)
     if isinstance(value, Constant):
         return _to_python(bool, evaluator, value)
     return finished(evaluator.builder, _number("A condition", value), bool_, weak=True)
@@ -132,7 +141,7 @@ def _slice(evaluator: Evaluator, *given: Value) -> Value:
 def _tuple(evaluator: Evaluator, iterable: Value | None = None) -> Value:
     if iterable is None or (isinstance(iterable, Tuple) and is_tuple(iterable)):
         return Tuple(iterable.items if isinstance(iterable, Tuple) else ())
-    cursor, items = iteration.start(evaluator.table_as_array(iterable)), []
+    cursor, items = iteration.start(evaluator, iterable), []
     steps = iteration.steps_left(cursor)
     if steps is None or steps > _LONGEST_TUPLE:
         message = f"Cannot unpack {describe(iterable)}, as its length is not a small constant."
@@ -145,7 +154,8 @@ def _tuple(evaluator: Evaluator, iterable: Value | None = None) -> Value:
 
 @macro(zip)
 def _zip(evaluator: Evaluator, first: Value, *others: Value) -> Value:
-    return Tuple(tuple(map(evaluator.table_as_array, (first, *others))), iteration.Zipped)
+    cursors = tuple(iteration.start(evaluator, iterable) for iterable in (first, *others))
+    return iteration.one_shot(evaluator, Tuple(cursors, iteration.Zipped))
 
 
 @macro(enumerate)
@@ -157,8 +167,10 @@ def _enumerate(evaluator: Evaluator, iterable: Value, start: Value = _ZERO) -> V
 @macro(reversed)
 def _reversed(evaluator: Evaluator, sequence: Value) -> Value:
     if isinstance(sequence, Tuple) and sequence.kind is range:
-        return evaluator.apply(_reversed_range, *sequence.items)
-    return evaluator.apply(operator.getitem, sequence, constant(slice(None, None, -1)))
+        backwards = evaluator.apply(_reversed_range, *sequence.items)
+    else:
+        backwards = evaluator.apply(operator.getitem, sequence, constant(slice(None, None, -1)))
+    return iteration.one_shot(evaluator, iteration.start(evaluator, backwards))
 
 
 def _reversed_range(start: int, stop: int, step: int) -> range:
@@ -174,14 +186,26 @@ def _isinstance(evaluator: Evaluator, value: Value, kinds: Value) -> Value:
         actual = value.kind if isinstance(value, Tuple) else type(value.value)
     else:
         raise error(TypeError, f"isinstance() in a kernel cannot test {describe(value)}.")
-    return Constant(issubclass(actual, require_known(kinds, "The class in isinstance()")))
+    return Constant(issubclass(actual, _classes(require_known(kinds, "The class in isinstance()"))))
+
+
+def _classes(given: Any) -> Any:
+    if isinstance(given, tuple):
+        return tuple(map(_classes, given))
+    if isinstance(given, type | UnionType):
+        return given
+    if isinstance(given, DType | ScalarType):
+        return dtypes.resolve(given).to_numpy().type
+    raise error(TypeError, f"isinstance() takes a class or a tuple of classes, got {given!r}.")
 
 
 def _extreme(name: str, evaluator: Evaluator, first: Value, *others: Value) -> Value:
+    if isinstance(first, Array) and not others:
+        return evaluator.apply(_extreme_item, Constant(name), first)
     values = (first, *others) if others else evaluator.apply(tuple, first).members  # type: ignore[attr-defined]
     if not values:
         raise error(ValueError, f"{name}() needs at least one value.")
-    if all(map(is_python_number, values)):
+    if all(is_python_number(value) and type(known(value)) is not complex for value in values):
         return Constant(getattr(builtins, name)(map(known, values)))
     return evaluator.apply(_first_extreme, Constant(name), *values)
 
@@ -191,19 +215,62 @@ def _first_extreme(name: str, best: Any, *others: Any) -> Any:
         if isinstance(best, tuple):
             best = other if (other < best if name == "min" else other > best) else best
         else:
+            best, other = _clamped(name, best, other), _clamped(name, other, best)
             best = extreme(name, best, other, False)
     return best
+
+
+def _extreme_item(name: str, array: Any) -> Any:
+    if len(array) == 0:
+        raise ValueError(name + "() needs at least one value.")
+    best = array[0]
+    for item in array[1:]:
+        best = _first_extreme(name, best, item)
+    return best
+
+
+@compile_time
+def _losing_limit(name: str, weak: DType, strong: DType) -> int | None:
+    """The value past which a weak integer always loses, if its own type reaches past it."""
+    limit = strong.limits[name == "min"] if weak.is_integer and strong.is_integer else None
+    return limit if limit is not None and weak.limits[0] < limit < weak.limits[1] else None
+
+
+def _clamped(name: str, value: Any, rival: Any) -> Any:
+    """Keep a Python integer that loses from wrapping into its rival's type, and so winning."""
+    if is_weak(value) and not is_weak(rival):
+        limit = _losing_limit(name, dtype_of(value), dtype_of(rival))
+        if limit is not None:
+            return extreme(name, value, limit, False)
+    return value
 
 
 def _round(number: Any) -> int:
     return int(number if dtype_of(number).kind in "biu" else elementary("rint", number))
 
 
-def _sum(iterable: Any, start: Any = 0) -> Any:
-    total = start
+def _accumulate(combine: Any, iterable: Any, total: Any) -> Any:
     for item in iterable:
-        total += item
+        total = combine(total, item)
     return total
+
+
+def accumulated(
+    evaluator: Evaluator, name: str, combine: Any, iterable: Value, start: Value
+) -> Value:
+    builder = evaluator.builder
+    total = evaluator.apply(_accumulate, Constant(combine), iterable, start)
+    if becomes_narrow(builder, start, total):
+        evaluator.warn(
+            f"{name}() works in {describe(total)} here, as in NumPy, so it may overflow. "
+            f"Give start= {typed_starts(builder, total)}"
+        )
+    return total
+
+
+@macro(sum)
+def _sum(evaluator: Evaluator, iterable: Value, start: Value = _ZERO) -> Value:
+    return accumulated(evaluator, "sum", operator.add, iterable, start)
 
 
 def _any(iterable: Any) -> bool:
@@ -226,6 +293,5 @@ macro(abs, operator.abs)(lambda evaluator, x: evaluator.apply(absolute, _number(
 macro(round)(lambda evaluator, number: evaluator.apply(_round, _number("round()", number)))
 macro(pow)(lambda evaluator, base, exp: evaluator.apply(operator.pow, base, exp))
 macro(divmod)(lambda evaluator, x, y: evaluator.apply(lambda x, y: (x // y, x % y), x, y))
-macro(sum)(lambda evaluator, iterable, start=_ZERO: evaluator.apply(_sum, iterable, start))
 macro(any)(lambda evaluator, iterable: evaluator.apply(_any, iterable))
 macro(all)(lambda evaluator, iterable: evaluator.apply(_all, iterable))

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from numbajit import dtypes
+from numbajit.compiler.builder import wrap
 from numbajit.compiler.calls import CALL_DTYPE, builtin, macro, require_known
 from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.values import Array, Constant, Value, is_python_number
+from numbajit.compiler.values import Array, Constant, Value, is_python_number, literal
+from numbajit.errors import error
 from numbajit.extending import overload
 from numbajit.primitives import casts as stubs
 
@@ -20,13 +22,10 @@ def _convert(evaluator: Evaluator, value: Value, dtype: Value) -> Value:
         return value.replace(casts=(*value.casts, target), readonly="it is a view made by cast().")
     if isinstance(value, Constant) and is_python_number(value) and target.is_integer:
         # Like astype, and unlike calling the type, a cast wraps a constant that does not fit.
-        value = evaluator.builder.convert(value, _widest_for(value.value))
+        if isinstance(value.value, int):
+            return literal(target, wrap(value.value, target))
+        value = evaluator.builder.convert(value, dtypes.OF_PYTHON[type(value.value)])
     return evaluator.builder.convert(value, target)
-
-
-def _widest_for(number: Any) -> dtypes.DType:
-    is_huge = type(number) is int and not dtypes.int64.holds(number)
-    return dtypes.uint64 if is_huge else dtypes.OF_PYTHON[type(number)]
 
 
 @overload(stubs.cast)
@@ -35,5 +34,13 @@ def _cast(value: Any, dtype: Any) -> Any:
 
 
 @macro(CALL_DTYPE)
-def _call_dtype(evaluator: Evaluator, dtype: Constant, value: Value | None = None) -> Value:
-    return evaluator.builder.convert(value or Constant(0), dtype.value)
+def _call_dtype(evaluator: Evaluator, dtype: Constant, *values: Value, **keywords: Value) -> Value:
+    if len(values) > 1 or keywords:
+        raise error(TypeError, f"{dtype.value}() takes one number and nothing else.")
+    value = values[0] if values else Constant(0)
+    if isinstance(value, Array):
+        message = f"{dtype.value}() takes a number. For an array, use jit.cast(array, dtype)."
+        raise error(TypeError, message)
+    if evaluator.in_user_code:
+        evaluator.check_fits(value, dtype.value)
+    return evaluator.builder.convert(value, dtype.value)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from numbajit import dtypes
+from numbajit.compiler.builder import Builder
 from numbajit.compiler.calls import builtin
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.instructions import call_external
@@ -22,10 +23,11 @@ from numbajit.compiler.values import (
     known,
     literal,
 )
+from numbajit.dtypes import DType
 from numbajit.errors import error
 from numbajit.extending import intrinsic, overload, types
 from numbajit.language import arithmetic
-from numbajit.language.scalars import finished, of_operand, select, working
+from numbajit.language.scalars import checked, finished, of_operand, select, working
 from numbajit.primitives import math as stubs
 from numbajit.primitives.base import Primitive
 from numbajit.primitives.internal import dtype_of, is_weak, promoted, with_weakness
@@ -36,11 +38,11 @@ FUNCTIONS = {
     **{name: name for name in ("log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot")},
     **{name: name for name in ("floor", "ceil", "trunc", "rint", "fabs", "fmod", "copysign")},
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
-    **dict.fromkeys(("erf", "erfc", "tgamma", "lgamma")),
+    **dict.fromkeys(("erf", "erfc", "tgamma", "lgamma", "remainder", "logb")),
     "pow": "power",
     "nextafter": "nextafter",
 }
-BINARY_FUNCTIONS = ("hypot", "fmod", "copysign", "atan2", "pow", "nextafter")
+BINARY_FUNCTIONS = ("hypot", "fmod", "copysign", "atan2", "pow", "nextafter", "remainder")
 _HAVE_FAST_VERSIONS = ("sin", "cos", "tan", "exp", "log", "log2", "log10", "pow")
 _COMPLEX = {
     "sqrt": arithmetic.complex_sqrt,
@@ -67,6 +69,19 @@ def _libdevice(typing_context: Any, name: Any, operands: Any) -> Any:
     return operands.dtype(name, operands), codegen
 
 
+def _inexact_type(builder: Builder, values: tuple[Value, ...]) -> tuple[DType, bool]:
+    dtype, weak = builder.common_type(*values)
+    if dtype.kind in "fc":
+        return dtype, weak
+    if weak:
+        return builder.weak_type("f"), weak
+    # Each integer takes the float that holds it: int8 with uint8 is float16, though int16 is not.
+    given = [builder.type_of(value) for value in values]
+    if any(is_weak for _, is_weak in given):
+        return dtypes.inexact(dtype), weak
+    return dtypes.result_type(dtypes.inexact(own) for own, _ in given), weak
+
+
 @builtin
 def elementary(evaluator: Evaluator, function: Constant, *values: Value) -> Value:
     """A function of `FUNCTIONS`, typed as its ufunc is. It is weak on weak arguments."""
@@ -75,8 +90,7 @@ def elementary(evaluator: Evaluator, function: Constant, *values: Value) -> Valu
         wanted = "two numbers" if name in BINARY_FUNCTIONS else "one number"
         given = " and ".join(map(describe, values)) or "nothing"
         raise error(TypeError, f"{name}() takes {wanted}, got {given}.")
-    dtype, weak = builder.common_type(*values)
-    dtype = builder.weak_type("f") if weak and dtype.kind != "c" else dtypes.inexact(dtype)
+    dtype, weak = _inexact_type(builder, values)
     operands = [working(builder, value, dtype) for value in values]
     if (dtype.kind == "c" and name not in _COMPLEX) or (dtype.is_half and name == "nextafter"):
         raise error(TypeError, f"{name}() does not work on {dtype}.")
@@ -89,6 +103,29 @@ def elementary(evaluator: Evaluator, function: Constant, *values: Value) -> Valu
             result = literal(wide, getattr(np, ufunc)(*constants, dtype=wide.name).item())
     else:
         result = evaluator.apply(_call_libdevice, function, *operands)
+    return finished(builder, result, dtype, weak)
+
+
+@intrinsic(pure=True)
+def _scale(typing_context: Any, x: Any, exponent: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        name = "__nv_ldexpf" if x == types.float32 else "__nv_ldexp"
+        return call_external(builder, name, arguments[0].type, arguments)
+
+    return x(x, types.int32), codegen
+
+
+@builtin
+def scaled(evaluator: Evaluator, x: Value, exponent: Value) -> Value:
+    """`x * 2 ** exponent`, rounded once."""
+    builder = evaluator.builder
+    if builder.type_of(exponent)[0].kind not in "biu":
+        raise error(TypeError, f"ldexp() takes an integer exponent, got {describe(exponent)}.")
+    dtype, weak = _inexact_type(builder, (x,))
+    if dtype.kind == "c":
+        raise error(TypeError, f"ldexp() does not work on {dtype}.")
+    exponent = evaluator.apply(lambda n: max(-(1 << 16), min(int(n), 1 << 16)), exponent)
+    result = evaluator.apply(_scale, working(builder, x, dtype), exponent)
     return finished(builder, result, dtype, weak)
 
 
@@ -105,7 +142,8 @@ def _integer_extreme(evaluator: Evaluator, name: Constant, x: Number, y: Number)
 
 def extreme(name: str, x: Any, y: Any, keep_nan: bool) -> Any:
     """The "min" or "max" of two numbers. Without `keep_nan`, `x` wins if either is NaN."""
-    x, y = promoted(x, y)
+    common = dtype_of(promoted(x, y)[0])
+    x, y = promoted(checked(x, common), checked(y, common))
     if dtype_of(x).kind in "biu":
         return _integer_extreme(name, x, y)
     beats = y < x if name == "min" else y > x
@@ -131,6 +169,10 @@ def is_infinite(x: Any) -> Any:
     if dtype_of(x).kind in "biu":
         return x != x
     return (abs(x.real) == math.inf) | (abs(x.imag) == math.inf)
+
+
+def is_finite(x: Any) -> Any:
+    return (is_nan(x) | is_infinite(x)) ^ True
 
 
 def _define(stub: Primitive[..., Any], implementation: Any) -> None:

@@ -13,12 +13,12 @@ from typing import Any
 from llvmlite import ir
 
 from numbajit import dtypes
-from numbajit.compiler.boundary import pack
+from numbajit.compiler.boundary import DTYPES, pack
 from numbajit.compiler.calls import macro, require_known
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.instructions import BYTES, I8, I32, I64, WIDEST_ACCESS, call_ptx
 from numbajit.compiler.numba_cuda import cgutils, nvvm
-from numbajit.compiler.values import Array, Constant, Value, constant, known
+from numbajit.compiler.values import Allocation, Array, Constant, Value, constant, known
 from numbajit.errors import error
 from numbajit.extending import intrinsic, types
 from numbajit.primitives import memory as stubs
@@ -63,7 +63,7 @@ def _allocation(shape: Any, dtype: Any, shared: bool) -> Any:
     array_type = types.Array(dtype.dtype, 1 if is_dynamic else len(sizes), "C")
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        itemsize, count = dtypes.resolve(dtype.dtype).itemsize, math.prod(sizes)
+        itemsize, count = DTYPES[dtype.dtype].itemsize, math.prod(sizes)
         layout = [*map(I64, sizes + _contiguous_strides(sizes))]
         if is_dynamic:
             text = "mov.u32 $0, %dynamic_smem_size;"
@@ -108,15 +108,17 @@ def _allocate(stub: Any, evaluator: Evaluator, shape: Value, dtype: Value) -> Va
                 f"local_memory() of {size} bytes is over a thread's limit of {_MOST_LOCAL_BYTES}. "
                 "Pass a scratch array as an argument.",
             )
-    evaluator.shared_arrays += shared
+    evaluator.allocations.append(allocation := Allocation(len(evaluator.allocations), shared))
     array = evaluator.apply(INTRINSICS[stub], constant(extents), Constant(element))
     assert isinstance(array, Array)
-    if extents is None:
+    if extents is None:  # every call gives the same memory
         return array.replace(strides=(Constant(1),), small=True)
     sizes, strides = (
         tuple(map(Constant, part)) for part in (extents, _contiguous_strides(extents))
     )
-    return array.replace(shape=sizes, strides=strides, small=True)
+    return array.replace(
+        shape=sizes, strides=strides, small=True, allocations=frozenset([allocation])
+    )
 
 
 for _stub in INTRINSICS:

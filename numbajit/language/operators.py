@@ -31,6 +31,7 @@ from numbajit.dtypes import DType, bool_
 from numbajit.errors import Error, error
 from numbajit.language import arithmetic
 from numbajit.language.scalars import finished, of_operand, working
+from numbajit.primitives.casts import ScalarType
 
 
 class _Rule(NamedTuple):
@@ -77,6 +78,8 @@ def _refuse(symbol: str, *operands: Value) -> Error:
     message = f"Cannot apply {symbol} to {' and '.join(map(describe, operands))}."
     if any(isinstance(operand, Array) for operand in operands):
         message += " Kernels work on one element at a time: index the array, as in x[i]."
+    elif symbol in ("==", "!=") and None in map(known, operands):
+        message += " Test for None with 'is'."
     elif symbol == "-" and all(map(is_number, operands)):
         message += " Use ^ or ~ on bools, or convert them with int()."
     return error(TypeError, message)
@@ -129,8 +132,8 @@ def _binary(function: Any, evaluator: Evaluator, x: Value, y: Value) -> Value:
     how = rule[{"i": 1, "u": 1, "f": 2, "c": 3, "b": 4}[dtype.kind]]
     if how is None:
         raise _refuse(rule.symbol, x, y)
-    if evaluator.options.check:
-        check_weak_values_fit(evaluator, dtype, x, y)
+    for operand in (x, y):
+        evaluator.check_fits(operand, dtype)
     left, right = working(builder, x, dtype), working(builder, y, dtype)
     result: Value
     if isinstance(how, str):
@@ -144,15 +147,6 @@ def _binary(function: Any, evaluator: Evaluator, x: Value, y: Value) -> Value:
     else:
         result = evaluator.apply(how, left, right)
     return finished(builder, result, dtype, weak)
-
-
-def check_weak_values_fit(evaluator: Evaluator, dtype: DType, *values: Value) -> None:
-    builder = evaluator.builder
-    for value in values:
-        is_weak_integer = isinstance(value, Number) and value.weak and value.dtype.is_integer
-        if is_weak_integer and dtype.is_integer and builder.type_of(value)[0] is not dtype:
-            fits = _compare_numbers(builder, "eq", builder.convert(value, dtype), value)
-            evaluator.require(fits, OverflowError, "The integer", value, f"does not fit {dtype}.")
 
 
 def _power(evaluator: Evaluator, general: Any, base: Number, exponent: Number) -> Value:
@@ -213,7 +207,9 @@ def _compare_tuples(compare: Any, x: tuple[Any, ...], y: tuple[Any, ...]) -> Any
 
 def _as_dtype(value: Value, other: Value) -> Value:
     """Let `x.dtype == np.float32` hold, whichever way each type is spelled."""
-    if isinstance(value, Constant) and isinstance(known(other), DType):
+    if isinstance(value, Constant) and any(
+        isinstance(known(either), DType | ScalarType) for either in (value, other)
+    ):
         return Constant(dtypes.find(value.value) or value.value)
     return value
 
@@ -315,6 +311,8 @@ def _is_not(evaluator: Evaluator, x: Value, y: Value) -> Value:
 def _contains(evaluator: Evaluator, container: Value, item: Value) -> Value:
     if isinstance(container, Constant) and (folded := _fold(operator.contains, container, item)):
         return folded
+    if isinstance(container, Constant) and isinstance(container.value, frozenset):
+        container = constant(tuple(container.value))
     return evaluator.apply(_search, container, item)
 
 

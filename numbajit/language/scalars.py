@@ -52,13 +52,17 @@ def promote(builder: Builder, *values: Value) -> list[Value]:
     return [builder.convert(value, dtype, weak) for value in values]
 
 
-def choose(builder: Builder, condition: Operand, if_true: Value, if_false: Value) -> Value:
+def choose(evaluator: Evaluator, condition: Operand, if_true: Value, if_false: Value) -> Value:
     """Select without branching, in the common type."""
+    if isinstance(if_true, Tuple) and isinstance(if_false, Tuple) and if_true.form == if_false.form:
+        pairs = zip(if_true.items, if_false.items, strict=True)
+        return if_true.with_members([choose(evaluator, condition, *pair) for pair in pairs])
+    builder = evaluator.builder
     first, second = promote(builder, if_true, if_false)
-    if isinstance(first, Tuple) and isinstance(second, Tuple):
-        pairs = zip(first.items, second.items, strict=True)
-        return first.with_members([choose(builder, condition, *pair) for pair in pairs])
     assert isinstance(first, Number) and isinstance(second, Number)
+    if evaluator.options.check:
+        evaluator.check_fits(if_true, first.dtype, unless=builder.negate(condition))
+        evaluator.check_fits(if_false, first.dtype, unless=condition)
     parts = (
         builder.select(condition, *pair) for pair in zip(first.parts, second.parts, strict=True)
     )
@@ -67,7 +71,14 @@ def choose(builder: Builder, condition: Operand, if_true: Value, if_false: Value
 
 @builtin
 def select(evaluator: Evaluator, condition: Value, if_true: Value, if_false: Value) -> Value:
-    return choose(evaluator.builder, evaluator.truth(condition), if_true, if_false)
+    return choose(evaluator, evaluator.truth(condition), if_true, if_false)
+
+
+@builtin
+def checked(evaluator: Evaluator, value: Value, dtype: Constant) -> Value:
+    """The same value. If checks are on, a weak integer must fit `dtype`."""
+    evaluator.check_fits(value, dtype.value)
+    return value
 
 
 @builtin

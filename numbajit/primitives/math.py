@@ -60,6 +60,8 @@ def tan(x: Any) -> Any:
 @anywhere
 def pow(x: Any, y: Any) -> Any:
     """`x ** y`."""
+    if are_python_numbers(x, y) and type(y) is int and y < 0:
+        y = float(y)  # as in Python, where NumPy refuses
     return _on_host("power", x, y)
 
 

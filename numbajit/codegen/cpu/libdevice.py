@@ -13,7 +13,7 @@ _CONVERSIONS = {"int": ("fptosi", "i32"), "ll": ("fptosi", "i64"), "ull": ("fpto
 
 
 def in_libm(name: str) -> bool:
-    return name in FUNCTIONS or name.removesuffix("f") in FUNCTIONS
+    return name in FUNCTIONS or name.removesuffix("f") in (*FUNCTIONS, "ldexp")
 
 
 def _forwards() -> dict[str, tuple[str, list[str], str]]:
@@ -24,6 +24,7 @@ def _forwards() -> dict[str, tuple[str, list[str], str]]:
             callee = f"llvm.{name}.{short}" if name in _INTRINSICS else name + suffix
             entry = type_, [type_] * (1 + (name in BINARY_FUNCTIONS)), callee
             table[f"__nv_{name}{suffix}"] = table[f"__nv_fast_{name}{suffix}"] = entry
+        table[f"__nv_ldexp{suffix}"] = type_, [type_, "i32"], f"ldexp{suffix}"
         for name, (operation, result) in _CONVERSIONS.items():
             table[f"__nv_{type_}2{name}_rz"] = (
                 result,

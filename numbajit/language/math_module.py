@@ -1,0 +1,130 @@
+"""The `math` module, on numbers."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+from numbajit.compiler.calls import macro, require_known
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.values import Constant, Value, constant, describe, is_number
+from numbajit.errors import error
+from numbajit.language.arithmetic import greatest_common_divisor, least_common_multiple
+from numbajit.language.builtins import accumulated, python_integer
+from numbajit.language.math import FUNCTIONS, elementary, is_finite, is_infinite, is_nan, scaled
+from numbajit.language.scalars import select
+from numbajit.primitives.casts import float64, uint64
+
+
+def _python_floats(evaluator: Evaluator, name: str, values: tuple[Value, ...]) -> list[Value]:
+    """`math` takes integers as Python floats, and leaves other floats as they are."""
+    builder = evaluator.builder
+    for value in values:
+        if not is_number(value) or builder.type_of(value)[0].kind == "c":
+            raise error(TypeError, f"math.{name}() takes real numbers, got {describe(value)}.")
+    return [v if builder.type_of(v)[0].kind == "f" else evaluator.apply(float, v) for v in values]
+
+
+def _elementary(name: str, evaluator: Evaluator, *values: Value) -> Value:
+    floats = _python_floats(evaluator, name, values)
+    if name == "log" and len(values) == 2:
+        return evaluator.apply(operator.truediv, *(evaluator.apply(math.log, v) for v in floats))
+    if name == "hypot" and len(values) > 2:
+        return functools.reduce(functools.partial(_elementary, name, evaluator), floats)
+    if name not in ("floor", "ceil", "trunc"):
+        return evaluator.apply(elementary, Constant(name), *floats)
+    if floats != list(values) and len(values) == 1:
+        return evaluator.apply(int, *values)
+    return evaluator.apply(int, evaluator.apply(elementary, Constant(name), *values))
+
+
+def _of_float(name: str, function: Any, evaluator: Evaluator, x: Value) -> Value:
+    return evaluator.apply(function, *_python_floats(evaluator, name, (x,)))
+
+
+def _of_integers(
+    name: str, function: Any, start: int, evaluator: Evaluator, *given: Value
+) -> Value:
+    result: Value = Constant(start)
+    for value in given:
+        number = python_integer(evaluator, value, f"An argument of math.{name}()")
+        result = evaluator.apply(function, result, number)
+    return result
+
+
+def _of_constants(function: Any, evaluator: Evaluator, *values: Value) -> Value:
+    what = f"An argument of math.{function.__name__}()"
+    numbers = [require_known(value, what) for value in values]
+    try:
+        return constant(function(*numbers))
+    except (TypeError, ValueError, OverflowError) as problem:
+        raise error(type(problem), f"math.{function.__name__}(): {problem}.") from None
+
+
+def _fraction_and_whole(x: Any) -> Any:
+    whole = elementary("trunc", x)
+    return math.copysign(select(is_infinite(x), 0, x - whole), x), whole
+
+
+def _mantissa_and_exponent(x: Any) -> Any:
+    exponent = select(is_finite(x) & (x != 0), int(elementary("logb", x)) + 1, 0)
+    return scaled(x, -exponent), exponent
+
+
+def _integer_root(n: int) -> int:
+    if n < 0:
+        raise ValueError("isqrt() needs an integer from 0 up, got", n)
+    # Rounding `n` to a float moves the root by less than one.
+    root = uint64(math.sqrt(float64(n)))
+    return int(root) - bool(root * root > n) + bool((root + 1) * (root + 1) <= n)
+
+
+def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-09, abs_tol: float = 0.0) -> bool:
+    x, y = float(a), float(b)
+    if math.isinf(x) or math.isinf(y):
+        return x == y
+    return abs(x - y) <= max(float(rel_tol) * max(abs(x), abs(y)), float(abs_tol))
+
+
+for _name in FUNCTIONS:
+    if _function := getattr(math, "gamma" if _name == "tgamma" else _name, None):
+        macro(_function)(functools.partial(_elementary, _name))
+for _name, _function in {
+    "isnan": lambda x: bool(is_nan(x)),
+    "isinf": lambda x: bool(is_infinite(x)),
+    "isfinite": lambda x: bool(is_finite(x)),
+    "degrees": lambda x: x * (180 / math.pi),
+    "radians": lambda x: x * (math.pi / 180),
+    "modf": _fraction_and_whole,
+    "frexp": _mantissa_and_exponent,
+}.items():
+    macro(getattr(math, _name))(functools.partial(_of_float, _name, _function))
+for _function in (math.factorial, math.comb, math.perm):
+    macro(_function)(functools.partial(_of_constants, _function))
+macro(math.gcd)(functools.partial(_of_integers, "gcd", greatest_common_divisor, 0))
+macro(math.lcm)(functools.partial(_of_integers, "lcm", least_common_multiple, 1))
+
+
+@macro(math.isqrt)
+def _isqrt(evaluator: Evaluator, n: Value) -> Value:
+    n = python_integer(evaluator, n, "The argument of math.isqrt()")
+    if isinstance(n, Constant):
+        return _of_constants(math.isqrt, evaluator, n)
+    return evaluator.apply(_integer_root, n)
+
+
+@macro(math.ldexp)
+def _ldexp(evaluator: Evaluator, x: Value, i: Value) -> Value:
+    return evaluator.apply(scaled, *_python_floats(evaluator, "ldexp", (x,)), i)
+
+
+@macro(math.prod)
+def _prod(evaluator: Evaluator, iterable: Value, *, start: Value | None = None) -> Value:
+    return accumulated(evaluator, "math.prod", operator.mul, iterable, start or Constant(1))
+
+
+@macro(math.isclose)
+def _isclose(evaluator: Evaluator, a: Value, b: Value, **keywords: Value) -> Value:
+    return evaluator.call(Constant(_is_close), [a, b], keywords)
