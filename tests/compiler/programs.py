@@ -71,7 +71,10 @@ class Writer:
         x, y = self.expression(depth - 1), self.expression(depth - 1)
         narrow = choose(["int8", "uint8", "int16", "int32", "uint32", "uint64"])
         forms = [
-            *(f"{x} {symbol} {y}" for symbol in ("+", "+", "-", "-", "*", "//", "%", "&", "|", "^")),
+            *(
+                f"{x} {symbol} {y}"
+                for symbol in ("+", "+", "-", "-", "*", "//", "%", "&", "|", "^")
+            ),
             f"{x} {choose(['<<', '>>'])} {choose([y, f'({y} & 7)', '1', '30', '31', '33'])}",
             f"{x} {choose(['%', '//', '&'])} {choose([2, 7, 1024, 2**30, 2**31 - 1, 2**31, -3])}",
             f"{choose(['min', 'max'])}({x}, {y})",
@@ -152,7 +155,13 @@ class Writer:
                 *[[f"{first} = {start} >> 8", f"for {counter} in {iterable}:"]] * 4,
                 [f"{counter} = 0", f"while {counter} < {count} and {self.condition(0)}:", advance],
                 [f"{counter} = 0", f"while {counter} < 3:", advance],
-                [f"{counter} = 0", "while True:", advance, f"    if {counter} > 2:", "        break"],
+                [
+                    f"{counter} = 0",
+                    "while True:",
+                    advance,
+                    f"    if {counter} > 2:",
+                    "        break",
+                ],
             ]
         )
         self.counters.append(counter)

@@ -4,11 +4,11 @@ import random
 
 import numpy as np
 import pytest
-
-import numbajit as jit
 from compiler.programs import ARGUMENTS, LENGTH, Wrapping, Writer
 from language.harness import define, quietly
 from oracle import EFFORT
+
+import numbajit as jit
 
 TABLE = np.array([5, -3, 2**31 - 1, 0, -(2**31), 6, 1], "int32")
 

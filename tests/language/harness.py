@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 import pytest
+from oracle import NUMBERS, assert_same, edge_values
 
 import numbajit as jit
 from numbajit.errors import is_ours
-from oracle import NUMBERS, assert_same, edge_values
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 ELEMENT_TYPES = [*NUMBERS, "bfloat16"]
@@ -117,7 +117,7 @@ def assert_like_python(device, function, *calls, dtype="int64", size=16):
 
 def define(source, filename="<typed in>", **names):
     """The function `kernel` of some source text, which no file holds and pytest cannot rewrite."""
-    namespace = {"jit": jit, "np": np, **names}
+    namespace = {"__name__": "typed_in", "jit": jit, "np": np, **names}
     exec(compile(textwrap.dedent(source), filename, "exec"), namespace)
     return namespace["kernel"]
 

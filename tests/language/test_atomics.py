@@ -1,0 +1,107 @@
+"""The five atomics."""
+
+import numpy as np
+import pytest
+from language.harness import run
+from oracle import assert_same
+
+import numbajit as jit
+
+WIDE = ["int32", "uint32", "int64", "uint64", "float32", "float64"]
+
+
+@pytest.mark.parametrize("dtype", [*WIDE, "float16", "bfloat16"])
+def test_many_threads_update_few_cells(device, dtype):
+    @jit.rawkernel
+    def update(cells, x, tickets, winners):
+        i = jit.thread_id()
+        tickets[i] = jit.atomic_add(cells, (0, 0), 1)
+        jit.atomic_sub(cells, (0, 1), i % 2)
+        jit.atomic_min(cells[1], 0, x[i])
+        jit.atomic_max(cells, (1, -1), x[i])
+        winners[i] = jit.atomic_cas(cells, (2, 0), 0, i + 1) == 0
+
+    # Negative values are the largest of an unsigned type, and have a float's sign bit set.
+    x = np.random.default_rng(0).integers(-100, 100, 200).astype(dtype)
+    cells = device.put(np.array([[0, 150], [50, 50], [0, 5]], dtype))
+    tickets, winners = device.zeros(200, "int64"), device.zeros(200, bool)
+    update[5, 40](cells, device.put(x), tickets, winners)
+    [winner] = np.flatnonzero(device.get(winners))
+    assert_same(cells, np.array([[200, 50], [x.min(), x.max()], [winner + 1, 5]], dtype))
+    assert sorted(device.get(tickets)) == list(range(200))
+
+
+def test_each_returns_the_old_value(device):
+    def in_turn(out, arrays):
+        for row, cell in enumerate(arrays):
+            olds = (
+                *(jit.atomic_add(cell, 0, 5), jit.atomic_sub(cell, 0, 2)),
+                *(jit.atomic_max(cell, 0, 9), jit.atomic_min(cell, 0, 4)),
+                *(jit.atomic_cas(cell, 0, 3, 8), jit.atomic_cas(cell, 0, 4, 7), cell[0]),
+            )
+            for column, old in enumerate(olds):
+                out[row, column] = old if old.dtype == cell.dtype else 99
+
+    arrays = tuple(device.zeros(1, dtype) for dtype in WIDE)
+    assert run(device, in_turn, arrays, size=(6, 7)) == [[0, 5, 3, 9, 4, 4, 7]] * 6
+
+
+def test_atomics_on_shared_memory(device):
+    @jit.rawkernel
+    def per_block(outputs):
+        for out in outputs:
+            cells, t = jit.shared_memory(3, out.dtype), jit.threadIdx().x
+            if t < 3:
+                cells[t] = 7
+            jit.syncthreads()
+            jit.atomic_add(cells, 0, 2)
+            jit.atomic_max(cells, 1, t)
+            jit.atomic_min(cells, 2, t + 1)
+            jit.syncthreads()
+            if t < 3:
+                out[jit.blockIdx().x, t] = cells[t]
+
+    outputs = tuple(device.zeros((2, 3), dtype) for dtype in [*WIDE, "float16"])
+    per_block[2, 50](outputs)
+    assert [device.get(out).tolist() for out in outputs] == [[[107, 49, 1]] * 2] * 7
+
+
+def test_nan_wins_in_min_and_max(device):
+    @jit.rawkernel
+    def kernel(arrays):
+        i = jit.thread_id()
+        for cells in arrays:
+            jit.atomic_max(cells, 0, i)
+            jit.atomic_min(cells, 1, i)
+            jit.atomic_max(cells, 2, np.nan if i == 17 else i)
+            jit.atomic_min(cells, 3, np.nan if i == 17 else i)
+
+    start = np.array([np.nan, np.nan, 0, 0])
+    arrays = tuple(device.put(start.astype(dtype)) for dtype in ("float16", "float32", "float64"))
+    kernel[1, 64](arrays)
+    assert all(np.isnan(device.get(cells)).all() for cells in arrays)
+
+
+def test_compare_and_swap_compares_bits(device):
+    def swap(out):
+        out[0], out[1] = -0.0, np.nan
+        jit.atomic_cas(out, 0, 0.0, 1)
+        jit.atomic_cas(out, 1, out[1], 2)
+
+    assert run(device, swap, dtype="float32", size=2) == [0, 2]
+
+
+def test_no_update_is_lost_across_blocks(device):
+    @jit.rawkernel
+    def count(counts, halves, total):
+        i = jit.thread_id()
+        jit.atomic_add(counts, i % 2 * 2, 1)
+        jit.atomic_add(halves, i % 256, 1)
+        jit.atomic_add(total, (), 0.5)
+
+    counts, halves = device.zeros(6, "int32"), device.zeros(256, "float16")
+    total = device.zeros((), "float32")
+    count[1024, 256](counts[::2], halves, total)
+    assert_same(counts, np.array([2**17, 0, 0, 0, 2**17, 0], "int32"))
+    assert_same(halves, np.full(256, 1024, "float16"))
+    assert_same(total, np.float32(2**17))

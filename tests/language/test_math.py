@@ -1,0 +1,152 @@
+"""The math functions: ours, the `math` module's, NumPy's, and the builtins on numbers."""
+
+import math
+
+import numpy as np
+import pytest
+from language.harness import Case, assert_like_python, check, edges, pairs, quietly, run
+from oracle import assert_same
+
+import numbajit as jit
+
+OURS = {
+    **{name: getattr(np, name) for name in ("sqrt", "exp", "log", "sin", "cos", "tan")},
+    **{"abs": np.abs, "isnan": np.isnan, "isinf": np.isinf},
+}
+OURS_OF_TWO = {"min": np.minimum, "max": np.maximum, "pow": np.power}
+X = np.array([0.1, 0.5, 0.75, 1.5, 2.5, 7, -0.3, -2.5], "float32")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "float16", "bfloat16", "float32", "float64"])
+def test_our_functions_are_numpys(device, dtype):
+    x, y = pairs(dtype, dtype)
+    cases = [Case(getattr(jit, name), (x,), oracle, ulps=4) for name, oracle in OURS.items()]
+    y = np.maximum(y, 0) if "int" in dtype else y
+    for name, oracle in OURS_OF_TWO.items():
+        cases.append(Case(getattr(jit, name), (x, y), oracle, ulps=4))
+    check(device, cases)
+
+
+def test_our_functions_on_complex_numbers(device):
+    z = (edges("complex64"),)
+    check(device, [Case(getattr(jit, name), z, oracle, ulps=8) for name, oracle in OURS.items()])
+
+
+def test_our_functions_outside_kernels():
+    for name, oracle in OURS.items():
+        assert_same(quietly(getattr(jit, name), X), quietly(oracle, X))
+        result = getattr(jit, name)(2)
+        assert result == oracle(2)
+        assert type(result) in (bool, int, float)
+    for name, oracle in OURS_OF_TWO.items():
+        assert_same(getattr(jit, name)(X, 2), oracle(X, 2))
+    assert math.isnan(jit.max(4, math.nan))
+    assert (jit.pow(2, -1), jit.pow(2, 3)) == (0.5, 8)
+
+
+def test_constants_fold_to_the_same_results(device):
+    def constants(out):
+        out[0], out[1], out[2] = jit.sqrt(2), jit.sin(jit.float32(1)), jit.exp(jit.float16(1))
+        out[3], out[4], out[5] = jit.max(1, 2.5), jit.abs(-3), jit.pow(2, -2)
+        out[6], out[7], out[8] = jit.log(0), jit.isnan(math.nan), jit.float32(0.1) * 3
+        out[9], out[10] = jit.uint8(200) + jit.uint8(100), jit.int8(-128) // jit.int8(-1)
+
+    assert_like_python(device, constants, dtype="float64")
+
+
+def test_fastmath_stays_close(device):
+    functions = [jit.sin, jit.cos, jit.exp, jit.log, jit.sqrt, lambda x: 1 / x + x**1.5]
+    check(device, [Case(function, (X[:5],), ulps=64) for function in functions], fastmath=True)
+
+
+def test_ufuncs_of_one_number(device):
+    inexact = """cbrt exp2 expm1 log2 log10 log1p sinh cosh tanh arcsin arccos arctan arcsinh arccosh
+        arctanh degrees deg2rad reciprocal"""
+    exact = "floor ceil trunc rint round fabs sign signbit square isfinite logical_not conjugate"
+    x, n = edges("float32"), edges("int16")
+    cases = [Case(getattr(np, name), (x,), ulps=4) for name in inexact.split()]
+    cases += [Case(getattr(np, name), (v,)) for name in exact.split() for v in (x, n)]
+    cases += [Case(function, (edges("bool"),)) for function in (np.square, np.conjugate)]
+    cases += [Case(function, (edges("complex64"),), ulps=4) for function in (np.sign, np.imag)]
+    cases += [Case(np.degrees, (v,), ulps=1) for v in (edges("float16"), n)]
+    # Before NumPy 2.1, rounding an integer gave a float.
+    keeps_integers = np.floor(n).dtype == n.dtype
+    rounding = (np.floor, np.ceil, np.trunc)
+    check(device, [case for case in cases if keeps_integers or case.function not in rounding])
+
+
+def test_ufuncs_of_two_numbers(device):
+    floats, integers = pairs("float32", "float32"), pairs("int8", "uint8")
+    names = "hypot arctan2 copysign fmod fmin fmax logaddexp logical_and logical_xor less subtract"
+    cases = [Case(getattr(np, n), v, ulps=4) for n in names.split() for v in (floats, integers)]
+    cases += [Case(np.gcd, integers), Case(np.lcm, integers), Case(np.nextafter, floats)]
+    cases += [
+        Case(np.ldexp, pairs("float32", "int32")),
+        Case(lambda x, y: np.where(x > y, x, 0.5), floats),
+        Case(lambda x, y: np.clip(x, -1, y), floats, ulps=1),
+        Case(lambda x, y: np.clip(x, None, 2.5), integers),
+    ]
+    check(device, cases)
+
+
+def test_the_math_module_keeps_a_floats_type(device):
+    of_one = "atan asinh cbrt erf erfc gamma lgamma expm1 fabs degrees radians tanh"
+    of_two = "atan2 copysign fmod hypot remainder"
+    functions = [(getattr(math, name), (X,)) for name in of_one.split()]
+    functions += [(getattr(math, name), (X, X[::-1])) for name in of_two.split()]
+    functions += [
+        (lambda x: math.log(abs(x), 2.0), (X,)),
+        (lambda x: math.hypot(x, x, 1), (X,)),
+        (lambda x: math.modf(x)[0] - math.modf(x)[1], (X,)),
+        (lambda x: math.ldexp(x, -3), (X,)),
+    ]
+
+    def in_python(function):
+        return lambda *inputs: np.array([*map(function, *inputs)], "float32")
+
+    check(device, [Case(f, inputs, in_python(f), ulps=16) for f, inputs in functions])
+
+
+def test_the_math_module_on_python_numbers(device):
+    def floats(out, x):
+        out[0], out[1] = math.frexp(x)
+        out[2], out[3] = math.modf(x)
+        out[4], out[5], out[6] = math.isnan(x), math.isinf(x), math.isfinite(x)
+        out[7], out[8] = math.isclose(x, -2.5 - 1e-12), math.isclose(x, 0, abs_tol=1e-3)
+        if abs(x) < 100:
+            out[9], out[10], out[11], out[12] = math.floor(x), math.ceil(x), math.trunc(x), round(x)
+
+    values = 0.0, -2.5, 3.5, 5e-324, 1e300, -math.inf, math.nan
+    assert_like_python(device, floats, *[(x,) for x in values], dtype="float64")
+
+    def integers(out, n):
+        out[0], out[1], out[2] = math.isqrt(n), math.gcd(n, -12, 18), math.lcm(n % 1000, 6)
+        out[3], out[4] = math.prod((n % 7, 2, 3)), math.factorial(5) + math.comb(5, 2)
+        out[5], out[6] = math.floor(n), round(n)
+
+    values = 0, 15, 16, 2**52 - 1, (2**31 + 1) ** 2 - 1, (2**31 + 1) ** 2, 2**63 - 1
+    assert_like_python(device, integers, *[(n,) for n in values])
+
+
+def test_builtin_min_and_max_are_pythons(device):
+    def floats(out, x, y):
+        out[0], out[1], out[2] = min(x, y), max(x, y), max(y, 1, x)
+        out[3], out[4] = min((x, y)), max((x, 1), (y, 2))[1]
+
+    calls = (math.nan, 4.0), (4.0, math.nan), (1.0, 2.0), (0.0, -0.0), (2.0, 2.0)
+    assert_like_python(device, floats, *calls, dtype="float64")
+
+    def integers(out, small, large, n):
+        out[0], out[1], out[2] = min(small[0], n), max(-n, small[0]), min(small[0], 300)
+        out[3], out[4], out[5] = max(large[0], -n), min(small), max(small[1:])
+
+    small, large = np.array([100, 7, 9], "uint8"), np.array([5], "uint64")
+    assert_like_python(device, integers, (small, large, 300), (small, large, 3))
+
+
+def test_limits_of_a_dtype(device):
+    def limits(out, x):
+        out[0], out[1] = np.finfo(x.dtype).eps, np.iinfo(jit.int16).min
+        out[2] = x.dtype == np.dtype("float32")
+
+    assert run(device, limits, X, dtype="float64", size=3) == [2**-23, -(2**15), 1]
