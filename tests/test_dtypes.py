@@ -6,10 +6,10 @@ import pickle
 import ml_dtypes
 import numpy as np
 import pytest
+from oracle import NUMBERS
 
 import numbajit as jit
 from numbajit import dtypes
-from oracle import NUMBERS
 
 TYPES = [dtypes.BY_NAME[name] for name in NUMBERS]
 

@@ -210,7 +210,7 @@ def _iterator_of(block: Any) -> str | None:
     """The variable that holds the iterator when a `for` loop's header begins."""
     name = None
     for statement in reversed(block.body[:-1]):
-        source = getattr(statement, "value", None)
+        source: Any = getattr(statement, "value", None)
         if getattr(source, "op", None) == "iternext":
             name = source.value.name
         elif name and isinstance(statement, ir.Assign) and statement.target.name == name:

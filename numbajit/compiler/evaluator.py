@@ -118,7 +118,8 @@ class Evaluator:
 
     def raise_(self, kind: type[BaseException], *arguments: Value) -> None:
         """End the current path with an exception whose message is the arguments' text."""
-        pieces, operands = [], []
+        pieces: list[str] = []
+        operands: list[Operand] = []
         for argument in arguments:
             if (text := known(argument)) is not UNKNOWN:
                 pieces.append(str(text).replace("{", "{{").replace("}", "}}"))

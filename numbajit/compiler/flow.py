@@ -50,7 +50,7 @@ class Flow:
         self.body = frame.body
 
     def run(self) -> Value:
-        entry = Edge(self.builder.block, {**self.evaluator.cells})
+        entry = Edge(self.builder.block, dict(self.evaluator.cells.items()))
         pending = {self.body.order[0]: [entry]}
         self._run_region(self.body.order, pending)
         if _RETURN not in pending:

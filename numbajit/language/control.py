@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from types import FunctionType
 from typing import Any
 
 from numbajit.compiler.calls import builtin, function_value, macro, require_known
@@ -31,7 +32,7 @@ def _const_expr(evaluator: Evaluator, x: Value) -> Value:
 def _as_function(value: Value) -> Function | None:
     held = known(value)
     held = held.in_kernel() if isinstance(held, DeviceFunction) else held
-    if hasattr(held, "__code__"):
+    if isinstance(held, FunctionType):
         return function_value(held)
     return value if isinstance(value, Function) else None
 

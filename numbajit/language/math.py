@@ -30,7 +30,7 @@ from numbajit.language import arithmetic
 from numbajit.language.scalars import checked, finished, of_operand, select, working
 from numbajit.primitives import math as stubs
 from numbajit.primitives.base import Primitive
-from numbajit.primitives.internal import dtype_of, is_weak, promoted, with_weakness
+from numbajit.primitives.internal import assign_as, dtype_of, is_weak, promoted, with_weakness
 
 # Each function's name in C, and the NumPy ufunc that computes it for constants, if there is one.
 FUNCTIONS = {
@@ -157,7 +157,7 @@ def absolute(x: Any) -> Any:
     if kind == "f":
         return math.fabs(x)
     if kind == "i":
-        return with_weakness(dtype_of(x).type(extreme("max", x, -x, False)), is_weak(x))
+        return with_weakness(assign_as(extreme("max", x, -x, False), dtype_of(x)), is_weak(x))
     return +x if is_weak(x) else x
 
 

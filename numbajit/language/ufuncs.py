@@ -46,7 +46,7 @@ def _fmod(x: Any, y: Any) -> Any:
 def _sign(x: Any) -> Any:
     if dtype_of(x).kind == "c":
         return x if x == 0 else x / abs(x)
-    one = dtype_of(x).type(1)
+    one = cast(1, dtype_of(x))
     return select(x > 0, one, select(x < 0, -one, abs(x)))
 
 

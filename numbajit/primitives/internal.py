@@ -48,7 +48,7 @@ def assign_as(value: Any, dtype: DType) -> Any:
 
 
 @in_kernel
-def reinterpret(value: Any, dtype: DType) -> Any:
+def reinterpret(value: Any, dtype: Any) -> Any:
     """The same bits as another type of the same size."""
 
 

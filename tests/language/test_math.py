@@ -11,7 +11,9 @@ import numbajit as jit
 
 OURS = {
     **{name: getattr(np, name) for name in ("sqrt", "exp", "log", "sin", "cos", "tan")},
-    **{"abs": np.abs, "isnan": np.isnan, "isinf": np.isinf},
+    "abs": np.abs,
+    "isnan": np.isnan,
+    "isinf": np.isinf,
 }
 OURS_OF_TWO = {"min": np.minimum, "max": np.maximum, "pow": np.power}
 X = np.array([0.1, 0.5, 0.75, 1.5, 2.5, 7, -0.3, -2.5], "float32")
@@ -60,8 +62,8 @@ def test_fastmath_stays_close(device):
 
 
 def test_ufuncs_of_one_number(device):
-    inexact = """cbrt exp2 expm1 log2 log10 log1p sinh cosh tanh arcsin arccos arctan arcsinh arccosh
-        arctanh degrees deg2rad reciprocal"""
+    inexact = """cbrt exp2 expm1 log2 log10 log1p sinh cosh tanh arcsin arccos arctan arcsinh
+        arccosh arctanh degrees deg2rad reciprocal"""
     exact = "floor ceil trunc rint round fabs sign signbit square isfinite logical_not conjugate"
     x, n = edges("float32"), edges("int16")
     cases = [Case(getattr(np, name), (x,), ulps=4) for name in inexact.split()]
