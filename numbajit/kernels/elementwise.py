@@ -19,11 +19,12 @@ from numbajit.kernels.mapped import (
     result_types,
 )
 from numbajit.kernels.schedules.walking import FIXED, SCALAR
-from numbajit.kernels.signature import as_tuple, typed
+from numbajit.kernels.signature import typed
 from numbajit.runtime.kernel import Situation
 from numbajit.runtime.plan import Buffer, Plan
 
 _PLAIN_CALL = 0, None
+_SEQUENCES = tuple, list
 
 
 class Elementwise(MappedKernel):
@@ -37,20 +38,26 @@ class Elementwise(MappedKernel):
     def __call__(self, *inputs: Any, out: Any = None, size: Any = None, stream: Any = None) -> Any:
         if out is None and size is None and stream is None:
             return self._call(_PLAIN_CALL, None, *inputs)
+        if stream is None and out is not None and not isinstance(out, _SEQUENCES):
+            self._call((1, size), None, *inputs, out)
+            return out
         return self._run((size,), inputs, out, stream)
 
     def compile(
         self, *example_args: Any, arch: str | None = None, out: Any = None, size: Any = None
     ) -> Compiled:
         """Compile for arguments like these. With `arch`, such as "sm_90", no GPU is needed."""
-        outs = () if out is None else as_tuple(out)
+        outs = self._outs(out)
         return self._compile((len(outs), size), example_args + outs, {}, arch)
 
     def in_kernel(self) -> FunctionType:
-        return self._mapper  # type: ignore[no-any-return]
+        return self._mapper
 
     def _decorator_arguments(self) -> tuple[Any, ...]:
         return (self._signature_text,)
+
+    def _count_advice(self, given: int) -> str:
+        return " Pass an output as out=." if given > self._counts[0] else ""
 
     def _validated(self, settings: Any) -> tuple[int, tuple[int, ...] | None]:
         outs, size = settings

@@ -3,24 +3,41 @@
 from __future__ import annotations
 
 import math
+import numbers
 import operator
+import reprlib
+from collections.abc import Hashable
 from typing import Any
 
 from numbajit.artifact import MOST_THREADS_PER_BLOCK
 from numbajit.backends.contract import Dimensions, Geometry
 from numbajit.errors import error
 
-_LARGEST = {"grid": ((1 << 31) - 1, 65535, 65535), "block": (1024, 1024, 64)}
+LARGEST = {"grid": ((1 << 31) - 1, 65535, 65535), "block": (1024, 1024, 64)}
 
 
 def integers(name: str, given: Any) -> tuple[int, ...]:
     """An integer or a sequence of them, as a tuple."""
+    items = given if isinstance(given, tuple | list) else (given,)
     try:
-        return tuple(map(operator.index, given if isinstance(given, tuple | list) else (given,)))
+        return tuple(map(_integer, items))
     except TypeError:
-        hint = " Use // to divide." if isinstance(given, float) else ""
-        message = f"{name} must be an integer or a tuple of integers, got {given!r}.{hint}"
+        hint = ""
+        if any(isinstance(item, float) for item in items):
+            hint = " Use // to divide."
+        elif any(getattr(item, "shape", None) == () for item in items):
+            hint = " Convert it with int(...)."
+        shown = reprlib.repr(given)
+        message = f"{name} must be an integer or a tuple of integers, got {shown}.{hint}"
         raise error(TypeError, message) from None
+
+
+def _integer(item: Any) -> int:
+    # A tensor hashes by identity, so a warm call would not notice that its value has changed.
+    can_go_stale = isinstance(item, Hashable) and not isinstance(item, numbers.Integral)
+    if can_go_stale or isinstance(item, bool):
+        raise TypeError
+    return operator.index(item)
 
 
 def dimensions(name: str, given: Any, least: int) -> Dimensions:
@@ -35,7 +52,7 @@ def dimensions(name: str, given: Any, least: int) -> Dimensions:
 
 def checked(grid: Any, block: Any, shared_mem: Any) -> Geometry:
     """An empty grid is allowed, and launches nothing."""
-    shared = integers("shared_mem", shared_mem or 0)
+    shared = integers("shared_mem", 0 if shared_mem is None else shared_mem)
     if len(shared) != 1 or shared[0] < 0:
         raise error(
             ValueError, f"shared_mem must be a number of bytes from 0 up, got {shared_mem!r}."
@@ -48,7 +65,7 @@ def checked(grid: Any, block: Any, shared_mem: Any) -> Geometry:
             "Use a smaller block and a larger grid.",
         )
     for name, sizes in (("grid", geometry.grid), ("block", geometry.block)):
-        for axis, size, largest in zip("xyz", sizes, _LARGEST[name], strict=True):
+        for axis, size, largest in zip("xyz", sizes, LARGEST[name], strict=True):
             if size > largest:
                 raise error(
                     ValueError,

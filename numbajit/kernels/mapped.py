@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn, cast
 
 from numbajit import dtypes
 from numbajit.artifact import Inference, ScalarSpec, Static
@@ -13,6 +12,7 @@ from numbajit.config import Options
 from numbajit.driver.streams import handle_of
 from numbajit.dtypes import DType
 from numbajit.errors import caller, error, plural
+from numbajit.kernels import outputs, parameters
 from numbajit.kernels import signature as signatures
 from numbajit.kernels.schedules import elementwise_cpu, elementwise_gpu, space
 from numbajit.kernels.schedules.space import Dimension, Group, Operand
@@ -25,41 +25,62 @@ from numbajit.runtime.plan import Buffer, Limit, Plan, Scalar, Step
 Shape = tuple[int, ...]
 
 
-def positional_counts(function: FunctionType) -> tuple[int, int | None]:
-    """The least and the most arguments that a function takes by position."""
-    code = function.__code__
-    most = None if code.co_flags & inspect.CO_VARARGS else code.co_argcount
-    return code.co_argcount - len(function.__defaults__ or ()), most
-
-
 def _same(x: Any) -> Any:
     return x
 
 
 class MappedKernel(Kernel):
-    """Its arguments are the inputs and then the `out` arrays. The first setting counts the latter."""
+    """Its arguments are the inputs, then the `out` arrays. The first setting counts the latter."""
 
     def __init__(self, function: FunctionType, signature: str | None, maps: bool = True) -> None:
-        """Without `maps`, the function is used in some other way, and each element is left as it is."""
+        """Without `maps`, the function has some other use, and each element is left as it is."""
         super().__init__(function, Options())
+        parameters.check_kinds(function)
+        if function.__code__.co_kwonlyargcount > len(function.__kwdefaults__ or ()):
+            message = f"{self.__name__} gets its inputs by position. Remove the * from its def."
+            raise error(TypeError, message, caller())
         self._signature_text = signature
         self._signature: Signature | None = (
             None if signature is None else signatures.parse(signature)
         )
-        self._mapper: Any = function if maps else _same
-        self._fixed = constexpr_positions(self._mapper)
-        self._counts = least, most = positional_counts(self._mapper)
-        self._names = list(self._mapper.__code__.co_varnames[: self._mapper.__code__.co_argcount])
+        self._mapper = function if maps else cast(FunctionType, _same)
+        self._names = parameters.positional_names(self._mapper)
+        self._counts = parameters.positional_counts(self._mapper)
         if self._signature:
-            self._names = [parameter.name for parameter in self._signature.inputs]
-            if not least <= (count := len(self._names)) <= (count if most is None else most):
-                raise error(
-                    TypeError,
-                    f"The signature {signature!r} has {plural(count, 'input')}, but "
-                    f"{self.__name__} has {plural(least, 'parameter')}.",
-                    caller(),
-                )
-            self._counts = count, count
+            self._take_inputs_from(self._signature)
+        # Any later position may hold an `out` array.
+        named = range(min(len(self._names), self._mapper.__code__.co_argcount))
+        self._fixed = constexpr_positions(self._mapper).intersection(named)
+
+    def _take_inputs_from(self, signature: Signature) -> None:
+        names, (least, most) = tuple(each.name for each in signature.inputs), self._counts
+        if not least <= (count := len(names)) <= (count if most is None else most):
+            raise error(
+                TypeError,
+                f"The signature {self._signature_text!r} has {plural(count, 'input')}, but "
+                f"{self.__name__} has {plural(len(self._names), 'parameter')}. Give one input "
+                "for each.",
+                caller(),
+            )
+        if names != self._names[:count] and set(names) == set(self._names[:count]):
+            raise error(
+                TypeError,
+                f"The signature has the inputs ({', '.join(names)}), but {self.__name__} takes "
+                f"({', '.join(self._names)}). Put them in the same order.",
+                caller(),
+            )
+        self._names, self._counts = names, (count, count)
+
+    def __getitem__(self, launch: Any) -> NoReturn:
+        name = self.__name__
+        message = f"{name} chooses its own grid and block. Call it as {name}(...)."
+        raise error(TypeError, message, caller())
+
+    @staticmethod
+    def _outs(out: Any) -> tuple[Any, ...]:
+        if isinstance(out, list) or (isinstance(out, tuple) and not out):
+            raise error(TypeError, outputs.NOT_ARRAYS, caller())
+        return () if out is None else signatures.as_tuple(out)
 
     def _run(
         self, settings: tuple[Any, ...], inputs: tuple[Any, ...], out: Any, stream: Any
@@ -69,24 +90,30 @@ class MappedKernel(Kernel):
                 return self._call((0, *settings), None, *inputs)
             # The results must be allocated for that stream, which the warm path does not do.
             return self._call_in_full((0, *settings), handle_of(stream), inputs)
-        outs = out if isinstance(out, tuple) else (out,)
-        self._call((len(outs) or -1, *settings), handle_of(stream), *inputs, *outs)
-        return out
+        outs = self._outs(out)
+        self._call((len(outs), *settings), handle_of(stream), *inputs, *outs)
+        return outs if len(outs) > 1 else outs[0]
 
     def _bind(
         self, settings: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[Any, ...]:
-        if settings[0] < 0:
-            raise error(ValueError, "out= is an empty tuple. Give an array for each output.")
         given, (least, most) = len(arguments) - settings[0], self._counts
         if given < least or (most is not None and given > most):
             wanted = plural(least if given < least or most is None else most, "input")
-            hint = " Pass an output as out=." if given > least else ""
             raise error(
                 TypeError,
-                f"{self.__name__}({', '.join(self._names)}) takes {wanted}, got {given}.{hint}",
+                f"{self.__name__}({', '.join(self._names)}) takes {wanted}, got {given}."
+                f"{self._count_advice(given)}",
             )
+        if settings[0] and given < (filled := max(self._fixed, default=-1) + 1):
+            # Otherwise an `out` array would stand where a Constexpr is expected.
+            defaults = (self._mapper.__defaults__ or ())[given - least : filled - least]
+            return *arguments[:given], *defaults, *arguments[given:]
         return arguments
+
+    def _count_advice(self, given: int) -> str:
+        """What the caller who gave this wrong number of inputs may have meant."""
+        raise NotImplementedError
 
     def _subjects(self, settings: Any, count: int) -> Sequence[str]:
         inputs = count - settings[0]
@@ -159,13 +186,7 @@ class Call:
             )
         types = signatures.input_types(self.signature, given)
         for (value, _), subject, dtype in zip(self.inputs, self.subjects, types, strict=True):
-            if (
-                isinstance(value, Scalar)
-                and value.spec.weak
-                and dtype
-                and dtype.is_integer
-                and dtype is not dtypes.int64
-            ):
+            if isinstance(value, Scalar) and dtype and _may_not_fit(value.spec.dtype, dtype):
                 self.plan.limits.append(Limit(value.slot, dtype, subject))
         return types
 
@@ -187,7 +208,8 @@ class Call:
                     )
                     raise error(
                         ValueError,
-                        f"The shapes in this call of {self.name} do not broadcast: {shapes}.",
+                        f"The shapes in this call of {self.name} do not broadcast: {shapes}. "
+                        "Counting from the last axis, lengths must be equal or 1.",
                     )
                 shape[axis] = shape[axis] if each[axis] == 1 else each[axis]
         return tuple(shape)
@@ -210,17 +232,19 @@ class Call:
         order: Shape,
         in_place: Callable[[Buffer, Buffer], bool],
     ) -> list[Buffer]:
-        """The arrays to write. `in_place(input, out)` says if one that starts at an input may be it."""
+        """The arrays to write. `in_place(input, out)` says if two with one start may be one."""
         if not self.outs:
             order = order if self.situation.keeps_layout else tuple(range(len(shape)))
             return [self.plan.add_result(dtype, shape, order) for dtype in types]
         if len(self.outs) != len(types):
             raise error(
                 ValueError,
-                f"{self.name} has {plural(len(types), 'output')}, but out= has {len(self.outs)}.",
+                f"{self.name} has {plural(len(types), 'output')}, but out= has {len(self.outs)}. "
+                "Pass a tuple with an array for each output.",
             )
         for out, dtype in zip(self.outs, types, strict=True):
-            _check_out(out, dtype, shape)
+            outputs.check(out, dtype, shape)
+        outputs.check_apart(self.outs, self.situation.overlaps)
         return [self._clear_of_inputs(out, in_place) for out in self.outs]
 
     def _clear_of_inputs(self, out: Buffer, in_place: Callable[[Buffer, Buffer], bool]) -> Buffer:
@@ -276,6 +300,10 @@ class Call:
         return self.plan
 
 
+def _may_not_fit(source: DType, target: DType) -> bool:
+    return source.is_integer and target.is_integer and not all(map(target.holds, source.limits))
+
+
 def stand_in(dtype: DType) -> Scalar:
     """A number of some type, for finding out what a function returns."""
     return Scalar(0, ScalarSpec(dtype))
@@ -315,24 +343,3 @@ def memory_order(shape: Shape, strides: Sequence[Shape]) -> Shape:
     }
     moving = iter(orders.pop() if len(orders) == 1 else long)
     return tuple(next(moving) if axis in long else axis for axis in range(len(shape)))
-
-
-def _check_out(out: Any, dtype: DType, shape: Shape) -> None:
-    if not isinstance(out, Buffer):
-        raise error(TypeError, "out= must be an array, or a tuple with an array for each output.")
-    if out.shape != shape:
-        raise error(ValueError, f"out= has shape {out.shape}, but the result has shape {shape}.")
-    if out.readonly:
-        raise error(ValueError, "out= is read-only. Pass a writable array, or leave out= out.")
-    if out.size and any(
-        extent > 1 and stride == 0 for extent, stride in zip(shape, out.strides, strict=True)
-    ):
-        raise error(
-            ValueError, "out= is a broadcast view, whose elements share memory. Pass a copy."
-        )
-    if not dtypes.can_cast_same_kind(dtype, out.dtype):
-        raise error(
-            TypeError,
-            f"Cannot store the {dtype} result in an out= of {out.dtype} under the 'same_kind' rule. "
-            f"Pass a {dtype} array, or convert inside the function.",
-        )

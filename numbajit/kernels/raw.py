@@ -5,9 +5,11 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
+import itertools
+import math
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any, overload
+from typing import Any, NoReturn, overload
 
 from numbajit import dtypes
 from numbajit.artifact import SMALL, Compiled, ScalarSpec
@@ -15,7 +17,7 @@ from numbajit.backends.contract import Dimensions, Geometry
 from numbajit.config import Options, kernel_options
 from numbajit.driver.streams import handle_of
 from numbajit.errors import Error, caller, error, for_user
-from numbajit.kernels import geometry
+from numbajit.kernels import geometry, parameters
 from numbajit.primitives.base import DeviceFunction
 from numbajit.primitives.indexing import blockDim, blockIdx, threadIdx
 from numbajit.primitives.internal import call_with
@@ -24,6 +26,8 @@ from numbajit.runtime.operands import constexpr_positions
 from numbajit.runtime.plan import Buffer, Limit, Plan, Step, buffers_in, leaves
 
 _DEFAULT_BLOCK = 256
+_SETTINGS = "grid", "block", "shared_mem", "size"
+_SEQUENCES = tuple, list
 # For `compile`, which has no launch to go by.
 _TYPICAL_LAUNCH = (2, 2, 2), (4, 4, 4)
 
@@ -31,15 +35,10 @@ _TYPICAL_LAUNCH = (2, 2, 2), (4, 4, 4)
 class _ThreadKernel(Kernel):
     def __init__(self, function: FunctionType, options: Options) -> None:
         super().__init__(function, options)
+        parameters.check_kinds(function)
         self._signature = inspect.signature(function, follow_wrapped=False)
-        parameters = list(self._signature.parameters.values())
-        self._names = [
-            p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        ]
-        self._variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
-        if self._variadic and function.__code__.co_kwonlyargcount:
-            message = f"{self.__name__} has parameters after *args. Put them before it."
-            raise error(TypeError, message, caller())
+        code = function.__code__
+        self._names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         self._fixed = constexpr_positions(function)
 
     def _bind(
@@ -91,15 +90,19 @@ class RawKernel(_ThreadKernel):
             raise self._usage()
         return functools.partial(self._call, launch[:2] + launch[3:], handle_of(launch[2]))
 
-    def __call__(self, *launch: Any, **named: Any) -> None:
-        """`k(grid, block, args, shared_mem=0, stream=None)`"""
-        try:
-            grid, block, args, shared_mem, stream = _launch_parameters(*launch, **named)
-        except TypeError:
-            raise self._usage() from None
-        if not isinstance(args, tuple | list):
+    def __call__(
+        self,
+        grid: Any = None,
+        block: Any = None,
+        args: Any = None,
+        shared_mem: Any = 0,
+        stream: Any = None,
+        *too_many: Any,
+        **unknown: Any,
+    ) -> None:
+        if too_many or unknown or not isinstance(args, _SEQUENCES):
             raise self._usage()
-        self._call((grid, block, shared_mem), handle_of(stream), *args)
+        self._call((grid, block, shared_mem), None if stream is None else handle_of(stream), *args)
 
     def _usage(self) -> Error:
         name = self.__name__
@@ -125,12 +128,6 @@ class RawKernel(_ThreadKernel):
         return (self._options,)
 
 
-def _launch_parameters(
-    grid: Any, block: Any, args: Any, shared_mem: Any = 0, stream: Any = None
-) -> Any:
-    return grid, block, args, shared_mem, stream
-
-
 class DeviceOnly(DeviceFunction):
     """A function that only kernels call. It takes its options from the kernel that calls it."""
 
@@ -143,6 +140,10 @@ class DeviceOnly(DeviceFunction):
 
     def __getitem__(self, launch: Any) -> Any:
         return self()
+
+    def compile(self, /, *example_args: Any, **keywords: Any) -> NoReturn:
+        message = f"{self.__name__} is a device function. Compile a kernel that calls it."
+        raise error(TypeError, message, caller())
 
 
 def _exactly(function: Any, size: Dimensions, arguments: tuple[Any, ...]) -> Any:
@@ -160,9 +161,18 @@ def _block_for(size: Dimensions) -> Dimensions:
     """`_DEFAULT_BLOCK` threads, laid along x first, with few of them past the edges."""
     if size[1:] == (1, 1):
         return _DEFAULT_BLOCK, 1, 1
-    x = min(1 << max(size[0] - 1, 0).bit_length(), _DEFAULT_BLOCK)
-    y = min(1 << max(size[1] - 1, 0).bit_length(), _DEFAULT_BLOCK // x)
+    # A grid is short along y and z, so a long extent there needs that many threads in each block.
+    least_y, least_z = (
+        min(_power_of_two_from(-(-extent // most)), 64)
+        for extent, most in zip(size[1:], geometry.LARGEST["grid"][1:], strict=True)
+    )
+    x = min(_power_of_two_from(size[0]), max(_DEFAULT_BLOCK // (least_y * least_z), 1))
+    y = min(_power_of_two_from(size[1]), _DEFAULT_BLOCK // (x * least_z))
     return x, y, min(_DEFAULT_BLOCK // (x * y), 64)
+
+
+def _power_of_two_from(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
 
 
 class SizedKernel(_ThreadKernel):
@@ -173,6 +183,25 @@ class SizedKernel(_ThreadKernel):
         # The grid, block, shared_mem and size; each may be a function of the arguments.
         self._launch_settings = launch
         self._is_computed = any(map(callable, launch))
+        count = function.__code__.co_argcount
+        self._keyword_only = self._names[count:]
+        is_variadic = parameters.positional_counts(function)[1] is None
+        for name, setting in zip(_SETTINGS, launch, strict=True):
+            is_checkable = callable(setting) and not is_variadic
+            if is_checkable and not parameters.accepts(setting, count, self._keyword_only):
+                message = (
+                    f"The function for {name}= gets the arguments of {self.__name__}, so it must "
+                    f"take ({', '.join(self._names)})."
+                )
+                raise error(TypeError, message, caller())
+
+    def __getitem__(self, launch: Any) -> NoReturn:
+        name = self.__name__
+        message = (
+            f"{name} has its grid and block from @jit.kernel. Call it as {name}(...), or "
+            "decorate it with @jit.rawkernel."
+        )
+        raise error(TypeError, message, caller())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         stream = None
@@ -188,21 +217,27 @@ class SizedKernel(_ThreadKernel):
         )
 
     def _settings_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        try:
-            arguments = self._bind(None, args, kwargs)
-        except Error as problem:
-            raise for_user(problem) from None
-        split = len(arguments) - self.py_func.__code__.co_kwonlyargcount
-        named = dict(zip(self._names[split:], arguments[split:], strict=True))
-        return tuple(
-            s(*arguments[:split], **named) if callable(s) else s for s in self._launch_settings
+        if kwargs or self._keyword_only or len(args) != len(self._names):
+            try:
+                arguments = self._bind(None, args, kwargs)
+            except Error as problem:
+                raise for_user(problem) from None
+            split = len(arguments) - len(self._keyword_only)
+            args = arguments[:split]
+            kwargs = dict(zip(self._keyword_only, arguments[split:], strict=True))
+        grid, block, shared_mem, size = self._launch_settings
+        return (
+            grid(*args, **kwargs) if callable(grid) else grid,
+            block(*args, **kwargs) if callable(block) else block,
+            shared_mem(*args, **kwargs) if callable(shared_mem) else shared_mem,
+            size(*args, **kwargs) if callable(size) else size,
         )
 
     def _validated(self, settings: Any) -> tuple[Any, ...]:
-        names = "grid", "block", "shared_mem", "size"
+        # A function that returns None has not left its setting out.
         return tuple(
-            None if s is None else geometry.integers(n, s)
-            for n, s in zip(names, settings, strict=True)
+            None if given is None else geometry.integers(name, found)
+            for name, given, found in zip(_SETTINGS, self._launch_settings, settings, strict=True)
         )
 
     def _plan(self, situation: Situation) -> Plan:
@@ -212,6 +247,12 @@ class SizedKernel(_ThreadKernel):
             size = geometry.dimensions(
                 "size", self._common_length(operands) if size is None else size, 0
             )
+            if self._options.mode == "cuda" and not dtypes.int32.holds(math.prod(size)):
+                raise error(
+                    OverflowError,
+                    f"{math.prod(size)} threads are too many for the int32 indices of "
+                    "mode='cuda'. Use mode='numpy'.",
+                )
             if block is None:
                 block = _block_for(size)
                 index_type = ScalarSpec(dtypes.int64, weak=True, small=max(size) < SMALL)
@@ -253,10 +294,20 @@ def rawkernel(
     numbers 32 bits and does not wrap negative indices. `fastmath` trades accuracy for speed, and
     `check` tests every index.
     """
-    options = kernel_options(mode, fastmath, check)
+    options = _options(False if callable(device) else device, mode, fastmath, check)
     if callable(device):
         return RawKernel(device, options)
     return DeviceOnly if device else functools.partial(RawKernel, options=options)
+
+
+def _options(device: Any, mode: str, fastmath: bool, check: bool) -> Options:
+    if not isinstance(device, int):
+        message = f"device must be True or False, got {device!r}. Kernels need no signature."
+        raise error(TypeError, message, caller())
+    try:
+        return kernel_options(mode, fastmath, check)
+    except Error as problem:
+        raise for_user(problem) from None
 
 
 def _also_bare(decorator: Callable[..., Any]) -> Callable[..., Any]:
@@ -264,25 +315,46 @@ def _also_bare(decorator: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(decorator)
     def either(*args: Any, **kwargs: Any) -> Any:
-        is_bare = len(args) == 1 and not kwargs and isinstance(args[0], FunctionType)
-        if is_bare and not _computes_a_grid(args[0]):
-            return decorator()(args[0])
-        return decorator(*args, **kwargs)
+        if len(args) != 1 or kwargs or not isinstance(first := args[0], FunctionType):
+            return decorator(*args, **kwargs)
+        if not _computes_a_grid(first):
+            return decorator()(first)
+
+        def decorate(*given: Any, **named: Any) -> Any:
+            if len(given) != 1 or named or not isinstance(given[0], FunctionType):
+                message = (
+                    f"{first.__name__} returns a value, so @jit.kernel took it for a function that "
+                    "gives the grid. Write results to an array argument, or use @jit.elementwise."
+                )
+                raise error(TypeError, message, caller())
+            return decorator(first)(*given)
+
+        return decorate
 
     return either
 
 
 def _computes_a_grid(function: FunctionType) -> bool:
     """A kernel returns nothing, so a function that only ever returns values is no kernel."""
-    steps = list(dis.get_instructions(function))
-    returns_none = (
+    returns_none = [
         step.argval is None
         if step.opname == "RETURN_CONST"
         else (before.opname, before.argval) == ("LOAD_CONST", None)
-        for before, step in zip(steps, steps[1:], strict=False)
+        for before, step in itertools.pairwise(dis.get_instructions(function))
         if step.opname in ("RETURN_VALUE", "RETURN_CONST")
-    )
-    return not any(returns_none)
+    ]
+    return bool(returns_none) and not any(returns_none)
+
+
+def _frozen(name: str, setting: Any) -> Any:
+    """A setting of `kernel`, checked, in the hashable spelling that a warm call needs."""
+    if setting is None or callable(setting):
+        return setting
+    try:
+        sizes = geometry.integers(name, setting)
+    except Error as problem:
+        raise for_user(problem) from None
+    return sizes[0] if len(sizes) == 1 else sizes
 
 
 @_also_bare
@@ -303,8 +375,8 @@ def kernel(
     Either may be a function of the kernel's arguments. `size` defaults to the common length of
     1-D arrays. Without `block`, exactly `size` threads run; with it, whole blocks cover `size`.
     """
-    options = kernel_options(mode, fastmath, check)
+    options = _options(device, mode, fastmath, check)
     if grid is not None and size is not None:
         raise error(ValueError, "Give @jit.kernel either grid= or size=, not both.", caller())
-    launch = grid, block, shared_mem, size
+    launch = tuple(map(_frozen, _SETTINGS, (grid, block, shared_mem, size)))
     return DeviceOnly if device else functools.partial(SizedKernel, options=options, launch=launch)

@@ -62,7 +62,7 @@ def input_types(
     signature: Signature, given: Sequence[tuple[DType, bool] | None]
 ) -> tuple[DType | None, ...]:
     """What each input is cast to, from its dtype and weakness. None stands for no number."""
-    types = []
+    types: list[DType | None] = []
     for parameter, found in zip(signature.inputs, given, strict=True):
         type_ = parameter.type
         if found is None:

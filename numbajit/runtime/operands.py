@@ -17,6 +17,17 @@ from numbajit.primitives.base import Constexpr, DeviceFunction, Primitive
 from numbajit.runtime.plan import ALIGNMENT, Buffer, Scalar
 
 
+class _Described(tuple[Any, ...]):
+    """Unlike plain tuples, two of these differ if their named tuples are of different classes."""
+
+    classes: list[type]
+    __hash__ = tuple.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        same_classes = isinstance(other, _Described) and self.classes == other.classes
+        return same_classes and super().__eq__(other)
+
+
 class Operands:
     """`described` has a `Buffer`, `Scalar`, `Static` or tuple of them for each argument."""
 
@@ -25,10 +36,12 @@ class Operands:
     ) -> None:
         self.values: list[Any] = []
         self.arrays: list[tuple[str, Library, View]] = []
-        self.described = tuple(
+        self._tuple_classes: list[type] = []
+        self.described = _Described(
             _static(value, subject) if position in fixed else self._add(value, subject)
             for position, (value, subject) in enumerate(zip(arguments, subjects, strict=True))
         )
+        self.described.classes = self._tuple_classes
 
     def _add(self, value: Any, subject: str) -> Any:
         slot = len(self.values)
@@ -36,10 +49,11 @@ class Operands:
             self.values += (value.real, value.imag) if spec.dtype.kind == "c" else (value,)
             return Scalar(slot, spec)
         if isinstance(value, tuple):
-            items = [
-                self._add(item, f"An item of {subject[0].lower()}{subject[1:]}") for item in value
-            ]
-            return type(value)(*items) if hasattr(value, "_fields") else tuple(items)
+            kind = type(value) if hasattr(value, "_fields") else tuple
+            self._tuple_classes.append(kind)
+            part = f"An item of {_in_sentence(subject)}"
+            # A named tuple's own constructor may convert or check its items.
+            return tuple.__new__(kind, [self._add(item, part) for item in value])
         if found := view_of(value, subject):
             view = found[1]
             self.values.append(view.pointer)
@@ -59,13 +73,17 @@ class Operands:
             if view.device != first.device:
                 fix = "Copy one to the other's GPU."
                 if HOST in (view.device, first.device):
-                    fix = "Move the host array with jit.to_device(a), or the other with jit.to_host(a)."
+                    fix = "Move the host array with jit.to_device, or the other with jit.to_host."
                 raise error(
                     ValueError,
-                    f"{subject} is on {describe_place(view.device)}, but {first_subject[0].lower()}"
-                    f"{first_subject[1:]} is on {describe_place(first.device)}. {fix}",
+                    f"{subject} is on {describe_place(view.device)}, but "
+                    f"{_in_sentence(first_subject)} is on {describe_place(first.device)}. {fix}",
                 )
         return first.device
+
+
+def _in_sentence(subject: str) -> str:
+    return subject[0].lower() + subject[1:]
 
 
 def constexpr_positions(function: FunctionType) -> frozenset[int]:
@@ -82,9 +100,8 @@ def constexpr_positions(function: FunctionType) -> frozenset[int]:
 
 
 def _scalar_spec(value: Any, subject: str) -> ScalarSpec | None:
-    if isinstance(value, getattr(sys.modules.get("numpy"), "generic", ())):
-        dtype = dtypes.find(value.dtype)
-        return dtype and ScalarSpec(dtype)
+    if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic):
+        return ScalarSpec(dtype) if (dtype := dtypes.find(value.dtype)) else None
     if isinstance(value, int) and not isinstance(value, bool):
         if dtypes.int64.holds(value):
             return ScalarSpec(dtypes.int64, weak=True, small=0 <= value < SMALL)
@@ -99,7 +116,7 @@ def _scalar_spec(value: Any, subject: str) -> ScalarSpec | None:
 
 def is_always_static(value: Any) -> bool:
     """Whether a value could only be meant for compile time, so that it needs no annotation."""
-    callables = FunctionType | BuiltinFunctionType | DeviceFunction | Primitive
+    callables = FunctionType, BuiltinFunctionType, DeviceFunction, Primitive
     return (
         value is None
         or isinstance(value, callables)
@@ -123,8 +140,9 @@ def _static(value: Any, subject: str) -> Static:
 
 def _unsupported(value: Any, subject: str) -> Error:
     advice = "Pass an array, a number or a tuple of them, or annotate the parameter jit.Constexpr."
-    if isinstance(value, list | range) or hasattr(value, "__array__"):
+    if getattr(value, "shape", None) == ():
+        advice = f"Convert it to {dtypes.SUPPORTED}."
+    elif isinstance(value, list | range) or hasattr(value, "__array__"):
         advice = "Convert it with np.asarray(...) first."
-    return error(
-        TypeError, f"{subject} is a {type(value).__name__}, which kernels cannot take. {advice}"
-    )
+    kind = type(value).__name__
+    return error(TypeError, f"{subject} has the type {kind}, which kernels cannot take. {advice}")
