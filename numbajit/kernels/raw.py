@@ -256,7 +256,8 @@ class SizedKernel(_ThreadKernel):
             if block is None:
                 block = _block_for(size)
                 index_type = ScalarSpec(dtypes.int64, weak=True, small=max(size) < SMALL)
-                step = Step(_exactly, (self.py_func, size, operands), step.geometry, index_type)
+                arguments = self.py_func, size, tuple(operands)
+                step = Step(_exactly, arguments, step.geometry, index_type)
             threads = geometry.dimensions("block", block, 1)
             grid = tuple(-(-extent // along) for extent, along in zip(size, threads, strict=True))
         launch = geometry.checked(grid, _DEFAULT_BLOCK if block is None else block, shared_mem)
