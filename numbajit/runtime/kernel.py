@@ -145,7 +145,7 @@ class Kernel(DeviceFunction):
             guards: list[Guard] = []
             infer = functools.partial(self._infer, guards)
             facts = slots, backend.has_warps, library.keeps_layout, overlaps, infer
-            plan = self._plan(Situation(settings, operands, *facts))
+            plan = self._plan(Situation(settings, tuple(operands), *facts))
             return launches.prepare(plan, self._request, self._programs, backend, guards)
 
         prepared = prepare({})
@@ -194,9 +194,8 @@ class Kernel(DeviceFunction):
                 arch = backends.for_device(device).arch
             settings, slots = self._validated(settings), len(operands.values)
             infer = functools.partial(self._infer, [])
-            plan = self._plan(
-                Situation(settings, operands.described, slots, arch != "cpu", True, {}, infer)
-            )
+            described = tuple(operands.described)
+            plan = self._plan(Situation(settings, described, slots, arch != "cpu", True, {}, infer))
             if not plan.steps:
                 raise error(
                     ValueError, "Empty arrays need no kernel. Give examples with some elements."
