@@ -17,7 +17,7 @@ from numbajit.kernels.mapped import Call, result_types, stand_in
 from numbajit.kernels.schedules.accumulating import Reducer
 from numbajit.kernels.signature import as_tuple
 from numbajit.primitives import math as primitives
-from numbajit.primitives.internal import reject
+from numbajit.primitives.internal import call_with, reject
 from numbajit.runtime.plan import Buffer
 
 _NAMED_OPS: dict[str, Any] = {
@@ -46,7 +46,7 @@ def _widened(own: DType, asked: DType, across_kinds: bool = True) -> DType:
 
 
 def _call(role: str, function: Any, *values: Any) -> Any:
-    result = function(*values)
+    result = call_with("index", None, lambda: function(*values), ())
     if result is None:
         reject(TypeError, role, " returns None. It must return a number or a tuple of numbers.")
     return result

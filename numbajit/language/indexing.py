@@ -9,7 +9,8 @@ from numbajit.compiler import instructions
 from numbajit.compiler.calls import builtin
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.graph import Variable
-from numbajit.compiler.values import Constant, Number, Value
+from numbajit.compiler.values import NONE, Constant, Number, Value
+from numbajit.errors import error
 from numbajit.extending import intrinsic, overload, types
 from numbajit.primitives import indexing as stubs
 from numbajit.primitives.indexing import Dim3, blockDim, blockIdx, gridDim, threadIdx
@@ -28,8 +29,21 @@ def _read_register(typing_context: Any, name: Any) -> Any:
 
 
 @builtin
+def require_own_threads(evaluator: Evaluator, what: Constant) -> Value:
+    """A schedule gives each thread any number of elements, which their function must not see."""
+    if "index" in evaluator.ambient:
+        raise error(
+            TypeError,
+            f"@jit.elementwise and @jit.reduction choose their own threads, so {what.value} have "
+            "no meaning here. Use jit.index() for the element's position, or @jit.rawkernel.",
+        )
+    return NONE
+
+
+@builtin
 def _register(evaluator: Evaluator, family: Constant, axis: Constant) -> Value:
     """One of the launch's indices or sizes, with the bounds that the launch guarantees."""
+    require_own_threads(evaluator, Constant("thread indices"))
     facts, is_size = evaluator.facts, int(family.value.startswith("n"))
     if axis.value != "x" and facts.one_dimensional:
         return Constant(is_size)

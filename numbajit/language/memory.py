@@ -21,6 +21,7 @@ from numbajit.compiler.numba_cuda import cgutils, nvvm
 from numbajit.compiler.values import Allocation, Array, Constant, Value, constant, known
 from numbajit.errors import error
 from numbajit.extending import intrinsic, types
+from numbajit.language.indexing import require_own_threads
 from numbajit.primitives import memory as stubs
 
 _MOST_LOCAL_BYTES = 512 << 10
@@ -93,6 +94,8 @@ INTRINSICS = {stubs.shared_memory: _shared_memory, stubs.local_memory: _local_me
 
 def _allocate(stub: Any, evaluator: Evaluator, shape: Value, dtype: Value) -> Value:
     name, shared = stub.__name__, stub is stubs.shared_memory
+    if shared:
+        require_own_threads(evaluator, Constant("shared arrays"))
     if dtypes.find(known(shape)):
         shape, dtype = dtype, shape
     element = dtypes.resolve(require_known(dtype, f"The dtype of {name}()"))

@@ -8,6 +8,7 @@ from llvmlite import ir
 
 from numbajit.compiler.instructions import I32, call_external
 from numbajit.extending import intrinsic, overload, types
+from numbajit.language.indexing import require_own_threads
 from numbajit.language.scalars import make_complex
 from numbajit.primitives import internal
 from numbajit.primitives import sync as stubs
@@ -45,13 +46,16 @@ def _shuffle_word(typing_context: Any, word: Any, lane_mask: Any) -> Any:
     return types.int32(types.int32, types.int32), codegen
 
 
+def _require_whole_blocks(name: str, group: str) -> None:
+    require_own_threads("barriers")
+    if (reason := ambient("partial_blocks")) is not None:
+        reject(TypeError, name, "() needs every thread of a ", group, " to reach it, but ", reason)
+
+
 @overload(stubs.syncthreads)
 def _syncthreads() -> Any:
     def syncthreads() -> None:
-        if (reason := ambient("partial_blocks")) is not None:
-            reject(
-                TypeError, "syncthreads() needs every thread of a block to reach it, but ", reason
-            )
+        _require_whole_blocks("syncthreads", "block")
         _block_barrier()
 
     return syncthreads
@@ -59,9 +63,11 @@ def _syncthreads() -> Any:
 
 @overload(stubs.syncwarp)
 def _syncwarp(mask: Any = None) -> Any:
-    if mask is None or isinstance(mask, types.Integer | types.Omitted):
-        return lambda mask=0xFFFFFFFF: _warp_barrier(cast(mask, uint32))
-    return None
+    def syncwarp(mask: int = 0xFFFFFFFF) -> None:
+        _require_whole_blocks("syncwarp", "warp")
+        _warp_barrier(cast(mask, uint32))
+
+    return syncwarp if mask is None or isinstance(mask, types.Integer | types.Omitted) else None
 
 
 @overload(internal.shuffle_xor)

@@ -210,6 +210,19 @@ def test_one_elementwise_function_calls_another(device):
     assert_same(twice(device.put([1, 2])), [3, 5])
 
 
+@pytest.mark.parametrize(
+    "use", [jit.thread_id, jit.blockDim, jit.syncwarp, lambda: jit.shared_memory(1, int)]
+)
+def test_the_function_cannot_see_the_threads(device, use):
+    def same(x):
+        use()
+        return x
+
+    for kernel in (jit.elementwise(same), jit.reduction(post=same)(lambda x: x)):
+        with pytest.raises(TypeError, match=r"choose their own threads.*jit\.index\(\)"):
+            kernel(device.put([1, 2]))
+
+
 def test_a_named_stream(gpu):
     x, stream = gpu.put([1, 2]), gpu.cupy.cuda.Stream()
     result = add(x, 1, stream=stream)

@@ -124,9 +124,10 @@ def test_barriers_and_shared_memory_with_a_block(device):
         assert_same(x, np.arange(length)[::-1])
 
 
-def test_a_barrier_needs_a_block(device):
+@pytest.mark.parametrize("barrier", [jit.syncthreads, jit.syncwarp])
+def test_a_barrier_needs_a_block(device, barrier):
     def wait():
-        jit.syncthreads()
+        barrier()
 
     @jit.kernel
     def fill(x):
@@ -134,7 +135,7 @@ def test_a_barrier_needs_a_block(device):
         wait()
 
     x = device.zeros(5, "int64")
-    with pytest.raises(TypeError, match=r"(?s)Give @jit.kernel a block.*jit.syncthreads\(\)"):
+    with pytest.raises(TypeError, match=r"(?s)Give @jit.kernel a block.*barrier\(\)"):
         fill(x)
     assert_same(x, np.zeros(5, "int64"))
 
@@ -158,16 +159,16 @@ def test_stream_is_otherwise_the_launchs(device):
 
 def test_it_takes_rawkernels_options(device):
     @jit.kernel(device=True)
-    def tenth():
-        return 0.1
+    def tenth(i):
+        return (i + 1) / 10
 
     @jit.kernel(size=2, mode="cuda", check=True)
     def fill(x):
-        x[jit.thread_id()] = tenth()
+        x[jit.thread_id()] = tenth(jit.thread_id())
 
     x = device.zeros(2, "float64")
     fill(x)
-    assert_same(x, [float(np.float32(0.1))] * 2)
+    assert_same(x, np.float32([0.1, 0.2]).tolist())
     with pytest.raises(IndexError):
         fill(x[:1])
 
