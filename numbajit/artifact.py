@@ -114,6 +114,8 @@ class LaunchFacts(NamedTuple):
     disjoint: bool = False
     # The most threads in a block, which lets the GPU compiler use more registers.
     most_threads: int = MOST_THREADS_PER_BLOCK
+    # How many blocks a multiprocessor should hold, or 0 for the GPU compiler to choose.
+    resident_blocks: int = 0
 
 
 class Request(NamedTuple):

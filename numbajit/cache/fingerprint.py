@@ -28,6 +28,8 @@ _STABLE = frozenset(
 )
 # An overload's typing function is ordinary Python, and through these it could read anything.
 _UNPREDICTABLE = frozenset({"open", "input", "eval", "exec", "globals", "__import__"})
+# A walk that is this long, and only for the guards, has strayed into some large library.
+_MANY_OBJECTS = 300
 _PLAIN = (type(None), type(...), bool, int, str, bytes, range)
 
 
@@ -82,6 +84,16 @@ def _package(value: Any) -> str:
     else:
         name = getattr(value, "__name__" if isinstance(value, ModuleType) else "__module__", None)
     return name.partition(".")[0] if isinstance(name, str) else ""
+
+
+def _is_installed(value: Any) -> bool:
+    package = _package(
+        value if isinstance(value, ModuleType | FunctionType | type) else type(value)
+    )
+    if package in _STABLE:
+        return False
+    path = getattr(sys.modules.get(package), "__file__", None) or ""
+    return package in sys.stdlib_module_names or "site-packages" in path or "dist-packages" in path
 
 
 def _member_names(holder: Any) -> set[str]:
@@ -146,6 +158,8 @@ class _Walk:
 
     def add_object(self, value: Any) -> None:
         kind, numpy = type(value), sys.modules.get("numpy")
+        if not self.complete and len(self.seen) > _MANY_OBJECTS and _is_installed(value):
+            return
         if kind is FunctionType:
             self.add_function(value)
         elif isinstance(value, DeviceFunction):

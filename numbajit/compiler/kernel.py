@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
 
-from numbajit.artifact import THREADS_WITH_ALL_REGISTERS, Inference, Request, Site
+from numbajit.artifact import THREADS_WITH_ALL_REGISTERS, Inference, LaunchFacts, Request, Site
 from numbajit.compiler import boundary, instructions, pipeline
 from numbajit.compiler.arguments import Parameters
 from numbajit.compiler.calls import call_in_order
@@ -177,7 +177,7 @@ def lower(request: Request, compute_capability: tuple[int, int] = ANY_DEVICE) ->
             unit, _KernelConvention, compute_capability, fastmath, symbol
         ).library
     modules = list(dict.fromkeys(library.modules))
-    _mark_as_kernel(modules[0].get_global(symbol), request.facts.most_threads)
+    _mark_as_kernel(modules[0].get_global(symbol), request.facts)
     evaluator = unit.evaluator
     written, warnings = tuple(sorted(evaluator.written)), tuple(evaluator.warnings)
     lowered = Lowered(modules, symbol, written, tuple(unit.faults), warnings, unit.provenance)
@@ -191,10 +191,12 @@ def lower(request: Request, compute_capability: tuple[int, int] = ANY_DEVICE) ->
     return lowered
 
 
-def _mark_as_kernel(function: ir.Function, most_threads: int) -> None:
+def _mark_as_kernel(function: ir.Function, facts: LaunchFacts) -> None:
     annotations = {"kernel": 1}
-    if most_threads > THREADS_WITH_ALL_REGISTERS:
-        annotations["maxntidx"] = most_threads  # caps the registers, so that the launch fits
+    if facts.most_threads > THREADS_WITH_ALL_REGISTERS or facts.resident_blocks:
+        annotations["maxntidx"] = facts.most_threads  # caps the registers, so that the launch fits
+    if facts.resident_blocks:
+        annotations["minctasm"] = facts.resident_blocks
     for key, value in annotations.items():
         function.module.add_named_metadata("nvvm.annotations", [function, key, I32(value)])
 

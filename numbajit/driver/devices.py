@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Iterator
 
-from numbajit.driver.api import call, driver
+from numbajit.driver.api import call, driver, failure
 from numbajit.errors import Error
 
 
@@ -33,13 +31,22 @@ class Device:
     def context(self) -> object:
         return call("cuDevicePrimaryCtxRetain", self._handle)
 
-    @contextlib.contextmanager
-    def current(self) -> Iterator[None]:
-        call("cuCtxPushCurrent", self.context)
-        try:
-            yield
-        finally:
-            driver().cuCtxPopCurrent()
+    def current(self) -> _Current:
+        return _Current(self.context)
+
+
+class _Current:
+    """Makes a context current. It is on warm paths, where a generator would cost twice as much."""
+
+    def __init__(self, context: object) -> None:
+        self._context = context
+
+    def __enter__(self) -> None:
+        if status := driver().cuCtxPushCurrent(self._context)[0]:
+            raise failure(status, "cuCtxPushCurrent")
+
+    def __exit__(self, *exception: object) -> None:
+        driver().cuCtxPopCurrent()
 
 
 get = functools.cache(Device)

@@ -334,12 +334,13 @@ def dimensions_of(shape: Shape, strides: Sequence[Shape]) -> Group:
 
 
 def memory_order(shape: Shape, strides: Sequence[Shape]) -> Shape:
-    """The order of axes that all the arrays that span `shape` have in memory, or else C order."""
+    """The order of axes for a result: C order if an array that spans `shape` has it, or else the
+    first such array's. Sharing an input's order leaves one array fewer to transpose."""
     long = [axis for axis, extent in enumerate(shape) if extent > 1]
-    orders = {
-        tuple(sorted(long, key=lambda axis: -abs(each[axis])))
+    orders = [
+        sorted(long, key=lambda axis: -abs(each[axis]))
         for each in strides
         if all(each[axis] for axis in long)
-    }
-    moving = iter(orders.pop() if len(orders) == 1 else long)
+    ]
+    moving = iter(orders[0] if orders and long not in orders else long)
     return tuple(next(moving) if axis in long else axis for axis in range(len(shape)))

@@ -157,9 +157,8 @@ class Reduction(MappedKernel):
                 )
             dimensions = dimensions_of(shape, strides)
             groups = [dimensions[axis] for axis in kept], [dimensions[axis] for axis in reduced]
-            for step in passes.steps(
-                reducer, *groups, operands, targets, call.plan, situation.has_warps
-            ):
+            machine = situation.has_warps, call.inference.operations
+            for step in passes.steps(reducer, *groups, operands, targets, call.plan, *machine):
                 call.add(step)
         return call.finished(returns_tuple)
 

@@ -31,6 +31,7 @@ def specialise(step: Step, make_request: MakeRequest) -> tuple[Request, Layout]:
         one_dimensional=grid[1:] == block[1:] == (1, 1),
         disjoint=step.disjoint,
         most_threads=max(THREADS_WITH_ALL_REGISTERS, 1 << (math.prod(block) - 1).bit_length()),
+        resident_blocks=step.resident_blocks,
     )
     layout = Layout(step.arguments, step.index_type)
     return make_request(step.function, layout, facts), layout

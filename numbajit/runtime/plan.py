@@ -75,6 +75,7 @@ class Step(NamedTuple):
     disjoint: bool = True
     # Whether the kernel is worth compiling apart for grids that are small.
     small_grid: bool = True
+    resident_blocks: int = 0
 
 
 class Result(NamedTuple):

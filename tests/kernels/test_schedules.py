@@ -92,6 +92,7 @@ THIN = {
     "columns in packs": ((1001, 1296), "uint8", np.s_[:], 0),
     "kept and reduced in turn": ((2001, 12, 5, 4), "uint8", np.s_[..., 1:], (0, 2)),
     "reversed between": ((2, 9001, 2, 6), "int32", np.s_[:, :, ::-1], (0, 1)),
+    "a few rows in packs": ((6, 4096), "int16", np.s_[:], 0),
     "two rows": ((2, 70_001), "int16", np.s_[:], 0),
     "rows with a step": ((5, 90_001), "int16", np.s_[:, ::2], 1),
 }
@@ -122,3 +123,28 @@ def test_tiles_of_every_shape(scheduled, shape):
     x, y = small_integers(rng, shape, "int16"), small_integers(rng, shape[::-1], "int16")
     result = jit.elementwise(lambda x, y: x - y)(scheduled.put(x), scheduled.put(y).T)
     assert_same(result, x - y.T)
+
+
+# A dtype, a shape, the order of each input's axes in memory, and whether to pass a C-order out=.
+TURNED = {
+    "bytes in packs both ways": ("uint8", (132, 200), (0, 1), (1, 0), False),
+    "packs only down": ("int16", (130, 99), (1, 0), (0, 1), False),
+    "sides that take in a third axis": ("int16", (70, 6, 50), (0, 1, 2), (2, 1, 0), False),
+    "a batch of tiles": ("float32", (3, 128, 64), (0, 2, 1), (0, 1, 2), False),
+    "no input in C order": ("uint8", (16, 90, 76), (2, 1, 0), (0, 2, 1), False),
+    "two crosswise inputs": ("int16", (90, 76), (1, 0), (1, 0), True),
+    "three different orders": ("float32", (16, 90, 76), (2, 1, 0), (0, 2, 1), True),
+    "interleaved planes": ("int16", (9, 700, 2), (2, 0, 1), (0, 1, 2), False),
+}
+
+
+@pytest.mark.parametrize("case", TURNED)
+def test_inputs_in_different_orders(scheduled, case):
+    dtype, shape, *orders, has_out = TURNED[case]
+    rng, here, there = np.random.default_rng(0), [], []
+    for order in orders:
+        base = rng.integers(0, 100, [shape[axis] for axis in order]).astype(dtype)
+        here.append(base.transpose(axes := np.argsort(order).tolist()))
+        there.append(scheduled.put(base).transpose(axes))
+    out = scheduled.zeros(shape, dtype) if has_out else None
+    assert_same(jit.elementwise(lambda x, y: x - y)(*there, out=out), here[0] - here[1])

@@ -13,7 +13,7 @@ from numbajit.artifact import Static
 from numbajit.kernels.schedules import accumulating, space
 from numbajit.kernels.schedules.accumulating import Reducer, combine, empty, finish, fold
 from numbajit.kernels.schedules.reducing import Reduction
-from numbajit.kernels.schedules.reduction_gpu import WARP, Batches, GpuSchedule, is_vector
+from numbajit.kernels.schedules.reduction_gpu import WARP, Batches, GpuSchedule
 from numbajit.kernels.schedules.space import Dimension, Group, Writer, ceiling, power_of_two_from
 from numbajit.kernels.schedules.walking import (
     THREADS,
@@ -28,7 +28,7 @@ from numbajit.kernels.schedules.walking import (
     read_pack,
     thread_number,
     upto,
-    write_all,
+    write_pack,
 )
 from numbajit.primitives.control import unroll
 from numbajit.primitives.memory import shared_memory
@@ -149,10 +149,9 @@ def across_columns(
         first = (((group * spread + load) * layout.teams + team) * lanes + lane) * adjacent
         # Threads past the last output read that one's inputs again, and store nothing.
         columns += (moved(sources, KEPT, coordinates(kept, min(first, kept.size - adjacent))),)
-        for number in upto(adjacent):
-            outputs += (first + number,)
+        outputs += (first,)
 
-    totals = (empty(reducer),) * len(outputs)
+    totals = (empty(reducer),) * (spread * adjacent)
     at = part * layout.share + outer_level
     final = min((part + 1) * layout.share, layout.outer.size) - 1
     while whole and at + (whole - 1) * depth <= final:
@@ -167,9 +166,12 @@ def across_columns(
         totals = _combine_levels(reducer, totals, thread, level, depth * inner_depth, lanes)
     if level == 0:
         targets = moved(targets, PART, (part,))
-        for output, total in zip(outputs, totals):
-            if output < kept.size:
-                write_all(targets, KEPT, coordinates(kept, output), finish(reducer, total))
+        for load, first in enumerate(outputs):
+            if first < kept.size:
+                pack: Values = ()
+                for total in totals[load * adjacent : (load + 1) * adjacent]:
+                    pack += (finish(reducer, total),)
+                write_pack(targets, KEPT, offsets(targets, KEPT, coordinates(kept, first)), pack)
 
 
 class Columns(GpuSchedule):
@@ -187,18 +189,21 @@ class Columns(GpuSchedule):
         if batch > 1 and steps >= 2 * batch:
             self.batches = Batches(batch, max(2, batch // 4))
         else:
-            self.batches = Batches(0, min(batch, power_of_two_from(steps)))
+            # One longer batch is faster than two, as its loads all wait together.
+            most = max(1, self.most_copies // (self.spread * width))
+            self.batches = Batches(0, min(2 * batch, most, power_of_two_from(steps)))
         self.groups = ceiling(self.columns, self.spread * self.teams * self.lanes)
 
     def _choose_loads(self, work: Reduction) -> None:
         self.along_row = work.reduces_fastest
         dimensions = work.kept + work.reduced if self.along_row else work.reduced + work.kept
-        *others, along = dimensions
         width = self.widest if self.along_row else min(self.widest, self.most_outputs)
-        while width > 1 and not is_vector(work, work.leaders[0], along, others, width):
+        while width > 1 and not space.is_vector(work.operands, work.leaders[0], dimensions, width):
             width //= 2
         self.vectors = [
-            k for k in work.leaders if width > 1 and is_vector(work, k, along, others, width)
+            k
+            for k in work.leaders
+            if width > 1 and space.is_vector(work.operands, k, dimensions, width)
         ]
         self.adjacent, self.run = (1, width) if self.along_row else (width, 1)
         self.columns = space.size(work.kept) // self.adjacent
@@ -275,7 +280,13 @@ class Columns(GpuSchedule):
         along = (work.reduced if self.along_row else work.kept)[-1]
         writer = Writer([*work.kept, *work.reduced], work.operands)
         groups = [work.kept, [parts], outer, inner, [along]]
-        walkers = writer.walkers(groups, [PACK] if self.vectors else [], VECTOR, self.vectors)
+        vectors = self.vectors + [
+            k
+            for k in range(work.sources, len(work.operands))
+            if self.adjacent > 1
+            and space.is_vector(work.operands, k, [parts, *work.kept], self.adjacent)
+        ]
+        walkers = writer.walkers(groups, [PACK] if self.vectors else [], VECTOR, vectors)
         threads = [self.teams, self.depth, self.inner_size, self.lanes]
         layout = Layout(
             writer.axes([parts.extent, self.groups]),
@@ -289,4 +300,7 @@ class Columns(GpuSchedule):
         has_levels = self.depth * self.inner_size > 1
         reading = Static(Reading(self.adjacent, self.run, self.spread, self.batches, has_levels))
         arguments = reducer, walkers[: work.sources], walkers[work.sources :], layout, reading
-        return writer.step(across_columns, arguments, layout.blocks.size, math.prod(threads))
+        resident = self.resident_blocks(self.spread * max(self.batches))
+        return writer.step(
+            across_columns, arguments, layout.blocks.size, math.prod(threads), resident
+        )

@@ -26,11 +26,10 @@ from numbajit.kernels.schedules.walking import (
     read_run,
     thread_number,
     upto,
-    write_vector,
+    write_pack,
 )
 from numbajit.kernels.signature import as_tuple
 from numbajit.primitives.control import if_then_else, unroll
-from numbajit.primitives.internal import advance
 from numbajit.runtime.plan import ALIGNMENT, Step
 
 # A thread needs about this many bytes in flight for the memory system to stay busy.
@@ -97,11 +96,10 @@ def _compute_packs(
         results: Values = ()
         for number in upto(width):
             results += (as_tuple(evaluate(body, column(packs, number))),)
-        for number, target in enumerate(targets):
-            if width == 1:
-                advance(target.data, _start(target, position, place))[()] = results[0][number]
-            else:
-                write_vector(target, _start(target, position, place), column(results, number))
+        starts: Values = ()
+        for target in targets:
+            starts += (_start(target, position, place),)
+        write_pack(targets, 0, starts, results)
 
 
 @unroll(1)

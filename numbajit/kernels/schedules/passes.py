@@ -29,7 +29,7 @@ def steps(
     targets: Sequence[Buffer],
     plan: Plan,
     has_warps: bool,
-    operations: int = 0,
+    operations: int,
 ) -> list[Step]:
     schedule_for = _gpu_schedule if has_warps else reduction_cpu.schedule
     items = ((dtypes.bool_,) if reducer.neutral is None else ()) + reducer.types

@@ -113,7 +113,7 @@ def across_columns(
 
 class _OnCpu(Schedule):
     # Many parts also keep each sum short, and so accurate.
-    wanted_blocks = 1024
+    wanted_blocks = 1 << 14
     least_block_bytes = 256 << 10
 
     @staticmethod

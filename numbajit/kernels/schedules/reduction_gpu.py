@@ -5,11 +5,10 @@ Neither uses atomics, and the order of combination depends only on the layout, s
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from numbajit.kernels.schedules.reducing import Reduction, Schedule
-from numbajit.kernels.schedules.space import Dimension, ceiling, power_of_two_from
+from numbajit.kernels.schedules.space import ceiling, power_of_two_from
 from numbajit.runtime.plan import ALIGNMENT
 
 WARP = 32
@@ -18,6 +17,8 @@ LEAST_BLOCK_BYTES = 32 << 10
 # A thread loads up to this much before it uses any.
 BYTES_IN_FLIGHT = 64
 MOST_LOADS_IN_FLIGHT = 32
+MANY_LOADS = 16
+RESIDENT_BLOCKS = 4
 
 
 class Batches(NamedTuple):
@@ -41,14 +42,6 @@ class GpuSchedule(Schedule):
         most = min(MOST_LOADS_IN_FLIGHT // loads, self.most_copies // (loads * width))
         return max(1, min(wanted, most))
 
-
-def is_vector(
-    work: Reduction, operand: int, along: Dimension, others: Sequence[Dimension], width: int
-) -> bool:
-    """Whether an operand can be read along a dimension in aligned packs of `width` elements."""
-    return (
-        along.strides[operand] == 1
-        and along.extent % width == 0
-        and not work.operands[operand].misalignment(width)
-        and all(dimension.strides[operand] % width == 0 for dimension in others)
-    )
+    def resident_blocks(self, loads: int) -> int:
+        """Left alone, ptxas saves registers by keeping only a few of many loads in flight."""
+        return RESIDENT_BLOCKS if loads >= MANY_LOADS else 0

@@ -224,4 +224,5 @@ class Rows(GpuSchedule):
         )
         reading = Static(Reading(self.width, self.batches, self.anchor))
         arguments = reducer, walkers[: work.sources], walkers[work.sources :], layout, reading
-        return writer.step(along_rows, arguments, layout.blocks.size, THREADS)
+        resident = self.resident_blocks(max(self.batches))
+        return writer.step(along_rows, arguments, layout.blocks.size, THREADS, resident)

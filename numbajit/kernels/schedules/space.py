@@ -97,6 +97,18 @@ def simplified(
     return padded(merged, len(operands)), operands
 
 
+def is_vector(operands: Sequence[Operand], number: int, group: Group, width: int) -> bool:
+    """Whether an array lies in aligned packs of `width` along the last of a loop's dimensions."""
+    *others, along = group
+    return (
+        operands[number].kind == SCALAR
+        and along.strides[number] == 1
+        and along.extent % width == 0
+        and not operands[number].misalignment(width)
+        and all(d.strides[number] % width == 0 for d in others if d.extent > 1)
+    )
+
+
 def padded(group: Group, operands: int) -> Group:
     return group or [Dimension(1, (0,) * operands)]
 
@@ -161,6 +173,14 @@ class Writer:
         kinds = (kind if k in chosen else None for k in range(len(self.operands)))
         return tuple(self.walker(k, groups, own, fast) for k, own in enumerate(kinds))
 
-    def step(self, function: Any, arguments: tuple[Any, ...], blocks: int, threads: int) -> Step:
+    def step(
+        self,
+        function: Any,
+        arguments: tuple[Any, ...],
+        blocks: int,
+        threads: int,
+        resident_blocks: int = 0,
+    ) -> Step:
         geometry = Geometry((blocks, 1, 1), (threads, 1, 1))
-        return Step(function, arguments, geometry, ScalarSpec(self.index_type), small_grid=False)
+        step = Step(function, arguments, geometry, ScalarSpec(self.index_type), small_grid=False)
+        return step._replace(resident_blocks=resident_blocks)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numbajit.artifact import Static
@@ -12,22 +13,25 @@ from numbajit.kernels.schedules.walking import (
     SCALAR,
     STAGED,
     THREADS,
+    VECTOR,
     Axes,
     Body,
     Values,
     Walker,
     block_coordinates,
+    column,
     coordinates,
     evaluate,
     moved,
     offset,
-    read,
+    read_run,
     thread_number,
     upto,
-    write_all,
+    write_pack,
 )
 from numbajit.kernels.signature import as_tuple
-from numbajit.primitives.internal import dtype_of
+from numbajit.primitives.control import if_then_else
+from numbajit.primitives.internal import advance, dtype_of, load_vector
 from numbajit.primitives.memory import shared_memory
 from numbajit.primitives.sync import syncthreads
 from numbajit.runtime.plan import Step
@@ -38,6 +42,12 @@ CUT_BYTES = 16
 # What an idle place in a tile costs, as a share of a used one.
 IDLE_COST = 0.5
 WIDEST_STEP = 32
+SHORT_ROW = 8
+LONG_SIDE = 512
+BANK_BYTES = 4
+PACK_BYTES = 4
+GO_DOWN = True
+RESIDENT_BLOCKS = 0
 _MOST_TILE_BYTES = 40 << 10
 # The groups of strides that each walker has.
 BATCH, ACROSS, DOWN = range(3)
@@ -54,8 +64,18 @@ class Tiling(NamedTuple):
 
 class Layout(NamedTuple):
     blocks: Axes
+    # Whether consecutive blocks go down, rather than across.
+    goes_down: int
     across: Axes
     down: Axes
+
+
+class Tile(NamedTuple):
+    wide: int
+    high: int
+    # How many elements one access holds in each direction.
+    across_pack: int
+    down_pack: int
 
 
 def _spots(thread: Any, fast: int, slow: int) -> tuple[Values, ...]:
@@ -71,46 +91,72 @@ def _spots(thread: Any, fast: int, slow: int) -> tuple[Values, ...]:
     return spots
 
 
-def in_tiles(
-    body: Body, sources: Values, targets: Values, layout: Layout, wide: int, high: int
-) -> None:
-    blocks, across, down = layout
-    block, thread = block_coordinates(blocks), thread_number(blocks.size)
+def _starts(sources: Values, layout: Layout, x: Any, y: Any, tile: Tile, goes: int) -> Values:
+    """Where a pack starts. Clamping rather than branching keeps all loads in flight together."""
+    x = min(x, layout.across.size - (tile.across_pack if goes == ACROSS else 1))
+    y = min(y, layout.down.size - (tile.down_pack if goes == DOWN else 1))
+    column_at, row_at = coordinates(layout.across, x), coordinates(layout.down, y)
+    starts: Values = ()
+    for source in sources:
+        starts += (offset(source, ACROSS, column_at) + offset(source, DOWN, row_at),)
+    return starts
+
+
+def _shelf(y: Any, tile: Tile) -> Any:
+    """Where a row is in shared memory. Neighbouring threads store to neighbouring shelves."""
+    return y % tile.down_pack * (tile.high // tile.down_pack) + y // tile.down_pack
+
+
+def _stage(source: Walker, layout: Layout, tile: Tile, left: Any, top: Any) -> Any:
+    """Copy a crosswise input's tile to shared memory."""
+    dtype, pack = dtype_of(source.data), tile.down_pack
+    # The padding puts each row in different banks.
+    shared = shared_memory((tile.high, tile.wide + max(1, BANK_BYTES // dtype.itemsize)), dtype)
+    source = Walker(source.data, source.strides, VECTOR if pack > 1 else SCALAR)
+    for step, x in _spots(thread_number(left), tile.high // pack, tile.wide):
+        [start] = _starts((source,), layout, left + x, top + step * pack, tile, DOWN)
+        for number, value in enumerate(read_run(source, DOWN, start, pack)):
+            shared[number * (tile.high // pack) + step, x] = value
+    return shared
+
+
+def _read_staged(shared: Any, row: Any, x: Any, pack: int) -> Values:
+    if pack * shared.dtype.itemsize <= BANK_BYTES:
+        return load_vector(advance(shared[row], x), pack)
+    values: Values = ()
+    for number in upto(pack):
+        values += (shared[row, x + number],)
+    return values
+
+
+def in_tiles(body: Body, sources: Values, targets: Values, layout: Layout, tile: Tile) -> None:
+    block, pack = block_coordinates(layout.blocks), tile.across_pack
     sources, targets = moved(sources, BATCH, block[:-2]), moved(targets, BATCH, block[:-2])
-    top, left = block[-2] * high, block[-1] * wide
-
-    # Clamping rather than branching at the edges keeps all the loads in flight together.
-    def column_at(x: Any) -> Values:
-        return coordinates(across, min(left + x, across.size - 1))
-
-    def row_at(y: Any) -> Values:
-        return coordinates(down, min(top + y, down.size - 1))
-
-    def fetch(source: Walker, x: Any, y: Any) -> Any:
-        return read(source, offset(source, ACROSS, column_at(x)) + offset(source, DOWN, row_at(y)))
-
-    spots = _spots(thread, wide, high)
+    left, top = if_then_else(layout.goes_down != 0, block[-2:], block[:-3:-1])
+    left, top = left * tile.wide, top * tile.high
+    spots = _spots(thread_number(left), tile.wide // pack, tile.high)
     held: Values = ()
     for source in sources:
-        values: Any = ()
-        if source.kind == STAGED:
-            # The padding puts each row in different banks.
-            dtype = dtype_of(source.data)
-            values = shared_memory((high, wide + max(1, 4 // dtype.itemsize)), dtype)
-            for y, x in _spots(thread, high, wide):
-                values[y, x] = fetch(source, x, y)
-        else:
-            for x, y in spots:
-                values += (fetch(source, x, y),)
-        held += (values,)
+        runs: Values = ()
+        for step, y in () if source.kind == STAGED else spots:
+            [start] = _starts((source,), layout, left + step * pack, top + y, tile, ACROSS)
+            runs += (read_run(source, ACROSS, start, pack),)
+        held += (_stage(source, layout, tile, left, top) if source.kind == STAGED else runs,)
     syncthreads()
-    for number, (x, y) in enumerate(spots):
-        row, place = moved(targets, DOWN, row_at(y)), column_at(x)
-        if (left + x < across.size) & (top + y < down.size):
-            inputs: Values = ()
+    for number, (step, y) in enumerate(spots):
+        x = step * pack
+        starts = _starts(targets, layout, left + x, top + y, tile, ACROSS)
+        if (left + x < layout.across.size) & (top + y < layout.down.size):
+            runs = ()
             for source, values in zip(sources, held):
-                inputs += (values[y, x] if source.kind == STAGED else values[number],)
-            write_all(row, ACROSS, place, as_tuple(evaluate(body, inputs)))
+                if source.kind == STAGED:
+                    runs += (_read_staged(values, _shelf(y, tile), x, pack),)
+                else:
+                    runs += (values[number],)
+            results: Values = ()
+            for item in upto(pack):
+                results += (as_tuple(evaluate(body, column(runs, item))),)
+            write_pack(targets, ACROSS, starts, results)
 
 
 def tiling_for(dimensions: Group, operand: int, itemsize: int) -> Tiling | None:
@@ -120,12 +166,13 @@ def tiling_for(dimensions: Group, operand: int, itemsize: int) -> Tiling | None:
         return space.pace(dimension, [operand])
 
     fastest = min(dimensions, key=pace)
-    if fastest is dimensions[-1] and fastest.extent * itemsize >= 64:
+    faster_in_output = dimensions[dimensions.index(fastest) + 1 :]
+    if space.size(faster_in_output) < SHORT_ROW and fastest.extent * itemsize >= 64:
         return None
     rest = list(dimensions)
     across = [rest.pop()]
     # Stop short of the input's fastest dimension, once a row of the tile is of some length.
-    while rest and space.size(across) < (8 if rest[-1] is fastest else 32):
+    while rest and space.size(across) < (SHORT_ROW if rest[-1] is fastest else 32):
         across.insert(0, rest.pop())
     longest = max(abs(dimension.strides[operand]) for dimension in across)
     down: Group = []
@@ -139,14 +186,26 @@ def tiling_for(dimensions: Group, operand: int, itemsize: int) -> Tiling | None:
     return Tiling(batch, across, down, operand)
 
 
+def _lengthened(tiling: Tiling) -> Tiling:
+    """A short side that tiles do not divide takes in more dimensions, to leave few places idle."""
+    batch, across, down = map(list, tiling[:3])
+    while batch and (
+        ragged := [g for g in (across, down) if space.size(g) < LONG_SIDE and space.size(g) % 64]
+    ):
+        side = min(ragged, key=space.size)
+        nearest = min(batch, key=lambda d: space.pace(d, [tiling.crosswise]))
+        side.insert(0, batch.pop(-1 if side is across else batch.index(nearest)))
+    return Tiling(batch, across, down, tiling.crosswise)
+
+
 def schedule(body: Body, tiling: Tiling, operands: list[Operand], sources: int, most: int) -> Step:
     """A thread computes at most `most` elements."""
-    batch, across, down, crosswise = tiling
 
     def lies_down(k: int) -> bool:
-        longest = max(abs(dimension.strides[k]) for dimension in across)
-        return operands[k].kind == SCALAR and 0 < abs(down[-1].strides[k]) < longest
+        longest = max(abs(dimension.strides[k]) for dimension in tiling.across)
+        return operands[k].kind == SCALAR and 0 < abs(tiling.down[-1].strides[k]) < longest
 
+    batch, across, down, crosswise = _lengthened(tiling)
     staged = [k for k in range(sources) if k == crosswise or lies_down(k)]
     itemsizes = operands[sources].itemsize, operands[crosswise].itemsize
     elements = min(THREADS * most, TILE_ELEMENTS * max(1, 4 // itemsizes[1]))
@@ -158,12 +217,34 @@ def schedule(body: Body, tiling: Tiling, operands: list[Operand], sources: int, 
             staged.pop()
     width, height = space.size(across), space.size(down)
     wide, high = _tile_shape((width, height), itemsizes, elements)
-    writer = Writer(batch + across + down, operands)
-    walkers = writer.walkers([batch, across, down], [ACROSS, DOWN], STAGED, staged)
-    blocks = writer.axes([*(d.extent for d in batch), ceiling(height, high), ceiling(width, wide)])
-    layout = Layout(blocks, writer.axes_of(across), writer.axes_of(down))
-    arguments = body, walkers[:sources], walkers[sources:], layout, Static(wide), Static(high)
-    return writer.step(in_tiles, arguments, blocks.size, THREADS)
+
+    def pack_for(numbers: Sequence[int], loop: Group, side: int) -> int:
+        widest = max((operands[k].itemsize for k in numbers), default=PACK_BYTES)
+        pack = min(PACK_BYTES // widest, side, elements // THREADS)
+        while pack > 1 and not all(space.is_vector(operands, k, loop, pack) for k in numbers):
+            pack //= 2
+        return max(pack, 1)
+
+    loop = batch + down + across
+    across_pack = pack_for(range(sources, len(operands)), loop, wide)
+    tile = Tile(wide, high, across_pack, pack_for(staged, batch + across + down, high))
+
+    def kind(k: int) -> str | None:
+        is_vector = across_pack > 1 and space.is_vector(operands, k, loop, across_pack)
+        return STAGED if k in staged else VECTOR if is_vector else None
+
+    writer = Writer(loop, operands)
+    walkers = tuple(
+        writer.walker(k, [batch, across, down], kind(k), [ACROSS, DOWN])
+        for k in range(len(operands))
+    )
+    # Going along the shorter side keeps a tile's neighbours, which share its edges, in the cache.
+    counts = ceiling(width, wide), ceiling(height, high)
+    goes_down = GO_DOWN and counts[1] < counts[0]
+    blocks = writer.axes([*(d.extent for d in batch), *(counts if goes_down else counts[::-1])])
+    layout = Layout(blocks, int(goes_down), writer.axes_of(across), writer.axes_of(down))
+    arguments = body, walkers[:sources], walkers[sources:], layout, Static(tile)
+    return writer.step(in_tiles, arguments, blocks.size, THREADS, RESIDENT_BLOCKS)
 
 
 def _tile_shape(

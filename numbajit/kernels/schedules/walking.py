@@ -158,8 +158,14 @@ def offsets(walkers: tuple[Walker, ...], group: int, place: Values) -> Values:
     return found
 
 
-def write_vector(walker: Walker, start: Any, values: Values) -> None:
-    store_vector(advance(walker.data, start), values)
+def write_pack(walkers: tuple[Walker, ...], group: int, starts: Values, pack: Values) -> None:
+    """Store the operands' values at each of some consecutive places."""
+    for number, (walker, start) in enumerate(zip(walkers, starts)):
+        if walker.kind == VECTOR:
+            store_vector(advance(walker.data, start), column(pack, number))
+            continue
+        for step, value in enumerate(column(pack, number)):
+            advance(advance(walker.data, start), step * walker.strides[group][-1])[()] = value
 
 
 def column(rows: tuple[Values, ...], number: int) -> Values:
