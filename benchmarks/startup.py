@@ -15,19 +15,19 @@ cupy.cuda.runtime.deviceSynchronize()
 start = time.perf_counter()
 {imports}
 for formula, expected in (("x * y + 1", 10), ("x * y - y", 6)):
+    exec("def function(x, y): return " + formula)
     result = {call}
     assert cupy.asarray(result).get()[2] == expected
     print(time.perf_counter() - start)
     start = time.perf_counter()
 """
-_FUNCTION = 'eval("lambda x, y: " + formula)'
 CONTENDERS = {
-    OURS: ("import numbajit as jit", f'jit.elementwise("T x, T y -> T")({_FUNCTION})(x, x)'),
+    OURS: ("import numbajit as jit", 'jit.elementwise("T x, T y -> T")(function)(x, x)'),
     "CuPy": ("", 'cupy.ElementwiseKernel("T x, T y", "T r", "r = " + formula)(x, x)'),
     "numba-cuda": (
         # It cannot compile under NumPy 2.5 without the first line.
         "import numpy; numpy.row_stack = numpy.vstack\nfrom numba import cuda",
-        f'cuda.vectorize(["float32(float32, float32)"], target="cuda")({_FUNCTION})(x, x)',
+        'cuda.vectorize(["float32(float32, float32)"], target="cuda")(function)(x, x)',
     ),
 }
 _CACHE_VARIABLES = ("NUMBAJIT_CACHE_DIR", "CUPY_CACHE_DIR", "NUMBA_CACHE_DIR", "CUDA_CACHE_PATH")

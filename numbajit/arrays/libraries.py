@@ -11,12 +11,12 @@ from typing import Any
 
 from numbajit.arrays import dlpack
 from numbajit.arrays.device_array import DeviceArray
+from numbajit.arrays.pytorch import PyTorch
 from numbajit.arrays.view import (
     HOST,
     Library,
     Reader,
     View,
-    contiguous_strides,
     element_strides,
     element_type,
     is_c_order,
@@ -102,59 +102,6 @@ class CuPy(Library):
 class _StreamHandle(int):
     def __cuda_stream__(self) -> tuple[int, int]:
         return 0, int(self)
-
-
-class PyTorch(Library):
-    name = "PyTorch"
-    follows_streams = keeps_layout = True
-
-    def view(self, array: Any) -> View:
-        torch = sys.modules["torch"]
-        if array.requires_grad and torch.is_grad_enabled():
-            raise error(
-                ValueError,
-                "requires grad, and kernels record no gradients. Call under torch.no_grad(), or "
-                "pass tensor.detach().",
-            )
-        if (
-            array.layout is not torch.strided
-            or array.is_nested
-            or array.device.type not in ("cpu", "cuda")
-        ):
-            raise error(TypeError, "must be a dense tensor on the CPU or a CUDA device.")
-        if array.is_conj() or array.is_neg():
-            raise error(ValueError, "is a lazy view. Pass tensor.resolve_conj().resolve_neg().")
-        device = array.get_device()
-        stream = None if device == HOST else torch._C._cuda_getCurrentRawStream(device)
-        shape, dtype = tuple(array.shape), element_type(array.dtype)
-        return View(array.data_ptr(), dtype, shape, array.stride(), device, False, stream)
-
-    def reader(self) -> Reader:
-        torch = sys.modules["torch"]
-        key = (
-            "{0}.dtype, {0}.shape, {0}.stride(), {0}.device, "
-            "{0}.is_neg() or {0}.is_conj() or ({0}.requires_grad and records_gradients())"
-        )
-        names = {
-            "records_gradients": torch.is_grad_enabled,
-            # The public torch.cuda.current_stream() alone takes as long as a launch.
-            "current_stream": getattr(torch._C, "_cuda_getCurrentRawStream", None),
-        }
-        return Reader("{0}.data_ptr()", key, "current_stream(device) if device >= 0 else 0", names)
-
-    def allocator(self, dtype: DType, shape: Shape, order: Sequence[int], device: int) -> Allocator:
-        torch = sys.modules["torch"]
-        where = torch.device("cpu") if device == HOST else torch.device("cuda", device)
-        # Asking an existing tensor is faster than having dtype= and device= parsed.
-        with torch.inference_mode(False):
-            model = torch.empty(0, dtype=getattr(torch, dtype.name), device=where)
-        return functools.partial(model.new_empty_strided, shape, contiguous_strides(shape, order))
-
-    def allocating_on(self, device: int, stream: int) -> Any:
-        cuda = sys.modules["torch"].cuda
-        if streams.are_same(stream, streams.DEFAULT):
-            return cuda.stream(cuda.default_stream(device))
-        return cuda.stream(cuda.ExternalStream(stream, device))
 
 
 class Foreign(Library):

@@ -39,6 +39,10 @@ class Reader(NamedTuple):
     # The current stream of the device numbered `device`.
     stream: str
     names: dict[str, Any]
+    # For a library whose key is slow to build: a quick part of it, and a function that makes, from
+    # some arrays, a test of whether others have the same keys. The test may wrongly say no.
+    rough_key: str | None = None
+    matcher: Callable[..., Callable[..., bool]] | None = None
 
 
 class Library:

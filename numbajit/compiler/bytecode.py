@@ -12,6 +12,7 @@ from collections import Counter
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from numbajit.compiler.endings import rejoined
 from numbajit.compiler.numba_cuda import analysis, bytecode, compiler, ir
 from numbajit.errors import Location, error, is_ours
 
@@ -159,7 +160,7 @@ def read(code: CodeType) -> Body:
 def _read(code: CodeType, filename: str) -> Body:
     if not is_ours(filename):
         _refuse_unsupported(code)
-    identity = bytecode.FunctionIdentity.from_function(bare_function(code))
+    identity = bytecode.FunctionIdentity.from_function(bare_function(rejoined(code)))
     try:
         function_ir = _Interpreter(identity).interpret(bytecode.ByteCode(identity))
     except Exception as problem:  # Numba refuses bytecode with errors of many classes

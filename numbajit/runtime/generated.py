@@ -1,4 +1,4 @@
-"""The two functions on the path of a warm launch, as generated Python.
+"""Generated Python for the path of a warm launch.
 
 A loop over the arguments would cost as much as the launch itself, so each is written out. The
 text depends only on a call's structure; every value in it is a name.
@@ -10,13 +10,10 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from numbajit.arrays.libraries import library_of
 from numbajit.arrays.view import Library
-from numbajit.artifact import SMALL, constant_key
 from numbajit.backends.contract import Backend, Launch
 from numbajit.cache.fingerprint import MISSING, Guard
 from numbajit.errors import caller, error
-from numbajit.runtime.operands import is_always_static
 from numbajit.runtime.plan import ALIGNMENT, Buffer, FromSlot, Limit, Plan
 
 # What a runner returns, having done nothing, once a name that its kernels read is rebound.
@@ -54,7 +51,7 @@ def _compiled(text: str) -> Any:
     return compile(text, "<numbajit launcher>", "exec")
 
 
-class _Source:
+class Source:
     def __init__(self, **names: Any) -> None:
         self.names = names
         self.lines: list[str] = []
@@ -86,9 +83,7 @@ def runner(
 ) -> Runner:
     """Check that the plan still stands, allocate, and launch."""
     plan, reader = prepared.plan, library.reader()
-    source = _Source(
-        STALE=STALE, device=device, backend=backend, **(reader.names if reader else {})
-    )
+    source = Source(STALE=STALE, device=device, backend=backend, **(reader.names if reader else {}))
     lines, given = source.lines, [f"v{slot}" for slot in range(plan.given)]
     # A cell that is still empty cannot have been read.
     guards = [g for g in prepared.guards if isinstance(g.holder, dict) or g.value is not MISSING]
@@ -130,13 +125,13 @@ def runner(
     return source.define("run", ["stream", *given])
 
 
-def _expression(source: _Source, parameter: FromSlot | int) -> str:
+def _expression(source: Source, parameter: FromSlot | int) -> str:
     if not isinstance(parameter, FromSlot):
         return source.name(parameter)
     return f"v{parameter.slot}" + (f" + {source.name(parameter.plus)}" if parameter.plus else "")
 
 
-def _with_scratch(source: _Source, buffers: Sequence[Buffer], launches: list[str]) -> list[str]:
+def _with_scratch(source: Source, buffers: Sequence[Buffer], launches: list[str]) -> list[str]:
     lines, total = [], 0
     for buffer in buffers:
         lines.append(f"v{buffer.slot} = scratch + {source.name(total)}")
@@ -150,85 +145,4 @@ def _with_scratch(source: _Source, buffers: Sequence[Buffer], launches: list[str
 def _does_not_fit(limit: Limit, value: int) -> Exception:
     return error(
         OverflowError, f"{limit.subject} is {value}, which does not fit {limit.dtype}.", caller()
-    )
-
-
-class Shortcut(NamedTuple):
-    """The warm path for one list of argument types."""
-
-    # Takes the settings, a stream handle or None, and the arguments.
-    call: Callable[..., Any]
-    # Takes the settings and the arguments, and gives their key in `runners`.
-    key: Callable[..., Any]
-    runners: dict[Any, Runner]
-
-
-def shortcut(
-    arguments: Sequence[Any],
-    fixed: frozenset[int],
-    other_types: Callable[..., Any],
-    miss: Callable[..., Any],
-) -> Shortcut | None:
-    """None unless the arguments are numbers, constants, and one quickly read library's arrays."""
-    runners: dict[Any, Runner] = {}
-    source = _Source(
-        STALE=STALE, runners=runners, other_types=other_types, miss=miss, constant_key=constant_key
-    )
-    reads, keys, values, pointers, libraries = [], ["settings"], [], [], set()
-    for position, value in enumerate(arguments):
-        name = f"a{position}"
-        if position in fixed or is_always_static(value):
-            keys.append(
-                name
-                if type(value) in (int, bool, str) or value is None
-                else f"constant_key({name})"
-            )
-        elif type(value) is int:
-            keys.append(f"0 <= {name} < {SMALL} or 2 * ({name} >> 63)")
-            values.append(name)
-        elif isinstance(value, float | bool) or (
-            type(value).__module__ == "numpy" and _is_real_scalar(value)
-        ):
-            values.append(name)
-        elif (library := library_of(value)) and (reader := library.reader()):
-            libraries.add(library)
-            reads.append(f"p{position} = {reader.pointer.format(name)}")
-            keys.append(reader.key.format(name))
-            values.append(f"p{position}")
-            pointers.append(f"p{position}")
-            source.names.update(reader.names)
-        else:
-            return None
-    if len(libraries) != 1:
-        return None
-    remainders = ", ".join(f"{pointer} % {ALIGNMENT}" for pointer in pointers)
-    keys.append(f"({' | '.join(pointers)}) & {ALIGNMENT - 1} and ({remainders})")
-    names, key = [f"a{position}" for position in range(len(arguments))], ", ".join(keys)
-    source.lines = [*reads, f"return {key}"]
-    key_function = source.define("key", ["settings", *names])
-    differs = " or ".join(
-        f"type({n}) is not {source.name(type(v))}" for n, v in zip(names, arguments, strict=True)
-    )
-    source.lines = [
-        f"if keywords or len(arguments) != {len(names)}:",
-        "    return other_types(settings, stream, *arguments, **keywords)",
-        f"{', '.join(names)}, = arguments",
-        f"if {differs}: return other_types(settings, stream, *arguments)",
-        "try:",
-        *(f"    {line}" for line in [*reads, f"run = runners[{key}]"]),
-        "except Exception: pass",  # a new key, or bad input, which the miss will explain
-        "else:",
-        f"    result = run(stream, {', '.join(values)})",
-        "    if result is not STALE: return result",
-        "return miss(settings, stream, arguments)",
-    ]
-    call = source.define("call", ["settings", "stream", "/", "*arguments", "**keywords"])
-    return Shortcut(call, key_function, runners)
-
-
-def _is_real_scalar(value: Any) -> bool:
-    return (
-        type(value).__name__ != "ndarray"
-        and getattr(value, "dtype", None) is not None
-        and value.dtype.kind in "biuf"
     )

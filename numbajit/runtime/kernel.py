@@ -18,11 +18,12 @@ from numbajit.driver import devices
 from numbajit.errors import Error, error, for_user
 from numbajit.primitives.base import DeviceFunction
 from numbajit.runtime import generated, launches
-from numbajit.runtime.generated import STALE, Prepared, Runner, Shortcut, Watch
+from numbajit.runtime.generated import STALE, Prepared, Runner, Watch
 from numbajit.runtime.operands import Operands
 from numbajit.runtime.ordering import ordered
 from numbajit.runtime.plan import Layout, Plan, Step, buffers_in
 from numbajit.runtime.programs import Programs, codegen, remember
+from numbajit.runtime.shortcuts import Shortcut, shortcut_for
 
 _MOST_PLANS = 2048
 _MOST_SHORTCUTS = 64
@@ -126,11 +127,11 @@ class Kernel(DeviceFunction):
     def _remember_shortcut(self, settings: Any, arguments: tuple[Any, ...], run: Runner) -> None:
         types = tuple(map(type, arguments))
         if types not in self._shortcuts:
-            made = generated.shortcut(arguments, self._fixed, self._dispatch, self._call_in_full)
+            made = shortcut_for(arguments, self._fixed, self._dispatch, self._call_in_full)
             remember(self._shortcuts, types, made, _MOST_SHORTCUTS)
         if shortcut := self._shortcuts.get(types):
             try:
-                remember(shortcut.runners, shortcut.key(settings, *arguments), run, _MOST_PLANS)
+                shortcut.remember(settings, arguments, run)
             except TypeError:  # settings spelled with a list
                 return
             self._call = shortcut.call

@@ -9,6 +9,7 @@ import pytest
 from oracle import assert_same
 
 import numbajit as jit
+from numbajit.arrays import pytorch
 
 
 @jit.elementwise
@@ -95,6 +96,22 @@ def test_pytorch(torch, device):
         assert torch.equal(total(x, axis=0), x.sum(0))
     increment(x[1])
     assert x[1].tolist() == [2, 6, 10]
+
+
+@pytest.mark.parametrize("has_private_helpers", [True, False])
+def test_a_warm_call_tells_tensors_of_one_size_apart(
+    torch, device, monkeypatch, has_private_helpers
+):
+    if not has_private_helpers:
+        monkeypatch.setattr(pytorch, "_borrowed", lambda name: None)
+        monkeypatch.setattr(pytorch, "_matcher_works", lambda: False)
+    subtract = jit.elementwise(lambda x, y: x - y)
+    x = tensor(torch, device, np.arange(16.0).reshape(4, 4))
+    pairs = [(x, x * 3), (x, x), (x, x.T), (x, x[1]), (x, (x * 3).long()), (x.ravel(), x[3, :1])]
+    for first, second in pairs + pairs + pairs[::-1]:
+        assert torch.equal(subtract(first, second), first - second)
+    with pytest.raises(jit.Error, match="requires grad"):
+        subtract(x, (x * 3).requires_grad_())
 
 
 def test_pytorch_bfloat16(torch, device):
