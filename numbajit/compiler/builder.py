@@ -23,6 +23,7 @@ from numbajit.compiler.values import (
     Number,
     Value,
     describe,
+    indexing_advice,
     is_python_number,
     literal,
 )
@@ -105,7 +106,7 @@ class Builder:
             return value.dtype, value.weak
         if isinstance(value, Constant) and is_python_number(value):
             return self.weak_type(dtypes.OF_PYTHON[type(value.value)].kind), True
-        raise error(TypeError, f"Expected a number, got {describe(value)}.")
+        raise error(TypeError, f"Expected a number, got {describe(value)}.{indexing_advice(value)}")
 
     def common_type(self, *values: Value) -> tuple[DType, bool]:
         """The type in which numbers meet, and whether the result is weak."""

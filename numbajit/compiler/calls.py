@@ -82,6 +82,8 @@ def call_object(
         except TypeError as problem:
             if problem.__traceback__ and problem.__traceback__.tb_next:
                 raise
+            if isinstance(target, Primitive):
+                _check_call(target.__name__, inspect.signature(target), arguments, keywords)
             reason = str(problem).partition("() ")[2]
             if "positional argument" in reason:
                 reason = f"cannot take {plural(len(arguments), 'positional argument')} in a kernel"

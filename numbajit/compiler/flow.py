@@ -56,7 +56,10 @@ class Flow:
         if _RETURN not in pending:
             raise NeverReturns
         self._resume(merge(self.evaluator, pending[_RETURN]))
-        return self.frame.locals[_RESULT]
+        if isinstance(result := self.frame.locals[_RESULT], Unusable):
+            subject = f"The result of {self.frame.function.code.co_name}()"
+            return Unusable(result.advice.replace("{}", subject, 1))
+        return result
 
     def _run_region(self, labels: list[int], pending: Pending) -> None:
         for label in labels:

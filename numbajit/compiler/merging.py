@@ -12,12 +12,14 @@ from numbajit.compiler.values import (
     Composite,
     Constant,
     Environment,
+    Function,
     Number,
     Opaque,
     Unusable,
     Value,
     describe,
     is_number,
+    known,
 )
 from numbajit.dtypes import DType
 
@@ -38,6 +40,11 @@ def _same_constant(first: Value, second: Value) -> bool:
     if isinstance(first.value, int | float | complex | str):
         return bool(constant_key(first.value) == constant_key(second.value))
     return first.value is second.value
+
+
+def _is_compile_time_only(value: Value) -> bool:
+    held = known(value)
+    return isinstance(value, Function) or isinstance(held, str | DType) or callable(held)
 
 
 class Meeting:
@@ -122,6 +129,11 @@ class Meeting:
                 return old
         elif isinstance(old, Composite) and isinstance(new, Composite) and old.form == new.form:
             return self._join_members(old, new)
+        if all(map(_is_compile_time_only, (old, new))):
+            return Unusable(
+                "{} depends on the path, but a function, a dtype or a string must be known at "
+                "compile time. Use it inside each branch instead."
+            )
         return Unusable(
             f"{{}} is {describe(old)} on one path and {describe(new)} on another. "
             "Give it the same kind of value on every path."

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from string import ascii_lowercase
 from types import CodeType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -246,6 +247,16 @@ def is_tuple(value: Value) -> bool:
     return isinstance(value, Tuple) and issubclass(value.kind, tuple)
 
 
+def indexing_advice(*values: Value) -> str:
+    """How to read one number, if there is an array among values that should be numbers."""
+    for value in values:
+        array = value if isinstance(value, Array) else known(value)
+        if isinstance(array, Array | np.ndarray):
+            indices = ", ".join(ascii_lowercase[8:][: len(array.shape)]) or "()"
+            return f" Kernels work on one element at a time: index the array, as in x[{indices}]."
+    return ""
+
+
 def describe(value: Value) -> str:
     """A value's type in the user's words."""
     if isinstance(value, Number):
@@ -262,6 +273,8 @@ def describe(value: Value) -> str:
         held = value.value
         if isinstance(held, ModuleType | type | DType) or held is None:
             return str(getattr(held, "__name__", held))
+        if type(held) is np.ndarray:
+            return f"a {held.ndim}-d {held.dtype} array"
         if callable(held) and hasattr(held, "__name__"):
             return f"the function {held.__name__}"
         return type(held).__name__

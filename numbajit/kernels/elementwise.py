@@ -9,7 +9,7 @@ from typing import Any, overload
 
 from numbajit.arrays.view import contiguous_strides
 from numbajit.artifact import Compiled
-from numbajit.errors import error
+from numbajit.errors import caller, error
 from numbajit.kernels import geometry
 from numbajit.kernels.mapped import (
     Call,
@@ -35,7 +35,15 @@ class Elementwise(MappedKernel):
         if self._signature:
             self._mapper = typed(function, self._signature, self._fixed, casts_outputs=True)
 
-    def __call__(self, *inputs: Any, out: Any = None, size: Any = None, stream: Any = None) -> Any:
+    def __call__(
+        self, /, *inputs: Any, out: Any = None, size: Any = None, stream: Any = None, **unknown: Any
+    ) -> Any:
+        if unknown:
+            message = (
+                f"{self.__name__} got {next(iter(unknown))}=, but takes only out=, size= and "
+                "stream= by keyword. Pass its inputs by position."
+            )
+            raise error(TypeError, message, caller())
         if out is None and size is None and stream is None:
             return self._call(_PLAIN_CALL, None, *inputs)
         if stream is None and out is not None and not isinstance(out, _SEQUENCES):

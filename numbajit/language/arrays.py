@@ -22,12 +22,14 @@ from numbajit.compiler.values import (
     Value,
     constant,
     describe,
+    indexing_advice,
     is_number,
     is_tuple,
     known,
 )
 from numbajit.errors import error, plural
 from numbajit.language.scalars import choose, select
+from numbajit.primitives.internal import dtype_of
 
 _WHOLE = constant(slice(None))
 
@@ -94,7 +96,7 @@ def _slice_span(extent: int, start: Any, stop: Any, step: Any) -> tuple[int, int
     def clipped(bound: Any, default: int) -> Any:
         if bound is None:
             return default
-        position = range(bound).stop
+        position = int(min(bound, extent) if dtype_of(bound) == dtypes.uint64 else bound)
         return max(least, min(select(position < 0, position + extent, position), extent + least))
 
     first = clipped(start, select(steps.step < 0, extent - 1, 0))
@@ -117,9 +119,12 @@ def _one_per_axis(array: Array, index: Value) -> list[Value]:
     """An index with `...` and missing axes spelled out. None stays, for a new axis."""
     items = list(index.items) if isinstance(index, Tuple) and is_tuple(index) else [index]
     held = [item.value if isinstance(item, Constant) else UNKNOWN for item in items]
+    if sum(value is ... for value in held) > 1:
+        raise error(IndexError, "An index can have only one '...'. Use ':' for the other axes.")
     used = sum(value is not None and value is not ... for value in held)
     if used > len(array.shape):
-        raise error(IndexError, f"Too many indices: {used} for {describe(array)}.")
+        message = f"Too many indices: {used} for {describe(array)}."
+        raise error(IndexError, message + indexing_advice(array))
     split = next((at for at, value in enumerate(held) if value is ...), len(items))
     return [*items[:split], *[_WHOLE] * (len(array.shape) - used), *items[split + 1 :]]
 
@@ -210,6 +215,7 @@ def _is_annotation(generic: Any) -> bool:
 
 def _tuple_item(evaluator: Evaluator, items: tuple[Value, ...], index: Value) -> Value:
     if isinstance(index, Tuple) and index.kind is slice:
+        _check_slice(evaluator.builder, index)
         return Tuple(items[require_known(index, "A slice of a tuple")])
     if type(given := known(index)) is int and -len(items) <= given < len(items):
         return items[given]

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from numbajit.compiler import foreign
 from numbajit.compiler.calls import macro, require_known
 from numbajit.compiler.evaluator import Evaluator
@@ -113,6 +115,8 @@ def _of_constant(evaluator: Evaluator, owner: Constant, name: str) -> Value:
 
 def _missing(owner: Value, name: str, choices: list[str]) -> Error:
     hint = suggest(name, choices)
+    if isinstance(owner, Array) and hasattr(np.ndarray, name):  # it is not misspelled
+        hint = " Use jit.cast(array, dtype)." if name == "astype" else ""
     if not hint and not isinstance(owner, Constant) and choices:
         hint = f" It has {', '.join(choices)}."
     return error(AttributeError, f"In a kernel, {describe(owner)} has no attribute '{name}'.{hint}")

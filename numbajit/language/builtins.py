@@ -25,6 +25,7 @@ from numbajit.compiler.values import (
     Value,
     constant,
     describe,
+    indexing_advice,
     is_number,
     is_python_number,
     is_tuple,
@@ -43,7 +44,7 @@ _LONGEST_TUPLE = 4096
 
 def _number(name: str, value: Value) -> Value:
     if not is_number(value):
-        hint = " Index it first, as in x[i]." if isinstance(value, Array) else ""
+        hint = indexing_advice(value)
         raise error(TypeError, f"{name} needs a number, got {describe(value)}.{hint}")
     return value
 

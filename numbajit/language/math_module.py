@@ -7,6 +7,7 @@ import math
 import operator
 from typing import Any
 
+from numbajit import dtypes
 from numbajit.compiler.calls import macro, require_known
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.values import Constant, Value, constant, describe, is_number
@@ -48,10 +49,13 @@ def _of_integers(
     name: str, function: Any, start: int, evaluator: Evaluator, *given: Value
 ) -> Value:
     result: Value = Constant(start)
-    for value in given:
-        number = python_integer(evaluator, value, f"An argument of math.{name}()")
+    numbers = [python_integer(evaluator, value, f"An argument of math.{name}()") for value in given]
+    is_unsigned = [evaluator.builder.type_of(value)[0] is dtypes.uint64 for value in given]
+    for value, number, unsigned in zip(given, numbers, is_unsigned, strict=True):
+        if any(is_unsigned):  # a weak integer cannot hold every uint64
+            number = value if unsigned else evaluator.apply(lambda n: uint64(abs(n)), number)
         result = evaluator.apply(function, result, number)
-    return result
+    return evaluator.apply(int, result)
 
 
 def _of_constants(function: Any, evaluator: Evaluator, *values: Value) -> Value:
@@ -77,8 +81,9 @@ def _integer_root(n: int) -> int:
     if n < 0:
         raise ValueError("isqrt() needs an integer from 0 up, got", n)
     # Rounding `n` to a float moves the root by less than one.
-    root = uint64(math.sqrt(float64(n)))
-    return int(root) - bool(root * root > n) + bool((root + 1) * (root + 1) <= n)
+    root = min(uint64(math.sqrt(float64(n))), (1 << 32) - 1)
+    root -= root * root > n
+    return int(root + (uint64(n) - root * root > 2 * root))
 
 
 def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-09, abs_tol: float = 0.0) -> bool:
@@ -109,10 +114,11 @@ macro(math.lcm)(functools.partial(_of_integers, "lcm", least_common_multiple, 1)
 
 @macro(math.isqrt)
 def _isqrt(evaluator: Evaluator, n: Value) -> Value:
-    n = python_integer(evaluator, n, "The argument of math.isqrt()")
-    if isinstance(n, Constant):
-        return _of_constants(math.isqrt, evaluator, n)
-    return evaluator.apply(_integer_root, n)
+    number = python_integer(evaluator, n, "The argument of math.isqrt()")
+    if isinstance(number, Constant):
+        return _of_constants(math.isqrt, evaluator, number)
+    is_unsigned = evaluator.builder.type_of(n)[0] is dtypes.uint64
+    return evaluator.apply(_integer_root, n if is_unsigned else number)
 
 
 @macro(math.ldexp)

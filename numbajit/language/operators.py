@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from numbajit import dtypes
 from numbajit.compiler.builder import Builder
@@ -15,13 +18,13 @@ from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.graph import Literal, Operand
 from numbajit.compiler.values import (
     UNKNOWN,
-    Array,
     Constant,
     Number,
     Tuple,
     Value,
     constant,
     describe,
+    indexing_advice,
     is_number,
     is_python_number,
     is_tuple,
@@ -76,8 +79,8 @@ _LONGEST_FOLDED_POWER = 4096
 
 def _refuse(symbol: str, *operands: Value) -> Error:
     message = f"Cannot apply {symbol} to {' and '.join(map(describe, operands))}."
-    if any(isinstance(operand, Array) for operand in operands):
-        message += " Kernels work on one element at a time: index the array, as in x[i]."
+    if advice := indexing_advice(*operands):
+        message += advice
     elif symbol in ("==", "!=") and None in map(known, operands):
         message += " Test for None with 'is'."
     elif symbol == "-" and all(map(is_number, operands)):
@@ -210,7 +213,11 @@ def _as_dtype(value: Value, other: Value) -> Value:
     if isinstance(value, Constant) and any(
         isinstance(known(either), DType | ScalarType) for either in (value, other)
     ):
-        return Constant(dtypes.find(value.value) or value.value)
+        held = value.value
+        if isinstance(held, str):
+            with contextlib.suppress(TypeError, ValueError, SyntaxError):
+                held = np.dtype(held)  # it may be a code, such as "f4"
+        return Constant(dtypes.find(held) or value.value)
     return value
 
 

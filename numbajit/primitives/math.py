@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import builtins
 import importlib
 from typing import Any
 
 from numbajit import dtypes
 from numbajit.primitives.base import anywhere
+
+# Python's own, since NumPy holds no integer beyond 64 bits.
+_ON_INTEGERS: dict[str, Any] = {
+    "power": builtins.pow,
+    "absolute": builtins.abs,
+    "minimum": builtins.min,
+    "maximum": builtins.max,
+}
 
 
 def are_python_numbers(*values: Any) -> bool:
@@ -18,7 +27,9 @@ def _on_host(ufunc: str, *values: Any) -> Any:
     if not are_python_numbers(*values):
         return function(*values)
     # Python numbers stay weak, as in a kernel, and a bool counts as an int.
-    return function(*(value + 0 if type(value) is bool else value for value in values)).item()
+    if ufunc in _ON_INTEGERS and all(isinstance(value, int) for value in values):
+        return _ON_INTEGERS[ufunc](*map(int, values))
+    return function(*(float(value) if isinstance(value, int) else value for value in values)).item()
 
 
 @anywhere

@@ -223,6 +223,11 @@ def test_the_function_cannot_see_the_threads(device, use):
             kernel(device.put([1, 2]))
 
 
+def test_inputs_go_by_position():
+    with pytest.raises(jit.Error, match=r"add got y=, .* by position"):
+        add(np.ones(2), y=1)
+
+
 def test_a_named_stream(gpu):
     x, stream = gpu.put([1, 2]), gpu.cupy.cuda.Stream()
     result = add(x, 1, stream=stream)

@@ -44,6 +44,7 @@ def test_our_functions_outside_kernels():
         assert_same(getattr(jit, name)(X, 2), oracle(X, 2))
     assert math.isnan(jit.max(4, math.nan))
     assert (jit.pow(2, -1), jit.pow(2, 3)) == (0.5, 8)
+    assert (jit.pow(2, 70), jit.abs(-(2**70)), jit.sqrt(2**70)) == (2**70, 2**70, 2**35)
 
 
 def test_constants_fold_to_the_same_results(device):
@@ -128,6 +129,13 @@ def test_the_math_module_on_python_numbers(device):
 
     values = 0, 15, 16, 2**52 - 1, (2**31 + 1) ** 2 - 1, (2**31 + 1) ** 2, 2**63 - 1
     assert_like_python(device, integers, *[(n,) for n in values])
+
+    def unsigned(out, n):
+        out[0], out[1], out[2] = math.isqrt(n), math.gcd(n, -15), math.gcd(n, n >> 32)
+        out[3], out[4] = len(out[:n]), len(out[n:])
+
+    values = 0, 9, 2**63, (2**32 - 1) ** 2 - 1, 2**64 - 1
+    assert_like_python(device, unsigned, *[(np.uint64(n),) for n in values])
 
 
 def test_builtin_min_and_max_are_pythons(device):

@@ -266,6 +266,14 @@ def test_checks_cover_a_value_that_enters_or_repeats_a_loop(device):
     assert "-2 does not fit" in refusal(OverflowError, kernel[1, 1], out, x, 2**31, -2)
 
 
+def test_a_dtype_equals_each_of_its_spellings(device):
+    def kernel(out, x):
+        for i, spelling in enumerate(("float32", "f4", "single", np.float32, "f8", ">f4", "no")):
+            out[i] = x.dtype == spelling
+
+    assert run(device, kernel, F32, size=7) == [1, 1, 1, 1, 0, 0, 0]
+
+
 def test_cuda_mode_makes_python_numbers_32_bits_wide(device):
     def like_c(out, x, u8, n, scale):
         i = jit.thread_id()
