@@ -31,16 +31,21 @@ def main():
     for suite in options.suites or (SUITES if has_gpu else ["cpu"]):
         print(f"{suite}:", file=sys.stderr, flush=True)
         tables[suite] = importlib.import_module(f"benchmarks.{suite}").run(options)
+        text = _document(tables, options)
+        if options.write:  # after each suite, so that an interrupted run leaves what it has
+            options.write.mkdir(parents=True, exist_ok=True)
+            (options.write / "benchmark-results.md").write_text(text + "\n")
+            if suite == "arrays":
+                report.plot(tables[suite], options.write / "benchmark-arrays.png")
+    print(text)
+
+
+def _document(tables, options):
     # The sweep is long, so it goes last.
     sections = [report.markdown(tables[suite]) for suite in sorted(tables, key="sweep".__eq__)]
     command = " ".join(["python -m benchmarks", *options.suites])
     heading = f"# Benchmark results\n\nWritten by `{command}`.\n\n{report.machine()}"
-    print(text := "\n\n".join([heading, *sections]))
-    if options.write:
-        options.write.mkdir(parents=True, exist_ok=True)
-        (options.write / "benchmark-results.md").write_text(text + "\n")
-        if "arrays" in tables:
-            report.plot(tables["arrays"], options.write / "benchmark-arrays.png")
+    return "\n\n".join([heading, *sections])
 
 
 if __name__ == "__main__":

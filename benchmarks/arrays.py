@@ -2,6 +2,7 @@
 
 import functools
 import math
+import sys
 import warnings
 from typing import Any, NamedTuple
 
@@ -128,7 +129,9 @@ def _numba(case, inputs):
         return None
     warnings.filterwarnings("ignore", module="numba")
     signature = f"float32({', '.join(['float32'] * len(inputs))})"
-    ufunc = cuda.vectorize([signature], target="cuda")(case.formula.python(math))
+    function = case.formula.python(math)
+    function.__name__ = function.__qualname__ = "element"  # it pastes the name into source text
+    ufunc = cuda.vectorize([signature], target="cuda")(function)
     out = cupy.empty_like(inputs[0])
     views = [cuda.as_cuda_array(array, sync=False) for array in (*inputs, out)]
     return lambda: (ufunc(*views[:-1], out=views[-1]), out)[1]
@@ -141,6 +144,19 @@ PEERS = {
     "jax.jit": ("jax", _jax),
     "numba-cuda": ("numba_cuda", _numba),
 }
+
+
+def _time_of_peer(contender, make, case, inputs, expected):
+    try:
+        if (call := make(case, inputs)) is None:
+            return None
+        check(call(), expected, contender, 1e-2)
+    except Exception as problem:
+        print(f"  {contender} failed: {problem}", file=sys.stderr)
+        return None
+    if contender == "jax.jit":
+        return microseconds(call, wait=lambda result: result.block_until_ready())
+    return microseconds(call)
 
 
 def run(options):
@@ -162,15 +178,9 @@ def run(options):
         if case.axes:
             expected = expected.sum(case.axes, "float64").astype("float32")
         table.add(name, "floor", sum(array.nbytes for array in (*inputs, expected)) / copy_rate())
-        for contender, make in {OURS: _ours, **peers}.items():
-            if (call := make(case, inputs)) is None:
-                table.add(name, contender, None)
-                continue
-            check(call(), expected, f"{name}, {contender}", 1e-4 if contender == OURS else 1e-2)
-            waits = (
-                {"wait": lambda result: result.block_until_ready()}
-                if contender == "jax.jit"
-                else {}
-            )
-            table.add(name, contender, microseconds(call, **waits))
+        call = _ours(case, inputs)
+        check(call(), expected, name)
+        table.add(name, OURS, microseconds(call))
+        for contender, make in peers.items():
+            table.add(name, contender, _time_of_peer(contender, make, case, inputs, expected))
     return table

@@ -93,10 +93,10 @@ def check(actual, expected, what, tolerance=1e-4):
         is_exported = hasattr(actual, "__dlpack__") and not isinstance(actual, library.ndarray)
         actual = library.from_dlpack(actual) if is_exported else library.asarray(actual)
     if actual.shape != expected.shape:
-        raise SystemExit(f"{what}: the shape is {actual.shape}, not {expected.shape}")
+        raise AssertionError(f"{what}: the shape is {actual.shape}, not {expected.shape}")
     if expected.dtype.kind in "fc":
         wrong = not abs(actual - expected).max() <= tolerance * abs(expected).max()
     else:
         wrong = bool((actual != expected).any())
     if wrong:
-        raise SystemExit(f"{what}: the result is wrong")
+        raise AssertionError(f"{what}: the result is wrong")

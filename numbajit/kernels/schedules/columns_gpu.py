@@ -192,6 +192,7 @@ class Columns(GpuSchedule):
             # One longer batch is faster than two, as its loads all wait together.
             most = max(1, self.most_copies // (self.spread * width))
             self.batches = Batches(0, min(2 * batch, most, power_of_two_from(steps)))
+            self.resident_blocks = 0  # threads that never loop need numbers more than registers
         self.groups = ceiling(self.columns, self.spread * self.teams * self.lanes)
 
     def _choose_loads(self, work: Reduction) -> None:
@@ -300,7 +301,6 @@ class Columns(GpuSchedule):
         has_levels = self.depth * self.inner_size > 1
         reading = Static(Reading(self.adjacent, self.run, self.spread, self.batches, has_levels))
         arguments = reducer, walkers[: work.sources], walkers[work.sources :], layout, reading
-        resident = self.resident_blocks(self.spread * max(self.batches))
         return writer.step(
-            across_columns, arguments, layout.blocks.size, math.prod(threads), resident
+            across_columns, arguments, layout.blocks.size, math.prod(threads), self.resident_blocks
         )

@@ -15,10 +15,13 @@ WARP = 32
 WANTED_BLOCKS = 4096
 LEAST_BLOCK_BYTES = 32 << 10
 # A thread loads up to this much before it uses any.
-BYTES_IN_FLIGHT = 64
+BYTES_IN_FLIGHT = 128
 MOST_LOADS_IN_FLIGHT = 32
-MANY_LOADS = 16
+# Left alone, ptxas saves registers by keeping only a few loads in flight. Asking for this many
+# blocks on a multiprocessor frees it to use 64, which is also a cap, so only light work asks.
 RESIDENT_BLOCKS = 4
+LIGHT_COPIES = 32
+LIGHT_ACCUMULATOR_BYTES = 16
 
 
 class Batches(NamedTuple):
@@ -35,13 +38,13 @@ class GpuSchedule(Schedule):
         self.element_bytes = sum(sizes) or 1
         self.widest = min(work.most_copies, ALIGNMENT // max(sizes, default=ALIGNMENT))
         self.most_copies = work.most_copies
+        is_light = (
+            work.most_copies >= LIGHT_COPIES and work.accumulator_bytes <= LIGHT_ACCUMULATOR_BYTES
+        )
+        self.resident_blocks = RESIDENT_BLOCKS if is_light else 0
 
     def batch_for(self, loads: int, width: int) -> int:
         """How many steps to take at once, if each makes `loads` loads of `width` elements."""
         wanted = power_of_two_from(ceiling(BYTES_IN_FLIGHT, loads * width * self.element_bytes))
         most = min(MOST_LOADS_IN_FLIGHT // loads, self.most_copies // (loads * width))
         return max(1, min(wanted, most))
-
-    def resident_blocks(self, loads: int) -> int:
-        """Left alone, ptxas saves registers by keeping only a few of many loads in flight."""
-        return RESIDENT_BLOCKS if loads >= MANY_LOADS else 0

@@ -169,7 +169,7 @@ class Rows(GpuSchedule):
         batch = self.batch_for(1, self.width)
         self.batches, many = Batches(batch, min(batch, 4)), max(16, 2 * batch)
         self.lanes = min(THREADS, power_of_two_from(max(least, packs // many)))
-        together = min(self.runs, self.runs * ceiling(packs, self.lanes) // many)
+        together = max(1, min(self.runs, self.runs * ceiling(packs, self.lanes) // many))
         if space.size(work.kept) * self.lanes * together < THREADS * self.wanted_blocks // 8:
             self.lanes = min(THREADS, max(self.lanes, power_of_two_from(packs // 4)))
             together = self.runs
@@ -224,5 +224,4 @@ class Rows(GpuSchedule):
         )
         reading = Static(Reading(self.width, self.batches, self.anchor))
         arguments = reducer, walkers[: work.sources], walkers[work.sources :], layout, reading
-        resident = self.resident_blocks(max(self.batches))
-        return writer.step(along_rows, arguments, layout.blocks.size, THREADS, resident)
+        return writer.step(along_rows, arguments, layout.blocks.size, THREADS, self.resident_blocks)

@@ -30,7 +30,6 @@ from numbajit.kernels.schedules.walking import (
     write_pack,
 )
 from numbajit.kernels.signature import as_tuple
-from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import advance, dtype_of, load_vector
 from numbajit.primitives.memory import shared_memory
 from numbajit.primitives.sync import syncthreads
@@ -42,12 +41,12 @@ CUT_BYTES = 16
 # What an idle place in a tile costs, as a share of a used one.
 IDLE_COST = 0.5
 WIDEST_STEP = 32
+# An input that the output interleaves fewer ways than this is read well enough without tiles.
 SHORT_ROW = 8
+# From this length on, a side's last tile hardly matters.
 LONG_SIDE = 512
-BANK_BYTES = 4
-PACK_BYTES = 4
-GO_DOWN = True
-RESIDENT_BLOCKS = 0
+# Narrower elements move in packs of this size, which is also that of a shared memory bank.
+WORD_BYTES = 4
 _MOST_TILE_BYTES = 40 << 10
 # The groups of strides that each walker has.
 BATCH, ACROSS, DOWN = range(3)
@@ -64,8 +63,6 @@ class Tiling(NamedTuple):
 
 class Layout(NamedTuple):
     blocks: Axes
-    # Whether consecutive blocks go down, rather than across.
-    goes_down: int
     across: Axes
     down: Axes
 
@@ -111,7 +108,7 @@ def _stage(source: Walker, layout: Layout, tile: Tile, left: Any, top: Any) -> A
     """Copy a crosswise input's tile to shared memory."""
     dtype, pack = dtype_of(source.data), tile.down_pack
     # The padding puts each row in different banks.
-    shared = shared_memory((tile.high, tile.wide + max(1, BANK_BYTES // dtype.itemsize)), dtype)
+    shared = shared_memory((tile.high, tile.wide + max(1, WORD_BYTES // dtype.itemsize)), dtype)
     source = Walker(source.data, source.strides, VECTOR if pack > 1 else SCALAR)
     for step, x in _spots(thread_number(left), tile.high // pack, tile.wide):
         [start] = _starts((source,), layout, left + x, top + step * pack, tile, DOWN)
@@ -121,7 +118,7 @@ def _stage(source: Walker, layout: Layout, tile: Tile, left: Any, top: Any) -> A
 
 
 def _read_staged(shared: Any, row: Any, x: Any, pack: int) -> Values:
-    if pack * shared.dtype.itemsize <= BANK_BYTES:
+    if pack * shared.dtype.itemsize <= WORD_BYTES:
         return load_vector(advance(shared[row], x), pack)
     values: Values = ()
     for number in upto(pack):
@@ -132,8 +129,7 @@ def _read_staged(shared: Any, row: Any, x: Any, pack: int) -> Values:
 def in_tiles(body: Body, sources: Values, targets: Values, layout: Layout, tile: Tile) -> None:
     block, pack = block_coordinates(layout.blocks), tile.across_pack
     sources, targets = moved(sources, BATCH, block[:-2]), moved(targets, BATCH, block[:-2])
-    left, top = if_then_else(layout.goes_down != 0, block[-2:], block[:-3:-1])
-    left, top = left * tile.wide, top * tile.high
+    top, left = block[-2] * tile.high, block[-1] * tile.wide
     spots = _spots(thread_number(left), tile.wide // pack, tile.high)
     held: Values = ()
     for source in sources:
@@ -208,7 +204,7 @@ def schedule(body: Body, tiling: Tiling, operands: list[Operand], sources: int, 
     batch, across, down, crosswise = _lengthened(tiling)
     staged = [k for k in range(sources) if k == crosswise or lies_down(k)]
     itemsizes = operands[sources].itemsize, operands[crosswise].itemsize
-    elements = min(THREADS * most, TILE_ELEMENTS * max(1, 4 // itemsizes[1]))
+    elements = min(THREADS * most, TILE_ELEMENTS * max(1, WORD_BYTES // itemsizes[1]))
     # Twice, because a narrow tile's padding can be as wide as the tile.
     while 2 * elements * sum(operands[k].itemsize for k in staged) > _MOST_TILE_BYTES:
         if elements > THREADS:
@@ -219,8 +215,8 @@ def schedule(body: Body, tiling: Tiling, operands: list[Operand], sources: int, 
     wide, high = _tile_shape((width, height), itemsizes, elements)
 
     def pack_for(numbers: Sequence[int], loop: Group, side: int) -> int:
-        widest = max((operands[k].itemsize for k in numbers), default=PACK_BYTES)
-        pack = min(PACK_BYTES // widest, side, elements // THREADS)
+        widest = max((operands[k].itemsize for k in numbers), default=WORD_BYTES)
+        pack = min(WORD_BYTES // widest, side, elements // THREADS)
         while pack > 1 and not all(space.is_vector(operands, k, loop, pack) for k in numbers):
             pack //= 2
         return max(pack, 1)
@@ -238,13 +234,10 @@ def schedule(body: Body, tiling: Tiling, operands: list[Operand], sources: int, 
         writer.walker(k, [batch, across, down], kind(k), [ACROSS, DOWN])
         for k in range(len(operands))
     )
-    # Going along the shorter side keeps a tile's neighbours, which share its edges, in the cache.
-    counts = ceiling(width, wide), ceiling(height, high)
-    goes_down = GO_DOWN and counts[1] < counts[0]
-    blocks = writer.axes([*(d.extent for d in batch), *(counts if goes_down else counts[::-1])])
-    layout = Layout(blocks, int(goes_down), writer.axes_of(across), writer.axes_of(down))
+    blocks = writer.axes([*(d.extent for d in batch), ceiling(height, high), ceiling(width, wide)])
+    layout = Layout(blocks, writer.axes_of(across), writer.axes_of(down))
     arguments = body, walkers[:sources], walkers[sources:], layout, Static(tile)
-    return writer.step(in_tiles, arguments, blocks.size, THREADS, RESIDENT_BLOCKS)
+    return writer.step(in_tiles, arguments, blocks.size, THREADS)
 
 
 def _tile_shape(
