@@ -3,28 +3,24 @@
 from __future__ import annotations
 
 import ctypes
-import functools
 import itertools
 import math
-import os
 import struct
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from llvmlite import binding
 
 from numbajit import config, host
 from numbajit.artifact import FAULT_WORDS, Artifact
 from numbajit.backends.contract import Geometry, Launch
+from numbajit.backends.workers import WORKERS
 from numbajit.errors import error
 
-if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
-
 # Waking other threads costs about this long, so shorter launches stay on the caller's.
-_WORTH_SHARING_SECONDS = 150e-6
-_BATCHES_PER_THREAD = 16
+_WORTH_SHARING_SECONDS = 100e-6
+_BATCHES_PER_THREAD = 32
 _UNTIL_DONE = 0
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
 
@@ -40,17 +36,6 @@ class _LaunchRecord(ctypes.Structure):
         ("sizes", ctypes.c_int32 * 7),
         ("fault", ctypes.c_int64 * FAULT_WORDS),
     )
-
-
-@functools.cache
-def _workers() -> ThreadPoolExecutor:
-    from concurrent.futures import ThreadPoolExecutor
-
-    return ThreadPoolExecutor(max(config.cpu_threads() - 1, 1), thread_name_prefix="numbajit")
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_workers.cache_clear)
 
 
 class CpuBackend:
@@ -90,7 +75,8 @@ class CpuBackend:
 class CpuProgram:
     def __init__(self, library: Any, parameter_format: str, name: str) -> None:
         self.library = library  # the code lives as long as this does
-        self.entry = _ENTRY(library[host.ENTRY_SYMBOL])
+        self.address = library[host.ENTRY_SYMBOL]
+        self.entry = _ENTRY(self.address)
         self.pack = struct.Struct(parameter_format).pack
         self.name = name
 
@@ -100,21 +86,17 @@ class CpuProgram:
         batch = max(1, blocks // (threads * _BATCHES_PER_THREAD))
         sizes = *geometry.grid, *geometry.block, geometry.shared_bytes
         template = _LaunchRecord(0, blocks, batch, 0, sizes)
-        # How long one thread would take over the whole grid, going by the last launch.
-        expected_seconds = 0.0
+        last_seconds = 0.0
 
         def launch(stream: int, *parameters: Any) -> None:
-            nonlocal expected_seconds
+            nonlocal last_seconds
             record = _LaunchRecord.from_buffer_copy(template)
             address = ctypes.addressof(record)
             packed = self.pack(*parameters, address + _LaunchRecord.fault.offset)
             if threads == 1:
                 self.entry(packed, address, _UNTIL_DONE)
             else:
-                if expected_seconds < _WORTH_SHARING_SECONDS:
-                    expected_seconds = self._timed(packed, address, 1) * blocks / batch
-                helpers = threads - 1 if expected_seconds >= _WORTH_SHARING_SECONDS else 0
-                expected_seconds = self._share(packed, record, helpers)
+                last_seconds = self._run(packed, record, last_seconds >= _WORTH_SHARING_SECONDS)
             if record.fault[0]:
                 on_fault(list(record.fault))
             if record.deadlocked:
@@ -126,20 +108,16 @@ class CpuProgram:
 
         return launch
 
-    def _timed(self, packed: bytes, address: int, batches: int) -> float:
-        start = time.perf_counter()
-        self.entry(packed, address, batches)
+    def _run(self, packed: bytes, record: _LaunchRecord, is_long: bool) -> float:
+        """Run the grid, on every core if it is long, and return the seconds that it took."""
+        start, address = time.perf_counter(), ctypes.addressof(record)
+        if not is_long:
+            self.entry(packed, address, 1)
+            expected = (time.perf_counter() - start) * record.blocks / record.batch
+            is_long = expected >= _WORTH_SHARING_SECONDS
+        if not is_long:
+            self.entry(packed, address, _UNTIL_DONE)
+        while record.next_block < record.blocks:
+            if not WORKERS.finish(self.address, packed, address):
+                self.entry(packed, address, 1)
         return time.perf_counter() - start
-
-    def _share(self, packed: bytes, record: _LaunchRecord, helpers: int) -> float:
-        """Finish the grid, and return the time that all threads spent on it."""
-        work = packed, ctypes.addressof(record), _UNTIL_DONE
-        futures: list[Future[float]] = []
-        try:
-            futures += (_workers().submit(self._timed, *work) for _ in range(helpers))
-            seconds = self._timed(*work)
-        finally:
-            # Even after an interrupt: the arrays must outlive every thread that writes to them.
-            started = [future for future in futures if not future.cancel()]
-            others = sum(future.result() for future in started)
-        return seconds + others

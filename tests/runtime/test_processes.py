@@ -129,12 +129,28 @@ def test_fork_after_launching_on_several_threads(tmp_path):
 root = jit.elementwise(lambda x: jit.sqrt(x))
 def works():
     right = all(np.array_equal(root(x), np.sqrt(x)) for _ in range(3))
-    return right and threading.active_count() > 1
+    return right and len(os.listdir("/proc/self/task")) >= 3
 def compiles():
     return np.array_equal(jit.elementwise(lambda x: -x)(x), -x)
 print(works(), in_child(lambda: works() and compiles()), works())
 """
-    assert run_python(_FORKED + script, tmp_path, NUMBAJIT_NUM_THREADS="3") == "True 0 True"
+    threads = {"NUMBAJIT_NUM_THREADS": "3", "OPENBLAS_NUM_THREADS": "1"}
+    assert run_python(_FORKED + script, tmp_path, **threads) == "True 0 True"
+
+
+def test_small_arrays_start_no_thread_and_long_launches_share_the_workers(tmp_path):
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+root = jit.elementwise(lambda x: jit.sqrt(x))
+root(x[:1000])
+print(len(os.listdir("/proc/self/task")))
+def works(n):
+    part = x[: 70_000 * (n % 5 + 1)]
+    return np.array_equal(root(part), np.sqrt(part))
+print(all(ThreadPoolExecutor(3).map(works, range(1500))))
+"""
+    threads = {"NUMBAJIT_NUM_THREADS": "6", "OPENBLAS_NUM_THREADS": "1"}
+    assert run_python(_FORKED + script, tmp_path, **threads).split() == ["1", "True"]
 
 
 def test_fork_while_another_thread_compiles(tmp_path):
