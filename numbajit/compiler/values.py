@@ -271,7 +271,9 @@ def describe(value: Value) -> str:
         return str(value.operand.type)
     if isinstance(value, Constant):
         held = value.value
-        if isinstance(held, ModuleType | type | DType) or held is None:
+        if not isinstance(held, str) and (dtype := dtypes.find(held)):
+            return f"the dtype {dtype}"
+        if isinstance(held, ModuleType | type) or held is None:
             return str(getattr(held, "__name__", held))
         if type(held) is np.ndarray:
             return f"a {held.ndim}-d {held.dtype} array"

@@ -28,6 +28,13 @@ _NAMED_OPS: dict[str, Any] = {
 }
 
 
+def _array_reduction(op: Any) -> str | None:
+    """The named op that was meant by a function such as `sum` or `np.max`."""
+    package = (getattr(op, "__module__", None) or "").partition(".")[0]
+    is_one = op is sum or op is math.prod or package in ("numpy", "cupy")
+    return name if is_one and (name := getattr(op, "__name__", None)) in _NAMED_OPS else None
+
+
 def _neutral(op: str, dtype: DType) -> Any:
     if op in ("sum", "prod"):
         return int(op == "prod")
@@ -57,6 +64,9 @@ class Combining:
         if not (callable(op) or (isinstance(op, str) and op in _NAMED_OPS)):
             message = f"op must be 'sum', 'prod', 'min', 'max' or a function, got {op!r}."
             raise error(ValueError, message, caller())
+        if name := _array_reduction(op):
+            message = f"{name}() reduces an array, but op combines two values. Write op='{name}'."
+            raise error(TypeError, message, caller())
         if callable(op) and not parameters.accepts(op, 2):
             raise error(TypeError, "op must be a function of two values.", caller())
         if post is not None and not (callable(post) and parameters.accepts(post, 1)):
