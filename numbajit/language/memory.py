@@ -17,7 +17,7 @@ from numbajit.compiler.boundary import DTYPES, pack
 from numbajit.compiler.calls import macro, require_known
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.instructions import BYTES, I8, I32, I64, WIDEST_ACCESS, call_ptx
-from numbajit.compiler.numba_cuda import cgutils, nvvm
+from numbajit.compiler.numba_cuda import nvvm
 from numbajit.compiler.values import Allocation, Array, Constant, Value, constant, known
 from numbajit.errors import error
 from numbajit.extending import intrinsic, types
@@ -45,7 +45,9 @@ def _shared_bytes(builder: Any, size: int | None) -> Any:
 
 
 def _local_bytes(builder: Any, element: Any, count: int) -> Any:
-    slot = cgutils.alloca_once(builder, ir.ArrayType(element, count))
+    # Numba's alloca_once would zero it in one store, on which LLVM spends quadratic time.
+    with builder.goto_entry_block():
+        slot = builder.alloca(ir.ArrayType(element, count))
     slot.align = WIDEST_ACCESS
     return builder.bitcast(slot, BYTES)
 

@@ -183,6 +183,12 @@ def test_empty_reductions(device):
     assert_same(with_identity(x), np.int32(np.iinfo("int32").min))
 
 
+@pytest.mark.parametrize("op", [sum, np.max, np.prod])
+def test_a_function_of_arrays_is_no_op(op):
+    with pytest.raises(TypeError, match=f"Write op='{op.__name__}'"):
+        jit.reduction(op=op)(same)
+
+
 def test_an_identity_is_used_only_for_empty_reductions(device):
     argmax = jit.reduction(identity=(100, -1), op=first_largest, post=lambda best: best[1])(
         lambda x: (x, jit.index())

@@ -172,6 +172,18 @@ def test_each_call_allocates_its_own_array(device):
     assert run(device, kernel, size=4) == [0, 1, 2, 3]
 
 
+def test_a_local_array_is_not_filled(compiler):
+    """Filling it would take LLVM quadratic time, and each thread a store for every element."""
+
+    @jit.rawkernel
+    def pick(x):
+        own = jit.local_memory(512, jit.int32)
+        own[x[0]] = 5
+        x[0] = own[x[1]]
+
+    assert "store [512 x i32]" not in pick.compile(np.zeros(2, "int64"), arch="sm_90").llvm
+
+
 def test_local_arrays_are_private_and_can_be_swapped(device):
     @jit.rawkernel
     def pascal(out, rows, width: jit.Constexpr):
