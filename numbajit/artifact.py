@@ -171,6 +171,7 @@ class Artifact(NamedTuple):
     faults: tuple[Site, ...]
     warnings: tuple[Site, ...]
     shared_bytes: int
+    uses_dynamic_shared: bool
 
 
 class Inference(NamedTuple):

@@ -20,8 +20,9 @@ from numbajit.errors import error
 
 # Waking other threads costs about this long, so shorter launches stay on the caller's.
 _WORTH_SHARING_SECONDS = 100e-6
-_BATCHES_PER_THREAD = 32
-_UNTIL_DONE = 0
+_MOST_BATCHES_PER_THREAD = 64
+_SHARES_PER_THREAD = 2
+_UNTIL_DONE, _ONE_LEAST_BATCH = 0, 1
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
 
 
@@ -31,9 +32,10 @@ class _LaunchRecord(ctypes.Structure):
     _fields_ = (
         ("next_block", ctypes.c_int64),
         ("blocks", ctypes.c_int64),
-        ("batch", ctypes.c_int64),
+        ("least_batch", ctypes.c_int64),
         ("deadlocked", ctypes.c_int64),
         ("sizes", ctypes.c_int32 * 7),
+        ("shares", ctypes.c_int32),
         ("fault", ctypes.c_int64 * FAULT_WORDS),
     )
 
@@ -83,9 +85,9 @@ class CpuProgram:
     def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> Launch:
         blocks = math.prod(geometry.grid)
         threads = min(config.cpu_threads(), blocks)
-        batch = max(1, blocks // (threads * _BATCHES_PER_THREAD))
+        least_batch = max(1, blocks // (threads * _MOST_BATCHES_PER_THREAD))
         sizes = *geometry.grid, *geometry.block, geometry.shared_bytes
-        template = _LaunchRecord(0, blocks, batch, 0, sizes)
+        template = _LaunchRecord(0, blocks, least_batch, 0, sizes, threads * _SHARES_PER_THREAD)
         last_seconds = 0.0
 
         def launch(stream: int, *parameters: Any) -> None:
@@ -112,12 +114,12 @@ class CpuProgram:
         """Run the grid, on every core if it is long, and return the seconds that it took."""
         start, address = time.perf_counter(), ctypes.addressof(record)
         if not is_long:
-            self.entry(packed, address, 1)
-            expected = (time.perf_counter() - start) * record.blocks / record.batch
+            self.entry(packed, address, _ONE_LEAST_BATCH)
+            expected = (time.perf_counter() - start) * record.blocks / record.least_batch
             is_long = expected >= _WORTH_SHARING_SECONDS
         if not is_long:
             self.entry(packed, address, _UNTIL_DONE)
         while record.next_block < record.blocks:
             if not WORKERS.finish(self.address, packed, address):
-                self.entry(packed, address, 1)
+                self.entry(packed, address, _ONE_LEAST_BATCH)
         return time.perf_counter() - start

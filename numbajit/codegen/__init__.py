@@ -29,5 +29,6 @@ def build(request: Request, arch: str) -> Build:
 
         lowered = lower(request, cuda.compute_capability(arch))
         code, report = cuda.generate(lowered, request, arch)
-    facts = lowered.written, lowered.faults, lowered.warnings, lowered.shared_bytes
-    return Build(Artifact(code, lowered.symbol, *facts), report, lowered.provenance)
+    facts = lowered.written, lowered.faults, lowered.warnings
+    shared = lowered.shared_bytes, lowered.uses_dynamic_shared
+    return Build(Artifact(code, lowered.symbol, *facts, *shared), report, lowered.provenance)

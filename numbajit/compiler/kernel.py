@@ -54,15 +54,26 @@ class Lowered(NamedTuple):
     @property
     def shared_arrays(self) -> dict[str, tuple[int, int]]:
         """The offset and size of each static shared array, when they are laid end to end."""
-        data = binding.create_target_data(self.modules[0].data_layout)
         layout, end = {}, 0
-        for variable in (v for module in self.modules for v in module.global_values):
-            is_shared = getattr(variable, "addrspace", 0) == nvvm.ADDRSPACE_SHARED
-            if is_shared and (size := variable.value_type.get_abi_size(data)):
+        for variable, size in self._shared_variables():
+            if size:
                 end += -end % (variable.align or 1)
                 layout[variable.name] = end, size
                 end += size
         return layout
+
+    @property
+    def uses_dynamic_shared(self) -> bool:
+        return any(size == 0 for _, size in self._shared_variables())
+
+    def _shared_variables(self) -> list[tuple[ir.GlobalVariable, int]]:
+        data = binding.create_target_data(self.modules[0].data_layout)
+        return [
+            (variable, variable.value_type.get_abi_size(data))
+            for module in self.modules
+            for variable in module.global_values
+            if getattr(variable, "addrspace", 0) == nvvm.ADDRSPACE_SHARED
+        ]
 
     @property
     def shared_bytes(self) -> int:

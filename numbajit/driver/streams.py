@@ -14,12 +14,17 @@ from numbajit.errors import caller, error
 
 # The driver takes both 0 and 1 for the legacy default stream; the array protocols take only 1.
 DEFAULT, LEGACY = 0, 1
+_PER_THREAD = 2
+# Any other handle is an address, which the driver would follow. A size in bytes is never this big.
+_LEAST_ADDRESS = 1 << 18
 _BLOCKING_SYNC, _NO_TIMING = 1, 2
 
 
 def handle_of(stream: Any) -> int | None:
     """The handle of a stream of CuPy, PyTorch, Numba or cuda.core, or of a `CUstream`."""
-    if stream is None or (type(stream) is int and stream >= 0):
+    if stream is None:
+        return None
+    if type(stream) is int and (DEFAULT <= stream <= _PER_THREAD or stream >= _LEAST_ADDRESS):
         return stream
     if (protocol := getattr(stream, "__cuda_stream__", None)) is not None:
         return int((protocol() if callable(protocol) else protocol)[1])
@@ -33,6 +38,8 @@ def handle_of(stream: Any) -> int | None:
         f"Expected a CUDA stream or None, got {stream!r}. "
         "Pass a stream of CuPy, PyTorch, Numba or cuda.core."
     )
+    if type(stream) is int:
+        message += " Shared memory comes after the stream: k[grid, block, None, shared_mem]."
     raise error(TypeError, message, caller())
 
 

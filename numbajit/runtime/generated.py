@@ -10,10 +10,11 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from numbajit.arrays.view import Library
+from numbajit.arrays.view import HOST, Library
 from numbajit.backends.contract import Backend, Launch
 from numbajit.cache.fingerprint import MISSING, Guard
 from numbajit.errors import caller, error
+from numbajit.runtime.ordering import stream_on_host
 from numbajit.runtime.plan import ALIGNMENT, Buffer, FromSlot, Limit, Plan
 
 # What a runner returns, having done nothing, once a name that its kernels read is rebound.
@@ -90,6 +91,8 @@ def runner(
     if guards:
         lines += ["try:", f"    if not ({' and '.join(map(source.holds, guards))}): return STALE"]
         lines += ["except (KeyError, ValueError): return STALE"]
+    if device == HOST:
+        lines.append(f"if stream: raise {source.name(stream_on_host)}()")
     if watches:
         tests = (
             f"{source.name(w.low)} < v{w.second} - v{w.first} < {source.name(w.high)}"

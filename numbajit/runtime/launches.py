@@ -54,6 +54,12 @@ def prepare(
                 f"{backend.most_shared_bytes}.",
             )
         if math.prod(step.geometry.grid):
+            if artifact.uses_dynamic_shared and not step.geometry.shared_bytes:
+                raise error(
+                    ValueError,
+                    f"{request.name} calls shared_memory(None, dtype), but the launch gives it no "
+                    "bytes. Pass shared_mem, as in k[grid, block, None, shared_mem].",
+                )
             # Which thread failed means something only if the user chose the threads.
             on_fault = functools.partial(_raise, artifact.faults, plan.names_threads)
             launches.append((program.bind(step.geometry, on_fault), layout.parameters))

@@ -8,9 +8,14 @@ from collections.abc import Iterator, Sequence
 from numbajit.arrays.device_array import DeviceArray
 from numbajit.arrays.view import HOST, Library, View
 from numbajit.driver import devices, streams
-from numbajit.errors import error
+from numbajit.errors import caller, error
 
 Arrays = Sequence[tuple[str, Library, View]]
+
+
+def stream_on_host() -> Exception:
+    message = "A stream was given, but the arrays are on the host. Leave it out."
+    return error(ValueError, message, caller())
 
 
 @contextlib.contextmanager
@@ -19,10 +24,8 @@ def ordered(
 ) -> Iterator[int]:
     """Give the stream to launch on. `allocating` is the library of the call's results, if any."""
     if device == HOST:
-        if named is not None:
-            raise error(
-                ValueError, "A stream was given, but the arrays are on the host. Leave it out."
-            )
+        if named:
+            raise stream_on_host()
         yield 0
         return
     # Naming a stream overrides the current streams of CuPy and PyTorch, as it does for their own

@@ -119,6 +119,8 @@ def test_dynamic_shared_memory(device):
         x[i] = staged[staged.size - 1 - i]
 
     x = device.put(np.arange(40))
+    with pytest.raises(jit.Error, match="gives it no bytes"):
+        reverse[1, 40](x)
     reverse[1, 40, None, 320](x)
     assert_same(x, np.arange(40)[::-1])
     reverse(1, 10, (x,), shared_mem=80)

@@ -238,5 +238,16 @@ def test_a_lost_context_is_explained(gpu, tmp_path):
 def test_bad_streams():
     with pytest.raises(jit.Error, match="Expected a CUDA stream"):
         increment[1, 1, "default"]
-    with pytest.raises(jit.Error, match="arrays are on the host"):
-        add(np.ones(2), 1, stream=5)
+    with pytest.raises(jit.Error, match="Shared memory comes after the stream"):
+        increment[1, 1, 4096]
+
+
+def test_host_arrays_refuse_a_stream_both_cold_and_warm():
+    x, elsewhere = np.zeros(1, "float32"), 1 << 40
+    for _ in range(3):
+        with pytest.raises(jit.Error, match="arrays are on the host"):
+            add(x, 1, stream=elsewhere)
+        with pytest.raises(jit.Error, match="arrays are on the host"):
+            increment[1, 1, elsewhere](x)
+        increment[1, 1, 0](x)
+    assert_same(x, np.full(1, 3, "float32"))

@@ -1,12 +1,14 @@
-; The entry point. Each worker takes batches of blocks until none is left.
+; The entry point. Each worker takes batches of blocks until none is left. A batch is a share of
+; what remains: long ones keep workers off each other's pages, and short ones let all end together.
 
-; next block, block count, blocks in a batch, status; gridDim, blockDim and dynamic shared bytes
-%Launch = type { i64, i64, i64, i64, [7 x i32] }
+; next block, block count, least blocks in a batch, status; gridDim, blockDim and dynamic shared
+; bytes; how many shares what remains is cut into
+%Launch = type { i64, i64, i64, i64, [7 x i32], i32 }
 
 $declare_kernel
 declare void @free(ptr)
 
-define void @$entry(ptr noalias %parameters, ptr %launch, i64 %most_batches) {
+define void @$entry(ptr noalias %parameters, ptr %launch, i64 %how_far) {
 entry:
   %block = alloca %Block
   store %Block zeroinitializer, ptr %block
@@ -16,7 +18,10 @@ entry:
   %count_field = getelementptr %Launch, ptr %launch, i32 0, i32 1
   %count = load i64, ptr %count_field
   %batch_field = getelementptr %Launch, ptr %launch, i32 0, i32 2
-  %batch = load i64, ptr %batch_field
+  %least_batch = load i64, ptr %batch_field
+  %shares_field = getelementptr %Launch, ptr %launch, i32 0, i32 5
+  %shares_word = load i32, ptr %shares_field
+  %shares = zext i32 %shares_word to i64
   %status = getelementptr %Launch, ptr %launch, i32 0, i32 3
   %dynamic_bytes = extractvalue [7 x i32] %sizes, 6
   %shared_bytes = add i32 %dynamic_bytes, $static_shared_bytes
@@ -27,10 +32,15 @@ entry:
   %grid_y_word = extractvalue [7 x i32] %sizes, 1
   %grid_x = zext i32 %grid_x_word to i64
   %grid_y = zext i32 %grid_y_word to i64
+  %only_one = icmp ne i64 %how_far, 0
   br label %take
 
 take:
-  %taken = phi i64 [ 0, %entry ], [ %taken_next, %batch_done ]
+  %next = load atomic i64, ptr %launch monotonic, align 8
+  %remaining = sub i64 %count, %next
+  %share = sdiv i64 %remaining, %shares
+  %long_batch = call i64 @llvm.smax.i64(i64 %share, i64 %least_batch)
+  %batch = select i1 %only_one, i64 %least_batch, i64 %long_batch
   %first = atomicrmw add ptr %launch, i64 %batch monotonic
   %past = add i64 %first, %batch
   %end = call i64 @llvm.smin.i64(i64 %past, i64 %count)
@@ -52,9 +62,7 @@ run:
   br i1 %more_blocks, label %run, label %batch_done
 
 batch_done:
-  %taken_next = add i64 %taken, 1
-  %more_batches = icmp ne i64 %taken_next, %most_batches
-  br i1 %more_batches, label %take, label %done
+  br i1 %only_one, label %done, label %take
 
 done:
   %frames_field = getelementptr %Block, ptr %block, i32 0, i32 6
