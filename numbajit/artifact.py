@@ -112,7 +112,7 @@ class LaunchFacts(NamedTuple):
     one_dimensional: bool = False
     # No array that the kernel writes overlaps one that it only reads.
     disjoint: bool = False
-    # The most threads in a block, which lets the GPU compiler use more registers.
+    # The most threads in a block, whose registers must all fit a multiprocessor.
     most_threads: int = MOST_THREADS_PER_BLOCK
     # How many blocks a multiprocessor should hold, or 0 for the GPU compiler to choose.
     resident_blocks: int = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
 import math
 import struct
@@ -21,23 +22,28 @@ from numbajit.errors import error
 # Waking other threads costs about this long, so shorter launches stay on the caller's.
 _WORTH_SHARING_SECONDS = 100e-6
 _MOST_BATCHES_PER_THREAD = 64
-_SHARES_PER_THREAD = 2
-_UNTIL_DONE, _ONE_LEAST_BATCH = 0, 1
+_UNTIL_DONE, _ONE_BATCH = 0, 1
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
 
 
-class _LaunchRecord(ctypes.Structure):
-    """`%Launch` in `codegen/cpu/launch.ll`, and then the fault record."""
+@functools.cache
+def _record_type(slices: int) -> Any:
+    class LaunchRecord(ctypes.Structure):
+        """`%Launch` in `codegen/cpu/launch.ll`."""
 
-    _fields_ = (
-        ("next_block", ctypes.c_int64),
-        ("blocks", ctypes.c_int64),
-        ("least_batch", ctypes.c_int64),
-        ("deadlocked", ctypes.c_int64),
-        ("sizes", ctypes.c_int32 * 7),
-        ("shares", ctypes.c_int32),
-        ("fault", ctypes.c_int64 * FAULT_WORDS),
-    )
+        _fields_ = (
+            ("arrivals", ctypes.c_int64),
+            ("blocks", ctypes.c_int64),
+            ("batch", ctypes.c_int64),
+            ("deadlocked", ctypes.c_int64),
+            ("sizes", ctypes.c_int32 * 7),
+            ("slices", ctypes.c_int32),
+            ("all_taken", ctypes.c_int64),
+            ("fault", ctypes.c_int64 * FAULT_WORDS),
+            ("taken", ctypes.c_int64 * 8 * slices),
+        )
+
+    return LaunchRecord
 
 
 class CpuBackend:
@@ -85,16 +91,17 @@ class CpuProgram:
     def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> Launch:
         blocks = math.prod(geometry.grid)
         threads = min(config.cpu_threads(), blocks)
-        least_batch = max(1, blocks // (threads * _MOST_BATCHES_PER_THREAD))
+        batch = max(1, blocks // (threads * _MOST_BATCHES_PER_THREAD))
         sizes = *geometry.grid, *geometry.block, geometry.shared_bytes
-        template = _LaunchRecord(0, blocks, least_batch, 0, sizes, threads * _SHARES_PER_THREAD)
+        record_type = _record_type(threads)
+        template = record_type(0, blocks, batch, 0, sizes, threads)
         last_seconds = 0.0
 
         def launch(stream: int, *parameters: Any) -> None:
             nonlocal last_seconds
-            record = _LaunchRecord.from_buffer_copy(template)
+            record = record_type.from_buffer_copy(template)
             address = ctypes.addressof(record)
-            packed = self.pack(*parameters, address + _LaunchRecord.fault.offset)
+            packed = self.pack(*parameters, address + record_type.fault.offset)
             if threads == 1:
                 self.entry(packed, address, _UNTIL_DONE)
             else:
@@ -110,16 +117,16 @@ class CpuProgram:
 
         return launch
 
-    def _run(self, packed: bytes, record: _LaunchRecord, is_long: bool) -> float:
+    def _run(self, packed: bytes, record: Any, is_long: bool) -> float:
         """Run the grid, on every core if it is long, and return the seconds that it took."""
         start, address = time.perf_counter(), ctypes.addressof(record)
         if not is_long:
-            self.entry(packed, address, _ONE_LEAST_BATCH)
-            expected = (time.perf_counter() - start) * record.blocks / record.least_batch
+            self.entry(packed, address, _ONE_BATCH)
+            expected = (time.perf_counter() - start) * record.blocks / record.batch
             is_long = expected >= _WORTH_SHARING_SECONDS
         if not is_long:
             self.entry(packed, address, _UNTIL_DONE)
-        while record.next_block < record.blocks:
+        while not record.all_taken:
             if not WORKERS.finish(self.address, packed, address):
-                self.entry(packed, address, _ONE_LEAST_BATCH)
+                self.entry(packed, address, _ONE_BATCH)
         return time.perf_counter() - start

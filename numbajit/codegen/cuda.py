@@ -22,6 +22,8 @@ INSTALL_ADVICE = (
     "'.[cu12]'. 'python -m numbajit info' shows what was found."
 )
 _ARCH = re.compile(r"sm_(\d{1,2})(\d)[af]?")
+_REGISTERS_PER_BLOCK = 1 << 16
+_REGISTERS, _STACK = r"(\d+) registers", r"(\d+) (?:bytes )?stack"
 
 
 def compute_capability(arch: str) -> tuple[int, int]:
@@ -53,9 +55,12 @@ def generate(lowered: Lowered, request: Request, arch: str) -> tuple[bytes, Comp
     texts = lowered.texts
     ptx = _to_ptx(texts, request, arch)
     cubin, log = _to_cubin(ptx, request, arch)
-    registers, stack = (
-        _reported(log, pattern) for pattern in (r"(\d+) registers", r"(\d+) (?:bytes )?stack")
-    )
+    # ptxas takes a cap as leave to use that many registers, which can halve the resident blocks.
+    # So it gets one only when the block would not launch otherwise.
+    most_registers = _REGISTERS_PER_BLOCK // request.facts.most_threads
+    if _reported(log, _REGISTERS) > most_registers:
+        cubin, log = _to_cubin(ptx, request, arch, f"-maxrregcount={most_registers}")
+    registers, stack = _reported(log, _REGISTERS), _reported(log, _STACK)
     return cubin, Compiled("\n".join(texts), ptx, cubin, registers, lowered.shared_bytes, stack)
 
 
@@ -116,9 +121,9 @@ def _to_ptx(texts: list[str], request: Request, arch: str) -> str:
         nvvm.destroy_program(program)
 
 
-def _to_cubin(ptx: str, request: Request, arch: str) -> tuple[bytes, str]:
+def _to_cubin(ptx: str, request: Request, arch: str, *more_options: str) -> tuple[bytes, str]:
     # Our own cache sits above this, and a hit in nvJitLink's would report no resources.
-    options = [f"-arch={arch}", "-verbose", "-no-cache"]
+    options = [f"-arch={arch}", "-verbose", "-no-cache", *more_options]
     try:
         linker = nvjitlink.create(len(options), options)
     except nvjitlink.nvJitLinkError as problem:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
 
-from numbajit.artifact import THREADS_WITH_ALL_REGISTERS, Inference, LaunchFacts, Request, Site
+from numbajit.artifact import Inference, LaunchFacts, Request, Site
 from numbajit.compiler import boundary, instructions, pipeline
 from numbajit.compiler.arguments import Parameters
 from numbajit.compiler.calls import call_in_order
@@ -204,10 +204,8 @@ def lower(request: Request, compute_capability: tuple[int, int] = ANY_DEVICE) ->
 
 def _mark_as_kernel(function: ir.Function, facts: LaunchFacts) -> None:
     annotations = {"kernel": 1}
-    if facts.most_threads > THREADS_WITH_ALL_REGISTERS or facts.resident_blocks:
-        annotations["maxntidx"] = facts.most_threads  # caps the registers, so that the launch fits
     if facts.resident_blocks:
-        annotations["minctasm"] = facts.resident_blocks
+        annotations |= {"maxntidx": facts.most_threads, "minctasm": facts.resident_blocks}
     for key, value in annotations.items():
         function.module.add_named_metadata("nvvm.annotations", [function, key, I32(value)])
 

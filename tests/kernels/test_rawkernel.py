@@ -237,3 +237,30 @@ def test_a_kernel_keeps_its_name_and_docstring():
     for decorate in (jit.rawkernel, jit.kernel, jit.elementwise, jit.reduction):
         made = decorate(documented)
         assert (made.__name__, made.__doc__) == ("documented", "Does nothing.")
+
+
+def _many_live_values(x, out):
+    held = jit.local_memory(80, jit.float32)
+    for k in tuple(range(80)):
+        held[k] = x[k, jit.thread_id()]
+    for _ in range(len(x) // 40):
+        for k in tuple(range(80)):
+            held[k] += held[k - 1]
+    for k in tuple(range(80)):
+        out[k, jit.thread_id()] = held[k]
+
+
+def test_a_kernel_that_wants_many_registers_launches_in_the_largest_block(device):
+    x = np.random.default_rng(0).random((80, 1024), "float32")
+    out, expected = device.zeros(x.shape, "float32"), x.copy()
+    jit.rawkernel(_many_live_values)[1, 1024](device.put(x), out)
+    for k in [*range(80)] * 2:
+        expected[k] += expected[k - 1]
+    assert np.array_equal(device.get(out), expected)
+
+
+@pytest.mark.parametrize("block, fewest, most", [(256, 80, 255), (1024, 1, 64)])
+def test_registers_are_capped_only_to_fit_the_block(compiler, block, fewest, most):
+    x = np.empty((80, 1024), "float32")
+    compiled = jit.kernel(1, block)(_many_live_values).compile(x, x.copy(), arch="sm_90")
+    assert fewest <= compiled.registers <= most

@@ -15,7 +15,7 @@ from typing import Any
 from llvmlite import binding, ir
 
 from numbajit import host
-from numbajit.artifact import Compiled, Request, parameter_types
+from numbajit.artifact import FAULT_WORDS, Compiled, Request, parameter_types
 from numbajit.codegen.cpu import libdevice, scheduler
 from numbajit.compiler.instructions import stored_type
 from numbajit.compiler.kernel import Lowered
@@ -111,6 +111,7 @@ def _launcher(lowered: Lowered, request: Request, waits: bool) -> str:
             for name, type_ in (("block", "ptr"), ("x", "i32"), ("y", "i32"), ("z", "i32"))
         ),
         entry=host.ENTRY_SYMBOL,
+        fault_words=FAULT_WORDS,
         static_shared_bytes=_dynamic_shared_offset(lowered),
         coro_end_type="void" if binding.llvm_version_info[0] >= 22 else "i1",
     )

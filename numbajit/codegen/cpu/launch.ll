@@ -1,9 +1,10 @@
-; The entry point. Each worker takes batches of blocks until none is left. A batch is a share of
-; what remains: long ones keep workers off each other's pages, and short ones let all end together.
+; The entry point. The grid is cut into a slice for each worker, which keeps them off each other's
+; pages. A worker takes batches of blocks from its own slice, and then helps with the next ones.
 
-; next block, block count, least blocks in a batch, status; gridDim, blockDim and dynamic shared
-; bytes; how many shares what remains is cut into
-%Launch = type { i64, i64, i64, i64, [7 x i32], i32 }
+; workers that have arrived, block count, blocks in a batch, status; gridDim, blockDim and dynamic
+; shared bytes; slice count; whether every block is taken; the fault record; and for each slice, on
+; its own cache line, how many of its blocks are taken
+%Launch = type { i64, i64, i64, i64, [7 x i32], i32, i64, [$fault_words x i64], [0 x [8 x i64]] }
 
 $declare_kernel
 declare void @free(ptr)
@@ -18,10 +19,13 @@ entry:
   %count_field = getelementptr %Launch, ptr %launch, i32 0, i32 1
   %count = load i64, ptr %count_field
   %batch_field = getelementptr %Launch, ptr %launch, i32 0, i32 2
-  %least_batch = load i64, ptr %batch_field
-  %shares_field = getelementptr %Launch, ptr %launch, i32 0, i32 5
-  %shares_word = load i32, ptr %shares_field
-  %shares = zext i32 %shares_word to i64
+  %batch = load i64, ptr %batch_field
+  %slices_field = getelementptr %Launch, ptr %launch, i32 0, i32 5
+  %slices_word = load i32, ptr %slices_field
+  %slices = zext i32 %slices_word to i64
+  %last_block = sub i64 %count, 1
+  %last_in_slice = udiv i64 %last_block, %slices
+  %slice_length = add i64 %last_in_slice, 1
   %status = getelementptr %Launch, ptr %launch, i32 0, i32 3
   %dynamic_bytes = extractvalue [7 x i32] %sizes, 6
   %shared_bytes = add i32 %dynamic_bytes, $static_shared_bytes
@@ -33,19 +37,27 @@ entry:
   %grid_x = zext i32 %grid_x_word to i64
   %grid_y = zext i32 %grid_y_word to i64
   %only_one = icmp ne i64 %how_far, 0
+  %arrives = select i1 %only_one, i64 0, i64 1
+  %own_slice = atomicrmw add ptr %launch, i64 %arrives monotonic
+  br label %visit
+
+visit:
+  %visited = phi i64 [ 0, %entry ], [ %visited_next, %slice_done ]
+  %position = add i64 %own_slice, %visited
+  %slice = urem i64 %position, %slices
+  %slice_start = mul i64 %slice, %slice_length
+  %slice_past = add i64 %slice_start, %slice_length
+  %slice_end = call i64 @llvm.smin.i64(i64 %slice_past, i64 %count)
+  %taken_field = getelementptr %Launch, ptr %launch, i32 0, i32 8, i64 %slice
   br label %take
 
 take:
-  %next = load atomic i64, ptr %launch monotonic, align 8
-  %remaining = sub i64 %count, %next
-  %share = sdiv i64 %remaining, %shares
-  %long_batch = call i64 @llvm.smax.i64(i64 %share, i64 %least_batch)
-  %batch = select i1 %only_one, i64 %least_batch, i64 %long_batch
-  %first = atomicrmw add ptr %launch, i64 %batch monotonic
+  %taken = atomicrmw add ptr %taken_field, i64 %batch monotonic
+  %first = add i64 %slice_start, %taken
   %past = add i64 %first, %batch
-  %end = call i64 @llvm.smin.i64(i64 %past, i64 %count)
+  %end = call i64 @llvm.smin.i64(i64 %past, i64 %slice_end)
   %any = icmp slt i64 %first, %end
-  br i1 %any, label %run, label %done
+  br i1 %any, label %run, label %slice_done
 
 run:
   %number = phi i64 [ %first, %take ], [ %number_next, %run ]
@@ -63,6 +75,16 @@ run:
 
 batch_done:
   br i1 %only_one, label %done, label %take
+
+slice_done:
+  %visited_next = add i64 %visited, 1
+  %more_slices = icmp ult i64 %visited_next, %slices
+  br i1 %more_slices, label %visit, label %all_taken
+
+all_taken:
+  %all_taken_field = getelementptr %Launch, ptr %launch, i32 0, i32 6
+  store atomic i64 1, ptr %all_taken_field monotonic, align 8
+  br label %done
 
 done:
   %frames_field = getelementptr %Block, ptr %block, i32 0, i32 6
