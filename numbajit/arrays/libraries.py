@@ -53,9 +53,8 @@ class NumPy(Library):
         return View(array.ctypes.data, dtype, array.shape, strides, HOST, not array.flags.writeable)
 
     def reader(self) -> Reader:
-        return Reader(
-            "{0}.ctypes.data", "{0}.dtype, {0}.shape, {0}.strides, {0}.flags.writeable", "0", {}
-        )
+        key = "{0}.dtype", "{0}.shape", "{0}.strides", "{0}.flags.writeable"
+        return Reader("{0}.ctypes.data", key, "0", {})
 
     def allocator(self, dtype: DType, shape: Shape, order: Sequence[int], device: int) -> Allocator:
         return _like_numpy(importlib.import_module("numpy").empty, dtype, shape, order)
@@ -72,10 +71,13 @@ class CuPy(Library):
         return View(array.data.ptr, dtype, array.shape, strides, device, False, stream)
 
     def reader(self) -> Reader:
-        key = "{0}.dtype, {0}.shape, {0}.strides" + (
-            ", {0}.data.device_id" if devices.count() > 1 else ""
-        )
-        names = {"current_stream": sys.modules["cupy"].cuda.get_current_stream}
+        cupy = sys.modules["cupy"]
+        # This private flag is several times quicker to read than `strides` or `flags`.
+        has_flag = hasattr(cupy.ndarray, "_c_contiguous")
+        key = ["{0}.dtype", "{0}.shape", "{0}._c_contiguous or " * has_flag + "{0}.strides"]
+        if devices.count() > 1:
+            key.append("{0}.data.device_id")
+        names = {"current_stream": cupy.cuda.get_current_stream}
         return Reader("{0}.data.ptr", key, "current_stream(device).ptr", names)
 
     def allocator(self, dtype: DType, shape: Shape, order: Sequence[int], device: int) -> Allocator:

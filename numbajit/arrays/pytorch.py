@@ -73,8 +73,8 @@ class PyTorch(Library):
     def reader(self) -> Reader:
         torch = sys.modules["torch"]
         key = (
-            "{0}.dtype, {0}.shape, {0}.stride(), {0}.device, "
-            "{0}.is_neg() or {0}.is_conj() or ({0}.requires_grad and records_gradients())"
+            *("{0}.dtype", "{0}.shape", "{0}.stride()", "{0}.device"),
+            "{0}.is_neg() or {0}.is_conj() or ({0}.requires_grad and records_gradients())",
         )
         names = {
             "records_gradients": torch.is_grad_enabled,

@@ -34,8 +34,8 @@ class Reader(NamedTuple):
     """Python expressions with which a warm launch reads an array `{0}` without building a view."""
 
     pointer: str
-    # Equal for two arrays only if their views differ in nothing but the pointer.
-    key: str
+    # All are equal for two arrays only if their views differ in nothing but the pointer.
+    key: Sequence[str]
     # The current stream of the device numbered `device`.
     stream: str
     names: dict[str, Any]

@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numbajit.artifact import Artifact
 
 Dimensions = tuple[int, int, int]
-# Takes a stream handle, and then the kernel's parameters but for the last.
-Launch = Callable[..., None]
+
+
+class Launch(NamedTuple):
+    """Python statements that launch a kernel. They are pasted into the warm path, to save a call.
+
+    In them `stream` is a stream handle, `{parameters}` stands for the kernel's parameters but for
+    the last, and any other name in braces for that item of `values`.
+    """
+
+    lines: Sequence[str]
+    values: dict[str, Any]
+
+    @classmethod
+    def calling(cls, function: Callable[..., None]) -> Launch:
+        return cls(["{function}(stream, {parameters})"], {"function": function})
 
 
 class Geometry(NamedTuple):

@@ -115,7 +115,7 @@ class CpuProgram:
                     "wait elsewhere. Every lane in a mask must make the call with that mask.",
                 )
 
-        return launch
+        return Launch.calling(launch)
 
     def _run(self, packed: bytes, record: Any, is_long: bool) -> float:
         """Run the grid, on every core if it is long, and return the seconds that it took."""

@@ -14,6 +14,13 @@ from numbajit.driver import api, devices, memory, streams
 from numbajit.errors import Error, error
 
 _MOST_STREAMS = 64
+# With one GPU this fails only in a thread that has not yet made its context current.
+_WITHOUT_A_CONTEXT_SWITCH = (
+    "buffer, table = {staging}.areas",
+    "{pack}(buffer, 0, {parameters})",
+    "if {launch}({configurations}[stream], {function}, table, None):",
+    "    {in_context}(stream, {parameters})",
+)
 
 
 class CudaBackend:
@@ -48,7 +55,20 @@ class _Staging(threading.local):
             start + end - struct.calcsize(code) for end, code in zip(ends, codes, strict=True)
         ]
         self.table = (ctypes.c_void_p * len(codes))(*addresses)
-        self.areas = memoryview(buffer).cast("B"), ctypes.addressof(self.table)
+        self.areas = memoryview(buffer).cast("B"), ctypes.byref(self.table)
+
+
+class _Configuration(ctypes.Structure):
+    """The driver's `CUlaunchConfig`."""
+
+    _fields_ = (
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("shared_bytes", ctypes.c_uint),
+        ("stream", ctypes.c_void_p),
+        ("attributes", ctypes.c_void_p),
+        ("attribute_count", ctypes.c_uint),
+    )
 
 
 class _Configurations(dict[int, Any]):
@@ -58,10 +78,7 @@ class _Configurations(dict[int, Any]):
         self.geometry = geometry
 
     def __missing__(self, stream: int) -> Any:
-        made = api.driver().CUlaunchConfig()
-        made.gridDimX, made.gridDimY, made.gridDimZ = self.geometry.grid
-        made.blockDimX, made.blockDimY, made.blockDimZ = self.geometry.block
-        made.sharedMemBytes, made.hStream = self.geometry.shared_bytes, stream
+        made = ctypes.byref(_Configuration(*self.geometry, stream))
         if len(self) >= _MOST_STREAMS:
             self.clear()
         self[stream] = made
@@ -96,8 +113,9 @@ class CudaProgram:
             raise error(RuntimeError, f"Loading the kernel {name}: {problem.args[0]}") from None
 
     def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> Launch:
-        function, staging, configurations = self.function, self.staging, _Configurations(geometry)
-        launch_kernel = api.driver().cuLaunchKernelEx
+        staging, configurations = self.staging, _Configurations(geometry)
+        function = ctypes.c_void_p.from_param(int(self.function))
+        launch_kernel = api.bare_launch()
         # A kernel that cannot fault never reads its last parameter.
         pack = struct.Struct(self.codes if self.can_fault else self.codes[:-1]).pack_into
 
@@ -105,16 +123,11 @@ class CudaProgram:
             buffer, table = staging.areas
             pack(buffer, 0, *parameters)
             with self.device.current():
-                [status] = launch_kernel(configurations[stream], function, table, 0)
+                status = launch_kernel(configurations[stream], function, table, None)
             if status:
-                raise api.failure(status, f"Launching the kernel {self.name}")
-
-        def optimistically(stream: int, *parameters: Any) -> None:
-            buffer, table = staging.areas
-            pack(buffer, 0, *parameters)
-            # With one GPU this fails only in a thread that has not yet made its context current.
-            if launch_kernel(configurations[stream], function, table, 0)[0]:
-                in_context(stream, *parameters)
+                raise api.failure(
+                    api.driver().CUresult(status), f"Launching the kernel {self.name}"
+                )
 
         def and_wait(stream: int, *parameters: Any) -> None:
             record = self._run_with_record(
@@ -123,9 +136,11 @@ class CudaProgram:
             if record[0]:
                 on_fault(record)
 
-        if self.can_fault:
-            return and_wait
-        return optimistically if devices.count() == 1 else in_context
+        if self.can_fault or devices.count() > 1:
+            return Launch.calling(and_wait if self.can_fault else in_context)
+        values = {"staging": staging, "pack": pack, "launch": launch_kernel, "function": function}
+        values |= {"configurations": configurations, "in_context": in_context}
+        return Launch(_WITHOUT_A_CONTEXT_SWITCH, values)
 
     def _run_with_record(self, launch: Callable[[int], None], stream: int) -> list[int]:
         record = (ctypes.c_int64 * FAULT_WORDS)()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import importlib
 from typing import Any
@@ -30,6 +31,13 @@ def driver() -> Any:
     raise error(
         RuntimeError, f"No GPU can be used: {reason}. NumPy arrays run on the CPU without one."
     )
+
+
+@functools.cache
+def bare_launch() -> Any:
+    """`cuLaunchKernelEx` through ctypes, which halves the cost of the call if given references."""
+    driver()  # it finds and loads the library
+    return ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
 
 
 def call(name: str, *arguments: Any) -> Any:

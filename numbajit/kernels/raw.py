@@ -21,11 +21,15 @@ from numbajit.kernels import geometry, parameters
 from numbajit.primitives.base import DeviceFunction
 from numbajit.primitives.indexing import blockDim, blockIdx, threadIdx
 from numbajit.primitives.internal import call_with
+from numbajit.runtime.generated import Runner
 from numbajit.runtime.kernel import Kernel, Situation
 from numbajit.runtime.operands import constexpr_positions
 from numbajit.runtime.plan import Buffer, Limit, Plan, Step, buffers_in, leaves
+from numbajit.runtime.programs import remember
+from numbajit.runtime.shortcuts import Shortcut
 
 _DEFAULT_BLOCK = 256
+_MOST_LAUNCHERS = 2048
 _SETTINGS = "grid", "block", "shared_mem", "size"
 _SEQUENCES = tuple, list
 # For `compile`, which has no launch to go by.
@@ -83,7 +87,17 @@ class RawKernel(_ThreadKernel):
     """Launch it as `k[grid, block](*args)`, `k[grid, block, stream, shared_mem](*args)` or
     `k(grid, block, args)`. Other kernels can call it like a function."""
 
+    def __init__(self, function: FunctionType, options: Options) -> None:
+        super().__init__(function, options)
+        # For a grid and a block, the quickest launch of the arguments last planned with them.
+        self._launchers: dict[Any, Callable[..., None]] = {}
+
     def __getitem__(self, launch: tuple[Any, ...]) -> Callable[..., None]:
+        try:
+            if launcher := self._launchers.get(launch):
+                return launcher
+        except TypeError:  # spelled with a list
+            pass
         if type(launch) is tuple and len(launch) == 2:
             return functools.partial(self._call, launch, None)
         if type(launch) is not tuple or len(launch) not in (3, 4):
@@ -103,6 +117,15 @@ class RawKernel(_ThreadKernel):
         if too_many or unknown or not isinstance(args, _SEQUENCES):
             raise self._usage()
         self._call((grid, block, shared_mem), None if stream is None else handle_of(stream), *args)
+
+    def _remember_shortcut(
+        self, settings: Any, arguments: tuple[Any, ...], run: Runner
+    ) -> Shortcut | None:
+        shortcut = super()._remember_shortcut(settings, arguments, run)
+        if shortcut and len(settings) == 2:
+            launcher = shortcut.expecting(settings, arguments, run)
+            remember(self._launchers, settings, launcher, _MOST_LAUNCHERS)
+        return shortcut
 
     def _usage(self) -> Error:
         name = self.__name__

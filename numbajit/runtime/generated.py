@@ -17,10 +17,12 @@ from numbajit.errors import caller, error
 from numbajit.runtime.ordering import stream_on_host
 from numbajit.runtime.plan import ALIGNMENT, Buffer, FromSlot, Limit, Plan
 
-# What a runner returns, having done nothing, once a name that its kernels read is rebound.
-STALE: Any = object()
 # Takes a stream handle (None for the arrays' current one) and the run-time values.
 Runner = Callable[..., Any]
+
+
+class Stale(Exception):
+    """What a runner raises, having done nothing, once a name that its kernels read is rebound."""
 
 
 class Watch(NamedTuple):
@@ -84,13 +86,13 @@ def runner(
 ) -> Runner:
     """Check that the plan still stands, allocate, and launch."""
     plan, reader = prepared.plan, library.reader()
-    source = Source(STALE=STALE, device=device, backend=backend, **(reader.names if reader else {}))
+    source = Source(Stale=Stale, device=device, backend=backend, **(reader.names if reader else {}))
     lines, given = source.lines, [f"v{slot}" for slot in range(plan.given)]
     # A cell that is still empty cannot have been read.
     guards = [g for g in prepared.guards if isinstance(g.holder, dict) or g.value is not MISSING]
     if guards:
-        lines += ["try:", f"    if not ({' and '.join(map(source.holds, guards))}): return STALE"]
-        lines += ["except (KeyError, ValueError): return STALE"]
+        lines += ["try:", f"    if not ({' and '.join(map(source.holds, guards))}): raise Stale"]
+        lines += ["except (KeyError, ValueError): raise Stale"]
     if device == HOST:
         lines.append(f"if stream: raise {source.name(stream_on_host)}()")
     if watches:
@@ -116,16 +118,31 @@ def runner(
         ]
     if plan.results and not library.follows_streams and backend.has_warps:
         lines.append(f"{source.name(library.after_allocating)}(stream)")
-    launches = [
-        f"{source.name(launch)}(stream, {', '.join(_expression(source, p) for p in parameters)})"
-        for launch, parameters in prepared.launches
-    ]
+    launches = [line for step in prepared.launches for line in _launch_lines(source, *step)]
     lines += _with_scratch(source, plan.scratch, launches) if plan.scratch else launches
     results = [f"r{buffer.slot}" for buffer, _ in plan.results]
     lines.append(
         f"return {', '.join(results) or None}{',' * (plan.returns_tuple and bool(results))}"
     )
-    return source.define("run", ["stream", *given])
+    run = source.define("run", ["stream", *given])
+    run.source = source
+    return run
+
+
+def source_of(run: Any) -> Source:
+    return run.source
+
+
+def indented(lines: Sequence[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def _launch_lines(
+    source: Source, launch: Launch, parameters: Sequence[FromSlot | int]
+) -> list[str]:
+    names = {name: source.name(value) for name, value in launch.values.items()}
+    names["parameters"] = ", ".join(_expression(source, parameter) for parameter in parameters)
+    return [line.format_map(names) for line in launch.lines]
 
 
 def _expression(source: Source, parameter: FromSlot | int) -> str:
@@ -141,8 +158,7 @@ def _with_scratch(source: Source, buffers: Sequence[Buffer], launches: list[str]
         total += buffer.size * buffer.dtype.itemsize
         total += -total % ALIGNMENT
     allocate = f"scratch = backend.allocate({source.name(total)}, stream)"
-    guarded = [f"    {line}" for line in lines + launches]
-    return [allocate, "try:", *guarded, "finally: backend.free(scratch, stream)"]
+    return [allocate, "try:", *indented(lines + launches), "finally: backend.free(scratch, stream)"]
 
 
 def _does_not_fit(limit: Limit, value: int) -> Exception:

@@ -18,7 +18,7 @@ from numbajit.driver import devices
 from numbajit.errors import Error, error, for_user
 from numbajit.primitives.base import DeviceFunction
 from numbajit.runtime import generated, launches
-from numbajit.runtime.generated import STALE, Prepared, Runner, Watch
+from numbajit.runtime.generated import Prepared, Runner, Stale, Watch
 from numbajit.runtime.operands import Operands
 from numbajit.runtime.ordering import ordered
 from numbajit.runtime.plan import Layout, Plan, Step, buffers_in
@@ -110,10 +110,11 @@ class Kernel(DeviceFunction):
             with ordered(
                 operands.arrays, device, named_stream, library if allocates else None
             ) as stream:
-                result = run(stream, *operands.values)
-            if result is not STALE:
-                break
-            self._runners.pop(key, None)
+                try:
+                    result = run(stream, *operands.values)
+                    break
+                except Stale:
+                    self._runners.pop(key, None)
         else:
             raise error(
                 RuntimeError,
@@ -124,7 +125,9 @@ class Kernel(DeviceFunction):
             return tuple(map(library.finish, result))
         return library.finish(result) if allocates else None
 
-    def _remember_shortcut(self, settings: Any, arguments: tuple[Any, ...], run: Runner) -> None:
+    def _remember_shortcut(
+        self, settings: Any, arguments: tuple[Any, ...], run: Runner
+    ) -> Shortcut | None:
         types = tuple(map(type, arguments))
         if types not in self._shortcuts:
             made = shortcut_for(arguments, self._fixed, self._dispatch, self._call_in_full)
@@ -133,8 +136,9 @@ class Kernel(DeviceFunction):
             try:
                 shortcut.remember(settings, arguments, run)
             except TypeError:  # settings spelled with a list
-                return
+                return None
             self._call = shortcut.call
+        return shortcut
 
     def _new_runner(
         self, settings: Any, operands: tuple[Any, ...], device: int, library: Library, slots: int

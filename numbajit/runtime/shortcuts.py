@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from numbajit.arrays.libraries import library_of
 from numbajit.arrays.view import Reader
 from numbajit.artifact import SMALL, constant_key
-from numbajit.runtime.generated import STALE, Runner, Source
+from numbajit.runtime.generated import Runner, Source, Stale, indented, source_of
 from numbajit.runtime.operands import is_always_static
 from numbajit.runtime.plan import ALIGNMENT
 from numbajit.runtime.programs import remember
@@ -16,38 +16,130 @@ from numbajit.runtime.programs import remember
 _MOST_RUNNERS = 2048
 
 
-class Shortcut(NamedTuple):
-    """The warm path for one list of argument types."""
-
-    # Takes the settings, a stream handle or None, and the arguments.
-    call: Callable[..., Any]
-    # Takes the settings and the arguments, and gives the two keys and the test for `likely`.
-    describe: Callable[..., tuple[Any, Any, Any]]
-    runners: dict[Any, Runner]
-    # By rough key: a test of the arrays, and the runner for those that pass it.
-    likely: dict[Any, tuple[Callable[..., bool], Runner]]
-
-    def remember(self, settings: Any, arguments: Sequence[Any], run: Runner) -> None:
-        key, rough_key, matches = self.describe(settings, *arguments)
-        remember(self.runners, key, run, _MOST_RUNNERS)
-        if matches:
-            remember(self.likely, rough_key, (matches, run), _MOST_RUNNERS)
+class _Absent:
+    """The default of every parameter: named parameters are quicker than unpacking `*arguments`."""
 
 
 class _Arguments(NamedTuple):
     """Python expressions for the arguments `a0`, `a1`..., with the pointer of `a0` in `pa0`."""
 
     reader: Reader
+    types: dict[str, type]
     arrays: list[str]
     # The part of the key that the reader does not give.
     keys: list[str]
     values: list[str]
 
+    @property
+    def pointer_reads(self) -> list[str]:
+        return [f"p{name} = {self.reader.pointer.format(name)}" for name in self.arrays]
 
-def _read(arguments: Sequence[Any], fixed: frozenset[int]) -> _Arguments | None:
-    arrays, keys, values, readers = [], ["settings"], [], {}
-    for position, value in enumerate(arguments):
-        name = f"a{position}"
+    @property
+    def array_keys(self) -> list[str]:
+        return [part.format(name) for name in self.arrays for part in self.reader.key]
+
+
+class Shortcut:
+    """The warm path for one list of argument types.
+
+    `call` and `other_types` take the settings, a stream handle or None, and the arguments. `miss`
+    takes the same, with the arguments as a tuple.
+    """
+
+    def __init__(
+        self, arguments: _Arguments, other_types: Callable[..., Any], miss: Callable[..., Any]
+    ) -> None:
+        self._arguments = arguments
+        self._runners: dict[Any, Runner] = {}
+        # By rough key: a test of the arrays, and the runner for those that pass it.
+        self._likely: dict[Any, tuple[Callable[..., bool], Runner]] = {}
+        self._names = {"miss": miss, "constant_key": constant_key, "ABSENT": _Absent()}
+        reader, arrays = arguments.reader, ", ".join(arguments.arrays)
+        source = Source(**self._names, **reader.names, Stale=Stale, other_types=other_types)
+        source.names.update(runners=self._runners, likely=self._likely, matcher=reader.matcher)
+        key = ", ".join(["settings", *arguments.keys, *arguments.array_keys])
+        look_up, rough_key, matches = [f"run = runners[{key}]"], "None", "None"
+        if reader.rough_key and reader.matcher:
+            size = reader.rough_key.format(arguments.arrays[0])
+            rough_key, matches = (
+                ", ".join(["settings", *arguments.keys, size]),
+                f"matcher({arrays})",
+            )
+            look_up = [
+                f"matches, run = likely[{rough_key}]",
+                f"if not matches({arrays}): {look_up[0]}",
+            ]
+        source.lines = [*arguments.pointer_reads, f"return ({key}), ({rough_key}), {matches}"]
+        self._describe = source.define("describe", ["settings", *arguments.types])
+        lines = [
+            "try:",
+            *indented(arguments.pointer_reads + look_up),
+            "except Exception: pass",  # a new key, or bad input, which the miss will explain
+            "else:",
+            f"    try: return run(stream, {', '.join(arguments.values)})",
+            "    except Stale: pass",
+        ]
+        self.call = self._define(source, ["settings", "stream"], lines)
+
+    def remember(self, settings: Any, arguments: Sequence[Any], run: Runner) -> None:
+        key, rough_key, matches = self._describe(settings, *arguments)
+        remember(self._runners, key, run, _MOST_RUNNERS)
+        if matches:
+            remember(self._likely, rough_key, (matches, run), _MOST_RUNNERS)
+
+    def expecting(self, settings: Any, arguments: Sequence[Any], run: Runner) -> Callable[..., Any]:
+        """`call` with these settings and no stream, which is quickest on arguments like these.
+
+        It compares them with what it expects instead of looking them up, and holds `run`'s lines.
+        """
+        found, runner = self._arguments, source_of(run)
+        source = Source(**runner.names, **self._names, settings=settings, other_types=self.call)
+        (_, *expected), _, matches = self._describe(settings, *arguments)
+        tests = [
+            f"({part}) {_comparison(value)} {source.name(value)}"
+            for part, value in zip(found.keys + found.array_keys, expected, strict=True)
+        ]
+        if matches:
+            tests[len(found.keys) :] = [f"{source.name(matches)}({', '.join(found.arrays)})"]
+        lines = [
+            "try:",
+            *indented([*found.pointer_reads, f"is_expected = {' and '.join(tests)}"]),
+            "except Exception: is_expected = False",
+            f"if not is_expected: return other_types(settings, None, {', '.join(found.types)})",
+            *(f"v{slot} = {value}" for slot, value in enumerate(found.values)),
+            "try:",
+            *indented(runner.lines),
+            "except Stale: stream = None",
+        ]
+        return self._define(source, [], lines)
+
+    def _define(self, source: Source, leading: list[str], lines: list[str]) -> Callable[..., Any]:
+        """A function that runs `lines` on arguments of our types, and misses if they end."""
+        types = self._arguments.types
+        differs = " or ".join(f"type({n}) is not {source.name(t)}" for n, t in types.items())
+        listed = f"({', '.join(types)},)"
+        source.lines = [
+            *([] if "stream" in leading else ["stream = None"]),
+            f"if more or keywords or {differs}:",
+            f"    given = [a for a in {listed} if a is not ABSENT]",
+            "    return other_types(settings, stream, *given, *more, **keywords)",
+            *lines,
+            f"return miss(settings, stream, {listed})",
+        ]
+        optional = [f"{name}=ABSENT" for name in types]
+        return source.define("call", [*leading, *optional, "/", "*more", "**keywords"])
+
+
+def shortcut_for(
+    arguments: Sequence[Any],
+    fixed: frozenset[int],
+    other_types: Callable[..., Any],
+    miss: Callable[..., Any],
+) -> Shortcut | None:
+    """None unless the arguments are numbers, constants, and one quickly read library's arrays."""
+    types = {f"a{position}": type(value) for position, value in enumerate(arguments)}
+    arrays, keys, values, readers = [], [], [], {}
+    for position, (name, value) in enumerate(zip(types, arguments, strict=True)):
         if position in fixed or is_always_static(value):
             is_plain = type(value) in (int, bool, str) or value is None
             keys.append(name if is_plain else f"constant_key({name})")
@@ -66,52 +158,13 @@ def _read(arguments: Sequence[Any], fixed: frozenset[int]) -> _Arguments | None:
         return None
     remainders = ", ".join(f"p{name} % {ALIGNMENT}" for name in arrays)
     keys.append(f"(p{' | p'.join(arrays)}) & {ALIGNMENT - 1} and ({remainders})")
-    return _Arguments(readers.popitem()[1], arrays, keys, values)
+    found = _Arguments(readers.popitem()[1], types, arrays, keys, values)
+    return Shortcut(found, other_types, miss)
 
 
-def shortcut_for(
-    arguments: Sequence[Any],
-    fixed: frozenset[int],
-    other_types: Callable[..., Any],
-    miss: Callable[..., Any],
-) -> Shortcut | None:
-    """None unless the arguments are numbers, constants, and one quickly read library's arrays."""
-    if (found := _read(arguments, fixed)) is None:
-        return None
-    reader, arrays, keys, values = found
-    source = Source(STALE=STALE, other_types=other_types, miss=miss, constant_key=constant_key)
-    source.names.update(reader.names, runners={}, likely={}, matcher=reader.matcher)
-    names = [f"a{position}" for position in range(len(arguments))]
-    reads = [f"p{name} = {reader.pointer.format(name)}" for name in arrays]
-    key = ", ".join([*keys, *map(reader.key.format, arrays)])
-    look_up, rough_key, matches = [f"run = runners[{key}]"], "None", "None"
-    if reader.rough_key and reader.matcher:
-        rough_key = ", ".join([*keys, reader.rough_key.format(arrays[0])])
-        matches = f"matcher({', '.join(arrays)})"
-        look_up = [
-            f"matches, run = likely[{rough_key}]",
-            f"if not matches({', '.join(arrays)}): {look_up[0]}",
-        ]
-    source.lines = [*reads, f"return ({key}), ({rough_key}), {matches}"]
-    describe = source.define("describe", ["settings", *names])
-    differs = " or ".join(
-        f"type({n}) is not {source.name(type(v))}" for n, v in zip(names, arguments, strict=True)
-    )
-    source.lines = [
-        f"if keywords or len(arguments) != {len(names)}:",
-        "    return other_types(settings, stream, *arguments, **keywords)",
-        f"{', '.join(names)}, = arguments",
-        f"if {differs}: return other_types(settings, stream, *arguments)",
-        "try:",
-        *(f"    {line}" for line in reads + look_up),
-        "except Exception: pass",  # a new key, or bad input, which the miss will explain
-        "else:",
-        f"    result = run(stream, {', '.join(values)})",
-        "    if result is not STALE: return result",
-        "return miss(settings, stream, arguments)",
-    ]
-    call = source.define("call", ["settings", "stream", "/", "*arguments", "**keywords"])
-    return Shortcut(call, describe, source.names["runners"], source.names["likely"])
+def _comparison(value: Any) -> str:
+    # `is` is quicker. It may wrongly say no to a dtype, which only costs time.
+    return "==" if isinstance(value, tuple | int | str) else "is"
 
 
 def _is_real_numpy_scalar(value: Any) -> bool:

@@ -235,3 +235,17 @@ def test_a_gpu_array_without_a_driver():
     for attempt in (lambda: double(Elsewhere(np.ones(2), 0)), lambda: jit.to_device(np.ones(2))):
         with pytest.raises(jit.Error, match=r"No GPU can be used.*NumPy arrays run on the CPU"):
             attempt()
+
+
+def test_a_repeated_raw_launch_notices_changed_tensors(torch, device):
+    @jit.rawkernel
+    def copy(x, out):
+        out[jit.thread_id()] = x[jit.thread_id()]
+
+    where = "cuda" if device.is_gpu else "cpu"
+    values, out = torch.arange(8.0, device=where), torch.zeros(4, device=where)
+    for x in (values[:4], values[:4], values[::2], values[:4].int(), values[4:]):
+        copy[1, 4](x, out)
+        assert out.tolist() == x.tolist()
+    with pytest.raises(ValueError, match="requires grad"):
+        copy[1, 4](values[4:].clone().requires_grad_(), out)
