@@ -21,15 +21,11 @@ from numbajit.kernels import geometry, parameters
 from numbajit.primitives.base import DeviceFunction
 from numbajit.primitives.indexing import blockDim, blockIdx, threadIdx
 from numbajit.primitives.internal import call_with
-from numbajit.runtime.generated import Runner
 from numbajit.runtime.kernel import Kernel, Situation
 from numbajit.runtime.operands import constexpr_positions
 from numbajit.runtime.plan import Buffer, Limit, Plan, Step, buffers_in, leaves
-from numbajit.runtime.programs import remember
-from numbajit.runtime.shortcuts import Shortcut
 
 _DEFAULT_BLOCK = 256
-_MOST_LAUNCHERS = 2048
 _SETTINGS = "grid", "block", "shared_mem", "size"
 _SEQUENCES = tuple, list
 # For `compile`, which has no launch to go by.
@@ -87,11 +83,6 @@ class RawKernel(_ThreadKernel):
     """Launch it as `k[grid, block](*args)`, `k[grid, block, stream, shared_mem](*args)` or
     `k(grid, block, args)`. Other kernels can call it like a function."""
 
-    def __init__(self, function: FunctionType, options: Options) -> None:
-        super().__init__(function, options)
-        # For a grid and a block, the quickest launch of the arguments last planned with them.
-        self._launchers: dict[Any, Callable[..., None]] = {}
-
     def __getitem__(self, launch: tuple[Any, ...]) -> Callable[..., None]:
         try:
             if launcher := self._launchers.get(launch):
@@ -118,14 +109,8 @@ class RawKernel(_ThreadKernel):
             raise self._usage()
         self._call((grid, block, shared_mem), None if stream is None else handle_of(stream), *args)
 
-    def _remember_shortcut(
-        self, settings: Any, arguments: tuple[Any, ...], run: Runner
-    ) -> Shortcut | None:
-        shortcut = super()._remember_shortcut(settings, arguments, run)
-        if shortcut and len(settings) == 2:
-            launcher = shortcut.expecting(settings, arguments, run)
-            remember(self._launchers, settings, launcher, _MOST_LAUNCHERS)
-        return shortcut
+    def _deserves_a_launcher(self, settings: Any) -> bool:
+        return len(settings) == 2  # as `k[grid, block]` spells them
 
     def _usage(self) -> Error:
         name = self.__name__

@@ -61,6 +61,7 @@ class Kernel(DeviceFunction):
         self._shortcuts: dict[tuple[type, ...], Shortcut | None] = {}
         # The fastest way in, for the argument types that were seen last.
         self._call: Callable[..., Any] = self._dispatch
+        self._launchers: dict[Any, Callable[..., Any]] = {}
 
     def _bind(
         self, settings: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
@@ -79,6 +80,10 @@ class Kernel(DeviceFunction):
     def _plan(self, situation: Situation) -> Plan:
         raise NotImplementedError
 
+    def _deserves_a_launcher(self, settings: Any) -> bool:
+        """Whether the front door looks these settings up in `_launchers`."""
+        return False
+
     def _dispatch(
         self, settings: Any, stream: int | None, /, *arguments: Any, **keywords: Any
     ) -> Any:
@@ -87,7 +92,7 @@ class Kernel(DeviceFunction):
         except Error as problem:
             raise for_user(problem) from None
         if shortcut := self._shortcuts.get(tuple(map(type, arguments))):
-            self._call = shortcut.call
+            self._call, self._launchers = shortcut.call, shortcut.launchers
             return shortcut.call(settings, stream, *arguments)
         return self._call_in_full(settings, stream, arguments)
 
@@ -125,9 +130,7 @@ class Kernel(DeviceFunction):
             return tuple(map(library.finish, result))
         return library.finish(result) if allocates else None
 
-    def _remember_shortcut(
-        self, settings: Any, arguments: tuple[Any, ...], run: Runner
-    ) -> Shortcut | None:
+    def _remember_shortcut(self, settings: Any, arguments: tuple[Any, ...], run: Runner) -> None:
         types = tuple(map(type, arguments))
         if types not in self._shortcuts:
             made = shortcut_for(arguments, self._fixed, self._dispatch, self._call_in_full)
@@ -136,9 +139,10 @@ class Kernel(DeviceFunction):
             try:
                 shortcut.remember(settings, arguments, run)
             except TypeError:  # settings spelled with a list
-                return None
-            self._call = shortcut.call
-        return shortcut
+                return
+            if self._deserves_a_launcher(settings):
+                shortcut.expect(settings, arguments, run)
+            self._call, self._launchers = shortcut.call, shortcut.launchers
 
     def _new_runner(
         self, settings: Any, operands: tuple[Any, ...], device: int, library: Library, slots: int

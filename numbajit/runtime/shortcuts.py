@@ -50,12 +50,15 @@ class Shortcut:
         self, arguments: _Arguments, other_types: Callable[..., Any], miss: Callable[..., Any]
     ) -> None:
         self._arguments = arguments
+        # By settings: `call` with those and no stream, quickest on the arguments last planned.
+        self.launchers: dict[Any, Callable[..., Any]] = {}
         self._runners: dict[Any, Runner] = {}
         # By rough key: a test of the arrays, and the runner for those that pass it.
         self._likely: dict[Any, tuple[Callable[..., bool], Runner]] = {}
         self._names = {"miss": miss, "constant_key": constant_key, "ABSENT": _Absent()}
+        self._names["other_types"] = other_types
         reader, arrays = arguments.reader, ", ".join(arguments.arrays)
-        source = Source(**self._names, **reader.names, Stale=Stale, other_types=other_types)
+        source = Source(**self._names, **reader.names, Stale=Stale)
         source.names.update(runners=self._runners, likely=self._likely, matcher=reader.matcher)
         key = ", ".join(["settings", *arguments.keys, *arguments.array_keys])
         look_up, rough_key, matches = [f"run = runners[{key}]"], "None", "None"
@@ -87,13 +90,10 @@ class Shortcut:
         if matches:
             remember(self._likely, rough_key, (matches, run), _MOST_RUNNERS)
 
-    def expecting(self, settings: Any, arguments: Sequence[Any], run: Runner) -> Callable[..., Any]:
-        """`call` with these settings and no stream, which is quickest on arguments like these.
-
-        It compares them with what it expects instead of looking them up, and holds `run`'s lines.
-        """
+    def expect(self, settings: Any, arguments: Sequence[Any], run: Runner) -> None:
+        """Make a launcher that compares its arguments with these, and holds `run`'s own lines."""
         found, runner = self._arguments, source_of(run)
-        source = Source(**runner.names, **self._names, settings=settings, other_types=self.call)
+        source = Source(**runner.names, **self._names, settings=settings, look_up=self.call)
         (_, *expected), _, matches = self._describe(settings, *arguments)
         tests = [
             f"({part}) {_comparison(value)} {source.name(value)}"
@@ -105,13 +105,13 @@ class Shortcut:
             "try:",
             *indented([*found.pointer_reads, f"is_expected = {' and '.join(tests)}"]),
             "except Exception: is_expected = False",
-            f"if not is_expected: return other_types(settings, None, {', '.join(found.types)})",
+            f"if not is_expected: return look_up(settings, None, {', '.join(found.types)})",
             *(f"v{slot} = {value}" for slot, value in enumerate(found.values)),
             "try:",
             *indented(runner.lines),
             "except Stale: stream = None",
         ]
-        return self._define(source, [], lines)
+        remember(self.launchers, settings, self._define(source, [], lines), _MOST_RUNNERS)
 
     def _define(self, source: Source, leading: list[str], lines: list[str]) -> Callable[..., Any]:
         """A function that runs `lines` on arguments of our types, and misses if they end."""

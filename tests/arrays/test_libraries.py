@@ -249,3 +249,16 @@ def test_a_repeated_raw_launch_notices_changed_tensors(torch, device):
         assert out.tolist() == x.tolist()
     with pytest.raises(ValueError, match="requires grad"):
         copy[1, 4](values[4:].clone().requires_grad_(), out)
+
+
+def test_a_raw_kernel_keeps_a_launcher_for_each_library(torch):
+    @jit.rawkernel
+    def count(out):
+        out[0] += 1
+
+    launchers, arrays = [], (np.zeros(1), torch.zeros(1))
+    for array in arrays * 2:
+        count[1, 1](array)
+        launchers.append(count[1, 1])
+    assert [float(array[0]) for array in arrays] == [2, 2]
+    assert launchers[:2] == launchers[2:] and launchers[0] is not launchers[1]
