@@ -35,7 +35,7 @@ def driver() -> Any:
 
 @functools.cache
 def bare_launch() -> Any:
-    """`cuLaunchKernelEx` through ctypes, which halves the cost of the call if given references."""
+    """`cuLaunchKernelEx` through ctypes, which is cheaper than the bindings, given references."""
     driver()  # it finds and loads the library
     return ctypes.CDLL("libcuda.so.1").cuLaunchKernelEx
 

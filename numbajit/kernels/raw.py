@@ -18,6 +18,7 @@ from numbajit.config import Options, kernel_options
 from numbajit.driver.streams import handle_of
 from numbajit.errors import Error, caller, error, for_user
 from numbajit.kernels import geometry, parameters
+from numbajit.kernels.schedules.space import ceiling, power_of_two_from
 from numbajit.primitives.base import DeviceFunction
 from numbajit.primitives.indexing import blockDim, blockIdx, threadIdx
 from numbajit.primitives.internal import call_with
@@ -171,16 +172,12 @@ def _block_for(size: Dimensions) -> Dimensions:
         return _DEFAULT_BLOCK, 1, 1
     # A grid is short along y and z, so a long extent there needs that many threads in each block.
     least_y, least_z = (
-        min(_power_of_two_from(-(-extent // most)), 64)
+        min(power_of_two_from(ceiling(extent, most)), 64)
         for extent, most in zip(size[1:], geometry.LARGEST["grid"][1:], strict=True)
     )
-    x = min(_power_of_two_from(size[0]), max(_DEFAULT_BLOCK // (least_y * least_z), 1))
-    y = min(_power_of_two_from(size[1]), _DEFAULT_BLOCK // (x * least_z))
+    x = min(power_of_two_from(size[0]), max(_DEFAULT_BLOCK // (least_y * least_z), 1))
+    y = min(power_of_two_from(size[1]), _DEFAULT_BLOCK // (x * least_z))
     return x, y, min(_DEFAULT_BLOCK // (x * y), 64)
-
-
-def _power_of_two_from(number: int) -> int:
-    return 1 << max(number - 1, 0).bit_length()
 
 
 class SizedKernel(_ThreadKernel):
@@ -267,7 +264,7 @@ class SizedKernel(_ThreadKernel):
                 arguments = self.py_func, size, tuple(operands)
                 step = Step(_exactly, arguments, step.geometry, index_type)
             threads = geometry.dimensions("block", block, 1)
-            grid = tuple(-(-extent // along) for extent, along in zip(size, threads, strict=True))
+            grid = tuple(map(ceiling, size, threads))
         launch = geometry.checked(grid, _DEFAULT_BLOCK if block is None else block, shared_mem)
         return self._plan_threads(situation, step._replace(geometry=launch))
 

@@ -137,11 +137,9 @@ class Kernel(DeviceFunction):
             remember(self._shortcuts, types, made, _MOST_SHORTCUTS)
         if shortcut := self._shortcuts.get(types):
             try:
-                shortcut.remember(settings, arguments, run)
+                shortcut.remember(settings, arguments, run, self._deserves_a_launcher(settings))
             except TypeError:  # settings spelled with a list
                 return
-            if self._deserves_a_launcher(settings):
-                shortcut.expect(settings, arguments, run)
             self._call, self._launchers = shortcut.call, shortcut.launchers
 
     def _new_runner(

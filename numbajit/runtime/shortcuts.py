@@ -84,17 +84,21 @@ class Shortcut:
         ]
         self.call = self._define(source, ["settings", "stream"], lines)
 
-    def remember(self, settings: Any, arguments: Sequence[Any], run: Runner) -> None:
+    def remember(
+        self, settings: Any, arguments: Sequence[Any], run: Runner, with_launcher: bool
+    ) -> None:
         key, rough_key, matches = self._describe(settings, *arguments)
         remember(self._runners, key, run, _MOST_RUNNERS)
         if matches:
             remember(self._likely, rough_key, (matches, run), _MOST_RUNNERS)
+        if with_launcher:
+            remember(self.launchers, settings, self._launcher(key, matches, run), _MOST_RUNNERS)
 
-    def expect(self, settings: Any, arguments: Sequence[Any], run: Runner) -> None:
-        """Make a launcher that compares its arguments with these, and holds `run`'s own lines."""
+    def _launcher(self, key: tuple[Any, ...], matches: Any, run: Runner) -> Callable[..., Any]:
+        """A function that compares its arguments with `key`, and holds `run`'s own lines."""
+        settings, *expected = key
         found, runner = self._arguments, source_of(run)
         source = Source(**runner.names, **self._names, settings=settings, look_up=self.call)
-        (_, *expected), _, matches = self._describe(settings, *arguments)
         tests = [
             f"({part}) {_comparison(value)} {source.name(value)}"
             for part, value in zip(found.keys + found.array_keys, expected, strict=True)
@@ -111,7 +115,7 @@ class Shortcut:
             *indented(runner.lines),
             "except Stale: stream = None",
         ]
-        remember(self.launchers, settings, self._define(source, [], lines), _MOST_RUNNERS)
+        return self._define(source, [], lines)
 
     def _define(self, source: Source, leading: list[str], lines: list[str]) -> Callable[..., Any]:
         """A function that runs `lines` on arguments of our types, and misses if they end."""
