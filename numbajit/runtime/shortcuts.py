@@ -100,7 +100,7 @@ class Shortcut:
         found, runner = self._arguments, source_of(run)
         source = Source(**runner.names, **self._names, settings=settings, look_up=self.call)
         tests = [
-            f"({part}) {_comparison(value)} {source.name(value)}"
+            _test(source, part, value)
             for part, value in zip(found.keys + found.array_keys, expected, strict=True)
         ]
         if matches:
@@ -166,9 +166,13 @@ def shortcut_for(
     return Shortcut(found, other_types, miss)
 
 
-def _comparison(value: Any) -> str:
+def _test(source: Source, part: str, expected: Any) -> str:
+    if (array := part.removesuffix(".shape")) != part and len(expected) == 1:
+        # Quicker than building the shape.
+        return f"{array}.ndim == 1 and len({array}) == {source.name(expected[0])}"
     # `is` is quicker. It may wrongly say no to a dtype, which only costs time.
-    return "==" if isinstance(value, tuple | int | str) else "is"
+    by_value = isinstance(expected, tuple | int | str) and not isinstance(expected, bool)
+    return f"({part}) {'==' if by_value else 'is'} {source.name(expected)}"
 
 
 def _is_real_numpy_scalar(value: Any) -> bool:
