@@ -91,6 +91,15 @@ class Builder:
             return if_true if condition.value else if_false
         return self.emit("select", [condition, if_true, if_false], [if_true.type])[0]
 
+    def if_proven(self, condition: Operand, shortcut: Operand, general: Operand) -> Operand:
+        """`general`, or `shortcut` where the range analysis shows that `condition` always holds.
+
+        The two must be equal under that condition. As bools, `general` must imply `shortcut`.
+        """
+        if isinstance(condition, Literal):
+            return shortcut if condition.value else general
+        return self.emit("if_proven", [condition, shortcut, general], [general.type])[0]
+
     def negate(self, condition: Operand) -> Operand:
         return self.compute("xor", condition, Literal(bool_, True))
 

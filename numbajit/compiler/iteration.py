@@ -14,7 +14,6 @@ from numbajit.compiler.values import (
     Array,
     Cell,
     Constant,
-    Number,
     Tuple,
     Value,
     describe,
@@ -46,10 +45,14 @@ class Zipped:
 
 
 class Counting:
-    """The kind of the cursor (position, stop, step, sequence). With no sequence it is a range."""
+    """The kind of the cursor (position, stop, step, sequence, more).
+
+    With no sequence it is a range. If its last step might overflow, the position cannot tell
+    whether the range has ended, so `more` does. Otherwise `more` is None.
+    """
 
 
-_NO = Literal(bool_, False)
+_NO, _YES = Literal(bool_, False), Literal(bool_, True)
 
 
 def one_shot(evaluator: Evaluator, cursor: Tuple) -> OneShot:
@@ -68,13 +71,61 @@ def start(evaluator: Evaluator, iterable: Value) -> Tuple:
         return iterable.cursor
     iterable = evaluator.table_as_array(iterable)
     if isinstance(iterable, Tuple) and iterable.kind is range:
-        return Tuple((*iterable.items, NONE), Counting)
+        return _range_cursor(evaluator.builder, iterable)
     if isinstance(iterable, Tuple) and is_tuple(iterable):
-        return Tuple((Constant(0), Constant(len(iterable.items)), Constant(1), iterable), Counting)
+        return _sequence_cursor(iterable, Constant(len(iterable.items)))
     if isinstance(iterable, Array) and iterable.shape:
-        return Tuple((Constant(0), iterable.shape[0], Constant(1), iterable), Counting)
+        return _sequence_cursor(iterable, iterable.shape[0])
     message = f"Cannot loop over {describe(iterable)}. Loop over a range, a tuple or an array."
     raise error(TypeError, message)
+
+
+def _sequence_cursor(sequence: Value, length: Value) -> Tuple:
+    return Tuple((Constant(0), length, Constant(1), sequence, NONE), Counting)
+
+
+def _range_cursor(builder: Builder, span: Tuple) -> Tuple:
+    more: Value = NONE
+    # As in C, mode="cuda" assumes that the counter does not overflow.
+    if not builder.like_cuda and known(span.items[2]) not in (1, -1):
+        position, stop, step = _operands(builder, span)
+        if _has_room(builder, stop, step) != _YES:
+            more = builder.python_number(_is_before(builder, position, stop, step))
+    return Tuple((*span.items, NONE, more), Counting)
+
+
+def _operands(builder: Builder, span: Tuple) -> list[Operand]:
+    return [builder.number(value).operand for value in span.items[:3]]
+
+
+def _is_before(builder: Builder, position: Operand, stop: Operand, step: Operand) -> Operand:
+    rising = builder.compute("lt", Literal(step.type, 0), step)
+    return builder.select(
+        rising, builder.compute("lt", position, stop), builder.compute("lt", stop, position)
+    )
+
+
+def _movable(builder: Builder, step: Operand, move: str) -> list[Operand]:
+    """The least and the greatest integer to which `move`, "add" or "sub", can apply `step`."""
+    zero, undo = Literal(step.type, 0), "sub" if move == "add" else "add"
+    sides = ("min", "max") if move == "add" else ("max", "min")
+    return [
+        builder.compute(undo, Literal(step.type, limit), builder.compute(side, step, zero))
+        for limit, side in zip(step.type.limits, sides, strict=True)
+    ]
+
+
+def _has_room(builder: Builder, stop: Operand, step: Operand) -> Operand:
+    least, greatest = _movable(builder, step, "add")
+    fits = builder.compute("le", least, stop), builder.compute("le", stop, greatest)
+    return builder.compute("and", *fits)
+
+
+def _step_before(builder: Builder, stop: Operand, step: Operand) -> Operand:
+    """`stop - step`, saturated. It is the same on every pass, so the loop does not pay for it."""
+    least, greatest = _movable(builder, step, "sub")
+    clamped = builder.compute("min", builder.compute("max", stop, least), greatest)
+    return builder.compute("sub", clamped, step)
 
 
 def _counters(cursor: Value) -> list[Tuple]:
@@ -96,13 +147,13 @@ def walks_a_tuple(cursor: Value) -> bool:
 
 
 def has_next(builder: Builder, cursor: Value) -> Operand:
-    answer: Operand = Literal(bool_, True)
+    answer: Operand = _YES
     for counter in _counters(cursor):
-        position, stop, step = (builder.number(value).operand for value in counter.items[:3])
-        rising = builder.compute("lt", Literal(step.type, 0), step)
-        more = builder.select(
-            rising, builder.compute("lt", position, stop), builder.compute("lt", stop, position)
-        )
+        position, stop, step = _operands(builder, counter)
+        more = _is_before(builder, position, stop, step)
+        if (carried := counter.items[4]) is not NONE:
+            has_room = _has_room(builder, stop, step)
+            more = builder.if_proven(has_room, more, builder.number(carried).operand)
         answer = builder.select(answer, more, answer) if more != _NO else more
     return answer
 
@@ -111,7 +162,7 @@ def item(evaluator: Evaluator, cursor: Value) -> Value:
     assert isinstance(cursor, Tuple)
     if cursor.kind is Zipped:
         return Tuple(tuple(item(evaluator, part) for part in cursor.items))
-    position, _, _, sequence = cursor.items
+    position, _, _, sequence, _ = cursor.items
     return position if sequence is NONE else evaluator.apply(operator.getitem, sequence, position)
 
 
@@ -119,10 +170,13 @@ def advance(builder: Builder, cursor: Value) -> Tuple:
     assert isinstance(cursor, Tuple)
     if cursor.kind is Zipped:
         return Tuple(tuple(advance(builder, part) for part in cursor.items), Zipped)
-    position, stop, step, sequence = cursor.items
-    operands = builder.number(position).operand, builder.number(step).operand
-    following = builder.integer(builder.compute("add", *operands, exact=True))
-    return Tuple((following, stop, step, sequence), Counting)
+    position, stop, step = _operands(builder, cursor)
+    # If this overflows, `more` ends the loop before anything reads it.
+    following = builder.integer(builder.compute("add", position, step, exact=True))
+    if (more := cursor.items[4]) is not NONE:
+        last = _step_before(builder, stop, step)
+        more = builder.python_number(_is_before(builder, position, last, step))
+    return Tuple((following, *cursor.items[1:4], more), Counting)
 
 
 def anywhere(builder: Builder, cursor: Value) -> Tuple:
@@ -130,5 +184,6 @@ def anywhere(builder: Builder, cursor: Value) -> Tuple:
     assert isinstance(cursor, Tuple)
     if cursor.kind is Zipped:
         return Tuple(tuple(anywhere(builder, part) for part in cursor.items), Zipped)
-    dtype = builder.weak_type("i")
-    return Tuple((Number(dtype, (Variable(dtype),), weak=True), *cursor.items[1:]), Counting)
+    position = builder.python_number(Variable(builder.weak_type("i")))
+    more = NONE if cursor.items[4] is NONE else builder.python_number(Variable(bool_))
+    return Tuple((position, *cursor.items[1:4], more), Counting)

@@ -167,6 +167,8 @@ class _Analysis:
                 self._assume(operand, outcome, facts)
         elif name == "select" and (chosen := self._of(operands[0], facts)) != _EITHER:
             self._assume(operands[1 if chosen == _TRUE else 2], outcome, facts)
+        elif name == "if_proven" and (outcome or self._of(operands[0], facts) == _TRUE):
+            self._assume(operands[1], outcome, facts)
         elif name in ("lt", "le", "eq", "ne") and _is_tracked(operands[0].type):
             self._assume_comparison(name, operands, outcome, facts)
 
@@ -206,6 +208,8 @@ class _Analysis:
 def _certain_choice(name: str, inputs: list[Bounds]) -> int | None:
     if name == "select":
         return {_TRUE: 1, _FALSE: 2}.get(inputs[0])
+    if name == "if_proven":
+        return 1 if inputs[0] == _TRUE else 2
     if name in ("min", "max"):
         for lower, upper in ((0, 1), (1, 0)):
             if inputs[lower][1] <= inputs[upper][0]:
@@ -221,6 +225,8 @@ def _exact_result(name: str, inputs: list[Bounds], dtype: DType) -> Bounds | Non
         return -inputs[0][1], -inputs[0][0]
     if name == "select":
         return {_TRUE: inputs[1], _FALSE: inputs[2]}.get(inputs[0]) or _hull(*inputs[1:])
+    if name == "if_proven":
+        return inputs[1 if inputs[0] == _TRUE else 2]
     if len(inputs) != 2:
         return None
     (a, b), (c, d) = inputs

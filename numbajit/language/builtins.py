@@ -10,7 +10,7 @@ from typing import Any
 
 from numbajit import dtypes
 from numbajit.compiler import iteration
-from numbajit.compiler.calls import macro, require_known
+from numbajit.compiler.calls import builtin, macro, require_known
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.flow import becomes_narrow, typed_starts
 from numbajit.compiler.values import (
@@ -34,12 +34,13 @@ from numbajit.compiler.values import (
 from numbajit.dtypes import DType, bool_
 from numbajit.errors import error
 from numbajit.language.math import absolute, elementary, extreme
-from numbajit.language.scalars import finished
-from numbajit.primitives.casts import ScalarType
-from numbajit.primitives.internal import compile_time, dtype_of, is_weak
+from numbajit.language.scalars import finished, select
+from numbajit.primitives.casts import ScalarType, cast, int64, uint64
+from numbajit.primitives.internal import compile_time, dtype_of, is_weak, with_weakness
 
 _ZERO, _ONE = Constant(0), Constant(1)
 _LONGEST_TUPLE = 4096
+_FAR = 1 << 62
 
 
 def _number(name: str, value: Value) -> Value:
@@ -56,7 +57,18 @@ def _to_python(kind: type, evaluator: Evaluator, value: Value = _ZERO) -> Value:
         except (TypeError, ValueError, OverflowError) as problem:
             raise error(type(problem), f"{problem}.") from None
     dtype = evaluator.builder.weak_type(dtypes.OF_PYTHON[kind].kind)
-    return finished(evaluator.builder, _number(f"{kind.__name__}()", value), dtype, weak=True)
+    number = _number(f"{kind.__name__}()", value)
+    if kind is int and evaluator.options.check:
+        _check_holds(evaluator, number, dtype)
+    return finished(evaluator.builder, number, dtype, weak=True)
+
+
+def _check_holds(evaluator: Evaluator, value: Value, dtype: DType) -> None:
+    source, _ = evaluator.builder.type_of(value)
+    if source.is_integer and not all(map(dtype.holds, source.limits)):
+        fits = evaluator.apply(operator.eq, value, evaluator.builder.convert(value, dtype))
+        message = f"This {source} does not fit {dtype}, which holds a kernel's Python integers."
+        evaluator.require(evaluator.truth(fits), OverflowError, f"{message} Keep it as {source}.")
 
 
 macro(int)(functools.partial(_to_python, int))
@@ -103,14 +115,28 @@ def _len(evaluator: Evaluator, value: Value) -> Value:
     if isinstance(value, Array) and value.shape:
         return value.shape[0]
     if isinstance(value, Tuple) and value.kind is range:
+        if (span := known(value)) is not UNKNOWN:
+            return Constant(max(0, -((span.start - span.stop) // span.step)))
         return evaluator.apply(_range_length, *value.items)
     if isinstance(value, Tuple) and is_tuple(value):
         return Constant(len(value.items))
     raise error(TypeError, f"len() needs an array or a tuple, got {describe(value)}.")
 
 
+@builtin
+def _if_proven(evaluator: Evaluator, condition: Value, shortcut: Value, general: Value) -> Value:
+    builder = evaluator.builder
+    choices = (builder.number(value).operand for value in (shortcut, general))
+    return builder.python_number(builder.if_proven(evaluator.truth(condition), *choices))
+
+
 def _range_length(start: int, stop: int, step: int) -> int:
-    return max(0, -((start - stop) // step))
+    # The ends may be further apart than a signed integer counts.
+    low, high = select(step > 0, (start, stop), (stop, start))
+    steps = (cast(high, uint64) - cast(low, uint64) - 1) // cast(abs(step), uint64) + 1
+    length = with_weakness(cast(select(low < high, steps, 0), int64), True)
+    is_near = (min(start, stop) > -_FAR) & (max(start, stop) < _FAR)
+    return _if_proven(is_near, max(0, -((start - stop) // step)), length)
 
 
 def python_integer(evaluator: Evaluator, value: Value, what: str) -> Value:
@@ -175,7 +201,7 @@ def _reversed(evaluator: Evaluator, sequence: Value) -> Value:
 
 
 def _reversed_range(start: int, stop: int, step: int) -> range:
-    return range(start + (_range_length(start, stop, step) - 1) * step, start - step, -step)
+    return range(start + (len(range(start, stop, step)) - 1) * step, start - step, -step)
 
 
 @macro(isinstance)

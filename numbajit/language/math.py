@@ -124,7 +124,7 @@ def scaled(evaluator: Evaluator, x: Value, exponent: Value) -> Value:
     dtype, weak = _inexact_type(builder, (x,))
     if dtype.kind == "c":
         raise error(TypeError, f"ldexp() does not work on {dtype}.")
-    exponent = evaluator.apply(lambda n: max(-(1 << 16), min(int(n), 1 << 16)), exponent)
+    exponent = evaluator.apply(lambda n: max(-(1 << 16), int(min(n, 1 << 16))), exponent)
     result = evaluator.apply(_scale, working(builder, x, dtype), exponent)
     return finished(builder, result, dtype, weak)
 

@@ -10,13 +10,22 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.compiler.calls import macro, require_known
 from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.values import Constant, Value, constant, describe, is_number
+from numbajit.compiler.values import (
+    UNKNOWN,
+    Constant,
+    Number,
+    Value,
+    constant,
+    describe,
+    is_number,
+    known,
+)
 from numbajit.errors import error
 from numbajit.language.arithmetic import greatest_common_divisor, least_common_multiple
 from numbajit.language.builtins import accumulated, python_integer
 from numbajit.language.math import FUNCTIONS, elementary, is_finite, is_infinite, is_nan, scaled
 from numbajit.language.scalars import select
-from numbajit.primitives.casts import float64, uint64
+from numbajit.primitives.casts import cast, float64, uint64
 
 
 def _python_floats(evaluator: Evaluator, name: str, values: tuple[Value, ...]) -> list[Value]:
@@ -45,15 +54,22 @@ def _of_float(name: str, function: Any, evaluator: Evaluator, x: Value) -> Value
     return evaluator.apply(function, *_python_floats(evaluator, name, (x,)))
 
 
+def _whole_number(evaluator: Evaluator, value: Value, what: str) -> Value:
+    """A Python integer, or a uint64, which a weak integer may not hold."""
+    if isinstance(value, Number) and value.dtype is dtypes.uint64:
+        return value
+    return python_integer(evaluator, value, what)
+
+
 def _of_integers(
     name: str, function: Any, start: int, evaluator: Evaluator, *given: Value
 ) -> Value:
     result: Value = Constant(start)
-    numbers = [python_integer(evaluator, value, f"An argument of math.{name}()") for value in given]
+    numbers = [_whole_number(evaluator, value, f"An argument of math.{name}()") for value in given]
     is_unsigned = [evaluator.builder.type_of(value)[0] is dtypes.uint64 for value in given]
-    for value, number, unsigned in zip(given, numbers, is_unsigned, strict=True):
-        if any(is_unsigned):  # a weak integer cannot hold every uint64
-            number = value if unsigned else evaluator.apply(lambda n: uint64(abs(n)), number)
+    for number, unsigned in zip(numbers, is_unsigned, strict=True):
+        if any(is_unsigned) and not unsigned:
+            number = evaluator.apply(lambda n: cast(abs(n), uint64), number)
         result = evaluator.apply(function, result, number)
     return evaluator.apply(int, result)
 
@@ -114,11 +130,10 @@ macro(math.lcm)(functools.partial(_of_integers, "lcm", least_common_multiple, 1)
 
 @macro(math.isqrt)
 def _isqrt(evaluator: Evaluator, n: Value) -> Value:
-    number = python_integer(evaluator, n, "The argument of math.isqrt()")
-    if isinstance(number, Constant):
+    number = _whole_number(evaluator, n, "The argument of math.isqrt()")
+    if known(number) is not UNKNOWN:
         return _of_constants(math.isqrt, evaluator, number)
-    is_unsigned = evaluator.builder.type_of(n)[0] is dtypes.uint64
-    return evaluator.apply(_integer_root, n if is_unsigned else number)
+    return evaluator.apply(_integer_root, number)
 
 
 @macro(math.ldexp)

@@ -1,0 +1,71 @@
+"""Ranges and Python integers at the ends of int64."""
+
+import math
+
+import numpy as np
+import pytest
+from language.harness import assert_like_python, define, refusal, run
+
+import numbajit as jit
+
+MOST, LEAST = 2**63 - 1, -(2**63)
+
+
+def test_a_range_whose_last_step_overflows(device):
+    def walk(out, start, stop, step):
+        for count, i in enumerate(range(start, stop, step)):
+            out[count] = i
+            if count == 13:
+                break
+        out[15] = len(range(start, stop, step))
+
+    spans = [
+        *((MOST - 5, MOST, 2), (MOST - 5, MOST, 3), (1, MOST, MOST), (LEAST, MOST, 2**62)),
+        *((LEAST + 5, LEAST, -3), (MOST, LEAST, LEAST), (MOST, LEAST, -(2**62)), (-1, -9, LEAST)),
+        *((5, 9, MOST), (LEAST, LEAST + 1, 7), (MOST, 0, 2), (LEAST, 0, -2), (9, 0, -4)),
+    ]
+    assert_like_python(device, walk, *spans)
+
+
+def test_a_constant_step_that_overflows(device):
+    def walk(out, stop):
+        for i in range(MOST - 4, stop, 3):
+            out[0], out[1] = out[0] + 1, i
+        for i in range(LEAST + 4, -stop, -3):
+            out[2], out[3] = out[2] + 1, i
+        for i in range(MOST - 4, MOST, 3):
+            out[4], out[5] = out[4] + 1, i
+        for i in range(0, MOST, 2**58):
+            out[6], out[7] = out[6] + 1, i
+        for i in reversed(range(-5, stop, 2**62)):
+            out[8], out[9] = out[8] + 1, i
+
+    assert_like_python(device, walk, (MOST,), (MOST - 1,), (7,))
+
+
+def test_a_range_with_unknown_ends_is_still_unrolled(compiler):
+    @jit.rawkernel
+    def total(out, x, ends):
+        result = 0.0
+        for i in range(max(ends[0], 0), ends[1], 32):
+            result += x[i]
+        out[0] = result
+
+    x = np.zeros(4, "float32")
+    assert total.compile(x, x, np.zeros(2, "int64"), arch="sm_90").ptx.count("add.f32") > 1
+
+
+@pytest.mark.parametrize("use", ["int(x)", "round(x)", "math.floor(x)", "len(range(x))"])
+def test_checks_report_a_uint64_that_no_python_integer_holds(device, use):
+    kernel = define(f"def kernel(out, x):\n    out[0] = {use}", math=math)
+    assert run(device, kernel, np.uint64(MOST), check=True) == [MOST]
+    text = refusal(OverflowError, run, device, kernel, np.uint64(MOST + 1), check=True)
+    assert "This uint64 does not fit int64" in text
+    assert "line 2" in text
+
+
+def test_checks_allow_what_takes_a_whole_uint64(device):
+    def kernel(out, x):
+        out[0], out[1], out[2] = math.isqrt(x), math.gcd(x, 10), len(out[:x])
+
+    assert run(device, kernel, np.uint64(2**64 - 1), size=3, check=True) == [2**32 - 1, 5, 3]
