@@ -5,12 +5,25 @@ Importing this, and decorating functions, loads neither Numba nor any array libr
 
 import sys as _sys
 
+from numbajit import random
 from numbajit.arrays.transfer import to_device, to_host
 from numbajit.errors import Error
 from numbajit.kernels.elementwise import elementwise
 from numbajit.kernels.raw import kernel, rawkernel
 from numbajit.kernels.reduction import reduction
-from numbajit.primitives.atomics import atomic_add, atomic_cas, atomic_max, atomic_min, atomic_sub
+from numbajit.primitives.atomics import (
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_dec,
+    atomic_exch,
+    atomic_inc,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_sub,
+    atomic_xor,
+)
 from numbajit.primitives.base import Constexpr, const_expr
 from numbajit.primitives.casts import (
     bfloat16,
@@ -30,16 +43,22 @@ from numbajit.primitives.casts import (
     uint64,
 )
 from numbajit.primitives.casts import bool as bool
+from numbajit.primitives.collectives import block_reduce, block_scan, warp_reduce, warp_scan
 from numbajit.primitives.control import for_loop, if_then_else, unroll, while_loop
+from numbajit.primitives.control import range as range
 from numbajit.primitives.indexing import (
     blockDim,
     blockIdx,
+    grid,
     gridDim,
+    gridsize,
     index,
     lane_id,
+    laneid,
     thread_id,
     threadIdx,
     warp_id,
+    warpsize,
 )
 from numbajit.primitives.math import abs as abs
 from numbajit.primitives.math import cos, exp, isinf, isnan, log, sin, sqrt, tan
@@ -47,28 +66,56 @@ from numbajit.primitives.math import max as max
 from numbajit.primitives.math import min as min
 from numbajit.primitives.math import pow as pow
 from numbajit.primitives.memory import local_memory, shared_memory
-from numbajit.primitives.sync import __syncthreads, __syncwarp, syncthreads, syncwarp
+from numbajit.primitives.sync import (
+    __syncthreads,
+    __syncwarp,
+    clock64,
+    syncthreads,
+    syncwarp,
+    threadfence,
+)
+from numbajit.primitives.warp import (
+    all_sync,
+    any_sync,
+    ballot_sync,
+    shfl_down_sync,
+    shfl_sync,
+    shfl_up_sync,
+    shfl_xor_sync,
+)
 
 __version__ = "0.1.0"
 
 # `from numbajit import jit` gives the same names as `import numbajit as jit`.
 jit = _sys.modules[__name__]
 
-# abs, bool, max, min and pow are public too, but `import *` must not shadow the builtins.
+# abs, bool, max, min, pow and range are public too, but `import *` must not shadow the builtins.
 __all__ = [
     "Constexpr",
     "Error",
     "__syncthreads",
     "__syncwarp",
+    "all_sync",
+    "any_sync",
     "atomic_add",
+    "atomic_and",
     "atomic_cas",
+    "atomic_dec",
+    "atomic_exch",
+    "atomic_inc",
     "atomic_max",
     "atomic_min",
+    "atomic_or",
     "atomic_sub",
+    "atomic_xor",
+    "ballot_sync",
     "bfloat16",
     "blockDim",
     "blockIdx",
+    "block_reduce",
+    "block_scan",
     "cast",
+    "clock64",
     "complex64",
     "complex128",
     "const_expr",
@@ -79,7 +126,9 @@ __all__ = [
     "float32",
     "float64",
     "for_loop",
+    "grid",
     "gridDim",
+    "gridsize",
     "if_then_else",
     "index",
     "int8",
@@ -91,11 +140,17 @@ __all__ = [
     "jit",
     "kernel",
     "lane_id",
+    "laneid",
     "local_memory",
     "log",
+    "random",
     "rawkernel",
     "reduction",
     "shared_memory",
+    "shfl_down_sync",
+    "shfl_sync",
+    "shfl_up_sync",
+    "shfl_xor_sync",
     "sin",
     "sqrt",
     "syncthreads",
@@ -103,6 +158,7 @@ __all__ = [
     "tan",
     "threadIdx",
     "thread_id",
+    "threadfence",
     "to_device",
     "to_host",
     "uint8",
@@ -111,6 +167,9 @@ __all__ = [
     "uint64",
     "unroll",
     "warp_id",
+    "warp_reduce",
+    "warp_scan",
+    "warpsize",
     "while_loop",
 ]
 

@@ -18,8 +18,15 @@ SMALL_GRID = 1 << 20
 MOST_THREADS_PER_BLOCK = 1024
 # Up to this many threads in a block, each can have every register that a thread may.
 THREADS_WITH_ALL_REGISTERS = 256
-# A failing thread writes these int64s: site number + 1, block x y z, thread x y z, two values.
-FAULT_WORDS = 9
+# The fault record is int64s. A failing thread writes its site's number + 1, block x y z, thread
+# x y z, and the site's values. The last word counts the blocks that come to a grid's barrier.
+FIRST_FAULT_VALUE, FAULT_VALUES = 7, 9
+GRID_COUNTER = FIRST_FAULT_VALUE + FAULT_VALUES
+FAULT_WORDS = GRID_COUNTER + 1
+# A kernel that calls one of these functions needs a launch of its own kind.
+GRID_BARRIER, PRINT = "numbajit_grid_barrier", "vprintf"
+# Why the CPU could not finish a launch.
+STUCK_IN_WARP, STUCK_IN_GRID = 1, 2
 
 
 class ArraySpec(NamedTuple):
@@ -155,11 +162,13 @@ def parameter_format(specs: tuple[Spec, ...]) -> str:
 
 
 class Site(NamedTuple):
-    """A place that raises or warns. The message may have up to two `{}` for run-time values."""
+    """A place that raises or warns. The message has a `{}` field for each run-time value."""
 
     kind: type[BaseException]
     message: str
     locations: tuple[Location, ...]
+    # The name of each value's dtype. A float travels as the bits of a float64.
+    values: tuple[str, ...] = ()
 
 
 class Artifact(NamedTuple):
@@ -172,6 +181,10 @@ class Artifact(NamedTuple):
     warnings: tuple[Site, ...]
     shared_bytes: int
     uses_dynamic_shared: bool
+    # Whether its blocks wait for one another, and so must all be running at once.
+    cooperative: bool = False
+    # Whether the CPU must run its blocks in order, on one core.
+    serial: bool = False
 
 
 class Inference(NamedTuple):

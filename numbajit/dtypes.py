@@ -151,6 +151,11 @@ def inexact(dtype: DType) -> DType:
     return dtype if dtype.kind in "fc" else of_kind("f", min(2 * dtype.itemsize, 8))
 
 
+def summed_as(dtype: DType) -> DType:
+    """The type of `np.sum`'s result."""
+    return {"b": int64, "i": int64, "u": uint64}.get(dtype.kind, dtype)
+
+
 def can_cast_same_kind(source: DType, target: DType) -> bool:
     return "buifc".index(source.kind) <= "buifc".index(target.kind)
 

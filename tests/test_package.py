@@ -9,7 +9,7 @@ import pytest
 
 import numbajit
 
-_SHADOWING = {"abs", "bool", "max", "min", "pow"}
+_SHADOWING = {"abs", "bool", "max", "min", "pow", "range"}
 
 
 def test_all_lists_the_public_names_but_shadows_no_builtin():

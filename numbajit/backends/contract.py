@@ -37,6 +37,9 @@ class Program(Protocol):
     def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> Launch:
         """Prepare launches. One that a thread fails in passes its fault record to `on_fault`."""
 
+    def resident_blocks(self, geometry: Geometry) -> int:
+        """How many blocks of this size can run at once."""
+
 
 class Backend(Protocol):
     # What `codegen.build` compiles for.

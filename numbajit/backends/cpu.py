@@ -14,15 +14,24 @@ from typing import Any
 from llvmlite import binding
 
 from numbajit import config, host
-from numbajit.artifact import FAULT_WORDS, Artifact
+from numbajit.artifact import FAULT_WORDS, STUCK_IN_GRID, STUCK_IN_WARP, Artifact
 from numbajit.backends.contract import Geometry, Launch
+from numbajit.backends.printing import PRINTER
 from numbajit.backends.workers import WORKERS
-from numbajit.errors import error
+from numbajit.errors import caller, error
 
 # Waking other threads costs about this long, so shorter launches stay on the caller's.
 _WORTH_SHARING_SECONDS = 100e-6
 _MOST_BATCHES_PER_THREAD = 64
 _UNTIL_DONE, _ONE_BATCH = 0, 1
+_DEADLOCKS = {
+    STUCK_IN_WARP: "some lanes wait in syncwarp(), a shuffle or a vote for lanes that wait "
+    "elsewhere. Every lane in a mask must make the call with that mask.",
+    STUCK_IN_GRID: "some blocks wait for the grid, and others have ended. Every thread of the grid "
+    "must call sync() equally often.",
+}
+# What an H100 holds at once: multiprocessors, and on each blocks, warps and shared memory.
+_MULTIPROCESSORS, _MOST_BLOCKS, _MOST_WARPS, _MOST_SHARED_BYTES = 132, 32, 64, 228 << 10
 _ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
 
 
@@ -40,6 +49,7 @@ def _record_type(slices: int) -> Any:
             ("slices", ctypes.c_int32),
             ("all_taken", ctypes.c_int64),
             ("fault", ctypes.c_int64 * FAULT_WORDS),
+            ("printer", ctypes.c_void_p),
             ("taken", ctypes.c_int64 * 8 * slices),
         )
 
@@ -66,7 +76,7 @@ class CpuBackend:
             .export_symbol(host.ENTRY_SYMBOL)
             .link(self._jit, f"kernel{next(self._library_numbers)}")
         )
-        return CpuProgram(library, parameter_format, name)
+        return CpuProgram(library, artifact, parameter_format, name)
 
     def allocate(self, size: int, stream: int) -> int:
         import numpy as np
@@ -81,20 +91,28 @@ class CpuBackend:
 
 
 class CpuProgram:
-    def __init__(self, library: Any, parameter_format: str, name: str) -> None:
+    def __init__(self, library: Any, artifact: Artifact, parameter_format: str, name: str) -> None:
         self.library = library  # the code lives as long as this does
         self.address = library[host.ENTRY_SYMBOL]
         self.entry = _ENTRY(self.address)
         self.pack = struct.Struct(parameter_format).pack
         self.name = name
+        self.serial = artifact.serial
+        self.shared_bytes = artifact.shared_bytes
+
+    def resident_blocks(self, geometry: Geometry) -> int:
+        warps = -(-math.prod(geometry.block) // 32)
+        # Each block takes a further KiB for itself.
+        by_memory = _MOST_SHARED_BYTES // (self.shared_bytes + geometry.shared_bytes + 1024)
+        return _MULTIPROCESSORS * min(_MOST_BLOCKS, _MOST_WARPS // warps, by_memory)
 
     def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> Launch:
         blocks = math.prod(geometry.grid)
-        threads = min(config.cpu_threads(), blocks)
+        threads = 1 if self.serial else min(config.cpu_threads(), blocks)
         batch = max(1, blocks // (threads * _MOST_BATCHES_PER_THREAD))
         sizes = *geometry.grid, *geometry.block, geometry.shared_bytes
         record_type = _record_type(threads)
-        template = record_type(0, blocks, batch, 0, sizes, threads)
+        template = record_type(0, blocks, batch, 0, sizes, threads, printer=PRINTER)
         last_seconds = 0.0
 
         def launch(stream: int, *parameters: Any) -> None:
@@ -109,11 +127,8 @@ class CpuProgram:
             if record.fault[0]:
                 on_fault(list(record.fault))
             if record.deadlocked:
-                raise error(
-                    RuntimeError,
-                    f"{self.name} is deadlocked: some lanes wait in syncwarp() for lanes that "
-                    "wait elsewhere. Every lane in a mask must make the call with that mask.",
-                )
+                reason = _DEADLOCKS[record.deadlocked]
+                raise error(RuntimeError, f"{self.name} is deadlocked: {reason}", caller())
 
         return Launch.calling(launch)
 

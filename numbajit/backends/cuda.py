@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import struct
 import threading
 from collections.abc import Callable, Sequence
@@ -58,6 +59,15 @@ class _Staging(threading.local):
         self.areas = memoryview(buffer).cast("B"), ctypes.byref(self.table)
 
 
+class _Attribute(ctypes.Structure):
+    """The driver's `CUlaunchAttribute`."""
+
+    _fields_ = (("number", ctypes.c_int), ("value", ctypes.c_int64 * 8))
+
+
+_COOPERATIVE = _Attribute(2, (1,))
+
+
 class _Configuration(ctypes.Structure):
     """The driver's `CUlaunchConfig`."""
 
@@ -74,11 +84,12 @@ class _Configuration(ctypes.Structure):
 class _Configurations(dict[int, Any]):
     """A launch's sizes as the driver takes them, for each stream. Passing numbers is slower."""
 
-    def __init__(self, geometry: Geometry) -> None:
+    def __init__(self, geometry: Geometry, is_cooperative: bool) -> None:
         self.geometry = geometry
+        self.attributes = (ctypes.addressof(_COOPERATIVE), 1) if is_cooperative else ()
 
     def __missing__(self, stream: int) -> Any:
-        made = ctypes.byref(_Configuration(*self.geometry, stream))
+        made = ctypes.byref(_Configuration(*self.geometry, stream, *self.attributes))
         if len(self) >= _MOST_STREAMS:
             self.clear()
         self[stream] = made
@@ -92,6 +103,7 @@ class CudaProgram:
         self.device = backend.device
         self.name = name
         self.can_fault = bool(artifact.faults)
+        self.is_cooperative = artifact.cooperative
         self.codes = codes
         self.staging = _Staging(codes)
         try:
@@ -112,12 +124,19 @@ class CudaProgram:
         except Error as problem:
             raise error(RuntimeError, f"Loading the kernel {name}: {problem.args[0]}") from None
 
+    def resident_blocks(self, geometry: Geometry) -> int:
+        sizes = math.prod(geometry.block), geometry.shared_bytes
+        with self.device.current():
+            each = api.call("cuOccupancyMaxActiveBlocksPerMultiprocessor", self.function, *sizes)
+        return int(each) * self.device.multiprocessors
+
     def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> Launch:
-        staging, configurations = self.staging, _Configurations(geometry)
+        staging, configurations = self.staging, _Configurations(geometry, self.is_cooperative)
         function = ctypes.c_void_p.from_param(int(self.function))
         launch_kernel = api.bare_launch()
-        # A kernel that cannot fault never reads its last parameter.
-        pack = struct.Struct(self.codes if self.can_fault else self.codes[:-1]).pack_into
+        # Other kernels never read their last parameter.
+        needs_record = self.can_fault or self.is_cooperative
+        pack = struct.Struct(self.codes if needs_record else self.codes[:-1]).pack_into
 
         def in_context(stream: int, *parameters: Any) -> None:
             buffer, table = staging.areas
@@ -129,15 +148,15 @@ class CudaProgram:
                     api.driver().CUresult(status), f"Launching the kernel {self.name}"
                 )
 
-        def and_wait(stream: int, *parameters: Any) -> None:
+        def with_record(stream: int, *parameters: Any) -> None:
             record = self._run_with_record(
                 lambda address: in_context(stream, *parameters, address), stream
             )
             if record[0]:
                 on_fault(record)
 
-        if self.can_fault or devices.count() > 1:
-            return Launch.calling(and_wait if self.can_fault else in_context)
+        if needs_record or devices.count() > 1:
+            return Launch.calling(with_record if needs_record else in_context)
         values = {"staging": staging, "pack": pack, "launch": launch_kernel, "function": function}
         values |= {"configurations": configurations, "in_context": in_context}
         return Launch(_WITHOUT_A_CONTEXT_SWITCH, values)
@@ -145,7 +164,7 @@ class CudaProgram:
     def _run_with_record(self, launch: Callable[[int], None], stream: int) -> list[int]:
         record = (ctypes.c_int64 * FAULT_WORDS)()
         with self.device.current():
-            if streams.is_capturing(stream):
+            if self.can_fault and streams.is_capturing(stream):
                 raise error(
                     RuntimeError,
                     f"{self.name} can raise or is checked, so its launch waits and cannot be "
@@ -155,9 +174,10 @@ class CudaProgram:
             try:
                 api.call("cuMemsetD8Async", address, 0, ctypes.sizeof(record), stream)
                 launch(address)
-                if status := api.driver().cuStreamSynchronize(stream)[0]:
-                    raise api.failure(status, f"The kernel {self.name}")
-                memory.read(ctypes.addressof(record), address, ctypes.sizeof(record), stream)
+                if self.can_fault:
+                    if status := api.driver().cuStreamSynchronize(stream)[0]:
+                        raise api.failure(status, f"The kernel {self.name}")
+                    memory.read(ctypes.addressof(record), address, ctypes.sizeof(record), stream)
             finally:
                 memory.free(self.device, address, stream)
         return list(record)

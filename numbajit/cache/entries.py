@@ -33,9 +33,9 @@ def decode(header: Any, code: bytes, places: str) -> Artifact | None:
     for field in ("faults", "warnings"):
         header[field] = tuple(
             Site(
-                find_by_name(module, name), message, tuple(Location(*place) for place in locations)
+                find_by_name(module, name), text, tuple(Location(*p) for p in lines), tuple(values)
             )
-            for module, name, message, locations in header[field]
+            for module, name, text, lines, values in header[field]
         )
         if not all(isinstance(site.kind, type) for site in header[field]):
             return None

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numbajit.language  # noqa: F401
-from numbajit.artifact import Artifact, Compiled, Request
+from numbajit.artifact import GRID_BARRIER, PRINT, Artifact, Compiled, Request
 from numbajit.compiler.kernel import Provenance, infer, lower
+from numbajit.findings import OBSERVE
 
 __all__ = ["Build", "build", "infer"]
 
@@ -31,4 +32,7 @@ def build(request: Request, arch: str) -> Build:
         code, report = cuda.generate(lowered, request, arch)
     facts = lowered.written, lowered.faults, lowered.warnings
     shared = lowered.shared_bytes, lowered.uses_dynamic_shared
-    return Build(Artifact(code, lowered.symbol, *facts, *shared), report, lowered.provenance)
+    cooperative = GRID_BARRIER in lowered.functions
+    serial = not lowered.functions.isdisjoint((GRID_BARRIER, PRINT, OBSERVE))
+    artifact = Artifact(code, lowered.symbol, *facts, *shared, cooperative, serial)
+    return Build(artifact, report, lowered.provenance)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from numbajit.compiler.endings import rejoined
 from numbajit.compiler.numba_cuda import analysis, bytecode, compiler, ir
+from numbajit.compiler.text import FORMAT_WITH_SPEC, with_plain_formats
 from numbajit.errors import Location, error, is_ours
 
 LIST_ADVICE = (
@@ -23,7 +24,6 @@ LIST_ADVICE = (
 DICT_ADVICE = "Kernels cannot use dicts, sets or **kwargs. Use a tuple or an array."
 _NO_HANDLERS = "Kernels cannot use 'try' or 'with'. Test for the condition with 'if' instead."
 _NO_GENERATORS = "Kernels cannot use generators or comprehensions. Write a 'for' loop."
-_NO_FORMATS = "Kernels cannot format values in f-strings. Use a plain string."
 _NO_PATTERNS = "Kernels can 'match' only literals. Unpack the value, and test it with 'if'."
 _NO_CAUSES = "Kernels cannot use 'raise ... from'. Leave out the 'from'."
 _REWRITTEN_ASSERT = (
@@ -33,7 +33,6 @@ _REWRITTEN_ASSERT = (
 _UNSUPPORTED_OPCODES = {
     **dict.fromkeys(("PUSH_EXC_INFO", "BEFORE_WITH", "LOAD_SPECIAL"), _NO_HANDLERS),
     **dict.fromkeys(("DICT_MERGE", "DICT_UPDATE", "MAP_ADD", "BUILD_SET"), DICT_ADVICE),
-    **dict.fromkeys(("FORMAT_WITH_SPEC", "CONVERT_VALUE"), _NO_FORMATS),
     **dict.fromkeys(("MATCH_SEQUENCE", "MATCH_MAPPING", "MATCH_CLASS"), _NO_PATTERNS),
     "DELETE_DEREF": "Kernels cannot 'del' a variable that an inner function uses. Remove it.",
     **dict.fromkeys(("RETURN_GENERATOR", "LOAD_FAST_AND_CLEAR"), _NO_GENERATORS),
@@ -107,6 +106,24 @@ class _Interpreter(compiler.CUDABytecodeInterpreter):
     def op_DELETE_FAST(self, inst: Any) -> None:
         self.store(ir.Expr.undef(self.loc), self.code_locals[inst.arg])
 
+    def _format(self, fields: list[tuple[str, str | None]], res: str) -> None:
+        pairs = [(self.get(value), spec and self.get(spec)) for value, spec in fields]
+        self.store(ir.Expr("format", self.loc, fields=pairs), res)
+
+    def op_FORMAT_VALUE(self, inst: Any, value: str, res: str, **_: Any) -> None:
+        self._format([(value, None)], res)
+
+    op_FORMAT_SIMPLE = op_FORMAT_VALUE
+
+    def op_BUILD_STRING(self, inst: Any, strings: list[str], tmps: list[str]) -> None:
+        self._format([(string, None) for string in strings], tmps[-1])
+
+    def op_IS_OP(self, inst: Any, lhs: str, rhs: str, res: str) -> None:
+        if inst.arg == FORMAT_WITH_SPEC:
+            self._format([(lhs, rhs)], res)
+        else:
+            super().op_IS_OP(inst, lhs, rhs, res)
+
     # Python builds `(*a, b)` and `f(*a, b)` through a temporary list.
 
     def op_LIST_EXTEND(self, inst: Any, target: str, value: str, **_: str) -> None:
@@ -160,7 +177,9 @@ def read(code: CodeType) -> Body:
 def _read(code: CodeType, filename: str) -> Body:
     if not is_ours(filename):
         _refuse_unsupported(code)
-    identity = bytecode.FunctionIdentity.from_function(bare_function(rejoined(code)))
+    identity = bytecode.FunctionIdentity.from_function(
+        bare_function(with_plain_formats(rejoined(code)))
+    )
     try:
         function_ir = _Interpreter(identity).interpret(bytecode.ByteCode(identity))
     except Exception as problem:  # Numba refuses bytecode with errors of many classes
@@ -238,8 +257,6 @@ def _objection_to(instruction: dis.Instruction) -> str | None:
     match instruction.opname, instruction.argval:
         case "RAISE_VARARGS", 2:
             return _NO_CAUSES
-        case "FORMAT_VALUE", _ if instruction.arg:
-            return _NO_FORMATS
         case "LOAD_GLOBAL", "@pytest_ar" | "@py_builtins":
             return _REWRITTEN_ASSERT
     return _UNSUPPORTED_OPCODES.get(instruction.opname)

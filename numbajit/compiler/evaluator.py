@@ -13,15 +13,14 @@ from typing import Any
 import numpy as np
 
 from numbajit import dtypes
-from numbajit.artifact import SMALL, LaunchFacts, Site
-from numbajit.compiler import calls, instructions
+from numbajit.artifact import FAULT_VALUES, SMALL, LaunchFacts, Site
+from numbajit.compiler import calls, instructions, text
 from numbajit.compiler.boundary import POINTER
 from numbajit.compiler.builder import Builder
 from numbajit.compiler.flow import Flow, NeverReturns
 from numbajit.compiler.graph import Call, Literal, Operand, Raise
 from numbajit.compiler.statements import Frame
 from numbajit.compiler.values import (
-    UNKNOWN,
     Allocation,
     Array,
     Cell,
@@ -30,8 +29,6 @@ from numbajit.compiler.values import (
     Number,
     Opaque,
     Value,
-    describe,
-    known,
 )
 from numbajit.config import Options
 from numbajit.dtypes import DType
@@ -41,7 +38,7 @@ _DEEPEST_CALL = 48
 
 
 class Evaluator:
-    def __init__(self, options: Options, facts: LaunchFacts) -> None:
+    def __init__(self, options: Options, facts: LaunchFacts, watches: bool = False) -> None:
         self.options = options
         self.facts = facts
         self.builder = Builder(options.mode)
@@ -56,6 +53,11 @@ class Evaluator:
         self.module_reads: set[tuple[ModuleType, str]] = set()
         # Whether Numba compiled some part, from code that the cache cannot see.
         self.used_foreign_code = False
+        # Whether the CPU's checker is told of accesses and barriers, and the number of each.
+        self.watches = watches
+        self.watched_sites: dict[Site, int] = {}
+        # Whether an array goes to code whose accesses the checker cannot see.
+        self.lends_arrays = False
 
     def call(
         self, callee: Value, arguments: Sequence[Value], keywords: Mapping[str, Value] | None = None
@@ -118,23 +120,28 @@ class Evaluator:
 
     def raise_(self, kind: type[BaseException], *arguments: Value) -> None:
         """End the current path with an exception whose message is the arguments' text."""
-        pieces: list[str] = []
+        builder, message = self.builder, ""
+        names: list[str] = []
         operands: list[Operand] = []
-        for argument in arguments:
-            if (text := known(argument)) is not UNKNOWN:
-                pieces.append(str(text).replace("{", "{{").replace("}", "}}"))
-            elif isinstance(argument, Number) and argument.dtype.is_integer and len(operands) < 2:
-                pieces.append("{}")
-                operands.append(self.builder.convert_operand(argument.operand, dtypes.int64))
+        for piece in text.joined(arguments, " "):
+            if isinstance(piece, str):
+                message += piece.replace("{", "{{").replace("}", "}}")
+                continue
+            number, spec = piece
+            if number.dtype.kind == "f":
+                wide = builder.convert(number, dtypes.float64).parts
+                operands += builder.emit("reinterpret", wide, [dtypes.int64])
             else:
-                raise error(
-                    TypeError,
-                    f"An exception in a kernel cannot carry {describe(argument)}. "
-                    "Pass constants, and at most two run-time integers.",
-                )
-        self.builder.block.terminator = Raise(
-            Site(kind, " ".join(pieces), self.locations()), operands
-        )
+                operands += builder.convert(number, dtypes.int64).parts
+            names.append(number.dtype.name)
+            message += f"{{:{spec}}}" if spec else "{!s}"
+        if len(operands) > FAULT_VALUES:
+            raise error(
+                TypeError,
+                f"An exception in a kernel can carry at most {FAULT_VALUES} run-time numbers.",
+            )
+        site = Site(kind, message, self.locations(), tuple(names))
+        builder.block.terminator = Raise(site, operands)
 
     def require(self, condition: Operand, kind: type[Exception], *message: Any) -> None:
         """Raise at run time unless `condition` holds. The message mixes text and values."""
@@ -184,5 +191,7 @@ class Evaluator:
             tuple(map(Constant, table.shape)),
             tuple(Constant(stride // table.itemsize) for stride in table.strides),
             small=table.size < SMALL,
+            name="a constant table",
+            hidden=True,
             readonly="it is a constant from outside the kernel. Pass it as an argument.",
         )

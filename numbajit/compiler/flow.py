@@ -146,9 +146,11 @@ class Flow:
 
     def _run_loop(self, header: int, entry: Edge, pending: Pending) -> None:
         loop = self.body.loops[header]
+        asked = self.frame.function.unroll
         if loop.iterator:
-            cursor = entry.environment[self._cursor_cell(loop.iterator, entry.environment)]
-            steps, asked = iteration.steps_left(cursor), self.frame.function.unroll
+            cell = self._cursor_cell(loop.iterator, entry.environment)
+            cursor, asked = entry.environment[cell], self.frame.unroll_counts.get(cell, asked)
+            steps = iteration.steps_left(cursor)
             required = iteration.walks_a_tuple(cursor) or (
                 steps is not None and steps <= (asked or 0)
             )
@@ -164,7 +166,7 @@ class Flow:
                 if not (back_edges := self._run_pass(header, entry, pending)):
                     return
                 entry = self._merged(back_edges)
-        self._run_rolled(header, loop, entry, pending)
+        self._run_rolled(header, entry, pending, asked)
 
     def _merged(self, edges: list[Edge]) -> Edge:
         environment = merge(self.evaluator, edges)
@@ -199,10 +201,10 @@ class Flow:
         del self.builder.graph.blocks[blocks:], entry.block.operations[operations:]
         return False
 
-    def _run_rolled(self, header: int, loop: Loop, entry: Edge, pending: Pending) -> None:
+    def _run_rolled(self, header: int, entry: Edge, pending: Pending, unroll: int | None) -> None:
         """Compile the body again and again, until the types at the header cover the back edges."""
         meeting = Meeting(self.evaluator, entry.environment)
-        meeting.include(self._expected_changes(loop, entry.environment))
+        meeting.include(self._expected_changes(self.body.loops[header], entry.environment))
         blocks, allocations = len(self.builder.graph.blocks), len(self.evaluator.allocations)
         while True:
             exits: Pending = {}
@@ -214,7 +216,7 @@ class Flow:
                 break
             del self.builder.graph.blocks[blocks:]
         meeting.enter(block, [entry])
-        meeting.repeat(block, back_edges, self.frame.function.unroll)
+        meeting.repeat(block, back_edges, unroll)
         _add(pending, exits)
 
     def _expected_changes(self, loop: Loop, environment: Environment) -> Environment:

@@ -77,8 +77,6 @@ def unsupported(target: Any) -> Error:
             "They cannot allocate: use jit.local_memory(shape, dtype), or pass an array as an "
             "argument."
         )
-    elif name == "print":
-        advice = "Write the value to an array argument, and print that afterwards."
     return error(TypeError, f"Kernels cannot call {name}(). {advice}")
 
 
@@ -191,6 +189,7 @@ def _emit(
     allocations = frozenset().union(*(array.allocations for array in arrays))
     if not call.pure:
         evaluator.written.update(*(array.buffers for array in arrays if not array.readonly))
+        evaluator.lends_arrays |= not all(array.hidden for array in arrays)
 
     def emit(context: Any, llvm_builder: Any, flat: list[Any]) -> list[Any]:
         remaining = iter(flat)

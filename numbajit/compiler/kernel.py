@@ -63,6 +63,11 @@ class Lowered(NamedTuple):
         return layout
 
     @property
+    def functions(self) -> set[str]:
+        """The names of all that it defines or calls."""
+        return {function.name for module in self.modules for function in module.functions}
+
+    @property
     def uses_dynamic_shared(self) -> bool:
         return any(size == 0 for _, size in self._shared_variables())
 
@@ -106,10 +111,10 @@ class _KernelConvention(callconv.CUDACallConv):
 
 
 class _KernelUnit:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, watches: bool = False) -> None:
         self.request = request
         self.function = request.function
-        self.evaluator = Evaluator(request.options, request.facts)
+        self.evaluator = Evaluator(request.options, request.facts, watches)
         self.graph = self.evaluator.builder.graph
         self.parameters = Parameters(self.evaluator.builder)
         self.argument_types: tuple[Any, ...] = ()
@@ -135,6 +140,7 @@ class _KernelUnit:
                 "argument, or use @jit.elementwise.",
                 [] if is_ours(code.co_filename) else where,
             )
+        self.faults += self.evaluator.watched_sites  # first, so that they keep their numbers
         parameters = self.graph.parameters
         self.argument_types = tuple(boundary.NUMBA_TYPES.get(p.type, p.type) for p in parameters)
 
@@ -178,8 +184,11 @@ class _KernelUnit:
         return Provenance(frozenset(self.evaluator.module_reads), self.evaluator.used_foreign_code)
 
 
-def lower(request: Request, compute_capability: tuple[int, int] = ANY_DEVICE) -> Lowered:
-    unit = _KernelUnit(request)
+def lower(request: Request, compute_capability: tuple[int, int] | None = None) -> Lowered:
+    """With no compute capability, for the CPU."""
+    for_cpu = compute_capability is None
+    unit = _KernelUnit(request, watches=request.options.check and for_cpu)
+    compute_capability = compute_capability or ANY_DEVICE
     # The suffix keeps the name clear of PTX's keywords and of the C library's functions.
     symbol = re.sub(r"[^A-Za-z0-9_]|^(?=\d)", "_", request.name) + "_kernel"
     with compiling(compute_capability):
@@ -188,7 +197,8 @@ def lower(request: Request, compute_capability: tuple[int, int] = ANY_DEVICE) ->
             unit, _KernelConvention, compute_capability, fastmath, symbol
         ).library
     modules = list(dict.fromkeys(library.modules))
-    _mark_as_kernel(modules[0].get_global(symbol), request.facts)
+    if not for_cpu:  # the mark would give it a calling convention that only a GPU has
+        _mark_as_kernel(modules[0].get_global(symbol), request.facts)
     evaluator = unit.evaluator
     written, warnings = tuple(sorted(evaluator.written)), tuple(evaluator.warnings)
     lowered = Lowered(modules, symbol, written, tuple(unit.faults), warnings, unit.provenance)

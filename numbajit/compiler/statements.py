@@ -8,15 +8,17 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from numbajit.compiler import bytecode, iteration
+from numbajit.compiler import bytecode, iteration, text
 from numbajit.compiler.numba_cuda import ir
 from numbajit.compiler.values import (
     NONE,
+    Array,
     Cell,
     Constant,
     Function,
     Partial,
     Tuple,
+    UnrolledRange,
     Unusable,
     Value,
     constant,
@@ -40,6 +42,8 @@ class Frame:
         self.locals: dict[str, Value] = {}
         # The current item of the `for` loop whose header is running.
         self.item: Value = NONE
+        # For the iterators over a `range(..., unroll=)`.
+        self.unroll_counts: dict[Cell, int] = {}
         self._arguments = dict(zip(code.co_varnames, arguments, strict=False))
         self._cells = dict(function.cells)
         for name in code.co_cellvars:
@@ -81,7 +85,18 @@ class Frame:
     def _copy(self, variable: Any) -> Value | None:
         # Numba passes the stack between blocks in temporaries, which may be unset and never read.
         name = variable.name
-        return self.locals.get(name) if name.startswith("$") else self.read(variable)
+        if name.startswith("$"):
+            return self.locals.get(name)
+        return self._named(name, self.read(variable))
+
+    def _named(self, name: str, value: Value) -> Value:
+        """Let the checker's reports call an array what this line calls it."""
+        if not (self.evaluator.options.check and self.evaluator.in_user_code):
+            return value
+        if type(value) is Tuple and any(isinstance(item, Array) for item in value.items):
+            items = enumerate(value.items)
+            return value.with_members([self._named(f"{name}[{at}]", item) for at, item in items])
+        return value.replace(name=name) if isinstance(value, Array) else value
 
     def _argument(self, argument: Any) -> Value:
         return self._arguments[argument.name]
@@ -100,7 +115,7 @@ class Frame:
     def _load_cell(self, expression: Any) -> Value:
         cell = self._cells.get(expression.name)
         held = self.evaluator.cells.get(cell) if isinstance(cell, Cell) else cell
-        return _usable(expression.name, held)
+        return self._named(expression.name, _usable(expression.name, held))
 
     def _store_cell(self, expression: Any) -> None:
         cell = self._cells.get(expression.name)
@@ -142,8 +157,10 @@ class Frame:
         return items
 
     def _iterate(self, expression: Any) -> Value:
-        cursor = iteration.start(self.evaluator, self.read(expression.value))
-        self.evaluator.cells[cell := Cell("iterator")] = cursor
+        iterable = self.read(expression.value)
+        self.evaluator.cells[cell := Cell("iterator")] = iteration.start(self.evaluator, iterable)
+        if isinstance(iterable, UnrolledRange):
+            self.unroll_counts[cell] = iterable.count
         return iteration.Iterator(cell)
 
     def _list_items(self, expression: Any) -> tuple[Value, ...]:
@@ -161,6 +178,11 @@ class Frame:
         built = self.locals[variable.name]
         assert isinstance(built, Unusable)
         return dict(zip(known(built.items[0]), built.items[1:], strict=True))
+
+    def _format(self, expression: Any) -> Value:
+        specs = (self.read(spec) if spec else Constant("") for _, spec in expression.fields)
+        values = (self.read(value) for value, _ in expression.fields)
+        return text.formatted(list(zip(values, specs, strict=True)))
 
     def _apply(self, function: Any, *variables: Any) -> Value:
         return self.evaluator.apply(function, *map(self.read, variables))
@@ -223,6 +245,7 @@ _EVALUATE: dict[Any, Callable[[Frame, Any], Value | None]] = {
     "build_set": lambda frame, e: Tuple(tuple(map(frame.read, e.items))),  # `x in {1, 2}`
     "build_list": lambda frame, e: _list([*map(frame.read, e.items)]),
     "build_dict": Frame._build_dict,
+    "format": Frame._format,
     "extend": lambda frame, e: _list(frame._list_items(e) + frame._items(frame.read(e.more))),
     "list_to_tuple": lambda frame, e: Tuple(frame._list_items(e)),
 }

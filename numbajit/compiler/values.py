@@ -94,6 +94,11 @@ class Tuple(Composite):
         return Tuple(tuple(members), self.kind)
 
 
+@dataclass(slots=True, eq=False)
+class UnrolledRange(Tuple):
+    count: int = 1
+
+
 class Allocation(NamedTuple):
     # Counts a kernel's allocations in the order in which they are compiled.
     number: int
@@ -118,6 +123,10 @@ class Array(Composite):
     casts: tuple[DType, ...] = ()
     # The calls of `shared_memory` and `local_memory` whose result this may view.
     allocations: frozenset[Allocation] = frozenset()
+    # With checks on: what the user's code calls it.
+    name: str | None = None
+    # Whether the checker has already been told of what is done to it.
+    hidden: bool = False
 
     @property
     def dtype(self) -> DType:

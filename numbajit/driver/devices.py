@@ -17,6 +17,7 @@ class Device:
         )
         self.arch = f"sm_{major}{minor}"
         self.most_shared_bytes = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
         self.has_memory_pools = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))
 
     def _attribute(self, name: str) -> int:

@@ -16,23 +16,16 @@ from numbajit.kernels import signature as signatures
 from numbajit.kernels.mapped import Call, result_types, stand_in
 from numbajit.kernels.schedules.accumulating import Reducer
 from numbajit.kernels.signature import as_tuple
-from numbajit.primitives import math as primitives
+from numbajit.primitives.collectives import NAMED_OPS
 from numbajit.primitives.internal import call_with, reject
 from numbajit.runtime.plan import Buffer
-
-_NAMED_OPS: dict[str, Any] = {
-    "sum": operator.add,
-    "prod": operator.mul,
-    "min": primitives.min,
-    "max": primitives.max,
-}
 
 
 def _array_reduction(op: Any) -> str | None:
     """The named op that was meant by a function such as `sum` or `np.max`."""
     package = (getattr(op, "__module__", None) or "").partition(".")[0]
     is_one = op is sum or op is math.prod or package in ("numpy", "cupy")
-    return name if is_one and (name := getattr(op, "__name__", None)) in _NAMED_OPS else None
+    return name if is_one and (name := getattr(op, "__name__", None)) in NAMED_OPS else None
 
 
 def _neutral(op: str, dtype: DType) -> Any:
@@ -40,11 +33,6 @@ def _neutral(op: str, dtype: DType) -> Any:
         return int(op == "prod")
     least, greatest = dtype.limits if dtype.kind in "biu" else (-math.inf, math.inf)
     return greatest if op == "min" else least
-
-
-def _summed_as(dtype: DType) -> DType:
-    """The type of `np.sum`'s result."""
-    return {"b": dtypes.int64, "i": dtypes.int64, "u": dtypes.uint64}.get(dtype.kind, dtype)
 
 
 def _widened(own: DType, asked: DType, across_kinds: bool = True) -> DType:
@@ -61,7 +49,7 @@ def _call(role: str, function: Any, *values: Any) -> Any:
 
 class Combining:
     def __init__(self, op: Any, identity: Any, post: Any) -> None:
-        if not (callable(op) or (isinstance(op, str) and op in _NAMED_OPS)):
+        if not (callable(op) or (isinstance(op, str) and op in NAMED_OPS)):
             message = f"op must be 'sum', 'prod', 'min', 'max' or a function, got {op!r}."
             raise error(ValueError, message, caller())
         if name := _array_reduction(op):
@@ -89,7 +77,7 @@ class Combining:
                 f"{plural(len(types), 'value')}. Give one item for each.",
             )
         if self._adds:
-            types = list(map(_summed_as, types))
+            types = list(map(dtypes.summed_as, types))
         elif self._named:
             self._check_neutral(types)
             if len(types) > 1 and call.body.uses_index:
@@ -105,7 +93,7 @@ class Combining:
         types = self._accumulated_as(call, types, is_tuple, outputs)
         op, neutral = self._op, None
         if self._named:
-            op = _NAMED_OPS[self._named]
+            op = NAMED_OPS[self._named]
             neutral = Static(tuple(_neutral(self._named, dtype) for dtype in types))
         reducer = Reducer(call.body, op, neutral, tuple(types), is_tuple, self._post, outputs)
         return reducer, returns_tuple
@@ -204,7 +192,7 @@ def _python_numbers(identity: Any) -> tuple[Any, ...]:
         item.item() if getattr(item, "shape", None) == () else item for item in as_tuple(identity)
     )
     if not numbers or not all(type(number) in dtypes.OF_PYTHON for number in numbers):
-        is_op = callable(identity) or (isinstance(identity, str) and identity in _NAMED_OPS)
+        is_op = callable(identity) or (isinstance(identity, str) and identity in NAMED_OPS)
         message = f"identity must be a number or a tuple of numbers, got {identity!r}."
         raise error(TypeError, message + " Pass that as op=." * is_op, caller())
     return numbers

@@ -19,8 +19,8 @@ from numbajit.driver.streams import handle_of
 from numbajit.errors import Error, caller, error, for_user
 from numbajit.kernels import geometry, parameters
 from numbajit.kernels.schedules.space import ceiling, power_of_two_from
+from numbajit.primitives import indexing
 from numbajit.primitives.base import DeviceFunction
-from numbajit.primitives.indexing import blockDim, blockIdx, threadIdx
 from numbajit.primitives.internal import call_with
 from numbajit.runtime.kernel import Kernel, Situation
 from numbajit.runtime.operands import constexpr_positions
@@ -156,9 +156,7 @@ class DeviceOnly(DeviceFunction):
 
 
 def _exactly(function: Any, size: Dimensions, arguments: tuple[Any, ...]) -> Any:
-    x = blockIdx().x * blockDim().x + threadIdx().x
-    y = blockIdx().y * blockDim().y + threadIdx().y
-    z = blockIdx().z * blockDim().z + threadIdx().z
+    x, y, z = indexing.grid(3)
     if x >= size[0] or y >= size[1] or z >= size[2]:
         return None
     reason = "without block=, only 'size' threads run. Give @jit.kernel a block."
@@ -298,15 +296,15 @@ def rawkernel(
 
     `device=True` makes a function for other kernels to call instead. `mode="cuda"` gives Python
     numbers 32 bits and does not wrap negative indices. `fastmath` trades accuracy for speed, and
-    `check` tests every index.
+    `check` finds bad indices and, on the CPU, races.
     """
-    options = _options(False if callable(device) else device, mode, fastmath, check)
+    options = checked_options(False if callable(device) else device, mode, fastmath, check)
     if callable(device):
         return RawKernel(device, options)
     return DeviceOnly if device else functools.partial(RawKernel, options=options)
 
 
-def _options(device: Any, mode: str, fastmath: bool, check: bool) -> Options:
+def checked_options(device: Any, mode: str, fastmath: bool, check: bool) -> Options:
     if not isinstance(device, int):
         message = f"device must be True or False, got {device!r}. Kernels need no signature."
         raise error(TypeError, message, caller())
@@ -381,7 +379,7 @@ def kernel(
     Either may be a function of the kernel's arguments. `size` defaults to the common length of
     1-D arrays. Without `block`, exactly `size` threads run; with it, whole blocks cover `size`.
     """
-    options = _options(device, mode, fastmath, check)
+    options = checked_options(device, mode, fastmath, check)
     if grid is not None and size is not None:
         raise error(ValueError, "Give @jit.kernel either grid= or size=, not both.", caller())
     launch = tuple(map(_frozen, _SETTINGS, (grid, block, shared_mem, size)))

@@ -17,6 +17,7 @@ from numbajit.language import (  # noqa: F401
     attributes,
     builtins,
     casts,
+    collectives,
     control,
     indexing,
     internal,
@@ -24,8 +25,11 @@ from numbajit.language import (  # noqa: F401
     math_module,
     memory,
     operators,
+    printing,
+    random,
     sync,
     ufuncs,
+    warp,
 )
 from numbajit.primitives.base import DeviceFunction, Primitive
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from types import GenericAlias
 from typing import Any
 
-from numbajit import dtypes
+from numbajit import dtypes, findings
 from numbajit.compiler.boundary import POINTER
 from numbajit.compiler.builder import Builder
-from numbajit.compiler.calls import builtin, macro, require_known
+from numbajit.compiler.calls import macro, require_known
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.graph import Literal, Operand
 from numbajit.compiler.values import (
@@ -28,14 +29,24 @@ from numbajit.compiler.values import (
     known,
 )
 from numbajit.errors import error, plural
+from numbajit.language.checks import watch
 from numbajit.language.scalars import choose, select
-from numbajit.primitives.internal import dtype_of
+from numbajit.primitives.internal import Template, dtype_of
 
 _WHOLE = constant(slice(None))
 
 
-def load(builder: Builder, array: Array, count: int, aligned: bool) -> list[Value]:
+def _element(builder: Builder, array: Array, position: int) -> Array:
+    return array.replace(pointer=advanced(builder, array, Literal(dtypes.int64, position)))
+
+
+def load(
+    evaluator: Evaluator, array: Array, count: int, aligned: bool, index: Sequence[Operand] = ()
+) -> list[Value]:
     """The elements at the start of an array. `aligned` says that one access can hold them."""
+    builder = evaluator.builder
+    for position in range(count if evaluator.watches else 0):
+        watch(evaluator, findings.READ, _element(builder, array, position), index)
     stored, parts = array.stored, 2 if array.stored.kind == "c" else 1
     loaded = builder.emit("load", [array.pointer.operand], [stored.real] * count * parts, aligned)
     values = [Number(stored, tuple(loaded[at : at + parts])) for at in range(0, len(loaded), parts)]
@@ -44,14 +55,22 @@ def load(builder: Builder, array: Array, count: int, aligned: bool) -> list[Valu
     return list(values)
 
 
-def store(evaluator: Evaluator, array: Array, values: tuple[Value, ...], aligned: bool) -> None:
+def store(
+    evaluator: Evaluator,
+    array: Array,
+    values: tuple[Value, ...],
+    aligned: bool,
+    index: Sequence[Operand] = (),
+) -> None:
+    builder = evaluator.builder
     evaluator.note_write(array)
-    for value in values:
+    parts: list[Operand] = []
+    for position, value in enumerate(values):
         evaluator.check_fits(value, array.stored)
-    parts = [
-        part for value in values for part in evaluator.builder.convert(value, array.stored).parts
-    ]
-    evaluator.builder.emit("store", [array.pointer.operand, *parts], [], aligned)
+        parts += (stored := builder.convert(value, array.stored).parts)
+        if evaluator.watches:
+            watch(evaluator, findings.WRITE, _element(builder, array, position), index, stored)
+    builder.emit("store", [array.pointer.operand, *parts], [], aligned)
 
 
 def advanced(builder: Builder, array: Array, offset: Operand) -> Opaque:
@@ -62,7 +81,9 @@ def advanced(builder: Builder, array: Array, offset: Operand) -> Opaque:
     )
 
 
-def _position(evaluator: Evaluator, index: Value, extent: Value, axis: str) -> Operand:
+def _position(
+    evaluator: Evaluator, index: Value, extent: Value, axis: str, name: str | None = None
+) -> Operand:
     """An integer index as a position from the start, checked if checks are on."""
     builder = evaluator.builder
     if not is_number(index) or not builder.type_of(index)[0].is_integer:
@@ -70,7 +91,8 @@ def _position(evaluator: Evaluator, index: Value, extent: Value, axis: str) -> O
         raise error(
             IndexError, f"An index must be an integer or a slice, got {describe(index)}.{hint}"
         )
-    complaint = "Index", index, f"is out of bounds for {axis} of length", extent
+    complaint = ["Index", index, f"is out of bounds for {axis} of length", extent]
+    complaint += [f"in {name}"] if name else []
     given, length = known(index), known(extent)
     if (
         UNKNOWN not in (given, length)
@@ -129,12 +151,14 @@ def _one_per_axis(array: Array, index: Value) -> list[Value]:
     return [*items[:split], *[_WHOLE] * (len(array.shape) - used), *items[split + 1 :]]
 
 
-def _view(evaluator: Evaluator, array: Array, index: Value) -> Array:
+def _view(evaluator: Evaluator, array: Array, index: Value) -> tuple[Array, list[Operand]]:
+    """What an index selects, and the position along each axis that it gives an integer for."""
     builder = evaluator.builder
     # An index that is in bounds keeps every partial sum inside the array, so none can overflow.
     # One axis needs no sum, and keeps whatever width its index has.
     dtype = dtypes.int32 if array.small and len(array.shape) > 1 else dtypes.int64
     offset: Operand = Literal(dtype, 0)
+    positions: list[Operand] = []
     shape: list[Value] = []
     strides: list[Value] = []
     axes = iter(enumerate(zip(array.shape, array.strides, strict=True)))
@@ -153,18 +177,21 @@ def _view(evaluator: Evaluator, array: Array, index: Value) -> Array:
                 evaluator.apply(operator.mul, builder.convert(stride, dtypes.int64), step)
             )
         else:
-            position = _position(evaluator, item, extent, f"axis {axis}")
+            position = _position(evaluator, item, extent, f"axis {axis}", array.name)
+            positions.append(position)
         factors = builder.convert_operand(position, dtype), builder.convert(stride, dtype).operand
         offset = builder.compute(
             "add", offset, builder.compute("mul", *factors, exact=True), exact=True
         )
     pointer = advanced(builder, array, offset)
-    return array.replace(pointer=pointer, shape=tuple(shape), strides=tuple(strides))
+    view = array.replace(pointer=pointer, shape=tuple(shape), strides=tuple(strides))
+    if shape and array.name:
+        view.name = f"a view of {array.name.removeprefix('a view of ')}"
+    return view, positions
 
 
-@builtin
-def element_at(evaluator: Evaluator, array: Value, index: Value) -> Array:
-    """One element of an array, as a 0-d array that is about to be written."""
+def element_at(evaluator: Evaluator, array: Value, index: Value) -> tuple[Array, list[Operand]]:
+    """An element that is about to be written, as a 0-d array, and its position."""
     array = evaluator.table_as_array(array)
     if not isinstance(array, Array):
         advice = (
@@ -172,19 +199,20 @@ def element_at(evaluator: Evaluator, array: Value, index: Value) -> Array:
         )
         raise error(TypeError, f"Cannot store into {describe(array)}. {advice}")
     evaluator.note_write(array)
-    element = _view(evaluator, array, index)
+    element, positions = _view(evaluator, array, index)
     if element.shape:
         raise error(
             IndexError,
             f"This index selects {describe(element)}, and kernels write one element at a time. "
             f"Give {plural(len(array.shape), 'integer')}, in a loop if need be.",
         )
-    return element
+    return element, positions
 
 
 @macro(operator.setitem)
 def _set_item(evaluator: Evaluator, array: Value, index: Value, value: Value) -> Value:
-    store(evaluator, element_at(evaluator, array, index), (value,), aligned=False)
+    element, positions = element_at(evaluator, array, index)
+    store(evaluator, element, (value,), False, positions)
     return Constant(None)
 
 
@@ -192,10 +220,12 @@ def _set_item(evaluator: Evaluator, array: Value, index: Value, value: Value) ->
 def _get_item(evaluator: Evaluator, container: Value, index: Value) -> Value:
     container = evaluator.table_as_array(container)
     if isinstance(container, Array):
-        view = _view(evaluator, container, index)
-        return view if view.shape else load(evaluator.builder, view, 1, aligned=False)[0]
+        view, positions = _view(evaluator, container, index)
+        return view if view.shape else load(evaluator, view, 1, False, positions)[0]
     if isinstance(container, Tuple) and is_tuple(container):
         return _tuple_item(evaluator, container.items, index)
+    if isinstance(container, Constant) and isinstance(container.value, Template):
+        return constant(container.value[None if (key := known(index)) is UNKNOWN else key])
     if isinstance(container, Constant) and _is_annotation(container.value):
         return container
     if isinstance(container, Constant) and isinstance(container.value, list | dict):

@@ -5,20 +5,30 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from numbajit import dtypes
+from numbajit import dtypes, findings
 from numbajit.compiler.calls import builtin
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.instructions import BYTES, I16, call_external, call_ptx
-from numbajit.compiler.values import Array, Value
+from numbajit.compiler.values import Array, Constant, Value
 from numbajit.errors import error
 from numbajit.extending import intrinsic, overload, types
 from numbajit.language.arrays import element_at
-from numbajit.language.scalars import checked
+from numbajit.language.checks import watch
+from numbajit.language.scalars import checked, select
 from numbajit.primitives import atomics as stubs
 from numbajit.primitives import math
 from numbajit.primitives.internal import assign_as, compile_time, dtype_of, reinterpret, reject
 
-_COMBINE = {"add": operator.add, "min": math.min, "max": math.max}
+_COMBINE = {
+    "add": operator.add,
+    "min": math.min,
+    "max": math.max,
+    "xchg": lambda old, value: value,
+    "inc": lambda old, limit: select(old >= limit, 0, old + 1),
+    "dec": lambda old, limit: select((old == 0) | (old > limit), limit, old - 1),
+}
+_COUNTING = "inc", "dec"
+_ON_INTEGERS = "and", "or", "xor", *_COUNTING
 
 
 def _address(context: Any, builder: Any, element_type: Any, element: Any, pointee: Any) -> Any:
@@ -34,7 +44,10 @@ def _update(typing_context: Any, name: Any, element: Any, value: Any) -> Any:
         if isinstance(value, types.Float):
             function = f"llvm.nvvm.atomic.load.add.f{value.bitwidth}.p0f{value.bitwidth}"
             return call_external(builder, function, operand.type, [address, operand])
-        prefix = "" if value.signed or operation == "add" else "u"
+        if operation in _COUNTING:
+            function = f"llvm.nvvm.atomic.load.{operation}.32.p0i32"
+            return call_external(builder, function, operand.type, [address, operand])
+        prefix = "u" if operation in ("min", "max") and not value.signed else ""
         return builder.atomic_rmw(prefix + operation, address, operand, "monotonic")
 
     return value(name, element, value), codegen
@@ -65,20 +78,33 @@ def _combiner(name: str) -> Any:
     return _COMBINE[name]
 
 
+@compile_time
+def _is_native(name: str, dtype: dtypes.DType) -> bool:
+    if name in _COUNTING:
+        return dtype is dtypes.uint32
+    return dtype.is_integer or (name == "add" and not dtype.is_half)
+
+
 @builtin
-def _target(evaluator: Evaluator, array: Value, index: Value) -> Value:
+def _target(evaluator: Evaluator, operation: Constant, array: Value, index: Value) -> Value:
     if isinstance(array, Array) and not all(made.is_shared for made in array.allocations):
         raise error(
             TypeError,
             "Atomics do not work on local_memory(), which only one thread sees. "
             "Use a plain assignment.",
         )
-    return evaluator.apply(element_at, array, index)
+    element, positions = element_at(evaluator, array, index)
+    kind = findings.COMPARING if operation.value in ("cas", "min", "max") else findings.ATOMIC
+    flags = findings.INITIALISES * (operation.value == "xchg")
+    watch(evaluator, kind, element, positions, flags=flags)
+    return element.replace(hidden=True)
 
 
-def _operand(name: str, element: Any, value: Any) -> Any:
+def _operand(name: str, operation: str, element: Any, value: Any) -> Any:
     dtype = dtype_of(element)
-    if dtype.kind in "bc" or (dtype.itemsize < 4 and not dtype.is_half):
+    if operation in _ON_INTEGERS and not (dtype.is_integer and dtype.itemsize >= 4):
+        reject(TypeError, name, "() works on 32- and 64-bit integers, not ", dtype, ".")
+    if dtype.kind in "bc" or dtype.itemsize < (2 if dtype.is_half or operation == "cas" else 4):
         reject(
             TypeError, name, "() works on floats and on 32- and 64-bit integers, not ", dtype, "."
         )
@@ -95,9 +121,11 @@ def _operand(name: str, element: Any, value: Any) -> Any:
 
 def _atomic(name: str, element: Any, value: Any) -> Any:
     dtype = dtype_of(element)
-    if dtype.is_integer or (name == "add" and not dtype.is_half):
+    if _is_native(name, dtype):
         return _update(name, element, value)
     bits = _bits_type(dtype)
+    if name == "xchg" and not dtype.is_half:
+        return reinterpret(_update(name, element, reinterpret(value, bits)), dtype)
     seen = reinterpret(element[()], bits)
     while True:
         old = reinterpret(seen, dtype)
@@ -112,8 +140,8 @@ def _define(stub: Any, operation: str, negate: bool = False) -> None:
     name = stub.__name__
 
     def implementation(array: Any, index: Any, value: Any) -> Any:
-        element = _target(array, index)
-        operand = _operand(name, element, value)
+        element = _target(operation, array, index)
+        operand = _operand(name, operation, element, value)
         return _atomic(operation, element, -operand if negate else operand)
 
     overload(stub)(lambda array, index, value: implementation)
@@ -123,14 +151,20 @@ _define(stubs.atomic_add, "add")
 _define(stubs.atomic_sub, "add", negate=True)
 _define(stubs.atomic_min, "min")
 _define(stubs.atomic_max, "max")
+_define(stubs.atomic_exch, "xchg")
+_define(stubs.atomic_and, "and")
+_define(stubs.atomic_or, "or")
+_define(stubs.atomic_xor, "xor")
+_define(stubs.atomic_inc, "inc")
+_define(stubs.atomic_dec, "dec")
 
 
 @overload(stubs.atomic_cas)
 def _atomic_cas(array: Any, index: Any, compare: Any, value: Any) -> Any:
     def implementation(array: Any, index: Any, compare: Any, value: Any) -> Any:
-        element = _target(array, index)
-        expected = _operand("atomic_cas", element, compare)
-        desired = _operand("atomic_cas", element, value)
+        element = _target("cas", array, index)
+        expected = _operand("atomic_cas", "cas", element, compare)
+        desired = _operand("atomic_cas", "cas", element, value)
         bits = _bits_type(dtype_of(element))
         old = _swap_bits(element, reinterpret(expected, bits), reinterpret(desired, bits))
         return reinterpret(old, dtype_of(element))

@@ -8,7 +8,17 @@ from typing import Any
 
 from numbajit.compiler.calls import builtin, function_value, macro, require_known
 from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.values import Constant, Function, Partial, Value, describe, known
+from numbajit.compiler.values import (
+    NONE,
+    Constant,
+    Function,
+    Partial,
+    Tuple,
+    UnrolledRange,
+    Value,
+    describe,
+    known,
+)
 from numbajit.errors import error
 from numbajit.extending import overload
 from numbajit.language.scalars import select
@@ -41,6 +51,19 @@ def _as_function(value: Value) -> Function | None:
 def _unroll(evaluator: Evaluator, n: Value) -> Value:
     count = stubs.unroll_count(require_known(n, "The count of unroll()"))
     return Partial(Constant(_unrolled), (Constant(count),))
+
+
+@macro(stubs.range)
+def _range(evaluator: Evaluator, *bounds: Value, unroll: Value = NONE) -> Value:
+    steps = evaluator.apply(range, *bounds)
+    assert isinstance(steps, Tuple)
+    count = require_known(unroll, "The unroll count of range()")
+    if count is True:
+        whole = known(steps)
+        count = len(whole) if isinstance(whole, range) and whole else None
+    if count is None:
+        return steps
+    return UnrolledRange(steps.items, range, 1 if count is False else stubs.unroll_count(count))
 
 
 @builtin

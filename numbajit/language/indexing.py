@@ -6,18 +6,27 @@ from typing import Any
 
 from numbajit.artifact import MOST_THREADS_PER_BLOCK, SMALL_GRID
 from numbajit.compiler import instructions
-from numbajit.compiler.calls import builtin
+from numbajit.compiler.calls import builtin, require_known
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.graph import Variable
-from numbajit.compiler.values import NONE, Constant, Number, Value
+from numbajit.compiler.values import NONE, Constant, Number, Tuple, Value
 from numbajit.errors import error
 from numbajit.extending import intrinsic, overload, types
 from numbajit.primitives import indexing as stubs
-from numbajit.primitives.indexing import Dim3, blockDim, blockIdx, gridDim, threadIdx
+from numbajit.primitives.indexing import (
+    Dim3,
+    blockDim,
+    blockIdx,
+    gridDim,
+    linear,
+    thread_in_block,
+    threadIdx,
+    threads_in_block,
+)
 from numbajit.primitives.internal import ambient, reject
 
 DIMENSIONS = {threadIdx: "tid", blockIdx: "ctaid", blockDim: "ntid", gridDim: "nctaid"}
-WARP = 32
+WARP = stubs.warpsize
 
 
 @intrinsic(pure=True)
@@ -70,31 +79,48 @@ for _stub, _family in DIMENSIONS.items():
     _define_dimensions(_stub, _family)
 
 
-def _linear(index: Dim3, size: Dim3) -> int:
-    return index.x + size.x * (index.y + size.y * index.z)
-
-
 @overload(stubs.thread_id)
 def _thread_id() -> Any:
     def thread_id() -> Any:
         # A launch of an exact size numbers only the threads that run the body.
         if (given := ambient("thread_id")) is not None:
             return given
-        block = blockDim()
-        first = _linear(blockIdx(), gridDim()) * (block.x * block.y * block.z)
-        return first + _linear(threadIdx(), block)
+        return linear(blockIdx(), gridDim()) * threads_in_block() + thread_in_block()
 
     return thread_id
 
 
 @overload(stubs.warp_id)
 def _warp_id() -> Any:
-    return lambda: _linear(threadIdx(), blockDim()) // WARP
+    return lambda: thread_in_block() // WARP
 
 
 @overload(stubs.lane_id)
 def _lane_id() -> Any:
-    return lambda: _linear(threadIdx(), blockDim()) % WARP
+    return lambda: thread_in_block() % WARP
+
+
+@builtin
+def _first_axes(evaluator: Evaluator, name: Constant, ndim: Value, *axes: Value) -> Value:
+    count = require_known(ndim, f"The argument of {name.value}()")
+    if type(count) is not int or not 1 <= count <= 3:
+        raise error(ValueError, f"{name.value}() takes 1, 2 or 3 dimensions, got {count!r}.")
+    return Tuple(axes[:count]) if count > 1 else axes[0]
+
+
+def _grid(ndim: int) -> Any:
+    block, size, thread = blockIdx(), blockDim(), threadIdx()
+    x, y = block.x * size.x + thread.x, block.y * size.y + thread.y
+    return _first_axes("grid", ndim, x, y, block.z * size.z + thread.z)
+
+
+def _gridsize(ndim: int) -> Any:
+    blocks, size = gridDim(), blockDim()
+    return _first_axes("gridsize", ndim, blocks.x * size.x, blocks.y * size.y, blocks.z * size.z)
+
+
+overload(stubs.grid, prefer_literal=True)(lambda ndim: _grid)
+overload(stubs.gridsize, prefer_literal=True)(lambda ndim: _gridsize)
 
 
 @overload(stubs.index)

@@ -79,7 +79,7 @@ def _misalignment(evaluator: Evaluator, array: Array, count: Constant) -> Value:
 
 @macro(stubs.load_vector)
 def _load_vector(evaluator: Evaluator, array: Array, count: Constant) -> Value:
-    return Tuple(tuple(arrays.load(evaluator.builder, array, count.value, aligned=True)))
+    return Tuple(tuple(arrays.load(evaluator, array, count.value, aligned=True)))
 
 
 @macro(stubs.store_vector)

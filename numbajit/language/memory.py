@@ -6,7 +6,6 @@ kernels call it through a macro that checks the arguments and keeps the shape co
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any
 
@@ -18,13 +17,16 @@ from numbajit.compiler.calls import macro, require_known
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.instructions import BYTES, I8, I32, I64, WIDEST_ACCESS, call_ptx
 from numbajit.compiler.numba_cuda import nvvm
-from numbajit.compiler.values import Allocation, Array, Constant, Value, constant, known
+from numbajit.compiler.values import NONE, Allocation, Array, Constant, Value, constant, known
 from numbajit.errors import error
 from numbajit.extending import intrinsic, types
+from numbajit.language.checks import watch_local_allocation
 from numbajit.language.indexing import require_own_threads
 from numbajit.primitives import memory as stubs
+from numbajit.primitives.internal import Template
 
 _MOST_LOCAL_BYTES = 512 << 10
+_ALIGNMENTS = 1, 2, 4, 8, 16, 32, 64, 128
 _DYNAMIC_SYMBOL = "numbajit_dynamic_shared"
 
 
@@ -32,7 +34,7 @@ def _contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
-def _shared_bytes(builder: Any, size: int | None) -> Any:
+def _shared_bytes(builder: Any, size: int | None, alignment: int) -> Any:
     module = builder.module
     name = _DYNAMIC_SYMBOL if size is None else module.get_unique_name("numbajit_shared")
     if (variable := module.globals.get(name)) is None:
@@ -41,6 +43,7 @@ def _shared_bytes(builder: Any, size: int | None) -> Any:
         variable.align = WIDEST_ACCESS
         if size is not None:
             variable.linkage, variable.initializer = "internal", type_(ir.Undefined)
+    variable.align = max(variable.align, alignment)
     return builder.addrspacecast(variable, BYTES)
 
 
@@ -52,8 +55,8 @@ def _local_bytes(builder: Any, element: Any, count: int) -> Any:
     return builder.bitcast(slot, BYTES)
 
 
-def _allocation(shape: Any, dtype: Any, shared: bool) -> Any:
-    given = shape, dtype
+def _allocation(shape: Any, dtype: Any, shared: bool, *alignment: Any) -> Any:
+    given = shape, dtype, *alignment
     if isinstance(shape, types.DTypeSpec):
         shape, dtype = dtype, shape
     is_dynamic = shared and shape == types.none
@@ -73,7 +76,8 @@ def _allocation(shape: Any, dtype: Any, shared: bool) -> Any:
             size = call_ptx(builder, "numbajit_dynamic_shared_size", text, I32, [])
             layout = [builder.zext(builder.udiv(size, I32(itemsize)), I64), I64(1)]
         if shared:
-            data = _shared_bytes(builder, None if is_dynamic else count * itemsize)
+            boundary = alignment[0].literal_value if alignment else 1
+            data = _shared_bytes(builder, None if is_dynamic else count * itemsize, boundary)
         else:
             data = _local_bytes(builder, context.get_data_type(dtype.dtype), count)
         return pack(context, builder, array_type, iter([data, *layout]))
@@ -91,13 +95,18 @@ def _local_memory(typing_context: Any, shape: Any, dtype: Any) -> Any:
     return _allocation(shape, dtype, shared=False)
 
 
+@intrinsic(prefer_literal=True, pure=True)
+def _aligned_shared_memory(typing_context: Any, shape: Any, dtype: Any, alignment: Any) -> Any:
+    return _allocation(shape, dtype, True, alignment)
+
+
 INTRINSICS = {stubs.shared_memory: _shared_memory, stubs.local_memory: _local_memory}
 
 
-def _allocate(stub: Any, evaluator: Evaluator, shape: Value, dtype: Value) -> Value:
-    name, shared = stub.__name__, stub is stubs.shared_memory
-    if shared:
-        require_own_threads(evaluator, Constant("shared arrays"))
+def _allocate(evaluator: Evaluator, shape: Value, dtype: Value, *alignment: Value) -> Array:
+    """Shared memory has an alignment, and local memory none."""
+    shared = bool(alignment)
+    name = "shared_memory" if shared else "local_memory"
     if dtypes.find(known(shape)):
         shape, dtype = dtype, shape
     element = dtypes.resolve(require_known(dtype, f"The dtype of {name}()"))
@@ -114,7 +123,8 @@ def _allocate(stub: Any, evaluator: Evaluator, shape: Value, dtype: Value) -> Va
                 "Pass a scratch array as an argument.",
             )
     evaluator.allocations.append(allocation := Allocation(len(evaluator.allocations), shared))
-    array = evaluator.apply(INTRINSICS[stub], constant(extents), Constant(element))
+    allocator = _aligned_shared_memory if shared else _local_memory
+    array = evaluator.apply(allocator, constant(extents), Constant(element), *alignment)
     assert isinstance(array, Array)
     if extents is None:  # every call gives the same memory
         return array.replace(strides=(Constant(1),), small=True)
@@ -126,5 +136,31 @@ def _allocate(stub: Any, evaluator: Evaluator, shape: Value, dtype: Value) -> Va
     )
 
 
-for _stub in INTRINSICS:
-    macro(_stub)(functools.partial(_allocate, _stub))
+@macro(stubs.local_memory)
+def _allocate_local(evaluator: Evaluator, shape: Value, dtype: Value) -> Value:
+    watch_local_allocation(evaluator, array := _allocate(evaluator, shape, dtype))
+    return array
+
+
+@macro(stubs.shared_memory)
+def _allocate_shared(
+    evaluator: Evaluator,
+    shape: Value | None = None,
+    dtype: Value | None = None,
+    alignment: Value = NONE,
+    *,
+    size: Value | None = None,
+) -> Value:
+    require_own_threads(evaluator, Constant("shared arrays"))
+    given = [value for value in (shape, dtype, size) if value is not None]
+    if len(given) != 2:
+        message = "shared_memory() takes one shape and one dtype, as in (256, jit.float32)."
+        raise error(TypeError, message)
+    for value in given:
+        if isinstance(known(value), Template):  # CUB's TempStorage, which needs no memory
+            return value
+    boundary = require_known(alignment, "The alignment of shared_memory()")
+    if boundary is not None and (type(boundary) is not int or boundary not in _ALIGNMENTS):
+        message = f"alignment must be a power of two up to {_ALIGNMENTS[-1]}, got {boundary!r}."
+        raise error(ValueError, message)
+    return _allocate(evaluator, given[0], given[1], Constant(boundary or 1))

@@ -1,4 +1,4 @@
-"""Barriers, and exchanging values within a warp."""
+"""Barriers, fences and the clock."""
 
 from __future__ import annotations
 
@@ -6,90 +6,155 @@ from typing import Any
 
 from llvmlite import ir
 
-from numbajit.compiler.instructions import I32, call_external
+from numbajit.artifact import GRID_BARRIER, GRID_COUNTER
+from numbajit.compiler.calls import builtin
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.instructions import BYTES, I64, call_external, call_ptx
+from numbajit.compiler.values import Constant, Value, describe, is_number
+from numbajit.errors import error
 from numbajit.extending import intrinsic, overload, types
+from numbajit.language.checks import watched_barrier
 from numbajit.language.indexing import require_own_threads
-from numbajit.language.scalars import make_complex
 from numbajit.primitives import internal
 from numbajit.primitives import sync as stubs
-from numbajit.primitives.casts import cast, int16, int32, int64, uint32
-from numbajit.primitives.internal import ambient, dtype_of, reinterpret, reject, shuffle_xor
+from numbajit.primitives.casts import cast, uint32
+from numbajit.primitives.indexing import gridDim, lane_id, thread_in_block
+from numbajit.primitives.internal import ambient, reject
+from numbajit.primitives.warp import ALL_LANES
 
-_BUTTERFLY = 3
+# Counts the block in, and spins until all have come. A fault ends the wait, since the thread that
+# raised may be one that would have counted. $1 is the fault record, and $2 the number of blocks.
+_WAIT_FOR_BLOCKS = f"""{{
+.reg .u64 count, goal, fault;
+.reg .pred waiting;
+membar.gl;
+atom.add.u64 count, [$1+{8 * GRID_COUNTER}], 1;
+div.u64 goal, count, $2;
+mad.lo.u64 goal, goal, $2, $2;
+again:
+ld.volatile.u64 count, [$1+{8 * GRID_COUNTER}];
+ld.volatile.u64 fault, [$1];
+setp.lt.u64 waiting, count, goal;
+setp.eq.and.u64 waiting, fault, 0, waiting;
+@waiting bra again;
+membar.gl;
+mov.u64 $0, fault;
+}}"""
+
+
+def _instruction(name: str, *parameters: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        call_external(builder, f"llvm.nvvm.{name}", ir.VoidType(), arguments)
+
+    return types.none(*parameters), codegen
 
 
 @intrinsic
 def _block_barrier(typing_context: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        call_external(builder, "llvm.nvvm.barrier0", ir.VoidType(), [])
-
-    return types.none(), codegen
+    return _instruction("barrier0")
 
 
 @intrinsic
 def _warp_barrier(typing_context: Any, mask: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        call_external(builder, "llvm.nvvm.bar.warp.sync", ir.VoidType(), arguments)
-
-    return types.none(types.uint32), codegen
+    return _instruction("bar.warp.sync", types.uint32)
 
 
 @intrinsic
-def _shuffle_word(typing_context: Any, word: Any, lane_mask: Any) -> Any:
+def _fence(typing_context: Any) -> Any:
+    return _instruction("membar.gl")
+
+
+@intrinsic
+def _read_clock(typing_context: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        operands = [I32(-1), I32(_BUTTERFLY), *arguments, I32(31)]
-        result = ir.LiteralStructType([I32, ir.IntType(1)])
-        return builder.extract_value(
-            call_external(builder, "llvm.nvvm.shfl.sync.i32", result, operands), 0
-        )
+        return call_ptx(builder, "numbajit_clock", "mov.u64 $0, %clock64;", I64, [], pure=False)
 
-    return types.int32(types.int32, types.int32), codegen
+    return types.int64(), codegen
 
 
-def _require_whole_blocks(name: str, group: str) -> None:
-    require_own_threads("barriers")
+def _fault_record(builder: Any) -> Any:
+    if not hasattr(builder, "unit"):
+        raise error(TypeError, "Only numbajit's own kernels can wait for the whole grid.")
+    return builder.bitcast(builder.function.args[-1], BYTES)
+
+
+@intrinsic
+def _wait_for_blocks(typing_context: Any, blocks: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        operands = [_fault_record(builder), *arguments]
+        call_ptx(builder, GRID_BARRIER, _WAIT_FOR_BLOCKS, I64, operands, pure=False)
+
+    return types.none(types.int64), codegen
+
+
+@intrinsic
+def _leave_after_a_fault(typing_context: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        fault = builder.load(builder.bitcast(_fault_record(builder), I64.as_pointer()))
+        with builder.if_then(builder.icmp_unsigned("!=", fault, I64(0))):
+            builder.ret_void()
+
+    return types.none(), codegen
+
+
+def require_whole_blocks(name: str, group: str) -> None:
+    require_own_threads("barriers" if name in ("syncthreads", "syncwarp") else "warps and blocks")
     if (reason := ambient("partial_blocks")) is not None:
         reject(TypeError, name, "() needs every thread of a ", group, " to reach it, but ", reason)
+
+
+@builtin
+def lanes_of(evaluator: Evaluator, name: Constant, mask: Value) -> Value:
+    """The mask of a warp's operation, as a uint32."""
+    evaluator.apply(require_whole_blocks, name, Constant("warp"))
+    if not (is_number(mask) and evaluator.builder.type_of(mask)[0].is_integer):
+        raise error(
+            TypeError,
+            f"{name.value}() first takes a mask of lanes, such as 0xFFFFFFFF, "
+            f"got {describe(mask)}.",
+        )
+    lanes = evaluator.apply(cast, mask, Constant(uint32))
+    if evaluator.options.check:
+        is_named = evaluator.apply(lambda lanes: lanes >> uint32(lane_id()) & 1, lanes)
+        message = f"A lane calls {name.value}() with a mask that leaves it out:"
+        evaluator.require(evaluator.truth(is_named), ValueError, message, lanes)
+    return lanes
 
 
 @overload(stubs.syncthreads)
 def _syncthreads() -> Any:
     def syncthreads() -> None:
-        _require_whole_blocks("syncthreads", "block")
-        _block_barrier()
+        require_whole_blocks("syncthreads", "block")
+        watched_barrier(_block_barrier)
 
     return syncthreads
 
 
 @overload(stubs.syncwarp)
 def _syncwarp(mask: Any = None) -> Any:
-    def syncwarp(mask: int = 0xFFFFFFFF) -> None:
-        _require_whole_blocks("syncwarp", "warp")
-        _warp_barrier(cast(mask, uint32))
+    def syncwarp(mask: int = ALL_LANES) -> None:
+        _warp_barrier(lanes_of("syncwarp", mask))
 
-    return syncwarp if mask is None or isinstance(mask, types.Integer | types.Omitted) else None
+    return syncwarp
 
 
-@overload(internal.shuffle_xor)
-def _shuffle_xor(value: Any, lane_mask: Any) -> Any:
-    def of_tuple(value: Any, lane_mask: Any) -> Any:
-        moved: tuple[Any, ...] = ()
-        for item in value:
-            moved += (shuffle_xor(item, lane_mask),)
-        return moved
+@overload(internal.sync_grid)
+def _sync_grid() -> Any:
+    def sync_grid() -> None:
+        stubs.syncthreads()
+        if thread_in_block() == 0:
+            _wait_for_blocks(gridDim().x * gridDim().y * gridDim().z)
+        _block_barrier()
+        _leave_after_a_fault()
 
-    def of_number(value: Any, lane_mask: Any) -> Any:
-        dtype, mask = dtype_of(value), int32(lane_mask)
-        if dtype.kind == "c":
-            return make_complex(*of_tuple((value.real, value.imag), mask))
-        if dtype.itemsize == 8:
-            bits = reinterpret(value, int64)
-            low, high = of_tuple((uint32(bits), int32(bits >> 32)), mask)
-            return reinterpret(int64(high) << 32 | low, dtype)
-        if dtype.itemsize == 4:
-            return reinterpret(_shuffle_word(reinterpret(value, int32), mask), dtype)
-        if dtype.itemsize == 2:
-            return reinterpret(int16(_shuffle_word(int32(reinterpret(value, int16)), mask)), dtype)
-        return cast(_shuffle_word(int32(value), mask), dtype)
+    return sync_grid
 
-    return of_tuple if isinstance(value, types.BaseTuple) else of_number
+
+@overload(stubs.threadfence)
+def _threadfence() -> Any:
+    return lambda: _fence()
+
+
+@overload(stubs.clock64)
+def _clock64() -> Any:
+    return lambda: _read_clock()

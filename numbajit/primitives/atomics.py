@@ -28,3 +28,33 @@ def atomic_min(array: Any, index: Any, value: Any) -> Any:
 @in_kernel
 def atomic_cas(array: Any, index: Any, compare: Any, value: Any) -> Any:
     """Store `value` if `array[index]` has the bits of `compare`, and return the old element."""
+
+
+@in_kernel
+def atomic_exch(array: Any, index: Any, value: Any) -> Any:
+    """Store `value` in `array[index]`, and return the old element."""
+
+
+@in_kernel
+def atomic_and(array: Any, index: Any, value: Any) -> Any:
+    """Do `array[index] &= value`, and return the old element."""
+
+
+@in_kernel
+def atomic_or(array: Any, index: Any, value: Any) -> Any:
+    """Do `array[index] |= value`, and return the old element."""
+
+
+@in_kernel
+def atomic_xor(array: Any, index: Any, value: Any) -> Any:
+    """Do `array[index] ^= value`, and return the old element."""
+
+
+@in_kernel
+def atomic_inc(array: Any, index: Any, value: Any) -> Any:
+    """Count `array[index]` up, or to 0 once it has reached `value`. Return the old element."""
+
+
+@in_kernel
+def atomic_dec(array: Any, index: Any, value: Any) -> Any:
+    """Count `array[index]` down, or to `value` if it is 0 or over that. Return the old element."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import importlib
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -31,7 +32,7 @@ def while_loop(condition: Callable[[], Any], body: Callable[[], Any]) -> None:
 @anywhere
 def for_loop(start: int, stop: int, step: int, body: Callable[[int], Any]) -> None:
     """Call `body(i)` for each `i` in `range(start, stop, step)`."""
-    for i in range(start, stop, step):
+    for i in builtins.range(start, stop, step):
         body(i)
 
 
@@ -48,6 +49,12 @@ def unroll(n: int) -> Callable[[F], F]:
         return function
 
     return decorate
+
+
+@anywhere
+def range(*bounds: int, unroll: int | None = None) -> builtins.range:
+    """Python's `range`. A loop over it is unrolled `unroll` times, or fully for True."""
+    return builtins.range(*bounds)
 
 
 UNROLL_ATTRIBUTE = "_numbajit_unroll"

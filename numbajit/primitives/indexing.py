@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from numbajit.primitives.base import in_kernel
 
@@ -49,5 +49,31 @@ def lane_id() -> int:
 
 
 @in_kernel
+def grid(ndim: int) -> Any:
+    """The thread's position in the whole grid: `x` for `ndim=1`, and otherwise `(x, y[, z])`."""
+
+
+@in_kernel
+def gridsize(ndim: int) -> Any:
+    """The whole grid's size in threads: `x` for `ndim=1`, and otherwise `(x, y[, z])`."""
+
+
+laneid = lane_id
+warpsize = 32
+
+
+@in_kernel
 def index() -> int:
     """The element's flat index in C order; in a reduction, along the reduced axes only."""
+
+
+def linear(position: Dim3, size: Dim3) -> int:
+    return position.x + size.x * (position.y + size.y * position.z)
+
+
+def thread_in_block() -> int:
+    return linear(threadIdx(), blockDim())
+
+
+def threads_in_block() -> int:
+    return blockDim().x * blockDim().y * blockDim().z

@@ -22,6 +22,13 @@ def compile_time(function: F) -> F:
     return function
 
 
+class Template:
+    """The compiler indexes one of these in Python. An index that is not a constant becomes None."""
+
+    def __getitem__(self, key: Any) -> Any:
+        raise NotImplementedError
+
+
 @in_kernel
 def dtype_of(value: Any) -> DType:
     """The element type of a number or array."""
@@ -85,6 +92,11 @@ def multiply_high(x: Any, y: Any) -> Any:
 @in_kernel
 def shuffle_xor(value: Any, lane_mask: Any) -> Any:
     """The `value` of lane `lane_id() ^ lane_mask`. The whole warp must call this."""
+
+
+@in_kernel
+def sync_grid() -> None:
+    """Wait for every thread of the grid, and see what they have written."""
 
 
 @in_kernel

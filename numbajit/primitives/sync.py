@@ -1,4 +1,4 @@
-"""Barriers."""
+"""Barriers, fences and the clock."""
 
 from numbajit.primitives.base import in_kernel
 
@@ -11,6 +11,16 @@ def syncthreads() -> None:
 @in_kernel
 def syncwarp(mask: int = 0xFFFFFFFF) -> None:
     """Wait for the warp's lanes whose bits are set in `mask`."""
+
+
+@in_kernel
+def threadfence() -> None:
+    """Let no thread see this one's later writes before its earlier ones. It does not wait."""
+
+
+@in_kernel
+def clock64() -> int:
+    """An int64 that counts the processor's cycles. Only one thread's differences mean anything."""
 
 
 __syncthreads = syncthreads

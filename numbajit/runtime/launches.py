@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from numbajit.artifact import (
@@ -12,11 +12,11 @@ from numbajit.artifact import (
     THREADS_WITH_ALL_REGISTERS,
     LaunchFacts,
     Request,
-    Site,
 )
 from numbajit.backends.contract import Backend
 from numbajit.cache.fingerprint import Guard
-from numbajit.errors import caller, error
+from numbajit.errors import error
+from numbajit.runtime.faults import raise_fault
 from numbajit.runtime.generated import Prepared
 from numbajit.runtime.plan import Layout, Plan, Step
 from numbajit.runtime.programs import Programs
@@ -53,23 +53,23 @@ def prepare(
                 f"that {request.name} declares are over a block's limit of "
                 f"{backend.most_shared_bytes}.",
             )
-        if math.prod(step.geometry.grid):
+        if blocks := math.prod(step.geometry.grid):
             if artifact.uses_dynamic_shared and not step.geometry.shared_bytes:
                 raise error(
                     ValueError,
                     f"{request.name} calls shared_memory(None, dtype), but the launch gives it no "
                     "bytes. Pass shared_mem, as in k[grid, block, None, shared_mem].",
                 )
+            if artifact.cooperative and blocks > (most := program.resident_blocks(step.geometry)):
+                raise error(
+                    ValueError,
+                    f"{request.name} waits for its whole grid, so all {blocks} blocks must run at "
+                    f"once, and only {most} of this size can. Launch fewer, and let them loop.",
+                )
             # Which thread failed means something only if the user chose the threads.
-            on_fault = functools.partial(_raise, artifact.faults, plan.names_threads)
+            on_fault = functools.partial(
+                raise_fault, artifact.faults, step.geometry, plan.names_threads
+            )
             launches.append((program.bind(step.geometry, on_fault), layout.parameters))
     distinct = {(id(guard.holder), guard.name): guard for guard in guards}
     return Prepared(plan, launches, list(distinct.values()), written)
-
-
-def _raise(sites: Sequence[Site], names_threads: bool, record: Sequence[int]) -> None:
-    kind, message, locations = sites[record[0] - 1]
-    text = message.format(*record[7:])
-    if names_threads:
-        text = f"{text} (in thread {tuple(record[4:7])} of block {tuple(record[1:4])})".lstrip()
-    raise error(kind, text, locations or caller())

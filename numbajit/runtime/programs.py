@@ -62,6 +62,9 @@ class Programs:
     def infer(self, request: Request) -> Inferred:
         return self._recall(request, None)
 
+    def loaded(self) -> list[tuple[Request, Backend]]:
+        return [(request, backend) for request, backend in tuple(self._known) if backend]
+
     def _recall(self, request: Request, backend: Backend | None) -> Any:
         found = self._known.get((request, backend))
         if found is None or not all_hold(found.guards):
@@ -148,7 +151,7 @@ def _load_earlier(
 def _load_artifact(
     request: Request, backend: Backend, key: str | None, found: Fingerprint, artifact: Artifact
 ) -> Loaded:
-    for kind, message, places in artifact.warnings:
+    for kind, message, places, _ in artifact.warnings:
         assert issubclass(kind, Warning)
         warnings.warn_explicit(message, kind, places[-1].filename, places[-1].line)
     program = backend.load(artifact, parameter_format(request.arguments), request.name)

@@ -1,4 +1,4 @@
-"""The five atomics."""
+"""Atomics."""
 
 import numpy as np
 import pytest
@@ -105,3 +105,42 @@ def test_no_update_is_lost_across_blocks(device):
     assert_same(counts, np.array([2**17, 0, 0, 0, 2**17, 0], "int32"))
     assert_same(halves, np.full(256, 1024, "float16"))
     assert_same(total, np.float32(2**17))
+
+
+@pytest.mark.parametrize("dtype", WIDE[:4])
+def test_bitwise_and_counting_atomics(device, dtype):
+    @jit.rawkernel
+    def update(cells, x, tickets):
+        i = jit.thread_id()
+        jit.atomic_and(cells, 0, x[i] | 0x5A)
+        jit.atomic_or(cells, 1, x[i] & -x[i])
+        jit.atomic_xor(cells, 2, x[i])
+        tickets[0, i], tickets[1, i] = jit.atomic_inc(cells, 3, 6), jit.atomic_dec(cells, 4, 6)
+
+    x = np.random.default_rng(0).integers(-(2**63), 2**63, 200).astype(dtype)
+    cells, tickets = device.put(np.array([127, 0, 0, 9, 9], dtype)), device.zeros((2, 200), int)
+    update[5, 40](cells, device.put(x), tickets)
+    bitwise = np.bitwise_and.reduce(x | 0x5A) & 127, np.bitwise_or.reduce(x & -x)
+    assert_same(cells, np.array([*bitwise, np.bitwise_xor.reduce(x), 199 % 7, 6 - 199 % 7], dtype))
+    up, down = np.sort(device.get(tickets)).tolist()
+    assert up == sorted([9, *(n % 7 for n in range(199))])
+    assert down == sorted([9, *(6 - n % 7 for n in range(199))])
+
+
+@pytest.mark.parametrize("dtype", [*WIDE, "float16", "bfloat16"])
+def test_an_exchange_loses_no_value(device, dtype):
+    @jit.rawkernel
+    def exchange(cell, olds):
+        olds[i] = jit.atomic_exch(cell, 0, (i := jit.thread_id()) + 1)
+
+    cell, olds = device.zeros(1, dtype), device.zeros(200, dtype)
+    exchange[5, 40](cell, olds)
+    assert sorted([*device.get(cell), *device.get(olds)]) == list(range(201))
+
+
+def test_compare_and_swap_on_16_bits(device):
+    def swap(out):
+        out[0] = jit.atomic_cas(out, 1, 0, 65535) + 1
+        out[2] = jit.atomic_cas(out, 1, 0, 7)
+
+    assert run(device, swap, dtype="uint16", size=3) == [1, 65535, 65535]

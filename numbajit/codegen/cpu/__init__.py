@@ -14,16 +14,15 @@ from typing import Any
 
 from llvmlite import binding, ir
 
-from numbajit import host
-from numbajit.artifact import FAULT_WORDS, Compiled, Request, parameter_types
-from numbajit.codegen.cpu import libdevice, scheduler
+from numbajit import findings, host
+from numbajit.artifact import FAULT_WORDS, GRID_BARRIER, Compiled, Request, parameter_types
+from numbajit.codegen.cpu import checker, libdevice, native, scheduler
 from numbajit.compiler.instructions import stored_type
 from numbajit.compiler.kernel import Lowered
 from numbajit.compiler.numba_cuda import global_compiler_lock, nvvm
 from numbajit.errors import error
 
-_WAITS = ("llvm.nvvm.barrier", "llvm.nvvm.bar.", "llvm.nvvm.shfl")
-_SHARED_ALIGNMENT = 128
+_WAITS = ("llvm.nvvm.barrier", "llvm.nvvm.bar.", "llvm.nvvm.shfl", "llvm.nvvm.vote")
 # The head of a definition in our own text, other than the two functions that remain.
 _HELPER = re.compile(
     rf"^(define (?!void @(?:numbajit\.thread|{host.ENTRY_SYMBOL})\().*?\)) \{{", re.MULTILINE
@@ -35,15 +34,30 @@ def _source(name: str) -> str:
     return importlib.resources.files(__name__).joinpath(name).read_text()
 
 
+def _support(names: set[str]) -> tuple[list[str], list[Any]]:
+    """The files of LLVM IR, and the routines, around a kernel that calls these functions."""
+    files, routines = ["plain_thread.ll"], list[Any]()
+    if GRID_BARRIER in names:
+        files = ["waiting_thread.ll", "whole_grid.ll"]
+        routines = [scheduler.start_lasting_block, scheduler.finish_lasting_blocks]
+        routines.append(scheduler.run_threads)
+    elif any(name.startswith(_WAITS) for name in names):
+        files, routines = ["waiting_thread.ll", "one_block.ll"], [scheduler.run_threads]
+    if findings.OBSERVE in names:
+        return [*files, "checked.ll"], [*routines, checker.observe]
+    return [*files, "unchecked.ll"], routines
+
+
 def generate(lowered: Lowered, request: Request) -> tuple[bytes, Compiled]:
-    names = [function.name for module in lowered.modules for function in module.functions]
-    waits = any(name.startswith(_WAITS) for name in names)
+    names = lowered.functions
+    files, routines = _support(names)
     kernel_texts = _host_texts(lowered)
     with global_compiler_lock:
         context = binding.create_context()
-        launcher = _inlining(_launcher(lowered, request, waits))
+        launcher = _inlining(_launcher(lowered, request, files))
         texts = [launcher, *kernel_texts, _inlining(libdevice.definitions(names))]
-        module = _link([*texts, *_host_texts(scheduler.lowered())] if waits else texts, context)
+        texts += [text for routine in routines for text in _routine_texts(routine)]
+        module = _link(texts, context)
         _refuse_gpu_only_code(module, request.name)
         module = _bind_thread_state(module, context, request.name)
         machine = host.target_machine()
@@ -61,15 +75,21 @@ def _inlining(text: str) -> str:
 
 
 def _dynamic_shared_offset(lowered: Lowered) -> int:
-    return lowered.shared_bytes + -lowered.shared_bytes % _SHARED_ALIGNMENT
+    return lowered.shared_bytes + -lowered.shared_bytes % scheduler.SHARED_ALIGNMENT
 
 
-def _host_texts(lowered: Lowered) -> list[str]:
+@functools.cache
+def _routine_texts(routine: Any) -> list[str]:
+    # The checker is called at every access, and is too long to copy to each.
+    return _host_texts(native.lowered(routine), "noinline" if routine is checker.observe else None)
+
+
+def _host_texts(lowered: Lowered, attribute: str | None = None) -> list[str]:
     """Each module's text, ready to inline, with shared arrays placed in the block's memory."""
     for function in (function for module in lowered.modules for function in module.functions):
         if not function.is_declaration:
             function.attributes.difference_update({"noinline", "optnone"})
-            function.attributes.add("alwaysinline")
+            function.attributes.add(attribute or "alwaysinline")
     places, texts = lowered.shared_arrays, []
     for module, text in zip(lowered.modules, lowered.texts, strict=True):
         blocks = (block for function in module.functions for block in function.blocks)
@@ -89,7 +109,7 @@ def _host_texts(lowered: Lowered) -> list[str]:
     return texts
 
 
-def _launcher(lowered: Lowered, request: Request, waits: bool) -> str:
+def _launcher(lowered: Lowered, request: Request, files: list[str]) -> str:
     """The code around the kernel: unpacking its parameters, and running blocks of threads."""
     types = [
         "ptr" if dtype is None else str(stored_type(dtype))
@@ -102,13 +122,14 @@ def _launcher(lowered: Lowered, request: Request, waits: bool) -> str:
         for n, type_ in enumerate(types)
     ]
     arguments = ", ".join(f"{type_} %value{n}" for n, type_ in enumerate(types))
-    parts = "device.ll", "launch.ll", "waiting_thread.ll" if waits else "plain_thread.ll"
-    return Template("\n".join(map(_source, parts))).substitute(
+    indices = [(name, "i32") for name in ("x", "y", "z", "number")]
+    return Template("\n".join(map(_source, ["device.ll", "launch.ll", *files]))).substitute(
+        vars(findings) | vars(native),
         declare_kernel=f"declare void @{lowered.symbol}({', '.join(types)})",
         run_kernel="\n  ".join([*unpack, f"call void @{lowered.symbol}({arguments})"]),
         declare_locals="\n  ".join(
             f"%local.{name} = alloca {type_}\n  store {type_} %{name}, ptr %local.{name}"
-            for name, type_ in (("block", "ptr"), ("x", "i32"), ("y", "i32"), ("z", "i32"))
+            for name, type_ in [("block", "ptr"), *indices]
         ),
         entry=host.ENTRY_SYMBOL,
         fault_words=FAULT_WORDS,
@@ -141,7 +162,7 @@ def _link(texts: list[str], context: Any) -> Any:
 
 def _refuse_gpu_only_code(module: Any, kernel: str) -> None:
     # An unknown name could bind to an unrelated function of this process, as vprintf would.
-    allowed = ("llvm.", "numbajit.leave", "aligned_alloc", "free")
+    allowed = ("llvm.", "numbajit.leave", "aligned_alloc", "calloc", "free")
     missing = [
         function.name
         for function in module.functions

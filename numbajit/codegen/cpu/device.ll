@@ -3,13 +3,15 @@
 ; The @numbajit.local.* globals are markers. Once everything is inlined into @numbajit.thread,
 ; each becomes the local variable %local.* of that function.
 
-; gridDim, blockDim, dynamic shared bytes, blockIdx; shared memory; the scheduler's table; frames
-%Block = type { [3 x i32], [3 x i32], i32, [3 x i32], ptr, ptr, ptr }
+; gridDim, blockDim, dynamic shared bytes, blockIdx; shared memory; the scheduler's table, frames
+; and count of rounds; the checker's state and answer; the function that prints; the next block
+%Block = type { [3 x i32], [3 x i32], i32, [3 x i32], ptr, ptr, ptr, i64, ptr, i64, ptr, ptr }
 
 @numbajit.local.block = external global ptr
 @numbajit.local.x = external global i32
 @numbajit.local.y = external global i32
 @numbajit.local.z = external global i32
+@numbajit.local.number = external global i32
 
 define i32 @numbajit.block_word(i64 %word) {
   %block = load ptr, ptr @numbajit.local.block
@@ -39,6 +41,42 @@ define ptr @numbajit.shared(i64 %offset) {
   %memory = load ptr, ptr %field
   %array = getelementptr i8, ptr %memory, i64 %offset
   ret ptr %array
+}
+
+define i64 @numbajit_observe(i64 %event, i64 %a, i64 %b, i64 %c, i64 %d) {
+  %block = load ptr, ptr @numbajit.local.block
+  %number = load i32, ptr @numbajit.local.number
+  %answer = call i64 @numbajit.tell(ptr %block, i32 %number, i64 %event, i64 %a, i64 %b, i64 %c, i64 %d)
+  ret i64 %answer
+}
+
+define i32 @vprintf(ptr %template, ptr %arguments) {
+  %block = load ptr, ptr @numbajit.local.block
+  %field = getelementptr %Block, ptr %block, i32 0, i32 10
+  %printer = load ptr, ptr %field
+  call void %printer(ptr %template, ptr %arguments)
+  ret i32 0
+}
+
+define void @nvvm.membar.gl() {
+  fence seq_cst
+  call i64 @numbajit_observe(i64 $FENCE, i64 0, i64 0, i64 0, i64 0)
+  ret void
+}
+
+define i64 @numbajit_clock() {
+  %cycles = call i64 @llvm.readcyclecounter()
+  ret i64 %cycles
+}
+
+define i32 @nvvm.atomic.load.inc.32.p0i32(ptr %address, i32 %limit) {
+  %old = atomicrmw uinc_wrap ptr %address, i32 %limit monotonic
+  ret i32 %old
+}
+
+define i32 @nvvm.atomic.load.dec.32.p0i32(ptr %address, i32 %limit) {
+  %old = atomicrmw udec_wrap ptr %address, i32 %limit monotonic
+  ret i32 %old
 }
 
 define float @nvvm.atomic.load.add.f32.p0f32(ptr %address, float %value) {

@@ -10,3 +10,7 @@ define void @numbajit.run_block(ptr %parameters, ptr %block, ptr %status) {
   %count = call i32 @numbajit.start_threads(ptr %parameters, ptr %block)
   ret void
 }
+
+define void @numbajit.finish_blocks(ptr %block, ptr %status) {
+  ret void
+}

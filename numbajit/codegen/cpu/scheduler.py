@@ -1,33 +1,43 @@
-"""Resumes a block's suspended threads in turn. It is written in the kernel language."""
+"""Resumes suspended threads in turn. It is written in the kernel language."""
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
-from llvmlite import ir
-
-from numbajit import dtypes
-from numbajit.artifact import ArraySpec, LaunchFacts, Request
-from numbajit.compiler.instructions import BYTES, call_external
-from numbajit.compiler.kernel import Lowered, lower
-from numbajit.config import Options
-from numbajit.extending import intrinsic, types
+from numbajit import findings
+from numbajit.artifact import STUCK_IN_GRID, STUCK_IN_WARP
+from numbajit.codegen.cpu.native import (
+    AT_BARRIER,
+    AT_GRID,
+    AT_WARP,
+    BALLOT,
+    BLOCK_SIZE,
+    BLOCK_WORDS,
+    COLUMNS,
+    DELIVERED,
+    DYNAMIC_BYTES,
+    FINISHED,
+    FRAMES,
+    HANDLE,
+    MASK,
+    NEXT,
+    OFFERED,
+    READY,
+    ROUNDS,
+    SHARED,
+    STATE,
+    TABLE,
+    block_sizes,
+    call_c,
+    free,
+    rows_of,
+    volume,
+    words_at,
+    zeroed_words,
+)
 from numbajit.language.indexing import WARP
 
-# The columns of a thread's row, and the values of its STATE. `waiting_thread.ll` uses the same.
-STATE, MASK, OFFERED, DELIVERED, HANDLE = range(5)
-FINISHED, READY, AT_BARRIER, AT_WARP = range(4)
-
-
-@intrinsic
-def _resume(typing_context: Any, handle: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        call_external(
-            builder, "llvm.coro.resume", ir.VoidType(), [builder.inttoptr(arguments[0], BYTES)]
-        )
-
-    return types.none(handle), codegen
+SHARED_ALIGNMENT = 128
 
 
 def _release_lanes(warp: Any) -> bool:
@@ -36,10 +46,11 @@ def _release_lanes(warp: Any) -> bool:
     for first in range(len(warp)):
         if warp[first, STATE] != AT_WARP or examined >> first & 1:
             continue
-        mask, group, absent = warp[first, MASK], 0, 0
+        mask, group, absent, ballot = warp[first, MASK], 0, 0, 0
         for lane in range(len(warp)):
             if warp[lane, STATE] == AT_WARP and warp[lane, MASK] == mask:
                 group |= 1 << lane
+                ballot |= (warp[lane, OFFERED] & 1) << lane
             elif warp[lane, STATE] != FINISHED:
                 absent |= 1 << lane
         examined |= group
@@ -49,6 +60,7 @@ def _release_lanes(warp: Any) -> bool:
                 if group >> lane & 1:
                     # A copy, as the lane may offer its next value before others read this one.
                     warp[lane, DELIVERED] = warp[lane, OFFERED]
+                    warp[lane, BALLOT] = ballot
                     warp[lane, STATE] = READY
     return released
 
@@ -57,33 +69,79 @@ def _states_in(rows: Any) -> int:
     """One bit for each state that some thread is in."""
     states = 0
     for row in range(len(rows)):
-        states |= 1 << (rows[row, STATE] & 3)
+        states |= 1 << (rows[row, STATE] & 7)
     return states
 
 
-def _resume_all(rows: Any, state: int) -> None:
+def _resume_all(block: int, rows: Any, state: int) -> None:
+    words_at(block, BLOCK_WORDS)[ROUNDS] += 1
     for row in range(len(rows)):
         if rows[row, STATE] == state:
-            _resume(rows[row, HANDLE])
+            call_c("llvm.coro.resume", "vp", rows[row, HANDLE])
 
 
-def run_to_end(table: Any, deadlocked: Any) -> None:
-    """As on a GPU, a barrier does not wait for threads that have finished."""
-    while (states := _states_in(table)) != 1 << FINISHED:
+def run_threads(block: int, status: int) -> None:
+    """Until they end, or wait for the grid. A barrier does not wait for those that have ended."""
+    table = rows_of(block)
+    while (states := _states_in(table)) != 1 << FINISHED and not states >> AT_GRID & 1:
         if not states >> AT_WARP & 1:
-            _resume_all(table, AT_BARRIER)
+            _resume_all(block, table, AT_BARRIER)
             continue
         for first in range(0, len(table), WARP):
             warp = table[first : first + WARP]
             while _states_in(warp) >> AT_WARP & 1:
                 if not _release_lanes(warp):
-                    deadlocked[()] = 1
+                    words_at(status, 1)[0] = STUCK_IN_WARP
                     return
-                _resume_all(warp, READY)
+                _resume_all(block, warp, READY)
 
 
-@functools.cache
-def lowered() -> Lowered:
-    table = ArraySpec(dtypes.int64, 2, "C", small=True, readonly=False, buffer=0)
-    status = table._replace(ndim=0, buffer=1)
-    return lower(Request(run_to_end, (table, status), Options(), LaunchFacts(), "run_to_end"))
+def start_lasting_block(parameters: int, template: int, status: int, static_bytes: int) -> None:
+    """Run a block in memory of its own, and add it to the list that starts at `template`."""
+    # A shuffle may read the row of any lane in the warp.
+    table_words = (volume(template, BLOCK_SIZE) + WARP) * COLUMNS
+    shared_bytes = static_bytes + int(block_sizes(template)[DYNAMIC_BYTES]) + SHARED_ALIGNMENT
+    block = zeroed_words(BLOCK_WORDS + table_words + shared_bytes // 8 + 1)
+    fields, original = words_at(block, BLOCK_WORDS), words_at(template, BLOCK_WORDS)
+    for field in range(NEXT):
+        fields[field] = original[field]
+    fields[TABLE] = block + 8 * BLOCK_WORDS
+    fields[SHARED] = fields[TABLE] + 8 * table_words + SHARED_ALIGNMENT & -SHARED_ALIGNMENT
+    # The template needs no table, so that field holds the end of the list.
+    words_at(original[TABLE] or template, BLOCK_WORDS)[NEXT] = block
+    original[TABLE] = block
+    call_c("numbajit.start_threads", "ipp", parameters, block)
+    call_c("run_threads_kernel", "vllp", block, status, 0)
+
+
+def _next(block: int) -> int:
+    return int(words_at(block, BLOCK_WORDS)[NEXT])
+
+
+def _observe(block: int, event: int) -> None:
+    call_c("numbajit.tell", "lpilllll", block, 0, event, 0, 0, 0, 0)
+
+
+def _all_wait(template: int, status: int) -> bool:
+    some, every, block = False, True, _next(template)
+    while block:
+        waits = bool(_states_in(rows_of(block)) >> AT_GRID & 1)
+        some, every, block = some or waits, every and waits, _next(block)
+    if some and not every and not words_at(status, 1)[0]:
+        words_at(status, 1)[0] = STUCK_IN_GRID
+    return some and every
+
+
+def finish_lasting_blocks(template: int, status: int) -> None:
+    while _all_wait(template, status):
+        _observe(template, findings.PASS_GRID)
+        block = template
+        while block := _next(block):
+            _observe(block, findings.ENTER_BLOCK)
+            _resume_all(block, rows_of(block), AT_GRID)
+            call_c("run_threads_kernel", "vllp", block, status, 0)
+    following = _next(template)
+    while block := following:
+        following = _next(block)
+        free(words_at(block, BLOCK_WORDS)[FRAMES])
+        free(block)

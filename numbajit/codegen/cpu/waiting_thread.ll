@@ -1,29 +1,17 @@
 ; Threads that wait for one another are coroutines. One that must wait says why in its row of the
-; scheduler's table, and suspends. scheduler.py defines the columns and the reasons.
+; scheduler's table, and suspends. native.py defines the columns and the reasons.
 
-%Row = type { i64, i64, i64, i64, ptr }
+%Row = type { i64, i64, i64, i64, i64, i64, ptr }
 
 @numbajit.local.row = external global ptr
-@numbajit.local.number = external global i32
 
 declare ptr @aligned_alloc(i64, i64)
 declare void @numbajit.leave()
-declare void @run_to_end_kernel(ptr, i32, i32, ptr, ptr)
-
-define void @numbajit.run_block(ptr %parameters, ptr %block, ptr %status) {
-  %table = alloca [1024 x %Row]
-  %table_field = getelementptr %Block, ptr %block, i32 0, i32 5
-  store ptr %table, ptr %table_field
-  %count = call i32 @numbajit.start_threads(ptr %parameters, ptr %block)
-  call void @run_to_end_kernel(ptr %table, i32 %count, i32 5, ptr %status, ptr null)
-  ret void
-}
 
 define void @numbajit.thread(ptr %parameters, ptr %block, i32 %x, i32 %y, i32 %z, i32 %number, i32 %count) presplitcoroutine {
 entry:
   $declare_locals
   %local.row = alloca ptr
-  %local.number = alloca i32
   %id = call token @llvm.coro.id(i32 64, ptr null, ptr null, ptr null)
   %size = call i64 @llvm.coro.size.i64()
   %frame = call ptr @numbajit.frame(ptr %block, i64 %size, i32 %number, i32 %count)
@@ -32,11 +20,10 @@ entry:
   %table = load ptr, ptr %table_field
   %row = getelementptr %Row, ptr %table, i32 %number
   store ptr %row, ptr %local.row
-  store i32 %number, ptr %local.number
-  %handle_field = getelementptr %Row, ptr %row, i32 0, i32 4
+  %handle_field = getelementptr %Row, ptr %row, i32 0, i32 6
   store ptr %handle, ptr %handle_field
   $run_kernel
-  store i64 0, ptr %row ; FINISHED
+  store i64 $FINISHED, ptr %row
   %final = call i8 @llvm.coro.suspend(token none, i1 true)
   br label %suspended
 
@@ -92,35 +79,59 @@ define void @numbajit.wait_for_lanes(i32 %mask, i32 %value) {
   %offered_field = getelementptr %Row, ptr %row, i32 0, i32 2
   %wide_value = zext i32 %value to i64
   store i64 %wide_value, ptr %offered_field
-  call void @numbajit.wait(i64 3) ; AT_WARP
+  call void @numbajit.wait(i64 $AT_WARP)
   ret void
 }
 
 define void @nvvm.barrier0() {
-  call void @numbajit.wait(i64 2) ; AT_BARRIER
+  call void @numbajit.wait(i64 $AT_BARRIER)
+  call i64 @numbajit_observe(i64 $PASS_BARRIER, i64 0, i64 0, i64 0, i64 0)
   ret void
 }
 
 define void @nvvm.bar.warp.sync(i32 %mask) {
   call void @numbajit.wait_for_lanes(i32 %mask, i32 0)
+  %lanes = zext i32 %mask to i64
+  call i64 @numbajit_observe(i64 $PASS_WARP, i64 %lanes, i64 0, i64 0, i64 0)
   ret void
 }
 
-; Whole-warp shuffles. The modes are: from a given lane, up, down, and butterfly.
-define { i32, i1 } @nvvm.shfl.sync.i32(i32 %mask, i32 %mode, i32 %value, i32 %operand, i32 %clamp) {
+define i32 @nvvm.vote.ballot.sync(i32 %mask, i1 %predicate) {
+  %vote = zext i1 %predicate to i32
+  call void @numbajit.wait_for_lanes(i32 %mask, i32 %vote)
+  %row = load ptr, ptr @numbajit.local.row
+  %field = getelementptr %Row, ptr %row, i32 0, i32 4
+  %votes = load i64, ptr %field
+  %ballot = trunc i64 %votes to i32
+  ret i32 %ballot
+}
+
+; PTX's shfl.sync. The modes are: from a given lane, up, down, and butterfly.
+define { i32, i1 } @nvvm.shfl.sync.i32(i32 %mask, i32 %mode, i32 %value, i32 %operand, i32 %limits) {
   call void @numbajit.wait_for_lanes(i32 %mask, i32 %value)
   %number = load i32, ptr @numbajit.local.number
   %lane = and i32 %number, 31
   %given = and i32 %operand, 31
+  %shifted = lshr i32 %limits, 8
+  %group_bits = and i32 %shifted, 31
+  %lane_bits = xor i32 %group_bits, 31
+  %first = and i32 %lane, %group_bits
+  %reach = and i32 %limits, %lane_bits
+  %furthest = or i32 %first, %reach
+  %within = and i32 %given, %lane_bits
+  %named = or i32 %first, %within
   %up = sub i32 %lane, %given
   %down = add i32 %lane, %given
   %across = xor i32 %lane, %given
-  %one = insertelement <4 x i32> poison, i32 %given, i32 0
+  %one = insertelement <4 x i32> poison, i32 %named, i32 0
   %two = insertelement <4 x i32> %one, i32 %up, i32 1
   %three = insertelement <4 x i32> %two, i32 %down, i32 2
   %sources = insertelement <4 x i32> %three, i32 %across, i32 3
   %source = extractelement <4 x i32> %sources, i32 %mode
-  %exists = icmp ult i32 %source, 32
+  %goes_up = icmp eq i32 %mode, 1
+  %not_below = icmp sge i32 %source, %furthest
+  %not_above = icmp sle i32 %source, %furthest
+  %exists = select i1 %goes_up, i1 %not_below, i1 %not_above
   %distance = sub i32 %source, %lane
   %rows_away = select i1 %exists, i32 %distance, i32 0
   %row = load ptr, ptr @numbajit.local.row

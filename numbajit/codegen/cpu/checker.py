@@ -1,0 +1,214 @@
+"""Finds races, uninitialised reads and missed barriers. It is written in the kernel language.
+
+Each element that is touched gets a cell, which holds its last write and two later accesses.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numbajit import findings
+from numbajit.artifact import FAULT_WORDS, FIRST_FAULT_VALUE
+from numbajit.codegen.cpu import native, ordering
+from numbajit.codegen.cpu.native import words_at, zeroed_words
+from numbajit.codegen.cpu.ordering import BLOCK_NUMBER, BLOCK_START, NOW, ORDERING_WORDS
+from numbajit.findings import ATOMIC, COMPARING, READ, WRITE, packed, unpacked
+
+# The state's words, after those of `ordering`.
+(
+    _FAULT_RECORD,
+    # Where the block's shared memory and its dynamic part begin and end, and when it was new.
+    _SHARED,
+    _DYNAMIC,
+    _SHARED_END,
+    _SHARED_BORN,
+    _STATIC_BYTES,
+    # The cell whose uninitialised read is in the fault record, and that read.
+    _READ_TOO_EARLY,
+    _EARLY_READ,
+    _COUNTED_ROUND,
+    _NEWEST_PAGE,
+    _BUCKETS,
+) = range(ORDERING_WORDS, ORDERING_WORDS + 11)
+_BUCKET_BITS = 16
+_STATE_WORDS = _BUCKETS + (1 << _BUCKET_BITS)
+# A page has its key, the next page in its bucket, the page before it, and then its cells.
+_KEY, _SAME_BUCKET, _OLDER, _CELLS = range(4)
+_CELLS_PER_PAGE, _CELL_WORDS = 256, 3
+# Stands in a local element's cell for the write that it has not had yet.
+_UNWRITTEN = -1
+_GOLDEN_RATIO = 0x61C8864680B583EB
+_NO_MEMORY = packed(0, findings.OUT_OF_MEMORY, 0, 0)
+
+
+def _cell(state: Any, address: int, size: int) -> int:
+    """The address of an element's cell, or 0 if there is no memory for it."""
+    page_number, position = divmod(address // size, _CELLS_PER_PAGE)
+    key = page_number << 5 | size
+    bucket = _BUCKETS + (key * _GOLDEN_RATIO >> 64 - _BUCKET_BITS & (1 << _BUCKET_BITS) - 1)
+    page = int(state[bucket])
+    while page and words_at(page, _CELLS)[_KEY] != key:
+        page = int(words_at(page, _CELLS)[_SAME_BUCKET])
+    if not page:
+        if not (page := zeroed_words(_CELLS + _CELLS_PER_PAGE * _CELL_WORDS)):
+            return 0
+        head = words_at(page, _CELLS)
+        head[_KEY], head[_SAME_BUCKET], head[_OLDER] = key, state[bucket], state[_NEWEST_PAGE]
+        state[bucket] = state[_NEWEST_PAGE] = page
+    return page + 8 * (_CELLS + position * _CELL_WORDS)
+
+
+def _can_race(first: int, second: int) -> bool:
+    one, other = unpacked(first), unpacked(second)
+    if WRITE in (one.kind, other.kind):
+        return True
+    if (one.kind == READ) == (other.kind == READ):
+        return False
+    read, atomic = (one, other) if one.kind == READ else (other, one)
+    # A look at the element, to seed an atomic_cas or to save an atomic_max, may be stale.
+    return not (atomic.kind == COMPARING and read.site < atomic.site)
+
+
+def _race_with(state: Any, access: int) -> int:
+    time, _, site, thread = unpacked(access)
+    return packed(ordering.block_at(state, time), findings.RACE, site, thread)
+
+
+def _touch(state: Any, address: int, access: int, flags: int, is_shared: bool) -> int:
+    cell, (_, kind, _, thread) = words_at(address, _CELL_WORDS), unpacked(access)
+    is_hidden = bool(flags & findings.PARTLY_HIDDEN)
+
+    def is_ordered(earlier: int) -> bool:
+        return ordering.is_ordered(state, earlier, thread, kind, is_hidden)
+
+    if cell[0] == _UNWRITTEN or (is_shared and unpacked(cell[0]).top < state[_SHARED_BORN]):
+        record = words_at(state[_FAULT_RECORD], FAULT_WORDS)
+        if kind != WRITE and not flags & findings.INITIALISES and not is_hidden:
+            if is_shared and not record[0]:
+                state[_READ_TOO_EARLY], state[_EARLY_READ] = address, access
+            return packed(0, findings.UNINITIALISED, 0, 0)
+        if address == state[_READ_TOO_EARLY] and not is_ordered(state[_EARLY_READ]):
+            # The read was meant to follow this write, and a barrier is missing.
+            record[FIRST_FAULT_VALUE] = _race_with(state, access)
+        cell[0], cell[1], cell[2] = access, 0, 0
+        return 0
+    if flags & findings.UNCHANGED and unpacked(cell[0]).kind == WRITE and not is_ordered(cell[0]):
+        cell[0] = access  # threads that all store one value do not depend on their order
+        return 0
+    free_slot = _CELL_WORDS - 1
+    for slot in range(_CELL_WORDS - 1, -1, -1):
+        if not is_ordered(earlier := int(cell[slot])):
+            if _can_race(earlier, access):
+                return _race_with(state, earlier)
+        elif slot > 0 and (not earlier or (unpacked(earlier).kind == READ) == (kind == READ)):
+            free_slot, cell[slot] = slot, 0
+    if kind == WRITE:
+        cell[0], cell[1], cell[2] = access, 0, 0
+    else:
+        cell[free_slot] = access
+    return 0
+
+
+def _access(state: Any, thread: int, address: int, size: int, site: int, flags: int) -> int:
+    access = packed(state[NOW], 0, 0, thread) | site
+    is_shared = bool(state[_SHARED] <= address < state[_SHARED_END])
+    # Dynamic shared memory may be viewed as several types, so each byte has a cell.
+    step = 1 if is_shared and address >= state[_DYNAMIC] else size
+    finding, end = 0, address + size
+    while address < end and not finding:
+        cell = _cell(state, address, step)
+        finding = _touch(state, cell, access, flags, is_shared) if cell else _NO_MEMORY
+        address += step
+    if unpacked(site).kind >= ATOMIC:
+        ordering.acquire(state, thread)
+    return finding
+
+
+def _allocate(state: Any, address: int, size: int, count: int) -> None:
+    for position in range(count):
+        if cell := _cell(state, address + position * size, size):
+            words_at(cell, 1)[0] = _UNWRITTEN
+
+
+def _enter_block(state: Any, block: int, is_new: int, static_bytes: int) -> None:
+    sizes, number = native.block_sizes(block), 0
+    for axis in (2, 1, 0):
+        number = number * int(sizes[native.GRID_SIZE + axis]) + int(
+            sizes[native.BLOCK_INDEX + axis]
+        )
+    ordering.enter_block(state, number)
+    if is_new:
+        state[_STATIC_BYTES] = static_bytes
+    # A block that outlasts a grid's barrier has memory that no other block has used.
+    state[_SHARED_BORN] = state[BLOCK_START] if is_new else 1
+    state[_SHARED] = words_at(block, native.BLOCK_WORDS)[native.SHARED]
+    state[_DYNAMIC] = state[_SHARED] + state[_STATIC_BYTES]
+    state[_SHARED_END] = state[_DYNAMIC] + sizes[native.DYNAMIC_BYTES]
+    state[_READ_TOO_EARLY] = 0
+
+
+def _count_arrivals(state: Any, block: int, thread: int) -> int:
+    """The first thread to leave a barrier sees where all the others are."""
+    if state[_COUNTED_ROUND] == state[ordering.ROUND_START]:
+        return 0
+    state[_COUNTED_ROUND] = state[ordering.ROUND_START]
+    rows = native.rows_of(block)
+    for other in range(len(rows)):
+        site = rows[other, native.BARRIER_SITE]
+        if rows[other, native.STATE] == native.FINISHED:
+            return packed(state[BLOCK_NUMBER], findings.MISSED_BARRIER, 0, other)
+        if site != rows[thread, native.BARRIER_SITE]:
+            site &= findings.MOST_SITES - 1
+            return packed(state[BLOCK_NUMBER], findings.OTHER_BARRIER, site, other)
+    return 0
+
+
+def _begin(blocks: int, fault_record: int) -> int:
+    address, table = zeroed_words(_STATE_WORDS), zeroed_words(2 * blocks)
+    if not address or not table:
+        native.free(address)
+        native.free(table)
+        return 0
+    state = words_at(address, _STATE_WORDS)
+    state[ordering.BLOCKS], state[_FAULT_RECORD] = table, fault_record
+    state[ordering.GRID_PASSED] = ordering.tick(state)
+    return address
+
+
+def _end(state: Any) -> None:
+    while page := state[_NEWEST_PAGE]:
+        state[_NEWEST_PAGE] = words_at(page, _CELLS)[_OLDER]
+        native.free(page)
+    native.free(state[ordering.BLOCKS])
+
+
+def observe(block: int, thread: int, event: int, a: int, b: int, c: int, d: int) -> None:
+    """Take an event of `findings` with its integers, and leave the answer in the block."""
+    fields, answer = words_at(block, native.BLOCK_WORDS), 0
+    state, round_number = words_at(fields[native.CHECKER], _STATE_WORDS), fields[native.ROUNDS]
+    if event == findings.BEGIN_LAUNCH:
+        fields[native.CHECKER] = _begin(a, b)
+    elif not fields[native.CHECKER]:
+        answer = _NO_MEMORY
+    elif event == findings.ACCESS:
+        answer = _access(state, thread, a, b, c, d)
+    elif event == findings.ALLOCATE:
+        _allocate(state, a, b, c)
+    elif event == findings.ARRIVE:
+        native.rows_of(block)[thread, native.BARRIER_SITE] = a
+    elif event == findings.PASS_BARRIER:
+        ordering.pass_barrier(state, round_number)
+    elif event == findings.COUNT_ARRIVALS:
+        answer = _count_arrivals(state, block, thread)
+    elif event == findings.PASS_WARP:
+        ordering.pass_warp(state, round_number, thread, a)
+    elif event == findings.FENCE:
+        ordering.fence(state)
+    elif event == findings.ENTER_BLOCK:
+        _enter_block(state, block, a, b)
+    elif event == findings.PASS_GRID:
+        state[ordering.GRID_PASSED] = ordering.tick(state)
+    else:
+        _end(state)
+        native.free(fields[native.CHECKER])
+    fields[native.ANSWER] = answer

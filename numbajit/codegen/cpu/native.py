@@ -1,0 +1,95 @@
+"""What the CPU's own routines, which are written in the kernel language, need beyond it.
+
+Such a routine takes int64s, of which some are addresses, and returns nothing.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from llvmlite import ir
+
+from numbajit import dtypes
+from numbajit.artifact import LaunchFacts, Request, ScalarSpec
+from numbajit.compiler.boundary import POINTER
+from numbajit.compiler.calls import builtin
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.graph import Call, Operand
+from numbajit.compiler.instructions import BYTES, I32, I64, call_external
+from numbajit.compiler.kernel import Lowered, lower
+from numbajit.compiler.values import Array, Constant, Opaque, Value, known
+from numbajit.config import Options
+
+# `%Block` in `device.ll`, counted in int64s. Ten int32s come first.
+SHARED, TABLE, FRAMES, ROUNDS, CHECKER, ANSWER, PRINTER, NEXT, BLOCK_WORDS = range(5, 14)
+# Those int32s: three each for the grid, the block and the block's index.
+GRID_SIZE, BLOCK_SIZE, DYNAMIC_BYTES, BLOCK_INDEX = 0, 3, 6, 7
+# The columns of a thread's row, and the values of its STATE. `waiting_thread.ll` uses the same.
+STATE, MASK, OFFERED, DELIVERED, BALLOT, BARRIER_SITE, HANDLE, COLUMNS = range(8)
+FINISHED, READY, AT_BARRIER, AT_WARP, AT_GRID = range(5)
+
+_C_TYPES = {"p": BYTES, "l": I64, "i": I32, "v": ir.VoidType()}
+
+
+def _integers(evaluator: Evaluator, *values: Value) -> list[Operand]:
+    return [evaluator.builder.convert(value, dtypes.int64).operand for value in values]
+
+
+@builtin
+def array_at(evaluator: Evaluator, address: Value, dtype: Constant, *shape: Value) -> Array:
+    """A contiguous array of one or two axes."""
+    call = Call(lambda _, builder, values: [builder.inttoptr(values[0], BYTES)], True, "array_at")
+    [pointer] = evaluator.builder.emit("call", _integers(evaluator, address), [POINTER], call)
+    return Array(dtypes.resolve(dtype.value), Opaque(pointer), shape, (*shape[1:], Constant(1)))
+
+
+def words_at(address: int, *shape: int) -> Any:
+    return array_at(address, dtypes.int64, *shape)
+
+
+def block_sizes(block: int) -> Any:
+    return array_at(block, dtypes.int32, 2 * SHARED)
+
+
+def volume(block: int, first: int) -> int:
+    sizes = block_sizes(block)
+    return int(sizes[first]) * int(sizes[first + 1]) * int(sizes[first + 2])
+
+
+def rows_of(block: int) -> Any:
+    return words_at(words_at(block, BLOCK_WORDS)[TABLE], volume(block, BLOCK_SIZE), COLUMNS)
+
+
+@builtin
+def call_c(evaluator: Evaluator, name: Constant, signature: Constant, *arguments: Value) -> Value:
+    """`signature` has a letter of `_C_TYPES` for the result, and one for each argument."""
+    result, *parameters = (_C_TYPES[letter] for letter in known(signature))
+
+    def emit(context: Any, builder: Any, values: list[Any]) -> list[Any]:
+        converted = [
+            builder.inttoptr(value, BYTES) if type_ == BYTES else builder.trunc(value, type_)
+            for value, type_ in zip(values, parameters, strict=True)
+        ]
+        returned = call_external(builder, name.value, result, converted)
+        return [builder.ptrtoint(returned, I64) if result == BYTES else I64(0)]
+
+    builder, call = evaluator.builder, Call(emit, False, name.value)
+    [address] = builder.emit("call", _integers(evaluator, *arguments), [dtypes.int64], call)
+    return builder.integer(address)
+
+
+def zeroed_words(count: int) -> int:
+    """Their address, or 0 if there is no memory for them."""
+    return call_c("calloc", "pll", count, 8)
+
+
+def free(address: int) -> None:
+    call_c("free", "vp", address)
+
+
+@functools.cache
+def lowered(routine: Any) -> Lowered:
+    """It becomes `void name_kernel(i64..., ptr null)`."""
+    parameters = (ScalarSpec(dtypes.int64, weak=True),) * routine.__code__.co_argcount
+    return lower(Request(routine, parameters, Options(), LaunchFacts(), routine.__name__))

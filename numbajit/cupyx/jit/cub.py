@@ -1,0 +1,70 @@
+"""CUB's `WarpReduce` and `BlockReduce`, on `warp_reduce` and `block_reduce`."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+from numbajit import dtypes
+from numbajit.errors import error
+from numbajit.primitives import math
+from numbajit.primitives.casts import cast
+from numbajit.primitives.collectives import block_reduce, warp_reduce
+from numbajit.primitives.internal import Template, compile_time
+
+__all__ = ["BlockReduce", "Max", "Min", "Sum", "WarpReduce"]
+
+
+class _TempStorage(Template):
+    """The reductions allocate for themselves, so this is an array of nothing but itself."""
+
+    def __getitem__(self, key: Any) -> _TempStorage:
+        return self
+
+
+class _Reducer:
+    def __init__(self, collective: Any, dtype: dtypes.DType) -> None:
+        self.collective, self.dtype = collective, dtype
+
+    def Sum(self, input: Any) -> Any:
+        return self.Reduce(input, operator.add)
+
+    def Reduce(self, input: Any, reduction_op: Any) -> Any:
+        return self.collective(cast(input, self.dtype), reduction_op)
+
+
+@compile_time
+def _construct(collective: Any, dtype: dtypes.DType, temp_storage: Any) -> _Reducer:
+    return _Reducer(collective, dtype)
+
+
+class _ReducerTemplate(Template):
+    def __init__(self, collective: Any, usage: str) -> None:
+        self.collective, self.usage = collective, usage
+
+    def __getitem__(self, key: Any) -> Any:
+        parameters = key if isinstance(key, tuple) else (key,)
+        if len(parameters) != self.usage.count(",") + 1 or not dtypes.find(parameters[0]):
+            raise error(TypeError, f"Write cub.{self.usage}, with values known at compile time.")
+        # The cache can describe a partial, so one that is a global does not defeat it.
+        made = functools.partial(_construct, self.collective, dtypes.resolve(parameters[0]))
+        vars(made)["TempStorage"] = _TEMP_STORAGE
+        return made
+
+
+_TEMP_STORAGE = _TempStorage()
+WarpReduce = _ReducerTemplate(warp_reduce, "WarpReduce[dtype]")
+BlockReduce = _ReducerTemplate(block_reduce, "BlockReduce[dtype, threads]")
+
+
+def Sum() -> Any:
+    return operator.add
+
+
+def Max() -> Any:
+    return math.max
+
+
+def Min() -> Any:
+    return math.min

@@ -1,0 +1,55 @@
+"""What a checked kernel tells the CPU's checker, and what that answers."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+# The function that a kernel calls with an event and four integers. It returns 0 or a finding.
+OBSERVE = "numbajit_observe"
+(
+    BEGIN_LAUNCH,  # the number of blocks, and the fault record's address
+    END_LAUNCH,
+    ENTER_BLOCK,  # whether it is starting, and if so the bytes of static shared memory
+    PASS_GRID,
+    PASS_BARRIER,
+    PASS_WARP,  # the mask
+    FENCE,
+    ACCESS,  # the address, the element's size, the kind and site, and flags
+    ALLOCATE,  # a local array's address, its element's size, and its length
+    ARRIVE,  # the site of a barrier
+    COUNT_ARRIVALS,
+) = range(11)
+
+# The kinds of access. A COMPARING atomic is one that kernels commonly precede with a plain read.
+READ, WRITE, ATOMIC, COMPARING = range(4)
+VERBS = "reads", "writes", "atomically updates", "atomically updates"
+# An access's flags: a write leaves the bits as they were; an atomic needs no earlier value; some
+# of the kernel's accesses are made by code that the checker cannot see.
+UNCHANGED, INITIALISES, PARTLY_HIDDEN = 1, 2, 4
+
+RACE, UNINITIALISED, OTHER_BARRIER, MISSED_BARRIER, OUT_OF_MEMORY = range(1, 6)
+
+# An access and a finding both hold a thread's number in their lowest bits, then a site's, then
+# their kind. Above those, an access has its time and a finding the other thread's block.
+SITE_SHIFT, KIND_SHIFT, TOP_SHIFT = 10, 24, 27
+MOST_SITES = 1 << KIND_SHIFT - SITE_SHIFT
+
+
+class Finding(RuntimeError):
+    """The kind of a site that is watched. Its first value is a finding, and the rest an index."""
+
+
+class Fields(NamedTuple):
+    top: int
+    kind: int
+    site: int
+    thread: int
+
+
+def packed(top: int, kind: int, site: int, thread: int) -> int:
+    return top << TOP_SHIFT | kind << KIND_SHIFT | site << SITE_SHIFT | thread
+
+
+def unpacked(word: int) -> Fields:
+    site, thread = word >> SITE_SHIFT & MOST_SITES - 1, word & (1 << SITE_SHIFT) - 1
+    return Fields(word >> TOP_SHIFT, word >> KIND_SHIFT & 7, site, thread)

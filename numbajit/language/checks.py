@@ -1,0 +1,121 @@
+"""Tells the CPU's checker what a kernel does. Without the checker, nothing here emits code."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+
+from numbajit import findings
+from numbajit.artifact import FAULT_VALUES, Site
+from numbajit.compiler import instructions
+from numbajit.compiler.calls import builtin
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.graph import Call, Literal, Operand, Raise
+from numbajit.compiler.instructions import I64
+from numbajit.compiler.values import NONE, Array, Value, known
+from numbajit.dtypes import int64
+
+# Takes an IR builder and the operands. It gives the event's integers, or None for no event.
+Details = Callable[[Any, list[Any]], Sequence[Any] | None]
+
+
+def _observe(
+    evaluator: Evaluator, event: int, operands: Sequence[Operand], details: Details
+) -> Operand:
+    def emit(context: Any, builder: Any, values: list[Any]) -> list[Any]:
+        if (given := details(builder, values)) is None:
+            return [I64(0)]
+        numbers = [I64(n) if isinstance(n, int) else n for n in (event, *given, 0, 0, 0, 0)[:5]]
+        return [instructions.call_external(builder, findings.OBSERVE, I64, numbers)]
+
+    return evaluator.builder.emit("call", operands, [int64], Call(emit, False, "observe"))[0]
+
+
+def _site_number(evaluator: Evaluator, message: str, indices: int = 0) -> int:
+    site = Site(findings.Finding, message, evaluator.locations(), ("int64",) * (1 + indices))
+    return evaluator.watched_sites.setdefault(site, len(evaluator.watched_sites))
+
+
+def _raise_if_found(evaluator: Evaluator, site: int, finding: Operand, *index: Operand) -> None:
+    builder = evaluator.builder
+    is_clear, found = builder.branch(builder.compute("eq", finding, Literal(int64, 0)))
+    found.terminator = Raise(list(evaluator.watched_sites)[site], [finding, *index])
+    builder.block = is_clear
+
+
+def _is_watched(evaluator: Evaluator, array: Array) -> bool:
+    """Of what our own schedules touch, only shared memory is worth the checker's time."""
+    is_shared = any(allocation.is_shared for allocation in array.allocations)
+    return evaluator.watches and not array.hidden and (is_shared or bool(evaluator.locations()))
+
+
+def watch(
+    evaluator: Evaluator,
+    kind: int,
+    element: Array,
+    index: Sequence[Operand],
+    stored: Sequence[Operand] = (),
+    flags: int = 0,
+) -> None:
+    """Report an access that is about to happen. `stored` has the parts of a written number."""
+    if not _is_watched(evaluator, element):
+        return
+    index, dtype = index[: FAULT_VALUES - 1], element.stored
+    place = f"[{', '.join(['{}'] * len(index)) or '()'}]"
+    name = element.name or "an array"
+    subject = name + place if element.name and " " not in name else f"{place} of {name}"
+    site = _site_number(evaluator, f"{findings.VERBS[kind]} {subject}", len(index))
+    access = findings.packed(0, kind, min(site, findings.MOST_SITES - 1), 0)
+
+    def details(builder: Any, values: list[Any]) -> Sequence[Any] | None:
+        # Only now is it known which arguments the kernel writes.
+        is_input = element.buffers and not element.buffers & evaluator.written
+        if is_input and evaluator.facts.disjoint and not element.allocations:
+            return None
+        pointer, *parts = values
+        all_flags = I64(flags | findings.PARTLY_HIDDEN * evaluator.lends_arrays)
+        if parts:
+            olds = instructions.load(builder, pointer, dtype.real, len(parts), aligned=False)
+            unchanged = builder.zext(_same_bits(builder, olds, parts), I64)
+            all_flags = builder.or_(all_flags, builder.mul(unchanged, I64(findings.UNCHANGED)))
+        return builder.ptrtoint(pointer, I64), dtype.itemsize, access, all_flags
+
+    finding = _observe(evaluator, findings.ACCESS, [element.pointer.operand, *stored], details)
+    _raise_if_found(evaluator, site, finding, *index)
+
+
+def _same_bits(builder: Any, olds: Sequence[Any], news: Sequence[Any]) -> Any:
+    same = ir.IntType(1)(1)
+    for old, new in zip(olds, news, strict=True):
+        bits = {instructions.FLOAT: instructions.I32, instructions.DOUBLE: I64}.get(
+            old.type, old.type
+        )
+        pair = builder.bitcast(old, bits), builder.bitcast(new, bits)
+        same = builder.and_(same, builder.icmp_unsigned("==", *pair))
+    return same
+
+
+def watch_local_allocation(evaluator: Evaluator, array: Array) -> None:
+    if _is_watched(evaluator, array):
+        sizes = array.stored.itemsize, math.prod(map(known, array.shape))
+
+        def details(builder: Any, values: list[Any]) -> Sequence[Any]:
+            return builder.ptrtoint(values[0], I64), *sizes
+
+        _observe(evaluator, findings.ALLOCATE, [array.pointer.operand], details)
+
+
+@builtin
+def watched_barrier(evaluator: Evaluator, barrier: Value) -> Value:
+    if not evaluator.watches:
+        return evaluator.call(barrier, [])
+    site = _site_number(evaluator, "waits at a barrier")
+    _observe(evaluator, findings.ARRIVE, [], lambda *_: [site])
+    evaluator.call(barrier, [])
+    _raise_if_found(
+        evaluator, site, _observe(evaluator, findings.COUNT_ARRIVALS, [], lambda *_: [])
+    )
+    return NONE

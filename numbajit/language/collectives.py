@@ -1,0 +1,178 @@
+"""Reductions and scans over a warp or a block of any size, written in the language itself."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numbajit import dtypes
+from numbajit.compiler.calls import builtin, require_known
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.values import Constant, Function, Partial, Value, describe, known
+from numbajit.errors import error
+from numbajit.extending import overload, types
+from numbajit.language.indexing import WARP
+from numbajit.language.scalars import select
+from numbajit.language.sync import require_whole_blocks
+from numbajit.language.warp import UP, each_number, from_lane, shuffle
+from numbajit.primitives import collectives as stubs
+from numbajit.primitives.casts import cast, float32, uint32
+from numbajit.primitives.indexing import thread_in_block, threads_in_block
+from numbajit.primitives.internal import (
+    compile_time,
+    dtype_of,
+    is_weak,
+    promoted,
+    shuffle_xor,
+    with_weakness,
+)
+from numbajit.primitives.memory import shared_memory
+from numbajit.primitives.sync import syncthreads
+
+_DISTANCES = 1, 2, 4, 8, 16
+
+
+def _scan_lanes(value: Any, combine: Any, lane: int, count: int) -> Any:
+    """The first `count` lanes of a warp call this."""
+    mask = ~uint32(0) >> uint32(WARP - count)
+    for distance in _DISTANCES:
+        earlier = shuffle(UP, mask, value, distance)
+        if lane >= distance:
+            value = combine(earlier, value)
+    return value
+
+
+def _reduce_lanes(value: Any, combine: Any, commutes: bool, lane: int, count: int) -> Any:
+    if count < WARP:
+        mask = ~uint32(0) >> uint32(WARP - count)
+        return from_lane(mask, _scan_lanes(value, combine, lane, count), count - 1)
+    for distance in _DISTANCES:
+        other = shuffle_xor(value, distance)
+        if not commutes:
+            value, other = select(lane & distance, (other, value), (value, other))
+        value = combine(value, other)
+    return value
+
+
+def _place() -> tuple[int, int, int]:
+    """The thread's warp and lane, and how many lanes that warp has."""
+    warp, lane = divmod(thread_in_block(), WARP)
+    return warp, lane, min(WARP, threads_in_block() - warp * WARP)
+
+
+def _warp_reduce(value: Any, combine: Any, commutes: bool) -> Any:
+    return _reduce_lanes(value, combine, commutes, *_place()[1:])
+
+
+def _warp_scan(value: Any, combine: Any, commutes: bool) -> Any:
+    return _scan_lanes(value, combine, *_place()[1:])
+
+
+def _shared_slots(like: Any, count: int) -> tuple[Any, Any]:
+    """Functions that write and read `count` values in shared memory."""
+    arrays = each_number(lambda x: shared_memory(count, dtype_of(x)), like)
+
+    def write(slot: int, value: Any) -> None:
+        def write_number(x: Any, array: Any) -> None:
+            array[slot] = x
+
+        each_number(write_number, value, arrays)
+
+    def read(slot: int) -> Any:
+        return each_number(lambda x, array: with_weakness(array[slot], is_weak(x)), like, arrays)
+
+    return write, read
+
+
+# Each stage has slots of its own, so a call in a loop needs no third barrier.
+
+
+def _block_reduce(value: Any, combine: Any, commutes: bool) -> Any:
+    warp, lane, lanes = _place()
+    value = _reduce_lanes(value, combine, commutes, lane, lanes)
+    write, read = _shared_slots(value, WARP + 1)
+    if lane == 0:
+        write(warp, value)
+    syncthreads()
+    warps = (threads_in_block() + WARP - 1) // WARP
+    if thread_in_block() < warps:
+        total = _scan_lanes(read(lane), combine, lane, warps)
+        if lane == warps - 1:
+            write(WARP, total)
+    syncthreads()
+    return read(WARP)
+
+
+def _block_scan(value: Any, combine: Any, commutes: bool) -> Any:
+    warp, lane, lanes = _place()
+    value = _scan_lanes(value, combine, lane, lanes)
+    write, read = _shared_slots(value, 2 * WARP)
+    if lane == lanes - 1:
+        write(warp, value)
+    syncthreads()
+    warps = (threads_in_block() + WARP - 1) // WARP
+    if thread_in_block() < warps:
+        write(WARP + lane, _scan_lanes(read(lane), combine, lane, warps))
+    syncthreads()
+    return combine(read(WARP + warp - 1), value) if warp > 0 else value
+
+
+@builtin
+def _function_of(evaluator: Evaluator, name: Constant, op: Value) -> Value:
+    if isinstance(op, Function | Partial):
+        return op
+    given = require_known(op, f"The op of {name.value}()")
+    if isinstance(given, str) and given in stubs.NAMED_OPS:
+        return Constant(stubs.NAMED_OPS[given])
+    if not callable(given):
+        shown = repr(given) if isinstance(given, str) else describe(op)
+        raise error(
+            ValueError, f"op must be 'sum', 'prod', 'min', 'max' or a function, got {shown}."
+        )
+    return op
+
+
+@builtin
+def _name_of(evaluator: Evaluator, op: Value) -> Value:
+    return op if isinstance(known(op), str) else Constant(None)
+
+
+_summed_as = compile_time(dtypes.summed_as)
+
+
+def _for_summing(x: Any) -> Any:
+    if is_weak(x):
+        return +x
+    return float32(x) if dtype_of(x).is_half else cast(x, _summed_as(dtype_of(x)))
+
+
+def _after_summing(total: Any, given: Any) -> Any:
+    return cast(total, dtype_of(given)) if dtype_of(given).is_half else total
+
+
+def _define(stub: Any, group: str, collective: Any) -> None:
+    name = stub.__name__
+
+    def implementation(v: Any, op: Any = "sum") -> Any:
+        require_whole_blocks(name, group)
+        function, named = _function_of(name, op), _name_of(op)
+        if named is None:
+            return collective(v, lambda x, y: promoted(function(x, y), x)[0], False)
+
+        def combine(x: Any, y: Any) -> Any:
+            return each_number(function, x, y)
+
+        if named in ("min", "max"):  # which of 0.0 and -0.0 wins depends on their order
+            return collective(v, combine, False)
+        total = collective(each_number(_for_summing, v), combine, True)
+        return each_number(_after_summing, total, v)
+
+    def definition(v: Any, op: Any = "sum") -> Any:
+        return None if isinstance(op, types.UnicodeType) else implementation
+
+    overload(stub)(definition)
+
+
+_define(stubs.warp_reduce, "warp", _warp_reduce)
+_define(stubs.warp_scan, "warp", _warp_scan)
+_define(stubs.block_reduce, "block", _block_reduce)
+_define(stubs.block_scan, "block", _block_scan)

@@ -1,0 +1,146 @@
+"""Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), and the distributions made from it.
+
+The two back ends' math libraries round differently, so `normal` uses only exact operations.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from numbajit import dtypes
+from numbajit.compiler.calls import builtin, require_known
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.instructions import call_external
+from numbajit.compiler.values import Constant, Tuple, Value, describe, is_number, is_tuple
+from numbajit.errors import error
+from numbajit.extending import intrinsic, overload
+from numbajit.primitives import random as stubs
+from numbajit.primitives.casts import cast, float32, int32, int64, uint32, uint64
+from numbajit.primitives.internal import compile_time, dtype_of, multiply_high, reinterpret
+
+_MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
+_KEY_STEPS = 0x9E3779B9, 0xBB67AE85
+_ROUNDS = 10
+_PRECISION = {dtypes.bfloat16: 8, dtypes.float16: 11, dtypes.float32: 24, dtypes.float64: 53}
+
+
+def _halves(number: Any) -> tuple[Any, Any]:
+    wide = cast(number, uint64)
+    return uint32(wide), uint32(wide >> 32)
+
+
+def philox(seed: Any, low: Any, high: Any) -> tuple[Any, Any, Any, Any]:
+    """The four random words of a 64-bit key and a 128-bit counter."""
+    a, b, c, d = *_halves(low), *_halves(high)
+    first_key, second_key = _halves(seed)
+    first, second = uint32(_MULTIPLIERS[0]), uint32(_MULTIPLIERS[1])
+    for _ in tuple(range(_ROUNDS)):
+        a, b, c, d = (
+            multiply_high(second, c) ^ b ^ first_key,
+            second * c,
+            multiply_high(first, a) ^ d ^ second_key,
+            first * a,
+        )
+        first_key, second_key = first_key + _KEY_STEPS[0], second_key + _KEY_STEPS[1]
+    return a, b, c, d
+
+
+@builtin
+def _words(evaluator: Evaluator, seed: Value, counter: Value) -> Value:
+    parts = counter.items if isinstance(counter, Tuple) and is_tuple(counter) else (counter,)
+    for value in (seed, *(parts if len(parts) in (1, 2) else [counter])):
+        if not (is_number(value) and evaluator.builder.type_of(value)[0].is_integer):
+            raise error(
+                TypeError,
+                "A seed is an integer, and a counter is an integer or a tuple of two, "
+                f"got {describe(value)}.",
+            )
+    return evaluator.apply(philox, seed, *(*parts, Constant(0))[:2])
+
+
+@builtin
+def _result_type(evaluator: Evaluator, name: Constant, dtype: Value) -> Value:
+    found = dtypes.resolve(require_known(dtype, f"The dtype of random.{name.value}()"))
+    is_right, wanted = (
+        (found.is_integer, "an integer") if name.value == "bits" else (found.kind == "f", "a float")
+    )
+    if not is_right:
+        raise error(TypeError, f"random.{name.value}() needs {wanted} dtype, got {found}.")
+    return Constant(found)
+
+
+def _joined(low: Any, high: Any) -> Any:
+    return uint64(high) << 32 | low
+
+
+@compile_time
+def _precision(dtype: dtypes.DType) -> int:
+    return _PRECISION[dtype]
+
+
+def _bits(seed: Any, counter: Any, dtype: Any = uint32) -> Any:
+    return cast(_joined(*_words(seed, counter)[:2]), _result_type("bits", dtype))
+
+
+def _uniform(seed: Any, counter: Any, dtype: Any = float32) -> Any:
+    dtype = _result_type("uniform", dtype)
+    a, b, _, _ = _words(seed, counter)
+    digits = _precision(dtype)
+    if dtype.itemsize == 8:
+        return cast(_joined(a, b) >> 64 - digits, dtype) * 2.0**-digits
+    return cast(float32(a >> 32 - digits) * 2.0**-digits, dtype)
+
+
+@intrinsic(pure=True)
+def _fused(typing_context: Any, x: Any, y: Any, z: Any) -> Any:
+    """`x * y + z` with one rounding, which leaves the GPU's compiler nothing else to fuse."""
+
+    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return call_external(builder, f"llvm.fma.f{x.bitwidth}", arguments[0].type, arguments)
+
+    return x(x, x, x), codegen
+
+
+def _odd_series(x: Any, coefficients: tuple[float, ...]) -> Any:
+    dtype = dtype_of(x)
+    square, total = x * x, cast(coefficients[-1], dtype)
+    for coefficient in coefficients[-2::-1]:
+        total = _fused(total, square, cast(coefficient, dtype))
+    return total * x
+
+
+# Taylor series, of 2 atanh(x) and of sin(x pi / 2). The first 7 terms are enough for float32.
+_LOGARITHM = tuple(2 / power for power in range(1, 25, 2))
+_SINE = tuple(
+    (-1) ** n * (math.pi / 2) ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(12)
+)
+
+
+def _logarithm(x: Any, terms: int) -> Any:
+    dtype = dtype_of(x)
+    integer, shift = (int64 if dtype.itemsize == 8 else int32), _precision(dtype) - 1
+    # Take out the power of two that leaves a factor between the roots of 1/2 and of 2.
+    bits = reinterpret(x, integer)
+    exponent = (bits - reinterpret(cast(0.5**0.5, dtype), integer)) >> shift
+    factor = reinterpret(bits - (exponent << shift), dtype)
+    rest = _odd_series((factor - 1) / (factor + 1), _LOGARITHM[:terms])
+    return _fused(cast(exponent, dtype), cast(math.log(2), dtype), rest)
+
+
+def _normal(seed: Any, counter: Any, dtype: Any = float32) -> Any:
+    """Box and Muller's method. Half a turn of the sine gives each value as often as a whole one."""
+    dtype = _result_type("normal", dtype)
+    a, b, c, d = _words(seed, counter)
+    if dtype.itemsize == 8:
+        area, terms = cast(_joined(a, b) | 1, dtype) * 2.0**-64, 12
+        angle = cast(int64(_joined(c, d) | 1), dtype) * 2.0**-63
+    else:
+        area, angle, terms = float32(a | 1) * 2.0**-32, float32(int32(b | 1)) * 2.0**-31, 7
+    radius = math.sqrt(-2 * _logarithm(area, terms))
+    return cast(radius * _odd_series(angle, _SINE[:terms]), dtype)
+
+
+overload(stubs.bits)(lambda seed, counter, dtype=uint32: _bits)
+overload(stubs.uniform)(lambda seed, counter, dtype=float32: _uniform)
+overload(stubs.normal)(lambda seed, counter, dtype=float32: _normal)
