@@ -37,6 +37,10 @@ def float_floor_divide(x: Any, y: Any) -> Any:
 def integer_power(base: Any, exponent: Any) -> Any:
     if exponent < 0:
         raise ValueError("Integers to negative integer powers are not allowed. Use a float base.")
+    return power_by_squaring(base, exponent)
+
+
+def power_by_squaring(base: Any, exponent: Any) -> Any:
     result = cast(1, dtype_of(base))
     while exponent > 0:
         result = select(exponent & 1, result * base, result)
@@ -87,48 +91,3 @@ def complex_divide(x: Any, y: Any) -> Any:
     ratio = y.real / y.imag
     scale = 1 / (y.imag + y.real * ratio)
     return make_complex((x.real * ratio + x.imag) * scale, (x.imag * ratio - x.real) * scale)
-
-
-def complex_power(base: Any, exponent: Any) -> Any:
-    if exponent == 0:
-        return cast(1, dtype_of(base))
-    if base == 0:
-        return select(exponent.real > 0, base * 0, make_complex(base.real / 0, base.real / 0))
-    return complex_exp(exponent * complex_log(base))
-
-
-def complex_exp(z: Any) -> Any:
-    size = math.exp(z.real)
-    return make_complex(
-        size * math.cos(z.imag), select(z.imag == 0, z.imag, size * math.sin(z.imag))
-    )
-
-
-def complex_log(z: Any) -> Any:
-    return make_complex(math.log(abs(z)), math.atan2(z.imag, z.real))
-
-
-def complex_sqrt(z: Any) -> Any:
-    if z == 0 or math.isinf(z.imag):
-        return make_complex(abs(z.imag), z.imag)
-    larger = math.sqrt(abs(z.real) / 2 + abs(z / 2))
-    smaller = abs(z.imag) / (2 * larger)
-    if z.real >= 0:
-        return make_complex(larger, math.copysign(smaller, z.imag))
-    return make_complex(smaller, math.copysign(larger, z.imag))
-
-
-def complex_sin(z: Any) -> Any:
-    return make_complex(math.sin(z.real) * math.cosh(z.imag), math.cos(z.real) * math.sinh(z.imag))
-
-
-def complex_cos(z: Any) -> Any:
-    return make_complex(math.cos(z.real) * math.cosh(z.imag), -math.sin(z.real) * math.sinh(z.imag))
-
-
-def complex_tan(z: Any) -> Any:
-    # In terms of tan and tanh, which do not overflow as the quotient of sin and cos would.
-    across, up = math.tan(z.real), math.tanh(z.imag)
-    shrink = 1 / math.cosh(z.imag)
-    scale = 1 + (across * up) ** 2
-    return make_complex(across * shrink * shrink / scale, up * (1 + across * across) / scale)

@@ -44,6 +44,8 @@ def _size(evaluator: Evaluator, array: Array) -> Value:
 
 def _part(position: int) -> Getter:
     def get(evaluator: Evaluator, number: Number) -> Value:
+        if number.weak and number.dtype.kind == "b":  # Python's bool has the parts of an int
+            number = evaluator.builder.convert(number, evaluator.builder.weak_type("i"), weak=True)
         parts = *number.parts, evaluator.builder.convert(Constant(0), number.dtype).operand
         return of_operand(evaluator.builder, parts[position], number.weak)
 
@@ -52,7 +54,7 @@ def _part(position: int) -> Getter:
 
 def _conjugate(z: Any) -> Any:
     if dtype_of(z).kind != "c":
-        return z
+        return z.real
     return with_weakness(make_complex(z.real, -z.imag), is_weak(z))
 
 

@@ -33,7 +33,7 @@ from numbajit.compiler.values import (
 )
 from numbajit.dtypes import DType, bool_
 from numbajit.errors import error
-from numbajit.language.math import absolute, elementary, extreme
+from numbajit.language.math import absolute, extreme
 from numbajit.language.scalars import finished, select
 from numbajit.primitives.casts import ScalarType, cast, int64, uint64
 from numbajit.primitives.internal import compile_time, dtype_of, is_weak, with_weakness
@@ -272,10 +272,6 @@ def _clamped(name: str, value: Any, rival: Any) -> Any:
     return value
 
 
-def _round(number: Any) -> int:
-    return int(number if dtype_of(number).kind in "biu" else elementary("rint", number))
-
-
 def _accumulate(combine: Any, iterable: Any, total: Any) -> Any:
     for item in iterable:
         total = combine(total, item)
@@ -317,7 +313,6 @@ def _all(iterable: Any) -> bool:
 macro(min)(functools.partial(_extreme, "min"))
 macro(max)(functools.partial(_extreme, "max"))
 macro(abs, operator.abs)(lambda evaluator, x: evaluator.apply(absolute, _number("abs()", x)))
-macro(round)(lambda evaluator, number: evaluator.apply(_round, _number("round()", number)))
 macro(pow)(lambda evaluator, base, exp: evaluator.apply(operator.pow, base, exp))
 macro(divmod)(lambda evaluator, x, y: evaluator.apply(lambda x, y: (x // y, x % y), x, y))
 macro(any)(lambda evaluator, iterable: evaluator.apply(_any, iterable))

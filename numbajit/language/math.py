@@ -17,6 +17,7 @@ from numbajit.compiler.values import (
     UNKNOWN,
     Constant,
     Number,
+    Tuple,
     Value,
     describe,
     is_number,
@@ -24,13 +25,20 @@ from numbajit.compiler.values import (
     literal,
 )
 from numbajit.dtypes import DType
-from numbajit.errors import error
+from numbajit.errors import error, plural
 from numbajit.extending import intrinsic, overload, types
-from numbajit.language import arithmetic
-from numbajit.language.scalars import checked, finished, of_operand, select, working
+from numbajit.language import complex_math
+from numbajit.language.scalars import finished, in_common_type, of_operand, select, working
 from numbajit.primitives import math as stubs
 from numbajit.primitives.base import Primitive
-from numbajit.primitives.internal import assign_as, dtype_of, is_weak, promoted, with_weakness
+from numbajit.primitives.casts import cast
+from numbajit.primitives.internal import (
+    assign_as,
+    dtype_of,
+    is_weak,
+    reinterpret,
+    with_weakness,
+)
 
 # Each function's name in C, and the NumPy ufunc that computes it for constants, if there is one.
 FUNCTIONS = {
@@ -38,20 +46,13 @@ FUNCTIONS = {
     **{name: name for name in ("log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot")},
     **{name: name for name in ("floor", "ceil", "trunc", "rint", "fabs", "fmod", "copysign")},
     **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
-    **dict.fromkeys(("erf", "erfc", "tgamma", "lgamma", "remainder", "logb")),
+    **dict.fromkeys(("erf", "erfc", "tgamma", "lgamma", "remainder", "logb", "fma")),
     "pow": "power",
     "nextafter": "nextafter",
 }
-BINARY_FUNCTIONS = ("hypot", "fmod", "copysign", "atan2", "pow", "nextafter", "remainder")
+_BINARY = ("hypot", "fmod", "copysign", "atan2", "pow", "nextafter", "remainder")
+OPERAND_COUNTS = {**dict.fromkeys(FUNCTIONS, 1), **dict.fromkeys(_BINARY, 2), "fma": 3}
 _HAVE_FAST_VERSIONS = ("sin", "cos", "tan", "exp", "log", "log2", "log10", "pow")
-_COMPLEX = {
-    "sqrt": arithmetic.complex_sqrt,
-    "exp": arithmetic.complex_exp,
-    "log": arithmetic.complex_log,
-    "sin": arithmetic.complex_sin,
-    "cos": arithmetic.complex_cos,
-    "tan": arithmetic.complex_tan,
-}
 
 
 @intrinsic(pure=True)
@@ -83,21 +84,42 @@ def _inexact_type(builder: Builder, values: tuple[Value, ...]) -> tuple[DType, b
 
 
 @builtin
+def as_floats(evaluator: Evaluator, name: Constant, *values: Value) -> Tuple:
+    """Real numbers in the type in which a ufunc of floats takes them."""
+    builder = evaluator.builder
+    dtype, weak = _inexact_type(builder, values)
+    if dtype.kind == "c":
+        raise error(TypeError, f"{name.value}() does not work on {dtype}.")
+    return Tuple(tuple(finished(builder, value, dtype, weak) for value in values))
+
+
+def _next_half(x: Any, y: Any) -> Any:
+    # Away from zero, neighbours have consecutive bits.
+    bits = reinterpret(x, dtypes.int16)
+    step = cast(select((x < y) == (x > 0), 1, -1), dtypes.int16)
+    least = cast(select(y > 0, 1, 1 - (1 << 15)), dtypes.int16)
+    moved = reinterpret(select(x == 0, least, bits + step), dtype_of(x))
+    return select(is_nan(x) | is_nan(y), x + y, select(x == y, y, moved))
+
+
+@builtin
 def elementary(evaluator: Evaluator, function: Constant, *values: Value) -> Value:
     """A function of `FUNCTIONS`, typed as its ufunc is. It is weak on weak arguments."""
     builder, name = evaluator.builder, function.value
-    if len(values) != 1 + (name in BINARY_FUNCTIONS) or not all(map(is_number, values)):
-        wanted = "two numbers" if name in BINARY_FUNCTIONS else "one number"
+    if len(values) != OPERAND_COUNTS[name] or not all(map(is_number, values)):
+        wanted = plural(OPERAND_COUNTS[name], "number")
         given = " and ".join(map(describe, values)) or "nothing"
         raise error(TypeError, f"{name}() takes {wanted}, got {given}.")
     dtype, weak = _inexact_type(builder, values)
     operands = [working(builder, value, dtype) for value in values]
-    if (dtype.kind == "c" and name not in _COMPLEX) or (dtype.is_half and name == "nextafter"):
+    if dtype.kind == "c" and name not in complex_math.FUNCTIONS:
         raise error(TypeError, f"{name}() does not work on {dtype}.")
     constants, wide = [known(operand) for operand in operands], operands[0].dtype
     result: Value
     if dtype.kind == "c":
-        result = evaluator.apply(_COMPLEX[name], *operands)
+        result = evaluator.apply(complex_math.FUNCTIONS[name], *operands)
+    elif dtype.is_half and name == "nextafter":
+        result = evaluator.apply(_next_half, *(builder.convert(v, dtype) for v in values))
     elif (ufunc := FUNCTIONS[name]) and all(value is not UNKNOWN for value in constants):
         with np.errstate(all="ignore"):
             result = literal(wide, getattr(np, ufunc)(*constants, dtype=wide.name).item())
@@ -121,12 +143,23 @@ def scaled(evaluator: Evaluator, x: Value, exponent: Value) -> Value:
     builder = evaluator.builder
     if builder.type_of(exponent)[0].kind not in "biu":
         raise error(TypeError, f"ldexp() takes an integer exponent, got {describe(exponent)}.")
-    dtype, weak = _inexact_type(builder, (x,))
-    if dtype.kind == "c":
-        raise error(TypeError, f"ldexp() does not work on {dtype}.")
+    [x] = as_floats(evaluator, Constant("ldexp"), x).items
+    dtype, weak = builder.type_of(x)
     exponent = evaluator.apply(lambda n: max(-(1 << 16), int(min(n, 1 << 16))), exponent)
     result = evaluator.apply(_scale, working(builder, x, dtype), exponent)
     return finished(builder, result, dtype, weak)
+
+
+def fraction_and_whole(x: Any) -> Any:
+    [x] = as_floats("modf", x)
+    whole = elementary("trunc", x)
+    return math.copysign(select(is_infinite(x), 0, x - whole), x), whole
+
+
+def mantissa_and_exponent(x: Any) -> Any:
+    [x] = as_floats("frexp", x)
+    exponent = select(is_finite(x) & (x != 0), int(elementary("logb", x)) + 1, 0)
+    return scaled(x, -exponent), exponent
 
 
 def _call_libdevice(name: str, *operands: Any) -> Any:
@@ -142,8 +175,7 @@ def _integer_extreme(evaluator: Evaluator, name: Constant, x: Number, y: Number)
 
 def extreme(name: str, x: Any, y: Any, keep_nan: bool) -> Any:
     """The "min" or "max" of two numbers. Without `keep_nan`, `x` wins if either is NaN."""
-    common = dtype_of(promoted(x, y)[0])
-    x, y = promoted(checked(x, common), checked(y, common))
+    x, y = in_common_type(x, y)
     if dtype_of(x).kind in "biu":
         return _integer_extreme(name, x, y)
     beats = y < x if name == "min" else y > x

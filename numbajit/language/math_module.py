@@ -23,24 +23,44 @@ from numbajit.compiler.values import (
 from numbajit.errors import error
 from numbajit.language.arithmetic import greatest_common_divisor, least_common_multiple
 from numbajit.language.builtins import accumulated, python_integer
-from numbajit.language.math import FUNCTIONS, elementary, is_finite, is_infinite, is_nan, scaled
-from numbajit.language.scalars import select
+from numbajit.language.math import (
+    FUNCTIONS,
+    elementary,
+    fraction_and_whole,
+    is_finite,
+    is_infinite,
+    is_nan,
+    mantissa_and_exponent,
+    scaled,
+)
+from numbajit.language.scalars import finished, select, working
 from numbajit.primitives.casts import cast, float64, uint64
 
 
-def _python_floats(evaluator: Evaluator, name: str, values: tuple[Value, ...]) -> list[Value]:
+def python_floats(evaluator: Evaluator, name: str, values: tuple[Value, ...]) -> list[Value]:
     """`math` takes integers as Python floats, and leaves other floats as they are."""
     builder = evaluator.builder
     for value in values:
         if not is_number(value) or builder.type_of(value)[0].kind == "c":
-            raise error(TypeError, f"math.{name}() takes real numbers, got {describe(value)}.")
+            raise error(TypeError, f"{name}() takes real numbers, got {describe(value)}.")
     return [v if builder.type_of(v)[0].kind == "f" else evaluator.apply(float, v) for v in values]
 
 
+def log_to_base(evaluator: Evaluator, x: Value, base: Value) -> Value:
+    """Both logarithms are at least as precise as the result, and a weak one stays weak."""
+    builder = evaluator.builder
+    dtype, weak = builder.common_type(x, base)
+    operands = (v if builder.type_of(v)[1] else working(builder, v, dtype) for v in (x, base))
+    logarithms = [evaluator.apply(elementary, Constant("log"), value) for value in operands]
+    return finished(builder, evaluator.apply(operator.truediv, *logarithms), dtype, weak)
+
+
 def _elementary(name: str, evaluator: Evaluator, *values: Value) -> Value:
-    floats = _python_floats(evaluator, name, values)
+    floats = python_floats(evaluator, f"math.{name}", values)
     if name == "log" and len(values) == 2:
-        return evaluator.apply(operator.truediv, *(evaluator.apply(math.log, v) for v in floats))
+        return log_to_base(evaluator, *floats)
+    if name == "hypot" and len(values) == 1:
+        return evaluator.apply(abs, *floats)
     if name == "hypot" and len(values) > 2:
         return functools.reduce(functools.partial(_elementary, name, evaluator), floats)
     if name not in ("floor", "ceil", "trunc"):
@@ -51,7 +71,7 @@ def _elementary(name: str, evaluator: Evaluator, *values: Value) -> Value:
 
 
 def _of_float(name: str, function: Any, evaluator: Evaluator, x: Value) -> Value:
-    return evaluator.apply(function, *_python_floats(evaluator, name, (x,)))
+    return evaluator.apply(function, *python_floats(evaluator, f"math.{name}", (x,)))
 
 
 def _whole_number(evaluator: Evaluator, value: Value, what: str) -> Value:
@@ -83,14 +103,11 @@ def _of_constants(function: Any, evaluator: Evaluator, *values: Value) -> Value:
         raise error(type(problem), f"math.{function.__name__}(): {problem}.") from None
 
 
-def _fraction_and_whole(x: Any) -> Any:
-    whole = elementary("trunc", x)
-    return math.copysign(select(is_infinite(x), 0, x - whole), x), whole
-
-
-def _mantissa_and_exponent(x: Any) -> Any:
-    exponent = select(is_finite(x) & (x != 0), int(elementary("logb", x)) + 1, 0)
-    return scaled(x, -exponent), exponent
+def _unit_in_last_place(x: Any) -> Any:
+    size = abs(x)
+    above = math.nextafter(size, math.inf)
+    gap = select(is_infinite(above), size - math.nextafter(size, 0), above - size)
+    return select(is_infinite(x), size, gap)
 
 
 def _integer_root(n: int) -> int:
@@ -102,11 +119,16 @@ def _integer_root(n: int) -> int:
     return int(root + (uint64(n) - root * root > 2 * root))
 
 
-def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-09, abs_tol: float = 0.0) -> bool:
-    x, y = float(a), float(b)
-    if math.isinf(x) or math.isinf(y):
+def _is_close(x: Any, y: Any, *, rel_tol: float = 1e-09, abs_tol: float = 0.0) -> bool:
+    if is_infinite(x) or is_infinite(y):
         return x == y
     return abs(x - y) <= max(float(rel_tol) * max(abs(x), abs(y)), float(abs_tol))
+
+
+def are_close(kind: type, evaluator: Evaluator, a: Value, b: Value, **tolerances: Value) -> Value:
+    """`isclose` of two numbers, each taken as a Python number of this kind."""
+    numbers = [evaluator.apply(kind, value) for value in (a, b)]
+    return evaluator.call(Constant(_is_close), numbers, tolerances)
 
 
 for _name in FUNCTIONS:
@@ -118,12 +140,14 @@ for _name, _function in {
     "isfinite": lambda x: bool(is_finite(x)),
     "degrees": lambda x: x * (180 / math.pi),
     "radians": lambda x: x * (math.pi / 180),
-    "modf": _fraction_and_whole,
-    "frexp": _mantissa_and_exponent,
+    "modf": fraction_and_whole,
+    "frexp": mantissa_and_exponent,
+    "ulp": _unit_in_last_place,
 }.items():
     macro(getattr(math, _name))(functools.partial(_of_float, _name, _function))
 for _function in (math.factorial, math.comb, math.perm):
     macro(_function)(functools.partial(_of_constants, _function))
+macro(math.isclose)(functools.partial(are_close, float))
 macro(math.gcd)(functools.partial(_of_integers, "gcd", greatest_common_divisor, 0))
 macro(math.lcm)(functools.partial(_of_integers, "lcm", least_common_multiple, 1))
 
@@ -138,14 +162,9 @@ def _isqrt(evaluator: Evaluator, n: Value) -> Value:
 
 @macro(math.ldexp)
 def _ldexp(evaluator: Evaluator, x: Value, i: Value) -> Value:
-    return evaluator.apply(scaled, *_python_floats(evaluator, "ldexp", (x,)), i)
+    return evaluator.apply(scaled, *python_floats(evaluator, "math.ldexp", (x,)), i)
 
 
 @macro(math.prod)
 def _prod(evaluator: Evaluator, iterable: Value, *, start: Value | None = None) -> Value:
     return accumulated(evaluator, "math.prod", operator.mul, iterable, start or Constant(1))
-
-
-@macro(math.isclose)
-def _isclose(evaluator: Evaluator, a: Value, b: Value, **keywords: Value) -> Value:
-    return evaluator.call(Constant(_is_close), [a, b], keywords)

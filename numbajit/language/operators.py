@@ -32,7 +32,7 @@ from numbajit.compiler.values import (
 )
 from numbajit.dtypes import DType, bool_
 from numbajit.errors import Error, error
-from numbajit.language import arithmetic
+from numbajit.language import arithmetic, complex_math
 from numbajit.language.scalars import finished, of_operand, working
 from numbajit.primitives.casts import ScalarType
 
@@ -54,7 +54,7 @@ _RULES = {
     operator.truediv: _Rule("/", None, "div", arithmetic.complex_divide),
     operator.floordiv: _Rule("//", "floordiv", arithmetic.float_floor_divide),
     operator.mod: _Rule("%", "mod", arithmetic.float_remainder),
-    operator.pow: _Rule("**", arithmetic.integer_power, math.pow, arithmetic.complex_power),
+    operator.pow: _Rule("**", arithmetic.integer_power, math.pow, complex_math.power),
     operator.lshift: _Rule("<<", "shl"),
     operator.rshift: _Rule(">>", "shr"),
     operator.and_: _Rule("&", "and", on_bools="and"),
@@ -72,8 +72,8 @@ _COMPARISONS = {
     operator.ne: ("!=", "ne", False),
 }
 _BITWISE = (operator.and_, operator.or_, operator.xor)
-# Past this, multiplying floats out loses more accuracy than pow() does.
-_MOST_FLOAT_MULTIPLICATIONS = 4
+# The greatest constant exponent that is multiplied out. For floats, more would lose accuracy.
+_MOST_MULTIPLIED = {"i": 1 << 16, "u": 1 << 16, "f": 4, "c": complex_math.MOST_MULTIPLICATIONS}
 _LONGEST_FOLDED_POWER = 4096
 
 
@@ -156,8 +156,7 @@ def _power(evaluator: Evaluator, general: Any, base: Number, exponent: Number) -
     power = known(exponent)
     if power is not UNKNOWN and power.imag == 0:
         power = power.real
-        most = {"f": _MOST_FLOAT_MULTIPLICATIONS, "c": 100}.get(base.dtype.kind, 1 << 16)
-        if 0 <= power <= most and power == int(power):
+        if 0 <= power <= _MOST_MULTIPLIED[base.dtype.kind] and power == int(power):
             return evaluator.apply(arithmetic.constant_power, base, Constant(int(power)))
         if base.dtype.kind == "f" and power == -1:
             return evaluator.apply(operator.truediv, Constant(1), base)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from numbajit import dtypes
 from numbajit.compiler.builder import Builder
 from numbajit.compiler.calls import builtin
@@ -19,6 +21,7 @@ from numbajit.compiler.values import (
 )
 from numbajit.dtypes import DType
 from numbajit.errors import error
+from numbajit.primitives.internal import dtype_of, promoted
 
 
 def finished(builder: Builder, value: Value, dtype: DType, weak: bool) -> Value:
@@ -79,6 +82,11 @@ def checked(evaluator: Evaluator, value: Value, dtype: Constant) -> Value:
     """The same value. If checks are on, a weak integer must fit `dtype`."""
     evaluator.check_fits(value, dtype.value)
     return value
+
+
+def in_common_type(x: Any, y: Any) -> tuple[Any, ...]:
+    common = dtype_of(promoted(x, y)[0])
+    return promoted(checked(x, common), checked(y, common))
 
 
 @builtin

@@ -13,23 +13,38 @@ from numbajit import dtypes
 from numbajit.compiler import foreign
 from numbajit.compiler.calls import CALL_UFUNC, macro, require_known
 from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.values import Constant, Value, describe, is_number
+from numbajit.compiler.values import Constant, Tuple, Value, describe, is_number, known
 from numbajit.dtypes import DType
 from numbajit.errors import error, plural
+from numbajit.extending import intrinsic
+from numbajit.language import complex_math
 from numbajit.language.arithmetic import greatest_common_divisor, least_common_multiple
 from numbajit.language.math import (
     FUNCTIONS,
+    as_floats,
     elementary,
     extreme,
+    fraction_and_whole,
     is_finite,
     is_infinite,
     is_nan,
+    mantissa_and_exponent,
     scaled,
 )
-from numbajit.language.scalars import finished, select
+from numbajit.language.scalars import finished, in_common_type, make_complex, select
 from numbajit.primitives import math as stubs
-from numbajit.primitives.casts import cast, float32, int8
-from numbajit.primitives.internal import compile_time, dtype_of, promoted, reject
+from numbajit.primitives.casts import (
+    cast,
+    complex128,
+    float32,
+    float64,
+    int8,
+    int32,
+    int64,
+    uint8,
+    uint64,
+)
+from numbajit.primitives.internal import compile_time, dtype_of, reject
 
 
 def _rounding(name: str, x: Any) -> Any:
@@ -37,7 +52,8 @@ def _rounding(name: str, x: Any) -> Any:
 
 
 def _fmod(x: Any, y: Any) -> Any:
-    if dtype_of(x + y).kind == "f":
+    x, y = in_common_type(x, y)
+    if dtype_of(x).kind == "f":
         return elementary("fmod", x, y)
     rest = x % y
     return select((rest != 0) & ((x < 0) != (y < 0)), rest - y, rest)
@@ -45,7 +61,7 @@ def _fmod(x: Any, y: Any) -> Any:
 
 def _sign(x: Any) -> Any:
     if dtype_of(x).kind == "c":
-        return x if x == 0 else x / abs(x)
+        return complex_math.sign(x)
     one = cast(1, dtype_of(x))
     return select(x > 0, one, select(x < 0, -one, abs(x)))
 
@@ -71,20 +87,65 @@ def _times(factor: float, x: Any) -> Any:
 def _reciprocal(x: Any) -> Any:
     if dtype_of(x).kind in "biu":
         reject(TypeError, "reciprocal() of an integer truncates. Write 1 / x or 1 // x.")
-    return 1 / x
+    return complex_math.reciprocal(x) if dtype_of(x).kind == "c" else 1 / x
 
 
-def _log_add_exp(x: Any, y: Any) -> Any:
-    dtype = dtype_of(elementary("hypot", x, y))
-    x, y = cast(x, dtype), cast(y, dtype)
-    if dtype.is_half:
-        return cast(_log_add_exp(float32(x), float32(y)), dtype)
+def _log_of_sum(name: str, x: Any, y: Any) -> Any:
+    x, y = as_floats(name, x, y)
+    if dtype_of(x).is_half:
+        return cast(_log_of_sum(name, float32(x), float32(y)), dtype_of(x))
     gap = select(x == y, 0, abs(x - y))  # equal infinities have no difference
-    return stubs.max(x, y) + math.log1p(math.exp(-gap))
+    if name == "logaddexp":
+        return stubs.max(x, y) + math.log1p(math.exp(-gap))
+    return stubs.max(x, y) + select(gap == 0, 1, math.log1p(math.exp2(-gap)) * math.log2(math.e))
+
+
+def _heaviside(x: Any, at_zero: Any) -> Any:
+    x, at_zero = as_floats("heaviside", x, at_zero)
+    return select(x == 0, at_zero, select(x != x, x, x > 0))
+
+
+def _float_power(x: Any, y: Any) -> Any:
+    if dtype_of(x).kind == "c" or dtype_of(y).kind == "c":
+        return complex128(x) ** complex128(y)
+    return math.pow(float64(x), float64(y))
+
+
+def _frexp(x: Any) -> Any:
+    mantissa, exponent = mantissa_and_exponent(x)
+    return mantissa, int32(exponent)
+
+
+def _spacing(x: Any) -> Any:
+    [x] = as_floats("spacing", x)
+    # NumPy steps a float16 upwards, and other floats away from zero.
+    if dtype_of(x) is dtypes.float16:
+        side = cast(1, dtype_of(x))
+    else:
+        side = x if dtype_of(x) is dtypes.bfloat16 else select(x == 0, 0, x)
+    following = elementary("nextafter", x, math.copysign(math.inf, side))
+    return select(is_infinite(x), math.nan, following - x)
+
+
+@intrinsic(pure=True)
+def _count_ones(typing_context: Any, x: Any) -> Any:
+    return x(x), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
+def _bitwise_count(x: Any) -> Any:
+    if dtype_of(x).kind not in "biu":
+        reject(TypeError, "bitwise_count() takes an integer, got ", dtype_of(x), ".")
+    return uint8(_count_ones(abs(int64(x)) if dtype_of(x).kind == "i" else uint64(x)))
+
+
+def _rint(x: Any) -> Any:
+    if dtype_of(x).kind == "c":
+        return make_complex(_rint(x.real), _rint(x.imag))
+    return elementary("rint", x)
 
 
 def _on_integers(function: Any, x: Any, y: Any) -> Any:
-    x, y = promoted(x, y)
+    x, y = in_common_type(x, y)
     if not dtype_of(x).is_integer:
         reject(TypeError, "gcd() and lcm() take integers, got ", dtype_of(x), ".")
     return function(x, y)
@@ -93,6 +154,8 @@ def _on_integers(function: Any, x: Any, y: Any) -> Any:
 _UFUNCS: dict[str, Any] = {
     **{ufunc: functools.partial(elementary, name) for name, ufunc in FUNCTIONS.items() if ufunc},
     **{name: functools.partial(_rounding, name) for name in ("floor", "ceil", "trunc")},
+    "fix": functools.partial(_rounding, "trunc"),
+    "rint": _rint,
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -108,8 +171,15 @@ _UFUNCS: dict[str, Any] = {
     "reciprocal": _reciprocal,
     "gcd": functools.partial(_on_integers, greatest_common_divisor),
     "lcm": functools.partial(_on_integers, least_common_multiple),
-    "ldexp": scaled,
-    "logaddexp": _log_add_exp,
+    "ldexp": lambda x, n: scaled(cast(x, bool) if dtype_of(x).kind == "b" else x, n),
+    "frexp": _frexp,
+    "modf": fraction_and_whole,
+    "divmod": divmod,
+    "spacing": _spacing,
+    "heaviside": _heaviside,
+    "float_power": _float_power,
+    "bitwise_count": _bitwise_count,
+    **{name: functools.partial(_log_of_sum, name) for name in ("logaddexp", "logaddexp2")},
     "signbit": lambda x: math.copysign(1, x) < 0,
     **dict.fromkeys(("degrees", "rad2deg"), functools.partial(_times, 180 / math.pi)),
     **dict.fromkeys(("radians", "deg2rad"), functools.partial(_times, math.pi / 180)),
@@ -143,6 +213,8 @@ _UFUNCS: dict[str, Any] = {
 
 
 def _strong(evaluator: Evaluator, value: Value) -> Value:
+    if isinstance(value, Tuple):
+        return value.with_members([_strong(evaluator, item) for item in value.items])
     return finished(evaluator.builder, value, evaluator.builder.type_of(value)[0], weak=False)
 
 
@@ -158,7 +230,12 @@ def _call_ufunc(evaluator: Evaluator, ufunc: Constant, *values: Value, **keyword
             f"got {', '.join(map(describe, [*values, *keywords.values()]))}.",
         )
     if evaluator.builder.common_type(*values)[1]:
-        values = tuple(_strong(evaluator, value) for value in values)
+        # An integer past int64 stays weak, to take the type of the other operand.
+        is_wide = [type(n := known(v)) is int and not dtypes.int64.holds(n) for v in values]
+        pairs = zip(values, is_wide, strict=True)
+        values = tuple(
+            v if wide and not all(is_wide) else _strong(evaluator, v) for v, wide in pairs
+        )
     return _strong(evaluator, evaluator.apply(_UFUNCS[name], *values))
 
 
@@ -167,33 +244,41 @@ def _where(evaluator: Evaluator, condition: Value, x: Value, y: Value) -> Value:
     return _strong(evaluator, evaluator.apply(select, condition, x, y))
 
 
-def _clipped(x: Any, low: Any, high: Any) -> Any:
+def _bounded(name: str, x: Any, bound: Any) -> Any:
     # Like the builtins, and unlike np.maximum, this ignores a Python integer past the type's end.
-    if low is not None:
-        x = (
-            max(x, low)
-            if dtype_of(x).is_integer and dtype_of(low).is_integer
-            else stubs.max(x, low)
-        )
-    if high is not None:
-        x = (
-            min(x, high)
-            if dtype_of(x).is_integer and dtype_of(high).is_integer
-            else stubs.min(x, high)
-        )
-    return x
+    if dtype_of(x).is_integer:
+        return max(x, bound) if name == "max" else min(x, bound)
+    return extreme(name, x, bound, True)
+
+
+def _clipped(a: Any, low: Any, high: Any, dtype: DType) -> Any:
+    x = cast(a, dtype) if low is None else _bounded("max", cast(a, dtype), low)
+    if high is None:
+        return x
+    if dtype_of(a).is_integer and dtype is not dtype_of(a) and isinstance(high, int):
+        # NumPy drops a limit that `a` cannot pass, even if `low` does.
+        return select(high >= dtype_of(a).limits[1], x, _bounded("min", x, high))
+    return _bounded("min", x, high)
 
 
 @macro(np.clip)
 def _clip(evaluator: Evaluator, a: Value, a_min: Value, a_max: Value) -> Value:
-    return evaluator.apply(_clipped, _strong(evaluator, a), a_min, a_max)
+    a = _strong(evaluator, a)
+    given = (value for value in (a, a_min, a_max) if known(value) is not None)
+    dtype, _ = evaluator.builder.common_type(*given)
+    return evaluator.apply(_clipped, a, a_min, a_max, Constant(dtype))
 
 
-@macro(np.round)
-def _round(evaluator: Evaluator, a: Value) -> Value:
-    number = _strong(evaluator, a)
-    is_integer = evaluator.builder.type_of(number)[0].is_integer
-    return number if is_integer else evaluator.apply(np.rint, number)
+@macro(np.angle)
+def _angle(evaluator: Evaluator, z: Value) -> Value:
+    return evaluator.apply(_argument, _strong(evaluator, z))
+
+
+def _argument(z: Any) -> Any:
+    return np.arctan2(z.imag if dtype_of(z).kind == "c" else 0, z.real)
+
+
+macro(np.fix)(lambda evaluator, x: evaluator.apply(np.trunc, x))
 
 
 def _part(name: str, evaluator: Evaluator, val: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Ranges and Python integers at the ends of int64."""
+"""Ranges, thread indices and Python integers at the limits of their types."""
 
 import math
 
@@ -69,3 +69,13 @@ def test_checks_allow_what_takes_a_whole_uint64(device):
         out[0], out[1], out[2] = math.isqrt(x), math.gcd(x, 10), len(out[:x])
 
     assert run(device, kernel, np.uint64(2**64 - 1), size=3, check=True) == [2**32 - 1, 5, 3]
+
+
+def test_more_cpu_threads_than_32_bits_count():
+    @jit.kernel
+    def fill(out):
+        out[jit.thread_id()] = 1
+
+    out = np.zeros(2**31 + 5, "uint8")
+    fill(out)
+    assert np.count_nonzero(out) == 2147483653

@@ -92,6 +92,85 @@ def test_ufuncs_of_two_numbers(device):
     check(device, cases)
 
 
+def test_clip_promotes_its_three_operands_together(device):
+    cases = [
+        Case(lambda x, y: np.clip(x, 300, y), pairs("uint8", "int32")),
+        Case(lambda x, y: np.clip(x, 0.5, y), pairs("uint8", "float16")),
+        Case(lambda x, y: np.clip(x, y, jit.float16(50)), pairs("int8", "uint8")),
+        Case(lambda x, y: np.clip(x, y, 300), pairs("uint8", "int32")),
+    ]
+    check(device, cases)
+
+
+def test_neighbouring_floats(device):
+    cases = []
+    for dtype in ("float16", "bfloat16"):
+        x = np.arange(0, 1 << 16, 61, dtype="uint16").view(dtype)
+        x = np.concatenate([x, edges(dtype)[2:]])
+        cases += [Case(np.nextafter, (x, x[::-1])), Case(np.spacing, (x,))]
+    check(device, cases)
+
+
+def test_fmod_wraps_a_weak_integer_before_it_takes_the_sign(device):
+    def kernel(out, n, x):
+        out[0] = np.fmod(n, x)
+
+    assert run(device, kernel, -1, np.uint16(29)) == [65535 % 29]
+
+
+def test_a_float16_takes_the_sign_of_a_float64(device):
+    x, y = pairs("float16", "float64")
+    inputs = x[y == y], y[y == y]
+    narrowed = lambda x, y: jit.float16(jit.float32(np.copysign(jit.float64(x), y)))
+    cases = [
+        Case(lambda x, y: np.copysign(x, jit.float16(y)), inputs),
+        Case(lambda x, y: np.modf(jit.float16(y))[0], inputs),
+        Case(narrowed, inputs),
+    ]
+    check(device, cases)
+
+
+def test_ufuncs_take_an_integer_past_int64_beside_a_weak_float(device):
+    def kernel(out, x):
+        out[0], out[1] = np.add(x, 2**64), np.less(x, 10**30)
+
+    assert_like_python(device, kernel, (0.5,), dtype="float64")
+
+
+def test_a_logarithms_base_is_widened_first(device):
+    x, base = np.array([8.0, 1e10]), np.array([2, 10], "float16")
+    check(device, [Case(math.log, (x, base), lambda *_: np.array([3.0, 10.0]), ulps=4)])
+
+
+def test_a_python_bool_has_the_parts_of_an_int(device):
+    def kernel(out, flag, yes):
+        out[0], out[1], out[2] = flag.real + yes, flag.conjugate() + yes, flag.imag - yes
+
+    assert_like_python(device, kernel, (True, np.True_))
+
+
+def test_cupys_ufuncs_are_numpys(device):
+    cupy = pytest.importorskip("cupy")
+    x, y = pairs("float32", "float32")
+    cases = [
+        Case(cupy.heaviside, (x, y), np.heaviside),
+        Case(cupy.float_power, (x, y), np.float_power, ulps=4),
+        Case(cupy.fix, (x,), np.trunc),
+        Case(cupy.bitwise_count, (edges("int64"),), np.bitwise_count),
+        Case(lambda x: cupy.frexp(x)[1], (x,), lambda x: np.frexp(x)[1]),
+        Case(lambda x, y: cupy.divmod(x, y)[1], (x, y), np.remainder),
+    ]
+    check(device, cases)
+
+
+@pytest.mark.skipif(not hasattr(math, "fma"), reason="needs Python 3.13")
+def test_fma_rounds_once(device):
+    def kernel(out, x):
+        out[0] = math.fma(x, x, -(x * x))
+
+    assert_like_python(device, kernel, (0.1,), dtype="float64")
+
+
 def test_the_math_module_keeps_a_floats_type(device):
     of_one = "atan asinh cbrt erf erfc gamma lgamma expm1 fabs degrees radians tanh"
     of_two = "atan2 copysign fmod hypot remainder"

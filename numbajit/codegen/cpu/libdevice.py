@@ -4,12 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from numbajit.language.math import BINARY_FUNCTIONS, FUNCTIONS
+from numbajit.language.math import FUNCTIONS, OPERAND_COUNTS
 
 # These are instructions, which LLVM can vectorise.
-_INTRINSICS = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign")
+_INTRINSICS = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "fma")
 _FLOATS = {"f": ("float", "f32"), "": ("double", "f64")}
 _CONVERSIONS = {"int": ("fptosi", "i32"), "ll": ("fptosi", "i64"), "ull": ("fptoui", "i64")}
+# When the result of copysign becomes a float16, LLVM narrows the sign's source straight to that
+# type. From a double, that calls a routine that is not linked. So the sign goes through an integer.
+_AS_FLOAT = "%odd = or i32 %word, 1  %sign = sitofp i32 %odd to float"
+_OPAQUE_SIGNS = {
+    "llvm.copysign.f32": (
+        f"%word = bitcast float %x1 to i32  {_AS_FLOAT}",
+        "float %x0, float %sign",
+    ),
+    "llvm.copysign.f64": (
+        "%bits = bitcast double %x1 to i64  %high = lshr i64 %bits, 32  "
+        f"%word = trunc i64 %high to i32  {_AS_FLOAT}  %wide = fpext float %sign to double",
+        "double %x0, double %wide",
+    ),
+}
 
 
 def in_libm(name: str) -> bool:
@@ -22,7 +36,7 @@ def _forwards() -> dict[str, tuple[str, list[str], str]]:
     for suffix, (type_, short) in _FLOATS.items():
         for name in FUNCTIONS:
             callee = f"llvm.{name}.{short}" if name in _INTRINSICS else name + suffix
-            entry = type_, [type_] * (1 + (name in BINARY_FUNCTIONS)), callee
+            entry = type_, [type_] * OPERAND_COUNTS[name], callee
             table[f"__nv_{name}{suffix}"] = table[f"__nv_fast_{name}{suffix}"] = entry
         table[f"__nv_ldexp{suffix}"] = type_, [type_, "i32"], f"ldexp{suffix}"
         for name, (operation, result) in _CONVERSIONS.items():
@@ -44,8 +58,9 @@ def definitions(names: Iterable[str]) -> str:
         result, types, callee = _FORWARDS[name]
         parameters = ", ".join(f"{type_} %x{number}" for number, type_ in enumerate(types))
         lines[callee] = f"declare {result} @{callee}({', '.join(types)}) nounwind memory(none)"
+        setup, arguments = _OPAQUE_SIGNS.get(callee, ("", parameters))
         lines[name] = (
             f"define {result} @{name}({parameters}) "
-            f"{{ %result = call {result} @{callee}({parameters})  ret {result} %result }}"
+            f"{{ {setup} %result = call {result} @{callee}({arguments})  ret {result} %result }}"
         )
     return "\n".join(lines.values())
