@@ -68,6 +68,7 @@ def interesting_values(rng, name, count):
         more = [0.5, -0.5, 1.5, 2, -2, 3, -limits.max, limits.smallest_subnormal, 2.0**31, 2.0**63]
         special = np.concatenate([special, np.array(more).astype(dtype)])
     anything = rng.integers(0, 256, count * dtype.itemsize, "uint8").view(dtype)
+    anything[anything != anything] = special[-1]  # libraries differ on signalling NaNs
     ordinary = rng.normal(size=count) * rng.choice([1, 5, 50], count)
     ordinary = ordinary.astype(dtype if "float" in name else "int64").astype(dtype)
     sources = np.stack([rng.choice(special, count), ordinary, anything])
@@ -155,8 +156,10 @@ def combine(operation, operands):
     operands = _without_raising(operation, operands)
     text = f"({operation.text.format(*(operand.text for operand in operands))})"
     is_constant = all(operand.is_constant for operand in operands)
-    if is_constant and all(is_weak(operand.sample) for operand in operands):
-        raise Unspecified("Python itself computes this")
+    if is_constant and not operation.text.startswith("np."):
+        samples = [operand.sample for operand in operands]
+        if all(map(is_weak, samples)) or not all(abs(sample) < 2**63 for sample in samples):
+            raise Unspecified("Python itself computes this, with integers of any width")
     try:
         sample = evaluate(operation, [operand.marked(operand.sample) for operand in operands])
     except REFUSALS:

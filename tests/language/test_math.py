@@ -118,6 +118,20 @@ def test_fmod_wraps_a_weak_integer_before_it_takes_the_sign(device):
     assert run(device, kernel, -1, np.uint16(29)) == [65535 % 29]
 
 
+def test_a_remainder_of_nan_is_nan(device):
+    cases = [
+        Case(lambda n: n % math.nan, (edges("int8"),)),
+        Case(lambda x: np.isnan(np.fmod(np.clip(x, -1, 1), 2)), (edges("float32"),)),
+    ]
+    check(device, cases)
+
+
+def test_a_constant_base_loses_no_accuracy(device):
+    x = np.linspace(-40, 40, 201, dtype="float32")
+    exact = lambda x: (8 ** x.astype("float64")).astype("float32")
+    check(device, [Case(lambda x: 8**x, (x,), exact, ulps=4)])
+
+
 def test_a_float16_takes_the_sign_of_a_float64(device):
     x, y = pairs("float16", "float64")
     inputs = x[y == y], y[y == y]

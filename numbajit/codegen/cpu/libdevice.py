@@ -8,6 +8,9 @@ from numbajit.language.math import FUNCTIONS, OPERAND_COUNTS
 
 # These are instructions, which LLVM can vectorise.
 _INTRINSICS = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "fma")
+# LLVM would turn some calls of fmod into an instruction that assumes there is no NaN, and
+# pow(8, x) into exp2(3 * x), which rounds the exponent.
+_NEVER_REWRITTEN = ("fmod", "fmodf", "pow", "powf")
 _FLOATS = {"f": ("float", "f32"), "": ("double", "f64")}
 _CONVERSIONS = {"int": ("fptosi", "i32"), "ll": ("fptosi", "i64"), "ull": ("fptoui", "i64")}
 # When the result of copysign becomes a float16, LLVM narrows the sign's source straight to that
@@ -57,7 +60,8 @@ def definitions(names: Iterable[str]) -> str:
     for name in sorted(_FORWARDS.keys() & names):
         result, types, callee = _FORWARDS[name]
         parameters = ", ".join(f"{type_} %x{number}" for number, type_ in enumerate(types))
-        lines[callee] = f"declare {result} @{callee}({', '.join(types)}) nounwind memory(none)"
+        attributes = "nounwind memory(none)" + " nobuiltin" * (callee in _NEVER_REWRITTEN)
+        lines[callee] = f"declare {result} @{callee}({', '.join(types)}) {attributes}"
         setup, arguments = _OPAQUE_SIGNS.get(callee, ("", parameters))
         lines[name] = (
             f"define {result} @{name}({parameters}) "
