@@ -84,7 +84,7 @@ from numbajit.primitives.warp import (
     shfl_xor_sync,
 )
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # `from numbajit import jit` gives the same names as `import numbajit as jit`.
 jit = _sys.modules[__name__]

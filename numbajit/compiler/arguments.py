@@ -12,6 +12,7 @@ from numbajit.compiler.values import Array, Number, Opaque, Tuple, Value, consta
 from numbajit.dtypes import int64
 
 _SMALL_BOUNDS = 0, SMALL - 1
+_READ_ONLY = "the argument is read-only, or is a reduction's input. Pass a writable array."
 
 
 class Parameters:
@@ -56,5 +57,5 @@ class Parameters:
             tuple(Number(spec.index_type, (stride,)) for stride in strides),
             frozenset([spec.buffer]),
             spec.small,
-            "the argument is read-only. Pass a writable array." if spec.readonly else None,
+            _READ_ONLY if spec.readonly else None,
         )

@@ -77,6 +77,8 @@ def unsupported(target: Any) -> Error:
             "They cannot allocate: use jit.local_memory(shape, dtype), or pass an array as an "
             "argument."
         )
+    elif "random" in f"{getattr(target, '__module__', '')} {type(getattr(target, '__self__', 0))}":
+        advice = "Use jit.random.uniform(seed, counter), or its normal() or bits()."
     return error(TypeError, f"Kernels cannot call {name}(). {advice}")
 
 

@@ -42,6 +42,12 @@ def _size(evaluator: Evaluator, array: Array) -> Value:
     return size
 
 
+def _byte_strides(evaluator: Evaluator, array: Array) -> Value:
+    itemsize = Constant(array.stored.itemsize)
+    strides = (evaluator.apply(int, stride) for stride in array.strides)
+    return Tuple(tuple(evaluator.apply(operator.mul, stride, itemsize) for stride in strides))
+
+
 def _part(position: int) -> Getter:
     def get(evaluator: Evaluator, number: Number) -> Value:
         if number.weak and number.dtype.kind == "b":  # Python's bool has the parts of an int
@@ -65,6 +71,7 @@ _GETTERS: dict[type, dict[str, Getter]] = {
         "size": _size,
         "dtype": lambda evaluator, array: Constant(array.dtype),
         "itemsize": lambda evaluator, array: Constant(array.dtype.itemsize),
+        "strides": _byte_strides,
         "T": lambda evaluator, a: a.replace(shape=a.shape[::-1], strides=a.strides[::-1]),
     },
     Number: {
@@ -119,6 +126,8 @@ def _missing(owner: Value, name: str, choices: list[str]) -> Error:
     hint = suggest(name, choices)
     if isinstance(owner, Array) and hasattr(np.ndarray, name):  # it is not misspelled
         hint = " Use jit.cast(array, dtype)." if name == "astype" else ""
+    if isinstance(owner, Array) and name in ("begin", "end"):
+        hint = " It serves Thrust, which numbajit leaves out. Loop over a slice instead."
     if not hint and not isinstance(owner, Constant) and choices:
         hint = f" It has {', '.join(choices)}."
     return error(AttributeError, f"In a kernel, {describe(owner)} has no attribute '{name}'.{hint}")

@@ -103,8 +103,8 @@ def _str(evaluator: Evaluator, value: Value) -> Value:
     if (held := known(value)) is UNKNOWN:
         raise error(
             TypeError,
-            "Kernels cannot build strings from run-time values. To raise with one, pass it as "
-            "another argument: ValueError('bad index', i).",
+            "Kernels cannot build strings from run-time values. To print one or raise with it, "
+            "write an f-string.",
         )
     return Constant(str(held))
 

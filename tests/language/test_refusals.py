@@ -28,7 +28,11 @@ NAMES = {"math": math, "Vector": Vector, "Doubled": Doubled, "TABLE": np.ones(2)
 # A body, the error's class, and its words with " | " for gaps. The last line is the one at fault,
 # unless another is marked.
 PYTHON = [
-    ("print(n)", TypeError, "cannot call print() | Write the value to an array"),
+    ("print(x)", TypeError, "cannot turn a 1-d float32 array into text | x[i]"),
+    ("print(f'{n:,}')", ValueError, "cannot print with the format ',' | as in '+8.3f'"),
+    ("print(f'{x[0]:d}')", ValueError, "Unknown format code 'd'"),
+    ("print(f'{n:{n}}')", TypeError, "specification must be known at compile time"),
+    ("print(*(n,) * 33)", ValueError, "32 run-time integers | several calls"),
     ("out[0] = [n, 1][0]", TypeError, "cannot use lists | jit.local_memory"),
     ("out[0] = LIST[0]", TypeError, "cannot read a list | tuple or a NumPy array"),
     ("out[0] = {1: n}[1]", TypeError, "cannot use dicts | tuple or an array"),
@@ -45,9 +49,8 @@ PYTHON = [
     ("match n, n:\n case (1, k): pass", TypeError, "'match' only literals | 'if'"),
     ("x.size = 1", TypeError, "cannot set attributes | Store into an array"),
     ("raise ValueError from None", TypeError, "'raise ... from' | Leave out"),
-    ("raise ValueError(f'{n:3}')", TypeError, "f-strings | plain string"),
-    ("raise ValueError(f'{n}')", TypeError, "run-time values | another argument"),
-    ("raise ValueError(x[0])", TypeError, "cannot carry float32 | two run-time integers"),
+    ("raise ValueError(str(n))", TypeError, "run-time values | f-string"),
+    ("raise ValueError((n,) * 10)", TypeError, "at most 9 run-time numbers"),
     ("raise n", TypeError, "only an exception class"),
     ("def f(k):\n if k: f(k - 1) # here\nf(n)", RecursionError, "f() | write a loop"),
     ("def f(k):\n for i in range(2): f(k) # here\nf(n)", RecursionError, "cannot recurse"),
@@ -103,7 +106,7 @@ ARRAYS = [
     ("(1, 2)[::0]", ValueError, "step of a slice must not be zero"),
     ("out[0] = x[None]", TypeError, "got a 2-d float32 array | x[i, j]"),
     ("x.astype(int)", AttributeError, "no attribute 'astype' | jit.cast(array, dtype)"),
-    ("jit.shared_memory(2)", TypeError, "shared_memory(shape, dtype): missing | 'dtype'"),
+    ("jit.shared_memory(2)", TypeError, "one shape and one dtype | (256, jit.float32)"),
     ("x[:] = 0", IndexError, "one element at a time | in a loop"),
     ("(1, 2)[2 * len(TABLE)]", IndexError, "Index 4 is out of bounds for a tuple of length 2"),
     ("x.shape[0] = 1", TypeError, "Tuples cannot change | jit.local_memory"),
@@ -126,16 +129,36 @@ ARRAYS = [
     ("jit.atomic_add(jit.local_memory(1, int), 0, 1)", TypeError, "local_memory() | assignment"),
     ("jit.index()", TypeError, "@jit.elementwise | thread_id()"),
 ]
+THREADS = [
+    ("jit.grid(4)", ValueError, "1, 2 or 3 dimensions, got 4"),
+    ("jit.shfl_sync(x[0], 0, 1)", TypeError, "first takes a mask of lanes, such as 0xFFFFFFFF"),
+    ("jit.shfl_sync(x[0], 0)", TypeError, "shfl_sync(mask, var, val_id, width): missing"),
+    ("jit.shfl_up_sync(-1, n, 1, 5)", ValueError, "1, 2, 4, 8, 16 or 32, got 5"),
+    ("jit.shfl_up_sync(-1, n, 0.5)", TypeError, "integer lane and width, got float"),
+    ("jit.block_reduce(x)", TypeError, "only numbers and tuples | 1-d float32 array"),
+    ("jit.warp_scan(n, 'mean')", ValueError, "'min', 'max' or a function, got 'mean'"),
+    ("jit.atomic_or(x, 0, 1)", TypeError, "32- and 64-bit integers, not float32"),
+    ("jit.shared_memory(2, int, 3)", ValueError, "power of two up to 128, got 3"),
+    ("jit.range(n, unroll=n)", TypeError, "unroll count of range() must be known"),
+    ("jit.random.uniform(n, x[0])", TypeError, "an integer or a tuple of two, got float32"),
+    ("jit.random.normal(1, n, int)", TypeError, "needs a float dtype, got int64"),
+    ("np.random.rand()", TypeError, "cannot call rand() | jit.random"),
+]
 
 
-@pytest.mark.parametrize(("body", "kind", "words"), [*PYTHON, *VARIABLES, *NUMBERS, *ARRAYS])
-def test_wording(device, body, kind, words):
+@pytest.mark.parametrize(
+    ("body", "kind", "words"), [*PYTHON, *VARIABLES, *NUMBERS, *ARRAYS, *THREADS]
+)
+def test_wording(device, tmp_path, body, kind, words):
     source = "def kernel(out, x, n):\n" + textwrap.indent(body, "    ")
-    text = refusal(kind, run, device, define(source, **NAMES), np.ones(3, "float32"), 2)
+    (path := tmp_path / "mine.py").write_text(source)
+    kernel = define(source, str(path), **NAMES)
+    text = refusal(kind, run, device, kernel, np.ones(3, "float32"), 2)
     for phrase in words.split(" | "):
         assert phrase in text
     line = source.partition("# here")[0].count("\n") + 1
-    assert f'File "<typed in>", line {line}' in text
+    assert f'File "{path}", line {line}' in text
+    assert source.splitlines()[line - 1].strip() in text
 
 
 def test_an_error_shows_each_calling_line(device):
