@@ -158,7 +158,9 @@ def combine(operation, operands):
     is_constant = all(operand.is_constant for operand in operands)
     if is_constant and not operation.text.startswith("np."):
         samples = [operand.sample for operand in operands]
-        if all(map(is_weak, samples)) or not all(abs(sample) < 2**63 for sample in samples):
+        if all(map(is_weak, samples)) or not all(
+            abs(complex(sample)) < 2**63 for sample in samples
+        ):
             raise Unspecified("Python itself computes this, with integers of any width")
     try:
         sample = evaluate(operation, [operand.marked(operand.sample) for operand in operands])
