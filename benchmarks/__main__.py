@@ -8,15 +8,16 @@ from pathlib import Path
 
 from benchmarks import report
 from numbajit.driver import devices
+from numbajit.tracing import nests
 
-SUITES = ("arrays", "sweep", "raw", "launch", "startup", "cpu")
+SUITES = ("arrays", "sweep", "raw", "tracing", "launch", "startup", "cpu")
 
 
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of: {', '.join(SUITES)}")
     parser.add_argument(
-        "--no-peers", dest="peers", action="store_false", help="in the arrays suite"
+        "--no-peers", dest="peers", action="store_false", help="in the arrays and tracing suites"
     )
     parser.add_argument("--seeds", nargs="+", type=int, help="only these cases of the sweep")
     parser.add_argument("--write", type=Path, metavar="FOLDER", help="save the tables and the plot")
@@ -42,7 +43,8 @@ def main():
 
 def _document(tables, options):
     # The sweep is long, so it goes last.
-    sections = [report.markdown(tables[suite]) for suite in sorted(tables, key="sweep".__eq__)]
+    ordered = (tables[suite] for suite in sorted(tables, key="sweep".__eq__))
+    sections = [report.markdown(table) for each in ordered for table in nests.leaves(each)]
     command = " ".join(["python -m benchmarks", *options.suites])
     heading = f"# Benchmark results\n\nWritten by `{command}`.\n\n{report.machine()}"
     return "\n\n".join([heading, *sections])

@@ -31,26 +31,30 @@ CONTENDERS = {
     ),
 }
 _CACHE_VARIABLES = ("NUMBAJIT_CACHE_DIR", "CUPY_CACHE_DIR", "NUMBA_CACHE_DIR", "CUDA_CACHE_PATH")
+_CACHE_VARIABLES += ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")
 
 
-def _empty_then_filled(imports, call):
+def in_new_processes(script, count):
+    """The numbers that a script prints in runs one after another, the first with empty caches."""
     with tempfile.TemporaryDirectory() as folder:
         environment = os.environ | {name: os.path.join(folder, name) for name in _CACHE_VARIABLES}
         # An installed package has its bytecode written.
         environment.pop("PYTHONDONTWRITEBYTECODE", None)
-        command = [sys.executable, "-W", "ignore", "-c", _SCRIPT.format(imports=imports, call=call)]
+        command = [sys.executable, "-W", "ignore", "-c", script]
         root = Path(__file__).parent.parent
         runs = [
-            subprocess.check_output(command, env=environment, cwd=root, text=True) for _ in range(2)
+            subprocess.check_output(command, env=environment, cwd=root, text=True)
+            for _ in range(count)
         ]
-    return [float(line) for printed in runs for line in printed.split()][:3]
+    return [float(line) for printed in runs for line in printed.split()]
 
 
 def run(options):
     note = "A new elementwise function on CuPy arrays. The better of two runs."
     table = Table("The first result", note, "s", ratios=[(OURS, "numba-cuda"), (OURS, "CuPy")])
     for contender, (imports, call) in CONTENDERS.items():
-        runs = [_empty_then_filled(imports, call) for _ in range(2)]
+        script = _SCRIPT.format(imports=imports, call=call)
+        runs = [in_new_processes(script, 2) for _ in range(2)]
         for case, times in zip(("empty caches", "a second function", "filled caches"), zip(*runs)):
             table.add(case, contender, min(times))
     return table

@@ -4,6 +4,8 @@ Importing this, and decorating functions, loads neither Numba nor any array libr
 """
 
 import sys as _sys
+import types as _types
+import typing as _typing
 
 from numbajit import random
 from numbajit.arrays.transfer import to_device, to_host
@@ -83,11 +85,22 @@ from numbajit.primitives.warp import (
     shfl_up_sync,
     shfl_xor_sync,
 )
+from numbajit.tracing.function import jit as _trace
 
 __version__ = "0.2.0"
 
-# `from numbajit import jit` gives the same names as `import numbajit as jit`.
-jit = _sys.modules[__name__]
+
+class _Package(_types.ModuleType):
+    """The package is itself the tracing decorator, so `jit` is one thing however it is imported."""
+
+    __call__ = staticmethod(_trace)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return __import__, (__name__,)
+
+
+jit: _typing.Any = _sys.modules[__name__]
+jit.__class__ = _Package
 
 # abs, bool, max, min, pow and range are public too, but `import *` must not shadow the builtins.
 __all__ = [

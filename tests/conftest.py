@@ -81,6 +81,11 @@ def _host(monkeypatch, has_warps):
     return Host()
 
 
+@pytest.fixture
+def host(monkeypatch):
+    return functools.partial(_host, monkeypatch)
+
+
 @pytest.fixture(params=["cpu", "gpu"])
 def device(request, monkeypatch):
     return request.getfixturevalue("gpu") if request.param == "gpu" else _host(monkeypatch, False)

@@ -65,7 +65,16 @@ class Fingerprint(NamedTuple):
 
 def fingerprint(value: Any, is_opaque: Callable[[FunctionType], bool]) -> Fingerprint:
     """`is_opaque` says which functions mean something other than their code."""
-    walk = _Walk(is_opaque)
+    return _finished(_Walk(is_opaque), value)
+
+
+def guards_of(value: Any) -> tuple[Guard, ...]:
+    walk = _Walk(lambda function: False)
+    walk.complete = False
+    return _finished(walk, value).guards
+
+
+def _finished(walk: _Walk, value: Any) -> Fingerprint:
     walk.add(value)
     walk.add_extended_primitives()
     walk.add_members()
@@ -77,7 +86,7 @@ def fingerprint(value: Any, is_opaque: Callable[[FunctionType], bool]) -> Finger
     return Fingerprint(digest, walk.places.hexdigest(), tuple(guards))
 
 
-def _package(value: Any) -> str:
+def package_of(value: Any) -> str:
     """Of a module, function or class."""
     if isinstance(value, FunctionType):  # `functools.wraps` disguises its `__module__`
         name = value.__globals__.get("__name__")
@@ -86,8 +95,8 @@ def _package(value: Any) -> str:
     return name.partition(".")[0] if isinstance(name, str) else ""
 
 
-def _is_installed(value: Any) -> bool:
-    package = _package(
+def is_installed(value: Any) -> bool:
+    package = package_of(
         value if isinstance(value, ModuleType | FunctionType | type) else type(value)
     )
     if package in _STABLE:
@@ -99,7 +108,7 @@ def _is_installed(value: Any) -> bool:
 def _member_names(holder: Any) -> set[str]:
     """Its own attributes, and those of the user's classes that it derives from."""
     classes = holder.__mro__ if isinstance(holder, type) else type(holder).__mro__
-    owners = [holder, *(c for c in classes if _package(c) not in sys.stdlib_module_names)]
+    owners = [holder, *(c for c in classes if package_of(c) not in sys.stdlib_module_names)]
     names = {name for owner in owners for name in getattr(owner, "__dict__", ())}
     is_named_tuple = isinstance(holder, type) and issubclass(holder, tuple)
     return names.difference(getattr(holder, "_fields", ())) if is_named_tuple else names
@@ -136,7 +145,7 @@ class _Walk:
             self.write(kind.__name__, struct.pack("dd", value.real, value.imag))
         elif isinstance(value, tuple):
             self.write("tuple", len(value), getattr(value, "_fields", None))
-            if hasattr(value, "_fields") and _package(kind) != "numbajit":
+            if hasattr(value, "_fields") and package_of(kind) != "numbajit":
                 self.add(kind)
             for item in value:
                 self.add(item)
@@ -158,7 +167,7 @@ class _Walk:
 
     def add_object(self, value: Any) -> None:
         kind, numpy = type(value), sys.modules.get("numpy")
-        if not self.complete and len(self.seen) > _MANY_OBJECTS and _is_installed(value):
+        if not self.complete and len(self.seen) > _MANY_OBJECTS and is_installed(value):
             return
         if kind is FunctionType:
             self.add_function(value)
@@ -175,7 +184,7 @@ class _Walk:
         elif numpy and (kind is numpy.ndarray or isinstance(value, numpy.generic)):
             self.complete &= not value.dtype.hasobject
             self.write(kind.__name__, str(value.dtype), value.shape)
-            self.contents.update(value.tobytes())
+            self.contents.update(value.tobytes() if self.complete else b"")
         elif isinstance(value, enum.Enum):
             self.add(("member", kind, value.name, value.value))
             self.hold(value)
@@ -183,18 +192,18 @@ class _Walk:
             self.add(("intrinsic", value.__wrapped__, value.pure, value._prefer_literal))
         elif isinstance(value, type):
             self.add_class(value)
-        elif isinstance(value, ModuleType | BuiltinFunctionType) and _package(value) in _STABLE:
-            self.write("named", _package(value), value.__name__)
-        elif _package(kind) in _STABLE and (kind.__name__ == "ufunc" or dtypes.find(value)):
+        elif isinstance(value, ModuleType | BuiltinFunctionType) and package_of(value) in _STABLE:
+            self.write("named", package_of(value), value.__name__)
+        elif package_of(kind) in _STABLE and (kind.__name__ == "ufunc" or dtypes.find(value)):
             self.write("named", repr(value))
         else:
             self.complete = False
-            if _package(value if isinstance(value, ModuleType) else kind) not in _STABLE:
+            if package_of(value if isinstance(value, ModuleType) else kind) not in _STABLE:
                 self.hold(value)  # for the guards
 
     def add_class(self, kind: type) -> None:
         self.write("class", kind.__module__, kind.__qualname__)
-        if _package(kind) in _STABLE:
+        if package_of(kind) in _STABLE:
             return
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
             self.add((kind._fields, kind.__new__.__defaults__))
@@ -219,8 +228,8 @@ class _Walk:
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         self.add((function.__defaults__, tuple((function.__kwdefaults__ or {}).items())))
-        if is_ours(code.co_filename) or _package(function) in _STABLE - {"builtins"}:
-            self.write("named", _package(function), function.__module__, code.co_qualname)
+        if is_ours(code.co_filename) or package_of(function) in _STABLE - {"builtins"}:
+            self.write("named", package_of(function), function.__module__, code.co_qualname)
             if code.co_name.startswith("<") or code.co_filename.startswith("<"):
                 self.add_code(code)  # the name of a lambda, or of generated code, says too little
             self.add(
@@ -250,7 +259,7 @@ class _Walk:
         if definitions := users_overloads(target):
             self.add(("overloads", definitions))
         # Every launch tests each guard, so there is none where a first overload changes nothing.
-        is_plain = isinstance(target, FunctionType) and _package(target) != "numbajit"
+        is_plain = isinstance(target, FunctionType) and package_of(target) != "numbajit"
         is_ufunc = type(target).__name__ == "ufunc"
         if definitions or is_plain or is_ufunc or isinstance(target, Primitive | DeviceFunction):
             self.watch(OVERLOADS, target)
@@ -265,14 +274,14 @@ class _Walk:
         """Follow `value.a.b` through modules, and through the user's classes and objects."""
         for position, name in enumerate(attributes):
             if isinstance(value, ModuleType):
-                if _package(value) in _STABLE:
+                if package_of(value) in _STABLE:
                     self.add_library_read(value, attributes[position:])
                     return
                 self.watch(vars(value), name)
                 value = _attribute(value, name)
                 continue
             is_whole = value is MISSING or isinstance(value, tuple | dict | enum.Enum)
-            if is_whole or _package(type(value)) in _STABLE - {"builtins"}:
+            if is_whole or package_of(type(value)) in _STABLE - {"builtins"}:
                 break
             found = _attribute(value, name)
             if found is not _attribute(value, name):
@@ -286,7 +295,7 @@ class _Walk:
         for name in attributes:
             if isinstance(value, ModuleType):
                 value = _attribute(value, name)
-        is_users = isinstance(value, FunctionType) and _package(value) not in _STABLE
+        is_users = isinstance(value, FunctionType) and package_of(value) not in _STABLE
         if is_users or type(value) in (int, float):
             self.add(value)
         else:

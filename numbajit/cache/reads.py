@@ -18,6 +18,7 @@ class Reads(NamedTuple):
     # Every name that it may look up on any object, by a dot or through `getattr`.
     attributes: frozenset[str]
     assigned_attributes: frozenset[str]
+    assigned_cells: frozenset[str]
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -32,7 +33,7 @@ def reads_of(code: CodeType) -> Reads:
     """Inner functions' reads are included."""
     chains: dict[str, list[list[str]]] = {"LOAD_GLOBAL": [], "LOAD_DEREF": []}
     attributes: set[str] = set()
-    imports, assigned = set(), set()
+    imports, assigned, assigned_cells = set(), set(), set()
     for part in _nested(code):
         steps = [step for step in dis.get_instructions(part) if step.opname != "EXTENDED_ARG"]
         attributes.update(text for text in part.co_consts if isinstance(text, str))
@@ -48,8 +49,12 @@ def reads_of(code: CodeType) -> Reads:
                 chains[operation].append(chain)
             elif operation == "STORE_ATTR":
                 assigned.add(name)
+            elif operation in ("STORE_DEREF", "DELETE_DEREF"):
+                assigned_cells.add(name)
             elif operation == "IMPORT_NAME":
                 is_relative = steps[position - 2].argval
                 imports.add("" if is_relative else name.partition(".")[0])
     from_globals, from_cells = (tuple(dict.fromkeys(map(tuple, each))) for each in chains.values())
-    return Reads(from_globals, from_cells, *map(frozenset, (imports, attributes, assigned)))
+    return Reads(
+        from_globals, from_cells, *map(frozenset, (imports, attributes, assigned, assigned_cells))
+    )

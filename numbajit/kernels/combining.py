@@ -28,7 +28,7 @@ def _array_reduction(op: Any) -> str | None:
     return name if is_one and (name := getattr(op, "__name__", None)) in NAMED_OPS else None
 
 
-def _neutral(op: str, dtype: DType) -> Any:
+def neutral_value(op: str, dtype: DType) -> Any:
     if op in ("sum", "prod"):
         return int(op == "prod")
     least, greatest = dtype.limits if dtype.kind in "biu" else (-math.inf, math.inf)
@@ -94,7 +94,7 @@ class Combining:
         op, neutral = self._op, None
         if self._named:
             op = NAMED_OPS[self._named]
-            neutral = Static(tuple(_neutral(self._named, dtype) for dtype in types))
+            neutral = Static(tuple(neutral_value(self._named, dtype) for dtype in types))
         reducer = Reducer(call.body, op, neutral, tuple(types), is_tuple, self._post, outputs)
         return reducer, returns_tuple
 
@@ -164,7 +164,7 @@ class Combining:
         assert self._named
         beyond = {"min": operator.gt, "max": operator.lt}.get(self._named)
         for value, dtype in zip(self._identity_for(len(types)), types, strict=False):
-            neutral = _neutral(self._named, dtype)
+            neutral = neutral_value(self._named, dtype)
             if value != neutral and not (beyond and not value.imag and beyond(value.real, neutral)):
                 raise error(
                     ValueError,

@@ -277,14 +277,9 @@ class Call:
         strides: list[Shape],
         targets: Sequence[Buffer],
     ) -> None:
-        if not all(shape):
-            return
-        first_target = len(operands)
-        operands = operands + [Operand(target, SCALAR) for target in targets]
-        dimensions = dimensions_of(shape, strides + [target.strides for target in targets])
-        dimensions, operands = space.simplified(dimensions, operands, [first_target])
-        schedule = (elementwise_gpu if self.situation.has_warps else elementwise_cpu).schedule
-        self.add(schedule(body, dimensions, operands, len(targets), self.inference.operations))
+        if all(shape):
+            machine = self.situation.has_warps, self.inference.operations
+            self.add(elementwise_step(body, shape, operands, strides, targets, *machine))
 
     def add(self, step: Step) -> None:
         outs = {out.slot for out in self.outs}
@@ -293,11 +288,31 @@ class Call:
 
     def finished(self, returns_tuple: bool) -> Plan:
         for staging, out in self._copies:
-            self.add_elementwise(
-                Body(_same, False), out.shape, [Operand(staging, SCALAR)], [staging.strides], [out]
-            )
+            self.add(copying(staging, out, self.situation.has_warps))
         self.plan.returns_tuple = returns_tuple
         return self.plan
+
+
+def elementwise_step(
+    body: Body,
+    shape: Shape,
+    operands: list[Operand],
+    strides: list[Shape],
+    targets: Sequence[Buffer],
+    has_warps: bool,
+    operations: int,
+) -> Step:
+    first_target = len(operands)
+    operands = operands + [Operand(target, SCALAR) for target in targets]
+    dimensions = dimensions_of(shape, strides + [target.strides for target in targets])
+    dimensions, operands = space.simplified(dimensions, operands, [first_target])
+    schedule = (elementwise_gpu if has_warps else elementwise_cpu).schedule
+    return schedule(body, dimensions, operands, len(targets), operations)
+
+
+def copying(source: Buffer, target: Buffer, has_warps: bool) -> Step:
+    read = [Operand(source, SCALAR)], [source.strides]
+    return elementwise_step(Body(_same, False), target.shape, *read, [target], has_warps, 0)
 
 
 def _may_not_fit(source: DType, target: DType) -> bool:

@@ -15,7 +15,7 @@ from numbajit.primitives import casts as stubs
 
 
 @builtin
-def _convert(evaluator: Evaluator, value: Value, dtype: Value) -> Value:
+def convert(evaluator: Evaluator, value: Value, dtype: Value) -> Value:
     target = dtypes.resolve(require_known(dtype, "The dtype"))
     value = evaluator.table_as_array(value)
     if isinstance(value, Array):
@@ -30,7 +30,7 @@ def _convert(evaluator: Evaluator, value: Value, dtype: Value) -> Value:
 
 @overload(stubs.cast)
 def _cast(value: Any, dtype: Any) -> Any:
-    return lambda value, dtype: _convert(value, dtype)
+    return lambda value, dtype: convert(value, dtype)
 
 
 @macro(CALL_DTYPE)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from types import FunctionType
-from typing import Any
+from typing import Any, cast
 
 from numbajit import dtypes
 from numbajit.compiler.calls import call_in_order, macro
@@ -14,6 +14,7 @@ from numbajit.compiler.values import NONE, Array, Constant, Number, Tuple, Value
 from numbajit.errors import error
 from numbajit.extending import intrinsic, overload
 from numbajit.language import arrays, scalars
+from numbajit.language.casts import convert
 from numbajit.primitives import internal as stubs
 
 
@@ -102,6 +103,47 @@ def _high_product(typing_context: Any, x: Any, y: Any) -> Any:
 @overload(stubs.multiply_high)
 def _multiply_high(x: Any, y: Any) -> Any:
     return lambda x, y: _high_product(x, y)
+
+
+@macro(stubs.run_instructions)
+def _run_instructions(
+    evaluator: Evaluator,
+    instructions: Tuple,
+    layers: Tuple,
+    numbers: Tuple,
+    given: Tuple,
+    wanted: Tuple,
+) -> Value:
+    # A loop in the language would do the same, but take ten times as long to compile.
+    values: list[Value] = [NONE] * len(instructions.items)
+    earlier = (pair for layer in layers.items for pair in enumerate(cast(Tuple, layer).items))
+    for number, value in (*earlier, *zip(map(known, numbers.items), given.items, strict=True)):
+        if number is not None and _is_none(values[number]):
+            values[number] = value
+
+    def converted(value: Value, dtype: Value) -> Value:
+        return value if _is_none(dtype) else evaluator.apply(convert, value, dtype)
+
+    def parts(number: int) -> Any:
+        return cast(Tuple, instructions.items[number]).items
+
+    needed, waiting = set(), list(known(wanted))
+    while waiting:
+        if (number := waiting.pop()) not in needed and _is_none(values[number]):
+            needed.add(number)
+            waiting += known(parts(number)[1]) if len(parts(number)) > 1 else ()
+    for number in sorted(needed):
+        if len(parts(number)) == 1:
+            values[number] = parts(number)[0]
+            continue
+        function, operands, casts, dtype = parts(number)
+        arguments = map(converted, (values[each] for each in known(operands)), casts.items)
+        values[number] = converted(evaluator.call(function, list(arguments)), dtype)
+    return Tuple((Tuple(tuple(values)), Tuple(tuple(values[each] for each in known(wanted)))))
+
+
+def _is_none(value: Value) -> bool:
+    return isinstance(value, Constant) and value.value is None
 
 
 @macro(stubs.call_with)

@@ -24,6 +24,22 @@ def numba_type(value: Any) -> Any:
     return importlib.import_module("numbajit.language").numba_type(value)
 
 
+class StandIn:
+    """What a function that `jit` is tracing holds in place of an array or a number."""
+
+    def _intercept(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Trace a call of one of our functions."""
+        raise NotImplementedError
+
+
+def stand_in_among(values: tuple[Any, ...]) -> StandIn | None:
+    for value in values:
+        found = stand_in_among(value) if isinstance(value, tuple) else value
+        if isinstance(found, StandIn):
+            return found
+    return None
+
+
 class Primitive(Generic[P, R]):
     """A function of the kernel language."""
 
@@ -42,6 +58,8 @@ class Primitive(Generic[P, R]):
                 "Decorate the function with @jit.rawkernel and launch it as f[grid, block](...).",
                 caller(),
             )
+        if (stand_in := stand_in_among(args)) is not None:
+            return stand_in._intercept(self, args, kwargs)
         return self.__wrapped__(*args, **kwargs)
 
     def __repr__(self) -> str:

@@ -6,7 +6,7 @@ import importlib
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.primitives.base import anywhere, numba_type
+from numbajit.primitives.base import StandIn, anywhere, numba_type
 
 
 class ScalarType:
@@ -19,6 +19,8 @@ class ScalarType:
         self.name = name
 
     def __call__(self, value: Any = 0) -> Any:
+        if isinstance(value, StandIn):
+            return value._intercept(self, (value,), {})
         return self.dtype.type(value)
 
     def __repr__(self) -> str:

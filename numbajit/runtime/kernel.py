@@ -16,7 +16,7 @@ from numbajit.cache.fingerprint import Guard
 from numbajit.config import Options
 from numbajit.driver import devices
 from numbajit.errors import Error, error, for_user
-from numbajit.primitives.base import DeviceFunction
+from numbajit.primitives.base import DeviceFunction, stand_in_among
 from numbajit.runtime import generated, launches
 from numbajit.runtime.generated import Prepared, Runner, Stale, Watch
 from numbajit.runtime.operands import Operands
@@ -97,6 +97,8 @@ class Kernel(DeviceFunction):
         return self._call_in_full(settings, stream, arguments)
 
     def _call_in_full(self, settings: Any, stream: int | None, arguments: tuple[Any, ...]) -> Any:
+        if (stand_in := stand_in_among(arguments)) is not None:
+            return stand_in._intercept(self, (settings, stream, arguments), {})
         try:
             return self._launch(settings, stream, self._bind(settings, arguments, {}))
         except Error as problem:

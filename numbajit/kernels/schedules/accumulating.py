@@ -29,6 +29,10 @@ class Reducer(NamedTuple):
     post: Any
     # None in a first pass, whose outputs are accumulators.
     outputs: tuple[DType, ...] | None
+    # If given, `op` takes this and two whole accumulators.
+    op_argument: Any = None
+    # What `post` takes after the value.
+    post_arguments: Values = ()
 
 
 def converted(values: Values, types: tuple[DType, ...]) -> Values:
@@ -57,6 +61,8 @@ def as_value(reducer: Reducer, items: Values) -> Any:
 
 
 def combine(reducer: Reducer, first: Values, second: Values) -> Values:
+    if reducer.op_argument is not None:
+        return reducer.op(reducer.op_argument, first, second)
     if reducer.neutral is not None:
         result: Values = ()
         for x, y in zip(first, second):
@@ -72,7 +78,8 @@ def combine(reducer: Reducer, first: Values, second: Values) -> Values:
 
 def _lift_cheaply(reducer: Reducer, inputs: Values) -> Values:
     """Like `lift`, but small integers become int32, which is exact for a few and costs least."""
-    if reducer.map is None or reducer.neutral is None or reducer.op is operator.mul:
+    is_plain = reducer.neutral is not None and reducer.op_argument is None
+    if reducer.map is None or not is_plain or reducer.op is operator.mul:
         return lift(reducer, inputs)
     values: Values = ()
     for value, dtype in zip(as_tuple(evaluate(reducer.map, inputs)), reducer.types):
@@ -95,7 +102,7 @@ def fold(reducer: Reducer, packs: tuple[Values, ...], counts: Values) -> Values:
 
 def results(reducer: Reducer, items: Values) -> Values:
     value = as_value(reducer, items)
-    value = reducer.post(value) if reducer.post else value
+    value = reducer.post(value, *reducer.post_arguments) if reducer.post else value
     outputs: Values = ()
     for result, dtype in zip(as_tuple(value), reducer.outputs or ()):
         outputs += (cast(result, dtype),)

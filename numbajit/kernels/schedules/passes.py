@@ -72,7 +72,7 @@ def steps(
     )
     return [
         schedule.step(
-            reducer._replace(post=None, outputs=None),
+            reducer._replace(post=None, outputs=None, post_arguments=()),
             first,
             Dimension(parts, (0,) * count + (between_parts,) * len(items)),
         ),

@@ -1,0 +1,187 @@
+"""What differs between the array libraries. Each is asked for its result types, on tiny arrays."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbajit import dtypes
+from numbajit.arrays.view import Library
+from numbajit.dtypes import DType
+from numbajit.tracing.views import BROADCAST, INDEX, TRANSPOSE, View, as_slices
+
+
+class Unfusable(Exception):
+    """The library must do this itself. If the call is wrong, its own error then says so."""
+
+
+class Kind(NamedTuple):
+    """All of an array that a result's type depends on."""
+
+    dtype: DType
+    has_axes: bool = True
+    # JAX's: it promotes like a Python number.
+    is_weak: bool = False
+
+
+class Dialect:
+    """NumPy's rules, which also serve for libraries that have no functions of their own."""
+
+    module_name = "numpy"
+    # Whether kernels promote as it does, so that operands need no casts.
+    promotes_as_kernels_do = True
+    is_mutable = True
+    # Whether a result without axes is a number, and not an array.
+    has_scalars = False
+    has_views = False
+
+    def __init__(self, library: Library) -> None:
+        self.library = library
+
+    @property
+    def module(self) -> Any:
+        return sys.modules[self.module_name]
+
+    def native(self, dtype: DType) -> Any:
+        return dtype.to_numpy()
+
+    def dtype(self, given: Any) -> DType:
+        """The meaning of a `dtype=` argument."""
+        with _asking():
+            return dtypes.resolve(np.dtype(given))
+
+    def _sample(self, kind: Kind) -> Any:
+        return np.ones((1,) * kind.has_axes, self.native(kind.dtype))
+
+    def _function(self, name: str) -> Any:
+        return getattr(np, name)
+
+    def _run(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        return function(*(self._sample(x) if isinstance(x, Kind) else x for x in operands))
+
+    def result(self, function: Any, operands: Sequence[Any], dtype: DType | None = None) -> Kind:
+        """What a function, or NumPy's name for one, gives for some `Kind`s and numbers."""
+        with _asking():
+            found = self._function(function) if isinstance(function, str) else function
+            options = {"dtype": self.native(dtype)} if dtype else {}
+            sample = self._run(lambda *samples: found(*samples, **options), operands)
+            return Kind(dtypes.resolve(sample.dtype), True, getattr(sample, "weak_type", False))
+
+    def computes_in(self, dtype: DType) -> DType:
+        return dtype
+
+    def can_store(self, source: DType, target: DType) -> bool:
+        return dtypes.can_cast_same_kind(source, target)
+
+    def viewed(self, array: Any, view: View) -> Any:
+        if view.kind == INDEX:
+            return array[(*as_slices(view.argument), ...)]
+        if view.kind == BROADCAST:
+            return self.module.broadcast_to(array, view.argument)
+        return (array.transpose if view.kind == TRANSPOSE else array.reshape)(view.argument)
+
+    def copy(self, array: Any) -> Any:
+        return array.copy("K")
+
+
+class _NumPy(Dialect):
+    has_scalars = has_views = True
+
+
+class _CuPy(Dialect):
+    module_name = "cupy"
+    has_views = True
+
+
+class _PyTorch(Dialect):
+    module_name = "torch"
+    promotes_as_kernels_do = False
+    has_views = True
+    _NAMES = {  # noqa: RUF012
+        "power": "pow",
+        "invert": "bitwise_not",
+        "equal": "eq",
+        "rint": "round",
+        "left_shift": "bitwise_left_shift",
+        "right_shift": "bitwise_right_shift",
+        "conjugate": "conj_physical",
+    }
+
+    def native(self, dtype: DType) -> Any:
+        return getattr(self.module, dtype.name)
+
+    def dtype(self, given: Any) -> DType:
+        with _asking():
+            return dtypes.resolve(self.module.empty(0, dtype=given, device="cpu").dtype)
+
+    def _sample(self, kind: Kind) -> Any:
+        return self.module.ones((1,) * kind.has_axes, dtype=self.native(kind.dtype), device="cpu")
+
+    def _function(self, name: str) -> Any:
+        if name in ("minimum", "maximum"):  # they take no numbers, and promote as a sum does
+            return self.module.add
+        return getattr(self.module, self._NAMES.get(name, name))
+
+    def computes_in(self, dtype: DType) -> DType:
+        return dtypes.float32 if dtype.is_half else dtype
+
+    def can_store(self, source: DType, target: DType) -> bool:
+        return bool(self.module.can_cast(self.native(source), self.native(target)))
+
+    def viewed(self, array: Any, view: View) -> Any:
+        if view.kind == TRANSPOSE:
+            return array.permute(view.argument)
+        return super().viewed(array, view)
+
+    def copy(self, array: Any) -> Any:
+        return array.clone()
+
+
+class _Jax(Dialect):
+    module_name = "jax.numpy"
+    promotes_as_kernels_do = is_mutable = False
+    has_views = True
+
+    def dtype(self, given: Any) -> DType:
+        with _asking():
+            return dtypes.resolve(sys.modules["jax"].dtypes.canonicalize_dtype(given))
+
+    def _function(self, name: str) -> Any:
+        return getattr(self.module, name)
+
+    def _run(self, function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+        jax = sys.modules["jax"]
+        samples = [
+            jax.ShapeDtypeStruct((1,) * x.has_axes, self.native(x.dtype), weak_type=x.is_weak)
+            for x in operands
+            if isinstance(x, Kind)
+        ]
+
+        def with_numbers(*arrays: Any) -> Any:
+            rest = iter(arrays)
+            return function(*(next(rest) if isinstance(x, Kind) else x for x in operands))
+
+        return jax.eval_shape(with_numbers, *samples)
+
+    def copy(self, array: Any) -> Any:
+        return array
+
+
+@contextlib.contextmanager
+def _asking() -> Iterator[None]:
+    try:
+        with np.errstate(all="ignore"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except Exception:  # each library has errors of its own
+        raise Unfusable from None
+
+
+def dialect_of(library: Library) -> Dialect:
+    known = {"NumPy": _NumPy, "CuPy": _CuPy, "PyTorch": _PyTorch, "JAX": _Jax}
+    return known.get(library.name, Dialect)(library)

@@ -1,0 +1,66 @@
+"""Sends a library's function to the spelling that fuses it, or else to the library."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from numbajit.tracing import breakpoints, numpy_spelling, torch_spelling
+from numbajit.tracing.dialects import Unfusable
+from numbajit.tracing.numpy_spelling import attempt
+from numbajit.tracing.trace import Trace
+
+# A name means what its spelling says only for the function that one of these modules gives it.
+_SPELLINGS = {
+    **dict.fromkeys(("numpy", "cupy", "jax.numpy"), numpy_spelling.FUNCTIONS),
+    **dict.fromkeys(("torch", "torch.nn.functional", "torch.special"), torch_spelling.FUNCTIONS),
+    **dict.fromkeys(("scipy.special", "cupyx.scipy.special"), numpy_spelling.SCIPY),
+    **dict.fromkeys(("jax.scipy.special", "jax.lax"), numpy_spelling.SPECIAL),
+    "jax.nn": numpy_spelling.JAX_NN,
+}
+
+
+def name_of(function: Any) -> str:
+    name = str(getattr(function, "__name__", type(function).__name__))
+    return name.removeprefix("cupy_").removeprefix("cupyx_scipy_special_").removeprefix("special_")
+
+
+@contextlib.contextmanager
+def handling(trace: Trace) -> Iterator[None]:
+    trace.require_current()
+    trace.depth += 1
+    try:
+        yield
+    finally:
+        trace.depth -= 1
+
+
+def call(
+    trace: Trace,
+    name: str,
+    fusing: Callable[..., Any] | None,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Any:
+    with handling(trace):
+        if fusing:
+            with contextlib.suppress(Unfusable):
+                return attempt(fusing, trace, args, kwargs)
+        return breakpoints.library_call(trace, name, function, args, kwargs)
+
+
+def call_function(
+    trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    name = name_of(function)
+    fusing = None
+    for module, spelling in _SPELLINGS.items():
+        if name in spelling and getattr(sys.modules.get(module), name, None) is function:
+            fusing = spelling[name]
+    if getattr(getattr(sys.modules.get("torch"), "Tensor", None), name, None) is function:
+        fusing = torch_spelling.METHODS.get(name)
+        args = trace.own(args[0]), *args[1:]
+    return call(trace, name, fusing, function, args, kwargs)

@@ -1,0 +1,155 @@
+"""What `explain` gives: the steps of one call, as text and as a drawing."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from numbajit.errors import Location, caller, error, plural
+from numbajit.kernels.fused import FusedKernel, Fusion
+from numbajit.tracing import graph, nests
+from numbajit.tracing.describing import DESCRIBERS, is_array
+from numbajit.tracing.running import Run
+
+_COLOURS = {"kernel": "#d5ecd4", "library call": "#dbe6f7", "breakpoint": "#fbe7c6"}
+# The drawing's measures, in pixels.
+_LINE, _LETTER, _PADDING, _GAP, _LANE = 16, 7.3, 8, 18, 12
+_MOST_DRAWN_OPERATIONS = 12
+
+
+class Step(NamedTuple):
+    # "kernel", "library call" or "breakpoint"
+    kind: str
+    title: str
+    reads: tuple[str, ...]
+    writes: tuple[str, ...]
+    # The line that asks for it, or None for a fused kernel.
+    location: Location | None
+    # A fused kernel's operations.
+    operations: tuple[str, ...]
+
+    def lines(self, most_operations: int | None = None) -> list[str]:
+        flow = (("reads", self.reads), ("writes", self.writes))
+        shown = self.operations[:most_operations]
+        rest = len(self.operations) - len(shown)
+        return [
+            f"{self.kind}: {self.title}",
+            "  " + "; ".join(f"{verb} {', '.join(names)}" for verb, names in flow if names),
+            *(str(self.location).splitlines() if self.location else ()),
+            *(f"    {line}" for line in (*shown, *[f"and {rest} more"] * bool(rest))),
+        ]
+
+
+class Explanation:
+    """Print it, or let a notebook draw it."""
+
+    def __init__(self, name: str, steps: list[Step], results: tuple[str, ...]) -> None:
+        self._name, self._results = name, results
+        self.steps = steps
+
+    @property
+    def kernel_count(self) -> int:
+        return sum(step.kind == "kernel" for step in self.steps)
+
+    def _heading(self) -> str:
+        kinds = [step.kind for step in self.steps]
+        counts = ", ".join(plural(kinds.count(kind), kind) for kind in _COLOURS)
+        return f"{self._name}: {counts}"
+
+    def _ending(self) -> str:
+        return f"returns {', '.join(self._results) or 'no array'}"
+
+    def __repr__(self) -> str:
+        lines = (line for step in self.steps for line in step.lines())
+        return "\n".join([self._heading(), *lines, self._ending()])
+
+    def _repr_svg_(self) -> str:
+        """A box for each step, top to bottom, and on the left an arrow for each value passed."""
+        boxes = [(step.lines(_MOST_DRAWN_OPERATIONS), _COLOURS[step.kind]) for step in self.steps]
+        boxes = [([self._heading()], "#eee"), *boxes, ([self._ending()], "#eee")]
+        writers: dict[str, int] = {}
+        arrows: dict[tuple[int, int], None] = {}
+        flows = [(step.reads, step.writes) for step in self.steps] + [(self._results, ())]
+        for position, (reads, writes) in enumerate(flows, start=1):
+            arrows |= dict.fromkeys((writers.get(name, 0), position) for name in reads)
+            writers |= dict.fromkeys(writes, position)
+        left = _LANE * (min(max((end - start for start, end in arrows), default=0), 8) + 2)
+        width = _LETTER * max(len(line) for lines, _ in boxes for line in lines) + 2 * _PADDING
+        shapes, spans, top = [], [], 1
+        for lines, colour in boxes:
+            height = _LINE * len(lines) + _PADDING
+            shapes.append(
+                f'<rect x="{left}" y="{top}" width="{width:.0f}" height="{height}" rx="5" '
+                f'fill="{colour}" stroke="#777"/>'
+            )
+            shapes += (
+                f'<text x="{left + _PADDING}" y="{top + _LINE * number}" xml:space="preserve" '
+                f'font-weight="{"bold" if number == 1 else "normal"}">{html.escape(line)}</text>'
+                for number, line in enumerate(lines, start=1)
+            )
+            spans.append((top + _PADDING, top + height - _PADDING))
+            top += height + _GAP
+        for start, end in arrows:
+            bend, (_, y), (to, _) = (
+                left - _LANE * (min(end - start, 8) + 1),
+                spans[start],
+                spans[end],
+            )
+            shapes.append(
+                f'<path d="M{left} {y}H{bend}V{to}H{left}m-6 -4l6 4l-6 4" '
+                'fill="none" stroke="#888"/>'
+            )
+        return (
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{left + width + 2:.0f}" '
+            f'height="{top - _GAP + 1}" font-family="monospace" font-size="12">'
+            f"{''.join(shapes)}</svg>"
+        )
+
+
+class _WouldWrite(BaseException):
+    """Not an `Exception`, so that the body does not catch it."""
+
+
+def explain(
+    function: FunctionType, args: Any, kwargs: Any, kernel_for: Callable[[Fusion], FusedKernel]
+) -> Explanation:
+    def started(args: Any, kwargs: Any) -> Run:
+        found: list[Any] = []
+        DESCRIBERS.key((args, kwargs), found)
+        return Run(function, dict(enumerate(found)), (), kernel_for)
+
+    def stop() -> None:
+        raise _WouldWrite
+
+    if not any(map(is_array, nests.leaves((args, kwargs)))):
+        message = f"{function.__name__} gets no array here, so it runs as plain Python."
+        raise error(ValueError, message, caller())
+    run = started(args, kwargs)
+    run.trace.memory.on_outside_write = stop
+    try:
+        run.result(args, kwargs, runs_last=False)
+    except _WouldWrite:
+        copy = run.trace.dialect.copy
+        args, kwargs = nests.mapped(lambda x: copy(x) if is_array(x) else x, (args, kwargs))
+        (run := started(args, kwargs)).result(args, kwargs, runs_last=False)
+
+    names, made = dict(run.trace.names), iter(range(1, 1 << 62))
+
+    def name_of(slot: int) -> str:
+        if slot not in names:
+            names[slot] = f"t{next(made)}"
+        return names[slot]
+
+    steps = []
+    for event in run.recording.events:
+        # A graph numbers its temporaries from -1, so a name lasts only until the next is written.
+        for slot in (node.attribute.slot for node in event.nodes if node.kind == "store"):
+            if slot < 0:
+                names.pop(slot, None)
+        operations = tuple(graph.listing(event.nodes, name_of))
+        reads, writes = (tuple(map(name_of, slots)) for slots in (event.reads, event.writes))
+        location = event.locations[-1] if event.locations else None
+        steps.append(Step(event.kind, event.title, reads, writes, location, operations))
+    return Explanation(function.__name__, steps, tuple(map(name_of, run.result_slots)))

@@ -1,0 +1,60 @@
+"""What the body of a traced function holds in place of arrays and numbers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from numbajit.dtypes import DType
+from numbajit.primitives.base import StandIn
+from numbajit.tracing.dialects import Kind
+from numbajit.tracing.storage import Storage
+from numbajit.tracing.views import Layout, View
+
+if TYPE_CHECKING:
+    from numbajit.tracing.trace import Trace
+
+
+class Traced(StandIn):
+    """Its own attributes are private, so that they hide none of the library's."""
+
+    _trace: Trace
+
+
+class Number(Traced):
+    """A number whose value may differ in the next call."""
+
+    def __init__(self, trace: Trace, slot: int) -> None:
+        self._trace, self._slot = trace, slot
+
+    @property
+    def _value(self) -> Any:
+        return self._trace.recording.values[self._slot]
+
+
+class Array(Traced):
+    def __init__(
+        self,
+        trace: Trace,
+        storage: Storage,
+        views: tuple[View, ...] = (),
+        layout: Layout | None = None,
+        is_weak: bool = False,
+        is_scalar: bool = False,
+    ) -> None:
+        self._trace, self._storage, self._views = trace, storage, views
+        self._layout = layout or storage.layout
+        self._is_weak = is_weak
+        # NumPy's scalars have no views, and cannot change.
+        self._is_scalar = is_scalar
+
+    @property
+    def _dtype(self) -> DType:
+        return self._storage.dtype
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return self._layout.shape
+
+    @property
+    def _kind(self) -> Kind:
+        return Kind(self._dtype, bool(self._shape), self._is_weak)

@@ -1,0 +1,105 @@
+"""Views of an array, as steps that a strided layout or an array library can take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from numbajit.arrays.view import contiguous_strides
+
+Shape = tuple[int, ...]
+INDEX, TRANSPOSE, BROADCAST, RESHAPE = "index", "transpose", "broadcast", "reshape"
+
+
+class View(NamedTuple):
+    kind: str
+    # An integer, a range or None for each axis; the order of the axes; or the new shape.
+    argument: tuple[Any, ...]
+
+    def __str__(self) -> str:
+        return f"{self.kind}{self.argument}"
+
+
+class Layout(NamedTuple):
+    """Where an array's elements lie. An axis of length 1 has the stride 0."""
+
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @classmethod
+    def of(cls, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Layout:
+        steps = (stride * (extent > 1) for extent, stride in zip(shape, strides, strict=True))
+        return cls(tuple(shape), tuple(steps), offset)
+
+    @classmethod
+    def dense(cls, shape: Shape, order: Sequence[int] | None = None) -> Layout:
+        return cls.of(shape, contiguous_strides(shape, order))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def order(self) -> Shape:
+        """The axes from the slowest in memory to the fastest. Those of length 1 stay in place."""
+        long = [axis for axis, extent in enumerate(self.shape) if extent > 1]
+        moving = iter(sorted(long, key=lambda axis: -abs(self.strides[axis])))
+        return tuple(next(moving) if axis in long else axis for axis in range(len(self.shape)))
+
+    @property
+    def repeats(self) -> bool:
+        return any(n > 1 and not stride for n, stride in zip(self.shape, self.strides, strict=True))
+
+    def viewed(self, view: View) -> Layout | None:
+        """None for a reshape that no strides can express."""
+        shape, strides, offset = self
+        argument = view.argument
+        if view.kind == TRANSPOSE:
+            shape, strides = (tuple(part[axis] for axis in argument) for part in (shape, strides))
+            return Layout(shape, strides, offset)
+        if view.kind == BROADCAST:
+            return Layout(argument, (0,) * (len(argument) - len(shape)) + strides, offset)
+        return self._indexed(argument) if view.kind == INDEX else self._reshaped(argument)
+
+    def _indexed(self, items: tuple[Any, ...]) -> Layout:
+        shape, strides, offset, own = [], [], self.offset, iter(self.strides)
+        for item in items:
+            if isinstance(item, int):
+                offset += item * next(own)
+                continue
+            steps, stride = (range(1), 0) if item is None else (item, next(own))
+            offset += steps.start * stride if steps else 0
+            shape.append(len(steps))
+            strides.append(steps.step * stride)
+        return Layout.of(shape, strides, offset)
+
+    def _reshaped(self, shape: Shape) -> Layout | None:
+        if not self.size:
+            return Layout.dense(shape)
+        runs: list[tuple[int, int]] = []
+        for extent, stride in zip(self.shape, self.strides, strict=True):
+            if extent > 1:
+                joins = runs and runs[-1][1] == extent * stride
+                runs.append((extent * runs.pop()[0] if joins else extent, stride))
+        strides: list[int] = []
+        for extent in reversed(shape):
+            left, stride = runs.pop() if extent > 1 else (1, 0)
+            if left % extent:
+                return None
+            strides.insert(0, stride)
+            if left > extent:
+                runs.append((left // extent, stride * extent))
+        return Layout(shape, tuple(strides), self.offset)
+
+
+def as_slices(items: tuple[Any, ...]) -> tuple[Any, ...]:
+    """An INDEX's argument as a library takes it."""
+
+    def sliced(steps: range) -> slice:
+        if not steps:
+            return slice(0, 0)
+        return slice(steps.start, steps.stop if steps.stop >= 0 else None, steps.step)
+
+    return tuple(sliced(item) if isinstance(item, range) else item for item in items)

@@ -1,0 +1,91 @@
+"""Random array programs, with views, updates and branches, equal the undecorated function.
+
+The values are small whole numbers, so that no result depends on the order of a sum.
+"""
+
+import random
+
+import numpy as np
+import pytest
+from language.harness import define
+from oracle import EFFORT
+from tracing.comparing import assert_alike, compare
+
+import numbajit as jit
+from numbajit.tracing import nests
+
+DTYPES = ["float32", "float64", "int32", "int64", "int16"]
+VIEWS = [
+    *("{x}.T", "{x}[::-1]", "{x}[1:]", "{x}[..., ::2]", "{x}[None]", "{x}[-1, ...]", "{x}[:-1]"),
+    *("{x}.reshape(-1)", "{x}.reshape(2, -1)", "{x}.swapaxes(0, -1)", "{x}[..., 1:2]"),
+]
+VALUES = [
+    *("{x} + {y}", "{x} - {y}", "{x} * {y} % 7", "xp.maximum({x}, {y})", "{x} * n % 5", "-{x}"),
+    *("xp.where({x} > {y}, {x}, {k})", "abs({x}) // 2", "{x}.clip(-2, 3)", "{x}.copy()"),
+    *("{x}.astype('{dtype}')", "({x} < {y}) * {k}", "xp.zeros_like({x}) + {k}"),
+    *("{x}.sum({axis}, keepdims=True) % 9", "{x} - {x}.max({axis}, keepdims=True)"),
+    *("{x}.min({axis})[None]", "{x}.argmax({axis}, keepdims=True)", "{x} + {y}.sum() % 4"),
+    *("xp.sort({x}, {axis})", "{x}[[0, -1]]", "{x} + int({y}.max())", "{x}.cumsum({axis}) % 6"),
+]
+UPDATES = [
+    *("{x} += {y}", "{x} -= {k}", "{x}[...] = {y}", "{x}[1:] = {x}[:-1] + 1", "{x}[0] = n"),
+    *("{x}[{x} > 2] = {k}", "xp.minimum({x}, {y}, out={x})", "{x} %= 5", "{x}[[0]] = {k}"),
+]
+CONDITIONS = ["{x}.sum() % 2 == 0", "n > 1", "({x} > {y}).any()", "{x}.max().item() > {k}"]
+NAMES = "abcde"
+
+
+def _arguments(seed, data_seed):
+    layout, data = random.Random(seed), np.random.default_rng([seed, data_seed])
+    rows, columns = layout.choice([(4, 6), (6, 6), (2, 130), (70, 4)])
+    shapes = [(rows, columns), (rows, columns), layout.choice([(columns,), (rows, 1)])]
+    arrays = [data.integers(-4, 5, shape).astype(layout.choice(DTYPES)) for shape in shapes]
+    return [*(np.asarray(x, order=layout.choice("CCF")) for x in arrays), int(data.integers(4))]
+
+
+def _program(seed, length):
+    """Each line is kept only if NumPy takes it on every path."""
+    rng, lines = random.Random(seed), ["d, e = a + 1, b * 2"]
+
+    def filled(templates):
+        x, y = rng.choice(NAMES), rng.choice(NAMES)
+        numbers = {"k": rng.randint(-2, 3), "axis": rng.choice([0, -1])}
+        return rng.choice(templates).format(x=x, y=y, dtype=rng.choice(DTYPES), **numbers)
+
+    def statement():
+        if rng.random() < 0.3:
+            return filled(UPDATES)
+        return f"{rng.choice(NAMES)} = {filled(VIEWS if rng.random() < 0.3 else VALUES)}"
+
+    def source(lines):
+        body = "\n".join([*lines, "return [a, {'c': c}], (d, e)"]).replace("\n", "\n    ")
+        return f"def kernel(a, b, c, n):\n    {body}"
+
+    while len(lines) < length:
+        line = statement()
+        if rng.random() < 0.2:
+            line = f"if {filled(CONDITIONS)}:\n    {line}\nelse:\n    {statement()}"
+        try:
+            for data_seed in range(3):
+                define(source([*lines, line]), xp=np)(*_arguments(seed, data_seed))
+        except (ValueError, TypeError, IndexError):
+            continue
+        lines.append(line)
+    return source(lines)
+
+
+@pytest.mark.parametrize("seed", range(6 * EFFORT))
+def test_a_random_program(xp, seed):
+    source = _program(seed, length=10)
+    print(source)  # shown if it fails
+    traced = jit(define(source, xp=xp))
+    for data_seed in (0, 1, 2, 0, 1):
+        arguments = _arguments(seed, data_seed)
+        if xp is np:
+            compare(traced, np.asarray, *arguments, calls=1, tolerance=0)
+            continue
+        # CuPy leaves overlapping updates undefined, so NumPy is the oracle there too.
+        on_gpu = [xp.asarray(x) if isinstance(x, np.ndarray) else x for x in arguments]
+        found = traced(*on_gpu), on_gpu[:3]
+        expected = define(source, xp=np)(*arguments), arguments[:3]
+        assert_alike(nests.mapped(jit.to_host, found), nests.mapped(np.asarray, expected), 0)
