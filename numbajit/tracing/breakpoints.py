@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -28,6 +28,7 @@ _TYPE_STABLE = frozenset(
     | {operator.neg, operator.pos, abs, float, math.sqrt, math.exp, math.log, math.sin, math.cos}
 )
 _NUMBER_READERS = frozenset({"item", "tolist", "float", "int", "complex"})
+_BY_IDENTITY: Any = object.__hash__
 _NOT_YET: Any = object()
 
 
@@ -131,7 +132,7 @@ def _refuse_unknown_objects(name: str, returned: Any) -> None:
     """An object that is not compared by value might show the data without a guard on it."""
     for leaf in nests.leaves(returned):
         kind = type(leaf)
-        by_value = kind.__hash__ not in (None, object.__hash__)
+        by_value = isinstance(leaf, Hashable) and kind.__hash__ is not _BY_IDENTITY
         is_named = leaf is None or isinstance(leaf, type | FunctionType | ModuleType)
         if not (by_value or is_named or is_array(leaf) or dtypes.find(leaf)):
             raise error(

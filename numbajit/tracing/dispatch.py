@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from numbajit.tracing import breakpoints, numpy_spelling, torch_spelling
@@ -27,16 +27,6 @@ def name_of(function: Any) -> str:
     return name.removeprefix("cupy_").removeprefix("cupyx_scipy_special_").removeprefix("special_")
 
 
-@contextlib.contextmanager
-def handling(trace: Trace) -> Iterator[None]:
-    trace.require_current()
-    trace.depth += 1
-    try:
-        yield
-    finally:
-        trace.depth -= 1
-
-
 def call(
     trace: Trace,
     name: str,
@@ -45,7 +35,7 @@ def call(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> Any:
-    with handling(trace):
+    with trace:
         if fusing:
             with contextlib.suppress(Unfusable):
                 return attempt(fusing, trace, args, kwargs)

@@ -47,7 +47,7 @@ class Namespaces:
         if not self.is_active or isinstance(value, Traced | type | _Wrapper | _Module):
             return value
         if is_array(value):
-            with dispatch.handling(self.trace):
+            with self.trace:
                 return self.trace.own(value)
         if id(value) not in self._seen:
             self._seen[id(value)] = value, value
@@ -109,7 +109,7 @@ class Namespaces:
                 else self._create(name, function, args, kwargs)
             )
         if function is print:
-            with dispatch.handling(trace):
+            with trace:
                 return breakpoints.effect(trace, print, args, kwargs)
         return dispatch.call_function(trace, function, args, kwargs)
 
@@ -142,7 +142,7 @@ class Namespaces:
                 return None
             return trace.view_of(arrays[0], "It")._replace(owner=None)
 
-        with dispatch.handling(trace):
+        with trace:
             if (view := trace.recording.note(examine)) is None:
                 return results[0] if results else function(*args, **kwargs)
             if name in _FILLS:

@@ -20,7 +20,7 @@ from numbajit.tracing.reductions import reduced
 from numbajit.tracing.trace import Trace
 from numbajit.tracing.values import Array
 
-Spelling = dict[str, Callable[..., Any]]
+Spelling = dict[str, Any]
 
 
 def attempt(function: Callable[..., Any], trace: Trace, args: Any, kwargs: Any) -> Any:

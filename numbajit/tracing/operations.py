@@ -306,6 +306,7 @@ def into(trace: Trace, out: Any, compute: Callable[[], Any]) -> Any:
     if not isinstance(out := trace.own(out), Array):
         raise Unfusable
     _require_writable(trace, out)
+    trace.memory.prepare_write(out._storage, out._layout)
     result = compute()
     if out._shape != result._shape or not trace.dialect.can_store(result._dtype, out._dtype):
         raise Unfusable

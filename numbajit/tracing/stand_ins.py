@@ -33,7 +33,7 @@ class _Protocols(Traced):
         if isinstance(function, FunctionType):
             self._trace.require_current()
             return self._trace.namespaces.copy_of(function)(*args, **kwargs)
-        with dispatch.handling(self._trace):
+        with self._trace:
             return own_kernels.call(self._trace, function, args, kwargs)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:

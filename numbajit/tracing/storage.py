@@ -113,24 +113,30 @@ class Memory:
             self.flush([storage])
         return storage.value
 
+    def _is_shared(self, storage: Storage) -> bool:
+        return storage.is_aliased or (storage.is_given and self._overlap())
+
+    def prepare_write(self, storage: Storage, layout: Layout) -> None:
+        """Doing this before the new value is traced saves a copy of that value."""
+        is_settled = storage.exists and not storage.is_stale
+        if self._is_shared(storage):
+            self.flush()  # what reads the same memory under another name must do so first
+        elif storage.partial or not (is_settled or layout == storage.layout):
+            self.flush([storage])
+
     def write(self, storage: Storage, layout: Layout, value: Node) -> None:
-        is_shared = storage.is_aliased or (storage.is_given and self._overlap())
-        is_whole, is_settled = layout == storage.layout, storage.exists and not storage.is_stale
-        if is_shared or storage.partial or not (is_whole or is_settled):
-            # What reads the same memory under another name must do so first. In a storage of its
-            # own, the value stays valid meanwhile.
-            held = self.pending(value)
-            self.flush(None if is_shared else [storage])
-            value = held.value
-            del held
-        storage.is_empty = False
-        if not is_whole:
+        # In a storage of its own, the value stays valid through a flush.
+        held = self.pending(value)
+        self.prepare_write(storage, layout)
+        value, storage.is_empty = held.value, False
+        del held
+        if layout != storage.layout:
             storage.partial = layout, value
         elif storage.exists and not self._made.get(storage.slot):
             storage.value, storage.is_stale = value, True
         else:
             storage.slot, storage.value, storage.exists = self.next_slot(), value, False
-        if is_shared:
+        if self._is_shared(storage):
             self.flush([storage])
 
     def flush(

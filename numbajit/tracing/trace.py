@@ -27,7 +27,13 @@ from numbajit.tracing.views import BROADCAST, View
 _CAPTURED = "it comes from outside the function. Pass it as an argument"
 
 
+class Escaped(RuntimeError, AttributeError):
+    """The second base lets tools that probe an object's attributes pass over a dead stand-in."""
+
+
 class Trace:
+    """As a context, it marks a call of ours that the body has made."""
+
     def __init__(
         self, recording: Recording, memory: Memory, classes: tuple[type[Array], type[Number]]
     ) -> None:
@@ -41,10 +47,17 @@ class Trace:
         self.names: dict[int, str] = {}
         self._captured: dict[int, tuple[Any, Array]] = {}
 
+    def __enter__(self) -> None:
+        self.require_current()
+        self.depth += 1
+
+    def __exit__(self, *problem: object) -> None:
+        self.depth -= 1
+
     def require_current(self) -> None:
         if self.is_over or self.recording.is_running:
             raise error(
-                RuntimeError,
+                Escaped,
                 f"This value is a stand-in from a call of {self.recording.name}, and means nothing "
                 "outside that function's body. Return it, instead of keeping it elsewhere.",
                 caller(),

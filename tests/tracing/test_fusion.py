@@ -43,7 +43,7 @@ def test_softmax_along_other_axes(xp, shape, axis, kernels):
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 def test_layer_norm_is_one_kernel(xp, dtype):
     arrays = floats(5, 7, 256, dtype=dtype), floats(256, dtype=dtype), floats(256, seed=1)
-    compare(layer_norm, xp.asarray, *arrays, kernels=1)
+    compare(layer_norm, xp.asarray, *arrays, kernels=1, tolerance=20 * np.finfo(dtype).eps)
 
 
 def test_an_adam_step_is_one_kernel_for_every_rate_and_step(xp, builds):
@@ -69,7 +69,6 @@ ONE_KERNEL = {
         x.argmin(1),
     ),
     "a reduction that meets an array": lambda x, y: x.prod(1) + y[:, 0],
-    "a swap": lambda x, y: (t := x.copy(), x.__setitem__(..., y), y.__setitem__(..., t))[1],
     "creation": lambda x, y: np.ones_like(x, int) + np.full_like(y, 2.5) * x + np.zeros_like(x),
     "unused work": lambda x, y: (np.exp(y).std(0), x + 1)[1],
 }
@@ -82,6 +81,16 @@ def test_one_kernel(xp, name):
 
 def test_a_reshape_that_strides_cannot_express(xp):
     compare(lambda x: (x.T + 1).reshape(-1)[::3] * 2, xp.asarray, floats(30, 20), kernels=2)
+
+
+def test_updates_see_the_values_from_before_them(xp):
+    def swap(x, y):
+        old, columns = x.copy(), x.sum(0)
+        x[...] = y + x.T
+        y[...] = old
+        return columns + old
+
+    compare(swap, xp.asarray, floats(30, 30), floats(30, 30, seed=1))
 
 
 def test_results_keep_their_own_shapes(xp):
