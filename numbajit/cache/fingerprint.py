@@ -16,7 +16,7 @@ from numbajit import dtypes
 from numbajit.artifact import Static
 from numbajit.cache.reads import reads_of
 from numbajit.errors import is_ours
-from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive, find_by_name
+from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive, StandIn, find_by_name
 from numbajit.primitives.control import UNROLL_ATTRIBUTE
 from numbajit.primitives.overloads import is_intrinsic, users_overloads
 
@@ -158,6 +158,8 @@ class _Walk:
             self.add(value.value)
         elif kind is CodeType:
             self.add_code(value)
+        elif isinstance(value, StandIn):  # even its hash would be traced
+            self.complete = False
         elif id(value) in self.seen:
             self.write("again", self.seen[id(value)][0])
         else:
