@@ -11,6 +11,7 @@ from numbajit import dtypes
 from numbajit.arrays import view_of
 from numbajit.arrays.libraries import library_of
 from numbajit.arrays.view import Library, View, offset_range
+from numbajit.primitives.base import StandIn
 from numbajit.runtime.generated import Source
 from numbajit.tracing.nests import Describers
 
@@ -24,11 +25,11 @@ def is_number(value: Any) -> bool:
 
 
 def is_array(value: Any) -> bool:
-    return not isinstance(value, type) and library_of(value) is not None
+    return not isinstance(value, type | StandIn) and library_of(value) is not None
 
 
 def _describer_for(value: Any) -> Callable[[Any], Any] | None:
-    if is_number(value):
+    if is_number(value) or isinstance(value, StandIn):
         return type
     if not is_array(value) or (library := library_of(value)) is None:
         return None

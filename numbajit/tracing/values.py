@@ -28,6 +28,7 @@ class Number(Traced):
 
     @property
     def _value(self) -> Any:
+        self._trace.require_current()
         return self._trace.recording.values[self._slot]
 
 
