@@ -24,6 +24,8 @@ def _print(template: bytes, address: int) -> None:
             return letter
         value = _ARGUMENT_TYPES[letter].from_address(address).value  # type: ignore[attr-defined]
         address += 8
+        if letter in "uxXo":  # C gives these no sign
+            options = options.replace("+", "").replace(" ", "")
         return f"%{options}{letter}" % (value.decode() if letter == "s" else value)
 
     print(_CONVERSION.sub(converted, template.decode()), end="", file=sys.stdout)

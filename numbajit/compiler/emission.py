@@ -71,6 +71,10 @@ class Emitter:
         self.values: dict[Variable, Any] = {}
         self.blocks: dict[Block, Any] = {}
         self.hints: dict[Block, Any] = {}
+        self.begun: set[Block] = set()
+        # Sums with a constant so large that a few times it overflows. ptxas ignores that when it
+        # unrolls a loop, and then ends the loop early.
+        self.leaps: set[Variable] = set()
 
     def emit(self, graph: Graph, arguments: Sequence[Any]) -> None:
         builder = self.builder
@@ -84,6 +88,7 @@ class Emitter:
                 self.values[parameter] = builder.phi(llvm_type(held))
         for block in graph.blocks:
             builder.position_at_end(self.blocks[block])
+            self.begun.add(block)
             for step in block.operations:
                 self.values.update(zip(step.results, self._operation(step), strict=True))
             self._terminate(block)
@@ -104,8 +109,9 @@ class Emitter:
                 value = self._get(operand, _narrowed(parameter.type, parameter.bounds))
                 self.values[parameter].add_incoming(value, builder.block)
             branch = builder.branch(self.blocks[end.target])
-            if end.unroll:
-                branch.set_metadata("llvm.loop", self._unroll_hint(end.target, end.unroll))
+            takes_long_steps = end.target in self.begun and not self.leaps.isdisjoint(end.operands)
+            if unroll := 1 if takes_long_steps else end.unroll:
+                branch.set_metadata("llvm.loop", self._unroll_hint(end.target, unroll))
         elif isinstance(end, Branch):
             targets = self.blocks[end.if_true], self.blocks[end.if_false]
             builder.cbranch(self._get(end.operands[0]), *targets)
@@ -187,6 +193,9 @@ class Emitter:
         if name in ("shl", "shr"):
             return instructions.shift(builder, name, x, y, signed)
         flags = ["nsw"] if signed and all(map(dtype.holds, span)) else []
+        steps = (abs(operand.value) for operand in step.operands if isinstance(operand, Literal))
+        if signed and name in ("add", "sub") and max(steps, default=0) >> max(dtype.bits, 32) - 6:
+            self.leaps.update(step.results)
         if name == "neg":
             return builder.sub(x.type(0), x, flags=flags)
         return getattr(builder, name)(x, y, flags=flags)

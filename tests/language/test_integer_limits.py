@@ -79,3 +79,14 @@ def test_more_cpu_threads_than_32_bits_count():
     out = np.zeros(2**31 + 5, "uint8")
     fill(out)
     assert np.count_nonzero(out) == 2147483653
+
+
+def test_long_steps_in_32_bits(device):
+    def walk(out, stop):
+        for i in range(0, stop, 2**29 + 2**28):
+            out[0], out[1] = out[0] + 1, i
+        i = jit.int32(stop)
+        while i > -5:
+            out[2], i = out[2] + 1, i - 2**30
+
+    assert_like_python(device, walk, (2**30 - 1,), (2**31 - 1,), (7,))

@@ -2,6 +2,7 @@
 
 import importlib
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ def jit_module(request, device):
         return jit
     if not device.is_gpu:
         pytest.skip("the real cupyx.jit needs a GPU")
+    warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental")
     return importlib.import_module("cupyx.jit")
 
 
@@ -40,7 +42,7 @@ def test_the_spellings(device, jit_module):
             total = fixed[jit.blockDim.x - 1 - tid] + dynamic[tid ^ 1]
             for k in jit.range(4, unroll=True):
                 total += jit.shfl_xor_sync(0xFFFFFFFF, x[i], 1 << k, width=jit.warpsize)
-            jit.syncwarp(mask=0xFFFFFFFF)
+            jit.syncwarp()
             out[i] = total
             jit.atomic_add(counts, (jit.laneid() % 2, x.strides[0]), 1)
             jit.syncthreads()

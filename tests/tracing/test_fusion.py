@@ -79,6 +79,15 @@ def test_one_kernel(xp, name):
     compare(ONE_KERNEL[name], xp.asarray, floats(30, 20), floats(30, 20, seed=1), kernels=1)
 
 
+@pytest.mark.parametrize("shape", [(11, 602), (13, 1031), (4, 3, 300)], ids=str)
+def test_a_stencil_on_long_rows(xp, shape):
+    def laplacian(u):
+        around = u[..., :-2, 1:-1] + u[..., 2:, 1:-1] + u[..., 1:-1, :-2] + u[..., 1:-1, 2:]
+        return around - 4 * u[..., 1:-1, 1:-1]
+
+    compare(laplacian, xp.asarray, floats(*shape), kernels=1, calls=1)
+
+
 def test_a_reshape_that_strides_cannot_express(xp):
     compare(lambda x: (x.T + 1).reshape(-1)[::3] * 2, xp.asarray, floats(30, 20), kernels=2)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from numbajit.arrays.view import contiguous_strides
@@ -29,7 +30,9 @@ from numbajit.kernels.schedules.walking import (
     write_pack,
 )
 from numbajit.kernels.signature import as_tuple
+from numbajit.primitives.casts import cast
 from numbajit.primitives.control import if_then_else, unroll
+from numbajit.primitives.internal import dtype_of
 from numbajit.runtime.plan import ALIGNMENT, Step
 
 # A thread needs about this many bytes in flight for the memory system to stay busy.
@@ -37,6 +40,10 @@ BYTES_IN_FLIGHT = 32
 MOST_ELEMENTS_PER_THREAD = 16
 # Wider packs that are read element by element touch too many cache lines in each instruction.
 WIDEST_GATHER = 4
+# Most of a stencil's loads are off alignment, and narrow packs make each touch few cache lines.
+_STENCIL_WIDTH, _STENCIL_PACKS = 2, 4
+# A stencil's packs lie a multiple of this many elements apart, so that stores fill whole sectors.
+_STENCIL_ROUNDING = 32
 # How often a pack crosses from one row into the next.
 NEVER, ONCE, OFTEN = "never", "once", "often"
 
@@ -132,6 +139,44 @@ def in_packs(
     _compute_packs(body, sources, targets, axes, positions, width, crossing)
 
 
+@unroll(1)
+def in_bands(
+    body: Body,
+    sources: Values,
+    targets: Values,
+    blocks: Axes,
+    axes: Axes,
+    width: int,
+    packs: int,
+    crossing: str,
+    apart: int,
+) -> None:
+    """A thread's packs lie about a row apart, so that a stencil finds its inputs in the cache."""
+    band, part = block_coordinates(blocks)
+    column = (part * THREADS + thread_number(apart)) * width
+    if column >= apart:
+        return
+    first, positions = band * packs * apart + column, ()
+    if first + (packs - 1) * apart + width <= axes.size:
+        for pack in upto(packs):
+            positions += (first + pack * apart,)  # type: ignore[assignment]
+        _compute_packs(body, sources, targets, axes, positions, width, crossing)
+        return
+    for number in range(packs * width):
+        position = first + cast(number // width, dtype_of(apart)) * apart + number % width
+        if position < axes.size:
+            _compute_packs(body, sources, targets, axes, (position,), 1, NEVER)
+
+
+def _is_stencil(dimensions: Group, sources: list[Operand]) -> bool:
+    """Whether an array is also read one row further on."""
+    if len(dimensions) < 2 or dimensions[-1].extent < THREADS:
+        return False
+    starts = {(o.value.slot, o.value.offset): k for k, o in enumerate(sources) if o.kind == SCALAR}
+    steps = dimensions[-2].strides
+    return any(steps[k] and (slot, at + steps[k]) in starts for (slot, at), k in starts.items())
+
+
 def schedule(
     body: Body, dimensions: Group, operands: list[Operand], targets: int, operations: int
 ) -> Step:
@@ -176,6 +221,8 @@ def _packs(body: Body, dimensions: Group, operands: list[Operand], sources: int,
         width //= 2
     while width > 1 and not all(is_vector(k, width) for k in range(sources, len(operands))):
         width //= 2
+    if is_stencil := _is_stencil(dimensions, operands[:sources]):
+        width = min(width, _STENCIL_WIDTH)
     is_whole = len(dimensions) == 1 or inner.extent % width == 0
     crossing = NEVER if is_whole else ONCE if inner.extent >= width else OFTEN
     count = space.size(dimensions)
@@ -193,6 +240,13 @@ def _packs(body: Body, dimensions: Group, operands: list[Operand], sources: int,
         )
         for k in range(len(operands))
     )
+    if is_stencil:
+        packs = min(_STENCIL_PACKS, most // width)
+        apart = inner.extent + -inner.extent % _STENCIL_ROUNDING
+        bands = space.ceiling(count, packs * apart), space.ceiling(apart, THREADS * width)
+        shape = writer.axes(bands), writer.axes_of(dimensions), Static(width), Static(packs)
+        arguments = body, walkers[:sources], walkers[sources:], *shape, crossing, apart
+        return writer.step(in_bands, arguments, math.prod(bands), THREADS)
     blocks = space.ceiling(count, THREADS * packs * width)
     layout = (
         writer.axes([blocks]),

@@ -31,7 +31,7 @@ from numbajit.kernels.schedules.walking import (
     write_pack,
 )
 from numbajit.primitives.control import if_then_else, unroll
-from numbajit.primitives.internal import shuffle_xor
+from numbajit.primitives.internal import compile_time, shuffle_xor
 from numbajit.primitives.memory import shared_memory
 from numbajit.primitives.sync import syncthreads
 from numbajit.runtime.plan import ALIGNMENT, Step
@@ -42,6 +42,7 @@ KEPT, ROW = range(2)
 _USUAL_ELEMENTS = 16
 # The bytes of loaded values that fit the registers of a thread in the largest block.
 _MOST_HELD_BYTES = 128
+_PACK_COUNTS = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32
 
 
 class Team(NamedTuple):
@@ -52,19 +53,39 @@ class Team(NamedTuple):
     holds_row: bool
 
 
-def _loaded(stage: Stage, sources: Values, row: Axes, team: Team, first: Any) -> Values:
-    """For each pack: whether it exists, its place, and its elements' inputs."""
-    packs: Values = ()
+def _loaded(stage: Stage, sources: Values, row: Axes, team: Team, first: Any, sure: int) -> Values:
+    """For each pack: whether it exists, its place, and its inputs. The first `sure` all exist."""
+    walkers, packs = picked(sources, stage.loads), ()
     for number in upto(team.packs):
         position = first + number * team.threads * team.width
+        exists = number < sure or position < row.size
         # Past the end the last pack is read again, as a branch would delay the load.
-        place, walkers = (
-            coordinates(row, min(position, row.size - team.width)),
-            picked(sources, stage.loads),
+        place = coordinates(
+            row, position if number < sure else min(position, row.size - team.width)
         )
         inputs = read_pack(walkers, ROW, offsets(walkers, ROW, place), team.width)
-        packs += ((position < row.size, place, inputs),)
+        packs += ((exists, place, inputs),)  # type: ignore[assignment]
     return packs
+
+
+@unroll(1)
+def _sweep(visit: Any, stage: Stage, sources: Values, row: Axes, team: Team, first: Any) -> None:
+    """Call `visit` on the thread's packs, as many at once as it takes."""
+    if team.holds_row:
+        visit(_loaded(stage, sources, row, team, first, _fewer_packs(team.packs)))
+        return
+    apart = team.threads * team.width
+    while first + (team.packs - 1) * apart < row.size:
+        visit(_loaded(stage, sources, row, team, first, team.packs))
+        first += team.packs * apart
+    if first < row.size:
+        visit(_loaded(stage, sources, row, team, first, 1))
+
+
+@compile_time
+def _fewer_packs(packs: int) -> int:
+    """A team that holds its row has as few packs as will do, so this many are full."""
+    return max(count for count in (0, *_PACK_COUNTS) if count < packs)
 
 
 def _add(
@@ -112,7 +133,6 @@ def _team_total(stage: Stage, total: Values, thread: Any, threads: int) -> Value
     return _among_lanes(stage, own, warps)
 
 
-@unroll(1)
 def in_teams(
     program: Program,
     sources: Values,
@@ -127,28 +147,30 @@ def in_teams(
     # A team without a row repeats the last, so that it comes to every shuffle and barrier.
     place = coordinates(kept, min(number, kept.size - 1))
     sources, targets = moved(sources, KEPT, place), moved(targets, KEPT, place)
-    first, stride = thread % team.threads * team.width, team.threads * team.packs * team.width
+    first = thread % team.threads * team.width
     known, held = programs.start_row(program, sources, ROW), ((),) * (team.packs * team.width)
+
+    def reduced(stage: Stage) -> Values:
+        total = programs.neutral(stage)
+
+        def add(packs: Values) -> None:
+            nonlocal held, total
+            more, total = _add(program, stage, packs, held, known, total)
+            held = more if team.holds_row else held
+
+        _sweep(add, stage, sources, row, team, first)
+        return _team_total(stage, total, thread, team.threads)
+
     for position, stage in enumerate(program.stages):
-        total, at = programs.neutral(stage), first
-        if team.holds_row:
-            packs = _loaded(stage, sources, row, team, at)
-            held, total = _add(program, stage, packs, held, known, total)
-        while not team.holds_row and at < row.size:
-            total = _add(
-                program, stage, _loaded(stage, sources, row, team, at), held, known, total
-            )[1]
-            at += stride
-        total = _team_total(stage, total, thread, team.threads)
-        known = programs.after_stage(program, position, known, total)
+        known = programs.after_stage(program, position, known, reduced(stage))
     if number >= kept.size:
         return
-    split, at = len(program.last.wanted), first
-    if team.holds_row:
-        _store(program, _loaded(program.last, sources, row, team, at), held, known, targets[:split])
-    while split and not team.holds_row and at < row.size:
-        _store(program, _loaded(program.last, sources, row, team, at), held, known, targets[:split])
-        at += stride
+    if split := len(program.last.wanted):
+
+        def store(packs: Values) -> None:
+            _store(program, packs, held, known, targets[:split])
+
+        _sweep(store, program.last, sources, row, team, first)
     if first == 0:
         write_all(targets[split:], ROW, (0,), programs.row_outputs(program, known))
 
@@ -156,15 +178,10 @@ def in_teams(
 def _team(length: int, width: int, most_elements: int, streamed_bytes: int) -> Team:
     packs = ceiling(length, width)
     usual = max(1, min(_USUAL_ELEMENTS, most_elements) // width)
-    # Short rows still get enough threads to read whole sectors.
-    threads = max(power_of_two_from(ceiling(packs, usual)), min(8, power_of_two_from(packs)))
+    # Short rows still get several threads, so that neighbours read from the same sectors.
+    threads = max(power_of_two_from(ceiling(packs, usual)), min(8, power_of_two_from(packs // 2)))
     threads = min(threads, MOST_THREADS_PER_BLOCK)
-    each = ceiling(packs, threads)
-    each = (
-        each
-        if each <= 4
-        else power_of_two_from(each) * (3 + (each > power_of_two_from(each) * 3 // 4)) // 4
-    )
+    each = next((n for n in _PACK_COUNTS if n * threads >= packs), packs)
     if each <= usual or each * width <= min(most_elements, _MOST_HELD_BYTES // streamed_bytes):
         return Team(threads, each, width, holds_row=True)
     return Team(threads, usual, width, holds_row=False)
