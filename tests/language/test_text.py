@@ -23,9 +23,8 @@ def test_print_shows_what_python_shows(device, capfd):
         for x in singles:
             print(x, x > 0)
         print(halves[0], large[0], -n, y, y * 4, (n, (y,)), complex(n, -y), flush=True)
-        print(
-            f"{n=} [{n:5}] [{n:<4d}] {n:04x} {n:+d} {y:.3f} {y:10.2e} {n:.1f} {{}} {'ab':>3}{1.5:.2f}"
-        )
+        print(f"{n=} [{n:5}] [{n:<4d}] {n:04x} {n:+d} {y:.3f} {y:10.2e}")
+        print(f"{n:.1f} {{}} {'ab':>3}{1.5:.2f}")
 
     singles = np.array([0.1, -2, 1 / 3, 123456.79, 1e-20, 3e38, 0, -np.inf, np.nan], "float32")
     arguments = singles, np.array([0.1], "float16"), np.array([2**64 - 1], "uint64"), 27, 0.25
