@@ -16,12 +16,14 @@ OBSERVE = "numbajit_observe"
     FENCE,
     ACCESS,  # the address, the element's size, the kind and site, and flags
     ALLOCATE,  # a local array's address, its element's size, and its length
-    ARRIVE,  # the site of a barrier
+    ARRIVE,  # the site of a barrier, or of a warp's operation
     COUNT_ARRIVALS,
-) = range(11)
+    STUCK,  # the first thread of a warp that cannot go on
+) = range(12)
 
 # The kinds of access. A COMPARING atomic is one that kernels commonly precede with a plain read.
-READ, WRITE, ATOMIC, COMPARING = range(4)
+# A REPEATED write is one that another thread has made too, with the same value.
+READ, WRITE, ATOMIC, COMPARING, REPEATED = range(5)
 VERBS = "reads", "writes", "atomically updates", "atomically updates"
 # An access's flags: a write leaves the bits as they were; an atomic needs no earlier value; some
 # of the kernel's accesses are made by code that the checker cannot see.

@@ -127,6 +127,11 @@ class Builder:
             # As in C, a narrow operand widens to the int or float that it meets.
             wider = (w for w in weak if w.itemsize > common.itemsize and w.kind != "b")
             common = next((w for w in wider if (w.kind == "f") == (common.kind == "f")), common)
+        if self.like_cuda and common.is_integer:
+            # And a literal that is too large for an int is a long.
+            literals = [v.value for v in values if isinstance(v, Constant)]
+            if not all(map(common.holds, literals)) and common.itemsize < 8:
+                return dtypes.int64 if dtypes.int64.holds(max(literals)) else dtypes.uint64, False
         return common, not strong
 
     def number(self, value: Value) -> Number:

@@ -115,7 +115,7 @@ def _call_python(
     if function in COMPILE_TIME_FUNCTIONS:
         return constant(function(*map(known, arguments)))
     package = (function.__module__ or "").partition(".")[0]
-    if package in _ARRAY_LIBRARIES:
+    if package in _ARRAY_LIBRARIES or function.__module__ == "numba.cuda.stubs":
         raise foreign.unsupported(function)
     if package != "numbajit" and has_numba_overload(function):
         return foreign.call(evaluator, function, arguments, keywords)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,13 @@ _ALLOCATORS = (
     "dict",
     "set",
 )
+_COUNTERPARTS = {
+    "cuda.shared.array": "shared_memory",
+    "cuda.local.array": "local_memory",
+    "cuda.atomic.and_": "atomic_and",
+    "cuda.atomic.or_": "atomic_or",
+    "cuda.atomic.compare_and_swap": "atomic_cas",
+}
 
 Codegen = Callable[[Any, Any, list[Any]], Any]
 
@@ -72,13 +80,21 @@ def no_match(name: str, arguments: Sequence[Value]) -> Error:
 def unsupported(target: Any) -> Error:
     name = getattr(target, "__name__", type(target).__name__)
     advice = "Compute it outside the kernel and pass the result, or write it as a loop."
-    if name.removesuffix("_like") in _ALLOCATORS:
+    is_numbas = getattr(target, "__module__", None) == "numba.cuda.stubs"
+    if name.removesuffix("_like") in _ALLOCATORS and not is_numbas:
         advice = (
             "They cannot allocate: use jit.local_memory(shape, dtype), or pass an array as an "
             "argument."
         )
     elif "random" in f"{getattr(target, '__module__', '')} {type(getattr(target, '__self__', 0))}":
         advice = "Use jit.random.uniform(seed, counter), or its normal() or bits()."
+    elif is_numbas:
+        name = f"cuda.{target.__qualname__}"
+        ours = _COUNTERPARTS.get(name, name.removeprefix("cuda.").replace(".", "_"))
+        if hasattr(sys.modules["numbajit"], ours):
+            advice = f"Use jit.{ours}() instead."
+    elif name == "format":
+        advice = "Write an f-string."
     return error(TypeError, f"Kernels cannot call {name}(). {advice}")
 
 

@@ -27,6 +27,9 @@ class FormattedString:
     """The kind of a `Tuple` that holds an f-string: a value and its specification, and so on."""
 
 
+FormattedString.__name__ = "formatted string"  # as errors call it
+
+
 class Field(NamedTuple):
     """A real number that is formatted at run time."""
 

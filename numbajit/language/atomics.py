@@ -17,7 +17,15 @@ from numbajit.language.checks import watch
 from numbajit.language.scalars import checked, select
 from numbajit.primitives import atomics as stubs
 from numbajit.primitives import math
-from numbajit.primitives.internal import assign_as, compile_time, dtype_of, reinterpret, reject
+from numbajit.primitives.casts import cast
+from numbajit.primitives.internal import (
+    assign_as,
+    compile_time,
+    dtype_of,
+    is_weak,
+    reinterpret,
+    reject,
+)
 
 _COMBINE = {
     "add": operator.add,
@@ -116,6 +124,10 @@ def _operand(name: str, operation: str, element: Any, value: Any) -> Any:
             dtype,
             ". Use int() or a float array.",
         )
+    if operation in ("min", "max") and dtype.is_integer and not is_weak(value):
+        # A wider value that is past the type's end must lose, and not wrap.
+        end = cast(dtype.limits[1 if operation == "min" else 0], dtype)
+        return select(value > end if operation == "min" else value < end, end, cast(value, dtype))
     return assign_as(checked(value, dtype), dtype)
 
 

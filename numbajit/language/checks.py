@@ -15,7 +15,7 @@ from numbajit.compiler.calls import builtin
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.graph import Call, Literal, Operand, Raise
 from numbajit.compiler.instructions import I64
-from numbajit.compiler.values import NONE, Array, Value, known
+from numbajit.compiler.values import NONE, Array, Constant, Value, known
 from numbajit.dtypes import int64
 
 # Takes an IR builder and the operands. It gives the event's integers, or None for no event.
@@ -106,6 +106,20 @@ def watch_local_allocation(evaluator: Evaluator, array: Array) -> None:
             return builder.ptrtoint(values[0], I64), *sizes
 
         _observe(evaluator, findings.ALLOCATE, [array.pointer.operand], details)
+
+
+@builtin
+def note_wait(evaluator: Evaluator, name: Value) -> Value:
+    """Say where the thread is, in case its warp deadlocks there."""
+    if evaluator.watches:
+        site = _site_number(evaluator, f"waits in {known(name)}()")
+        _observe(evaluator, findings.ARRIVE, [], lambda *_: [site])
+    return NONE
+
+
+@builtin
+def is_checked(evaluator: Evaluator) -> Value:
+    return Constant(evaluator.options.check)
 
 
 @builtin

@@ -10,6 +10,7 @@ from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.values import Constant, Function, Partial, Value, describe, known
 from numbajit.errors import error
 from numbajit.extending import overload, types
+from numbajit.language.checks import is_checked, note_wait
 from numbajit.language.indexing import WARP
 from numbajit.language.scalars import select
 from numbajit.language.sync import require_whole_blocks
@@ -27,13 +28,18 @@ from numbajit.primitives.internal import (
 )
 from numbajit.primitives.memory import shared_memory
 from numbajit.primitives.sync import syncthreads
+from numbajit.primitives.warp import ballot_sync
 
 _DISTANCES = 1, 2, 4, 8, 16
 
 
+def _first_lanes(count: int) -> Any:
+    return ~uint32(0) >> uint32(WARP - count)
+
+
 def _scan_lanes(value: Any, combine: Any, lane: int, count: int) -> Any:
     """The first `count` lanes of a warp call this."""
-    mask = ~uint32(0) >> uint32(WARP - count)
+    mask = _first_lanes(count)
     for distance in _DISTANCES:
         earlier = shuffle(UP, mask, value, distance)
         if lane >= distance:
@@ -43,8 +49,7 @@ def _scan_lanes(value: Any, combine: Any, lane: int, count: int) -> Any:
 
 def _reduce_lanes(value: Any, combine: Any, commutes: bool, lane: int, count: int) -> Any:
     if count < WARP:
-        mask = ~uint32(0) >> uint32(WARP - count)
-        return from_lane(mask, _scan_lanes(value, combine, lane, count), count - 1)
+        return from_lane(_first_lanes(count), _scan_lanes(value, combine, lane, count), count - 1)
     for distance in _DISTANCES:
         other = shuffle_xor(value, distance)
         if not commutes:
@@ -149,11 +154,23 @@ def _after_summing(total: Any, given: Any) -> Any:
     return cast(total, dtype_of(given)) if dtype_of(given).is_half else total
 
 
+def _require_every_lane(name: str) -> None:
+    mask = _first_lanes(_place()[2])
+    if (present := ballot_sync(mask, True)) != mask:
+        raise RuntimeError(
+            f"Every lane of the warp must call {name}(), but only the lanes {present:#x} do. "
+            "Call it outside the condition, with a neutral value where a thread has no data."
+        )
+
+
 def _define(stub: Any, group: str, collective: Any) -> None:
     name = stub.__name__
 
     def implementation(v: Any, op: Any = "sum") -> Any:
         require_whole_blocks(name, group)
+        if is_checked() and group == "warp":
+            _require_every_lane(name)
+        note_wait(name)
         function, named = _function_of(name, op), _name_of(op)
         if named is None:
             return collective(v, lambda x, y: promoted(function(x, y), x)[0], False)

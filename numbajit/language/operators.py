@@ -81,6 +81,8 @@ def _refuse(symbol: str, *operands: Value) -> Error:
     message = f"Cannot apply {symbol} to {' and '.join(map(describe, operands))}."
     if advice := indexing_advice(*operands):
         message += advice
+    elif any(isinstance(known(operand), str) for operand in operands):
+        message += " To print or raise with run-time values, write one f-string."
     elif symbol in ("==", "!=") and None in map(known, operands):
         message += " Test for None with 'is'."
     elif symbol == "-" and all(map(is_number, operands)):

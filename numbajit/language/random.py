@@ -56,6 +56,8 @@ def _words(evaluator: Evaluator, seed: Value, counter: Value) -> Value:
                 "A seed is an integer, and a counter is an integer or a tuple of two, "
                 f"got {describe(value)}.",
             )
+        if isinstance(value, Constant) and not -(1 << 63) <= value.value < 1 << 64:
+            raise error(OverflowError, f"A seed or counter has 64 bits, too few for {value.value}.")
     return evaluator.apply(philox, seed, *(*parts, Constant(0))[:2])
 
 

@@ -13,7 +13,7 @@ from numbajit.compiler.instructions import BYTES, I64, call_external, call_ptx
 from numbajit.compiler.values import Constant, Value, describe, is_number
 from numbajit.errors import error
 from numbajit.extending import intrinsic, overload, types
-from numbajit.language.checks import watched_barrier
+from numbajit.language.checks import note_wait, watched_barrier
 from numbajit.language.indexing import require_own_threads
 from numbajit.primitives import internal
 from numbajit.primitives import sync as stubs
@@ -118,6 +118,7 @@ def lanes_of(evaluator: Evaluator, name: Constant, mask: Value) -> Value:
         is_named = evaluator.apply(lambda lanes: lanes >> uint32(lane_id()) & 1, lanes)
         message = f"A lane calls {name.value}() with a mask that leaves it out:"
         evaluator.require(evaluator.truth(is_named), ValueError, message, lanes)
+    note_wait(evaluator, name)
     return lanes
 
 

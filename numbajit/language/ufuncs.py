@@ -206,6 +206,11 @@ _UFUNCS: dict[str, Any] = {
     "fmax": functools.partial(_ignoring_nan, "max"),
     "sign": _sign,
     "conjugate": lambda x: _at_least_int8(x).conjugate(),
+    # These are SciPy's and cupyx's.
+    **{name: functools.partial(elementary, name) for name in ("erf", "erfc")},
+    "gamma": functools.partial(elementary, "tgamma"),
+    "gammaln": functools.partial(elementary, "lgamma"),
+    "rsqrt": lambda x: 1 / elementary("sqrt", x),
     "isnan": is_nan,
     "isinf": is_infinite,
     "isfinite": is_finite,
@@ -220,7 +225,7 @@ def _strong(evaluator: Evaluator, value: Value) -> Value:
 
 @macro(CALL_UFUNC)
 def _call_ufunc(evaluator: Evaluator, ufunc: Constant, *values: Value, **keywords: Value) -> Value:
-    name = ufunc.value.__name__.removeprefix("cupy_")
+    name = ufunc.value.__name__.removeprefix("cupy_").removeprefix("cupyx_scipy_special_")
     if name not in _UFUNCS:
         raise foreign.unsupported(ufunc.value)
     if keywords or len(values) != ufunc.value.nin or not all(map(is_number, values)):

@@ -77,7 +77,7 @@ def _explained(
             where = "has ended" if finding.kind == findings.MISSED_BARRIER else "is at another"
             message = (
                 f"Divergent barrier: {what}, but {other} {where}.\n"
-                "Every thread of a block must reach the same call: move it out of the condition."
+                "Every thread that it names must make the same call: move it out of the condition."
             )
     return error(RuntimeError, message, lines or caller())
 

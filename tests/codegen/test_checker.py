@@ -143,6 +143,23 @@ FAULTS = {
         """,
         f"{who(1)} writes x[3]",
     ),
+    "a flag that all clear and the last sets": (
+        "s[0] = 0 # 2\nif t == 63: s[0] = 1 # 1",
+        f"{who(63)} writes s[0], which {who(62)} writes",
+    ),
+    "a store among atomics": (
+        "jit.atomic_add(counts, 0, 1)\nif i < 9: jit.atomic_add(counts, 1, 1) # 2\n"
+        "if i == 9: counts[1] = 0 # 1",
+        f"{who(9)} writes counts[1] | atomically updates",
+    ),
+    "lanes in different calls": (
+        "if t & 4:\n    jit.ballot_sync(-1, 1) # 2\nelse:\n    jit.shfl_sync(-1, t, 0) # 1",
+        f"{who(0)} waits in shfl_sync(), but {who(4)} is at another",
+    ),
+    "a warp's reduction under a guard": (
+        "if t < 50: x[i] = jit.warp_reduce(x[i]) # 1",
+        "must call warp_reduce(), but only the lanes 0x3ffff do | neutral value",
+    ),
     "an unfilled part of a tile": (
         "if t < 60: s[t] = 1\njit.syncthreads()\nx[i] = s[t] # 1",
         f"Uninitialised memory: {who(60)} reads s[60], which nothing has written | fill them",
@@ -225,6 +242,7 @@ RIGHT = {
             jit.atomic_add(m, (0, 0), x[t] + x[t + 64])
             counts[0] = 0
     """,
+    "the last ticket resets the counter": "if jit.atomic_add(counts, 0, 1) == 127: counts[0] = 0",
     "a barrier of the grid": """
         s[t] = x[127 - i]
         cg.this_grid().sync()

@@ -144,3 +144,13 @@ def test_compare_and_swap_on_16_bits(device):
         out[2] = jit.atomic_cas(out, 1, 0, 7)
 
     assert run(device, swap, dtype="uint16", size=3) == [1, 65535, 65535]
+
+
+def test_a_wider_value_does_not_wrap_in_min_and_max(device):
+    def update(out, wide):
+        out[0] = out[1] = out[2] = 7
+        jit.atomic_min(out, 0, wide[0])
+        jit.atomic_max(out, 1, wide[1])
+        jit.atomic_min(out, 2, wide[2])
+
+    assert run(device, update, np.array([2**32 + 1, -1, 3]), dtype="uint32", size=3) == [7, 7, 3]

@@ -10,6 +10,7 @@ import pytest
 from language.harness import define, line_of, refusal, run
 
 import numbajit as jit
+from numbajit.compiler.numba_cuda import cuda
 
 
 class Vector(NamedTuple):
@@ -24,7 +25,14 @@ class Doubled(collections.namedtuple("Doubled", "x")):
         return super().__new__(cls, 2 * x)
 
 
-NAMES = {"math": math, "Vector": Vector, "Doubled": Doubled, "TABLE": np.ones(2), "LIST": [1]}
+NAMES = {
+    "math": math,
+    "cuda": cuda,
+    "Vector": Vector,
+    "Doubled": Doubled,
+    "TABLE": np.ones(2),
+    "LIST": [1],
+}
 # A body, the error's class, and its words with " | " for gaps. The last line is the one at fault,
 # unless another is marked.
 PYTHON = [
@@ -142,6 +150,11 @@ THREADS = [
     ("jit.range(n, unroll=n)", TypeError, "unroll count of range() must be known"),
     ("jit.random.uniform(n, x[0])", TypeError, "an integer or a tuple of two, got float32"),
     ("jit.random.normal(1, n, int)", TypeError, "needs a float dtype, got int64"),
+    ("jit.random.bits(2**70, n)", OverflowError, "64 bits, too few"),
+    ("print('%d' % n)", TypeError, "Cannot apply % to str and int | f-string"),
+    ("print('{}'.format(n))", TypeError, "cannot call format() | f-string"),
+    ("cuda.shared.array(4, np.int32)", TypeError, "cuda.shared.array() | jit.shared_memory()"),
+    ("cuda.atomic.add(out, 0, 1)", TypeError, "cuda.atomic.add() | jit.atomic_add()"),
     ("np.random.rand()", TypeError, "cannot call rand() | jit.random"),
 ]
 

@@ -289,11 +289,11 @@ def test_cuda_mode_makes_python_numbers_32_bits_wide(device):
     assert actual == [1, 1, tenth, third, 300, 44, tenth, -4, 1, 21]
 
 
-def test_cuda_mode_refuses_what_32_bits_cannot_hold(device):
+def test_cuda_mode_widens_for_a_literal_that_32_bits_cannot_hold(device):
     def large(out):
         out[0] = jit.thread_id() + 2**31
 
-    assert "does not fit int32" in refusal(OverflowError, run, device, large, mode="cuda")
+    assert run(device, large, mode="cuda") == [2**31]
 
 
 def test_a_device_function_takes_the_callers_mode(device):

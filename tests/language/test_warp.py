@@ -75,6 +75,15 @@ def test_votes_and_groups_with_masks_of_their_own(device):
         assert column.tolist() == [*expected, 40 in group, 7 not in group]
 
 
+def test_the_cpu_gives_nan_from_a_lane_that_is_absent():
+    @jit.rawkernel
+    def shift(x):
+        x[jit.grid(1)] = jit.shfl_down_sync(ALL, x[jit.grid(1)], 1)
+
+    shift[1, 3](x := np.arange(3.0))
+    assert_same(x, [1, 2, np.nan])
+
+
 def test_the_checker_tests_masks_and_widths(device):
     @jit.rawkernel(check=True)
     def wrong(out, mask, width):

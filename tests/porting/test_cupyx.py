@@ -1,6 +1,7 @@
 """Kernels in `cupyx.jit`'s spelling. On a GPU, the real one runs them too."""
 
 import importlib
+import math
 import pickle
 import warnings
 
@@ -57,6 +58,28 @@ def test_the_spellings(device, jit_module):
         launch(device.put(x), out := device.zeros(256, "float32"), counts, np.uint32(256))
         assert_same(out, expected)
     assert device.get(counts)[:, 4].tolist() == [256, 256]
+
+
+def test_a_large_literal_is_an_int64(device, jit_module):
+    jit = jit_module
+
+    @jit.rawkernel()
+    def hashed(n, out):
+        i = jit.threadIdx.x
+        out[0, i] = (n[i] * 2654435761) & 0xFFFFFFFF
+        out[1, i] = 0xFFFFFFFF >> i
+
+    n, out = np.array([3, -7, 2**31 - 1], "int32"), device.zeros((2, 3), "int64")
+    hashed[1, 3](device.put(n), out)
+    assert_same(out, [n.astype(int) * 2654435761 & 0xFFFFFFFF, 0xFFFFFFFF >> np.arange(3)])
+
+
+def test_cupys_special_functions(device):
+    special = pytest.importorskip("cupyx.scipy.special", reason="needs CuPy")
+    rsqrt = importlib.import_module("cupyx").rsqrt
+    results = jit.elementwise(lambda x: (special.erf(x), rsqrt(x)))(device.put(np.array([4.0])))
+    assert_same(results[0], [math.erf(4)], ulps=2)
+    assert_same(results[1], [0.5])
 
 
 def test_groups_describe_the_launch(device, jit_module):

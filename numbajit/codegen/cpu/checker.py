@@ -10,9 +10,18 @@ from typing import Any
 from numbajit import findings
 from numbajit.artifact import FAULT_WORDS, FIRST_FAULT_VALUE
 from numbajit.codegen.cpu import native, ordering
-from numbajit.codegen.cpu.native import words_at, zeroed_words
+from numbajit.codegen.cpu.native import (
+    AT_WARP,
+    BARRIER_SITE,
+    FINISHED,
+    MASK,
+    STATE,
+    words_at,
+    zeroed_words,
+)
 from numbajit.codegen.cpu.ordering import BLOCK_NUMBER, BLOCK_START, NOW, ORDERING_WORDS
-from numbajit.findings import ATOMIC, COMPARING, READ, WRITE, packed, unpacked
+from numbajit.findings import ATOMIC, COMPARING, READ, REPEATED, WRITE, packed, unpacked
+from numbajit.language.indexing import WARP
 
 # The state's words, after those of `ordering`.
 (
@@ -62,6 +71,8 @@ def _can_race(first: int, second: int) -> bool:
     one, other = unpacked(first), unpacked(second)
     if WRITE in (one.kind, other.kind):
         return True
+    if one.kind == REPEATED:
+        return other.kind != READ
     if (one.kind == READ) == (other.kind == READ):
         return False
     read, atomic = (one, other) if one.kind == READ else (other, one)
@@ -77,9 +88,13 @@ def _race_with(state: Any, access: int) -> int:
 def _touch(state: Any, address: int, access: int, flags: int, is_shared: bool) -> int:
     cell, (_, kind, _, thread) = words_at(address, _CELL_WORDS), unpacked(access)
     is_hidden = bool(flags & findings.PARTLY_HIDDEN)
+    resets = False
+    for latest in (unpacked(cell[1]), unpacked(cell[2])):
+        is_own = latest.thread == thread and latest.top >= state[BLOCK_START]
+        resets |= bool(kind == WRITE and is_own and latest.kind in (ATOMIC, COMPARING))
 
     def is_ordered(earlier: int) -> bool:
-        return ordering.is_ordered(state, earlier, thread, kind, is_hidden)
+        return ordering.is_ordered(state, earlier, thread, resets, is_hidden)
 
     if cell[0] == _UNWRITTEN or (is_shared and unpacked(cell[0]).top < state[_SHARED_BORN]):
         record = words_at(state[_FAULT_RECORD], FAULT_WORDS)
@@ -93,7 +108,8 @@ def _touch(state: Any, address: int, access: int, flags: int, is_shared: bool) -
         cell[0], cell[1], cell[2] = access, 0, 0
         return 0
     if flags & findings.UNCHANGED and unpacked(cell[0]).kind == WRITE and not is_ordered(cell[0]):
-        cell[0] = access  # threads that all store one value do not depend on their order
+        # Threads that all store one value do not depend on their order.
+        cell[0], cell[2] = access, cell[0] + packed(0, REPEATED - WRITE, 0, 0)
         return 0
     free_slot = _CELL_WORDS - 1
     for slot in range(_CELL_WORDS - 1, -1, -1):
@@ -145,6 +161,9 @@ def _enter_block(state: Any, block: int, is_new: int, static_bytes: int) -> None
     state[_DYNAMIC] = state[_SHARED] + state[_STATIC_BYTES]
     state[_SHARED_END] = state[_DYNAMIC] + sizes[native.DYNAMIC_BYTES]
     state[_READ_TOO_EARLY] = 0
+    if is_new and words_at(block, native.BLOCK_WORDS)[native.TABLE]:
+        for row in native.rows_of(block):
+            row[BARRIER_SITE] = -1
 
 
 def _count_arrivals(state: Any, block: int, thread: int) -> int:
@@ -154,13 +173,31 @@ def _count_arrivals(state: Any, block: int, thread: int) -> int:
     state[_COUNTED_ROUND] = state[ordering.ROUND_START]
     rows = native.rows_of(block)
     for other in range(len(rows)):
-        site = rows[other, native.BARRIER_SITE]
-        if rows[other, native.STATE] == native.FINISHED:
+        site = rows[other, BARRIER_SITE]
+        if rows[other, STATE] == FINISHED:
             return packed(state[BLOCK_NUMBER], findings.MISSED_BARRIER, 0, other)
-        if site != rows[thread, native.BARRIER_SITE]:
+        if site != rows[thread, BARRIER_SITE]:
             site &= findings.MOST_SITES - 1
             return packed(state[BLOCK_NUMBER], findings.OTHER_BARRIER, site, other)
     return 0
+
+
+def _report_stuck_warp(state: Any, block: int, first: int) -> None:
+    """Name a lane that waits, and one that it waits for. Neither is there to raise."""
+    warp, sizes = native.rows_of(block)[first : first + WARP], native.block_sizes(block)
+    record = words_at(state[_FAULT_RECORD], FAULT_WORDS)
+    for lane, row in enumerate(warp):
+        for other_lane, other in enumerate(warp):
+            is_with_it = other[STATE] == AT_WARP and other[MASK] == row[MASK]
+            is_awaited = row[MASK] >> other_lane & 1 and other[STATE] != FINISHED and not is_with_it
+            has_sites = min(row[BARRIER_SITE], other[BARRIER_SITE]) >= 0
+            if row[STATE] == AT_WARP and is_awaited and has_sites and not record[0]:
+                record[0], number = row[BARRIER_SITE] + 1, first + lane
+                for axis in range(3):
+                    record[1 + axis] = sizes[native.BLOCK_INDEX + axis]
+                    number, record[4 + axis] = divmod(number, int(sizes[native.BLOCK_SIZE + axis]))
+                found = findings.OTHER_BARRIER, other[BARRIER_SITE], first + other_lane
+                record[FIRST_FAULT_VALUE] = packed(state[BLOCK_NUMBER], *found)
 
 
 def _begin(blocks: int, fault_record: int) -> int:
@@ -195,11 +232,13 @@ def observe(block: int, thread: int, event: int, a: int, b: int, c: int, d: int)
     elif event == findings.ALLOCATE:
         _allocate(state, a, b, c)
     elif event == findings.ARRIVE:
-        native.rows_of(block)[thread, native.BARRIER_SITE] = a
+        native.rows_of(block)[thread, BARRIER_SITE] = a
     elif event == findings.PASS_BARRIER:
         ordering.pass_barrier(state, round_number)
     elif event == findings.COUNT_ARRIVALS:
         answer = _count_arrivals(state, block, thread)
+    elif event == findings.STUCK:
+        _report_stuck_warp(state, block, a)
     elif event == findings.PASS_WARP:
         ordering.pass_warp(state, round_number, thread, a)
     elif event == findings.FENCE:

@@ -33,6 +33,11 @@ define i32 @nvvm.read.ptx.sreg.ctaid.z() { %r = call i32 @numbajit.block_word(i6
 define i32 @nvvm.read.ptx.sreg.tid.x() { %r = load i32, ptr @numbajit.local.x  ret i32 %r }
 define i32 @nvvm.read.ptx.sreg.tid.y() { %r = load i32, ptr @numbajit.local.y  ret i32 %r }
 define i32 @nvvm.read.ptx.sreg.tid.z() { %r = load i32, ptr @numbajit.local.z  ret i32 %r }
+define i32 @nvvm.read.ptx.sreg.laneid() {
+  %number = load i32, ptr @numbajit.local.number
+  %lane = and i32 %number, 31
+  ret i32 %lane
+}
 define i32 @nvvm.read.ptx.sreg.warpsize() { ret i32 32 }
 
 define ptr @numbajit.shared(i64 %offset) {

@@ -10,7 +10,7 @@ from typing import Any
 
 from numbajit.artifact import MOST_THREADS_PER_BLOCK
 from numbajit.codegen.cpu.native import words_at
-from numbajit.findings import ATOMIC, WRITE, unpacked
+from numbajit.findings import ATOMIC, COMPARING, unpacked
 from numbajit.language.indexing import WARP
 
 # The words of the checker's state.
@@ -104,8 +104,11 @@ def block_at(state: Any, time: int) -> int:
     return low
 
 
-def is_ordered(state: Any, earlier: int, thread: int, kind: int, has_acquired: bool) -> bool:
-    """Whether an earlier access is sure to come before the one that a thread now makes."""
+def is_ordered(state: Any, earlier: int, thread: int, resets: bool, has_acquired: bool) -> bool:
+    """Whether an earlier access is sure to come before the one that a thread now makes.
+
+    `resets` says that this one stores to a counter from which the thread has drawn a ticket.
+    """
     time, earlier_kind, _, other = unpacked(earlier)
     if time < state[GRID_PASSED]:
         return True
@@ -118,7 +121,6 @@ def is_ordered(state: Any, earlier: int, thread: int, kind: int, has_acquired: b
     acquired = max(own if own >= state[BLOCK_START] else 0, state[BLOCK_ACQUIRED])
     if time >= acquired and not has_acquired:
         return False
-    # A thread that draws the last ticket from a counter may then reset it.
-    if earlier_kind >= ATOMIC and (kind == WRITE or state[HAS_FENCED]) and time < acquired:
+    if earlier_kind in (ATOMIC, COMPARING) and (resets or state[HAS_FENCED]) and time < acquired:
         return True
     return bool(state[HAS_FENCED] and time < _blocks(state)[block_at(state, time), _FENCE])

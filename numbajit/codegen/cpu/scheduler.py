@@ -54,13 +54,13 @@ def _release_lanes(warp: Any) -> bool:
             elif warp[lane, STATE] != FINISHED:
                 absent |= 1 << lane
         examined |= group
-        if absent & mask == 0:
+        if absent & mask & (1 << WARP) - 1 == 0:
             released = True
             for lane in range(len(warp)):
                 if group >> lane & 1:
                     # A copy, as the lane may offer its next value before others read this one.
                     warp[lane, DELIVERED] = warp[lane, OFFERED]
-                    warp[lane, BALLOT] = ballot
+                    warp[lane, BALLOT] = ballot | group << WARP
                     warp[lane, STATE] = READY
     return released
 
@@ -92,6 +92,7 @@ def run_threads(block: int, status: int) -> None:
             while _states_in(warp) >> AT_WARP & 1:
                 if not _release_lanes(warp):
                     words_at(status, 1)[0] = STUCK_IN_WARP
+                    _observe(block, findings.STUCK, first)
                     return
                 _resume_all(block, warp, READY)
 
@@ -118,8 +119,8 @@ def _next(block: int) -> int:
     return int(words_at(block, BLOCK_WORDS)[NEXT])
 
 
-def _observe(block: int, event: int) -> None:
-    call_c("numbajit.tell", "lpilllll", block, 0, event, 0, 0, 0, 0)
+def _observe(block: int, event: int, detail: int = 0) -> None:
+    call_c("numbajit.tell", "lpilllll", block, 0, event, detail, 0, 0, 0)
 
 
 def _all_wait(template: int, status: int) -> bool:

@@ -71,11 +71,15 @@ resumed:
   ret void
 }
 
-define void @numbajit.wait_for_lanes(i32 %mask, i32 %value) {
+; Lanes meet only if they give the same mask and the same kind of call, which lies above it.
+define void @numbajit.wait_for_lanes(i32 %mask, i32 %kind, i32 %value) {
   %row = load ptr, ptr @numbajit.local.row
   %mask_field = getelementptr %Row, ptr %row, i32 0, i32 1
   %wide_mask = zext i32 %mask to i64
-  store i64 %wide_mask, ptr %mask_field
+  %wide_kind = zext i32 %kind to i64
+  %high_kind = shl i64 %wide_kind, 32
+  %call = or i64 %wide_mask, %high_kind
+  store i64 %call, ptr %mask_field
   %offered_field = getelementptr %Row, ptr %row, i32 0, i32 2
   %wide_value = zext i32 %value to i64
   store i64 %wide_value, ptr %offered_field
@@ -90,7 +94,7 @@ define void @nvvm.barrier0() {
 }
 
 define void @nvvm.bar.warp.sync(i32 %mask) {
-  call void @numbajit.wait_for_lanes(i32 %mask, i32 0)
+  call void @numbajit.wait_for_lanes(i32 %mask, i32 4, i32 0)
   %lanes = zext i32 %mask to i64
   call i64 @numbajit_observe(i64 $PASS_WARP, i64 %lanes, i64 0, i64 0, i64 0)
   ret void
@@ -98,7 +102,7 @@ define void @nvvm.bar.warp.sync(i32 %mask) {
 
 define i32 @nvvm.vote.ballot.sync(i32 %mask, i1 %predicate) {
   %vote = zext i1 %predicate to i32
-  call void @numbajit.wait_for_lanes(i32 %mask, i32 %vote)
+  call void @numbajit.wait_for_lanes(i32 %mask, i32 5, i32 %vote)
   %row = load ptr, ptr @numbajit.local.row
   %field = getelementptr %Row, ptr %row, i32 0, i32 4
   %votes = load i64, ptr %field
@@ -108,7 +112,7 @@ define i32 @nvvm.vote.ballot.sync(i32 %mask, i1 %predicate) {
 
 ; PTX's shfl.sync. The modes are: from a given lane, up, down, and butterfly.
 define { i32, i1 } @nvvm.shfl.sync.i32(i32 %mask, i32 %mode, i32 %value, i32 %operand, i32 %limits) {
-  call void @numbajit.wait_for_lanes(i32 %mask, i32 %value)
+  call void @numbajit.wait_for_lanes(i32 %mask, i32 %mode, i32 %value)
   %number = load i32, ptr @numbajit.local.number
   %lane = and i32 %number, 31
   %given = and i32 %operand, 31
@@ -137,7 +141,16 @@ define { i32, i1 } @nvvm.shfl.sync.i32(i32 %mask, i32 %mode, i32 %value, i32 %op
   %row = load ptr, ptr @numbajit.local.row
   %delivered_field = getelementptr %Row, ptr %row, i32 %rows_away, i32 3
   %delivered = load i64, ptr %delivered_field
-  %result = trunc i64 %delivered to i32
+  %word = trunc i64 %delivered to i32
+  ; An absent lane's value is undefined. This one is a NaN, so that no test passes by luck.
+  %group_field = getelementptr %Row, ptr %row, i32 0, i32 4
+  %votes_and_group = load i64, ptr %group_field
+  %read_lane = add i32 %lane, %rows_away
+  %bit_number = add i32 %read_lane, 32
+  %wide_bit_number = zext i32 %bit_number to i64
+  %group_bit = lshr i64 %votes_and_group, %wide_bit_number
+  %is_present = trunc i64 %group_bit to i1
+  %result = select i1 %is_present, i32 %word, i32 2147016365
   %partial = insertvalue { i32, i1 } poison, i32 %result, 0
   %pair = insertvalue { i32, i1 } %partial, i1 %exists, 1
   ret { i32, i1 } %pair

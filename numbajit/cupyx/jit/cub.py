@@ -35,7 +35,7 @@ class _Reducer:
 
 
 @compile_time
-def _construct(collective: Any, dtype: dtypes.DType, temp_storage: Any) -> _Reducer:
+def _construct(collective: Any, dtype: dtypes.DType, temp_storage: Any = None) -> _Reducer:
     return _Reducer(collective, dtype)
 
 
