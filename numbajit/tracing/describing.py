@@ -3,17 +3,47 @@
 from __future__ import annotations
 
 import operator
+import re
 import sys
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 from numbajit import dtypes
 from numbajit.arrays import view_of
 from numbajit.arrays.libraries import library_of
 from numbajit.arrays.view import Library, View, offset_range
+from numbajit.cache.fingerprint import package_of
 from numbajit.primitives.base import StandIn
 from numbajit.runtime.generated import Source
 from numbajit.tracing.nests import Describers
+
+LIBRARIES = frozenset(
+    {"numpy", "cupy", "cupyx", "torch", "jax", "jaxlib", "scipy", "math", "cmath"}
+)
+
+
+def is_random(function: Any) -> bool:
+    """Whether a library's function or class draws from a generator, seeds one, or makes one."""
+    owner = getattr(function, "__self__", None)
+    module = getattr(function, "__module__", None) or type(owner).__module__
+    name = str(getattr(function, "__name__", ""))
+    is_named_so = re.search(r"\.(random|distributions)|seed$|\.Generator$", f"{module}.{name}")
+    return bool(is_named_so) and str(module).partition(".")[0] in LIBRARIES
+
+
+def is_opaque(value: Any) -> bool:
+    """Whether it is a library's object that holds data or state, but is no array of numbers."""
+    kind = type(value)
+    if kind.__name__ == "PRNGKeyArray":
+        return True
+    is_plain = callable(value) or hasattr(kind, "__enter__") or isinstance(value, tuple)
+    by_identity: tuple[Any, ...] = None, object.__hash__
+    return (
+        package_of(kind) in LIBRARIES
+        and kind.__hash__ in by_identity
+        and not (is_plain or is_array(value) or dtypes.find(value) or isinstance(value, ModuleType))
+    )
 
 
 def is_number(value: Any) -> bool:
@@ -25,11 +55,13 @@ def is_number(value: Any) -> bool:
 
 
 def is_array(value: Any) -> bool:
-    return not isinstance(value, type | StandIn) and library_of(value) is not None
+    if isinstance(value, type | StandIn) or type(value).__name__ == "PRNGKeyArray":
+        return False
+    return library_of(value) is not None
 
 
 def _describer_for(value: Any) -> Callable[[Any], Any] | None:
-    if is_number(value) or isinstance(value, StandIn):
+    if is_number(value) or isinstance(value, StandIn) or is_opaque(value):
         return type
     if not is_array(value) or (library := library_of(value)) is None:
         return None
@@ -72,3 +104,15 @@ def _overlap(spans: Sequence[tuple[int, int]]) -> bool:
             return True
         end = start + length
     return False
+
+
+def varies(value: Any) -> bool:
+    """Whether an argument goes into a slot, rather than into the key of a path."""
+    return is_number(value) or is_array(value) or is_opaque(value)
+
+
+def repeats(found: list[Any]) -> tuple[int, ...]:
+    """If some array is given twice: where each value first occurs."""
+    firsts: dict[int, int] = {}
+    places = (n if is_number(x) else firsts.setdefault(id(x), n) for n, x in enumerate(found))
+    return () if (pattern := tuple(places)) == tuple(range(len(found))) else pattern

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbajit import dtypes
+from numbajit.arrays import view_of
 from numbajit.arrays.view import Library
 from numbajit.dtypes import DType
 from numbajit.tracing.views import BROADCAST, INDEX, TRANSPOSE, View, as_slices
@@ -72,6 +73,20 @@ class Dialect:
             sample = self._run(lambda *samples: found(*samples, **options), operands)
             return Kind(dtypes.resolve(sample.dtype), True, getattr(sample, "weak_type", False))
 
+    def state(self) -> Any:
+        """The library's settings that change results."""
+        return None
+
+    def overrides_types(self) -> bool:
+        """Whether a setting gives results other types than the usual, so that nothing may fuse."""
+        return False
+
+    def refuse_unusable(self, array: Any, subject: str) -> None:
+        """Raise if a result must not go on into further library calls."""
+
+    def casts_like_numpy(self, source: DType, target: DType) -> bool:
+        return True
+
     def computes_in(self, dtype: DType) -> DType:
         return dtype
 
@@ -127,6 +142,16 @@ class _PyTorch(Dialect):
             return self.module.add
         return getattr(self.module, self._NAMES.get(name, name))
 
+    def state(self) -> Any:
+        return self.module.get_default_dtype(), self.overrides_types()
+
+    def overrides_types(self) -> bool:
+        return bool(self.module.is_autocast_enabled() or self.module.is_autocast_enabled("cpu"))
+
+    def refuse_unusable(self, array: Any, subject: str) -> None:
+        if getattr(array, "requires_grad", False):
+            view_of(array, subject)
+
     def computes_in(self, dtype: DType) -> DType:
         return dtypes.float32 if dtype.is_half else dtype
 
@@ -139,7 +164,10 @@ class _PyTorch(Dialect):
         return super().viewed(array, view)
 
     def copy(self, array: Any) -> Any:
-        return array.clone()
+        copy = array.clone()
+        if array.is_leaf and array.grad is not None:
+            copy.grad = array.grad.clone()
+        return copy
 
 
 class _Jax(Dialect):
@@ -167,6 +195,13 @@ class _Jax(Dialect):
             return function(*(next(rest) if isinstance(x, Kind) else x for x in operands))
 
         return jax.eval_shape(with_numbers, *samples)
+
+    def state(self) -> Any:
+        return sys.modules["jax"].config.jax_enable_x64
+
+    def casts_like_numpy(self, source: DType, target: DType) -> bool:
+        # It saturates at the ends of every integer type.
+        return source.kind != "f" or not target.is_integer or target in (dtypes.int32, dtypes.int64)
 
     def copy(self, array: Any) -> Any:
         return array

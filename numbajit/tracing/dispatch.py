@@ -7,10 +7,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from numbajit.tracing import breakpoints, numpy_spelling, torch_spelling
+from numbajit.tracing import breakpoints, nests, numpy_spelling, torch_spelling
 from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.numpy_spelling import attempt
 from numbajit.tracing.trace import Trace
+from numbajit.tracing.values import unwrapped
 
 # A name means what its spelling says only for the function that one of these modules gives it.
 _SPELLINGS = {
@@ -36,7 +37,8 @@ def call(
     kwargs: dict[str, Any],
 ) -> Any:
     with trace:
-        if fusing:
+        args, kwargs = nests.mapped(unwrapped, (args, kwargs))
+        if fusing and not trace.dialect.overrides_types():
             with contextlib.suppress(Unfusable):
                 return attempt(fusing, trace, args, kwargs)
         return breakpoints.library_call(trace, name, function, args, kwargs)

@@ -133,7 +133,9 @@ def explain(
     except _WouldWrite:
         copy = run.trace.dialect.copy
         args, kwargs = nests.mapped(lambda x: copy(x) if is_array(x) else x, (args, kwargs))
-        (run := started(args, kwargs)).result(args, kwargs, runs_last=False)
+        run = started(args, kwargs)
+        run.trace.taking = copy
+        run.result(args, kwargs, runs_last=False)
 
     names, made = dict(run.trace.names), iter(range(1, 1 << 62))
 

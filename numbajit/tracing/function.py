@@ -17,7 +17,7 @@ from numbajit.primitives.base import DeviceFunction, StandIn
 from numbajit.runtime.generated import Source
 from numbajit.runtime.programs import remember
 from numbajit.tracing import nests
-from numbajit.tracing.describing import DESCRIBERS, is_array, is_number
+from numbajit.tracing.describing import DESCRIBERS, is_array, repeats, varies
 from numbajit.tracing.paths import Detour, Segment, Slots, replay
 
 if TYPE_CHECKING:
@@ -35,16 +35,19 @@ class _Tree:
     def __init__(self, root: Segment) -> None:
         self.root = root
         self.paths = self.segments = 0
+        self._checks: list[Callable[[], bool]] = []
         # Whether no name that the body reads has been rebound.
         self.holds: Callable[[], bool] = lambda: False
 
-    def watch(self, read: Any) -> None:
+    def watch(self, read: Any, checks: list[Callable[[], bool]]) -> None:
+        self._checks += checks
         source = Source()
         guards = [
             g for g in guards_of(read) if isinstance(g.holder, dict) or g.value is not MISSING
         ]
+        tests = [*map(source.holds, guards), *(f"{source.name(check)}()" for check in self._checks)]
         source.lines = [
-            f"try: return {' and '.join(map(source.holds, guards)) or True}",
+            f"try: return {' and '.join(tests) or True}",
             "except (KeyError, ValueError, AttributeError): return False",
         ]
         self.holds = source.define("holds", [])
@@ -58,6 +61,7 @@ class TracedFunction(DeviceFunction):
         self._trees: dict[Any, _Tree] = {}
         self._kernels: dict[Any, FusedKernel] = {}
         self._has_warned = False
+        self._outdated = 0
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -65,12 +69,20 @@ class TracedFunction(DeviceFunction):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         found: list[Any] = []
         try:
-            key = DESCRIBERS.key((args, kwargs) if kwargs else args, found), not kwargs
+            described = DESCRIBERS.key((args, kwargs) if kwargs else args, found)
+            key = (
+                described,
+                not kwargs,
+                () if len({*map(id, found)}) == len(found) else repeats(found),
+            )
             tree = self._trees.get(key)
         except (TypeError, RuntimeError, Error) as problem:
             raise self._bad_arguments(problem, args, kwargs) from None
         values = dict(enumerate(found))
         if tree is None or not tree.holds():
+            self._outdated += tree is not None
+            if self._outdated == _MOST_PATHS:
+                self._warn("keeps finding that what it reads has been rebound", 3)
             return self._trace(key, None, Detour([]), values, args, kwargs)
         result = replay(tree.root, values)
         if type(result) is Detour:
@@ -119,17 +131,17 @@ class TracedFunction(DeviceFunction):
                 assert last.following is not None
                 last.following.setdefault(outcome, segments[0])
         # Afterwards, so that what the body itself assigns does not count as a change.
-        tree.watch((self.py_func, *(x for x in leaves if not is_array(x) and not is_number(x))))
+        tree.watch((self.py_func, *(x for x in leaves if not varies(x))), run.checks)
         return result
 
-    def _warn(self, what: str) -> None:
+    def _warn(self, what: str, stacklevel: int = 4) -> None:
         if not self._has_warned:
             self._has_warned = True
             message = (
                 f"{self.__name__} {what}, so its body is traced again and again, which is slow. "
                 "Its explain() shows the lines that decide a path."
             )
-            warnings.warn(message, RuntimeWarning, stacklevel=4)
+            warnings.warn(message, RuntimeWarning, stacklevel=stacklevel)
 
     def _kernel_for(self, fusion: Fusion) -> FusedKernel:
         key = constant_key(fusion)

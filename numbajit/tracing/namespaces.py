@@ -1,42 +1,68 @@
-"""Lets a traced body reach its trace through functions that no protocol covers.
+"""Lets a traced body reach its trace through what no protocol covers.
 
-`cupy.concatenate`, `jax.numpy.exp`, `math.sqrt` and `float` give a stand-in no say. So the body
-runs as a copy, whose globals and closure hand out wrappers for them. Nothing else sees those.
+`cupy.concatenate`, `jax.numpy.exp`, `math.sqrt` and `float` give a stand-in no say, and
+`self.w * 2` involves none. So the body runs as a copy, whose globals, closure and arguments hand
+out proxies and stand-ins. Nothing else in the process sees those.
 """
 
 from __future__ import annotations
 
-import builtins
-import dis
+import contextlib
+import enum
+import operator
 import sys
-from types import CellType, FunctionType, ModuleType
+from collections import Counter
+from collections.abc import Callable
+from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from numbajit.cache.fingerprint import is_installed, package_of
 from numbajit.cache.reads import reads_of
-from numbajit.errors import is_ours
-from numbajit.kernels.mapped import memory_order
-from numbajit.tracing import breakpoints, dispatch, nests, operations
-from numbajit.tracing.describing import is_array
+from numbajit.errors import caller, error, is_ours
+from numbajit.tracing import nests, outside_calls, proxies
+from numbajit.tracing.describing import LIBRARIES, is_array, is_opaque, is_random
 from numbajit.tracing.trace import Trace
-from numbajit.tracing.values import Array, Number, Traced
+from numbajit.tracing.values import Proxy, Traced, unwrapped
 
-_LIBRARIES = frozenset(
-    {"numpy", "cupy", "cupyx", "torch", "jax", "jaxlib", "scipy", "math", "cmath"}
-)
-_BUILTINS = frozenset({"float", "int", "complex", "print", "isinstance", "type"})
-_FILLS = {"zeros": 0, "ones": 1, "empty": None}
-# They look only at their arguments' types.
-_ON_TYPES = frozenset(
-    {"get_array_module", "result_type", "iscomplexobj", "isrealobj", "isscalar", "is_tensor"}
-)
+Check = Callable[[], bool]
+# Every class that is written in Python is on the heap, and can be a base.
+_PYTHON_CLASS = 1 << 9 | 1 << 10
+
+
+def _is_users(value: Any) -> bool:
+    """A module, function or class."""
+    return package_of(value) not in (*LIBRARIES, "numbajit", "builtins") and not is_installed(value)
+
+
+def _has_attributes_to_follow(value: Any) -> bool:
+    kind = type(value)
+    if isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", SimpleNamespace)):
+        return True
+    if kind.__name__ == "cython_function_or_method":  # its flags say that it is written in Python
+        return False
+    is_python = all(base.__flags__ & _PYTHON_CLASS == _PYTHON_CLASS for base in kind.__mro__[:-1])
+    return kind is SimpleNamespace or (
+        is_python and _is_users(kind) and not isinstance(value, enum.Enum)
+    )
+
+
+def _leads_to_arrays(container: Any) -> bool:
+    return any(
+        is_array(leaf) or is_opaque(leaf) or _has_attributes_to_follow(leaf)
+        for leaf in nests.leaves(container)
+    )
 
 
 class Namespaces:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self._seen: dict[int, tuple[Any, Any]] = {}
-        self._globals: dict[int, _Globals] = {}
+        self._globals: dict[int, proxies.Globals] = {}
+        # Each attribute that was read through a proxy, with its owner and its first value.
+        self._reads: dict[tuple[int, str], tuple[Any, Any]] = {}
+        self._read_counts: Counter[tuple[int, str]] = Counter()
+        self._containers: list[Any] = []
+        self._assignable_cells: list[tuple[CellType, Any]] = []
 
     @property
     def is_active(self) -> bool:
@@ -44,11 +70,13 @@ class Namespaces:
 
     def seen(self, value: Any) -> Any:
         """A value from outside, as the body gets it."""
-        if not self.is_active or isinstance(value, Traced | type | _Wrapper | _Module):
+        if not self.is_active or issubclass(type(value), Traced | Proxy):
             return value
         if is_array(value):
             with self.trace:
-                return self.trace.own(value)
+                return self.trace.own(value, is_reachable=True)
+        if isinstance(value, tuple):
+            return nests.mapped(self.seen, value) if _leads_to_arrays(value) else value
         if id(value) not in self._seen:
             self._seen[id(value)] = value, value
             self._seen[id(value)] = value, self._wrapped(value)
@@ -56,152 +84,108 @@ class Namespaces:
 
     def _wrapped(self, value: Any) -> Any:
         package = package_of(value) or package_of(type(value))
+        if isinstance(value, type):
+            return proxies.Function(self, value) if is_random(value) else value
         if isinstance(value, ModuleType):
-            is_ours_or_other = package == "numbajit" or _is_foreign(value)
-            return _Module(self, value) if package in _LIBRARIES or not is_ours_or_other else value
-        if package in _LIBRARIES and callable(value) and type(value).__module__ != "numpy":
-            return _Wrapper(self, value)
-        if type(value) is FunctionType and not (
-            is_ours(value.__code__.co_filename) or _is_foreign(value)
-        ):
-            return self.copy_of(value)
+            return (
+                proxies.Module(self, value) if package in LIBRARIES or _is_users(value) else value
+            )
+        if type(value) is FunctionType and _is_users(value):
+            return value if is_ours(value.__code__.co_filename) else self.copy_of(value)
+        if isinstance(value, MethodType) and _has_attributes_to_follow(unwrapped(value.__self__)):
+            return MethodType(self.seen(value.__func__), self.seen(value.__self__))
+        if _has_attributes_to_follow(value):
+            return proxies.of_object(self, value)
+        if isinstance(value, list | dict) and _leads_to_arrays(value):
+            self._containers.append(value)
+            return proxies.of_object(self, value)
+        if is_opaque(value):
+            return self.trace.opaque_class(self.trace, self.trace.constant_slot(value))
+        is_layer = package == "torch" and ".modules." in getattr(value, "__module__", "")
+        if callable(value) and (package in LIBRARIES or is_random(value)) and not is_layer:
+            return proxies.Function(self, value)
         return value
 
     def copy_of(self, function: FunctionType) -> FunctionType:
         code, real = function.__code__, function.__globals__
         if id(real) not in self._globals:
-            self._globals[id(real)] = real if isinstance(real, _Globals) else _Globals(self, real)
+            is_copy = isinstance(real, proxies.Globals)
+            self._globals[id(real)] = real if is_copy else proxies.Globals(self, real)  # type: ignore[assignment]
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         assigned = reads_of(code).assigned_cells
-        closure = tuple(cell if name in assigned else self._cell(cell) for name, cell in cells)
-        copy = FunctionType(
-            code, self._globals[id(real)], function.__name__, function.__defaults__, closure
-        )
-        copy.__kwdefaults__, copy.__dict__ = function.__kwdefaults__, function.__dict__
+        closure = tuple(self._cell(cell, name in assigned) for name, cell in cells)
+        defaults = tuple(map(self.seen, function.__defaults__ or ()))
+        copy = FunctionType(code, self._globals[id(real)], function.__name__, defaults, closure)
+        named = function.__kwdefaults__ or {}
+        copy.__kwdefaults__ = {name: self.seen(value) for name, value in named.items()}
+        copy.__dict__ = function.__dict__
         return copy
 
-    def _cell(self, cell: CellType) -> CellType:
-        try:
-            seen = self.seen(cell.cell_contents)
-        except ValueError:  # not assigned yet
-            return cell
-        return cell if seen is cell.cell_contents else CellType(seen)
+    def _cell(self, cell: CellType, is_assigned: bool) -> CellType:
+        with contextlib.suppress(ValueError):  # it is still empty
+            if is_assigned:
+                self._assignable_cells.append((cell, cell.cell_contents))
+            elif (seen := self.seen(cell.cell_contents)) is not cell.cell_contents:
+                return CellType(seen)
+        return cell
+
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A call of a library's function, or of a builtin."""
+        if not self.is_active or outside_calls.maps_over_trees(function):
+            return function(*args, **kwargs)
+        args, kwargs = nests.mapped(unwrapped, (args, kwargs))
+        if outside_calls.reads_only_types(function):
+            return self.seen(outside_calls.on_examples(self.trace, function, args, kwargs))
+        return outside_calls.call(self.trace, function, args, kwargs)
+
+    def note_read(self, owner: Any, name: str, value: Any) -> None:
+        if self.is_active and value is getattr(owner, name):
+            self._reads.setdefault((id(owner), name), (owner, value))
+            self._read_counts[id(owner), name] += 1
+
+    def assigned(self, old: Any, new: Any) -> Any:
+        """What to store outside, where the body puts `new` in place of `old`."""
+        if not (is_array(old) and isinstance(new, Traced)):
+            return unwrapped(new)
+        if self.trace.stands_for(new, old):  # as at the end of `self.w -= step`
+            return old
+        raise error(
+            TypeError,
+            f"{self.trace.recording.name} replaces an array that lives outside it, which a replay "
+            "would not do. Update it in place, as in w[...] = new, or return the new one.",
+            caller(),
+        )
+
+    def pass_on_assignments(self) -> None:
+        for cell, old in self._assignable_cells:
+            with contextlib.suppress(ValueError):
+                new, cell.cell_contents = cell.cell_contents, old
+                cell.cell_contents = self.assigned(old, new)
+        for namespace in self._globals.values():
+            for name, value in dict.items(namespace):
+                namespace.real[name] = self.assigned(namespace.real.get(name), value)
+
+    def checks(self) -> list[Check]:
+        """Tests that what the body read through proxies is still as it left it."""
+        found = []
+        for key, (owner, first) in self._reads.items():
+            # A counter that the body only increments is a side effect. One that it also uses is
+            # state, and then no later call may take this path.
+            value = first if self._read_counts[key] > 1 else getattr(owner, key[1], first)
+            found.append(_same_attribute(owner, key[1], value))
+        return found + list(map(_same_items, self._containers))
 
     def close(self) -> None:
-        """Pass on what the body assigned to globals."""
         for namespace in self._globals.values():
-            namespace.real.update(dict.items(namespace))
             namespace.clear()
         self._seen.clear()
 
-    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        args, kwargs = nests.mapped(unwrapped, (args, kwargs))
-        trace, name = self.trace, dispatch.name_of(function)
-        if not self.is_active:
-            return function(*args, **kwargs)
-        if function in (isinstance, type) or name in _ON_TYPES:
-            return self.seen(function(*map(self._example, args), **kwargs))
-        if not any(isinstance(leaf, Traced) for leaf in nests.leaves((args, kwargs))):
-            is_builtin = package_of(function) in ("builtins", "math", "cmath")
-            return (
-                function(*args, **kwargs)
-                if is_builtin
-                else self._create(name, function, args, kwargs)
-            )
-        if function is print:
-            with trace:
-                return breakpoints.effect(trace, print, args, kwargs)
-        return dispatch.call_function(trace, function, args, kwargs)
 
-    def _example(self, value: Any) -> Any:
-        """A real value of the same type."""
-        if isinstance(value, Number):
-            return value._value
-        if not isinstance(value, Array):
-            return value
-        dialect = self.trace.dialect
-        if value._is_scalar:
-            return value.dtype.type(0)  # type: ignore[attr-defined]
-        device = next(iter(self.trace.memory.given_views.values())).device
-        shape = (1,) * len(value._shape)
-        allocate = dialect.library.allocator(value._dtype, shape, range(len(shape)), device)
-        return dialect.library.finish(allocate())
-
-    def _create(self, name: str, function: Any, args: Any, kwargs: Any) -> Any:
-        """A new array is made anew in each call, since the body may change or return it."""
-        trace, results = self.trace, []
-
-        def examine() -> Any:
-            try:
-                results.append(result := function(*args, **kwargs))
-            except Exception:
-                trace.recording.is_sound = False
-                raise
-            arrays = [leaf for leaf in nests.leaves(result) if is_array(leaf)]
-            if not arrays or not all(map(trace.is_like_arguments, arrays)):
-                return None
-            return trace.view_of(arrays[0], "It")._replace(owner=None)
-
-        with trace:
-            if (view := trace.recording.note(examine)) is None:
-                return results[0] if results else function(*args, **kwargs)
-            if name in _FILLS:
-                order = memory_order(view.shape, [view.strides])
-                return operations.filled(trace, view.shape, view.dtype, _FILLS[name], order)
-            return breakpoints.library_call(trace, name, function, args, kwargs, *results)
+def _same_attribute(owner: Any, name: str, value: Any) -> Check:
+    return lambda: getattr(owner, name, None) is value
 
 
-def _is_foreign(value: Any) -> bool:
-    return package_of(value) in _LIBRARIES or is_installed(value)
-
-
-def unwrapped(value: Any) -> Any:
-    return value._real if isinstance(value, _Wrapper | _Module) else value
-
-
-class _Module:
-    def __init__(self, namespaces: Namespaces, real: Any) -> None:
-        vars(self).update(_namespaces=namespaces, _real=real)
-
-    def __getattr__(self, name: str) -> Any:
-        return self._namespaces.seen(getattr(self._real, name))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._real, name, value)
-
-    def __eq__(self, other: object) -> bool:
-        return bool(self._real == unwrapped(other))
-
-    def __hash__(self) -> int:
-        return hash(self._real)
-
-
-class _Wrapper(_Module):
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._namespaces.call(self._real, args, kwargs)
-
-
-class _Globals(dict[str, Any]):
-    """It holds only what the body assigns."""
-
-    def __init__(self, namespaces: Namespaces, real: dict[str, Any]) -> None:
-        super().__init__(
-            {name: real[name] for name in ("__name__", "__builtins__") if name in real}
-        )
-        self.namespaces, self.real = namespaces, real
-
-    def __missing__(self, name: str) -> Any:
-        if name in self.real:
-            return self.namespaces.seen(self.real[name])
-        frame = sys._getframe(1)
-        opcode, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
-        # In `dtype=float` it must stay the class. The lowest bit says that it is to be called.
-        if name in _BUILTINS and opcode == dis.opmap["LOAD_GLOBAL"] and argument & 1:
-            return _Wrapper(self.namespaces, getattr(builtins, name))
-        raise KeyError(name)
-
-    def __contains__(self, name: object) -> bool:
-        return dict.__contains__(self, name) or name in self.real
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return dict.get(self, name, self.real.get(name, default))
+def _same_items(container: Any) -> Check:
+    items = container.values() if isinstance(container, dict) else container
+    before = list(items)
+    return lambda: len(items) == len(before) and all(map(operator.is_, items, before))

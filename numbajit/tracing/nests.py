@@ -10,11 +10,11 @@ from numbajit.artifact import constant_key
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
     """The same nest, with a function applied to each leaf."""
-    kind = type(value)
-    if isinstance(value, tuple | list):
+    kind: Any = type(value)  # a proxy passes `isinstance`, and is a leaf
+    if issubclass(kind, tuple | list):
         items = [mapped(function, item) for item in value]
         return tuple.__new__(kind, items) if hasattr(kind, "_make") else kind(items)
-    if isinstance(value, dict):
+    if issubclass(kind, dict):
         copy = value.copy()
         copy.update((key, mapped(function, item)) for key, item in value.items())
         return copy
@@ -24,7 +24,7 @@ def mapped(function: Callable[[Any], Any], value: Any) -> Any:
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple | list | dict):
+    if issubclass(type(value), tuple | list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             yield from leaves(item)
     elif type(value) is slice:

@@ -122,6 +122,8 @@ def _astype(trace: Trace, x: Array, dtype: Any, order: Any = "K", *, copy: Any =
 
 
 def _as_array(copies: bool, trace: Trace, x: Array, dtype: Any = None) -> Array:
+    if x._is_weak and dtype is None:
+        return x
     result = _astype(
         trace, x, x._dtype.name if dtype is None else dtype, copy=copies or x._is_scalar
     )
@@ -130,12 +132,16 @@ def _as_array(copies: bool, trace: Trace, x: Array, dtype: Any = None) -> Array:
 
 
 def _copy(default: str, trace: Trace, x: Array, order: Any = None) -> Array:
-    return operations.converted(trace, x, x._dtype, _order(x, order or default))
+    made = operations.converted(trace, x, x._dtype, _order(x, order or default))
+    made._is_scalar &= default == "C"  # the method keeps a scalar, and the function does not
+    return made
 
 
 def like(value: Any, trace: Trace, x: Array, dtype: Any = None) -> Array:
     found = x._dtype if dtype is None else trace.dialect.dtype(dtype)
-    return operations.filled(trace, x._shape, found, value, x._layout.order)
+    made = operations.filled(trace, x._shape, found, value, x._layout.order)
+    made._is_weak = x._is_weak and dtype is None
+    return made
 
 
 def full_like(trace: Trace, x: Array, fill_value: Any, dtype: Any = None) -> Array:

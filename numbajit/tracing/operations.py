@@ -234,7 +234,8 @@ def clipped(trace: Trace, x: Any, low: Any, high: Any) -> Array:
 
 def converted(trace: Trace, x: Array, dtype: DType, order: Shape | None) -> Array:
     """A copy, whose axes lie in `order`."""
-    if x._dtype.kind == "c" and dtype.kind not in "bc":
+    loses_a_part = x._dtype.kind == "c" and dtype.kind not in "bc"
+    if loses_a_part or not trace.dialect.casts_like_numpy(x._dtype, dtype):
         raise Unfusable
     made = trace.new(cast_node(trace, trace.array_node(x), dtype), order)
     made._is_scalar, made._is_weak = x._is_scalar, x._is_weak and dtype is x._dtype
@@ -248,8 +249,20 @@ def part(trace: Trace, name: str, x: Array) -> Array:
     operation = Operation(name, getattr(np, name), (None,))
     node = trace.node("map", [trace.array_node(x)], operation, x._shape, x._dtype.real)
     made = trace.new(node, x._layout.order)
+    x._storage.parts.add(made._storage)
     made._storage.readonly = f".{name} is a copy here. Write the whole complex number"
     return made
+
+
+def with_mask_filled(trace: Trace, x: Array, mask: Any, value: Any) -> Array:
+    """`x`, with `value` stored wherever `mask` is true."""
+    mask, value = trace.own(mask), trace.own(value)
+    is_mask = isinstance(mask, Array) and mask._dtype is dtypes.bool_
+    is_one_value = not isinstance(value, Array) or not value._shape
+    if not (is_mask and is_one_value) or common_shape([x, mask]) != x._shape:
+        raise Unfusable
+    assign(trace, filling := filled(trace, x._shape, x._dtype, 0, None), value)
+    return mapped(trace, "where", mask, filling, x)
 
 
 def filled(trace: Trace, shape: Shape, dtype: DType, value: Any, order: Shape | None) -> Array:
@@ -277,7 +290,8 @@ def _number_as(trace: Trace, number: Any, dtype: DType, shape: Shape) -> Node:
 def _require_writable(trace: Trace, target: Array) -> None:
     if not trace.dialect.is_mutable or target._is_scalar or target._layout.repeats:
         raise Unfusable
-    if reason := target._storage.readonly:
+    shown = "its .real or .imag is still held, and is a copy here. Take that with .copy()"
+    if reason := target._storage.readonly or shown * bool(target._storage.parts):
         raise error(ValueError, f"Cannot write to this array: {reason}.", caller())
 
 

@@ -13,18 +13,19 @@ from numbajit.arrays.libraries import library_of
 from numbajit.errors import Error, Location, error, for_user, is_ours
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.tracing import nests
-from numbajit.tracing.describing import is_array, is_number
+from numbajit.tracing.describing import is_array, is_number, varies
 from numbajit.tracing.dialects import dialect_of
-from numbajit.tracing.namespaces import Namespaces, unwrapped
+from numbajit.tracing.namespaces import Check, Namespaces
 from numbajit.tracing.paths import Segment, Slots
 from numbajit.tracing.recording import Recording
-from numbajit.tracing.stand_ins import TracedArray, TracedNumber
+from numbajit.tracing.stand_ins import TracedArray, TracedNumber, TracedObject
 from numbajit.tracing.storage import Memory
 from numbajit.tracing.trace import Trace, storages_in
-from numbajit.tracing.values import Array, Traced
+from numbajit.tracing.values import Array, Traced, unwrapped
 from numbajit.tracing.views import BROADCAST
 
 _PLAIN_RESULTS = type(None), bool, str, bytes, range, type, enum.Enum, FunctionType, ModuleType
+_STAND_INS = TracedArray, TracedNumber, TracedObject
 
 
 class Run:
@@ -42,16 +43,19 @@ class Run:
         library = library_of(next(value for value in values.values() if is_array(value)))
         assert library is not None
         memory = Memory(self.recording, dialect_of(library), kernel_for)
-        self.trace = Trace(self.recording, memory, (TracedArray, TracedNumber))
+        self.trace = Trace(self.recording, memory, _STAND_INS)
         self.trace.namespaces = self.namespaces = Namespaces(self.trace)
         self.result_slots: tuple[int, ...] = ()
+        # What must still hold for the path to be replayed.
+        self.checks: list[Check] = []
 
     def result(self, args: tuple[Any, ...], kwargs: dict[str, Any], runs_last: bool = True) -> Any:
         """Without `runs_last`, what is pending at the end is only planned."""
         try:
             args, kwargs = self._stand_ins(args, kwargs)
             before = _contents((args, kwargs))
-            result = self._call(args, kwargs)
+            result = self._call(args, kwargs, runs_last)
+            self.checks = self.namespaces.checks() + self.trace.checks()
             self.trace.depth += 1
             if before != _contents((args, kwargs)):
                 raise self._complaint(
@@ -68,39 +72,40 @@ class Run:
     def _stand_ins(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace, code = self.trace, self.function.__code__
         names = [*code.co_varnames[: code.co_argcount], *["args"] * len(args)][: len(args)]
-        varying = [
-            (name, leaf)
-            for name, value in (*zip(names, args, strict=True), *kwargs.items())
-            for leaf in nests.leaves(value)
-            if is_number(leaf) or is_array(leaf)
-        ]
-        made = []
-        for position, (name, leaf) in enumerate(varying):
-            slot, siblings = trace.memory.next_slot(), [n for n, _ in varying]
-            number = f"[{siblings[:position].count(name)}]" if siblings.count(name) > 1 else ""
-            trace.names[slot] = name + number
-            try:
-                subject = f"Argument '{trace.names[slot]}'"
-                made.append(
-                    trace.given(slot, leaf, subject)
-                    if is_array(leaf)
-                    else TracedNumber(trace, slot)
-                )
-            except Error as problem:
-                raise for_user(problem) from None
+        by_name: dict[str, list[Any]] = {}
+        for name, value in (*zip(names, args, strict=True), *kwargs.items()):
+            by_name.setdefault(name, []).extend(filter(varies, nests.leaves(value)))
+        made: list[Traced] = []
+        arrays: dict[int, Array] = {}
+        for name, leaves in by_name.items():
+            for position, leaf in enumerate(leaves):
+                slot = trace.memory.next_slot()
+                trace.names[slot] = f"{name}[{position}]" if leaves[1:] else name
+                if not is_array(leaf):
+                    made.append((TracedNumber if is_number(leaf) else TracedObject)(trace, slot))
+                    continue
+                if id(leaf) not in arrays:
+                    try:
+                        arrays[id(leaf)] = trace.given(
+                            slot, leaf, f"Argument '{trace.names[slot]}'"
+                        )
+                    except Error as problem:
+                        raise for_user(problem) from None
+                made.append(arrays[id(leaf)])
         remaining = iter(made)
         return nests.mapped(
-            lambda x: next(remaining) if is_number(x) or is_array(x) else self.namespaces.seen(x),
-            (args, kwargs),
+            lambda x: next(remaining) if varies(x) else self.namespaces.seen(x), (args, kwargs)
         )
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], runs_last: bool) -> Any:
         try:
             return self.namespaces.copy_of(self.function)(*args, **kwargs)
         except Error as problem:
             raise problem from None
-        except (TypeError, ValueError, RuntimeError) as problem:
-            if not any(kind.__name__ in str(problem) for kind in (TracedArray, TracedNumber)):
+        except Exception as problem:
+            if not any(kind.__name__ in str(problem) for kind in _STAND_INS):
+                if runs_last and not self.recording.is_catching_up:
+                    self.trace.memory.flush([], is_last=True)  # the writes so far do happen
                 raise
             reason = str(problem).strip().partition("\n")[0]
             raise error(
@@ -109,6 +114,8 @@ class Run:
                 "Do it outside the function, or use the library's functions through their module.",
                 _users_line(problem),
             ) from None
+        finally:
+            self.namespaces.pass_on_assignments()
 
     def _complaint(self, text: str) -> Error:
         code = self.function.__code__
@@ -117,7 +124,7 @@ class Run:
 
     def _finish(self, result: Any, runs: bool) -> Any:
         trace = self.trace
-        result = nests.mapped(self._returnable, result)
+        result = nests.mapped(self._returnable, nests.mapped(unwrapped, result))
         arrays = {id(leaf): leaf for leaf in nests.leaves(result) if isinstance(leaf, Array)}
         copies = {
             key: self._copy(array)
@@ -130,7 +137,7 @@ class Run:
         return self.recording.finish(trace.fetcher(result), runs)
 
     def _returnable(self, leaf: Any) -> Any:
-        leaf = self.trace.own(unwrapped(leaf))
+        leaf = self.trace.own(leaf)
         if isinstance(leaf, (Traced, *_PLAIN_RESULTS)) or is_number(leaf) or dtypes.find(leaf):
             return leaf
         if type(leaf).__module__ in ("numpy", "torch") and not is_array(leaf):
@@ -159,7 +166,7 @@ class Run:
 
 
 def _contents(nest: Any) -> Any:
-    if isinstance(nest, tuple | list | dict):
+    if issubclass(type(nest), tuple | list | dict):
         items = nest.items() if isinstance(nest, dict) else enumerate(nest)
         return [(key, _contents(item)) for key, item in items]
     return _Identity(nest)

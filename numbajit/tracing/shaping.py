@@ -159,6 +159,6 @@ def broadcast(trace: Trace, x: Array, shape: Shape) -> Array:
 def flipped(trace: Trace, x: Array, axis: Any = None) -> Array:
     axes = range(len(x._shape)) if axis is None else axes_of(axis, len(x._shape))
     steps = (range(n)[::-1] if a in axes else range(n) for a, n in enumerate(x._shape))
-    if trace.dialect.module_name != "torch":
-        return _viewed(trace, x, View(INDEX, tuple(steps)))
-    return operations.converted(trace, _viewed(trace, x, View(INDEX, tuple(steps))), x._dtype, None)
+    view = _viewed(trace, x, View(INDEX, tuple(steps)))
+    is_copied = trace.dialect.module_name == "torch"
+    return operations.converted(trace, view, x._dtype, x._layout.order) if is_copied else view

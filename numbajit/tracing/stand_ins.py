@@ -23,7 +23,7 @@ from numbajit.tracing import (
 from numbajit.tracing.breakpoints import guarded
 from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.trace import Trace
-from numbajit.tracing.values import Array, Number, Traced
+from numbajit.tracing.values import Array, Number, Opaque, Traced
 
 
 class _Protocols(Traced):
@@ -74,15 +74,18 @@ class _Protocols(Traced):
             caller(),
         )
 
+    def _do(self, name: str, function: Any, fusing: Any, *others: Any) -> Any:
+        return dispatch.call(self._trace, name, fusing, function, (self, *others), {})
+
     def _member(self, name: str, example: Any, methods: numpy_spelling.Spelling) -> Any:
         trace = self._trace
         if name.startswith("_"):
             raise AttributeError(name)
         trace.require_current()
-        if not hasattr(type(example), name):
+        if not hasattr(type(example), name) and name not in getattr(example, "__dict__", ()):
             message = f"'{type(example).__name__}' object has no attribute '{name}'"
             raise error(AttributeError, message, caller())
-        if not callable(getattr(type(example), name)):
+        if not callable(getattr(type(example), name, None)):
             return dispatch.call(trace, name, None, operator.attrgetter(name), (self,), {})
 
         def real(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -110,6 +113,28 @@ class TracedNumber(Number, _Protocols):
         return np.asarray(value, *args)
 
 
+class TracedObject(Opaque, _Protocols):
+    __hash__ = object.__hash__
+
+    def __getattr__(self, name: str) -> Any:
+        return self._member(name, None if name.startswith("_") else self._value, {})
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._do("getitem", operator.getitem, None, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._do("setitem", operator.setitem, None, index, value)
+
+    def __len__(self) -> int:
+        return guarded(self._trace, "len", len, self)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._do("iter", list, None))
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self._refuse("turned into a real array")
+
+
 class TracedArray(Array, _Protocols):
     __hash__ = object.__hash__
 
@@ -126,6 +151,8 @@ class TracedArray(Array, _Protocols):
             return self._do(
                 name, operator.attrgetter(name), lambda t, x: operations.part(t, name, x)
             )
+        if name == "data" and is_torch:
+            return self
         if name == "at" and not self._trace.dialect.is_mutable:
             return _At(self, ())
         self._trace.require_current()
@@ -135,12 +162,16 @@ class TracedArray(Array, _Protocols):
         return self._member(name, np.empty(0), spelling.METHODS)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if not name.startswith("_"):
+        if name.startswith("_"):
+            object.__setattr__(self, name, value)
+        elif name != "data" or value is not self:  # as at the end of `p.data -= step`
             self._refuse(f"given a new .{name}")
-        object.__setattr__(self, name, value)
 
-    def _do(self, name: str, function: Any, fusing: Any, *others: Any) -> Any:
-        return dispatch.call(self._trace, name, fusing, function, (self, *others), {})
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance` in any code. PyTorch's C++ would believe it, and crash."""
+        is_safe = self._trace.dialect.library.name in ("NumPy", "CuPy") and not self._is_scalar
+        return self._trace.dialect.module.ndarray if is_safe else TracedArray
 
     @property
     def shape(self) -> Any:
@@ -195,23 +226,22 @@ class TracedArray(Array, _Protocols):
         self._trace.require_current()
         return self._trace.namespaces.seen(self._trace.dialect.module)
 
-    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        self._refuse("turned into a real array")
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self._is_scalar:
+            self._refuse("turned into a real array")
+        return np.asarray(guarded(self._trace, "array", lambda number: number, self), *args)
 
-    __cupy_get_ndarray__ = __jax_array__ = __array__
+    __cupy_get_ndarray__ = __array__
 
 
 def _set_item(trace: Trace, x: Array, index: Any, value: Any) -> None:
     if x._is_scalar:
         raise Unfusable
     is_mask = isinstance(index, Array) and (index._dtype.kind, index._shape) == ("b", x._shape)
-    if not is_mask or getattr(value, "shape", ()) != ():
+    if is_mask:
+        operations.into(trace, x, lambda: operations.with_mask_filled(trace, x, index, value))
+    else:
         operations.assign(trace, shaping.basic_index(trace, x, index), value)
-        return
-    operations.assign(
-        trace, filling := operations.filled(trace, x._shape, x._dtype, 0, None), value
-    )
-    operations.into(trace, x, lambda: operations.mapped(trace, "where", index, filling, x))
 
 
 class _At:
@@ -276,6 +306,7 @@ for _name, _function in {
     if _changing := getattr(operator, f"i{_short}", None):
         setattr(_Protocols, f"__r{_short}__", _operator(_name, _function, is_reflected=True))
         setattr(TracedArray, f"__i{_short}__", _in_place(_name, _method, _changing))
+        setattr(TracedObject, f"__i{_short}__", _operator(f"{_name} in place", _changing))
 for _function in (divmod, round, math.floor, math.ceil, math.trunc):
     setattr(
         _Protocols, f"__{_function.__name__}__", _operator(f"{_function.__name__}()", _function)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from numbajit.arrays.view import View as ArrayView
 from numbajit.dtypes import DType
@@ -45,6 +45,9 @@ class Storage:
     # Whether nothing has been written to it yet, so that it needs only to be allocated.
     is_empty: bool = False
 
+    # The live copies of its real or imaginary part, which the library would give as views.
+    parts: weakref.WeakSet[Storage] = field(default_factory=weakref.WeakSet)
+
     def settle(self) -> None:
         self.value = Node("array", (), self.slot, self.layout.shape, self.dtype, self.layout)
         self.exists, self.is_stale, self.partial, self.is_empty = True, False, None, False
@@ -65,6 +68,7 @@ class Memory:
         self._made: dict[int, bool] = {}
         # Whether given arrays overlap, and how many there were when that was last tested.
         self._given_overlap, self._tested = False, 0
+        self.has_aliases = False
         # Called before memory that is seen from outside may be written.
         self.on_outside_write: Callable[[], None] = lambda: None
 
@@ -96,7 +100,7 @@ class Memory:
         return self._register(storage)
 
     def alias(self, storage: Storage) -> None:
-        storage.is_aliased = True
+        storage.is_aliased = self.has_aliases = True
         if storage.slot in self._made:
             self._made[storage.slot] = False
 
@@ -138,6 +142,12 @@ class Memory:
             storage.slot, storage.value, storage.exists = self.next_slot(), value, False
         if self._is_shared(storage):
             self.flush([storage])
+
+    def release(self) -> None:
+        """Before an allocation: compute what keeps an array in memory that the body has dropped."""
+        held = {storage.slot for storage in self._live.values() if storage.exists}
+        if self.recording.note(lambda: bool(self._made.keys() - held)):
+            self.flush([])
 
     def flush(
         self,

@@ -20,7 +20,7 @@ _UFUNCS = {name: name for name in COMMON_UFUNCS - {"equal", "power", "invert", "
 _UFUNCS |= {"mul": "multiply", "div": "divide", "true_divide": "divide", "pow": "power"}
 _UFUNCS |= {"neg": "negative", "abs": "absolute", "bitwise_not": "invert", "atan2": "arctan2"}
 _UFUNCS |= {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
-_UFUNCS |= {"eq": "equal", "ne": "not_equal", "round": "rint"}
+_UFUNCS |= {"eq": "equal", "ne": "not_equal", "round": "rint", "conj": "conjugate"}
 _UFUNCS |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
 _CASTS = {"float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16"}
 _CASTS |= {"long": "int64", "int": "int32", "short": "int16", "byte": "uint8", "bool": "bool"}
@@ -46,11 +46,11 @@ def _add_product(
 
 
 def _lerp(trace: Trace, input: Array, end: Any, weight: Any) -> Array:
-    if input._dtype.kind != "f" or input._dtype.is_half:
+    """From the nearer end, so that both ends are exact."""
+    if input._dtype.kind != "f" or input._dtype.is_half or isinstance(trace.own(weight), Array):
         raise Unfusable
-    return mapped(
-        trace, "add", input, _scaled(trace, mapped(trace, "subtract", end, input), weight)
-    )
+    start, share = (input, weight) if abs(weight) < 0.5 else (end, weight - 1)
+    return mapped(trace, "add", start, _scaled(trace, mapped(trace, "subtract", end, input), share))
 
 
 def _axes(dim: Any) -> Any:
@@ -161,6 +161,8 @@ def _special(name: str, trace: Trace, input: Any) -> Array:
 
 
 def _ufunc(name: str, trace: Trace, *operands: Any) -> Array:
+    if name == "conjugate" and getattr(operands[0], "_dtype", dtypes.bool_).kind != "c":
+        raise Unfusable  # it gives the tensor itself
     return mapped(trace, name, *operands)
 
 
@@ -198,9 +200,7 @@ _WITHOUT_OUT: Spelling = {
     "clamp_max": lambda trace, input, max: operations.clipped(trace, input, None, max),
     "relu": on_array(_relu),
     "silu": lambda trace, x: mapped(trace, "multiply", x, _special("sigmoid", trace, x)),
-    "masked_fill": on_array(
-        lambda trace, x, mask, value: _to(trace, mapped(trace, "where", mask, value, x), x)
-    ),
+    "masked_fill": on_array(operations.with_mask_filled),
 }
 _ELEMENTWISE = {name: _with_out(function) for name, function in _WITHOUT_OUT.items()}
 _ON_ARRAYS: Spelling = {

@@ -15,16 +15,16 @@ from numbajit.arrays.view import View as ArrayView
 from numbajit.artifact import Static
 from numbajit.errors import Error, caller, error, is_ours
 from numbajit.tracing import nests
-from numbajit.tracing.describing import is_array
+from numbajit.tracing.describing import DESCRIBERS, is_array
 from numbajit.tracing.dialects import Dialect
 from numbajit.tracing.graph import Node
 from numbajit.tracing.paths import Slots
 from numbajit.tracing.recording import Recording
 from numbajit.tracing.storage import Memory, Storage
-from numbajit.tracing.values import Array, Number, Traced
+from numbajit.tracing.values import Array, Held, Number, Opaque, Traced
 from numbajit.tracing.views import BROADCAST, View
 
-_CAPTURED = "it comes from outside the function. Pass it as an argument"
+_CAPTURED = "jit did not see where it comes from. Pass it as an argument"
 
 
 class Escaped(RuntimeError, AttributeError):
@@ -35,11 +35,17 @@ class Trace:
     """As a context, it marks a call of ours that the body has made."""
 
     def __init__(
-        self, recording: Recording, memory: Memory, classes: tuple[type[Array], type[Number]]
+        self,
+        recording: Recording,
+        memory: Memory,
+        classes: tuple[type[Array], type[Number], type[Opaque]],
     ) -> None:
         self.recording, self.memory = recording, memory
         self.dialect: Dialect = memory.dialect
-        self.array_class, self.number_class = classes
+        self.array_class, self.number_class, self.opaque_class = classes
+        self.state = self.dialect.state()
+        # What is done to each array from outside. `explain` copies them.
+        self.taking: Callable[[Any], Any] = lambda array: array
         self.namespaces: Any = None
         self.is_over = False
         # How many of our own calls are under way. They must see the real libraries.
@@ -59,12 +65,16 @@ class Trace:
             raise error(
                 Escaped,
                 f"This value is a stand-in from a call of {self.recording.name}, and means nothing "
-                "outside that function's body. Return it, instead of keeping it elsewhere.",
+                "outside that function's body, or in a callback. Return it, or pass it on.",
                 caller(),
             )
 
-    def own(self, value: Any) -> Any:
-        """A stand-in for an array from outside. Anything else is left as it is."""
+    def own(self, value: Any, is_reachable: bool = False) -> Any:
+        """A stand-in for an array from outside. Anything else is left as it is.
+
+        One that is not known to be reachable from outside may have been made by the body, out of
+        our sight. It then serves every call, and so must not change or leave.
+        """
         if isinstance(value, Traced):
             if value._trace is not self:
                 value._trace.require_current()
@@ -74,10 +84,22 @@ class Trace:
         if not self.is_like_arguments(value):
             return value
         if id(value) not in self._captured:
-            array = self.given(self.constant_slot(value), value, "An array from outside")
-            array._storage.readonly, array._storage.is_captured = _CAPTURED, True
+            taken = self.taking(value)
+            array = self.given(self.constant_slot(taken), taken, "An array from outside")
+            if not is_reachable:
+                array._storage.readonly, array._storage.is_captured = _CAPTURED, True
             self._captured[id(value)] = value, array
         return self._captured[id(value)][1]
+
+    def stands_for(self, stand_in: Any, array: Any) -> bool:
+        return id(array) in self._captured and self._captured[id(array)][1] is stand_in
+
+    def checks(self) -> list[Callable[[], bool]]:
+        """Tests of the library's settings, and of the layouts of arrays from outside."""
+        arrays = [array for array, _ in self._captured.values()]
+        described, state, expected = DESCRIBERS.key(arrays, []), self.dialect.state, self.state
+        checks = [lambda: DESCRIBERS.key(arrays, []) == described] * bool(arrays)
+        return checks + [lambda: state() == expected] * (expected is not None)
 
     @property
     def anchor(self) -> Any:
@@ -155,7 +177,7 @@ class Trace:
         return nests.filler(nests.mapped(self._hole, nest))
 
     def _hole(self, value: Any) -> Any:
-        if isinstance(value, Number):
+        if isinstance(value, Held):
             return nests.Hole(operator.itemgetter(value._slot))
         if not isinstance(value, Array):
             return value
@@ -177,7 +199,7 @@ def storages_in(nest: Any) -> list[Storage]:
 
 
 def slots_in(nest: Any) -> tuple[int, ...]:
-    numbers = (leaf._slot for leaf in nests.leaves(nest) if isinstance(leaf, Number))
+    numbers = (leaf._slot for leaf in nests.leaves(nest) if isinstance(leaf, Held))
     return *(storage.slot for storage in storages_in(nest)), *numbers
 
 

@@ -20,8 +20,8 @@ class Traced(StandIn):
     _trace: Trace
 
 
-class Number(Traced):
-    """A number whose value may differ in the next call."""
+class Held(Traced):
+    """A value in a slot, which may differ in the next call."""
 
     def __init__(self, trace: Trace, slot: int) -> None:
         self._trace, self._slot = trace, slot
@@ -30,6 +30,29 @@ class Number(Traced):
     def _value(self) -> Any:
         self._trace.require_current()
         return self._trace.recording.values[self._slot]
+
+
+class Number(Held):
+    pass
+
+
+class Opaque(Held):
+    """Another object of a library, such as a random generator. Each use is a library call."""
+
+
+class Proxy:
+    """It leads to something outside the trace."""
+
+    _namespaces: Any
+    _real: Any
+
+    def __init__(self, namespaces: Any, real: Any) -> None:
+        object.__setattr__(self, "_namespaces", namespaces)
+        object.__setattr__(self, "_real", real)
+
+
+def unwrapped(value: Any) -> Any:
+    return object.__getattribute__(value, "_real") if issubclass(type(value), Proxy) else value
 
 
 class Array(Traced):

@@ -298,19 +298,12 @@ class Box:
     value: object
 
 
-STATE = np.zeros(3)
-
-
 def _converting(x):
-    return np.random.default_rng(0).choice(x)  # here
+    return np.float64(x)  # here
 
 
-def _writing_outside(x):
-    STATE[:] = x  # here
-
-
-def _iterating_flat(x):
-    return next(x.flat)  # here
+def _reshaping_in_place(x):
+    x.shape = (3, 1)  # here
 
 
 def _misspelling(x):
@@ -337,8 +330,7 @@ def _as_a_buffer(x):
     ("function", "words"),
     [
         (_converting, "cannot be turned into a real array"),
-        (_writing_outside, "Pass it as an argument"),
-        (_iterating_flat, "gives a flatiter, which jit cannot follow"),
+        (_reshaping_in_place, "cannot be given a new .shape"),
         (_misspelling, "no attribute 'summ'"),
         (_returning_an_object, "returns a Box"),
         (_changing_a_list, "changes a list or dict"),
