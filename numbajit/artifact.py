@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from dataclasses import fields
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
@@ -101,6 +102,9 @@ def constant_key(value: Any) -> Any:
         return type(value), struct.pack("dd", value.real, value.imag)
     if hasattr(value, "tobytes") and getattr(value, "shape", None) == ():
         return type(value), value.tobytes()
+    if getattr(getattr(type(value), "__dataclass_params__", None), "eq", False):
+        hashed = (field for field in fields(value) if field.compare and field.hash is not False)
+        return type(value), value, *(constant_key(getattr(value, field.name)) for field in hashed)
     return type(value), value
 
 

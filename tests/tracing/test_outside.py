@@ -1,5 +1,6 @@
 """What a traced body reads from, and does to, the world outside it."""
 
+import dataclasses
 import tracemalloc
 import types
 
@@ -236,3 +237,13 @@ def test_values_at_the_libraries_edges(torch_on, jax_on):
     for seed in range(2):
         given = jax_on.put(np.array([-1, 300], "float32")), jax_on.jax.random.key(seed)
         assert_alike(traced(*given), of_jax(*given))
+
+
+def test_equal_settings_of_different_types_do_not_share_a_trace():
+    settings = dataclasses.make_dataclass("Settings", ["factor"], frozen=True)
+
+    def scenario(decorator):
+        scaled = decorator(lambda x, given: x * given.factor)
+        return [scaled(np.arange(3), settings(factor)) for factor in (1, 1.0, True)]
+
+    alike_over_time(scenario)
