@@ -27,3 +27,8 @@ def new_target_machine() -> Any:
 
 
 target_machine = functools.cache(new_target_machine)
+
+
+def new_linker() -> Any:
+    # The default linker maps each section on its own, and aborts if two land over 2 GB apart.
+    return binding.create_lljit_compiler(new_target_machine(), use_jit_link=True)

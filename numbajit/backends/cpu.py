@@ -64,7 +64,7 @@ class CpuBackend:
 
     def __init__(self) -> None:
         self.identity: tuple[str, ...] = host.description()
-        self._jit = binding.create_lljit_compiler(host.new_target_machine())
+        self._jit = host.new_linker()
         self._library_numbers = itertools.count()
         self._scratch: dict[int, Any] = {}
 

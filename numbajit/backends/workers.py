@@ -28,7 +28,7 @@ def _compiled() -> tuple[Any, Any]:
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     builder = binding.JITLibraryBuilder().add_object_img(machine.emit_object(module))
     builder.add_current_process().export_symbol("serve").export_symbol("share")
-    jit = binding.create_lljit_compiler(machine)
+    jit = host.new_linker()
     return jit, builder.link(jit, "workers")
 
 

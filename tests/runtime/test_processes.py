@@ -308,3 +308,32 @@ def test_threads_race_to_the_first_compile_of_a_process(device, project):
     """
     for _ in ("compiled", "from the disk"):
         assert run_python(script, project).split() == ["right"] * 6
+
+
+def test_a_kernel_loads_when_free_addresses_lie_far_apart(tmp_path):
+    """CUDA reserves huge ranges, and so leaves such gaps."""
+    script = """
+    import ctypes, mmap
+    import numpy as np, numbajit as jit
+    from numbajit.backends.cpu import CpuBackend
+
+    libc, load = ctypes.CDLL(None), CpuBackend.load
+    libc.mmap.restype = ctypes.c_void_p
+    libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long
+    libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
+
+    def reserve(size):
+        return libc.mmap(None, size, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+
+    def load_among_gaps(*args):
+        start = reserve(64 << 32)
+        while start < reserve(mmap.PAGESIZE) < 1 << 63:
+            pass
+        for gap in range(1, 64):
+            libc.munmap(start + (gap << 32), mmap.PAGESIZE)
+        return load(*args)
+
+    CpuBackend.load = load_among_gaps
+    print(jit.elementwise(lambda x: x * 1.5 + 2.25)(np.arange(3.0)).tolist())
+    """
+    assert run_python(script, tmp_path) == "[2.25, 3.75, 5.25]"
