@@ -31,8 +31,10 @@ def total(x):
 
 
 def _ours(x, y, out):
+    from_source = jit.Module(_ADD_IN_C).kernel("add")
     return {
         "raw launch": lambda: raw_add[4, 256](x, y, out),
+        "C++ kernel": lambda: from_source[4, 256](x, y, out),
         "elementwise": lambda: add(x, y),
         "reduction": lambda: total(x),
     }
@@ -67,6 +69,7 @@ def run(options):
         OURS: _ours(x, y, out),
         "CuPy": {
             "raw launch": lambda: in_c((4,), (256,), (x, y, out)),
+            "C++ kernel": lambda: in_c((4,), (256,), (x, y, out)),
             "elementwise": lambda: in_cupy(x, y),
             "reduction": lambda: cupy.sum(x),
         },
@@ -75,7 +78,8 @@ def run(options):
         contenders[ON_TORCH] = _ours(*(torch.from_dlpack(array) for array in (x, y, out)))
     note = "Three CuPy arrays of 1024 float32. CuPy is `RawKernel`, `ElementwiseKernel` and `sum`."
     table = Table("One warm call", note, ratios=[(OURS, "CuPy")])
-    for case, expected in (("raw launch", x + y), ("elementwise", x + y), ("reduction", x.sum())):
+    for case in contenders[OURS]:
+        expected = x.sum() if case == "reduction" else x + y
         calls = {name: cases[case] for name, cases in contenders.items()}
         for name, call in calls.items():
             out.fill(0)

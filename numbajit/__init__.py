@@ -11,6 +11,8 @@ from numbajit import random
 from numbajit.arrays.transfer import to_device, to_host
 from numbajit.errors import Error
 from numbajit.kernels.elementwise import elementwise
+from numbajit.kernels.exports import export
+from numbajit.kernels.module import Module
 from numbajit.kernels.raw import kernel, rawkernel
 from numbajit.kernels.reduction import reduction
 from numbajit.primitives.atomics import (
@@ -106,6 +108,7 @@ jit.__class__ = _Package
 __all__ = [
     "Constexpr",
     "Error",
+    "Module",
     "__syncthreads",
     "__syncwarp",
     "all_sync",
@@ -135,6 +138,7 @@ __all__ = [
     "cos",
     "elementwise",
     "exp",
+    "export",
     "float16",
     "float32",
     "float64",

@@ -11,6 +11,7 @@ from numbajit import dtypes
 from numbajit.config import Options
 from numbajit.dtypes import DType
 from numbajit.errors import Location
+from numbajit.primitives.prototypes import Prototype
 
 # A "small" integer lies in [0, SMALL), so the sum of two still fits 32 bits.
 SMALL = 1 << 30
@@ -158,11 +159,27 @@ def parameter_types(specs: tuple[Spec, ...]) -> list[DType | None]:
     return [*types, None]
 
 
+def struct_code(dtype: DType) -> str:
+    codes = {"b": "?", "i": "bhiq", "u": "BHIQ", "f": "??fd"}
+    return codes[dtype.kind][dtype.itemsize.bit_length() - 1]
+
+
 def parameter_format(specs: tuple[Spec, ...]) -> str:
     """The `struct` codes of a kernel's parameters."""
-    codes = {"b": "?", "i": "bhiq", "u": "BHIQ", "f": "??fd"}
-    types = (dtype or dtypes.uint64 for dtype in parameter_types(specs))
-    return "".join(codes[dtype.kind][dtype.itemsize.bit_length() - 1] for dtype in types)
+    return "".join(struct_code(dtype or dtypes.uint64) for dtype in parameter_types(specs))
+
+
+class ExportRequest(NamedTuple):
+    """A function to compile as an `extern "C"` one."""
+
+    function: Any
+    prototype: Prototype
+    # The parameter that each of the prototype's is passed to, and the values of others.
+    names: tuple[str, ...]
+    constants: dict[str, Any]
+    options: Options
+    name: str
+    is_kernel: bool
 
 
 class Site(NamedTuple):

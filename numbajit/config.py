@@ -19,6 +19,13 @@ class Options(NamedTuple):
     # Lets the GPU round a * b + c once, as CUDA C does. NumPy rounds twice.
     fuse_multiply_add: bool = False
 
+    def arithmetic_flags(self, for_nvrtc: bool = False) -> list[str]:
+        """For NVVM and nvJitLink, or for NVRTC, which spells them differently."""
+        flags = {"fmad" if for_nvrtc else "fma": self.fuse_multiply_add, "ftz": self.fastmath}
+        flags |= {"prec-div": not self.fastmath, "prec-sqrt": not self.fastmath}
+        values = ("false", "true") if for_nvrtc else "01"
+        return [f"-{name}={values[is_on]}" for name, is_on in flags.items()]
+
 
 def kernel_options(mode: str, fastmath: bool, check: bool) -> Options:
     """The options of `rawkernel` and `kernel`, validated."""

@@ -50,7 +50,8 @@ class Backend(Protocol):
     has_warps: bool
     most_shared_bytes: int
 
-    def load(self, artifact: Artifact, parameter_format: str, name: str) -> Program: ...
+    def load(self, artifact: Artifact, codes: Sequence[str], name: str) -> Program:
+        """`codes` has the `struct` format of each parameter, whose values are of one type."""
 
     def allocate(self, size: int, stream: int) -> int:
         """Scratch memory, aligned to 16 bytes or more, for the launches that follow on a stream."""

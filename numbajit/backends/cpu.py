@@ -68,7 +68,7 @@ class CpuBackend:
         self._library_numbers = itertools.count()
         self._scratch: dict[int, Any] = {}
 
-    def load(self, artifact: Artifact, parameter_format: str, name: str) -> CpuProgram:
+    def load(self, artifact: Artifact, codes: Sequence[str], name: str) -> CpuProgram:
         library = (
             binding.JITLibraryBuilder()
             .add_object_img(artifact.code)
@@ -76,7 +76,7 @@ class CpuBackend:
             .export_symbol(host.ENTRY_SYMBOL)
             .link(self._jit, f"kernel{next(self._library_numbers)}")
         )
-        return CpuProgram(library, artifact, parameter_format, name)
+        return CpuProgram(library, artifact, "".join(codes), name)
 
     def allocate(self, size: int, stream: int) -> int:
         import numpy as np

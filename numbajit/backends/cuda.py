@@ -32,9 +32,16 @@ class CudaBackend:
         self.device = devices.get(ordinal)
         self.arch = self.device.arch
         self.most_shared_bytes = self.device.most_shared_bytes
+        self._modules: dict[int, tuple[bytes, Any]] = {}
 
-    def load(self, artifact: Artifact, parameter_format: str, name: str) -> CudaProgram:
-        return CudaProgram(self, artifact, parameter_format, name)
+    def load(self, artifact: Artifact, codes: Sequence[str], name: str) -> CudaProgram:
+        return CudaProgram(self, artifact, codes, name)
+
+    def module_of(self, code: bytes) -> Any:
+        """Kernels that come from the same object share a module, and so its variables."""
+        if id(code) not in self._modules:
+            self._modules[id(code)] = code, api.call("cuModuleLoadData", code)
+        return self._modules[id(code)][1]
 
     def allocate(self, size: int, stream: int) -> int:
         with self.device.current():
@@ -48,10 +55,10 @@ class CudaBackend:
 class _Staging(threading.local):
     """A thread's buffer for a kernel's parameters, and the table of their addresses."""
 
-    def __init__(self, codes: str) -> None:
-        buffer = ctypes.create_string_buffer(struct.calcsize(codes))
+    def __init__(self, codes: Sequence[str]) -> None:
+        buffer = ctypes.create_string_buffer(struct.calcsize("".join(codes)))
         start = ctypes.addressof(buffer)
-        ends = (struct.calcsize(codes[: number + 1]) for number in range(len(codes)))
+        ends = (struct.calcsize("".join(codes[: number + 1])) for number in range(len(codes)))
         addresses = [
             start + end - struct.calcsize(code) for end, code in zip(ends, codes, strict=True)
         ]
@@ -99,7 +106,9 @@ class _Configurations(dict[int, Any]):
 class CudaProgram:
     """Its module is never unloaded, because a captured graph may still launch it."""
 
-    def __init__(self, backend: CudaBackend, artifact: Artifact, codes: str, name: str) -> None:
+    def __init__(
+        self, backend: CudaBackend, artifact: Artifact, codes: Sequence[str], name: str
+    ) -> None:
         self.device = backend.device
         self.name = name
         self.can_fault = bool(artifact.faults)
@@ -108,7 +117,7 @@ class CudaProgram:
         self.staging = _Staging(codes)
         try:
             with self.device.current():
-                module = api.call("cuModuleLoadData", artifact.code)
+                module = backend.module_of(artifact.code)
                 self.function = api.call("cuModuleGetFunction", module, artifact.symbol.encode())
                 attributes = api.driver().CUfunction_attribute
                 static = api.call(
@@ -136,7 +145,7 @@ class CudaProgram:
         launch_kernel = api.bare_launch()
         # Other kernels never read their last parameter.
         needs_record = self.can_fault or self.is_cooperative
-        pack = struct.Struct(self.codes if needs_record else self.codes[:-1]).pack_into
+        pack = struct.Struct("".join(self.codes if needs_record else self.codes[:-1])).pack_into
 
         def in_context(stream: int, *parameters: Any) -> None:
             buffer, table = staging.areas

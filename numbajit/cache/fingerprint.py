@@ -18,7 +18,12 @@ from numbajit.cache.reads import reads_of
 from numbajit.errors import is_ours
 from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive, StandIn, find_by_name
 from numbajit.primitives.control import UNROLL_ATTRIBUTE
-from numbajit.primitives.overloads import is_intrinsic, users_overloads
+from numbajit.primitives.overloads import (
+    ARRAY_METHODS,
+    USERS_MEMBERS,
+    is_intrinsic,
+    users_overloads,
+)
 
 MISSING: Any = object()
 # Their members are identified by name: the toolchain's versions cover what they do.
@@ -78,6 +83,8 @@ def _finished(walk: _Walk, value: Any) -> Fingerprint:
     walk.add(value)
     walk.add_extended_primitives()
     walk.add_members()
+    while walk.add_declared_members():
+        walk.add_members()
     digest = walk.contents.hexdigest() if walk.complete else None
     # What the code itself assigns, as an overload that counts its calls does, would never hold.
     guards = (
@@ -127,6 +134,7 @@ class _Walk:
         self.holders: list[tuple[Any, set[str]]] = []
         self.attributes = {"__call__", "__getattr__", "__getitem__"}
         self.assigned: set[str] = set()
+        self.declared: set[str] = set()
 
     def write(self, *words: Any) -> None:
         self.contents.update(repr(words).encode(errors="backslashreplace"))
@@ -271,6 +279,15 @@ class _Walk:
         for target in tuple(OVERLOADS):
             if isinstance(target, Primitive) and users_overloads(target):
                 self.add(target)
+
+    def add_declared_members(self) -> bool:
+        """The user's methods and attributes with names that some code reads. Were any new?"""
+        names = (self.attributes & {*USERS_MEMBERS, *ARRAY_METHODS}) - self.declared
+        self.declared |= names
+        for name in sorted(names):
+            if (members := self.watch(USERS_MEMBERS, name)) is not MISSING:
+                self.add(tuple(member._replace(owner=repr(member.owner)) for member in members))
+        return bool(names)
 
     def add_read(self, value: Any, attributes: Sequence[str]) -> None:
         """Follow `value.a.b` through modules, and through the user's classes and objects."""

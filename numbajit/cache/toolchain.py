@@ -14,7 +14,7 @@ from numbajit.errors import PACKAGE_FOLDER
 
 _DISTRIBUTIONS = (
     *("numba", "llvmlite", "numpy-", "ml_dtypes-", "cuda_bindings-"),
-    *("nvidia_nvvm", "nvidia_nvjitlink", "nvidia_cuda_nvcc"),
+    *("nvidia_nvvm", "nvidia_nvjitlink", "nvidia_cuda_", "nvidia_cccl"),
 )
 
 
@@ -38,7 +38,7 @@ def _stamps(folder: str, endings: tuple[str, ...]) -> Iterator[tuple[str, int, i
 
 # Sizes and times, so that an edited checkout misses too. They are read on import, so that a process
 # that outlives an upgrade does not file its old code under the new version's keys.
-_OWN_FILES = sorted(_stamps(PACKAGE_FOLDER, (".py", ".ll")))
+_OWN_FILES = sorted(_stamps(PACKAGE_FOLDER, (".py", ".ll", ".cuh")))
 
 
 @functools.cache
@@ -60,3 +60,8 @@ def identity() -> str:
     version = sys.modules["numbajit"].__version__
     parts = sys.version, sys.flags.optimize, version, _OWN_FILES, installed, toolkits
     return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def key(*parts: object) -> str:
+    """The name of the entry for plain values, under this toolchain."""
+    return hashlib.sha256(ascii((parts, identity())).encode()).hexdigest()

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numbajit.language  # noqa: F401
-from numbajit.artifact import GRID_BARRIER, PRINT, Artifact, Compiled, Request
+from numbajit.artifact import GRID_BARRIER, PRINT, Artifact, Compiled, ExportRequest, Request
+from numbajit.compiler import exports
 from numbajit.compiler.kernel import Provenance, infer, lower
 from numbajit.findings import OBSERVE
+from numbajit.toolkit import compute_capability
 
-__all__ = ["Build", "build", "infer"]
+__all__ = ["Build", "build", "export", "infer"]
 
 
 class Build(NamedTuple):
@@ -28,7 +30,7 @@ def build(request: Request, arch: str) -> Build:
     else:
         from numbajit.codegen import cuda
 
-        lowered = lower(request, cuda.compute_capability(arch))
+        lowered = lower(request, arch)
         code, report = cuda.generate(lowered, request, arch)
     facts = lowered.written, lowered.faults, lowered.warnings
     shared = lowered.shared_bytes, lowered.uses_dynamic_shared
@@ -36,3 +38,10 @@ def build(request: Request, arch: str) -> Build:
     serial = not lowered.functions.isdisjoint((GRID_BARRIER, PRINT, OBSERVE))
     artifact = Artifact(code, lowered.symbol, *facts, *shared, cooperative, serial)
     return Build(artifact, report, lowered.provenance)
+
+
+def export(request: ExportRequest, arch: str, output: str) -> str | bytes:
+    from numbajit.codegen import cuda
+
+    compute_capability(arch)
+    return cuda.export(exports.lower(request, arch), request, arch, output)

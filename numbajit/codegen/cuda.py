@@ -1,35 +1,24 @@
-"""LLVM IR -> PTX through NVVM, and PTX -> cubin through nvJitLink.
-
-A cubin, unlike PTX, loads on a driver that is older than the compiler.
-"""
+"""LLVM IR -> PTX through NVVM, and then a cubin. With C++ to link, LTO-IR comes between."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 from typing import Any
 
 from cuda.bindings import nvjitlink, nvvm
 
-from numbajit.artifact import Compiled, Request
+from numbajit.artifact import Compiled, ExportRequest, Request
 from numbajit.compiler.kernel import Lowered
 from numbajit.compiler.numba_cuda import libdevice
-from numbajit.config import Options
-from numbajit.errors import Error, error
+from numbajit.errors import error
+from numbajit.toolkit import INSTALL_ADVICE, device_functions, linker
+from numbajit.toolkit.linker import as_text, fetched
 
-INSTALL_ADVICE = (
-    "Install numbajit with the extra that matches your driver, as in pip install '.[cu13]' or "
-    "'.[cu12]'. 'python -m numbajit info' shows what was found."
-)
-_ARCH = re.compile(r"sm_(\d{1,2})(\d)[af]?")
 _REGISTERS_PER_BLOCK = 1 << 16
-_REGISTERS, _STACK = r"(\d+) registers", r"(\d+) (?:bytes )?stack"
-
-
-def compute_capability(arch: str) -> tuple[int, int]:
-    if not (isinstance(arch, str) and (match := _ARCH.fullmatch(arch))):
-        raise error(ValueError, f"arch must be like 'sm_90', or 'cpu', got {arch!r}.")
-    return int(match[1]), int(match[2])
+_MIXED_RELEASES = (
+    "NVVM is newer than nvJitLink. Install numbajit's extra and your array library in one pip "
+    "command, so that both come from one CUDA release."
+)
 
 
 def versions() -> dict[str, str | None]:
@@ -49,93 +38,69 @@ def versions() -> dict[str, str | None]:
 
 
 def generate(lowered: Lowered, request: Request, arch: str) -> tuple[bytes, Compiled]:
-    if missing := [name for name, version in versions().items() if version is None]:
-        message = f"Compiling for a GPU needs NVIDIA's {' and '.join(missing)}. {INSTALL_ADVICE}"
-        raise error(RuntimeError, message)
-    texts = lowered.texts
-    ptx = _to_ptx(texts, request, arch)
-    cubin, log = _to_cubin(ptx, request, arch)
+    ptx = _to_ptx(lowered, request, arch)
+    cubin, log = _link(ptx, request, arch)
     # ptxas takes a cap as leave to use that many registers, which can halve the resident blocks.
     # So it gets one only when the block would not launch otherwise.
     most_registers = _REGISTERS_PER_BLOCK // request.facts.most_threads
-    if _reported(log, _REGISTERS) > most_registers:
-        cubin, log = _to_cubin(ptx, request, arch, f"-maxrregcount={most_registers}")
-    registers, stack = _reported(log, _REGISTERS), _reported(log, _STACK)
-    return cubin, Compiled("\n".join(texts), ptx, cubin, registers, lowered.shared_bytes, stack)
+    if linker.resources(log, lowered.symbol)[0] > most_registers:
+        cubin, log = _link(ptx, request, arch, f"-maxrregcount={most_registers}")
+    registers, _, stack = linker.resources(log, lowered.symbol)
+    llvm = "\n".join(lowered.texts)
+    return cubin, Compiled(llvm, ptx, cubin, registers, lowered.shared_bytes, stack)
 
 
-def _reported(log: str, pattern: str) -> int:
-    return max(map(int, re.findall(pattern, log)), default=0)
-
-
-def _nvvm_options(options: Options, arch: str) -> list[str]:
-    precise = int(not options.fastmath)
-    return [
-        f"-arch={arch.replace('sm_', 'compute_')}",
-        "-opt=3",
-        f"-fma={int(options.fuse_multiply_add)}",
-        f"-ftz={1 - precise}",
-        f"-prec-div={precise}",
-        f"-prec-sqrt={precise}",
-    ]
-
-
-def _read(handle: int, size_of: Callable[[int], int], fill: Callable[[int, Any], None]) -> bytes:
-    buffer = bytearray(size_of(handle))
-    fill(handle, buffer)
-    return bytes(buffer)
-
-
-def _text(raw: bytes) -> str:
-    return raw.rstrip(b"\0").decode(errors="replace")
-
-
-def _failure(tool: str, request: Request, arch: str, log: str) -> Error:
-    advice = ""
-    if "Unsupported .version" in log:
-        advice = (
-            "\nNVVM is newer than nvJitLink. Install numbajit's extra and your array library in "
-            "one pip command, so that both come from one CUDA release."
+def export(lowered: Lowered, request: ExportRequest, arch: str, output: str) -> str | bytes:
+    if lowered.linked and (output == "ltoir" or not request.is_kernel):
+        message = (
+            f"{request.name} calls C++, so it exports only inside a kernel, as PTX or a cubin."
         )
-    summary = "\n".join(log.strip().splitlines()[:4])
-    return error(
-        RuntimeError, f"{tool} could not compile {request.name} for {arch}: {summary}{advice}"
-    )
+        raise error(TypeError, message)
+    if output == "ltoir":
+        return _nvvm(lowered, request, arch, "-gen-lto")
+    ptx = _to_ptx(lowered, request, arch)
+    # Assembling it also shows that the PTX is sound.
+    cubin, _ = _link(ptx, request, arch)
+    return cubin if output == "cubin" else ptx
 
 
-def _to_ptx(texts: list[str], request: Request, arch: str) -> str:
-    program = nvvm.create_program()
+def _to_ptx(lowered: Lowered, request: Request | ExportRequest, arch: str) -> str:
+    if not lowered.linked:
+        return as_text(_nvvm(lowered, request, arch))
+    parts = device_functions.compiled(lowered.linked, arch, request.options)
+    parts.insert(0, _nvvm(lowered, request, arch, "-gen-lto"))
+    options = "-ptx", f"-kernels-used={lowered.symbol}", *request.options.arithmetic_flags()
+    return as_text(_link(parts, request, arch, *options)[0])
+
+
+def _nvvm(lowered: Lowered, request: Request | ExportRequest, arch: str, *more: str) -> bytes:
+    if missing := [name for name, version in versions().items() if version is None]:
+        message = f"Compiling for a GPU needs NVIDIA's {' and '.join(missing)}. {INSTALL_ADVICE}"
+        raise error(RuntimeError, message)
+    program, texts = nvvm.create_program(), lowered.texts
     try:
         for text in texts:
             encoded = text.encode()
             nvvm.add_module_to_program(program, encoded, len(encoded), request.name)
         if any("__nv_" in text for text in texts):
             nvvm.lazy_add_module_to_program(program, libdevice(), len(libdevice()), "libdevice")
-        options = _nvvm_options(request.options, arch)
+        options = [f"-arch={arch.replace('sm_', 'compute_')}", "-opt=3", *more]
+        options += request.options.arithmetic_flags()
         nvvm.compile_program(program, len(options), options)
-        return _text(_read(program, nvvm.get_compiled_result_size, nvvm.get_compiled_result))
+        return fetched(program, nvvm.get_compiled_result_size, nvvm.get_compiled_result)
     except nvvm.nvvmError as problem:
-        log = _text(_read(program, nvvm.get_program_log_size, nvvm.get_program_log))
-        raise _failure("NVVM", request, arch, log or str(problem)) from None
+        log = as_text(fetched(program, nvvm.get_program_log_size, nvvm.get_program_log))
+        summary = "\n".join((log or str(problem)).strip().splitlines()[:4])
+        message = f"NVVM could not compile {request.name} for {arch}: {summary}"
+        raise error(RuntimeError, message) from None
     finally:
         nvvm.destroy_program(program)
 
 
-def _to_cubin(ptx: str, request: Request, arch: str, *more_options: str) -> tuple[bytes, str]:
-    # Our own cache sits above this, and a hit in nvJitLink's would report no resources.
-    options = [f"-arch={arch}", "-verbose", "-no-cache", *more_options]
+def _link(
+    inputs: str | list[bytes], request: Request | ExportRequest, arch: str, *options: str
+) -> tuple[bytes, str]:
     try:
-        linker = nvjitlink.create(len(options), options)
-    except nvjitlink.nvJitLinkError as problem:
-        raise _failure("nvJitLink", request, arch, str(problem)) from None
-    try:
-        encoded = ptx.encode()
-        nvjitlink.add_data(linker, nvjitlink.InputType.PTX, encoded, len(encoded), "kernel.ptx")
-        nvjitlink.complete(linker)
-        log = _text(_read(linker, nvjitlink.get_info_log_size, nvjitlink.get_info_log))
-        return _read(linker, nvjitlink.get_linked_cubin_size, nvjitlink.get_linked_cubin), log
-    except nvjitlink.nvJitLinkError as problem:
-        log = _text(_read(linker, nvjitlink.get_error_log_size, nvjitlink.get_error_log))
-        raise _failure("nvJitLink", request, arch, log or str(problem)) from None
-    finally:
-        nvjitlink.destroy(linker)
+        return linker.link(inputs, arch, *options)
+    except linker.Failure as failure:
+        raise failure.for_user(request.name, arch, _MIXED_RELEASES * failure.is_too_new) from None

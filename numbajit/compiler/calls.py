@@ -24,7 +24,7 @@ from numbajit.compiler.values import (
     known,
     tuple_kind,
 )
-from numbajit.errors import error, plural
+from numbajit.errors import Error, error, plural
 from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive
 from numbajit.primitives.control import UNROLL_ATTRIBUTE
 from numbajit.primitives.internal import COMPILE_TIME_FUNCTIONS
@@ -89,7 +89,8 @@ def call_object(
                 reason = f"cannot take {plural(len(arguments), 'positional argument')} in a kernel"
             raise error(TypeError, f"{name_of(target)}() {reason}.") from None
     if hashable and target in OVERLOADS:
-        return _call_overload(evaluator, target, arguments, keywords)
+        definitions = [(each, each in foreign.PREFER_LITERAL) for each in OVERLOADS[target][::-1]]
+        return call_overload(evaluator, name_of(target), definitions, arguments, keywords)
     if isinstance(target, foreign.Intrinsic):
         return foreign.call_intrinsic(evaluator, target, arguments, keywords)
     if isinstance(target, DeviceFunction):
@@ -153,20 +154,38 @@ def _make_named_tuple(kind: Any, arguments: Sequence[Value], keywords: Keywords)
     return Tuple(tuple(values[1:]), tuple_kind(kind))
 
 
-def _call_overload(
-    evaluator: Evaluator, target: Any, arguments: Sequence[Value], keywords: Keywords
+def call_overload(
+    evaluator: Evaluator,
+    name: str,
+    definitions: Sequence[tuple[FunctionType, bool]],
+    arguments: Sequence[Value],
+    keywords: Keywords,
 ) -> Value:
-    for definition in reversed(OVERLOADS[target]):
-        if keywords or len(arguments) != definition.__code__.co_argcount:
-            _check_call(name_of(target), inspect.signature(definition), arguments, keywords)
-        for literally in foreign.literal_preference(definition):
+    """Call the first implementation that a definition gives. Each has its `prefer_literal`."""
+    refusals = []
+    for definition, prefer_literal in definitions:
+        try:
+            if keywords or len(arguments) != definition.__code__.co_argcount:
+                _check_call(name, inspect.signature(definition), arguments, keywords)
+        except Error as refusal:  # an older definition may take these arguments
+            refusals.append(refusal)
+            continue
+        for literally in (prefer_literal, not prefer_literal):
             types = [boundary.numba_type(value, literally) for value in arguments]
             named = {key: boundary.numba_type(value, literally) for key, value in keywords.items()}
-            with foreign.plain_errors(name_of(target)):
+            with foreign.plain_errors(name):
                 implementation = definition(*types, **named)
-            if implementation is not None:
+            if isinstance(implementation, FunctionType | Primitive):
                 return call(evaluator, function_value(implementation), arguments, keywords)
-    raise foreign.no_match(name_of(target), [*arguments, *keywords.values()])
+            if implementation is not None:
+                raise error(
+                    TypeError,
+                    f"The overload of {name} must return a Python function or None, got "
+                    f"{type(implementation).__name__}. Wrap it, as in lambda x: ...",
+                )
+    if len(refusals) == len(definitions):
+        raise refusals[0]
+    raise foreign.no_match(name, [*arguments, *keywords.values()])
 
 
 def call_in_order(evaluator: Evaluator, function: Any, arguments: Sequence[Value]) -> Value:

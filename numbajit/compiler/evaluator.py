@@ -33,12 +33,17 @@ from numbajit.compiler.values import (
 from numbajit.config import Options
 from numbajit.dtypes import DType
 from numbajit.errors import Error, Location, error, is_ours
+from numbajit.toolkit.device_functions import Wrapper
 
 _DEEPEST_CALL = 48
 
 
 class Evaluator:
-    def __init__(self, options: Options, facts: LaunchFacts, watches: bool = False) -> None:
+    def __init__(self, options: Options, facts: LaunchFacts, arch: str | None = None) -> None:
+        # "cpu", or a GPU's. None where only types are wanted, or plain Numba is the caller.
+        self.arch = arch
+        # The C++ functions that are called, by symbol.
+        self.linked: dict[str, Wrapper] = {}
         self.options = options
         self.facts = facts
         self.builder = Builder(options.mode)
@@ -54,7 +59,7 @@ class Evaluator:
         # Whether Numba compiled some part, from code that the cache cannot see.
         self.used_foreign_code = False
         # Whether the CPU's checker is told of accesses and barriers, and the number of each.
-        self.watches = watches
+        self.watches = options.check and arch == "cpu"
         self.watched_sites: dict[Site, int] = {}
         # Whether an array goes to code whose accesses the checker cannot see.
         self.lends_arrays = False

@@ -54,11 +54,6 @@ class Intrinsic(extending._Intrinsic):
         self._register()
 
 
-def literal_preference(definition: Callable[..., Any]) -> tuple[bool, bool]:
-    first = definition in PREFER_LITERAL
-    return first, not first
-
-
 @contextlib.contextmanager
 def plain_errors(name: str) -> Iterator[None]:
     """Shorten Numba's errors to one of ours."""
@@ -106,7 +101,7 @@ def call_intrinsic(
 ) -> Value:
     name, definition = intrinsic._name, intrinsic._defn
     arguments = _positional(name, intrinsic.parameters, [None, *arguments], keywords)[1:]
-    for literally in literal_preference(definition):
+    for literally in (definition in PREFER_LITERAL, definition not in PREFER_LITERAL):
         given = [boundary.numba_type(value, literally) for value in arguments]
         with plain_errors(name):
             found = definition(cuda_target.typing_context, *given)

@@ -19,6 +19,7 @@ I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
 BYTES = I8.as_pointer()
 WIDEST_ACCESS = 16
+_REGISTERS = {ir.IntType(1): "b", I16: "h", I32: "r", I64: "l", FLOAT: "f", DOUBLE: "d", BYTES: "l"}
 
 
 def call_external(
@@ -43,12 +44,17 @@ def call_ptx(
         function = ir.Function(builder.module, signature, name)
         function.linkage = "linkonce_odr"
         function.attributes.add("alwaysinline")
-        registers = {I16: "h", I32: "r", I64: "l", FLOAT: "f", DOUBLE: "d", BYTES: "l"}
-        constraints = "=" + ",".join(registers[type_] for type_ in (result, *signature.args))
         body = ir.IRBuilder(function.append_basic_block())
-        clobbers = "" if pure else ",~{memory}"
-        body.ret(body.asm(signature, text, constraints + clobbers, function.args, not pure))
+        body.ret(body.asm(signature, text, constraint_of(signature, pure), function.args, not pure))
     return call_external(builder, name, result, arguments)
+
+
+def constraint_of(signature: ir.FunctionType, pure: bool) -> str:
+    """The kinds of register that inline PTX holds its result and its arguments in."""
+    result = signature.return_type
+    outputs = [] if result == ir.VoidType() else [f"={_REGISTERS[result]}"]
+    inputs = [_REGISTERS[type_] for type_ in signature.args]
+    return ",".join([*outputs, *inputs, *([] if pure else ["~{memory}"])])
 
 
 def special_register(builder: Any, name: str) -> Any:

@@ -16,7 +16,7 @@ from numbajit.compiler.calls import call_in_order
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.flow import NeverReturns
 from numbajit.compiler.graph import Raise, Return
-from numbajit.compiler.instructions import I32, I64
+from numbajit.compiler.instructions import BYTES, I32, I64
 from numbajit.compiler.numba_cuda import callconv, compiling, nvvm, types
 from numbajit.compiler.statements import unusable
 from numbajit.compiler.values import (
@@ -30,6 +30,8 @@ from numbajit.compiler.values import (
     known,
 )
 from numbajit.errors import Location, error, is_ours
+from numbajit.toolkit import compute_capability
+from numbajit.toolkit.device_functions import Wrapper
 
 ANY_DEVICE = (7, 5)
 _MOST_STATIC_SHARED_BYTES = 48 << 10
@@ -50,6 +52,7 @@ class Lowered(NamedTuple):
     faults: tuple[Site, ...]
     warnings: tuple[Site, ...]
     provenance: Provenance
+    linked: tuple[Wrapper, ...]
 
     @property
     def shared_arrays(self) -> dict[str, tuple[int, int]]:
@@ -89,7 +92,7 @@ class Lowered(NamedTuple):
         return [nvvm.llvm_replace(str(module)) for module in self.modules]
 
 
-class _KernelConvention(callconv.CUDACallConv):
+class KernelConvention(callconv.CUDACallConv):
     """No result and no status: `void kernel(parameters...)`."""
 
     needs_env = False
@@ -111,10 +114,10 @@ class _KernelConvention(callconv.CUDACallConv):
 
 
 class _KernelUnit:
-    def __init__(self, request: Request, watches: bool = False) -> None:
+    def __init__(self, request: Request, arch: str | None = None) -> None:
         self.request = request
         self.function = request.function
-        self.evaluator = Evaluator(request.options, request.facts, watches)
+        self.evaluator = Evaluator(request.options, request.facts, arch)
         self.graph = self.evaluator.builder.graph
         self.parameters = Parameters(self.evaluator.builder)
         self.argument_types: tuple[Any, ...] = ()
@@ -179,29 +182,34 @@ class _KernelUnit:
                 builder.store(word, builder.gep(record, [I64(number)]))
         builder.ret_void()
 
-    @property
-    def provenance(self) -> Provenance:
-        return Provenance(frozenset(self.evaluator.module_reads), self.evaluator.used_foreign_code)
+
+def _provenance(evaluator: Evaluator) -> Provenance:
+    return Provenance(frozenset(evaluator.module_reads), evaluator.used_foreign_code)
 
 
-def lower(request: Request, compute_capability: tuple[int, int] | None = None) -> Lowered:
-    """With no compute capability, for the CPU."""
-    for_cpu = compute_capability is None
-    unit = _KernelUnit(request, watches=request.options.check and for_cpu)
-    compute_capability = compute_capability or ANY_DEVICE
+def lower(request: Request, arch: str = "cpu") -> Lowered:
+    unit = _KernelUnit(request, arch)
     # The suffix keeps the name clear of PTX's keywords and of the C library's functions.
     symbol = re.sub(r"[^A-Za-z0-9_]|^(?=\d)", "_", request.name) + "_kernel"
-    with compiling(compute_capability):
+    # The mark of a kernel would give it a calling convention that only a GPU has.
+    return lower_unit(unit, KernelConvention, symbol, arch != "cpu", unit.faults)
+
+
+def lower_unit(
+    unit: Any, convention: type, symbol: str, is_marked: bool, faults: list[Site]
+) -> Lowered:
+    """`faults` fills while the unit is lowered."""
+    evaluator, request = unit.evaluator, unit.request
+    capability = ANY_DEVICE if evaluator.arch == "cpu" else compute_capability(evaluator.arch)
+    with compiling(capability):
         fastmath = request.options.fastmath
-        library = pipeline.run(
-            unit, _KernelConvention, compute_capability, fastmath, symbol
-        ).library
+        library = pipeline.run(unit, convention, capability, fastmath, symbol).library
     modules = list(dict.fromkeys(library.modules))
-    if not for_cpu:  # the mark would give it a calling convention that only a GPU has
-        _mark_as_kernel(modules[0].get_global(symbol), request.facts)
-    evaluator = unit.evaluator
+    if is_marked:
+        _mark_as_kernel(modules[0].get_global(symbol), evaluator.facts)
     written, warnings = tuple(sorted(evaluator.written)), tuple(evaluator.warnings)
-    lowered = Lowered(modules, symbol, written, tuple(unit.faults), warnings, unit.provenance)
+    facts = written, tuple(faults), warnings, _provenance(evaluator)
+    lowered = Lowered(modules, symbol, *facts, tuple(evaluator.linked.values()))
     if (size := lowered.shared_bytes) > _MOST_STATIC_SHARED_BYTES:
         raise error(
             ValueError,
@@ -218,6 +226,10 @@ def _mark_as_kernel(function: ir.Function, facts: LaunchFacts) -> None:
         annotations |= {"maxntidx": facts.most_threads, "minctasm": facts.resident_blocks}
     for key, value in annotations.items():
         function.module.add_named_metadata("nvvm.annotations", [function, key, I32(value)])
+    # Link-time optimisation drops a kernel that nothing refers to.
+    used = ir.GlobalVariable(function.module, ir.ArrayType(BYTES, 1), "llvm.used")
+    used.linkage, used.section = "appending", "llvm.metadata"
+    used.initializer = used.value_type([function.bitcast(BYTES)])
 
 
 def infer(request: Request) -> tuple[Inference, Provenance]:
@@ -237,4 +249,6 @@ def infer(request: Request) -> tuple[Inference, Provenance]:
         return unit.evaluator.builder.type_of(value)[0].name
 
     uses_index = "index" in unit.evaluator.ambient_reads
-    return Inference(names(result), unit.graph.count_operations(), uses_index), unit.provenance
+    return Inference(names(result), unit.graph.count_operations(), uses_index), _provenance(
+        unit.evaluator
+    )

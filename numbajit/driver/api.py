@@ -11,6 +11,8 @@ from numbajit.errors import Error, error
 
 _OUT_OF_MEMORY = 2
 _NOT_INITIALIZED = 3
+_UNSUPPORTED_PTX_VERSION = 222
+_OUT_OF_RESOURCES = 701
 # Illegal address, timeout, assertion, stack, instruction, alignment, address space, program
 # counter, and general launch failure.
 _FATAL = frozenset({700, 702, 710, 714, 715, 716, 717, 718, 719})
@@ -57,4 +59,8 @@ def failure(status: Any, doing: str) -> Error:
         )
     elif status == _NOT_INITIALIZED:
         message += " A process that was forked after CUDA started cannot use it: use 'spawn'."
+    elif status == _UNSUPPORTED_PTX_VERSION:
+        message += " The PTX is too new for this driver: upgrade it, or use an older CUDA's PTX."
+    elif status == _OUT_OF_RESOURCES:
+        message += " A block of this size needs too many registers: use fewer threads."
     return error(MemoryError if status == _OUT_OF_MEMORY else RuntimeError, message)

@@ -18,6 +18,7 @@ from numbajit.config import Options, kernel_options
 from numbajit.driver.streams import handle_of
 from numbajit.errors import Error, caller, error, for_user
 from numbajit.kernels import geometry, parameters
+from numbajit.kernels.grids import GridKernel
 from numbajit.kernels.schedules.space import ceiling, power_of_two_from
 from numbajit.primitives import indexing
 from numbajit.primitives.base import DeviceFunction
@@ -28,7 +29,6 @@ from numbajit.runtime.plan import Buffer, Limit, Plan, Step, buffers_in, leaves
 
 _DEFAULT_BLOCK = 256
 _SETTINGS = "grid", "block", "shared_mem", "size"
-_SEQUENCES = tuple, list
 # For `compile`, which has no launch to go by.
 _TYPICAL_LAUNCH = (2, 2, 2), (4, 4, 4)
 
@@ -80,53 +80,13 @@ class _ThreadKernel(Kernel):
         return plan
 
 
-class RawKernel(_ThreadKernel):
+class RawKernel(_ThreadKernel, GridKernel):
     """Launch it as `k[grid, block](*args)`, `k[grid, block, stream, shared_mem](*args)` or
     `k(grid, block, args)`. Other kernels can call it like a function."""
-
-    def __getitem__(self, launch: tuple[Any, ...]) -> Callable[..., None]:
-        try:
-            if launcher := self._launchers.get(launch):
-                return launcher
-        except TypeError:  # spelled with a list
-            pass
-        if type(launch) is tuple and len(launch) == 2:
-            return functools.partial(self._call, launch, None)
-        if type(launch) is not tuple or len(launch) not in (3, 4):
-            raise self._usage()
-        return functools.partial(self._call, launch[:2] + launch[3:], handle_of(launch[2]))
-
-    def __call__(
-        self,
-        grid: Any = None,
-        block: Any = None,
-        args: Any = None,
-        shared_mem: Any = 0,
-        stream: Any = None,
-        *too_many: Any,
-        **unknown: Any,
-    ) -> None:
-        if too_many or unknown or not isinstance(args, _SEQUENCES):
-            raise self._usage()
-        self._call((grid, block, shared_mem), None if stream is None else handle_of(stream), *args)
-
-    def _deserves_a_launcher(self, settings: Any) -> bool:
-        return len(settings) == 2  # as `k[grid, block]` spells them
-
-    def _usage(self) -> Error:
-        name = self.__name__
-        message = (
-            f"A raw kernel needs a grid and a block. Launch it as {name}[grid, block](*args), "
-            f"{name}[grid, block, stream, shared_mem](*args) or {name}(grid, block, args)."
-        )
-        return error(TypeError, message, caller())
 
     def compile(self, /, *example_args: Any, arch: str | None = None, **keywords: Any) -> Compiled:
         """Compile for arguments like these. With `arch`, such as "sm_90", no GPU is needed."""
         return self._compile(_TYPICAL_LAUNCH, example_args, keywords, arch)
-
-    def _validated(self, settings: Any) -> Geometry:
-        return geometry.checked(*(*settings, 0)[:3])
 
     def _plan(self, situation: Situation) -> Plan:
         return self._plan_threads(

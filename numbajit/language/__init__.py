@@ -12,6 +12,7 @@ from numbajit import dtypes
 from numbajit.compiler import boundary, device_function
 from numbajit.compiler.numba_cuda import types
 from numbajit.language import (  # noqa: F401
+    array_methods,
     arrays,
     atomics,
     attributes,
@@ -20,6 +21,7 @@ from numbajit.language import (  # noqa: F401
     cmath_module,
     collectives,
     control,
+    external,
     indexing,
     internal,
     math,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from numbajit.compiler import foreign
+from numbajit.compiler import foreign, members
 from numbajit.compiler.calls import macro, require_known
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.statements import suggest
@@ -94,15 +94,17 @@ def _get_attribute(evaluator: Evaluator, owner: Value, attribute: Value) -> Valu
         return getters[name](evaluator, owner)
     if isinstance(owner, Constant):
         return _of_constant(evaluator, owner, name)
-    if isinstance(owner, Opaque) and (found := foreign.attribute(evaluator, owner, name)):
-        return found
+    fields: tuple[str, ...] = ()
     if isinstance(owner, Tuple):
         is_span = owner.kind in (range, slice)
         fields = ("start", "stop", "step") if is_span else getattr(owner.kind, "_fields", ())
         if name in fields:
             return owner.items[fields.index(name)]
-        raise _missing(owner, name, list(fields))
-    raise _missing(owner, name, list(getters))
+    if found := members.find(evaluator, owner, name):
+        return found
+    if isinstance(owner, Opaque) and (found := foreign.attribute(evaluator, owner, name)):
+        return found
+    raise _missing(owner, name, [*getters, *fields, *members.names_on(owner)])
 
 
 def _of_constant(evaluator: Evaluator, owner: Constant, name: str) -> Value:

@@ -12,7 +12,7 @@ from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.instructions import BYTES, I64, call_external, call_ptx
 from numbajit.compiler.values import Constant, Value, describe, is_number
 from numbajit.errors import error
-from numbajit.extending import intrinsic, overload, types
+from numbajit.extending import inline_ptx, intrinsic, overload, types
 from numbajit.language.checks import note_wait, watched_barrier
 from numbajit.language.indexing import require_own_threads
 from numbajit.primitives import internal
@@ -65,11 +65,14 @@ def _fence(typing_context: Any) -> Any:
 
 
 @intrinsic
-def _read_clock(typing_context: Any) -> Any:
+def _count_cycles(typing_context: Any) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return call_ptx(builder, "numbajit_clock", "mov.u64 $0, %clock64;", I64, [], pure=False)
+        return call_external(builder, "llvm.readcyclecounter", I64, [])
 
     return types.int64(), codegen
+
+
+_read_clock = inline_ptx("mov.u64 $0, %clock64;", "int64()", cpu=_count_cycles)
 
 
 def _fault_record(builder: Any) -> Any:

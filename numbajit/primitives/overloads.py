@@ -1,13 +1,37 @@
-"""What the user has declared with `extending.overload`, read without importing Numba."""
+"""What the user has declared with `numbajit.extending`, read without importing Numba."""
 
 from __future__ import annotations
 
 import sys
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from numbajit.errors import is_ours
 from numbajit.primitives.base import OVERLOADS
+
+
+class Member(NamedTuple):
+    """The definition of a method or an attribute."""
+
+    # A Numba type, or a class of them.
+    owner: Any
+    name: str
+    definition: FunctionType
+    is_method: bool
+    prefer_literal: bool
+
+
+# By name, oldest first. The language's own are apart, since no cache key needs them.
+USERS_MEMBERS: dict[str, tuple[Member, ...]] = {}
+OWN_MEMBERS: dict[str, tuple[Member, ...]] = {}
+# The names in `OWN_MEMBERS`, for a process that has not loaded the language.
+ARRAY_METHODS = frozenset({"sum", "mean", "min", "max", "any", "all", "fill", "nbytes"})
+
+
+def declare(member: Member) -> None:
+    table = OWN_MEMBERS if is_ours(member.definition.__code__.co_filename) else USERS_MEMBERS
+    # A new tuple each time, so that compiled kernels notice the change.
+    table[member.name] = (*table.get(member.name, ()), member)
 
 
 def users_overloads(target: Any) -> tuple[tuple[FunctionType, bool], ...]:

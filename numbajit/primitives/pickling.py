@@ -5,13 +5,19 @@ from __future__ import annotations
 import importlib
 import io
 import pickle
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
 
 from numbajit.primitives.base import DeviceFunction, is_importable
-from numbajit.primitives.overloads import is_intrinsic, users_overloads
+from numbajit.primitives.overloads import (
+    USERS_MEMBERS,
+    Member,
+    declare,
+    is_intrinsic,
+    users_overloads,
+)
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -19,8 +25,12 @@ class _Pickler(cloudpickle.Pickler):
         super().__init__(file)
         # Copies of these would arrive without their overloads, and so run their Python bodies.
         self.overloaded: list[FunctionType] = []
+        # The names in the code that is copied, some of which may be the user's own methods.
+        self.names: list[str] = []
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, CodeType):
+            self.names += [name for name in value.co_names if name in USERS_MEMBERS]
         if isinstance(value, DeviceFunction) and not is_importable(value):
             # Made blank and then filled in, because its function may refer back to it.
             arguments = value.py_func, *value._decorator_arguments()
@@ -37,9 +47,12 @@ def dumps(function: DeviceFunction) -> bytes:
     file = io.BytesIO()
     pickler = _Pickler(file)
     pickler.dump(function)
-    # These share the first pickle's memo, and may add to the list.
-    for target in pickler.overloaded:
-        pickler.dump((target, users_overloads(target)))
+    # These share the first pickle's memo, and may add to the lists.
+    while pickler.overloaded or pickler.names:
+        if pickler.overloaded:
+            pickler.dump((target := pickler.overloaded.pop(0), users_overloads(target)))
+        else:
+            pickler.dump((None, USERS_MEMBERS[pickler.names.pop(0)]))
     return file.getvalue()
 
 
@@ -49,9 +62,20 @@ def loads(payload: bytes) -> DeviceFunction:
     function = unpickler.load()
     while file.tell() < len(payload):
         target, overloads = unpickler.load()
+        if target is None:
+            _declare_unless_known(overloads)
+            continue
         for definition, prefer_literal in overloads:
             _extending().overload(target, prefer_literal=prefer_literal)(definition)
     return function
+
+
+def _declare_unless_known(members: tuple[Member, ...]) -> None:
+    """In the process that made them, copies would hide what was declared since."""
+    known = [(m.owner, m.definition.__code__) for m in USERS_MEMBERS.get(members[0].name, ())]
+    for member in members:
+        if (member.owner, member.definition.__code__) not in known:
+            declare(member)
 
 
 def _extending() -> Any:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from numbajit.artifact import Request
+from numbajit.artifact import ExportRequest, Request
 
 
 class _Turns:
@@ -70,3 +70,7 @@ class Compiler:
     def infer(self, request: Request) -> Any:
         with turn(compiles=True):
             return importlib.import_module("numbajit.codegen").infer(request)
+
+    def export(self, request: ExportRequest, arch: str, output: str) -> Any:
+        with turn(compiles=True):
+            return importlib.import_module("numbajit.codegen").export(request, arch, output)

@@ -148,6 +148,8 @@ def _launch_lines(
 def _expression(source: Source, parameter: FromSlot | int) -> str:
     if not isinstance(parameter, FromSlot):
         return source.name(parameter)
+    if parameter.convert:
+        return f"{source.name(parameter.convert)}(v{parameter.slot})"
     return f"v{parameter.slot}" + (f" + {source.name(parameter.plus)}" if parameter.plus else "")
 
 

@@ -155,7 +155,9 @@ class Kernel(DeviceFunction):
             infer = functools.partial(self._infer, guards)
             facts = slots, backend.has_warps, library.keeps_layout, overlaps, infer
             plan = self._plan(Situation(settings, tuple(operands), *facts))
-            return launches.prepare(plan, self._request, self._programs, backend, guards)
+            return launches.prepare(
+                self.__name__, plan, self._request, self._programs, backend, guards
+            )
 
         prepared = prepare({})
         arrays = [buffer for buffer in buffers_in(operands) if buffer.size]

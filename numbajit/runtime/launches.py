@@ -18,7 +18,7 @@ from numbajit.cache.fingerprint import Guard
 from numbajit.errors import error
 from numbajit.runtime.faults import raise_fault
 from numbajit.runtime.generated import Prepared
-from numbajit.runtime.plan import Layout, Plan, Step
+from numbajit.runtime.plan import Layout, Plan, Precompiled, Step
 from numbajit.runtime.programs import Programs
 
 MakeRequest = Callable[[Any, Layout, LaunchFacts], Request]
@@ -38,38 +38,47 @@ def specialise(step: Step, make_request: MakeRequest) -> tuple[Request, Layout]:
 
 
 def prepare(
-    plan: Plan, make_request: MakeRequest, programs: Programs, backend: Backend, guards: list[Guard]
+    name: str,
+    plan: Plan,
+    make_request: MakeRequest,
+    programs: Programs,
+    backend: Backend,
+    guards: list[Guard],
 ) -> Prepared:
     launches, written = [], set()
     for step in plan.steps:
-        request, layout = specialise(step, make_request)
-        artifact, program, more_guards = programs.load(request, backend)
-        guards += more_guards
-        written |= {layout.pointers[buffer].slot for buffer in artifact.written}
+        if isinstance(step.function, Precompiled):
+            (artifact, program), parameters = step.function.load(backend), step.function.parameters
+        else:
+            request, layout = specialise(step, make_request)
+            artifact, program, more_guards = programs.load(request, backend)
+            guards += more_guards
+            written |= {layout.pointers[buffer].slot for buffer in artifact.written}
+            parameters = layout.parameters
         if artifact.shared_bytes + step.geometry.shared_bytes > backend.most_shared_bytes:
             raise error(
                 ValueError,
                 f"shared_mem={step.geometry.shared_bytes} and the {artifact.shared_bytes} bytes "
-                f"that {request.name} declares are over a block's limit of "
+                f"that {name} declares are over a block's limit of "
                 f"{backend.most_shared_bytes}.",
             )
         if blocks := math.prod(step.geometry.grid):
             if artifact.uses_dynamic_shared and not step.geometry.shared_bytes:
                 raise error(
                     ValueError,
-                    f"{request.name} calls shared_memory(None, dtype), but the launch gives it no "
+                    f"{name} uses dynamic shared memory, but the launch gives it no "
                     "bytes. Pass shared_mem, as in k[grid, block, None, shared_mem].",
                 )
             if artifact.cooperative and blocks > (most := program.resident_blocks(step.geometry)):
                 raise error(
                     ValueError,
-                    f"{request.name} waits for its whole grid, so all {blocks} blocks must run at "
+                    f"{name} waits for its whole grid, so all {blocks} blocks must run at "
                     f"once, and only {most} of this size can. Launch fewer, and let them loop.",
                 )
             # Which thread failed means something only if the user chose the threads.
             on_fault = functools.partial(
                 raise_fault, artifact.faults, step.geometry, plan.names_threads
             )
-            launches.append((program.bind(step.geometry, on_fault), layout.parameters))
+            launches.append((program.bind(step.geometry, on_fault), parameters))
     distinct = {(id(guard.holder), guard.name): guard for guard in guards}
     return Prepared(plan, launches, list(distinct.values()), written)

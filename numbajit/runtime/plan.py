@@ -6,14 +6,14 @@ A call's run-time values (pointers and numbers) are numbered; such a number is a
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
 from numbajit.arrays.view import contiguous_strides, offset_range
-from numbajit.artifact import SMALL, ArraySpec, ScalarSpec, Spec, Static, TupleSpec
-from numbajit.backends.contract import Geometry
+from numbajit.artifact import SMALL, ArraySpec, Artifact, ScalarSpec, Spec, Static, TupleSpec
+from numbajit.backends.contract import Backend, Geometry, Program
 from numbajit.dtypes import DType
 
 ALIGNMENT = 16
@@ -123,6 +123,14 @@ class FromSlot(NamedTuple):
 
     slot: int
     plus: int = 0
+    convert: Callable[[Any], Any] | None = None
+
+
+class Precompiled(NamedTuple):
+    """A step's function, when that is not Python."""
+
+    load: Callable[[Backend], tuple[Artifact, Program]]
+    parameters: list[FromSlot | int]
 
 
 class Layout:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -75,8 +74,7 @@ class Programs:
 
 def _identify(request: Request, *target: str) -> tuple[str | None, Fingerprint]:
     found = fingerprint(request, has_numba_overload)
-    parts = found.digest, target, toolchain.identity()
-    return found.digest and hashlib.sha256(repr(parts).encode()).hexdigest(), found
+    return found.digest and toolchain.key(found.digest, target), found
 
 
 def _after_compiling(

@@ -12,6 +12,7 @@ import pytest
 from oracle import NUMBERS, assert_same, edge_values
 
 import numbajit as jit
+from numbajit.compiler.numba_cuda import compiling, cuda, types
 from numbajit.errors import is_ours
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
@@ -139,3 +140,8 @@ def line_of(function, text):
     """The number of the line of a function that has `text` in it."""
     lines, first = inspect.getsourcelines(getattr(function, "py_func", function))
     return first + next(number for number, line in enumerate(lines) if text in line)
+
+
+def numba_ptx(function, *arguments):
+    with compiling((9, 0)):
+        return cuda.compile_ptx(function, types.void(*arguments), cc=(9, 0))[0]

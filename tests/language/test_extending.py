@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from language.harness import define, line_of, refusal, run
+from language.harness import define, line_of, numba_ptx, refusal, run
 from oracle import assert_same
 
 import numbajit as jit
-from numbajit.compiler.numba_cuda import NUMBA_ERRORS, compiling, cuda
+from numbajit.compiler.numba_cuda import NUMBA_ERRORS, cuda
 from numbajit.extending import intrinsic, overload, types
 
 
@@ -134,11 +134,6 @@ def plain_kernel(x, out, counts):
     jit.atomic_min(counts, 2, jit.int32(jit.pow(jit.max(i, 2), 2)))
     jit.atomic_sub(counts, 3, 1)
     jit.atomic_cas(counts, 4, 9, 1)
-
-
-def numba_ptx(function, *arguments):
-    with compiling((9, 0)):
-        return cuda.compile_ptx(function, types.void(*arguments), cc=(9, 0))[0]
 
 
 def test_primitives_compile_in_a_plain_numba_kernel(compiler):

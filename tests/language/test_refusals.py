@@ -69,7 +69,7 @@ PYTHON = [
 VARIABLES = [
     ("out[0] = lenn(x)", NameError, "'lenn' is not defined | Did you mean 'len'?"),
     ("jit.sqr(n)", AttributeError, "no attribute 'sqr' | Did you mean 'sqrt'?"),
-    ("x.sum()", AttributeError, "1-d float32 array has no attribute 'sum' | It has shape"),
+    ("x.sort()", AttributeError, "1-d float32 array has no attribute 'sort' | It has shape"),
     ("if n: v = 1\nout[0] = v", UnboundLocalError, "'v' may be unassigned | every path"),
     ("for i in range(n): pass\nout[0] = i", UnboundLocalError, "'i' may be unassigned"),
     ("v = n\nif n: v = x\nout[0] = v", TypeError, "'v' is | on one path | same kind of value"),

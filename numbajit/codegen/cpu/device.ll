@@ -69,11 +69,6 @@ define void @nvvm.membar.gl() {
   ret void
 }
 
-define i64 @numbajit_clock() {
-  %cycles = call i64 @llvm.readcyclecounter()
-  ret i64 %cycles
-}
-
 define i32 @nvvm.atomic.load.inc.32.p0i32(ptr %address, i32 %limit) {
   %old = atomicrmw uinc_wrap ptr %address, i32 %limit monotonic
   ret i32 %old

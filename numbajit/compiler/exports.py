@@ -1,0 +1,148 @@
+"""Compiles a function with C's calling convention, for a caller that is not our launcher."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from llvmlite import ir
+
+from numbajit import dtypes
+from numbajit.artifact import ExportRequest, LaunchFacts
+from numbajit.compiler import boundary, instructions, kernel
+from numbajit.compiler.arguments import Parameters
+from numbajit.compiler.calls import function_value
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.flow import NeverReturns
+from numbajit.compiler.graph import Literal, Operand, Raise, Return
+from numbajit.compiler.numba_cuda import types
+from numbajit.compiler.values import (
+    Array,
+    Number,
+    Opaque,
+    Value,
+    constant,
+    describe,
+    is_number,
+    known,
+)
+from numbajit.dtypes import DType, int64
+from numbajit.errors import error
+from numbajit.primitives.prototypes import Parameter
+
+_READ_ONLY = "the signature calls it const."
+
+
+def _trap(builder: Any) -> None:
+    instructions.call_external(builder, "llvm.trap", ir.VoidType(), [])
+    builder.unreachable()
+
+
+class _CConvention(kernel.KernelConvention):
+    def get_function_type(self, restype: Any, argtypes: Any) -> ir.FunctionType:
+        parameters = super().get_function_type(restype, argtypes).args
+        is_void = restype == types.none
+        result = ir.VoidType() if is_void else instructions.stored_type(boundary.DTYPES[restype])
+        return ir.FunctionType(result, parameters)
+
+    def _return_errcode_raw(self, builder: Any, code: Any) -> None:
+        _trap(builder)
+
+
+class _ExportUnit:
+    def __init__(self, request: ExportRequest, arch: str) -> None:
+        self.request, self.function = request, request.function
+        self.evaluator = Evaluator(request.options, LaunchFacts(), arch)
+        self.graph = self.evaluator.builder.graph
+        self.parameters = Parameters(self.evaluator.builder)
+        self.argument_types: tuple[Any, ...] = ()
+        result = request.prototype.result
+        self.return_type = boundary.NUMBA_TYPES[result] if result else types.none
+
+    def evaluate(self) -> None:
+        request, given = self.request, self._arguments()
+        given |= {name: constant(value) for name, value in request.constants.items()}
+        self.argument_types = tuple(
+            boundary.NUMBA_TYPES.get(each.type, each.type) for each in self.graph.parameters
+        )
+        code = self.function.__code__
+        leading = [
+            given.pop(name) for name in code.co_varnames[: code.co_posonlyargcount] if name in given
+        ]
+        with contextlib.suppress(NeverReturns):
+            result = self.evaluator.call(function_value(self.function), leading, given)
+            operands = self._returned(result)
+            self.evaluator.builder.block.terminator = Return(operands)
+
+    def _arguments(self) -> dict[str, Value]:
+        values: dict[str, Value] = {}
+        arrays = []
+        for name, parameter in zip(
+            self.request.names, self.request.prototype.parameters, strict=True
+        ):
+            dtype, add = parameter.dtype, self.parameters.add
+            if parameter.is_pointer:
+                pointer = Opaque(add(boundary.POINTER))
+                lengths = [
+                    add(int64, (0, int64.limits[1])) if e == ":" else e for e in parameter.extents
+                ]
+                arrays.append((name, parameter, pointer, lengths))
+            else:
+                values[name] = Number(dtype, (add(dtype),))
+        # A length may be a parameter that comes after its array.
+        for name, parameter, pointer, lengths in arrays:
+            values[name] = self._array(
+                parameter, pointer, [self._length(n, values) for n in lengths]
+            )
+        return values
+
+    def _length(self, length: Any, values: dict[str, Value]) -> Operand:
+        if isinstance(length, str):
+            return self.evaluator.builder.convert(values[length], int64).operand
+        return Literal(int64, length) if isinstance(length, int) else length
+
+    def _array(self, parameter: Parameter, pointer: Opaque, shape: list[Operand]) -> Array:
+        builder = self.evaluator.builder
+        strides: list[Operand] = [Literal(int64, 1)]
+        for extent in shape[:0:-1]:
+            strides.insert(0, builder.compute("mul", strides[0], extent, exact=True))
+        return Array(
+            parameter.dtype,
+            pointer,
+            tuple(map(builder.integer, shape)),
+            tuple(Number(int64, (stride,)) for stride in strides),
+            readonly=_READ_ONLY if parameter.is_const else None,
+        )
+
+    def _returned(self, value: Value) -> list[Operand]:
+        wanted, builder = self.request.prototype.result, self.evaluator.builder
+        if wanted is None and known(value) is None:
+            return []
+        if wanted and is_number(value) and not dtypes.loses_kind(builder.type_of(value)[0], wanted):
+            return list(builder.convert(value, wanted).parts)
+        name, said = self.function.__name__, wanted or "void"
+        raise error(TypeError, f"{name} returns {describe(value)}, but its signature says {said}.")
+
+    def arguments(self, lower: Any) -> list[Any]:
+        # C widens a narrow integer to an int, by its sign.
+        places = [*lower.function.args, lower.function.return_value]
+        dtypes_ = [*(each.type for each in self.graph.parameters), self.request.prototype.result]
+        for place, dtype in zip(places, dtypes_, strict=True):
+            if isinstance(dtype, DType) and dtype.itemsize < 4 and not self.request.is_kernel:
+                place.add_attribute("signext" if dtype.kind == "i" else "zeroext")
+        return list(lower.fnargs)
+
+    def finish(self, lower: Any, end: Return | Raise, operands: list[Any]) -> None:
+        builder, result = lower.builder, lower.function.ftype.return_type
+        if isinstance(end, Raise):
+            _trap(builder)
+        elif not operands:
+            builder.ret_void()
+        else:
+            [value] = operands
+            builder.ret(value if value.type == result else builder.zext(value, result))
+
+
+def lower(request: ExportRequest, arch: str) -> kernel.Lowered:
+    unit = _ExportUnit(request, arch)
+    return kernel.lower_unit(unit, _CConvention, request.name, request.is_kernel, [])

@@ -1,0 +1,116 @@
+"""Calls of PTX snippets and of C++ device functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from llvmlite import ir
+
+from numbajit import dtypes
+from numbajit.compiler.boundary import llvm_type
+from numbajit.compiler.calls import macro
+from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.graph import Call, Operand
+from numbajit.compiler.instructions import I16, I32, call_external, constraint_of, resize
+from numbajit.compiler.values import NONE, Array, Number, Tuple, Value, describe, is_number, known
+from numbajit.dtypes import DType
+from numbajit.errors import error, plural
+from numbajit.primitives.external import Snippet, call_external_code
+from numbajit.primitives.prototypes import Parameter, Prototype
+from numbajit.toolkit import device_functions
+
+
+@macro(call_external_code)
+def _call(
+    evaluator: Evaluator, name: Value, prototype: Value, code: Value, cpu: Value, given: Tuple
+) -> Value:
+    title, (result, parameters) = known(name), known(prototype)
+    if len(given.items) != len(parameters):
+        takes = plural(len(parameters), "argument")
+        raise error(TypeError, f"{title} takes {takes}, got {len(given.items)}.")
+    arguments = [
+        _converted(evaluator, value, parameter, f"Argument {number} of {title}")
+        for number, (value, parameter) in enumerate(zip(given.items, parameters, strict=True), 1)
+    ]
+    if evaluator.arch == "cpu":
+        if known(cpu) is None:
+            advice = "Pass device arrays, or give it a Python stand-in with cpu=."
+            raise error(TypeError, f"{title} runs only on a GPU. {advice}")
+        returned = evaluator.call(cpu, arguments)
+        subject = f"The result of the cpu= of {title}"
+        return _converted(evaluator, returned, Parameter(result), subject) if result else NONE
+    operands: list[Operand] = [
+        value.pointer.operand if isinstance(value, Array) else value.operand for value in arguments
+    ]
+    call = _gpu_call(evaluator, title, known(prototype), known(code))
+    results = evaluator.builder.emit("call", operands, [result] if result else [], call)
+    return Number(result, tuple(results)) if result else NONE
+
+
+def _converted(
+    evaluator: Evaluator, value: Value, parameter: Parameter, subject: str
+) -> Array | Number:
+    dtype, value = parameter.dtype, evaluator.table_as_array(value)
+    mismatch = f"{subject} must be {parameter}, got {describe(value)}."
+    if not parameter.is_pointer:
+        if not is_number(value):
+            raise error(TypeError, mismatch)
+        if dtypes.loses_kind(evaluator.builder.type_of(value)[0], dtype):
+            raise error(TypeError, f"{mismatch} Convert it with jit.{dtype}(x).")
+        evaluator.check_fits(value, dtype)
+        return evaluator.builder.convert(value, dtype)
+    if not isinstance(value, Array) or value.stored is not dtype or value.casts:
+        raise error(TypeError, f"{mismatch} Pass an array of {dtype}, or a slice such as x[i:].")
+    if [known(stride) for stride in value.strides] not in ([], [1]):
+        raise error(
+            TypeError,
+            f"{subject} gets only an address, so it must be 1-d and contiguous. Pass a row or a "
+            "slice of a contiguous array, as in x[i] or x[i:].",
+        )
+    if parameter.is_const:
+        return value.replace(readonly=value.readonly or "its parameter is const.")
+    evaluator.note_write(value)
+    return value
+
+
+def _gpu_call(evaluator: Evaluator, name: str, prototype: Prototype, code: Any) -> Call:
+    """Integers that are narrower than a register, or than a C `int`, travel widened."""
+    is_ptx = isinstance(code, Snippet)
+    narrowest = I16 if is_ptx else I32
+    # Finding a result's type compiles nothing, and so has no architecture.
+    symbol = ""
+    if not is_ptx and evaluator.arch:
+        wrapper = device_functions.wrapper(code, name, prototype, evaluator.arch)
+        evaluator.linked[symbol := wrapper.symbol] = wrapper
+
+    def carrier(dtype: DType) -> ir.Type:
+        type_ = llvm_type(dtype)
+        is_narrow = isinstance(type_, ir.IntType) and type_.width < narrowest.width
+        return narrowest if is_narrow and not (is_ptx and dtype.kind == "b") else type_
+
+    def emit(context: Any, builder: Any, values: list[Any]) -> list[Any]:
+        passed = [
+            value
+            if each.is_pointer or value.type == carrier(each.dtype)
+            else resize(builder, value, narrowest, each.dtype.kind == "i")
+            for value, each in zip(values, prototype.parameters, strict=True)
+        ]
+        type_ = carrier(prototype.result) if prototype.result else ir.VoidType()
+        if is_ptx:
+            returned = _run_ptx(builder, code, type_, passed)
+        elif symbol:
+            returned = call_external(builder, symbol, type_, passed, "convergent")
+        else:
+            raise error(TypeError, f"Only numbajit's own kernels can call the C++ function {name}.")
+        return [builder.trunc(returned, llvm_type(prototype.result))] if prototype.result else []
+
+    return Call(emit, is_ptx and code.pure, name)
+
+
+def _run_ptx(builder: Any, snippet: Snippet, result: ir.Type, operands: list[Any]) -> Any:
+    signature = ir.FunctionType(result, [operand.type for operand in operands])
+    quoted = snippet.text.replace("\\", "\\5C").replace('"', "\\22")
+    assembly = ir.InlineAsm(
+        signature, quoted, constraint_of(signature, snippet.pure), not snippet.pure
+    )
+    return builder.call(assembly, operands, attrs=["readnone" if snippet.pure else "convergent"])

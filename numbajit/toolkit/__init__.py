@@ -1,0 +1,19 @@
+"""NVIDIA's C++ compiler and linker, which need neither a GPU nor Numba."""
+
+from __future__ import annotations
+
+import re
+
+from numbajit.errors import error
+
+INSTALL_ADVICE = (
+    "Install numbajit with the extra that matches your driver, as in pip install '.[cu13]' or "
+    "'.[cu12]'. 'python -m numbajit info' shows what was found."
+)
+_ARCH = r"sm_(\d{1,2})(\d)[af]?"
+
+
+def compute_capability(arch: str) -> tuple[int, int]:
+    if not (isinstance(arch, str) and (match := re.fullmatch(_ARCH, arch))):
+        raise error(ValueError, f"arch must name a GPU, like 'sm_90', got {arch!r}.")
+    return int(match[1]), int(match[2])
