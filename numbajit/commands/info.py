@@ -14,6 +14,7 @@ from numbajit import config
 from numbajit.commands import cache, machine
 from numbajit.driver import devices
 from numbajit.errors import PACKAGE_FOLDER, Error
+from numbajit.toolkit import nvrtc
 
 # A label and its text. A row with no label is a sentence of advice.
 Row = tuple[str, str]
@@ -106,7 +107,7 @@ def _gpus() -> Iterator[Row]:
 
 
 def _compiler() -> Iterator[Row]:
-    versions = machine.compiler_versions()
+    versions = machine.compiler_versions() | {"NVRTC": nvrtc.version()}
     for name, version in versions.items():
         yield name, version or "missing"
     if not all(versions.values()):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from numbajit.driver import api, devices
 from numbajit.errors import Error
-from numbajit.toolkit import nvrtc
 
 
 def why_no_gpu() -> str | None:
@@ -28,7 +27,7 @@ def compiler_versions() -> dict[str, str | None]:
     """Each part of NVIDIA's compiler, with None for one that is missing. This imports Numba."""
     from numbajit.codegen import cuda
 
-    return cuda.versions() | {"NVRTC": nvrtc.version()}
+    return cuda.versions()
 
 
 def how_to_get_the_compiler() -> str:

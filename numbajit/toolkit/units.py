@@ -113,9 +113,9 @@ class Unit:
         return Artifact(image.compiled.cubin, symbol, (), (), (), 0, *facts)
 
     def report(self, name: str, arch: str | None) -> Compiled:
-        compiled, symbols = self.build(arch)
+        compiled, symbols = self.build(arch := self._arch(arch))
         try:
-            _, log = linker.link(compiled.ptx, arch := self._arch(arch))
+            _, log = linker.link(compiled.ptx, arch)
         except linker.Failure as failure:
             raise failure.for_user(name, arch) from None
         return Compiled("", compiled.ptx, compiled.cubin, *linker.resources(log, symbols[name]))

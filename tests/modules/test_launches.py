@@ -56,7 +56,7 @@ __global__ void rotate(int* x) {
 __global__ void count(int* x) { atomicAdd(x, cooperative_groups::this_grid().thread_rank() >= 0); }
 """
 SMALL = """
-extern "C" __global__ void fill(float* x, float value, int n) { if (threadIdx.x < n) x[threadIdx.x] = value; }
+extern "C" __global__ void fill(float* x, float v, int n) { if (threadIdx.x < n) x[threadIdx.x] = v; }
 namespace maths { __global__ void negate(double* x) { x[threadIdx.x] *= -1; } }
 template <class E> __global__ void __launch_bounds__(64) scale(E* x) { x->missing(); }
 __global__ void twin(int* x) {}
