@@ -90,4 +90,5 @@ def _for_llvm(code: str, prototype: Prototype) -> str:
     if not first and 0 not in used:
         raise error(ValueError, "The PTX never writes $0, which is its result.", caller())
     # The braces let a kernel hold its registers and labels twice.
-    return f"{{ {numbered}{'' if numbered.endswith((';', '}', ':')) else ';'} }}"
+    is_closed = _DOLLAR.sub("x", code).endswith((";", "}", ":"))
+    return f"{{ {numbered}{'' if is_closed else ';'} }}"

@@ -19,7 +19,7 @@ multiply_add = inline_ptx(
 lane = inline_ptx("mov.u32 $0, %laneid;", "uint32()")
 
 
-def test_each_type_gets_its_register(device):
+def test_each_type_gets_its_register(device, compiler):
     def snippet(text, signature, cpu):
         return inline_ptx(text, signature, cpu=cpu, pure=True)
 
@@ -38,6 +38,7 @@ def test_each_type_gets_its_register(device):
         return multiply_add(x, 3, -1), doubled(x), wide, halved(x), unsigned(x)
 
     x = np.array([-128, -3, 0, 127], "int8")
+    assert each.compile(x, arch="sm_90").cubin
     expected = x * np.int32(3) - 1, x * np.float16(2), np.minimum(x, 0.0), x >> 1, x.view("uint8")
     for found, wanted in zip(each(device.put(x)), (*expected[:4], expected[4].astype("uint32"))):
         assert_same(found, wanted)

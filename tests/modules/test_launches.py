@@ -56,7 +56,8 @@ __global__ void rotate(int* x) {
 __global__ void count(int* x) { atomicAdd(x, cooperative_groups::this_grid().thread_rank() >= 0); }
 """
 SMALL = """
-extern "C" __global__ void fill(float* x, float v, int n) { if (threadIdx.x < n) x[threadIdx.x] = v; }
+extern "C"
+__global__ void fill(float* x, float v, int n) { int i = threadIdx.x; if (i < n) x[i] = v; }
 namespace maths { __global__ void negate(double* x) { x[threadIdx.x] *= -1; } }
 template <class E> __global__ void __launch_bounds__(64) scale(E* x) { x->missing(); }
 __global__ void twin(int* x) {}
@@ -81,7 +82,7 @@ def test_compiling_needs_no_gpu():
     compiled = jit.Module(SMALL + "__global__ void lazy() { int unused; }").compile(arch="sm_80")
     assert ".target sm_80" in compiled.ptx and ".entry fill" in compiled.ptx
     assert compiled.cubin.startswith(b"\x7fELF")
-    assert "<source>(8): warning" in compiled.log and "unused" in compiled.log
+    assert "<source>(9): warning" in compiled.log and "unused" in compiled.log
 
 
 def test_kernels_of_one_string_run(gpu, module):
@@ -220,6 +221,6 @@ def test_names_that_are_no_kernel():
     for name in ("fil", "helper", "negate", "scale", "not a name"):
         assert "It has fill, maths::negate, scale<...>, twin." in refusal(LookupError, kernel, name)
     assert "_Z4twinPi, _Z4twinPf" in refusal(LookupError, kernel, "twin")
-    with pytest.raises(jit.Error, match=r"<source>\(4\): error: expression must have"):
+    with pytest.raises(jit.Error, match=r"<source>\(5\): error: expression must have"):
         kernel("scale<float>")
     assert "Expected a function's name" in refusal(TypeError, kernel, 3)
