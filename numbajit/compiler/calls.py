@@ -28,6 +28,7 @@ from numbajit.errors import Error, error, plural
 from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive
 from numbajit.primitives.control import UNROLL_ATTRIBUTE
 from numbajit.primitives.internal import COMPILE_TIME_FUNCTIONS
+from numbajit.primitives.overloads import users_overloads
 
 if TYPE_CHECKING:
     from numbajit.compiler.evaluator import Evaluator
@@ -77,6 +78,9 @@ def call_object(
 ) -> Value:
     hashable = type(target).__hash__ is not None
     if hashable and (definition := _MACROS.get(target)):
+        if target in OVERLOADS and users_overloads(target) and evaluator.in_user_code:
+            message = f"{name_of(target)}() is built into kernels, so its overload cannot be used."
+            raise error(TypeError, f"{message} Overload a function of your own.")
         try:
             return definition(evaluator, *arguments, **keywords)
         except TypeError as problem:

@@ -8,6 +8,7 @@ from types import FunctionType
 from typing import Any
 
 from numbajit.artifact import LaunchFacts
+from numbajit.cache.fingerprint import package_of
 from numbajit.compiler import boundary, foreign, pipeline
 from numbajit.compiler.calls import function_value
 from numbajit.compiler.evaluator import Evaluator
@@ -24,6 +25,8 @@ from numbajit.compiler.numba_cuda import (
 )
 from numbajit.config import Options
 from numbajit.errors import Error
+
+_LIBRARIES = "builtins", "math", "cmath", "operator", "_operator", "numpy", "numba"
 
 
 class _DeviceUnit:
@@ -88,6 +91,9 @@ def register_overload(key: Any, definition: Callable[..., Any], prefer_literal: 
     """What Numba's `overload` does, but the implementation is compiled by our pipeline."""
     if prefer_literal:
         foreign.PREFER_LITERAL.add(definition)
+    is_a_librarys = package_of(key) in _LIBRARIES or type(key).__name__ == "ufunc"
+    if is_a_librarys and foreign.function_type_of(key) is not None:
+        return  # other people's kernels keep Numba's own meaning
     template = templates.make_overload_template(
         key,
         definition,

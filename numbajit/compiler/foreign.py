@@ -129,7 +129,7 @@ def _positional(
     return [value if isinstance(value, Value) else constant(value) for value in values]
 
 
-def _function_type(target: Any) -> Any:
+def function_type_of(target: Any) -> Any:
     context = cuda_target.typing_context
     context.refresh()
     try:
@@ -141,7 +141,7 @@ def _function_type(target: Any) -> Any:
 def call(
     evaluator: Evaluator, target: Any, arguments: Sequence[Value], keywords: Mapping[str, Value]
 ) -> Value:
-    if (function_type := _function_type(target)) is None:
+    if (function_type := function_type_of(target)) is None:
         raise unsupported(target)
     name = getattr(target, "__name__", "this call")
     evaluator.used_foreign_code = True

@@ -67,7 +67,8 @@ class Module:
         """Its own folder is searched for headers too. A name that ends in .ptx means PTX."""
         if not isinstance(path, str | os.PathLike):
             raise error(TypeError, f"Expected a file's path, got {type(path).__name__}.")
-        text = sources.read(name := os.path.realpath(os.path.expanduser(path)))
+        folder, file = os.path.split(os.path.expanduser(path))
+        text = sources.read(name := os.path.join(os.path.realpath(folder), file))
         if not name.lower().endswith(".ptx"):
             return _module_of(sources.gather(name, text, options, include_dirs, headers or {}))
         if options or include_dirs or headers:

@@ -6,7 +6,7 @@ import ctypes
 import struct
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from numbajit import dtypes
 from numbajit.arrays.view import HOST
@@ -120,11 +120,15 @@ class SourceKernel(GridKernel):
         return Step(Precompiled(load, values), (), geometry)
 
 
+class _Struct(NamedTuple):
+    bytes: tuple[Any, ...]
+
+
 def _with_struct_as_bytes(value: Any) -> Any:
     if isinstance(value, ctypes.Structure | ctypes.Union):
-        return tuple(bytes(value))
+        return _Struct(tuple(bytes(value)))
     numpy = sys.modules.get("numpy")
-    return tuple(value.tobytes()) if numpy and isinstance(value, numpy.void) else value
+    return _Struct(tuple(value.tobytes())) if numpy and isinstance(value, numpy.void) else value
 
 
 def _mismatch(parameter: CType, operand: Any, subject: str, advice: str = "") -> Error:
@@ -134,6 +138,8 @@ def _mismatch(parameter: CType, operand: Any, subject: str, advice: str = "") ->
         python = {"b": "a bool", "i": "an int", "f": "a float", "c": "a complex number"}
         dtype = operand.spec.dtype
         found = python[dtype.kind] if operand.spec.weak else f"a {dtype} number"
+    elif isinstance(operand, _Struct):
+        found = f"a struct of {len(operand.bytes)} bytes"
     else:
         found = repr(operand.value) if isinstance(operand, Static) else f"{len(operand)} values"
     return error(TypeError, f"{subject} must be {parameter}, got {found}. {advice}".rstrip())
@@ -161,6 +167,8 @@ def _address(parameter: CType, array: Any, subject: str) -> FromSlot | int:
 def _lanes(parameter: CType, operand: Any, subject: str) -> tuple[DType, Sequence[Scalar]]:
     """The type to pass a value's numbers in, and those numbers."""
     dtype, count = parameter.dtype, parameter.lanes
+    if isinstance(operand, _Struct) and count != 1 and len(operand.bytes) == parameter.size:
+        return dtypes.uint8, operand.bytes
     lanes = operand if type(operand) is tuple else (operand,)
     if not lanes or not all(isinstance(lane, Scalar) for lane in lanes):
         advice = "Pass a Python number, such as float(x)." if count == 1 else ""
@@ -169,15 +177,16 @@ def _lanes(parameter: CType, operand: Any, subject: str) -> tuple[DType, Sequenc
     if dtype is None:
         if len(lanes) == 1 and not first.weak and first.dtype.itemsize == parameter.size:
             return first.dtype, lanes
-        dtype, count = dtypes.uint8, parameter.size
-    elif count == 2 and len(lanes) == 1 and first.dtype.kind == "c" and dtype.itemsize >= 4:
+        advice = "Pass a NumPy scalar or a ctypes.Structure of that size."
+        raise _mismatch(parameter, operand, subject, advice)
+    if count == 2 and len(lanes) == 1 and first.dtype.kind == "c" and dtype.itemsize >= 4:
         dtype, count = dtypes.promote(dtype, dtypes.complex64) if dtype.kind == "f" else dtype, 1
+    elif parameter.has_any_sign and first.dtype.is_half and parameter.size == 2:
+        dtype = first.dtype  # PTX carries it as an integer
     elif parameter.has_any_sign and first.dtype.kind == "u":
         dtype = dtypes.of_kind("u", dtype.itemsize)
     if len(lanes) != count or any(dtypes.loses_kind(lane.spec.dtype, dtype) for lane in lanes):
         advice = "Pass a tuple." if count > 1 else "Convert it first."
-        if parameter.dtype is None:
-            advice = "Pass a NumPy scalar or a ctypes.Structure of that size."
         raise _mismatch(parameter, operand, subject, advice)
     return dtype, lanes
 
@@ -201,7 +210,7 @@ def _parts(number: Scalar, dtype: DType, subject: str, limits: list[Limit]) -> l
 
 def _float16_bits(value: float) -> int:
     try:
-        return int.from_bytes(struct.pack("<e", value), "little")
+        return int.from_bytes(struct.pack("<e", float(value)), "little")
     except OverflowError:
         return 0x7C00 if value > 0 else 0xFC00
 

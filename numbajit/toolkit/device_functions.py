@@ -109,6 +109,10 @@ def compiled(wrappers: Iterable[Wrapper], arch: str, options: Options) -> list[b
     texts: dict[Source, str] = {}
     for source, _, text in wrappers:
         texts[source] = texts.get(source, _HELPERS) + text
+    if sum(bool(each.text.strip() or each.headers or each.files) for each in texts) > 1:
+        # The linker would silently merge inline functions that only share a name.
+        message = "A kernel can call the C++ of only one Module. Put the functions in one source."
+        raise error(TypeError, message)
     flags = tuple(options.arithmetic_flags(for_nvrtc=True))
     jobs = (nvrtc.Job(source, arch, "ltoir", (), text, flags) for source, text in texts.items())
     return [nvrtc.build(job).code for job in jobs]

@@ -17,6 +17,7 @@ from numbajit.toolkit import INSTALL_ADVICE, compute_capability
 from numbajit.toolkit.sources import UNNAMED, Source
 
 _MOST_LINES = 16
+_DEPTH = 16
 
 
 class Job(NamedTuple):
@@ -95,6 +96,8 @@ def _located(name: str, text: str) -> str:
 
 def _lay_out(source: Source, scratch: str) -> tuple[str, list[str]]:
     """Copy the headers as they were read. Return the main file's path and the folders to search."""
+    # Deep down, so that no "../" in an #include leads out to other people's files.
+    scratch = os.path.join(scratch, *"_" * _DEPTH)
     given, root = os.path.join(scratch, "given"), os.path.join(scratch, "root")
     copies = [(os.path.join(given, name), name, text) for name, text in source.headers]
     for path, name, text in copies + [(root + name, name, text) for name, text in source.files]:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from numbajit import dtypes
 from numbajit.toolkit.reflection import CType
 
-_COMMENT = r"(?s)//[^\n]*|/\*.*?\*/"
+_COMMENT = r'(?s)"[^"\n]*"|//[^\n]*|/\*.*?\*/'
+_FUNCTION = r"\.func\s+(?:\([^)]*\)\s*)?([\w$]+)[^;{]*([;{])"
 _ENTRY = r"\.entry\s+([\w$]+)\s*(?:\(([^)]*)\))?"
 _PARAMETER = r"\.([bsuf])(8|16|32|64)\b.*?([\w$%]+)\s*(?:\[\s*(\d+)\s*\])?\s*$"
-_VARIABLE = r"(?m)^(?:\.\w+\s+)*?\.global\s[^;=(]*?([\w$]+)\s*(?:\[|=|;)"
+_VARIABLE = r"(?m)^(?:\.\w+\s+)*?\.global\s[^;=]*?([\w$]+)\s*(?:\[|=|;)"
 # String literals, and the tables and tag objects of NVIDIA's own headers.
 _NOT_THE_USERS = r"^\$|^__|4cuda|6thrust|3cub"
 
@@ -27,9 +28,14 @@ def entries(ptx: str) -> dict[str, Entry]:
     """The kernels, by symbol."""
     ptx, found = re.sub(_COMMENT, "", ptx), {}
     dynamic = re.findall(r"\.extern\s+\.shared\s[^;]*?([\w$]+)\s*\[\s*\]", ptx)
-    for part in re.split(r"(?=\.entry\s|\.func\s)", ptx):
+    parts = re.split(r"(?=\.entry\s|\.func\s)", ptx)
+    functions: dict[str, str] = {}
+    for part in parts:
+        if (head := re.match(_FUNCTION, part)) and head[2] == "{":
+            functions[head[1]] = part[: part.rfind("}")]
+    for part in parts:
         if head := re.match(_ENTRY, part):
-            body = part[head.end() : part.rfind("}")]
+            body = _with_callees(part[head.end() : part.rfind("}")], functions)
             declarations = filter(str.strip, (head[2] or "").split(","))
             found[head[1]] = Entry(
                 tuple(_parameter(each, body) for each in declarations),
@@ -37,6 +43,15 @@ def entries(ptx: str) -> dict[str, Entry]:
                 "%envreg" in body and bool(re.search(r"\batom\.", body)),
             )
     return found
+
+
+def _with_callees(body: str, functions: dict[str, str]) -> str:
+    bodies, seen = [body], set[str]()
+    for each in bodies:
+        called = (set(re.findall(r"[\w$]+", each)) & functions.keys()) - seen
+        seen |= called
+        bodies += [functions[name] for name in called]
+    return "\n".join(bodies)
 
 
 def _uses(text: str, name: str) -> int:

@@ -13,6 +13,7 @@ template <class...> struct nj_always { typedef void nj_type; };
 // What each of a type's lanes is: a float4 has four float lanes.
 template <class nj_T, class = void, bool = __is_enum(nj_T)> struct nj_lane : nj_is<nj_unknown, 0> {};
 template <class nj_T> struct nj_lane<nj_T, void, true> : nj_lane<__underlying_type(nj_T)> {};
+template <class nj_T, size_t nj_N> struct nj_lane<nj_T[nj_N], void, false> : nj_lane<nj_T> {};
 template <template <class> class nj_C, class nj_T>
 struct nj_lane<nj_C<nj_T>, typename nj_always<decltype(((nj_C<nj_T>*)0)->imag())>::nj_type, false>
     : nj_is<nj_lane<nj_T>::nj_value % 8 == nj_float && sizeof(nj_T) >= 4 ? nj_complex : nj_unknown,

@@ -18,7 +18,8 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _INCLUDED = r'(?:#\s*include(?:_next)?|__has_include\s*\()\s*["<]([^">\n]+)'
-_INCLUDED_BY_MACRO = r"(?m)^[ \t]*#[ \t]*include[ \t]+[\w\\]"
+_INCLUDED_BY_MACRO = r'(?m)^[ \t]*#[ \t]*include(?:_next)?\b[ \t]*[^ \t"<]'
+_NEEDS_LINKING = r"-dc|--device-c|-dlto|--dlink-time-opt|(-rdc|--relocatable-device-code)=true"
 # The spellings of each option whose value is needed here.
 _FOLDER, _FIRST, _ARCH = "--include-path", "--pre-include", "--gpu-architecture"
 _SPELLINGS = {"-I": _FOLDER, "-include": _FIRST, "-arch": _ARCH}
@@ -36,8 +37,8 @@ class Source(NamedTuple):
     # The name and text of each header that was given, and the path and text of each that was found.
     headers: tuple[tuple[str, str], ...]
     files: tuple[tuple[str, str], ...]
-    # None, unless a macro or an absolute path names a header, so that the compiler must read the
-    # disk. Then it is an object that no cache key can describe.
+    # None, unless a macro, a link or an absolute path names a header, so that the compiler must
+    # read the disk. Then it is an object that no cache key can describe.
     unseen: Any
 
 
@@ -109,6 +110,8 @@ def _sorted_out(options: list[str]) -> tuple[list[str], dict[str, list[str]]]:
     others, remaining = [], iter(options)
     values: dict[str, list[str]] = {name: [] for name in _SPELLINGS.values()}
     for option in remaining:
+        if re.fullmatch(_NEEDS_LINKING, option):
+            raise error(ValueError, f"A Module is compiled whole, so leave out {option}.")
         if option in ("-D", "-U"):
             others.append(option + next(remaining, ""))
         elif match := re.fullmatch(f"({'|'.join(_SPELLINGS)})[= ]?(.*)", option.strip()):
@@ -141,8 +144,14 @@ def _included(texts: list[str], folders: tuple[str, ...]) -> dict[str, str] | No
         names = re.findall(_INCLUDED, text)
         if re.search(_INCLUDED_BY_MACRO, text) or any(map(os.path.isabs, names)):
             return None
-        for path in (os.path.join(place, name) for name in names for place in places):
-            if (key := os.path.normpath(path)) not in files and os.path.isfile(path):
+        for name, path in ((n, os.path.join(place, n)) for n in names for place in places):
+            if not os.path.isfile(path):
+                continue
+            # A copy would have neither the link, nor a folder that the path only passes through.
+            is_detour = re.search(r"[^./]/\.\./", name)
+            if is_detour or (key := os.path.normpath(path)) != os.path.realpath(path):
+                return None
+            if key not in files:
                 files[key] = read(path)
                 waiting.append((files[key], (os.path.dirname(key), *folders)))
     return files

@@ -106,11 +106,18 @@ class Unit:
             self._loaded[arch] = image
         symbol = image.symbols.get(name, found.symbol)
         entry = ptx.entries(image.compiled.ptx).get(symbol)
-        if entry is None or _layout(entry) != _layout(found.entry):
+        if entry is None or not self._takes_the_same(name, entry, self._arch(arch)):
             message = f"{name} depends on the GPU's architecture. Give Module '-arch={arch}'."
             raise error(TypeError, message)
         facts = entry.uses_dynamic_shared, entry.cooperative
         return Artifact(image.compiled.cubin, symbol, (), (), (), 0, *facts)
+
+    def _takes_the_same(self, name: str, entry: ptx.Entry, arch: str) -> bool:
+        """Whether its parameters on this architecture are those that it was looked up with."""
+        found = self.found[name]
+        if isinstance(self.source, str) or not found.is_expression:
+            return _layout(entry) == _layout(found.entry)
+        return _reflected(self.source, name, arch).parameters == found.parameters
 
     def report(self, name: str, arch: str | None) -> Compiled:
         compiled, symbols = self.build(arch := self._arch(arch))

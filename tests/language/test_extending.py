@@ -1,5 +1,7 @@
 """New functions for our kernels, and our functions in Numba's kernels."""
 
+import math
+
 import numpy as np
 import pytest
 from language.harness import define, line_of, numba_ptx, refusal, run
@@ -8,6 +10,7 @@ from oracle import assert_same
 import numbajit as jit
 from numbajit.compiler.numba_cuda import NUMBA_ERRORS, cuda
 from numbajit.extending import intrinsic, overload, types
+from numbajit.primitives.base import OVERLOADS
 
 
 def midpoint(x, y, bias=0):
@@ -166,3 +169,16 @@ def test_a_misused_primitive_is_a_typing_error_in_numba(compiler):
     kernel = define("def kernel(x):\n    jit.atomic_add(x, 0, 1)")
     with pytest.raises(NUMBA_ERRORS, match="32- and 64-bit integers, not int8"):
         numba_ptx(kernel, types.int8[::1])
+
+
+def test_an_overload_of_a_builtin_changes_no_results(compiler):
+    def kernel(x):
+        x[0] = math.erf(x[0])
+
+    before = numba_ptx(kernel, types.float32[::1]).count("\n")
+    overload(math.erf)(lambda x: lambda x: np.float32(5))
+    try:
+        assert numba_ptx(kernel, types.float32[::1]).count("\n") == before
+        assert "built into kernels" in refusal(TypeError, jit.rawkernel(kernel)[1, 1], np.ones(1))
+    finally:
+        del OVERLOADS[math.erf]

@@ -224,3 +224,34 @@ def test_names_that_are_no_kernel():
     with pytest.raises(jit.Error, match=r"<source>\(5\): error: expression must have"):
         kernel("scale<float>")
     assert "Expected a function's name" in refusal(TypeError, kernel, 3)
+
+
+def test_a_struct_passes_only_for_one_of_its_size():
+    kernel = jit.Module("__global__ void k(float4, const float rows[][4]) {}").kernel("k").compile
+    one, four = (np.zeros((), [("x", "f4", n)])[()] for n in (1, 4))
+    assert kernel(four, np.ones(4, "f4"), arch="sm_90").cubin
+    assert "got a struct of 4 bytes" in refusal(TypeError, kernel, one, None, arch="sm_90")
+    assert "an array of float64" in refusal(TypeError, kernel, four, np.ones(4), arch="sm_90")
+
+
+def test_what_a_launch_learns_from_the_code():
+    module = jit.Module("""
+    #include <cooperative_groups.h>
+    __managed__ int total;
+    __noinline__ __device__ void wait() { cooperative_groups::this_grid().sync(); }
+    __global__ void waits() { wait(); }
+    template <class E> __global__ void fetch(E* out) { *out = total; }
+    #if __CUDA_ARCH__ >= 800
+    __global__ void varies(float*) {}
+    #else
+    __global__ void varies(int*) {}
+    #endif
+    """)
+    module.kernel("waits"), module.kernel("varies")
+    artifact = module._unit.artifact
+    assert artifact("waits", "sm_90").cooperative and not artifact("varies", "sm_90").cooperative
+    with pytest.raises(jit.Error, match="-arch=sm_75"):
+        artifact("varies", "sm_75")
+    module.kernel("fetch<int>")
+    with pytest.raises(jit.Error, match="own copy of the variable total"):
+        artifact("fetch<int>", "sm_90")

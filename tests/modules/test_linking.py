@@ -155,7 +155,7 @@ def linked_with_cpp(output):
     exported = jit.export(
         pick, "int8(float32[2], int8, bool)", name="picked", arch="sm_90", output=output
     )
-    source = sources.gather(sources.UNNAMED, CALLER, ["-rdc=true"], [], {})
+    source = sources.gather(sources.UNNAMED, CALLER, [], [], {})._replace(options=("-rdc=true",))
     if output == "ltoir":
         ours = nvrtc.build(nvrtc.Job(source, "sm_90", "ltoir")).code
         return linker.link([ours, exported], "sm_90", "-ptx")[0].rstrip(b"\0").decode()
@@ -192,3 +192,9 @@ def test_bad_exports():
         (TypeError, "Export a function that calls it", (mixture, "int8(int8)"), {}),
     ]:
         assert words in refusal(kind, export, *arguments, **options)
+
+
+def test_two_modules_in_one_kernel_are_refused():
+    other = jit.Module(SOURCE, ["-DOTHER"]).device_function("negated", "int8(int8)")
+    kernel = jit.elementwise(lambda x: negated(x) + other(x))
+    assert "only one Module" in refusal(TypeError, kernel.compile, np.ones(1, "i1"), arch="sm_90")

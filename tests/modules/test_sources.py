@@ -135,7 +135,22 @@ def test_bad_input(tmp_path):
         (TypeError, "list of strings", lambda: jit.Module("", options=[3])),
         (RuntimeError, "--wrong", lambda: ptx_of(jit.Module("", ["--wrong"]))),
         (ValueError, "like 'sm_90'", lambda: jit.Module("").compile("cpu")),
+        (ValueError, "leave out -dlto", lambda: jit.Module("", ["-dlto"])),
         (ValueError, "not PTX", lambda: jit.Module.from_ptx(MAIN)),
         (TypeError, "must be a str", lambda: jit.Module.from_ptx(np.ones(2))),
     ]:
         assert words in refusal(kind, call)
+
+
+def test_links_detours_and_comments_lead_to_the_right_header(tmp_path):
+    project(tmp_path / "real", second=3333)
+    path = project(tmp_path / "near")
+    (path.parent / "linked").symlink_to(tmp_path / "real" / "parts")
+    (path.parent / "empty").mkdir()
+    for line, number in (
+        ('"linked/first.h"', "3333"),
+        ('"empty/../parts/first.h"', "2222"),
+        ('/* why */ "parts/first.h"', "2222"),
+    ):
+        path.write_text(MAIN.replace('"parts/first.h"', line))
+        assert number in ptx_of(jit.Module.from_file(path))
