@@ -8,16 +8,15 @@ from collections.abc import Mapping
 from types import FunctionType
 from typing import Any, Literal, overload
 
-from numbajit import backends
 from numbajit.artifact import ExportRequest
 from numbajit.config import kernel_options
-from numbajit.driver import devices
 from numbajit.errors import Error, error, for_user, plural
 from numbajit.kernels.raw import DeviceOnly, RawKernel
 from numbajit.primitives import prototypes
 from numbajit.primitives.prototypes import Prototype
 from numbajit.runtime.operands import constexpr_positions
 from numbajit.runtime.programs import codegen
+from numbajit.toolkit import current_arch
 
 _OUTPUTS = "ptx", "ltoir", "cubin"
 
@@ -62,10 +61,7 @@ def export(
         if output not in _OUTPUTS[: 3 if request.is_kernel else 2]:
             message = f"output must be 'ptx', 'ltoir' or, for a kernel, 'cubin', got {output!r}."
             raise error(ValueError, message)
-        if arch is None and not devices.count():
-            raise error(ValueError, "There is no GPU to compile for. Name one: arch='sm_90'.")
-        arch = arch or backends.for_device(devices.current_ordinal()).arch
-        return codegen().export(request, arch, output)
+        return codegen().export(request, arch or current_arch(), output)
     except Error as problem:
         raise for_user(problem) from None
 
@@ -96,8 +92,8 @@ def _parameter_names(
     body: FunctionType, prototype: Prototype, constants: dict[str, Any]
 ) -> tuple[str, ...]:
     parameters = inspect.signature(body, follow_wrapped=False).parameters
-    compiled_in = {name for n, name in enumerate(parameters) if n in constexpr_positions(body)}
-    names = [name for name in parameters if name not in compiled_in | constants.keys()]
+    fixed = constexpr_positions(body)
+    names = [name for n, name in enumerate(parameters) if n not in fixed and name not in constants]
     required = [name for name in names if parameters[name].default is inspect.Parameter.empty]
     if not len(required) <= (count := len(prototype.parameters)) <= len(names):
         raise error(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from numbajit.driver import devices
 from numbajit.errors import error
 
 INSTALL_ADVICE = (
@@ -17,3 +18,10 @@ def compute_capability(arch: str) -> tuple[int, int]:
     if not (isinstance(arch, str) and (match := re.fullmatch(_ARCH, arch))):
         raise error(ValueError, f"arch must name a GPU, like 'sm_90', got {arch!r}.")
     return int(match[1]), int(match[2])
+
+
+def current_arch() -> str:
+    """For a caller who names none."""
+    if not devices.count():
+        raise error(ValueError, "There is no GPU to compile for. Name one: arch='sm_90'.")
+    return devices.get(devices.current_ordinal()).arch

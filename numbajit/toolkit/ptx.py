@@ -63,13 +63,14 @@ def _parameter(declaration: str, body: str) -> CType:
     if match is None:  # a texture, or such
         return CType(None, 8)
     kind, size, name, count = match[1], int(match[2]) // 8, match[3], match[4]
-    if size == 8 and kind != "f" and not count:
+    may_be_an_address = size == 8 and kind != "f" and not count
+    if may_be_an_address:
         loaded = re.search(rf"ld\.param\.\w+\s+(%\w+),\s*\[{re.escape(name)}\]", body)
         register = loaded and re.escape(loaded[1])
         converted = loaded and re.search(rf"cvta\.to\.global\.u64\s+%\w+,\s*{register}\s*;", body)
         if converted or ".ptr" in declaration:
             return CType(None, 0, is_pointer=True)
-    is_pointer = None if size == 8 and kind != "f" and not count else False
+    is_pointer = None if may_be_an_address else False
     if count or kind == "b":
         return CType(None, size * int(count or 1), is_pointer=is_pointer)
     dtype = dtypes.of_kind("f" if kind == "f" else "i", size)

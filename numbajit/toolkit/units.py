@@ -9,7 +9,7 @@ from typing import NamedTuple
 from numbajit.artifact import Artifact, Compiled
 from numbajit.driver import devices
 from numbajit.errors import Error, error
-from numbajit.toolkit import compute_capability, linker, nvrtc, ptx, reflection
+from numbajit.toolkit import compute_capability, current_arch, linker, nvrtc, ptx, reflection
 from numbajit.toolkit.reflection import CType
 from numbajit.toolkit.sources import Source
 
@@ -74,9 +74,7 @@ class Unit:
 
     def _arch(self, given: str | None) -> str:
         named = None if isinstance(self.source, str) else self.source.arch
-        if given is None and named is None and not devices.count():
-            raise error(ValueError, "There is no GPU to compile for. Name one: arch='sm_90'.")
-        arch = given if given is not None else named or devices.get(devices.current_ordinal()).arch
+        arch = given if given is not None else named or current_arch()
         # An option such as -arch=sm_90a refines a GPU's own architecture.
         is_refined = compute_capability(named or arch) == compute_capability(arch)
         return named if named and is_refined else arch
