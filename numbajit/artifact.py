@@ -58,6 +58,8 @@ class ScalarSpec(NamedTuple):
     dtype: DType
     weak: bool = False
     small: bool = False
+    # A power of two that divides it.
+    multiple: int = 1
 
     @property
     def carriers(self) -> tuple[DType, ...]:

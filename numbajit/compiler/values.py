@@ -16,6 +16,7 @@ from numbajit import dtypes
 from numbajit.compiler.graph import Literal, Operand
 from numbajit.dtypes import DType
 from numbajit.errors import error
+from numbajit.primitives.records import Record
 
 
 class Value:
@@ -254,6 +255,10 @@ def is_python_number(value: Value) -> bool:
 
 def is_tuple(value: Value) -> bool:
     return isinstance(value, Tuple) and issubclass(value.kind, tuple)
+
+
+def is_record(value: Value) -> bool:
+    return type(value) is Tuple and issubclass(value.kind, Record)
 
 
 def indexing_advice(*values: Value) -> str:
