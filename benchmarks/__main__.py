@@ -10,7 +10,7 @@ from benchmarks import report
 from numbajit.driver import devices
 from numbajit.tracing import nests
 
-SUITES = ("arrays", "sweep", "raw", "linked", "tracing", "launch", "startup", "cpu")
+SUITES = ("arrays", "sweep", "raw", "linked", "tracing", "cute", "launch", "startup", "cpu")
 
 
 def main():

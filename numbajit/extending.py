@@ -14,8 +14,17 @@ from numbajit.errors import caller, error
 from numbajit.primitives.base import OVERLOADS, Primitive
 from numbajit.primitives.external import inline_ptx
 from numbajit.primitives.overloads import Member, declare
+from numbajit.primitives.records import Record
 
-__all__ = ["inline_ptx", "intrinsic", "overload", "overload_attribute", "overload_method", "types"]
+__all__ = [
+    "Record",
+    "inline_ptx",
+    "intrinsic",
+    "overload",
+    "overload_attribute",
+    "overload_method",
+    "types",
+]
 
 F = TypeVar("F", bound=Callable[..., Any])
 

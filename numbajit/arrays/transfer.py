@@ -48,12 +48,17 @@ def to_host(array: Any) -> Any:
 
 
 def _as_numpy(array: Any, view: View | None) -> Any:
+    import numpy as np
+
+    return np.asarray(array) if view is None or isinstance(array, np.ndarray) else read_view(view)
+
+
+def read_view(view: View) -> Any:
+    """A copy as a NumPy array, once what is queued has written it."""
     import ctypes
 
     import numpy as np
 
-    if view is None or isinstance(array, np.ndarray):
-        return np.asarray(array)
     dtype = view.dtype.to_numpy()
     if not all(view.shape):
         return np.empty(view.shape, dtype)

@@ -24,6 +24,7 @@ from numbajit.primitives.overloads import (
     is_intrinsic,
     users_overloads,
 )
+from numbajit.primitives.records import SPECIAL_METHODS, Record, fields_of
 
 MISSING: Any = object()
 # Their members are identified by name: the toolchain's versions cover what they do.
@@ -118,6 +119,8 @@ def _member_names(holder: Any) -> set[str]:
     owners = [holder, *(c for c in classes if package_of(c) not in sys.stdlib_module_names)]
     names = {name for owner in owners for name in getattr(owner, "__dict__", ())}
     is_named_tuple = isinstance(holder, type) and issubclass(holder, tuple)
+    if getattr(holder, "_compares_fields", False) is True:  # a record's generated method
+        names.discard("__eq__")
     return names.difference(getattr(holder, "_fields", ())) if is_named_tuple else names
 
 
@@ -198,6 +201,10 @@ class _Walk:
         elif isinstance(value, enum.Enum):
             self.add(("member", kind, value.name, value.value))
             self.hold(value)
+        elif isinstance(value, Record):
+            self.add(("record", kind, *fields_of(value)))
+        elif isinstance(value, int) and package_of(kind) == "numbajit":
+            self.add(int(value))
         elif is_intrinsic(value):
             self.add(("intrinsic", value.__wrapped__, value.pure, value._prefer_literal))
         elif isinstance(value, type):
@@ -217,6 +224,9 @@ class _Walk:
             return
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
             self.add((kind._fields, kind.__new__.__defaults__))
+        elif issubclass(kind, Record):
+            self.add(kind._fields)
+            self.attributes |= {*kind._fields, *SPECIAL_METHODS}
         elif issubclass(kind, enum.Enum):
             self.add(tuple(kind.__members__.items()))
         elif issubclass(kind, BaseException):  # an entry names the classes that it raises

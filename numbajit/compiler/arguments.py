@@ -35,6 +35,7 @@ class Parameters:
         dtype = self.builder.weak_type(spec.dtype.kind) if spec.weak else spec.dtype
         bounds = _SMALL_BOUNDS if spec.small else None
         carried = [self.add(carrier, bounds) for carrier in spec.carriers]
+        carried[0].multiple = spec.multiple
         parts = tuple(self.builder.convert_operand(part, dtype.real) for part in carried)
         return Number(dtype, parts, spec.weak)
 

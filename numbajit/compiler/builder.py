@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from numbajit import dtypes
 from numbajit.compiler.graph import (
+    GREATEST_MULTIPLE,
     Block,
     Branch,
     Graph,
@@ -17,6 +19,7 @@ from numbajit.compiler.graph import (
     Operand,
     Operation,
     Variable,
+    multiple_of,
 )
 from numbajit.compiler.values import (
     Constant,
@@ -43,6 +46,9 @@ _FOLDS = {
     "max": max,
 }
 _INTEGER_IDENTITIES = {"add": 0, "mul": 1}
+# The power of two that divides a result, from those that divide its operands.
+_MULTIPLES: dict[str, Any] = {"mul": math.prod, "and": max}
+_MULTIPLES |= dict.fromkeys(("add", "sub", "neg", "or", "xor", "min", "max", "mod"), min)
 _CUDA_WEAK_TYPES = {"b": bool_, "i": dtypes.int32, "f": dtypes.float32, "c": dtypes.complex64}
 
 
@@ -84,7 +90,12 @@ class Builder:
             return next(operand for operand in operands if isinstance(operand, Variable))
         if dtype.is_integer and name == "mul" and known == [0]:
             return Literal(dtype, 0)
-        return self.emit(name, operands, [result], exact)[0]
+        [made] = self.emit(name, operands, [result], exact)
+        if dtype.is_integer and name in _MULTIPLES:
+            made.multiple = min(_MULTIPLES[name](map(multiple_of, operands)), GREATEST_MULTIPLE)
+        elif name == "shl" and isinstance(count := operands[1], Literal) and 0 <= count.value < 64:
+            made.multiple = min(multiple_of(operands[0]) << count.value, GREATEST_MULTIPLE)
+        return made
 
     def select(self, condition: Operand, if_true: Operand, if_false: Operand) -> Operand:
         if isinstance(condition, Literal):
@@ -161,7 +172,10 @@ class Builder:
             return Literal(dtype, _convert_python(operand.value, dtype))
         if isinstance(operand, Literal) and source.kind != "f":
             return Literal(dtype, wrap(int(operand.value), dtype))
-        return self.emit("convert", [operand], [dtype])[0]
+        [converted] = self.emit("convert", [operand], [dtype])
+        if source.is_integer and dtype.is_integer:
+            converted.multiple = multiple_of(operand)
+        return converted
 
     def integer(self, operand: Operand) -> Value:
         """An integer operand as a Python int."""

@@ -9,7 +9,7 @@ from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from numbajit import dtypes
-from numbajit.compiler import boundary, bytecode, foreign
+from numbajit.compiler import boundary, bytecode, foreign, records, staging
 from numbajit.compiler.registrations import has_numba_overload
 from numbajit.compiler.statements import is_exception_class
 from numbajit.compiler.values import (
@@ -21,6 +21,7 @@ from numbajit.compiler.values import (
     Value,
     constant,
     describe,
+    is_record,
     known,
     tuple_kind,
 )
@@ -29,6 +30,7 @@ from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive
 from numbajit.primitives.control import UNROLL_ATTRIBUTE
 from numbajit.primitives.internal import COMPILE_TIME_FUNCTIONS
 from numbajit.primitives.overloads import users_overloads
+from numbajit.primitives.records import STAGED_FUNCTIONS, Deferred, Record
 
 if TYPE_CHECKING:
     from numbajit.compiler.evaluator import Evaluator
@@ -40,6 +42,7 @@ _MACROS: dict[Any, Callable[..., Value]] = {}
 _ARRAY_LIBRARIES = ("numpy", "cupy", "torch", "jax", "scipy")
 # What calling a dtype means, and a ufunc of CuPy's; `language` says.
 CALL_DTYPE, CALL_UFUNC = object(), object()
+_signature: Any = functools.lru_cache(maxsize=1024)(inspect.signature)
 
 
 def macro(*functions: Any) -> Callable[[Macro], Macro]:
@@ -68,6 +71,8 @@ def call(
         return evaluator.inline(callee, _bind(callee, arguments, keywords))
     if isinstance(callee, Partial):
         return call(evaluator, callee.function, [*callee.arguments, *arguments], keywords)
+    if is_record(callee):
+        return records.call(evaluator, callee, arguments, keywords)
     if isinstance(callee, Constant) and (callable(callee.value) or dtypes.find(callee.value)):
         return call_object(evaluator, callee.value, arguments, keywords)
     raise error(TypeError, f"Cannot call {describe(callee)}: it is not a function.")
@@ -77,6 +82,9 @@ def call_object(
     evaluator: Evaluator, target: Any, arguments: Sequence[Value], keywords: Keywords
 ) -> Value:
     hashable = type(target).__hash__ is not None
+    is_on_record = hashable and any(map(is_record, arguments))
+    if is_on_record and (result := records.call_on(evaluator, target, arguments, keywords)):
+        return result
     if hashable and (definition := _MACROS.get(target)):
         if target in OVERLOADS and users_overloads(target) and evaluator.in_user_code:
             message = f"{name_of(target)}() is built into kernels, so its overload cannot be used."
@@ -119,6 +127,9 @@ def _call_python(
 ) -> Value:
     if function in COMPILE_TIME_FUNCTIONS:
         return constant(function(*map(known, arguments)))
+    if function in STAGED_FUNCTIONS:
+        _check_call(function.__name__, _signature(function), arguments, keywords)
+        return staging.run(evaluator, function, arguments, keywords)
     package = (function.__module__ or "").partition(".")[0]
     if package in _ARRAY_LIBRARIES or function.__module__ == "numba.cuda.stubs":
         raise foreign.unsupported(function)
@@ -130,6 +141,13 @@ def _call_python(
 def _call_other(
     evaluator: Evaluator, target: Any, arguments: Sequence[Value], keywords: Keywords
 ) -> Value:
+    if isinstance(target, Deferred):
+        return staging.run(evaluator, target, arguments, keywords)
+    if isinstance(target, type) and issubclass(target, Record):
+        bound = _check_call(target.__name__, _signature(target), arguments, keywords)
+        if target._is_staged:
+            return staging.run(evaluator, target, arguments, keywords)
+        return records.make(target, bound)
     if is_exception_class(target):
         return Partial(Constant(target), tuple(arguments))
     if isinstance(target, type) and issubclass(target, tuple) and hasattr(target, "_fields"):

@@ -18,6 +18,7 @@ Operations, with `T` the type of their operands:
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -30,11 +31,13 @@ Bounds = tuple[int, int]
 class Variable:
     """An SSA value. Its type is a `DType` for a number and a Numba type for anything else."""
 
-    __slots__ = ("bounds", "type")
+    __slots__ = ("bounds", "multiple", "type")
 
     def __init__(self, type: Any, bounds: Bounds | None = None) -> None:
         self.type = type
         self.bounds = bounds
+        # A power of two that divides it, if it is an integer or an address.
+        self.multiple = 1
 
 
 class Literal(NamedTuple):
@@ -43,6 +46,14 @@ class Literal(NamedTuple):
 
 
 Operand = Variable | Literal
+# No access is wider, so a greater divisor would tell nothing more.
+GREATEST_MULTIPLE = 128
+
+
+def multiple_of(operand: Operand) -> int:
+    if isinstance(operand, Variable):
+        return operand.multiple
+    return math.gcd(operand.value, GREATEST_MULTIPLE) if type(operand.value) is int else 1
 
 
 class Call(NamedTuple):

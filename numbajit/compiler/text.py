@@ -7,13 +7,16 @@ from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import NamedTuple
 
+from numbajit.compiler.staging import to_python
 from numbajit.compiler.values import (
     Constant,
     Number,
     Tuple,
     Value,
+    constant,
     describe,
     indexing_advice,
+    is_record,
     is_tuple,
 )
 from numbajit.errors import error
@@ -74,7 +77,10 @@ def pieces(value: Value, spec: str = "") -> Iterator[str | Field]:
             if not isinstance(its_spec, Constant):
                 raise error(TypeError, "A format specification must be known at compile time.")
             yield from pieces(item, its_spec.value)
-    elif isinstance(value, Tuple) and is_tuple(value) and not spec:
+    elif isinstance(value, Tuple) and hasattr(value.kind, "_printed") and not spec:
+        for part in to_python(value)._printed():
+            yield from pieces(constant(part))
+    elif isinstance(value, Tuple) and (is_tuple(value) or is_record(value)) and not spec:
         yield from _tuple(value)
     else:
         advice = indexing_advice(value) or " They can show numbers, tuples and constants."

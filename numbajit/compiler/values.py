@@ -16,7 +16,7 @@ from numbajit import dtypes
 from numbajit.compiler.graph import Literal, Operand
 from numbajit.dtypes import DType
 from numbajit.errors import error
-from numbajit.primitives.records import Record
+from numbajit.primitives.records import Record, Symbol, fields_of
 
 
 class Value:
@@ -78,7 +78,7 @@ class Composite(Value):
 
 @dataclass(slots=True, eq=False)
 class Tuple(Composite):
-    """A tuple, a named tuple, or a slice or range as its (start, stop, step)."""
+    """A tuple, a named tuple, a `Record`, or a slice or range as its (start, stop, step)."""
 
     items: tuple[Value, ...]
     kind: type = tuple
@@ -195,7 +195,9 @@ _SPECIAL_METHODS = {
 
 @functools.lru_cache(maxsize=256)
 def tuple_kind(kind: type) -> type:
-    """The `Tuple.kind` for a subclass of tuple, which must behave as a plain tuple does."""
+    """The `Tuple.kind` for a record, or a subclass of tuple that behaves as a plain tuple does."""
+    if issubclass(kind, Record):
+        return kind
     for base in kind.__mro__[: kind.__mro__.index(tuple)]:
         if special := sorted(_SPECIAL_METHODS & vars(base).keys()):
             raise error(
@@ -212,6 +214,10 @@ def constant(value: Any) -> Value:
         return Constant(value)
     if isinstance(value, tuple):
         return Tuple(tuple(map(constant, value)), tuple_kind(type(value)))
+    if isinstance(value, Record):
+        return Tuple(tuple(map(constant, fields_of(value))), type(value))
+    if isinstance(value, Symbol):
+        return vars(value)["value"]
     if isinstance(value, range | slice):
         return Tuple(tuple(map(constant, (value.start, value.stop, value.step))), type(value))
     if isinstance(value, np.generic) and (dtype := dtypes.find(value.dtype)):
@@ -238,9 +244,11 @@ def known(value: Value) -> Any:
         numbers = [part.value for part in value.parts if isinstance(part, Literal)]
         if len(numbers) == len(value.parts):
             return complex(*numbers) if len(numbers) == 2 else numbers[0]
-    if isinstance(value, Tuple) and issubclass(value.kind, tuple | range | slice):
+    if isinstance(value, Tuple) and issubclass(value.kind, tuple | range | slice | Record):
         items = [known(item) for item in value.items]
         if all(item is not UNKNOWN for item in items):
+            if issubclass(value.kind, Record):
+                return value.kind._make(items)
             return tuple(items) if value.kind is tuple else value.kind(*items)
     return UNKNOWN
 

@@ -30,10 +30,10 @@ from numbajit.runtime.plan import Buffer, Limit, Plan, Step, buffers_in, leaves
 _DEFAULT_BLOCK = 256
 _SETTINGS = "grid", "block", "shared_mem", "size"
 # For `compile`, which has no launch to go by.
-_TYPICAL_LAUNCH = (2, 2, 2), (4, 4, 4)
+TYPICAL_LAUNCH = (2, 2, 2), (4, 4, 4)
 
 
-class _ThreadKernel(Kernel):
+class ThreadKernel(Kernel):
     def __init__(self, function: FunctionType, options: Options) -> None:
         super().__init__(function, options)
         parameters.check_kinds(function)
@@ -80,13 +80,13 @@ class _ThreadKernel(Kernel):
         return plan
 
 
-class RawKernel(_ThreadKernel, GridKernel):
+class RawKernel(ThreadKernel, GridKernel):
     """Launch it as `k[grid, block](*args)`, `k[grid, block, stream, shared_mem](*args)` or
     `k(grid, block, args)`. Other kernels can call it like a function."""
 
     def compile(self, /, *example_args: Any, arch: str | None = None, **keywords: Any) -> Compiled:
         """Compile for arguments like these. With `arch`, such as "sm_90", no GPU is needed."""
-        return self._compile(_TYPICAL_LAUNCH, example_args, keywords, arch)
+        return self._compile(TYPICAL_LAUNCH, example_args, keywords, arch)
 
     def _plan(self, situation: Situation) -> Plan:
         return self._plan_threads(
@@ -138,7 +138,7 @@ def _block_for(size: Dimensions) -> Dimensions:
     return x, y, min(_DEFAULT_BLOCK // (x * y), 64)
 
 
-class SizedKernel(_ThreadKernel):
+class SizedKernel(ThreadKernel):
     """Called like a function. It takes `stream=` too, unless it has a parameter of that name."""
 
     def __init__(self, function: FunctionType, options: Options, launch: tuple[Any, ...]) -> None:

@@ -8,23 +8,15 @@ from collections.abc import Callable
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.compiler.calls import builtin
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.values import Constant, Value
 from numbajit.dtypes import DType
 from numbajit.extending import overload_attribute, overload_method, types
 from numbajit.primitives import math as functions
 from numbajit.primitives.casts import cast
 from numbajit.primitives.control import if_then_else
-from numbajit.primitives.internal import compile_time, dtype_of, reject
+from numbajit.primitives.internal import compile_time, dtype_of, is_checked, reject
 
 # A float sum adds this many terms plainly, and compensates the rounding between such runs.
 _RUN = 128
-
-
-@builtin
-def _is_checked(evaluator: Evaluator) -> Value:
-    return Constant(evaluator.options.check)
 
 
 @compile_time
@@ -119,7 +111,7 @@ def _declare_extreme(name: str, combine: Callable[..., Any], neutral: int) -> No
         _require_all_axes(name, array, axis)
         if array.dtype.kind == "c":
             reject(TypeError, "Complex numbers have no ", name, "(). Compare abs(z) in a loop.")
-        if _is_checked() and array.size == 0:
+        if is_checked() and array.size == 0:
             raise ValueError(f"An empty array has no {name}().")
         return _folded(array, combine, cast(_extremes(array.dtype)[neutral], array.dtype))
 

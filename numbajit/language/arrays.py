@@ -8,6 +8,7 @@ from types import GenericAlias
 from typing import Any
 
 from numbajit import dtypes, findings
+from numbajit.compiler import records
 from numbajit.compiler.boundary import POINTER
 from numbajit.compiler.builder import Builder
 from numbajit.compiler.calls import macro, require_known
@@ -192,6 +193,8 @@ def _view(evaluator: Evaluator, array: Array, index: Value) -> tuple[Array, list
 
 def element_at(evaluator: Evaluator, array: Value, index: Value) -> tuple[Array, list[Operand]]:
     """An element that is about to be written, as a 0-d array, and its position."""
+    if isinstance(place := records.element_of(evaluator, array, index), Tuple):
+        array, index = place.items
     array = evaluator.table_as_array(array)
     if not isinstance(array, Array):
         advice = (

@@ -9,7 +9,7 @@ from numbajit import dtypes, findings
 from numbajit.compiler.calls import builtin
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.instructions import BYTES, I16, call_external, call_ptx
-from numbajit.compiler.values import Array, Constant, Value
+from numbajit.compiler.values import Constant, Value
 from numbajit.errors import error
 from numbajit.extending import intrinsic, overload, types
 from numbajit.language.arrays import element_at
@@ -95,13 +95,13 @@ def _is_native(name: str, dtype: dtypes.DType) -> bool:
 
 @builtin
 def _target(evaluator: Evaluator, operation: Constant, array: Value, index: Value) -> Value:
-    if isinstance(array, Array) and not all(made.is_shared for made in array.allocations):
+    element, positions = element_at(evaluator, array, index)
+    if not all(made.is_shared for made in element.allocations):
         raise error(
             TypeError,
             "Atomics do not work on local_memory(), which only one thread sees. "
             "Use a plain assignment.",
         )
-    element, positions = element_at(evaluator, array, index)
     kind = findings.COMPARING if operation.value in ("cas", "min", "max") else findings.ATOMIC
     flags = findings.INITIALISES * (operation.value == "xchg")
     watch(evaluator, kind, element, positions, flags=flags)

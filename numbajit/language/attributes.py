@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from numbajit.compiler import foreign, members
+from numbajit.compiler import foreign, members, records
 from numbajit.compiler.calls import macro, require_known
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.statements import suggest
@@ -24,6 +24,7 @@ from numbajit.compiler.values import (
     constant,
     describe,
     is_python_number,
+    is_record,
 )
 from numbajit.dtypes import DType
 from numbajit.errors import Error, error
@@ -100,6 +101,10 @@ def _get_attribute(evaluator: Evaluator, owner: Value, attribute: Value) -> Valu
         fields = ("start", "stop", "step") if is_span else getattr(owner.kind, "_fields", ())
         if name in fields:
             return owner.items[fields.index(name)]
+        if is_record(owner):
+            if found := records.attribute(evaluator, owner, name):
+                return found
+            raise _missing(owner, name, sorted({*fields, *records.public_names(owner.kind)}))
     if found := members.find(evaluator, owner, name):
         return found
     if isinstance(owner, Opaque) and (found := foreign.attribute(evaluator, owner, name)):

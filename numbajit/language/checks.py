@@ -15,7 +15,7 @@ from numbajit.compiler.calls import builtin
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.graph import Call, Literal, Operand, Raise
 from numbajit.compiler.instructions import I64
-from numbajit.compiler.values import NONE, Array, Constant, Value, known
+from numbajit.compiler.values import NONE, Array, Value, known
 from numbajit.dtypes import int64
 
 # Takes an IR builder and the operands. It gives the event's integers, or None for no event.
@@ -115,11 +115,6 @@ def note_wait(evaluator: Evaluator, name: Value) -> Value:
         site = _site_number(evaluator, f"waits in {known(name)}()")
         _observe(evaluator, findings.ARRIVE, [], lambda *_: [site])
     return NONE
-
-
-@builtin
-def is_checked(evaluator: Evaluator) -> Value:
-    return Constant(evaluator.options.check)
 
 
 @builtin

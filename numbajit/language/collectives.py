@@ -10,7 +10,7 @@ from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.values import Constant, Function, Partial, Value, describe, known
 from numbajit.errors import error
 from numbajit.extending import overload, types
-from numbajit.language.checks import is_checked, note_wait
+from numbajit.language.checks import note_wait
 from numbajit.language.indexing import WARP
 from numbajit.language.scalars import select
 from numbajit.language.sync import require_whole_blocks
@@ -21,6 +21,7 @@ from numbajit.primitives.indexing import thread_in_block, threads_in_block
 from numbajit.primitives.internal import (
     compile_time,
     dtype_of,
+    is_checked,
     is_weak,
     promoted,
     shuffle_xor,

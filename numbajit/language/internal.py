@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from types import FunctionType
 from typing import Any, cast
 
@@ -87,6 +88,38 @@ def _load_vector(evaluator: Evaluator, array: Array, count: Constant) -> Value:
 def _store_vector(evaluator: Evaluator, array: Array, values: Tuple) -> Value:
     arrays.store(evaluator, array, values.items, aligned=True)
     return NONE
+
+
+def _run_at(evaluator: Evaluator, array: Array, offset: Value, count: int) -> tuple[Array, Any]:
+    """The first of `count` elements, and its position."""
+    position = evaluator.builder.convert(offset, dtypes.int64).operand
+    if evaluator.options.check:
+        last = evaluator.apply(operator.add, offset, Constant(count - 1))
+        for low, high in ((Constant(-1), offset), (last, array.shape[0])):
+            evaluator.require(
+                evaluator.truth(evaluator.apply(operator.lt, low, high)),
+                IndexError,
+                *("Offset", last if low is last else offset, "is outside the", array.shape[0]),
+                f"elements in {array.name or 'the memory'}",
+            )
+    pointer = arrays.advanced(evaluator.builder, array, position)
+    return array.replace(pointer=pointer, shape=(), strides=()), [position]
+
+
+@macro(stubs.load_at)
+def _load_at(evaluator: Evaluator, array: Array, offset: Value, count: Constant) -> Value:
+    first, position = _run_at(evaluator, array, offset, count.value)
+    return Tuple(tuple(arrays.load(evaluator, first, count.value, count.value > 1, position)))
+
+
+@macro(stubs.store_at)
+def _store_at(evaluator: Evaluator, array: Array, offset: Value, values: Tuple) -> Value:
+    first, position = _run_at(evaluator, array, offset, len(values.items))
+    arrays.store(evaluator, first, values.items, len(values.items) > 1, position)
+    return NONE
+
+
+macro(stubs.is_checked)(lambda evaluator: Constant(evaluator.options.check))
 
 
 @intrinsic(pure=True)

@@ -15,6 +15,7 @@ from numbajit import dtypes
 from numbajit.compiler.boundary import DTYPES, pack
 from numbajit.compiler.calls import macro, require_known
 from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.graph import Variable
 from numbajit.compiler.instructions import BYTES, I8, I32, I64, WIDEST_ACCESS, call_ptx
 from numbajit.compiler.numba_cuda import nvvm
 from numbajit.compiler.values import NONE, Allocation, Array, Constant, Value, constant, known
@@ -22,10 +23,12 @@ from numbajit.errors import error
 from numbajit.extending import intrinsic, types
 from numbajit.language.checks import watch_local_allocation
 from numbajit.language.indexing import require_own_threads
+from numbajit.primitives import control
 from numbajit.primitives import memory as stubs
-from numbajit.primitives.internal import Template
+from numbajit.primitives.internal import Template, local_zeros, reserve_shared
 
 _MOST_LOCAL_BYTES = 512 << 10
+_MOST_REGISTERS = 256
 _ALIGNMENTS = 1, 2, 4, 8, 16, 32, 64, 128
 _DYNAMIC_SYMBOL = "numbajit_dynamic_shared"
 
@@ -125,7 +128,8 @@ def _allocate(evaluator: Evaluator, shape: Value, dtype: Value, *alignment: Valu
     evaluator.allocations.append(allocation := Allocation(len(evaluator.allocations), shared))
     allocator = _aligned_shared_memory if shared else _local_memory
     array = evaluator.apply(allocator, constant(extents), Constant(element), *alignment)
-    assert isinstance(array, Array)
+    assert isinstance(array, Array) and isinstance(array.pointer.operand, Variable)
+    array.pointer.operand.multiple = WIDEST_ACCESS
     if extents is None:  # every call gives the same memory
         return array.replace(strides=(Constant(1),), small=True)
     sizes, strides = (
@@ -139,6 +143,17 @@ def _allocate(evaluator: Evaluator, shape: Value, dtype: Value, *alignment: Valu
 @macro(stubs.local_memory)
 def _allocate_local(evaluator: Evaluator, shape: Value, dtype: Value) -> Value:
     watch_local_allocation(evaluator, array := _allocate(evaluator, shape, dtype))
+    return array
+
+
+def _zero(array: Any) -> None:
+    for i in control.range(len(array), unroll=len(array) <= _MOST_REGISTERS or None):
+        array[i] = 0
+
+
+@macro(local_zeros)
+def _allocate_zeros(evaluator: Evaluator, count: Value, dtype: Value) -> Value:
+    evaluator.apply(_zero, array := _allocate(evaluator, count, dtype).replace(hidden=True))
     return array
 
 
@@ -164,3 +179,8 @@ def _allocate_shared(
         message = f"alignment must be a power of two up to {_ALIGNMENTS[-1]}, got {boundary!r}."
         raise error(ValueError, message)
     return _allocate(evaluator, given[0], given[1], Constant(boundary or 1))
+
+
+@macro(reserve_shared)
+def _reserve_shared(evaluator: Evaluator, count: Value, dtype: Value) -> Value:
+    return _allocate_shared(evaluator, count, dtype)

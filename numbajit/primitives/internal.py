@@ -85,6 +85,31 @@ def store_vector(array: Any, values: tuple[Any, ...]) -> None:
 
 
 @in_kernel
+def load_at(array: Any, offset: Any, count: int) -> tuple[Any, ...]:
+    """`load_vector` at an offset from the start of a contiguous array, which checks can see."""
+
+
+@in_kernel
+def store_at(array: Any, offset: Any, values: tuple[Any, ...]) -> None:
+    """`store_vector` at an offset from the start of a contiguous array, which checks can see."""
+
+
+@in_kernel
+def local_zeros(count: int, dtype: Any) -> Any:
+    """Like `local_memory`, but filled with zeros, so that the checker need not watch it."""
+
+
+@in_kernel
+def reserve_shared(count: int, dtype: Any) -> Any:
+    """Like `shared_memory`, but past the limit for fixed shapes the launch supplies the rest."""
+
+
+@in_kernel
+def is_checked() -> bool:
+    """Whether the kernel is compiled with checks."""
+
+
+@in_kernel
 def multiply_high(x: Any, y: Any) -> Any:
     """The upper half of the unsigned product of two 32-bit or two 64-bit integers."""
 

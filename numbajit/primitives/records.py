@@ -4,15 +4,69 @@ from __future__ import annotations
 
 import contextvars
 import dataclasses
-from collections.abc import Callable
+import functools
+import operator
+from collections.abc import Callable, Iterable
 from types import FunctionType
-from typing import Any, ClassVar, Protocol, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Protocol, Self, TypeVar, cast, dataclass_transform
 
-from numbajit.errors import caller, error
+from numbajit.errors import Error, error, for_user
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 STAGED_FUNCTIONS: set[Callable[..., Any]] = set()
+_ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift and or xor matmul"
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+# Each binary operator's special method, and that of its right operand.
+BINARY: dict[Any, tuple[str, str]] = {
+    getattr(operator, f"__{name}__"): (f"__{name}__", f"__{_MIRRORED.get(name, 'r' + name)}__")
+    for name in (*_ARITHMETIC.split(), *_MIRRORED)
+}
+UNARY = {getattr(operator, name): f"__{name}__" for name in ("neg", "pos", "invert", "abs")}
+# The functions that a special method of their first argument stands for.
+OF_FIRST: dict[Any, str] = {
+    **UNARY,
+    **{f: f"__{f.__name__}__" for f in (abs, bool, complex, float, int, len, round)},
+    **{f: f"__{f.__name__}__" for f in (operator.getitem, operator.setitem, operator.contains)},
+}
+SPECIAL_METHODS = {*OF_FIRST.values(), *(name for pair in BINARY.values() for name in pair)}
+
+
+def with_operators(kind: Any) -> Any:
+    """Give a class all of Python's operators, as calls of its `_operate(function, *operands)`."""
+
+    def forward(function: Any) -> Any:
+        return lambda self, *other: self._operate(function, self, *other)
+
+    def backward(function: Any) -> Any:
+        return lambda self, other: self._operate(function, other, self)
+
+    for function, (name, reflected) in BINARY.items():
+        setattr(kind, name, forward(function))
+        if name.strip("_") not in _MIRRORED:
+            setattr(kind, reflected, backward(function))
+    for function, name in UNARY.items():
+        setattr(kind, name, forward(function))
+    kind.__divmod__ = lambda self, other: (self // other, self % other)
+    kind.__rdivmod__ = lambda self, other: (other // self, other % self)
+    return kind
+
+
+class Symbol:
+    """A run-time value, as a staged function sees it. Its operators add to the kernel."""
+
+    # For an integer, a power of two that is known to divide it; for an array, its address.
+    multiple: int
+    is_integer: bool
+    is_array: bool
+
+
+class Stage(Protocol):
+    def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        """Add a call to the kernel that is being compiled."""
+
+
+STAGE: contextvars.ContextVar[Stage | None] = contextvars.ContextVar("stage", default=None)
 
 
 def staged(function: F) -> F:
@@ -20,54 +74,18 @@ def staged(function: F) -> F:
 
     It gets a `Symbol` for each value that is not known until the kernel runs.
     """
-    STAGED_FUNCTIONS.add(function)
-    return function
 
+    @functools.wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Error as problem:
+            if STAGE.get() is not None:  # the compiler knows the line
+                raise
+            raise for_user(problem) from None
 
-@dataclass_transform(frozen_default=True)
-class Record:
-    """The base of a class of immutable values that kernels can make, pass and compute with.
-
-    Annotations declare its fields, as in a dataclass. Kernels compile its methods, properties and
-    special methods, such as `__add__`, `__getitem__` and `__call__`.
-    """
-
-    _fields: ClassVar[tuple[str, ...]] = ()
-
-    def __init_subclass__(cls, *, is_staged: bool = False) -> None:
-        own = dict(vars(cls))
-        dataclasses.dataclass(cls, frozen=True, repr="__repr__" not in own, eq="__eq__" not in own)
-        cls._fields = tuple(field.name for field in dataclasses.fields(cls))  # type: ignore[arg-type]
-        for member in own.values() if is_staged else ():
-            if isinstance(function := getattr(member, "fget", member), FunctionType):
-                staged(function)
-
-    @classmethod
-    def _make(cls, values: Any) -> Self:
-        made = object.__new__(cls)
-        vars(made).update(zip(cls._fields, values, strict=True))
-        return made
-
-
-def fields_of(record: Record) -> tuple[Any, ...]:
-    return tuple(getattr(record, name) for name in record._fields)
-
-
-class Symbol:
-    """A run-time value, as a staged function sees it. Its operators add to the kernel."""
-
-    @property
-    def multiple(self) -> int:
-        """A power of two that is known to divide this integer."""
-        raise NotImplementedError
-
-
-class Stage(Protocol):
-    def call(self, function: Any, *arguments: Any) -> Any:
-        """Add a call to the kernel that is being compiled."""
-
-
-STAGE: contextvars.ContextVar[Stage | None] = contextvars.ContextVar("stage", default=None)
+    STAGED_FUNCTIONS.add(run)
+    return cast(F, run)
 
 
 class Deferred:
@@ -80,9 +98,50 @@ class Deferred:
         return self.function(*arguments)
 
 
-def emit(function: Any, *arguments: Any) -> Any:
+def emit(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """From a staged function, call a function of the kernel language."""
     if (stage := STAGE.get()) is None:
-        message = "This works only inside a kernel. Decorate the function with @cute.kernel."
-        raise error(RuntimeError, message, caller())
-    return stage.call(function, *arguments)
+        raise error(RuntimeError, "This works only inside a kernel.")
+    return stage.call(function, *arguments, **keywords)
+
+
+@dataclass_transform(frozen_default=True)
+class Record:
+    """The base of a class of immutable values that kernels can make, pass and compute with.
+
+    Annotations declare its fields, as in a dataclass. Kernels compile its methods, properties and
+    special methods, such as `__add__`, `__getitem__` and `__call__`.
+    """
+
+    _fields: ClassVar[tuple[str, ...]] = ()
+    _compares_fields: ClassVar[bool] = True
+    # Whether its constructor and its methods are staged.
+    _is_staged: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        own = dict(vars(cls))
+        if {"__init__", "__post_init__", "__new__"} & own.keys() and not cls._is_staged:
+            message = f"{cls.__name__} is a Record, so it cannot have a constructor of its own."
+            raise for_user(error(TypeError, f"{message} Write a function that makes one."))
+        cls._compares_fields &= "__eq__" not in own
+        dataclasses.dataclass(
+            cls, frozen=True, repr=cls.__repr__ is object.__repr__, eq=cls._compares_fields
+        )
+        constructor = vars(cls)["__init__"]
+        constructor.__code__ = constructor.__code__.replace(co_filename="<numbajit record>")
+        cls._fields = tuple(field.name for field in dataclasses.fields(cls))  # type: ignore[arg-type]
+        for name, member in own.items() if cls._is_staged else ():
+            if isinstance(member, FunctionType):
+                setattr(cls, name, staged(member))
+            elif isinstance(member, property) and member.fget:
+                setattr(cls, name, property(staged(member.fget)))
+
+    @classmethod
+    def _make(cls, values: Iterable[Any]) -> Self:
+        made = object.__new__(cls)
+        vars(made).update(zip(cls._fields, values, strict=True))
+        return made
+
+
+def fields_of(record: Record) -> tuple[Any, ...]:
+    return tuple(getattr(record, name) for name in record._fields)

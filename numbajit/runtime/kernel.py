@@ -111,7 +111,7 @@ class Kernel(DeviceFunction):
         key = self._validated(settings), operands.described, device, library
         for _ in range(_MOST_RECOMPILES):
             if (found := self._runners.get(key)) is None:
-                found = self._new_runner(*key, len(operands.values))
+                found = self._new_runner(*key, operands.values)
                 remember(self._runners, key, found, _MOST_PLANS)
             run, allocates = found
             with ordered(
@@ -145,10 +145,15 @@ class Kernel(DeviceFunction):
             self._call, self._launchers = shortcut.call, shortcut.launchers
 
     def _new_runner(
-        self, settings: Any, operands: tuple[Any, ...], device: int, library: Library, slots: int
+        self,
+        settings: Any,
+        operands: tuple[Any, ...],
+        device: int,
+        library: Library,
+        values: Sequence[Any],
     ) -> tuple[Runner, bool]:
         """A runner that assumes no overlap, and hands over to another when it finds some."""
-        backend = backends.for_device(device)
+        backend, slots = backends.for_device(device), len(values)
 
         def prepare(overlaps: Mapping[tuple[int, int], bool]) -> Prepared:
             guards: list[Guard] = []

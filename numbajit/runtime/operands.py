@@ -14,7 +14,8 @@ from numbajit.arrays.view import HOST, Library, View
 from numbajit.artifact import SMALL, ScalarSpec, Static
 from numbajit.errors import Error, error
 from numbajit.primitives.base import Constexpr, DeviceFunction, Primitive
-from numbajit.runtime.plan import ALIGNMENT, Buffer, Scalar
+from numbajit.primitives.records import Record, fields_of
+from numbajit.runtime.plan import ALIGNMENT, Buffer, Packed, Scalar
 
 
 class _Described(tuple[Any, ...]):
@@ -38,14 +39,14 @@ class Operands:
         self.arrays: list[tuple[str, Library, View]] = []
         self._tuple_classes: list[type] = []
         self.described = _Described(
-            _static(value, subject) if position in fixed else self._add(value, subject)
+            static(value, subject) if position in fixed else self._add(value, subject)
             for position, (value, subject) in enumerate(zip(arguments, subjects, strict=True))
         )
         self.described.classes = self._tuple_classes
 
     def _add(self, value: Any, subject: str) -> Any:
         slot = len(self.values)
-        if spec := _scalar_spec(value, subject):
+        if spec := scalar_spec(value, subject):
             self.values += (value.real, value.imag) if spec.dtype.kind == "c" else (value,)
             return Scalar(slot, spec)
         if isinstance(value, tuple):
@@ -54,6 +55,9 @@ class Operands:
             part = f"An item of {_in_sentence(subject)}"
             # A named tuple's own constructor may convert or check its items.
             return tuple.__new__(kind, [self._add(item, part) for item in value])
+        if isinstance(value, Record):
+            part = f"A field of {_in_sentence(subject)}"
+            return Packed(type(value), tuple(self._add(item, part) for item in fields_of(value)))
         if found := view_of(value, subject):
             view = found[1]
             self.values.append(view.pointer)
@@ -62,7 +66,7 @@ class Operands:
             return Buffer(slot, view.dtype, view.shape, view.strides, remainder, view.readonly)
         if is_always_static(value):
             return Static(value)
-        raise _unsupported(value, subject)
+        raise unsupported(value, subject)
 
     def device(self) -> int | None:
         """Where all the arrays are, or None if there are none."""
@@ -99,7 +103,7 @@ def constexpr_positions(function: FunctionType) -> frozenset[int]:
     )
 
 
-def _scalar_spec(value: Any, subject: str) -> ScalarSpec | None:
+def scalar_spec(value: Any, subject: str) -> ScalarSpec | None:
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic):
         return ScalarSpec(dtype) if (dtype := dtypes.find(value.dtype)) else None
     if isinstance(value, int) and not isinstance(value, bool):
@@ -124,11 +128,11 @@ def is_always_static(value: Any) -> bool:
     )
 
 
-def _static(value: Any, subject: str) -> Static:
+def static(value: Any, subject: str) -> Static:
     try:
-        hash(static := Static(value))
+        hash(fixed := Static(value))
         if view_of(value, subject) is None:
-            return static
+            return fixed
     except TypeError:
         pass
     raise error(
@@ -138,7 +142,7 @@ def _static(value: Any, subject: str) -> Static:
     )
 
 
-def _unsupported(value: Any, subject: str) -> Error:
+def unsupported(value: Any, subject: str) -> Error:
     advice = "Pass an array, a number or a tuple of them, or annotate the parameter jit.Constexpr."
     if getattr(value, "shape", None) == ():
         advice = f"Convert it to {dtypes.SUPPORTED}."

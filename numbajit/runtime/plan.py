@@ -14,6 +14,7 @@ from numbajit import dtypes
 from numbajit.arrays.view import contiguous_strides, offset_range
 from numbajit.artifact import SMALL, ArraySpec, Artifact, ScalarSpec, Spec, Static, TupleSpec
 from numbajit.backends.contract import Backend, Geometry, Program
+from numbajit.cache.fingerprint import Guard
 from numbajit.dtypes import DType
 
 ALIGNMENT = 16
@@ -61,11 +62,26 @@ class Scalar(NamedTuple):
     spec: ScalarSpec
 
 
+class Given(NamedTuple):
+    """A number that the plan knows, but that is passed at run time."""
+
+    value: Any
+    spec: ScalarSpec
+
+
+class Packed(NamedTuple):
+    """A `Record`, with an operand for each field."""
+
+    kind: type
+    items: tuple[Any, ...]
+
+
 class Step(NamedTuple):
     """One launch.
 
-    The arguments are `Buffer`s, `Scalar`s, tuples, and plain integers, which are passed at run
-    time as `index_type`. Anything else, and anything in a `Static`, is compiled in.
+    The arguments are `Buffer`s, `Scalar`s, `Given`s, `Packed` records, tuples, and plain integers,
+    which are passed at run time as `index_type`. Anything else, and anything in a `Static`, is
+    compiled in.
     """
 
     function: Any
@@ -102,6 +118,8 @@ class Plan:
     limits: list[Limit] = field(default_factory=list)
     returns_tuple: bool = False
     names_threads: bool = False
+    # The names that planning read, if it ran the user's code.
+    guards: tuple[Guard, ...] = ()
 
     def _new(self, dtype: DType, shape: tuple[int, ...], order: tuple[int, ...] | None) -> Buffer:
         slot = self.given + len(self.results) + len(self.scratch)
@@ -157,6 +175,12 @@ class Layout:
                 FromSlot(value.slot + part) for part in range(len(value.spec.carriers))
             ]
             return value.spec
+        if isinstance(value, Given):
+            number, is_complex = value.value, value.spec.dtype.kind == "c"
+            self.parameters += (number.real, number.imag) if is_complex else (number,)
+            return value.spec
+        if isinstance(value, Packed):
+            return TupleSpec(tuple(map(self._add, value.items)), value.kind)
         if isinstance(value, tuple):
             return TupleSpec(tuple(map(self._add, value)), type(value))
         if type(value) is int:

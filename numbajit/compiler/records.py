@@ -1,0 +1,150 @@
+"""The constructors, attributes and special methods of `Record`s.
+
+Our own records may have two more methods. `_elementwise(function, *arguments)` stands in for every
+operator and math function that has no special method, and `_is(other)` for `is`.
+"""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Mapping, Sequence
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from numbajit import dtypes
+from numbajit.compiler.values import (
+    Constant,
+    Partial,
+    Tuple,
+    Value,
+    constant,
+    describe,
+    is_record,
+)
+from numbajit.errors import error
+from numbajit.primitives import casts, control
+from numbajit.primitives import math as functions
+from numbajit.primitives.base import Primitive
+from numbajit.primitives.records import BINARY, OF_FIRST, UNARY
+
+if TYPE_CHECKING:
+    from numbajit.compiler.evaluator import Evaluator
+
+_ELEMENTWISE = {
+    *(*BINARY, *UNARY, abs, complex, divmod, float, int, max, min, pow, round),
+    *(np.where, np.clip, np.round, np.around, casts.cast, control.if_then_else),
+}
+
+
+def _is_elementwise(function: Any) -> bool:
+    if isinstance(function, Primitive) and function.__module__ == functions.__name__:
+        return True
+    return bool(
+        function in _ELEMENTWISE
+        or type(function).__name__ in ("ufunc", "Elementwise")
+        or getattr(function, "__module__", None) in ("math", "cmath")
+        or (function is not bool and dtypes.find(function))
+    )
+
+
+def _declared(value: Value, name: str) -> Any:
+    """What a record's class, or one of its bases but `object`, holds under a name."""
+    classes = cast(Tuple, value).kind.__mro__[:-1] if is_record(value) else ()
+    return next((vars(each)[name] for each in classes if name in vars(each)), None)
+
+
+def _try(evaluator: Evaluator, name: str, owner: Value, *arguments: Value) -> Value | None:
+    if (method := _declared(owner, name)) is None:
+        return None
+    result = evaluator.apply(method, owner, *arguments)
+    return None if isinstance(result, Constant) and result.value is NotImplemented else result
+
+
+def call_on(
+    evaluator: Evaluator, function: Any, arguments: Sequence[Value], keywords: Mapping[str, Value]
+) -> Value | None:
+    """An operator or a builtin with a record among its arguments. None if no record takes it."""
+    if function in (operator.is_, operator.is_not):
+        same = _try(evaluator, "_is", *arguments) or _try(evaluator, "_is", *arguments[::-1])
+        return (
+            evaluator.apply(operator.not_, same) if same and function is operator.is_not else same
+        )
+    if function in BINARY and len(arguments) == 2:
+        if result := _binary(evaluator, function, *arguments):
+            return result
+    elif function in OF_FIRST and (result := _try(evaluator, OF_FIRST[function], *arguments)):
+        return result
+    if _is_elementwise(function):
+        for argument in arguments:
+            if method := _declared(argument, "_elementwise"):
+                given = [argument, Constant(function), *arguments]
+                return evaluator.call(Constant(method), given, keywords)
+    if function is bool:
+        return _truth(evaluator, arguments[0])
+    return None
+
+
+def _binary(evaluator: Evaluator, function: Any, x: Value, y: Value) -> Value | None:
+    is_equality = function in (operator.eq, operator.ne)
+    records = [cast(Tuple, each) for each in (x, y) if is_record(each)]
+    if is_equality and all(record.kind._compares_fields for record in records):  # type: ignore[attr-defined]
+        if any(_declared(record, "_elementwise") for record in records):
+            return None
+        if len(records) == 1 or records[0].kind is not records[1].kind:
+            return Constant(function is operator.ne)
+        return evaluator.apply(function, *(Tuple(record.items) for record in records))
+    name, reflected = BINARY[function]
+    result = _try(evaluator, name, x, y) or _try(evaluator, reflected, y, x)
+    if result is None and function is operator.ne:
+        equal = _try(evaluator, "__eq__", x, y) or _try(evaluator, "__eq__", y, x)
+        return equal and evaluator.apply(operator.not_, equal)
+    return result
+
+
+def _truth(evaluator: Evaluator, record: Value) -> Value:
+    length = _try(evaluator, "__len__", record)
+    return evaluator.apply(bool, length) if length else Constant(True)
+
+
+def call(
+    evaluator: Evaluator, record: Value, arguments: Sequence[Value], keywords: Mapping[str, Value]
+) -> Value:
+    if (method := _declared(record, "__call__")) is None:
+        raise error(TypeError, f"Cannot call {describe(record)}: it has no __call__.")
+    return evaluator.call(Constant(method), [record, *arguments], keywords)
+
+
+def attribute(evaluator: Evaluator, record: Tuple, name: str) -> Value | None:
+    """Of what is not a field."""
+    member = _declared(record, name)
+    if member is None:
+        return constant(None) if hasattr(record.kind, name) else _fallback(evaluator, record, name)
+    if isinstance(member, property):
+        return evaluator.apply(member.fget, record)
+    if isinstance(member, FunctionType):
+        return Partial(Constant(member), (record,))
+    return constant(getattr(record.kind, name))
+
+
+def _fallback(evaluator: Evaluator, record: Value, name: str) -> Value | None:
+    return _try(evaluator, "__getattr__", record, Constant(name))
+
+
+def public_names(kind: type) -> list[str]:
+    return [name for name in dir(kind) if not name.startswith("_")]
+
+
+def make(kind: Any, bound: inspect.BoundArguments) -> Value:
+    given = bound.arguments
+    defaults = kind.__dataclass_fields__
+    if missing := [name for name in kind._fields if name not in given and not hasattr(kind, name)]:
+        raise error(TypeError, f"In a kernel, {kind.__name__}() needs a value for '{missing[0]}'.")
+    return Tuple(tuple(given.get(n) or constant(defaults[n].default) for n in kind._fields), kind)
+
+
+def element_of(evaluator: Evaluator, record: Value, index: Value) -> Value | None:
+    """The memory that an atomic on `record[index]` acts on: a 1-d array and a position in it."""
+    return _try(evaluator, "_element", record, index)

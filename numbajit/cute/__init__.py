@@ -1,0 +1,115 @@
+"""Kernels over tensors with hierarchical layouts, in the style of NVIDIA's CuTe."""
+
+from typing import TYPE_CHECKING
+
+from numbajit.cute import arch, nvgpu
+from numbajit.cute.algebra import (
+    coalesce,
+    complement,
+    composition,
+    flatten,
+    group_modes,
+    left_inverse,
+    right_inverse,
+)
+from numbajit.cute.allocation import make_fragment, make_fragment_like, make_shared_tensor
+from numbajit.cute.copying import (
+    CopyAtom,
+    TiledCopy,
+    autovec_copy,
+    copy,
+    make_copy_atom,
+    make_tiled_copy,
+    make_tiled_copy_tv,
+)
+from numbajit.cute.launching import jit, kernel
+from numbajit.cute.layouts import (
+    ComposedLayout,
+    Layout,
+    Swizzle,
+    cosize,
+    depth,
+    make_composed_layout,
+    make_layout,
+    make_ordered_layout,
+    make_swizzle,
+    rank,
+    size,
+)
+from numbajit.cute.shapes import Shape, ceil_div
+from numbajit.cute.tensors import Tensor, elem_less, from_dlpack, make_identity_tensor, make_tensor
+from numbajit.cute.tiling import (
+    blocked_product,
+    flat_divide,
+    local_partition,
+    local_tile,
+    logical_divide,
+    logical_product,
+    make_layout_tv,
+    raked_product,
+    tiled_divide,
+    zipped_divide,
+)
+from numbajit.cute.values import TensorSSA, where
+from numbajit.primitives.base import Constexpr, const_expr
+
+__all__ = [
+    "ComposedLayout",
+    "Constexpr",
+    "CopyAtom",
+    "Layout",
+    "Shape",
+    "Swizzle",
+    "Tensor",
+    "TensorSSA",
+    "TiledCopy",
+    "arch",
+    "autovec_copy",
+    "blocked_product",
+    "ceil_div",
+    "coalesce",
+    "complement",
+    "composition",
+    "const_expr",
+    "copy",
+    "cosize",
+    "depth",
+    "elem_less",
+    "flat_divide",
+    "flatten",
+    "from_dlpack",
+    "group_modes",
+    "jit",
+    "kernel",
+    "left_inverse",
+    "local_partition",
+    "local_tile",
+    "logical_divide",
+    "logical_product",
+    "make_composed_layout",
+    "make_copy_atom",
+    "make_fragment",
+    "make_fragment_like",
+    "make_identity_tensor",
+    "make_layout",
+    "make_layout_tv",
+    "make_ordered_layout",
+    "make_shared_tensor",
+    "make_swizzle",
+    "make_tensor",
+    "make_tiled_copy",
+    "make_tiled_copy_tv",
+    "nvgpu",
+    "raked_product",
+    "rank",
+    "right_inverse",
+    "size",
+    "tiled_divide",
+    "where",
+    "zipped_divide",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        nvgpu.refuse(__name__, name, name == "gemm")

@@ -1,0 +1,213 @@
+"""Copies between tensors, and how a block's threads share one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from numbajit import dtypes
+from numbajit.cute import nvgpu, shapes
+from numbajit.cute.algebra import coalesce, compose
+from numbajit.cute.integers import integer, is_static
+from numbajit.cute.layouts import Layout, arranged, joined, plain, size
+from numbajit.cute.shapes import Printable, Shape, are_same, printed, text
+from numbajit.cute.tensors import Tensor
+from numbajit.cute.tiling import (
+    ThreadValueLayout,
+    logical_divide,
+    make_layout_tv,
+    zipped_divide,
+)
+from numbajit.cute.values import TensorSSA, require_same_shape, scalar_type
+from numbajit.errors import error
+from numbajit.primitives.casts import ScalarType
+from numbajit.primitives.control import for_loop
+from numbajit.primitives.records import Deferred, emit, staged
+from numbajit.runtime.plan import ALIGNMENT
+
+# A larger copy is a loop over parts.
+_MOST_UNROLLED = 128
+_PART = 16
+
+
+class CopyAtom(Printable):
+    """How one thread moves elements. Make it with `make_copy_atom`."""
+
+    value_type: ScalarType
+    # How many elements go together, and the most bytes in one access.
+    _values: int
+    _most_bytes: int
+
+    def _printed(self) -> Iterator[Any]:
+        yield f"copy of {self.value_type.name}, up to {8 * self._most_bytes} bits at once"
+
+
+class TiledCopy(Printable):
+    """Says which thread copies which elements of a tile."""
+
+    atom: CopyAtom
+    layout_tv: ThreadValueLayout
+
+    @property
+    def tiler_mn(self) -> Shape:
+        """The tile's shape."""
+        return self.layout_tv.tiler
+
+    @property
+    def size(self) -> int:
+        """How many threads take part."""
+        return size(self.layout_tv, 0)
+
+    def get_slice(self, thread: Any) -> ThrCopy:
+        """One thread's share."""
+        return ThrCopy(self.atom, self.layout_tv, integer(thread, "A thread's index"))
+
+    def _printed(self) -> Iterator[Any]:
+        yield from (
+            *printed(self.atom),
+            f", tile {text(self.tiler_mn)}, ",
+            *printed(self.layout_tv),
+        )
+
+    def _repr_html_(self) -> str | None:
+        return self.layout_tv._repr_html_()
+
+
+class ThrCopy(TiledCopy):
+    """One thread's share of a `TiledCopy`."""
+
+    thread: Any
+
+    def partition_S(self, tensor: Tensor) -> Tensor:
+        """The thread's elements of a source: ((atom, atoms in a tile), tiles along modes...)."""
+        tile, rest = zipped_divide(arranged(tensor, "partition_S")._plain, self.tiler_mn)._modes
+        threads, values = compose(tile, self.layout_tv)._modes
+        if self.atom._values == 1:
+            values = joined([Layout(1, 0), values])
+        else:
+            values = logical_divide(values, self.atom._values)
+        shared = tensor._around(joined([threads, values, *rest._modes]))
+        return shared._part((self.thread, *[None] * (1 + len(rest._modes))))
+
+    def partition_D(self, tensor: Tensor) -> Tensor:
+        """The thread's elements of a destination, in the same order as those of a source."""
+        return self.partition_S(tensor)
+
+
+@staged
+def make_copy_atom(op: Any, dtype: Any, num_bits_per_copy: int | None = None) -> CopyAtom:
+    """`op` is `cute.nvgpu.CopyUniversalOp()`.
+
+    Copies use the widest accesses that they can, or with `num_bits_per_copy`, none that is wider.
+    """
+    if not isinstance(op, nvgpu.CopyUniversalOp):
+        raise error(TypeError, f"op must be cute.nvgpu.CopyUniversalOp(), got {op!r}.")
+    element, bits = dtypes.resolve(dtype), num_bits_per_copy
+    if bits is None or are_same(bits, 0):
+        return CopyAtom(scalar_type(element), 1, ALIGNMENT)
+    if not is_static(bits) or bits < element.bits or bits & bits - 1:
+        message = f"num_bits_per_copy must be a power of two from {element.bits} up, got {bits!r}."
+        raise error(ValueError, message)
+    return CopyAtom(scalar_type(element), bits // element.bits, bits // 8)
+
+
+@staged
+def make_tiled_copy(atom: CopyAtom, layout_tv: Layout, tiler_mn: Shape) -> TiledCopy:
+    """`layout_tv` maps (thread, value) to an index into a tile of the shape `tiler_mn`."""
+    if not isinstance(atom, CopyAtom):
+        raise error(TypeError, f"atom must come from make_copy_atom(), got {atom!r}.")
+    if len(plain(layout_tv, "layout_tv")._modes) != 2:
+        raise error(ValueError, f"layout_tv must have two modes, (thread, value), got {layout_tv}.")
+    if not are_same(size(layout_tv, 1) % atom._values, 0):
+        message = f"The atom moves {atom._values} elements, which does not divide the values of"
+        raise error(ValueError, f"{message} {layout_tv}.")
+    tiler = shapes.integers(tiler_mn, "A tiler")
+    return TiledCopy(atom, ThreadValueLayout(layout_tv.shape, layout_tv.stride, tiler))
+
+
+@staged
+def make_tiled_copy_tv(atom: CopyAtom, thr_layout: Layout, val_layout: Layout) -> TiledCopy:
+    """Threads lie over a tile as `thr_layout` says, and each takes a patch of `val_layout`."""
+    tiler, layout_tv = make_layout_tv(thr_layout, val_layout)
+    return make_tiled_copy(atom, layout_tv, tiler)
+
+
+def _flags(pred: Any, source: Tensor, atom: CopyAtom) -> tuple[Any, ...] | None:
+    """One for each element, from a predicate that has one for each element or for each atom."""
+    if pred is None:
+        return None
+    if not isinstance(pred, Tensor | TensorSSA):
+        return (emit(bool, pred),) * size(source)
+    values = pred.load() if isinstance(pred, Tensor) else pred
+    flags = tuple(emit(bool, value) for value in values._items)
+    if atom._values > 1 and len(flags) * atom._values == size(source):
+        return tuple(flag for flag in flags for _ in range(atom._values))
+    require_same_shape(source.shape, pred.shape, (source.layout, pred.shape))
+    return flags
+
+
+def _loop(start: Any, stop: Any, body: Callable[[Any], None]) -> None:
+    emit(for_loop, start, stop, 1, Deferred(body))
+
+
+def _copy(atom: CopyAtom, source: Tensor, target: Tensor, pred: Any) -> None:
+    count = size(source) if is_static(size(source)) else size(target)
+    is_short = all(is_static(size(each)) for each in (source, target)) and count <= _MOST_UNROLLED
+    if is_short or isinstance(pred, TensorSSA):
+        source._static_size(), target._static_size()
+        flags = _flags(pred, source, atom)
+        target._write(source._read(flags, atom._most_bytes)._items, flags, atom._most_bytes)
+        return
+    tensors = [source, target, pred] if isinstance(pred, Tensor) else [source, target]
+
+    def copy_part(cut: Callable[[Tensor], Tensor]) -> None:
+        parts = list(map(cut, tensors))
+        _copy(atom, parts[0], parts[1], parts[2] if len(parts) == 3 else pred)
+
+    ranks = {len(each._plain._modes) for each in tensors}
+    if len(ranks) == 1 and (rank := ranks.pop()) > 1:
+        kept = (None,) * (rank - 1)
+        _loop(0, size(source, rank - 1), lambda at: copy_part(lambda t: t._part((*kept, at))))
+        return
+    if len(tensors) == 3:
+        require_same_shape(source.shape, pred.shape, (source.layout, pred.shape))
+    tensors = [coalesce(each) for each in tensors]
+    width = _PART if all(not isinstance(each.shape, tuple) for each in tensors) else 1
+
+    def run(tensor: Tensor, first: Any, length: int) -> Tensor:
+        layout = Layout(length, tensor.stride if length > 1 else 0)
+        return tensor._around(layout, tensor._plain(first))
+
+    _loop(0, count // width, lambda at: copy_part(lambda t: run(t, at * width, width)))
+    if width > 1:
+        _loop(count // width * width, count, lambda at: copy_part(lambda t: run(t, at, 1)))
+
+
+@staged
+def copy(atom: CopyAtom | TiledCopy, src: Tensor, dst: Tensor, *, pred: Any = None) -> None:
+    """Copy element by element, in the widest accesses that each side allows.
+
+    Where `pred` is false, neither tensor is touched. It is a tensor or values of the same shape,
+    such as `elem_less` gives, or one bool for all.
+    """
+    atom = atom.atom if isinstance(atom, TiledCopy) else atom
+    if not isinstance(atom, CopyAtom):
+        raise error(TypeError, f"copy() takes a copy atom or a tiled copy first, got {atom!r}.")
+    for name, tensor in (("src", src), ("dst", dst)):
+        if not isinstance(tensor, Tensor):
+            raise error(TypeError, f"{name} must be a tensor, got {tensor!r}.")
+    if src.element_type is not dst.element_type:
+        raise error(
+            TypeError,
+            f"copy() does not convert {src.element_type.name} to {dst.element_type.name}. Use "
+            "dst.store(src.load().to(dtype)), or copy through a fragment.",
+        )
+    require_same_shape(src.shape, dst.shape, (src.layout, dst.layout))
+    _copy(atom, src, dst, pred)
+
+
+@staged
+def autovec_copy(src: Tensor, dst: Tensor, *, pred: Any = None) -> None:
+    """`copy`, with an atom of the source's element type."""
+    dtype = src.element_type if isinstance(src, Tensor) else bool
+    copy(make_copy_atom(nvgpu.CopyUniversalOp(), dtype), src, dst, pred=pred)

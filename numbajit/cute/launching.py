@@ -1,0 +1,320 @@
+"""`@cute.kernel` and `@cute.jit`. Both record their launches once, and replay them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any, NoReturn, overload
+
+from numbajit.arrays.libraries import library_of
+from numbajit.arrays.view import Library
+from numbajit.artifact import Compiled, LaunchFacts, Request
+from numbajit.cache.fingerprint import guards_of
+from numbajit.config import Options
+from numbajit.cute import forms
+from numbajit.cute.layouts import Layout
+from numbajit.cute.numbers import Fork
+from numbajit.cute.recording import RECORDING, Recording, Stream, as_annotated
+from numbajit.cute.shapes import leaves
+from numbajit.cute.tensors import Tensor
+from numbajit.driver.streams import handle_of
+from numbajit.errors import Error, caller, error, for_user
+from numbajit.kernels import geometry
+from numbajit.kernels.raw import TYPICAL_LAUNCH, ThreadKernel, checked_options
+from numbajit.primitives import casts
+from numbajit.primitives.base import StandIn
+from numbajit.runtime import plan
+from numbajit.runtime.generated import Runner, Source
+from numbajit.runtime.kernel import Situation
+from numbajit.runtime.programs import remember
+
+_MOST_REMEMBERED = 2048
+_BY_NAME = {"Tensor": Tensor, "Layout": Layout, "int": int, "float": float}
+# The form of an argument that is a stream.
+_STREAM = forms.Form(None)
+
+
+def _is_stream(value: Any) -> bool:
+    return hasattr(type(value), "__cuda_stream__") or "stream" in type(value).__name__.lower()
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, Tensor | StandIn) or library_of(value) is not None
+
+
+def _annotation(parameter: inspect.Parameter) -> Any:
+    found = parameter.annotation
+    if isinstance(found, str):  # under `from __future__ import annotations`
+        name = found.rpartition(".")[2]
+        found = _BY_NAME.get(name) or getattr(casts, name, None) if name != "bool" else None
+    is_known = isinstance(found, casts.ScalarType) or any(found is k for k in _BY_NAME.values())
+    return found if is_known and parameter.kind is not parameter.VAR_POSITIONAL else None
+
+
+def _binder(signature: inspect.Signature) -> Callable[..., tuple[Any, ...]]:
+    """A function that puts a call's arguments in order, ten times quicker than `bind`."""
+    source, parameters = Source(), signature.parameters.values()
+    bare = [
+        p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else Ellipsis)
+        for p in parameters
+    ]
+    names = "".join(f"{'*' * (p.kind is p.VAR_POSITIONAL)}{p.name}, " for p in parameters)
+    source.lines = [f"return ({names})"]
+    bind = source.define("bind", [str(inspect.Signature(bare))[1:-1]])
+    defaults = [p for p in parameters if p.default is not p.empty]
+    bind.__defaults__ = tuple(p.default for p in defaults if p.kind is not p.KEYWORD_ONLY)
+    bind.__kwdefaults__ = {p.name: p.default for p in defaults if p.kind is p.KEYWORD_ONLY}
+    return bind
+
+
+class _Recorded(ThreadKernel):
+    """Its settings are a kernel's launch sizes or None, and then each argument's form."""
+
+    def __init__(self, function: FunctionType, options: Options) -> None:
+        super().__init__(function, options)
+        self._in_order = _binder(self._signature)
+        self._annotations = list(map(_annotation, self._signature.parameters.values()))
+        # For some types of arguments: the positions of those with forms, and of streams; and
+        # whether any is an array.
+        self._sorted: dict[tuple[type, ...], tuple[list[int], list[int], bool]] = {}
+
+    def _body(self, recording: Recording, sizes: Any, arguments: list[Any]) -> None:
+        raise NotImplementedError
+
+    def _ordered(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        try:
+            return self._in_order(*args, **kwargs)
+        except TypeError:
+            try:
+                return self._bind(None, args, kwargs)
+            except Error as problem:
+                raise for_user(problem) from None
+
+    def _as_annotated(self, arguments: Sequence[Any]) -> list[Any]:
+        annotations = [*self._annotations, *[None] * len(arguments)]
+        subjects = self._subjects(None, len(arguments))
+        return list(map(as_annotated, arguments, annotations, subjects))
+
+    def _sort(self, arguments: tuple[Any, ...]) -> tuple[list[int], list[int], bool]:
+        kinds = tuple(map(type, arguments))
+        if (found := self._sorted.get(kinds)) is None:
+            names = [*self._names, *[""] * len(kinds)]
+            found = (
+                [at for at, kind in enumerate(kinds) if forms.has_form(kind)],
+                [
+                    at
+                    for at, value in enumerate(arguments)
+                    if _is_stream(value) or (names[at] == "stream" and kinds[at] is int)
+                ],
+                any(map(_is_array, arguments)),
+            )
+            remember(self._sorted, kinds, found, _MOST_REMEMBERED)
+        return found
+
+    def _split(
+        self, sizes: Any, arguments: tuple[Any, ...], with_forms: list[int], streams: list[int]
+    ) -> tuple[tuple[Any, ...], int | None, list[Any]]:
+        """The settings, the stream's handle, and the arguments that are left."""
+        settings, left, handle = [sizes] + [None] * len(arguments), list(arguments), None
+        for at in with_forms:
+            if at not in self._fixed or not isinstance(left[at], tuple):
+                settings[at + 1], left[at] = forms.split(left[at])
+        for at in streams:
+            if handle not in (None, handle := handle_of(left[at])):
+                message = f"{self.__name__} got two streams, but a call's launches all go to one."
+                raise error(ValueError, f"{message} Make a call for each.", caller())
+            settings[at + 1], left[at] = _STREAM, None
+        return tuple(settings), handle, left
+
+    def _validated(self, settings: Any) -> Any:
+        return settings
+
+    def _record(self, settings: Any, operands: Sequence[Any], values: Sequence[Any]) -> Recording:
+        recording = Recording(self.__name__, values)
+        sizes, *shapes = settings or [None] * (1 + len(operands))
+        recording.stream = Stream() if _STREAM in shapes else None
+        subjects = self._subjects(None, len(operands))
+        outer = RECORDING.set(recording)
+        try:
+            arguments = [
+                recording.stream if form is _STREAM else forms.rejoined(form, x, recording, subject)
+                for form, x, subject in zip(shapes, operands, subjects, strict=True)
+            ]
+            self._body(recording, sizes, self._as_annotated(arguments))
+        finally:
+            RECORDING.reset(outer)
+            recording.tape.is_open = False
+        return recording
+
+    def _plan(self, situation: Situation) -> plan.Plan:
+        steps = situation.settings.steps
+        steps = [step._replace(disjoint=not situation.overlaps) for step in steps]
+        return plan.Plan(situation.slots, steps, names_threads=True, guards=guards_of(self.py_func))
+
+    def _request(self, function: Any, layout: plan.Layout, facts: LaunchFacts) -> Request:
+        return ThreadKernel._request(function, function.py_func, layout, facts)
+
+    def _new_runner(
+        self,
+        settings: Any,
+        operands: tuple[Any, ...],
+        device: int,
+        library: Library,
+        values: Sequence[Any],
+    ) -> tuple[Runner, bool]:
+        recording = self._record(settings, operands, values)
+        tape = recording.tape
+        launch, _ = super()._new_runner(recording, operands, device, library, tape.values)
+        if not tape.entries:
+            return launch, False
+        others: dict[Fork, Runner] = {}
+
+        def run(stream: int | None, *values: Any) -> Any:
+            if not isinstance(more := tape.replay(values), Fork):
+                return launch(stream, *values, *more)
+            if (other := others.get(more)) is None:
+                try:
+                    other, _ = self._new_runner(settings, operands, device, library, values)
+                except Error as problem:
+                    raise for_user(problem) from None
+                remember(others, more, other, _MOST_REMEMBERED)
+            return other(stream, *values)
+
+        return run, False
+
+    def _compile_first(self, sizes: Any, arguments: tuple[Any, ...], arch: str | None) -> Compiled:
+        settings, _, left = self._split(sizes, arguments, *self._sort(arguments)[:2])
+        try:
+            operands = self._operands(None, tuple(left))
+            recording = self._record(settings, operands.described, operands.values)
+            if not recording.steps:
+                raise error(ValueError, f"{self.__name__} launches no kernel for these arguments.")
+        except Error as problem:
+            raise for_user(problem) from None
+        return self._compile(recording, tuple(left), {}, arch)
+
+
+class CuteKernel(_Recorded):
+    """Call it with its arguments, and then `.launch(grid=, block=)` what that gives."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Launch:
+        return Launch(self, self._ordered(args, kwargs))
+
+    def __getitem__(self, launch: Any) -> NoReturn:
+        message = f"Launch a @cute.kernel as {self.__name__}(...).launch(grid=..., block=...)."
+        raise error(TypeError, message, caller())
+
+    def compile(self, /, *example_args: Any, arch: str | None = None, **keywords: Any) -> Compiled:
+        """Compile for arguments like these. With `arch`, such as "sm_90", no GPU is needed."""
+        arguments = self._ordered(example_args, keywords)
+        return self._compile_first((*TYPICAL_LAUNCH, None), arguments, arch)
+
+    def in_kernel(self) -> None:
+        return None
+
+    def _body(self, recording: Recording, sizes: Any, arguments: list[Any]) -> None:
+        recording.launch(self, arguments, sizes, recording.stream)
+
+    def _decorator_arguments(self) -> tuple[Any, ...]:
+        return (self._options,)
+
+
+class Launch:
+    """A kernel with its arguments."""
+
+    def __init__(self, kernel: CuteKernel, arguments: tuple[Any, ...]) -> None:
+        self._kernel, self._arguments, self._is_launched = kernel, arguments, False
+
+    def launch(self, grid: Any = 1, block: Any = 1, smem: Any = None, stream: Any = None) -> None:
+        """`grid` and `block` are counts or (x, y, z). `smem` is the bytes of dynamic shared memory.
+
+        By default that is what the kernel's shared tensors need, and `stream` is the arrays' own.
+        """
+        self._is_launched = True
+        kernel, arguments = self._kernel, self._arguments
+        try:
+            if recording := RECORDING.get():
+                recording.launch(
+                    kernel, kernel._as_annotated(arguments), (grid, block, smem), stream
+                )
+                return
+            sizes = geometry.integers("grid", grid), geometry.integers("block", block), smem
+            if smem is not None:
+                sizes = *sizes[:2], geometry.integers("smem", smem)
+        except Error as problem:
+            raise for_user(problem) from None
+        settings, _, left = kernel._split(sizes, arguments, kernel._sort(arguments)[0], [])
+        kernel._call(settings, handle_of(stream), *left)
+
+    def __del__(self) -> None:
+        if not self._is_launched:
+            message = f"{self._kernel.__name__}(...) did nothing. Add .launch(grid=, block=) to it."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+
+class HostFunction(_Recorded):
+    """Call it like the function. Kernels can call it too."""
+
+    def __init__(self, function: FunctionType) -> None:
+        super().__init__(function, Options())
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        arguments = self._ordered(args, kwargs)
+        with_forms, streams, has_arrays = self._sort(arguments)
+        if RECORDING.get() or not (has_arrays or any(map(_is_array, leaves(arguments)))):
+            return self._run(self._as_annotated(arguments))
+        if not (with_forms or streams):
+            return self._call(None, None, *arguments)
+        settings, stream, left = self._split(None, arguments, with_forms, streams)
+        return self._call(settings, stream, *left)
+
+    def compile(self, /, *example_args: Any, arch: str | None = None, **keywords: Any) -> Compiled:
+        """Compile the first kernel that it launches. With `arch`, no GPU is needed."""
+        return self._compile_first(None, self._ordered(example_args, keywords), arch)
+
+    def _run(self, arguments: list[Any]) -> Any:
+        code = self.py_func.__code__
+        split = len(arguments) - code.co_kwonlyargcount
+        keywords = dict(zip(self._names[code.co_argcount :], arguments[split:], strict=True))
+        return self.py_func(*arguments[:split], **keywords)
+
+    def _body(self, recording: Recording, sizes: Any, arguments: list[Any]) -> None:
+        if (result := self._run(arguments)) is not None:
+            raise error(
+                TypeError,
+                f"{self.__name__} returns {result!r}, but later calls only replay its launches. "
+                "Write results to a tensor.",
+            )
+
+
+@overload
+def kernel(function: Callable[..., Any], /) -> CuteKernel: ...
+@overload
+def kernel(
+    *, fastmath: bool = False, check: bool = False
+) -> Callable[[Callable[..., Any]], CuteKernel]: ...
+def kernel(function: Any = None, /, *, fastmath: bool = False, check: bool = False) -> Any:
+    """Make a kernel over tensors. Launch it as `k(*args).launch(grid=, block=)`.
+
+    `fastmath` and `check` are as for `rawkernel`.
+    """
+    options = checked_options(False, "numpy", fastmath, check)
+    if function is None:
+        return functools.partial(CuteKernel, options=options)
+    return CuteKernel(function, options)
+
+
+@overload
+def jit(function: Callable[..., Any], /) -> HostFunction: ...
+@overload
+def jit() -> Callable[[Callable[..., Any]], HostFunction]: ...
+def jit(function: Any = None, /) -> Any:
+    """Make a host function, which gets arrays as tensors and launches kernels on them.
+
+    Its body runs once for each combination of layouts, types and `Constexpr` values. Later calls
+    replay its launches with their own arrays, numbers and stream.
+    """
+    return HostFunction if function is None else HostFunction(function)

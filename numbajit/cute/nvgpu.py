@@ -1,0 +1,34 @@
+"""The operations that atoms are made from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from numbajit.cute.shapes import Printable
+from numbajit.errors import error
+
+__all__ = ["CopyUniversalOp"]
+
+
+class CopyUniversalOp(Printable):
+    """Plain loads and stores, which work between any kinds of memory."""
+
+    def _printed(self) -> Iterator[Any]:
+        yield "CopyUniversalOp()"
+
+
+def __getattr__(name: str) -> NoReturn:
+    refuse(
+        __name__, name, name in ("cpasync", "tcgen05", "warp", "warpgroup") or name.endswith("Op")
+    )
+
+
+def refuse(module: str, name: str, is_cutes: bool) -> NoReturn:
+    if not (is_cutes or "mma" in name.lower() or "tma" in name.lower()):
+        raise AttributeError(f"module '{module}' has no attribute '{name}'")
+    raise error(
+        NotImplementedError,
+        f"{module}.{name} is not available: there are no tensor-core, TMA or asynchronous atoms. "
+        "Copy with cute.nvgpu.CopyUniversalOp(), and multiply with arithmetic on fragments.",
+    )

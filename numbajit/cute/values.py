@@ -1,0 +1,97 @@
+"""What `Tensor.load` gives: numbers in registers, with a shape."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+from numbajit.cute import shapes
+from numbajit.cute.integers import checks_are_on, is_static, require
+from numbajit.cute.layouts import ComposedLayout, make_layout, offsets_of
+from numbajit.cute.shapes import Printable, Shape, are_same, text
+from numbajit.dtypes import resolve, summed_as
+from numbajit.errors import error
+from numbajit.primitives import casts, math
+from numbajit.primitives.control import if_then_else
+from numbajit.primitives.internal import dtype_of
+from numbajit.primitives.records import emit, staged
+
+_NAMED_OPS = {"sum": operator.add, "prod": operator.mul, "min": math.min, "max": math.max}
+
+
+class TensorSSA(Printable):
+    """Immutable values. Operators and math functions work on each, and a number goes with all."""
+
+    shape: Shape
+    _items: tuple[Any, ...]
+
+    @property
+    def element_type(self) -> casts.ScalarType:
+        return scalar_type(emit(dtype_of, self._items[0]))
+
+    def to(self, dtype: Any) -> TensorSSA:
+        """The values, converted as `astype` converts."""
+        return self._elementwise(casts.cast, self, dtype)
+
+    def reduce(self, op: Any = "sum") -> Any:
+        """Combine all the values with "sum", "prod", "min", "max" or a function of two."""
+        if isinstance(op, str) and op not in _NAMED_OPS:
+            message = f"op must be 'sum', 'prod', 'min', 'max' or a function, got {op!r}."
+            raise error(ValueError, message)
+        items = self._items
+        if isinstance(op, str) and op in ("sum", "prod"):
+            items = self.to(summed_as(emit(dtype_of, items[0])))._items
+        combine = _NAMED_OPS[op] if isinstance(op, str) else op
+        return functools.reduce(functools.partial(emit, combine), items)
+
+    def __getitem__(self, coordinate: Any) -> Any:
+        part, is_element = ComposedLayout(None, 0, make_layout(self.shape))._sliced(coordinate)
+        items = tuple(
+            emit(operator.getitem, self._items, at) for at in offsets_of(part.outer, part.offset)
+        )
+        return items[0] if is_element else TensorSSA(part.shape, items)
+
+    def __bool__(self) -> bool:
+        raise error(
+            TypeError,
+            f"A condition needs one number, got values of shape {text(self.shape)}. Use "
+            "cute.where(condition, a, b), or a function decorated with @jit.elementwise.",
+        )
+
+    def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        columns = []
+        for argument in arguments:
+            if isinstance(argument, TensorSSA):
+                require_same_shape(self.shape, argument.shape)
+            is_many = isinstance(argument, TensorSSA)
+            columns.append(argument._items if is_many else [argument] * len(self._items))
+        results = tuple(emit(function, *row, **keywords) for row in zip(*columns, strict=True))
+        if results and isinstance(results[0], tuple):
+            return tuple(TensorSSA(self.shape, part) for part in zip(*results, strict=True))
+        return TensorSSA(self.shape, results)
+
+    def _printed(self) -> Iterator[Any]:
+        yield from (f"values of shape {text(self.shape)}: ", *shapes.printed(self._items))
+
+
+def scalar_type(dtype: Any) -> casts.ScalarType:
+    return getattr(casts, resolve(dtype).name)
+
+
+def require_same_shape(first: Shape, second: Shape, shown: Any = None) -> None:
+    """Shapes of one rank agree mode by mode, and others in their size. `shown` stands for both."""
+    sizes = shapes.sizes_of(first), shapes.sizes_of(second)
+    if len(sizes[0]) != len(sizes[1]):
+        sizes = (shapes.product(first),), (shapes.product(second),)
+    for one, other in zip(*sizes, strict=True):
+        if not are_same(one, other) and ((is_static(one) and is_static(other)) or checks_are_on()):
+            a, b = shown or (first, second)
+            require(one == other, f"The shapes of {text(a)} and {text(b)} do not match.")
+
+
+@staged
+def where(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Choose value by value, like `np.where`."""
+    return emit(if_then_else, condition, if_true, if_false)
