@@ -87,6 +87,7 @@ from numbajit.primitives.warp import (
     shfl_up_sync,
     shfl_xor_sync,
 )
+from numbajit.profiling.measuring import benchmark
 from numbajit.tracing.function import jit as _trace
 
 __version__ = "0.2.0"
@@ -125,6 +126,7 @@ __all__ = [
     "atomic_sub",
     "atomic_xor",
     "ballot_sync",
+    "benchmark",
     "bfloat16",
     "blockDim",
     "blockIdx",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import struct
 from collections.abc import Iterator
 from dataclasses import fields
@@ -12,6 +13,8 @@ from numbajit.config import Options
 from numbajit.dtypes import DType
 from numbajit.errors import Location
 from numbajit.primitives.prototypes import Prototype
+from numbajit.reports.details import Details, KernelDetails, Usage
+from numbajit.reports.shown import Shown
 
 # A "small" integer lies in [0, SMALL), so the sum of two still fits 32 bits.
 SMALL = 1 << 30
@@ -218,15 +221,38 @@ class Inference(NamedTuple):
     uses_index: bool
 
 
-class Compiled(NamedTuple):
-    """The result of `compile`. For the CPU, `ptx` and `cubin` are empty and `registers` is 0."""
-
+class _CompiledFields(NamedTuple):
     llvm: str
     ptx: str
     cubin: bytes
     registers: int
     shared_bytes: int
     local_bytes: int
+
+
+class Compiled(Shown, _CompiledFields):
+    """The result of `compile`. Print it, or let a notebook show it.
+
+    For the CPU, `ptx` and `cubin` are empty and `registers` is 0.
+    """
+
+    # Not a field, so that it still unpacks into six.
+    _details: Details | None = None
+
+    @classmethod
+    def _of(cls, llvm: str, ptx: str, cubin: bytes, details: Details) -> Compiled:
+        [kernel] = details.kernels
+        compiled = cls(llvm, ptx, cubin, *kernel.usage[:3])
+        compiled._details = details
+        return compiled
+
+    def _to_show(self) -> tuple[Details, str, str, bytes]:
+        if (details := self._details) is None:  # it was made from its fields, as by `_replace`
+            target = re.search(r"\.target\s+(\w+)", self.ptx)
+            usage = Usage(self.registers, self.shared_bytes, self.local_bytes, None)
+            kernel = KernelDetails("A kernel", usage)
+            details = Details(kernel.name, target[1] if target else "cpu", (kernel,))
+        return details, self.llvm, self.ptx, self.cubin
 
     def __repr__(self) -> str:
         return (

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import numbajit.language  # noqa: F401
 from numbajit.artifact import GRID_BARRIER, PRINT, Artifact, Compiled, ExportRequest, Request
 from numbajit.compiler import exports
-from numbajit.compiler.kernel import Provenance, infer, lower
+from numbajit.compiler.kernel import Lowered, Provenance, infer, lower
 from numbajit.findings import OBSERVE
+from numbajit.reports.details import Details, KernelDetails, Usage
 from numbajit.toolkit import compute_capability
 
 __all__ = ["Build", "build", "export", "infer"]
@@ -26,18 +27,35 @@ def build(request: Request, arch: str) -> Build:
         from numbajit.codegen import cpu
 
         lowered = lower(request)
-        code, report = cpu.generate(lowered, request)
+        code, llvm = cpu.generate(lowered, request)
+        ptx, cubin, usage = "", b"", Usage(0, lowered.shared_bytes, 0)
     else:
         from numbajit.codegen import cuda
 
         lowered = lower(request, arch)
-        code, report = cuda.generate(lowered, request, arch)
+        ptx, cubin, usage = cuda.generate(lowered, request, arch)
+        code, llvm = cubin, "\n".join(lowered.texts)
     facts = lowered.written, lowered.faults, lowered.warnings
     shared = lowered.shared_bytes, lowered.uses_dynamic_shared
     cooperative = GRID_BARRIER in lowered.functions
     serial = not lowered.functions.isdisjoint((GRID_BARRIER, PRINT, OBSERVE))
     artifact = Artifact(code, lowered.symbol, *facts, *shared, cooperative, serial)
+    report = Compiled._of(llvm, ptx, cubin, _details(lowered, request, arch, usage))
     return Build(artifact, report, lowered.provenance)
+
+
+def _details(lowered: Lowered, request: Request, arch: str, usage: Usage) -> Details:
+    widening = lowered.annotations.widening_lines(request.arguments, lowered.written)
+    kernel = KernelDetails(
+        request.name,
+        usage,
+        threads=request.facts.most_threads,
+        is_bounded=bool(request.facts.resident_blocks),
+        uses_dynamic_shared=lowered.uses_dynamic_shared,
+        widens=bool(widening),
+        widening_lines=widening,
+    )
+    return Details(request.name, arch, (kernel,), lowered.annotations.listings())
 
 
 def export(request: ExportRequest, arch: str, output: str) -> str | bytes:

@@ -7,10 +7,11 @@ from typing import Any
 
 from cuda.bindings import nvjitlink, nvvm
 
-from numbajit.artifact import Compiled, ExportRequest, Request
+from numbajit.artifact import ExportRequest, Request
 from numbajit.compiler.kernel import Lowered
 from numbajit.compiler.numba_cuda import libdevice
 from numbajit.errors import error
+from numbajit.reports.details import Usage
 from numbajit.toolkit import INSTALL_ADVICE, device_functions, linker
 from numbajit.toolkit.linker import as_text, fetched
 
@@ -37,17 +38,17 @@ def versions() -> dict[str, str | None]:
     return found
 
 
-def generate(lowered: Lowered, request: Request, arch: str) -> tuple[bytes, Compiled]:
+def generate(lowered: Lowered, request: Request, arch: str) -> tuple[str, bytes, Usage]:
+    """The PTX, the cubin, and what the kernel uses."""
     ptx = _to_ptx(lowered, request, arch)
     cubin, log = _link(ptx, request, arch)
     # ptxas takes a cap as leave to use that many registers, which can halve the resident blocks.
     # So it gets one only when the block would not launch otherwise.
     most_registers = _REGISTERS_PER_BLOCK // request.facts.most_threads
-    if linker.resources(log, lowered.symbol)[0] > most_registers:
+    if linker.resources(log, lowered.symbol).registers > most_registers:
         cubin, log = _link(ptx, request, arch, f"-maxrregcount={most_registers}")
-    registers, _, stack = linker.resources(log, lowered.symbol)
-    llvm = "\n".join(lowered.texts)
-    return cubin, Compiled(llvm, ptx, cubin, registers, lowered.shared_bytes, stack)
+    usage = linker.resources(log, lowered.symbol)
+    return ptx, cubin, usage._replace(shared_bytes=lowered.shared_bytes)
 
 
 def export(lowered: Lowered, request: ExportRequest, arch: str, output: str) -> str | bytes:

@@ -15,8 +15,8 @@ import numpy as np
 from numbajit import dtypes
 from numbajit.artifact import FAULT_VALUES, SMALL, LaunchFacts, Site
 from numbajit.compiler import calls, instructions, text
+from numbajit.compiler.annotations import AnnotatingBuilder
 from numbajit.compiler.boundary import POINTER
-from numbajit.compiler.builder import Builder
 from numbajit.compiler.flow import Flow, NeverReturns
 from numbajit.compiler.graph import Call, Literal, Operand, Raise
 from numbajit.compiler.statements import Frame
@@ -46,7 +46,7 @@ class Evaluator:
         self.linked: dict[str, Wrapper] = {}
         self.options = options
         self.facts = facts
-        self.builder = Builder(options.mode)
+        self.builder = AnnotatingBuilder(options.mode, self.locations)
         self.frames: list[Frame] = []
         self.cells: dict[Cell, Value] = {}
         self.ambient: dict[str, Value] = {}
@@ -104,7 +104,7 @@ class Evaluator:
 
     @property
     def in_user_code(self) -> bool:
-        return bool(self.frames) and not is_ours(self.frames[-1].function.code.co_filename)
+        return bool(self.frames) and self.frames[-1].is_users
 
     def locations(self) -> tuple[Location, ...]:
         """The user's lines that are being compiled, outermost first."""

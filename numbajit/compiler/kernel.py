@@ -11,6 +11,7 @@ from llvmlite import binding, ir
 
 from numbajit.artifact import Inference, LaunchFacts, Request, Site
 from numbajit.compiler import boundary, instructions, pipeline
+from numbajit.compiler.annotations import AnnotatingBuilder
 from numbajit.compiler.arguments import Parameters
 from numbajit.compiler.calls import call_in_order
 from numbajit.compiler.evaluator import Evaluator
@@ -53,6 +54,7 @@ class Lowered(NamedTuple):
     warnings: tuple[Site, ...]
     provenance: Provenance
     linked: tuple[Wrapper, ...]
+    annotations: AnnotatingBuilder
 
     @property
     def shared_arrays(self) -> dict[str, tuple[int, int]]:
@@ -209,7 +211,7 @@ def lower_unit(
         _mark_as_kernel(modules[0].get_global(symbol), evaluator.facts)
     written, warnings = tuple(sorted(evaluator.written)), tuple(evaluator.warnings)
     facts = written, tuple(faults), warnings, _provenance(evaluator)
-    lowered = Lowered(modules, symbol, *facts, tuple(evaluator.linked.values()))
+    lowered = Lowered(modules, symbol, *facts, tuple(evaluator.linked.values()), evaluator.builder)
     if (size := lowered.shared_bytes) > _MOST_STATIC_SHARED_BYTES:
         raise error(
             ValueError,

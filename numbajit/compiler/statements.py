@@ -27,7 +27,7 @@ from numbajit.compiler.values import (
     is_tuple,
     known,
 )
-from numbajit.errors import Error, error
+from numbajit.errors import Error, error, is_ours
 
 if TYPE_CHECKING:
     from numbajit.compiler.evaluator import Evaluator
@@ -38,6 +38,7 @@ class Frame:
         code = function.code
         self.evaluator = evaluator
         self.function = function
+        self.is_users = not is_ours(code.co_filename)
         self.line = code.co_firstlineno
         self.body = bytecode.read(code)
         self.locals: dict[str, Value] = {}
@@ -51,6 +52,8 @@ class Frame:
             self._cells[name] = cell = Cell(name)
             if name in self._arguments:
                 evaluator.cells[cell] = self._arguments[name]
+        if self.is_users:
+            evaluator.builder.note_call(code, self._arguments)
 
     def execute(self, statements: Sequence[Any]) -> None:
         variables = self.locals
@@ -63,6 +66,8 @@ class Frame:
                     variables.pop(statement.target.name, None)
                 else:
                     variables[statement.target.name] = value
+                    if self.is_users and type(source) is not ir.Arg:
+                        self._note(statement.target.name, value)
             elif type(statement) is ir.SetItem:
                 operands = statement.target, statement.index, statement.value
                 self.evaluator.apply(operator.setitem, *map(self.read, operands))
@@ -82,6 +87,17 @@ class Frame:
 
     def read(self, variable: Any) -> Value:
         return _usable(variable.name, self.locals.get(variable.name))
+
+    def _note(self, name: str, value: Value) -> None:
+        # Numba's temporaries start with $, and it tells a variable's versions apart by a suffix.
+        if self.is_users and (name := name.partition(".")[0]).isidentifier():
+            self.evaluator.builder.note_assignment(self.function.code, self.line, name, value)
+
+    def _returned(self, expression: Any) -> Value:
+        value = self.read(expression.value)
+        if self.is_users and known(value) is not None:
+            self._note("return", value)
+        return value
 
     def _copy(self, variable: Any) -> Value | None:
         # Numba passes the stack between blocks in temporaries, which may be unset and never read.
@@ -130,7 +146,8 @@ class Frame:
                 f"'{expression.name}' belongs to a function outside the kernel, so it is constant. "
                 "Write the value to an array argument.",
             )
-        self.evaluator.cells[cell] = self.read(expression.value)
+        self.evaluator.cells[cell] = value = self.read(expression.value)
+        self._note(expression.name, value)
 
     def _make_function(self, expression: Any) -> Value:
         code, given = known(self.read(expression.code)), expression.defaults
@@ -237,7 +254,7 @@ _EVALUATE: dict[Any, Callable[[Frame, Any], Value | None]] = {
     "pair_second": lambda frame, e: NONE,
     "undef": lambda frame, e: None,
     "null": lambda frame, e: None,
-    "cast": lambda frame, e: frame.read(e.value),
+    "cast": Frame._returned,
     "unary": lambda frame, e: frame._apply(e.fn, e.value),
     "binop": lambda frame, e: frame._apply(e.fn, e.lhs, e.rhs),
     "inplace_binop": lambda frame, e: frame._apply(e.immutable_fn, e.lhs, e.rhs),

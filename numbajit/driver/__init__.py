@@ -1,1 +1,1 @@
-"""CUDA devices, streams and memory, on `cuda.bindings`. Importing starts nothing."""
+"""CUDA devices, streams, events and memory, on `cuda.bindings`. Importing starts nothing."""

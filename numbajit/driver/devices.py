@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import os
 
 from numbajit.driver.api import call, driver, failure
 from numbajit.errors import Error
@@ -35,6 +37,11 @@ class Device:
     def current(self) -> _Current:
         return _Current(self.context)
 
+    def wait(self) -> None:
+        """Until every stream has run what is in it."""
+        with self.current():
+            call("cuCtxSynchronize")
+
 
 class _Current:
     """Makes a context current. It is on warm paths, where a generator would cost twice as much."""
@@ -60,6 +67,18 @@ def count() -> int:
         return int(call("cuDeviceGetCount"))
     except Error:
         return 0
+
+
+def in_use() -> list[Device]:
+    """The GPUs on which this process has a context. Asking does not start CUDA."""
+    try:
+        library = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return []
+    if library.cuDeviceGetCount(ctypes.byref(ctypes.c_int())):  # nobody has called cuInit
+        return []
+    found = map(get, range(count()))
+    return [each for each in found if call("cuDevicePrimaryCtxGetState", each._handle)[1]]
 
 
 def current_ordinal() -> int:

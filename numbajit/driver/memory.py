@@ -48,6 +48,14 @@ def free(device: Device, pointer: int, stream: int) -> None:
         driver().cuMemFree(pointer)
 
 
+def free_bytes() -> int:
+    return int(call("cuMemGetInfo")[0])
+
+
+def copy(target: int, source: int, size: int, stream: int) -> None:
+    call("cuMemcpyDtoDAsync", target, source, size, stream)
+
+
 def read(host: int, source: int, size: int, stream: int) -> None:
     """Copy to the host once the stream has run what is in it, and wait for that."""
     if size:

@@ -14,7 +14,8 @@ from numbajit.primitives import prototypes
 from numbajit.primitives.external import ExternalFunction
 from numbajit.runtime.compiling import turn
 from numbajit.toolkit import sources
-from numbajit.toolkit.units import CompiledModule, Unit
+from numbajit.toolkit.compiled import CompiledModule
+from numbajit.toolkit.units import Unit
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -100,7 +101,8 @@ class Module:
     def compile(self, arch: str | None = None) -> CompiledModule:
         """The result has `.ptx`, `.cubin` and `.log`. With `arch`, like "sm_90", no GPU is needed.
 
-        Of a template, it holds the instances that `kernel` has been asked for.
+        Of a template, it holds the instances that `kernel` has been asked for. Print it, or let a
+        notebook show it, to see what each kernel uses.
         """
         return self._unit.build(arch).compiled
 

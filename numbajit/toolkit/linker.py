@@ -12,6 +12,7 @@ from typing import Any
 
 from numbajit.cache import store, toolchain
 from numbajit.errors import Error, error
+from numbajit.reports.details import Usage
 from numbajit.toolkit import INSTALL_ADVICE
 
 _MOST_LINES = 4
@@ -76,14 +77,14 @@ def link(inputs: str | Sequence[bytes], arch: str, *more_options: str) -> tuple[
         nvjitlink.destroy(linker)
 
 
-def resources(log: str, symbol: str) -> tuple[int, int, int]:
-    """A kernel's registers, bytes of shared memory and bytes of stack, as a log reports them."""
+def resources(log: str, symbol: str) -> Usage:
+    """What a kernel uses, as a log reports it."""
     sections = log.split("Function properties for ")[1:]
     log = "".join(each for each in sections if each.split()[0].strip("':") == symbol)
     # The second report of shared memory, in lower case, adds what the system reserves.
     patterns = r"(\d+) registers", r"Used .* (\d+) bytes smem", r"(\d+) (?:bytes )?stack"
-    registers, shared, stack = (max(map(int, re.findall(p, log)), default=0) for p in patterns)
-    return registers, shared, stack
+    spills = r"(\d+) bytes spill stores"
+    return Usage(*(max(map(int, re.findall(p, log)), default=0) for p in (*patterns, spills)))
 
 
 def assembled(ptx: str, arch: str, or_else_ptx: bool) -> bytes:

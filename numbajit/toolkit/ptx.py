@@ -13,6 +13,8 @@ _FUNCTION = r"\.func\s+(?:\([^)]*\)\s*)?([\w$]+)[^;{]*([;{])"
 _ENTRY = r"\.entry\s+([\w$]+)\s*(?:\(([^)]*)\))?"
 _PARAMETER = r"\.([bsuf])(8|16|32|64)\b.*?([\w$%]+)\s*(?:\[\s*(\d+)\s*\])?\s*$"
 _VARIABLE = r"(?m)^(?:\.\w+\s+)*?\.global\s[^;=]*?([\w$]+)\s*(?:\[|=|;)"
+# `sinf` and its kin multiply by this one constant in float64, and only for huge angles.
+_FLOAT64_ARITHMETIC = r"\b(add|sub|mul|fma|div|sqrt|rcp)[.\w]*\.f64\b(?![^;]*0d3BF921FB54442D19)"
 # String literals, and the tables and tag objects of NVIDIA's own headers.
 _NOT_THE_USERS = r"^\$|^__|4cuda|6thrust|3cub"
 
@@ -22,6 +24,7 @@ class Entry(NamedTuple):
     uses_dynamic_shared: bool
     # Whether it waits for its whole grid, through cooperative groups.
     cooperative: bool
+    computes_in_float64: bool = False
 
 
 def entries(ptx: str) -> dict[str, Entry]:
@@ -41,6 +44,7 @@ def entries(ptx: str) -> dict[str, Entry]:
                 tuple(_parameter(each, body) for each in declarations),
                 any(_uses(body, name) for name in dynamic),
                 "%envreg" in body and bool(re.search(r"\batom\.", body)),
+                bool(re.search(_FLOAT64_ARITHMETIC, body)),
             )
     return found
 

@@ -10,22 +10,13 @@ from numbajit.artifact import Artifact, Compiled
 from numbajit.driver import devices
 from numbajit.errors import Error, error
 from numbajit.toolkit import compute_capability, current_arch, linker, nvrtc, ptx, reflection
+from numbajit.toolkit.compiled import CompiledModule
 from numbajit.toolkit.reflection import CType
 from numbajit.toolkit.sources import Source
 
 # Types are looked up for this one, since asking the driver would rule out a later fork.
 _USUAL_ARCH = "sm_90"
 _TEMPLATE = r"template\s*<[^;{]*?__global__[^;{]*?\b(?!__)(\w+)\s*\("
-
-
-class CompiledModule(NamedTuple):
-    ptx: str
-    cubin: bytes
-    # The compiler's warnings.
-    log: str
-
-    def __repr__(self) -> str:
-        return f"<compiled module: {', '.join(map(ptx.readable, ptx.entries(self.ptx)))}>"
 
 
 class _Found(NamedTuple):
@@ -84,11 +75,12 @@ class Unit:
         symbols = {name: found.symbol for name, found in self.found.items()}
         if isinstance(self.source, str):
             cubin = linker.assembled(self.source, arch, or_else_ptx=to_load)
-            return _Image(CompiledModule(self.source, cubin, ""), symbols)
+            return _Image(CompiledModule._of(self.source, cubin, "", self.source, arch), symbols)
         names = tuple(sorted(name for name, found in self.found.items() if found.is_expression))
         output = nvrtc.build(nvrtc.Job(self.source, arch, "cubin", names))
         symbols.update(zip(names, output.symbols, strict=True))
-        return _Image(CompiledModule(output.ptx, output.code, output.log), symbols)
+        compiled = CompiledModule._of(output.ptx, output.code, output.log, self.source, arch)
+        return _Image(compiled, symbols)
 
     def artifact(self, name: str, arch: str) -> Artifact:
         """All kernels come from one image if they can, so that they share its variables."""
@@ -120,10 +112,10 @@ class Unit:
     def report(self, name: str, arch: str | None) -> Compiled:
         compiled, symbols = self.build(arch := self._arch(arch))
         try:
-            _, log = linker.link(compiled.ptx, arch)
+            details = compiled._details({symbols[name]: name}, self.found[name].parameters)
         except linker.Failure as failure:
             raise failure.for_user(name, arch) from None
-        return Compiled("", compiled.ptx, compiled.cubin, *linker.resources(log, symbols[name]))
+        return Compiled._of("", compiled.ptx, compiled.cubin, details._replace(name=name))
 
 
 def _layout(entry: ptx.Entry) -> list[tuple[int, bool]]:

@@ -15,7 +15,7 @@ from typing import Any
 from llvmlite import binding, ir
 
 from numbajit import findings, host
-from numbajit.artifact import FAULT_WORDS, GRID_BARRIER, Compiled, Request, parameter_types
+from numbajit.artifact import FAULT_WORDS, GRID_BARRIER, Request, parameter_types
 from numbajit.codegen.cpu import checker, libdevice, native, scheduler
 from numbajit.compiler.instructions import stored_type
 from numbajit.compiler.kernel import Lowered
@@ -48,7 +48,8 @@ def _support(names: set[str]) -> tuple[list[str], list[Any]]:
     return [*files, "unchecked.ll"], routines
 
 
-def generate(lowered: Lowered, request: Request) -> tuple[bytes, Compiled]:
+def generate(lowered: Lowered, request: Request) -> tuple[bytes, str]:
+    """The object code, and the optimised LLVM IR."""
     names = lowered.functions
     files, routines = _support(names)
     kernel_texts = _host_texts(lowered)
@@ -65,8 +66,8 @@ def generate(lowered: Lowered, request: Request) -> tuple[bytes, Compiled]:
         tuning.loop_vectorization = tuning.slp_vectorization = True
         passes = binding.create_pass_builder(machine, tuning)
         passes.getModulePassManager().run(module, passes)
-        report = Compiled(str(module), "", b"", 0, lowered.shared_bytes, 0)
-        return machine.emit_object(module), report
+        llvm = str(module)
+        return machine.emit_object(module), llvm
 
 
 def _inlining(text: str) -> str:

@@ -1,0 +1,1 @@
+"""How compiled code shows itself, as text and in a notebook."""
