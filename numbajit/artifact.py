@@ -229,6 +229,12 @@ class _CompiledFields(NamedTuple):
     shared_bytes: int
     local_bytes: int
 
+    def __repr__(self) -> str:
+        return (
+            f"<compiled kernel: {self.registers} registers, {self.shared_bytes} bytes of shared "
+            f"and {self.local_bytes} bytes of local memory>"
+        )
+
 
 class Compiled(Shown, _CompiledFields):
     """The result of `compile`. Print it, or let a notebook show it.
@@ -253,9 +259,3 @@ class Compiled(Shown, _CompiledFields):
             kernel = KernelDetails("A kernel", usage)
             details = Details(kernel.name, target[1] if target else "cpu", (kernel,))
         return details, self.llvm, self.ptx, self.cubin
-
-    def __repr__(self) -> str:
-        return (
-            f"<compiled kernel: {self.registers} registers, {self.shared_bytes} bytes of shared "
-            f"and {self.local_bytes} bytes of local memory>"
-        )

@@ -13,7 +13,7 @@ from numbajit.driver import devices
 
 _ROOT = Path(__file__).parent.parent
 _BLOCK = re.compile(r"^( *)```python *\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
-_NEEDS_A_GPU = "# needs a GPU"
+_NEED = re.compile(r"\s*# needs (a GPU|[\w.]+)")
 
 
 def _blocks(page):
@@ -25,8 +25,20 @@ def _blocks(page):
     ]
 
 
-def _has_gpu_libraries():
-    return bool(devices.count()) and all(map(importlib.util.find_spec, ("cupy", "torch")))
+def _can_run(block):
+    """A block may start with `# needs a GPU`, or with `# needs` and a module's name."""
+    if (need := _NEED.match(block)) is None:
+        return True
+    if need[1] == "a GPU":
+        return bool(devices.count()) and all(map(_is_installed, ("cupy", "torch")))
+    return _is_installed(need[1])
+
+
+def _is_installed(module):
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:  # its package is missing
+        return False
 
 
 _PAGES = [page for page in [_ROOT / "README.md", *sorted(_ROOT.glob("docs/*.md"))] if _blocks(page)]
@@ -42,5 +54,12 @@ def test_the_examples_run(page, monkeypatch, tmp_path):
     assert len(blocks) == page.read_text(encoding="utf-8").count("```python"), "an unclosed block"
     for block in blocks:
         code = compile(block, str(page), "exec", dont_inherit=True)
-        if not block.lstrip().startswith(_NEEDS_A_GPU) or _has_gpu_libraries():
+        if _can_run(block):
             exec(code, vars(script))
+
+
+def test_a_block_is_skipped_only_for_what_is_missing():
+    assert _can_run("x = 1  # needs nothing_installed")
+    assert _can_run("\n\n# needs numpy.linalg\nx = 1")
+    assert not _can_run("\n\n# needs nothing_installed\nx = 1")
+    assert not _can_run("# needs nothing_installed.inner\nx = 1")

@@ -51,15 +51,18 @@ def _listing(code: CodeType, assignments: Sequence[Assignment]) -> Listing:
         number = line or _heading_line(owner, texts)
         types.setdefault(number, {}).setdefault(name, {})[type_] = None
     lines = (
-        Line(
-            number,
-            texts.get(number, "").rstrip(),
-            tuple(f"{name}: {' | '.join(found)}" for name, found in types.get(number, {}).items()),
-        )
+        _line(number, texts.get(number, "").rstrip(), types.get(number, {}))
         # Without a text, the lines that assign nothing are still there to be pointed at.
         for number in sorted({*texts, *types, *(line for *_, line in code.co_lines() if line)})
     )
     return Listing(code.co_name, code.co_filename, tuple(lines))
+
+
+def _line(number: int, text: str, types: dict[str, dict[str, None]]) -> Line:
+    # Python may assign `a, b` in either order.
+    words = re.findall(r"\w+", text)
+    names = sorted(types, key=lambda name: words.index(name) if name in words else len(words))
+    return Line(number, text, tuple(f"{name}: {' | '.join(types[name])}" for name in names))
 
 
 def _heading_line(code: CodeType, texts: dict[int, str]) -> int:

@@ -41,10 +41,14 @@ class Comparison:
             "": [each.name for each in timings],
             "on": [each.device for each in timings],
             "median": [_scaled(each.median, _TIME_UNITS) for each in timings],
-            "spread": [_ratio(each.spread, each.median, ".1%") for each in timings],
+            "spread": [
+                _share(each.spread / each.median) if each.median else "-" for each in timings
+            ],
             "bandwidth": [_scaled(t.bandwidth, _RATE_UNITS) if t.bytes else "-" for t in timings],
             "of a copy": [_share(each.copy_share) if each.bytes else "-" for each in timings],
-            "speed": [_ratio(first.median, each.median, ",.2f") + "×" for each in timings],
+            "speed": [
+                _speed(first.median / each.median) if each.median else "-" for each in timings
+            ],
         }
         if len(set(columns["on"])) == 1:
             del columns["on"]
@@ -81,9 +85,11 @@ def _scaled(value: float, units: tuple[tuple[float, str], ...]) -> str:
     return f"{f'{rounded / size:#.3g}'.rstrip('.')} {unit}"
 
 
-def _ratio(value: float, reference: float, spec: str) -> str:
-    return format(value / reference, spec) if reference else "-"
+def _speed(ratio: float) -> str:
+    return f"{ratio:,.0f}×" if ratio >= 99.95 else f"{ratio:#.3g}×"
 
 
 def _share(share: float) -> str:
+    if 0 < share < 0.001:
+        return "<0.1%"
     return f"{share:.0%}" if share >= 0.1 else f"{share:.1%}"

@@ -25,7 +25,8 @@ _STYLE = """
 & .figures b {display: block; font-size: 16px}
 & .note {background: #f59e0b22; border-left: 3px solid #f59e0b; margin: 6px 0; padding: 6px 10px}
 & table.source {background: #8881; width: 100%; font: 12px/1.5 Menlo, Consolas, monospace}
-& table.source td {padding: 0 8px; text-align: left; vertical-align: top; white-space: pre}
+& table.source td {line-height: 1.5; padding: 0 8px; text-align: left; vertical-align: top;
+  white-space: pre}
 & table.source td:first-child {opacity: .5; text-align: right; user-select: none; width: 1%}
 & table.source td.text {width: 1%}
 & table.source td.types {color: #3b82f6; color: color-mix(in srgb, #3b82f6 70%, currentColor);
@@ -41,7 +42,9 @@ Rows = Sequence[Sequence[str]]
 
 
 def styled(body: str) -> str:
-    return f'<div class="numbajit"><style>{_STYLE}</style>{body}</div>'
+    # Otherwise Jupyter would set source text between two dollar signs as mathematics.
+    classes = "numbajit tex2jax_ignore mathjax_ignore"
+    return f'<div class="{classes}"><style>{_STYLE}</style>{body}</div>'
 
 
 def text_table(rows: Rows) -> list[str]:

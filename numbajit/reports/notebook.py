@@ -38,10 +38,8 @@ def _listing(listing: Listing, slow_lines: set[tuple[str, int]]) -> str:
     for number, text, types in listing.lines:
         mark = ' class="slow"' if (listing.filename, number) in slow_lines else ""
         typed = ", ".join(f"<span>{escape(each)}</span>" for each in types)
-        # In a table's cell, Jupyter would set the text between two dollar signs as mathematics.
-        source = "<span>$</span>".join(escape(text).split("$"))
         rows.append(
-            f'<tr{mark}><td>{number}</td><td class="text">{source}</td>'
+            f'<tr{mark}><td>{number}</td><td class="text">{escape(text)}</td>'
             f'<td class="types">{typed}</td></tr>'
         )
     # A cell's code has the name of a temporary file, which would tell the reader nothing.

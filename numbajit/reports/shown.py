@@ -11,7 +11,10 @@ if TYPE_CHECKING:
 
 
 class Shown:
-    """The report's modules load on first use, since most programs never look at one."""
+    """The report's modules load on first use, since most programs never look at one.
+
+    A short `__repr__` belongs in a later base, since IPython takes whichever hook comes first.
+    """
 
     def _to_show(self) -> tuple[Details, str, str, bytes]:
         """The details, the LLVM IR, the PTX and the cubin."""

@@ -22,6 +22,9 @@ class _Fields(NamedTuple):
     # The compiler's warnings.
     log: str
 
+    def __repr__(self) -> str:
+        return f"<compiled module: {', '.join(map(ptx.readable, ptx.entries(self.ptx)))}>"
+
 
 class CompiledModule(Shown, _Fields):
     """Print it, or let a notebook show it."""
@@ -37,9 +40,6 @@ class CompiledModule(Shown, _Fields):
         compiled = cls(text, cubin, log)
         compiled._cpp, compiled._arch = None if isinstance(source, str) else source, arch
         return compiled
-
-    def __repr__(self) -> str:
-        return f"<compiled module: {', '.join(map(ptx.readable, ptx.entries(self.ptx)))}>"
 
     def _to_show(self) -> tuple[Details, str, str, bytes]:
         names = {symbol: ptx.readable(symbol) for symbol in ptx.entries(self.ptx)}
