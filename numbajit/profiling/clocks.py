@@ -51,8 +51,10 @@ def on_gpu(call: Call, gpu: Device, stream: int) -> tuple[float, ...] | None:
                 call()
             seconds, stopped = watch.stop(), time.perf_counter()
             gpu.wait()
-            strayed.append(time.perf_counter() - stopped > _STRAY_SECONDS + _STRAY_SHARE * seconds)
-            return seconds / calls
+            waited = time.perf_counter() - stopped
+            strayed.append(waited > _STRAY_SECONDS + _STRAY_SHARE * seconds)
+            # Without the stray work, batches would seem short, and grow for a long time.
+            return (seconds + waited * strayed[-1]) / calls
 
         gpu.wait()
         times = _samples(sample)

@@ -48,4 +48,6 @@ def _disassembled(path: str, option: str, cubin: bytes) -> str:
             [path, option, name], capture_output=True, text=True, check=True, timeout=_MOST_SECONDS
         ).stdout
     lines = (_CLUTTER.sub("", line) for line in output.splitlines())
-    return "\n".join(line for line in lines if line.strip())
+    routines = re.split(r"\n(?=[\w$]+:\n)", "\n".join(line for line in lines if line.strip()))
+    # NVIDIA's own routines, such as those for division, would come before the kernel.
+    return "\n\n".join(sorted(routines, key=lambda routine: routine.startswith("__cuda_")))

@@ -8,7 +8,7 @@ from html import escape
 # No colour is opaque but those mixed with the text's own, so this suits light and dark themes.
 # The class is repeated to outweigh Jupyter's rules for tables.
 _STYLE = """
-& {font-size: 13px; line-height: 1.45; max-width: 1000px}
+& {font-size: 13px; line-height: 1.45; max-width: 1000px; scrollbar-color: #8888 transparent}
 & h4 {font-size: 15px; font-weight: 600; margin: 8px 0 6px}
 & h5 {font-size: 13px; font-weight: 600; margin: 14px 0 4px}
 & small, & .quiet {font-size: 12px; font-weight: normal; opacity: .7}

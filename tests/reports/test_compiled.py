@@ -149,13 +149,13 @@ def test_a_gpus_report_has_its_figures_and_its_ptx(compiler):
 def test_sass_comes_from_the_first_disassembler_that_works(compiler, disassemblers, monkeypatch):
     if not (installed := disassemblers()):
         pytest.skip("needs nvdisasm or cuobjdump")
-    compiled = jit.elementwise(doubled).compile(X, arch="sm_90")
+    compiled = jit.elementwise(fraction).compile(X, X, arch="sm_90")
     broken = [(importlib.util.__file__, "--print-code")]
     monkeypatch.setattr(disassembly, "_disassemblers", lambda: broken)
     assert f"SASS is not shown: {broken[0][0]} failed" in str(compiled)
     monkeypatch.setattr(disassembly, "_disassemblers", lambda: broken + installed)
-    assert "FADD" in str(compiled)
-    assert "FADD" in compiled._repr_html_()
+    assert re.search(r"(?s)SASS:\n[^:]*fraction_kernel.*MUFU\.RCP", str(compiled))
+    assert "MUFU.RCP" in compiled._repr_html_()
 
 
 def fraction(i, count):

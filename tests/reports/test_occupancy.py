@@ -38,7 +38,7 @@ def test_it_agrees_with_the_driver(gpu, floats, kept):
         tile[i] = x[i]
         jit.syncthreads()
         for k in jit.range(kept, unroll=kept):
-            x[k + i] = values[k] + tile[k]
+            x[k + i] = values[k] + tile[k % floats]
 
     device = devices.get(devices.current_ordinal())
     compiled = staged.compile(np.zeros(4, "float32"), arch=device.arch)
