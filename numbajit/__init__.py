@@ -3,6 +3,7 @@
 Importing this, and decorating functions, loads neither Numba nor any array library.
 """
 
+import importlib as _importlib
 import sys as _sys
 import types as _types
 import typing as _typing
@@ -194,10 +195,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> object:
-    if name == "extending":  # it imports Numba, so it loads on first use
-        import numbajit.extending
-
-        return numbajit.extending
+    if name in ("cute", "extending"):  # the first is large, and the second imports Numba
+        return _importlib.import_module(f"numbajit.{name}")
     # Inside a class, Python turns `jit.__syncthreads` into `jit._Class__syncthreads`.
     for barrier in ("__syncthreads", "__syncwarp"):
         if name.startswith("_") and name.endswith(barrier):

@@ -21,6 +21,7 @@ SMALL = 1 << 30
 # A "small" grid has at most this many blocks along x, which keeps thread indices small.
 SMALL_GRID = 1 << 20
 MOST_THREADS_PER_BLOCK = 1024
+MOST_STATIC_SHARED_BYTES = 48 << 10
 # Up to this many threads in a block, each can have every register that a thread may.
 THREADS_WITH_ALL_REGISTERS = 256
 # The fault record is int64s. A failing thread writes its site's number + 1, block x y z, thread
@@ -211,6 +212,8 @@ class Artifact(NamedTuple):
     cooperative: bool = False
     # Whether the CPU must run its blocks in order, on one core.
     serial: bool = False
+    # The dynamic shared memory that it needs, where that is known.
+    reserved_bytes: int = 0
 
 
 class Inference(NamedTuple):

@@ -39,7 +39,9 @@ def build(request: Request, arch: str) -> Build:
     shared = lowered.shared_bytes, lowered.uses_dynamic_shared
     cooperative = GRID_BARRIER in lowered.functions
     serial = not lowered.functions.isdisjoint((GRID_BARRIER, PRINT, OBSERVE))
-    artifact = Artifact(code, lowered.symbol, *facts, *shared, cooperative, serial)
+    artifact = Artifact(
+        code, lowered.symbol, *facts, *shared, cooperative, serial, lowered.reserved_bytes
+    )
     report = Compiled._of(llvm, ptx, cubin, _details(lowered, request, arch, usage))
     return Build(artifact, report, lowered.provenance)
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
 
-from numbajit.artifact import Inference, LaunchFacts, Request, Site
+from numbajit.artifact import MOST_STATIC_SHARED_BYTES, Inference, LaunchFacts, Request, Site
 from numbajit.compiler import boundary, instructions, pipeline
 from numbajit.compiler.annotations import AnnotatingBuilder
 from numbajit.compiler.arguments import Parameters
@@ -29,13 +29,13 @@ from numbajit.compiler.values import (
     is_number,
     is_tuple,
     known,
+    reserved_bytes,
 )
 from numbajit.errors import Location, error, is_ours
 from numbajit.toolkit import compute_capability
 from numbajit.toolkit.device_functions import Wrapper
 
 ANY_DEVICE = (7, 5)
-_MOST_STATIC_SHARED_BYTES = 48 << 10
 
 
 class Provenance(NamedTuple):
@@ -55,6 +55,7 @@ class Lowered(NamedTuple):
     provenance: Provenance
     linked: tuple[Wrapper, ...]
     annotations: AnnotatingBuilder
+    reserved_bytes: int
 
     @property
     def shared_arrays(self) -> dict[str, tuple[int, int]]:
@@ -211,12 +212,19 @@ def lower_unit(
         _mark_as_kernel(modules[0].get_global(symbol), evaluator.facts)
     written, warnings = tuple(sorted(evaluator.written)), tuple(evaluator.warnings)
     facts = written, tuple(faults), warnings, _provenance(evaluator)
-    lowered = Lowered(modules, symbol, *facts, tuple(evaluator.linked.values()), evaluator.builder)
-    if (size := lowered.shared_bytes) > _MOST_STATIC_SHARED_BYTES:
+    linked, reserved = tuple(evaluator.linked.values()), reserved_bytes(evaluator.allocations)
+    if reserved and any(made.size is None for made in evaluator.allocations):
+        raise error(
+            ValueError,
+            f"The shared tensors of {request.name} are large enough to need dynamic shared memory, "
+            "so it cannot use shared_memory(None, dtype) too. Make that a shared tensor.",
+        )
+    lowered = Lowered(modules, symbol, *facts, linked, evaluator.builder, reserved)
+    if (size := lowered.shared_bytes) > MOST_STATIC_SHARED_BYTES:
         raise error(
             ValueError,
             f"{request.name} declares {size} bytes of shared memory, and the limit for fixed "
-            f"shapes is {_MOST_STATIC_SHARED_BYTES}. For more, use shared_memory(None, dtype) and "
+            f"shapes is {MOST_STATIC_SHARED_BYTES}. For more, use shared_memory(None, dtype) and "
             "launch with shared_mem=bytes.",
         )
     return lowered

@@ -104,6 +104,14 @@ class Allocation(NamedTuple):
     # Counts a kernel's allocations in the order in which they are compiled.
     number: int
     is_shared: bool
+    # Its bytes. None for all of the launch's dynamic shared memory.
+    size: int | None
+    # Whether it is a part of dynamic shared memory that the compiler has set aside.
+    is_reserved: bool = False
+
+
+def reserved_bytes(allocations: Sequence[Allocation]) -> int:
+    return sum(made.size or 0 for made in allocations if made.is_reserved)
 
 
 @dataclass(slots=True, eq=False)

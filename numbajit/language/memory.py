@@ -7,20 +7,31 @@ kernels call it through a macro that checks the arguments and keeps the shape co
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, cast
 
 from llvmlite import ir
 
 from numbajit import dtypes
+from numbajit.artifact import MOST_STATIC_SHARED_BYTES
 from numbajit.compiler.boundary import DTYPES, pack
 from numbajit.compiler.calls import macro, require_known
 from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.graph import Variable
+from numbajit.compiler.graph import Literal, Variable
 from numbajit.compiler.instructions import BYTES, I8, I32, I64, WIDEST_ACCESS, call_ptx
 from numbajit.compiler.numba_cuda import nvvm
-from numbajit.compiler.values import NONE, Allocation, Array, Constant, Value, constant, known
+from numbajit.compiler.values import (
+    NONE,
+    Allocation,
+    Array,
+    Constant,
+    Value,
+    constant,
+    known,
+    reserved_bytes,
+)
 from numbajit.errors import error
 from numbajit.extending import intrinsic, types
+from numbajit.language.arrays import advanced
 from numbajit.language.checks import watch_local_allocation
 from numbajit.language.indexing import require_own_threads
 from numbajit.primitives import control
@@ -106,6 +117,10 @@ def _aligned_shared_memory(typing_context: Any, shape: Any, dtype: Any, alignmen
 INTRINSICS = {stubs.shared_memory: _shared_memory, stubs.local_memory: _local_memory}
 
 
+def _padded(size: int) -> int:
+    return size + -size % WIDEST_ACCESS
+
+
 def _allocate(evaluator: Evaluator, shape: Value, dtype: Value, *alignment: Value) -> Array:
     """Shared memory has an alignment, and local memory none."""
     shared = bool(alignment)
@@ -125,7 +140,10 @@ def _allocate(evaluator: Evaluator, shape: Value, dtype: Value, *alignment: Valu
                 f"local_memory() of {size} bytes is over a thread's limit of {_MOST_LOCAL_BYTES}. "
                 "Pass a scratch array as an argument.",
             )
-    evaluator.allocations.append(allocation := Allocation(len(evaluator.allocations), shared))
+    taken = None if extents is None else _padded(math.prod(extents) * element.itemsize)
+    evaluator.allocations.append(
+        allocation := Allocation(len(evaluator.allocations), shared, taken)
+    )
     allocator = _aligned_shared_memory if shared else _local_memory
     array = evaluator.apply(allocator, constant(extents), Constant(element), *alignment)
     assert isinstance(array, Array) and isinstance(array.pointer.operand, Variable)
@@ -183,4 +201,15 @@ def _allocate_shared(
 
 @macro(reserve_shared)
 def _reserve_shared(evaluator: Evaluator, count: Value, dtype: Value) -> Value:
-    return _allocate_shared(evaluator, count, dtype)
+    element, earlier = dtypes.resolve(known(dtype)), evaluator.allocations
+    size = _padded(known(count) * element.itemsize)
+    fixed = sum(made.size or 0 for made in earlier if made.is_shared and not made.is_reserved)
+    if fixed + size <= MOST_STATIC_SHARED_BYTES:
+        return _allocate_shared(evaluator, count, dtype)
+    start = Literal(dtypes.int64, reserved_bytes(earlier) // element.itemsize)
+    whole = _allocate_shared(evaluator, NONE, dtype)
+    earlier[-1] = earlier[-1]._replace(size=size, is_reserved=True)
+    assert isinstance(whole, Array)
+    pointer = advanced(evaluator.builder, whole, start)
+    cast(Variable, pointer.operand).multiple = WIDEST_ACCESS
+    return whole.replace(pointer=pointer, shape=(count,), allocations=frozenset(earlier[-1:]))

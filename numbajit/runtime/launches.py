@@ -55,10 +55,15 @@ def prepare(
             guards += more_guards
             written |= {layout.pointers[buffer].slot for buffer in artifact.written}
             parameters = layout.parameters
-        if artifact.shared_bytes + step.geometry.shared_bytes > backend.most_shared_bytes:
+        if 0 < step.geometry.shared_bytes < artifact.reserved_bytes:
+            message = f"{name} needs {artifact.reserved_bytes} bytes for its shared tensors."
+            raise error(ValueError, f"{message} Leave out smem={step.geometry.shared_bytes}.")
+        dynamic_bytes = step.geometry.shared_bytes or artifact.reserved_bytes
+        step = step._replace(geometry=step.geometry._replace(shared_bytes=dynamic_bytes))
+        if artifact.shared_bytes + dynamic_bytes > backend.most_shared_bytes:
             raise error(
                 ValueError,
-                f"shared_mem={step.geometry.shared_bytes} and the {artifact.shared_bytes} bytes "
+                f"shared_mem={dynamic_bytes} and the {artifact.shared_bytes} bytes "
                 f"that {name} declares are over a block's limit of "
                 f"{backend.most_shared_bytes}.",
             )
