@@ -91,7 +91,7 @@ from numbajit.primitives.warp import (
 from numbajit.profiling.measuring import benchmark
 from numbajit.tracing.function import jit as _trace
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 class _Package(_types.ModuleType):

@@ -131,8 +131,8 @@ def test_each_call_uses_its_own_stream(gpu):
     x, out = cupy.ones(8), cupy.zeros(8)
     scaled(x, out, stream=CUstream(0))
     for spell in (lambda s: s, lambda s: CUstream(s.ptr), lambda s: s.ptr):
-        scaled(x, out, stream=spell(cupy.cuda.Stream()))
-        cupy.cuda.Device().synchronize()
+        scaled(x, out, stream=spell(earlier := cupy.cuda.Stream()))
+        earlier.synchronize()
         out.fill(0)
         cupy.cuda.Device().synchronize()
         stream = cupy.cuda.Stream(non_blocking=True)
