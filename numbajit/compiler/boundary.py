@@ -12,6 +12,7 @@ from typing import Any
 from llvmlite import ir as llvm
 
 from numbajit import dtypes
+from numbajit.compiler import masked
 from numbajit.compiler.builder import Builder
 from numbajit.compiler.graph import Operand
 from numbajit.compiler.numba_cuda import cgutils, cuda_target, types
@@ -55,6 +56,8 @@ def numba_type(value: Value, literally: bool = False) -> Any:
         )
         readonly = bool(value.readonly)
         return types.Array(NUMBA_TYPES[value.dtype], len(value.shape), layout, readonly=readonly)
+    if isinstance(value, Tuple) and value.kind is masked.Masked:
+        return masked.masked_type(numba_type(value.items[0]))
     if isinstance(value, Tuple) and is_tuple(value):
         members = [numba_type(item, literally) for item in value.items]
         return types.BaseTuple.from_types(members, None if value.kind is tuple else value.kind)
@@ -85,7 +88,16 @@ def _constant_of(type_: Any) -> Value | None:
         return constant(type_.literal_value)
     if isinstance(type_, types.DTypeSpec):
         return Constant(DTYPES[type_.dtype])
+    if masked.is_null_type(type_):
+        return masked.NULL
     return NONE if type_ in (types.none, _COMPILE_TIME) else None
+
+
+def _members(type_: Any) -> tuple[Any, ...] | None:
+    """The types of the items, for a type whose values cross as tuples."""
+    if masked.is_masked_type(type_):
+        return type_.value_type, types.boolean
+    return tuple(type_) if isinstance(type_, types.BaseTuple) else None
 
 
 def flat_types(type_: Any) -> list[Any]:
@@ -93,8 +105,8 @@ def flat_types(type_: Any) -> list[Any]:
         return []
     if dtype := DTYPES.get(type_):
         return [dtype.real] * (2 if dtype.kind == "c" else 1)
-    if isinstance(type_, types.BaseTuple):
-        return [flat for member in type_ for flat in flat_types(member)]
+    if (members := _members(type_)) is not None:
+        return [flat for member in members for flat in flat_types(member)]
     if _is_plain_array(type_):
         return [POINTER, *[int64] * (2 * type_.ndim)]
     return [type_]
@@ -110,7 +122,7 @@ def flatten(builder: Builder, value: Value, type_: Any) -> list[Operand]:
     if is_number(value):
         return list(builder.convert(value, DTYPES[type_]).parts)
     if isinstance(value, Tuple):
-        pairs = zip(value.items, type_, strict=True)
+        pairs = zip(value.items, _members(type_) or (), strict=True)
         return [operand for item, member in pairs for operand in flatten(builder, item, member)]
     if isinstance(value, Array):
         if value.casts:
@@ -126,9 +138,10 @@ def rebuild(builder: Builder, type_: Any, operands: Iterator[Operand]) -> Value:
         return fixed
     if dtype := DTYPES.get(type_):
         return Number(dtype, tuple(next(operands) for _ in flat_types(type_)))
-    if isinstance(type_, types.BaseTuple):
-        items = tuple(rebuild(builder, member, operands) for member in type_)
-        return Tuple(items, getattr(type_, "instance_class", tuple))
+    if (members := _members(type_)) is not None:
+        items = tuple(rebuild(builder, member, operands) for member in members)
+        unnamed = masked.Masked if masked.is_masked_type(type_) else tuple
+        return Tuple(items, getattr(type_, "instance_class", unnamed))
     pointer = Opaque(next(operands))
     if not _is_plain_array(type_):
         return pointer
@@ -145,9 +158,9 @@ def pack(context: Any, builder: Any, type_: Any, values: Iterator[Any]) -> Any:
         return context.get_constant_null(type_)
     if isinstance(type_, types.Complex):
         return cgutils.make_anonymous_struct(builder, [next(values), next(values)])
-    if isinstance(type_, types.BaseTuple):
-        members = [pack(context, builder, member, values) for member in type_]
-        return context.make_tuple(builder, type_, members)
+    if (members := _members(type_)) is not None:
+        items = [pack(context, builder, member, values) for member in members]
+        return context.make_tuple(builder, type_, items)
     if not _is_plain_array(type_):
         return next(values)
     array = context.make_array(type_)(context, builder)
@@ -165,9 +178,9 @@ def unpack(context: Any, builder: Any, type_: Any, value: Any) -> list[Any]:
         return []
     if isinstance(type_, types.Complex):
         return [builder.extract_value(value, part) for part in range(2)]
-    if isinstance(type_, types.BaseTuple):
-        members = zip(type_, cgutils.unpack_tuple(builder, value, len(type_)), strict=True)
-        return [flat for member, item in members for flat in unpack(context, builder, member, item)]
+    if (members := _members(type_)) is not None:
+        pairs = zip(members, cgutils.unpack_tuple(builder, value, len(members)), strict=True)
+        return [flat for member, item in pairs for flat in unpack(context, builder, member, item)]
     if not _is_plain_array(type_):
         return [value]
     array = context.make_array(type_)(context, builder, value)

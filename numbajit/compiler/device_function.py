@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
 from numbajit.artifact import LaunchFacts
 from numbajit.cache.fingerprint import package_of
-from numbajit.compiler import boundary, foreign, pipeline
+from numbajit.compiler import boundary, foreign, masked, pipeline
 from numbajit.compiler.calls import function_value
 from numbajit.compiler.evaluator import Evaluator
 from numbajit.compiler.flow import NeverReturns
@@ -23,6 +24,7 @@ from numbajit.compiler.numba_cuda import (
     templates,
     types,
 )
+from numbajit.compiler.values import Value
 from numbajit.config import Options
 from numbajit.errors import Error
 
@@ -44,11 +46,23 @@ class _DeviceUnit:
             self.graph.parameters.extend(parameters)
             arguments.append(boundary.rebuild(builder, type_, iter(parameters)))
         with contextlib.suppress(NeverReturns):
-            # Numba has already gathered keywords, defaults and `*args` into one value each.
-            result = self.evaluator.inline(function_value(self.function), arguments)
+            result = self._call(arguments)
             self.return_type = boundary.numba_type(result)
             operands = boundary.flatten(builder, result, self.return_type)
             builder.block.terminator = Return(operands)
+
+    def _call(self, arguments: list[Value]) -> Value:
+        # Numba has already gathered keywords, defaults and `*args` into one value each.
+        call = functools.partial(self.evaluator.inline, function_value(self.function))
+        flags = [flag for argument in arguments for flag in masked.flags_in(argument)]
+        if not flags or self.function in masked.NULL_RULES.values():
+            return call(arguments)
+        # What lies under a null could make the function raise, or loop for ever.
+        builder = self.evaluator.builder
+        for flag in flags:
+            builder.block, on_null = builder.branch(builder.number(flag).operand)
+            on_null.terminator = Return([])
+        return masked.with_masks(call(list(map(masked.values_of, arguments))), masked.VALID)
 
     def arguments(self, lower: Any) -> list[Any]:
         pairs = zip(self.argument_types, lower.fnargs, strict=True)
@@ -58,10 +72,14 @@ class _DeviceUnit:
 
     def finish(self, lower: Any, end: Return | Raise, operands: list[Any]) -> None:
         context, builder = lower.context, lower.builder
-        if isinstance(end, Raise):
+        if masked.may_hold_null(self.return_type) and (isinstance(end, Raise) or not operands):
+            # cuDF's kernels drop an exception, and would pass off unwritten memory as the result.
+            value = context.get_constant_null(self.return_type)
+        elif isinstance(end, Raise):
             lower.call_conv.return_user_exc(builder, end.site.kind, (end.site.message,))
             return
-        value = boundary.pack(context, builder, self.return_type, iter(operands))
+        else:
+            value = boundary.pack(context, builder, self.return_type, iter(operands))
         lower.call_conv.return_value(
             builder, context.get_return_value(builder, self.return_type, value)
         )
@@ -96,7 +114,7 @@ def register_overload(key: Any, definition: Callable[..., Any], prefer_literal: 
         return  # other people's kernels keep Numba's own meaning
     template = templates.make_overload_template(
         key,
-        definition,
+        _seeing_through_masks(key, definition),
         {},
         strict=False,
         inline="never",
@@ -105,6 +123,17 @@ def register_overload(key: Any, definition: Callable[..., Any], prefer_literal: 
     )
     template._get_jit_decorator = lambda self: lambda **options: Dispatcher
     templates.infer_global(key, types.Function(template))
+
+
+def _seeing_through_masks(key: Any, definition: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(definition)
+    def choose(*given: Any, **named: Any) -> Any:
+        if key in masked.NULL_RULES and any(map(masked.may_hold_null, (*given, *named.values()))):
+            return masked.NULL_RULES[key]
+        bare = {name: masked.bare_type(type_) for name, type_ in named.items()}
+        return definition(*map(masked.bare_type, given), **bare)
+
+    return choose
 
 
 def type_of_global(key: Any) -> Any:

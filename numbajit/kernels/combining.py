@@ -15,6 +15,7 @@ from numbajit.kernels import parameters
 from numbajit.kernels import signature as signatures
 from numbajit.kernels.mapped import Call, result_types, stand_in
 from numbajit.kernels.schedules.accumulating import Reducer
+from numbajit.kernels.schedules.walking import Body
 from numbajit.kernels.signature import as_tuple
 from numbajit.primitives.collectives import NAMED_OPS
 from numbajit.primitives.internal import call_with, reject
@@ -91,12 +92,17 @@ class Combining:
             types = self._closed_under_op(call, types, is_tuple)
         outputs, returns_tuple = self._outputs(call, types, is_tuple)
         types = self._accumulated_as(call, types, is_tuple, outputs)
+        return self.assemble(call.body, tuple(types), is_tuple, outputs), returns_tuple
+
+    def assemble(
+        self, body: Body, types: tuple[DType, ...], is_tuple: bool, outputs: tuple[DType, ...]
+    ) -> Reducer:
+        """The reducer for types that are already settled."""
         op, neutral = self._op, None
         if self._named:
             op = NAMED_OPS[self._named]
             neutral = Static(tuple(neutral_value(self._named, dtype) for dtype in types))
-        reducer = Reducer(call.body, op, neutral, tuple(types), is_tuple, self._post, outputs)
-        return reducer, returns_tuple
+        return Reducer(body, op, neutral, types, is_tuple, self._post, outputs)
 
     def value_of_nothing(self, name: str, reducer: Reducer) -> tuple[Any, ...]:
         if self._identity is None and not self._adds:

@@ -84,9 +84,8 @@ class Elementwise(MappedKernel):
 
         layouts = [broadcast_strides(value, shape) for value, kind in call.inputs if kind == SCALAR]
         targets = call.targets(types, shape, memory_order(shape, layouts), in_place)
-        call.add_elementwise(
-            call.body, shape, *call.sources(shape, contiguous_strides(shape)), targets
-        )
+        numbering = self._numbering(situation.settings, contiguous_strides(shape))
+        call.add_elementwise(call.body, shape, *call.sources(shape, *numbering), targets)
         return call.finished(is_tuple)
 
     def _shape(self, call: Call, size: tuple[int, ...] | None) -> tuple[int, ...]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import sys
 from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, NoReturn, cast
@@ -11,7 +13,7 @@ from numbajit.artifact import Inference, ScalarSpec, Static
 from numbajit.config import Options
 from numbajit.driver.streams import handle_of
 from numbajit.dtypes import DType
-from numbajit.errors import caller, error, plural
+from numbajit.errors import Error, caller, error, for_user, plural
 from numbajit.kernels import outputs, parameters
 from numbajit.kernels import signature as signatures
 from numbajit.kernels.schedules import elementwise_cpu, elementwise_gpu, space
@@ -27,6 +29,10 @@ Shape = tuple[int, ...]
 
 def _same(x: Any) -> Any:
     return x
+
+
+def _is_dasks(value: Any) -> bool:
+    return hasattr(type(value), "__dask_graph__")
 
 
 class MappedKernel(Kernel):
@@ -51,6 +57,8 @@ class MappedKernel(Kernel):
         # Any later position may hold an `out` array.
         named = range(min(len(self._names), self._mapper.__code__.co_argcount))
         self._fixed = constexpr_positions(self._mapper).intersection(named)
+        # What Dask's tasks carry in the place of this kernel, by its compile-time arguments.
+        self._snapshots: dict[Any, Any] = {}
 
     def _take_inputs_from(self, signature: Signature) -> None:
         names, (least, most) = tuple(each.name for each in signature.inputs), self._counts
@@ -93,6 +101,19 @@ class MappedKernel(Kernel):
         outs = self._outs(out)
         self._call((len(outs), *settings), handle_of(stream), *inputs, *outs)
         return outs if len(outs) > 1 else outs[0]
+
+    def _call_in_full(self, settings: Any, stream: int | None, arguments: tuple[Any, ...]) -> Any:
+        if "dask" not in sys.modules or not any(map(_is_dasks, arguments)):
+            return super()._call_in_full(settings, stream, arguments)
+        partitioned = importlib.import_module("numbajit.kernels.partitioned")
+        try:
+            return partitioned.call(self, settings, stream, self._bind(settings, arguments, {}))
+        except Error as problem:
+            raise for_user(problem) from None
+
+    def _numbering(self, settings: Any, strides: Shape) -> tuple[int, Shape]:
+        """The first `index()` and its strides, given those of arrays that are not part of more."""
+        return 0, strides
 
     def _bind(
         self, settings: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
@@ -214,7 +235,9 @@ class Call:
                 shape[axis] = shape[axis] if each[axis] == 1 else each[axis]
         return tuple(shape)
 
-    def sources(self, shape: Shape, index_strides: Shape) -> tuple[list[Operand], list[Shape]]:
+    def sources(
+        self, shape: Shape, first_index: int, index_strides: Shape
+    ) -> tuple[list[Operand], list[Shape]]:
         """What the function reads, and the strides of each over `shape`."""
         operands = list(self.inputs)
         strides = [
@@ -222,7 +245,7 @@ class Call:
             for o in operands
         ]
         if self.body.uses_index:
-            return [*operands, Operand(0, INDEX)], [*strides, index_strides]
+            return [*operands, Operand(first_index, INDEX)], [*strides, index_strides]
         return operands, strides
 
     def targets(

@@ -105,23 +105,29 @@ class Reduction(MappedKernel):
             raise error(TypeError, f"keepdims must be True or False, got {keepdims!r}.")
         return outs, None if axis is None else geometry.integers("axis", axis), bool(keepdims)
 
-    def _plan(self, situation: Situation) -> Plan:
-        _, axis, keepdims = situation.settings
-        call = Call(self, situation, self._mapper, raw_is_writable=False)
+    def _reducer(self, call: Call) -> tuple[Reducer, bool]:
+        return self._combining.reducer(call)
+
+    def _shape(self, call: Call) -> Shape:
         if (shape := call.broadcast_shape()) is None:
             raise error(
                 TypeError,
                 f"{self.__name__} needs an array to reduce, but got only numbers or raw arrays.",
             )
-        reduced = _axes(axis, len(shape))
+        return shape
+
+    def _plan(self, situation: Situation) -> Plan:
+        axis, keepdims = situation.settings[1:3]
+        call = Call(self, situation, self._mapper, raw_is_writable=False)
+        shape = self._shape(call)
+        reduced = reduced_axes(axis, len(shape))
         kept = [axis for axis in range(len(shape)) if axis not in reduced]
-        reducer, returns_tuple = self._combining.reducer(call)
+        reducer, returns_tuple = self._reducer(call)
         counting = dict(
             zip(reduced, contiguous_strides([shape[axis] for axis in reduced]), strict=True)
         )
-        operands, strides = call.sources(
-            shape, tuple(counting.get(axis, 0) for axis in range(len(shape)))
-        )
+        steps = tuple(counting.get(axis, 0) for axis in range(len(shape)))
+        operands, strides = call.sources(shape, *self._numbering(situation.settings, steps))
 
         shown = range(len(shape)) if keepdims else kept
         result_shape = tuple(1 if axis in reduced else shape[axis] for axis in shown)
@@ -163,7 +169,7 @@ class Reduction(MappedKernel):
         return call.finished(returns_tuple)
 
 
-def _axes(axis: Shape | None, ndim: int) -> list[int]:
+def reduced_axes(axis: Shape | None, ndim: int) -> list[int]:
     if axis is None:
         return list(range(ndim))
     for each in axis:

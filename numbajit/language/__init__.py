@@ -9,8 +9,8 @@ import functools
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.compiler import boundary, device_function
-from numbajit.compiler.numba_cuda import types
+from numbajit.compiler import device_function
+from numbajit.compiler.scalar_class import scalar_class
 from numbajit.language import (  # noqa: F401
     array_methods,
     arrays,
@@ -27,6 +27,7 @@ from numbajit.language import (  # noqa: F401
     math,
     math_module,
     memory,
+    nulls,
     operators,
     printing,
     random,
@@ -48,4 +49,4 @@ def numba_type(value: Any) -> Any:
     if isinstance(value, DeviceFunction):
         function = value.in_kernel()
         return function and _dispatcher(function)._numba_type_
-    return types.NumberClass(boundary.NUMBA_TYPES[dtypes.resolve(value)])
+    return scalar_class(dtypes.resolve(value))

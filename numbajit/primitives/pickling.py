@@ -43,7 +43,8 @@ class _Pickler(cloudpickle.Pickler):
         return reduced
 
 
-def dumps(function: DeviceFunction) -> bytes:
+def dumps(function: Any) -> bytes:
+    """Pickle a device function, or any value that holds some."""
     file = io.BytesIO()
     pickler = _Pickler(file)
     pickler.dump(function)
@@ -56,7 +57,7 @@ def dumps(function: DeviceFunction) -> bytes:
     return file.getvalue()
 
 
-def loads(payload: bytes) -> DeviceFunction:
+def loads(payload: bytes) -> Any:
     file = io.BytesIO(payload)
     unpickler = pickle.Unpickler(file)
     function = unpickler.load()

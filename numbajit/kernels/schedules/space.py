@@ -125,7 +125,8 @@ class Writer:
         self.operands = operands
         spans = (
             sum((d.extent - 1) * abs(d.strides[k]) for d in dimensions)
-            for k in range(len(operands))
+            + (operand.value if operand.kind == INDEX else 0)
+            for k, operand in enumerate(operands)
         )
         self.index_type: DType = (
             narrowest if max(size(dimensions), *spans) < SMALL else dtypes.int64
