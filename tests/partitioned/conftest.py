@@ -10,7 +10,7 @@ def _synchronous():
         yield
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def cluster():
     """A client of two worker processes. One that is killed is replaced."""
     distributed = pytest.importorskip("distributed", reason="needs Dask's distributed scheduler")
@@ -30,5 +30,5 @@ def client(cluster, _synchronous):
     """Makes `compute()` run on the cluster."""
     import dask
 
-    with dask.config.set(scheduler=cluster):
+    with cluster.as_current(), dask.config.set(scheduler="dask.distributed"):
         yield cluster

@@ -81,6 +81,11 @@ def test_broadcasting_unaligned_chunks_and_index(other):
     assert_lazy(plus_position(da.from_array(A, UNEVEN), other), 1000 * added + positions(added))
 
 
+def test_empty_arrays_that_are_chunked_differently():
+    x, y = (da.from_array(A[0, :0], ((0,) * count,)) for count in (2, 3))
+    assert_lazy(plus_position(x, y), A[0, :0])
+
+
 def test_signatures_several_outputs_and_weak_numbers():
     x = A.astype("int8")
     added, halves = both(da.from_array(x, 4), 3)

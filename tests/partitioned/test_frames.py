@@ -79,6 +79,15 @@ def test_index_counts_through_all_partitions(frame):
         place(frame)
 
 
+def test_rebinding_a_variable_changes_only_later_calls(frame):
+    step = 1
+    stepped = jit.elementwise(lambda x, y: x + y + step)
+    first = stepped(frame.m, 0)
+    assert first._name == stepped(frame.m, 0)._name != stepped(frame.m, 1)._name
+    step = 2
+    assert_lazy(stepped(frame.m, 0) - first, TABLE.m * 0 + 1)
+
+
 def test_reductions(frame):
     small = frame[["x", "m"]]
     assert total(frame.n).compute() == TABLE.n.sum()

@@ -87,10 +87,10 @@ def test_on_a_cluster(client):
 
 
 def test_a_worker_that_is_killed_does_not_change_the_answer(client, tmp_path):
-    marker = tmp_path / "killed"
+    marker, tests_own = tmp_path / "killed", os.getpid()
 
     def kill_once(chunk, after):
-        if not marker.exists():
+        if os.getpid() != tests_own and not marker.exists():
             marker.write_text(str(os.getpid()))
             os.kill(os.getpid(), signal.SIGKILL)
         return chunk
@@ -103,5 +103,5 @@ def test_a_worker_that_is_killed_does_not_change_the_answer(client, tmp_path):
     # The last chunk waits for a reduction of the others, so the worker dies with results in hand.
     last = x[390:].map_blocks(kill_once, weighted(x[:390]), meta=x._meta)
     assert weighted(da.concatenate([x[:390], last])).compute() == (np.arange(400) ** 2).sum() + 1
-    client.wait_for_workers(2)
+    client.wait_for_workers(2, timeout=60)
     assert int(marker.read_text()) not in client.run(os.getpid).values()

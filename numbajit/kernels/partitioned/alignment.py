@@ -10,6 +10,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.array.utils import meta_from_array
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
@@ -98,6 +99,8 @@ class Alignment:
             for axis, (extent, chunks) in enumerate(zip(array.shape, own, strict=True))
             if extent == 1 or not _is_unknown(chunks)
         }
+        if isinstance(array, da.Array) and array.size == 0:  # Dask may decline to rechunk it
+            array = np.empty_like(meta_from_array(array), shape=array.shape)
         if not isinstance(array, da.Array):
             chunks = tuple(wanted.get(axis, -1) for axis in range(array.ndim))
             return da.from_array(array, chunks, asarray=False)

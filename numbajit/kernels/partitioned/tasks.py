@@ -213,4 +213,4 @@ class Merge:
         shape = list(results[0].shape)
         for axis in self.new_axes:
             shape.insert(axis, 1)
-        return tuple(result.reshape(shape) for result in results)
+        return tuple(result.reshape(tuple(shape)) for result in results)
