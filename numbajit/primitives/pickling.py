@@ -31,6 +31,8 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):
             self.names += [name for name in value.co_names if name in USERS_MEMBERS]
+            # cloudpickle may drop the file's name, which errors need.
+            return _code, (value.co_filename, *self.dispatch_table[CodeType](value))
         if isinstance(value, DeviceFunction) and not is_importable(value):
             # Made blank and then filled in, because its function may refer back to it.
             arguments = value.py_func, *value._decorator_arguments()
@@ -77,6 +79,10 @@ def _declare_unless_known(members: tuple[Member, ...]) -> None:
     for member in members:
         if (member.owner, member.definition.__code__) not in known:
             declare(member)
+
+
+def _code(filename: str, make: Any, arguments: tuple[Any, ...]) -> CodeType:
+    return make(*arguments).replace(co_filename=filename)
 
 
 def _extending() -> Any:

@@ -108,7 +108,8 @@ def test_a_function_never_runs_on_a_null(apply):
 def test_a_call_that_raises_gives_a_null(apply):
     @jit.rawkernel(device=True)
     def small(n):
-        assert n < 5
+        if n >= 5:
+            raise ValueError("too large")
         return n
 
     assert_column(apply(lambda n: small(n), N), N.data, N.mask | (N.data >= 5))

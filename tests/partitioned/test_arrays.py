@@ -217,6 +217,7 @@ def test_refusals():
         (ValueError, "axis 2 is out of range", lambda: total(x, axis=2)),
         (TypeError, "unsupported dtype", lambda: total(x.astype("datetime64[s]"))),
         (TypeError, "masked array", lambda: total(da.ma.masked_less(x, 0))),
+        (TypeError, "from_delayed", lambda: plus_position(x, dask.delayed(1))),
         (ValueError, "Cannot write", lambda: counting(x, A[0])),
     ]:
         with pytest.raises(kind, match=text) as caught:

@@ -1,6 +1,7 @@
 """The names of tasks, what they carry, and a real cluster."""
 
 import os
+import pickle
 import signal
 import threading
 import types
@@ -44,6 +45,18 @@ def test_names_follow_the_function_its_globals_and_its_arguments():
     assert len({each.name for each in (doubled, tripled, *others)}) == 8
     # Each has the value that the global had at its call.
     np.testing.assert_array_equal(dask.compute(doubled, tripled), [2 * X, 3 * X])
+
+
+def test_a_copy_of_a_function_reports_its_own_line():
+    @jit.elementwise
+    def refusing(x):
+        if x > 10:
+            raise ValueError("too large")
+        return x
+
+    with pytest.raises(ValueError, match="too large") as caught:
+        pickle.loads(pickle.dumps(refusing(da.from_array(X, 5)))).compute()
+    assert caught.value.locations[-1].filename == __file__
 
 
 def test_a_value_that_cannot_be_carried_must_not_change(monkeypatch):

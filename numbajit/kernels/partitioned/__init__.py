@@ -6,6 +6,8 @@ import importlib
 import sys
 from typing import Any
 
+from dask.delayed import Delayed
+
 from numbajit.errors import error
 from numbajit.kernels.mapped import MappedKernel
 from numbajit.kernels.partitioned import arrays
@@ -25,6 +27,9 @@ def call(kernel: MappedKernel, settings: Any, stream: int | None, arguments: Any
             f"{kernel.__name__} cannot take stream= together with Dask data. Leave it out: each "
             "chunk runs on its worker's current stream.",
         )
+    if any(isinstance(value, Delayed) for value in arguments):
+        message = "A Delayed has no shape or dtype. Give it those with dask.array.from_delayed."
+        raise error(TypeError, message)
     settings = kernel._validated(settings)
     if "dask.dataframe" in sys.modules:  # it needs pandas, which users of arrays may not have
         frames = importlib.import_module("numbajit.kernels.partitioned.frames")
