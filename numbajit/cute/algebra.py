@@ -16,6 +16,7 @@ from numbajit.cute.layouts import (
     cosize,
     from_flat,
     joined,
+    make_layout,
     plain,
     size,
 )
@@ -45,7 +46,7 @@ def by_mode(operation: Callable[[Layout, Layout], Layout], layout: Layout, tiler
         return layout
     if not isinstance(tiler, tuple | list):
         is_layout = isinstance(tiler, Arranged)
-        tile = plain(tiler, "A tiler") if is_layout else Layout(integer(tiler, "A tiler"), 1)
+        tile = plain(tiler, "A tiler") if is_layout else make_layout(integer(tiler, "A tiler"))
         return operation(layout, tile)
     if len(tiler) > len(modes := layout._modes):
         message = f"The tiler {text(tuple(tiler))} has more modes than the layout {layout}."
@@ -131,7 +132,8 @@ def composition(outer: Any, inner: Any) -> Any:
     """
     if isinstance(outer, Swizzle):
         return ComposedLayout(outer, 0, plain(inner, "What a swizzle is composed with"))
-    return outer._around(by_mode(compose, arranged(outer, "composition")._plain, inner))
+    whole = arranged(outer, "composition")._plain
+    return outer._around(by_mode(compose, whole, inner))
 
 
 def _by_stride(layout: Layout, name: str) -> list[tuple[Any, Any, Any]]:

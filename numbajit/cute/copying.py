@@ -8,8 +8,8 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.cute import nvgpu, shapes
 from numbajit.cute.algebra import coalesce, compose
-from numbajit.cute.integers import integer, is_static
-from numbajit.cute.layouts import Layout, arranged, joined, plain, size
+from numbajit.cute.integers import integer, is_static, surely
+from numbajit.cute.layouts import Layout, arranged, cosize, joined, plain, size
 from numbajit.cute.shapes import Printable, Shape, are_same, printed, text
 from numbajit.cute.tensors import Tensor
 from numbajit.cute.tiling import (
@@ -122,6 +122,8 @@ def make_tiled_copy(atom: CopyAtom, layout_tv: Layout, tiler_mn: Shape) -> Tiled
         message = f"The atom moves {atom._values} elements, which does not divide the values of"
         raise error(ValueError, f"{message} {layout_tv}.")
     tiler = shapes.integers(tiler_mn, "A tiler")
+    if surely(cosize(layout_tv) > size(tiler)):
+        raise error(ValueError, f"The layout {layout_tv} reaches past a tile of {text(tiler)}.")
     return TiledCopy(atom, ThreadValueLayout(layout_tv.shape, layout_tv.stride, tiler))
 
 
@@ -196,6 +198,8 @@ def copy(atom: CopyAtom | TiledCopy, src: Tensor, dst: Tensor, *, pred: Any = No
     for name, tensor in (("src", src), ("dst", dst)):
         if not isinstance(tensor, Tensor):
             raise error(TypeError, f"{name} must be a tensor, got {tensor!r}.")
+    if isinstance(pred, tuple | list | Printable) and not isinstance(pred, Tensor | TensorSSA):
+        raise error(TypeError, f"pred must be a tensor, loaded values or one bool, got {pred!r}.")
     if src.element_type is not dst.element_type:
         raise error(
             TypeError,

@@ -6,6 +6,7 @@ kernel runs. An `Extent` is in between: the host knows it, and hands it to kerne
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 from typing import Any
@@ -48,10 +49,13 @@ def integer(value: Any, what: str) -> Any:
     if isinstance(value, Symbol):
         if value.is_integer:
             return emit(int, value)  # a narrow type would overflow
-    elif not isinstance(value, bool | float) and hasattr(value, "__index__"):
-        return (Extent if isinstance(value, StandIn) else int)(operator.index(value))
-    hint = " Use // to divide." if isinstance(value, float) else ""
-    raise error(TypeError, f"{what} must be made of integers and tuples, got {value!r}.{hint}")
+    elif not isinstance(value, bool):
+        with contextlib.suppress(TypeError):
+            return (Extent if isinstance(value, StandIn) else int)(operator.index(value))
+    found = f"{value!r}. Use // to divide" if isinstance(value, float) else repr(value)
+    if hasattr(type(value), "__dlpack__"):
+        found = "an array. Make a tensor of it with cute.from_dlpack"
+    raise error(TypeError, f"{what} must be made of integers and tuples, got {found}.")
 
 
 def multiple_of(number: Any, most: int) -> int:
@@ -80,3 +84,18 @@ def require(condition: Any, message: str, kind: type[Exception] = ValueError) ->
 
 def checks_are_on() -> bool:
     return bool(emit(is_checked))
+
+
+def _check_at_run_time(index: int, count: int, whole: str) -> None:
+    if not 0 <= index < count:
+        raise IndexError(f"Index {index} is out of bounds for a mode of size {count} in {whole}")
+
+
+def check_index(index: Any, count: Any, whole: object) -> None:
+    """Now if that is possible, and otherwise in a kernel that has its checks on."""
+    if is_known(index) and (is_known(count) or index < 0):
+        if index < 0 or index >= count:
+            message = f"Index {index} is out of bounds for a mode of size {count} in {whole}."
+            raise error(IndexError, message)
+    elif checks_are_on():
+        emit(_check_at_run_time, index, count, str(whole))

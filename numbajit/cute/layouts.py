@@ -29,15 +29,11 @@ class Arranged(Printable):
         whole, kept, offsets = self._plain, [], []
 
         def visit(place: Any, layout: Layout) -> None:
-            if place is None or (type(place) is slice and place == slice(None)):
+            if _keeps_mode(place):
                 kept.append(layout)
             elif isinstance(place, tuple):
                 if len(place) != len(modes := layout._modes):
-                    raise error(
-                        IndexError,
-                        f"The coordinate {text(coordinate)} does not fit the layout {whole}. Give "
-                        "each mode an integer, None, or a tuple with an item for each of its own.",
-                    )
+                    raise _misfit(coordinate, whole)
                 for pair in zip(place, modes, strict=True):
                     visit(*pair)
             else:
@@ -125,6 +121,7 @@ class Swizzle(Printable):
             )
 
     def __call__(self, offset: Any) -> Any:
+        offset = integer(offset, "An offset")
         source = offset & (1 << self.bits) - 1 << self.base + max(self.shift, 0)
         return offset ^ (source >> self.shift if self.shift >= 0 else source << -self.shift)
 
@@ -156,6 +153,23 @@ class ComposedLayout(Arranged):
 
     def _printed(self) -> Iterator[Any]:
         yield from (*printed(self.inner), " o ", self.offset, " o ", *printed(self.outer))
+
+
+def _keeps_mode(place: Any) -> bool:
+    if type(place) is not slice:
+        return place is None
+    if not (place.start is place.stop is place.step is None):
+        message = "A slice keeps a whole mode, so it cannot have bounds or a step."
+        raise error(TypeError, f"{message} Take a part of one with cute.local_tile.")
+    return True
+
+
+def _misfit(coordinate: Any, layout: Layout) -> Exception:
+    advice = "Give each mode an integer, None, or a tuple with an item for each of its own."
+    if depth(layout) < depth(shapes.mapped(lambda _: 1, coordinate)) > 1:
+        advice += " To select a tile, first cut the tensor with cute.zipped_divide."
+    message = f"The coordinate {text(coordinate)} does not fit the layout {layout}."
+    return error(IndexError, f"{message} {advice}")
 
 
 def _as_one(coordinate: tuple[Any, ...]) -> Any:
@@ -210,8 +224,9 @@ def make_layout(shape: Shape, stride: Shape = None) -> Layout:
 
     Given a tuple of layouts, it makes them the modes of one.
     """
-    if stride is None and shape != () and all(isinstance(m, Layout) for m in top_level(shape)):
-        return joined(top_level(shape))
+    modes = top_level(shape)
+    if stride is None and modes and all(isinstance(mode, Layout) for mode in modes):
+        return joined(modes)
     shape = checked_shape(shape)
     if stride is None:
         return Layout(shape, shapes.nested_like(shape, shapes.compact_strides(leaves(shape))))
@@ -262,7 +277,7 @@ def shape_of(value: Any, mode: Any = ()) -> Shape:
     shape = shapes.mapped(
         lambda leaf: leaf.shape if isinstance(leaf, Layout) else integer(leaf, "A shape"), shape
     )
-    return _mode_of(Layout(shape, shape), mode).shape if mode != () else shape
+    return _mode_of(Layout(shape, shape), mode).shape
 
 
 @staged

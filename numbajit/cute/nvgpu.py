@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -25,7 +26,7 @@ def __getattr__(name: str) -> NoReturn:
 
 
 def refuse(module: str, name: str, is_cutes: bool) -> NoReturn:
-    if not (is_cutes or "mma" in name.lower() or "tma" in name.lower()):
+    if not (is_cutes or re.search(r"(^|_)(mma|tma)(_|$)|Mma|MMA|Tma|TMA", name)):
         raise AttributeError(f"module '{module}' has no attribute '{name}'")
     raise error(
         NotImplementedError,

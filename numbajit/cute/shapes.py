@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from numbajit.cute.integers import integer, is_known, is_static, surely
 from numbajit.errors import error
+from numbajit.primitives.base import StandIn
 from numbajit.primitives.records import Record, staged
 
 Shape: TypeAlias = Any
@@ -159,11 +160,20 @@ def is_inside(coordinate: Any, shape: Any) -> Any:
     return all_of(map(is_inside, coordinate, top_level(shape)))
 
 
+def _widened(number: Any) -> Any:
+    # A host function's run-time `int` cannot overflow, and stays as it is so as to be replayed.
+    is_replayed = isinstance(number, StandIn) and isinstance(number, int)
+    return number if is_replayed else integer(number, "An argument of ceil_div()")
+
+
 @staged
 def ceil_div(dividend: Shape, divisor: Shape) -> Any:
     """Divide and round up, mode by mode. Modes that `divisor` lacks stay as they are."""
+    dividend, divisor = mapped(_widened, (dividend, divisor))
     if not isinstance(dividend, tuple):
-        return (dividend + (product(divisor) - 1)) // product(divisor)
+        if is_static(step := product(divisor)) and step <= 0:
+            raise error(ValueError, f"ceil_div() needs a divisor from 1 up, got {text(divisor)}.")
+        return (dividend + (step - 1)) // step
     if not isinstance(divisor, tuple) or len(divisor) > len(dividend):
         message = (
             f"Cannot divide {text(dividend)} by {text(divisor)}: give a divisor for each mode."

@@ -7,7 +7,7 @@ from typing import Any
 
 from numbajit.arrays import view_of
 from numbajit.cute import pointers, shapes
-from numbajit.cute.integers import Extent, checks_are_on, is_known, is_static, multiple_of, require
+from numbajit.cute.integers import Extent, check_index, is_known, is_static, multiple_of, require
 from numbajit.cute.layouts import (
     Arranged,
     ComposedLayout,
@@ -22,17 +22,13 @@ from numbajit.cute.shapes import Basis, Shape, leaves, printed, text
 from numbajit.cute.values import TensorSSA, require_same_shape, scalar_type
 from numbajit.errors import error
 from numbajit.primitives.casts import ScalarType
+from numbajit.primitives.control import for_loop
 from numbajit.primitives.internal import load_at, store_at
-from numbajit.primitives.records import STAGE, Symbol, emit, staged
+from numbajit.primitives.records import STAGE, Deferred, Symbol, emit, staged
 from numbajit.runtime.plan import ALIGNMENT, Buffer
 
 # More values than this would not fit a thread's registers, and would take long to compile.
 MOST_VALUES = 1024
-
-
-def _check_at_run_time(index: int, count: int, layout: str) -> None:
-    if not 0 <= index < count:
-        raise IndexError(f"Index {index} is out of bounds for a mode of size {count} in {layout}")
 
 
 class Tensor(Arranged):
@@ -89,7 +85,11 @@ class Tensor(Arranged):
 
     def fill(self, value: Any) -> None:
         """Set every element to one number."""
-        self._write((value,) * self._static_size(), None)
+        if is_static(count := size(self)) and count <= MOST_VALUES:
+            self._write((value,) * count, None)
+        else:
+            pointers.kernel_memory(self._pointer)
+            emit(for_loop, 0, count, 1, Deferred(lambda at: self.__setitem__(at, value)))
 
     def __getitem__(self, coordinate: Any) -> Any:
         part, is_element = self._sliced(coordinate)
@@ -134,11 +134,7 @@ class Tensor(Arranged):
         return Tensor(self.iterator + offset, layout)
 
     def _check_index(self, index: Any, count: Any) -> None:
-        if is_known(index) and (is_known(count) or index < 0):
-            message = f"Index {index} is out of bounds for a mode of size {count} in {self.layout}."
-            require(index >= 0 and index < count, message, IndexError)
-        elif checks_are_on():
-            emit(_check_at_run_time, index, count, text(self.layout))
+        check_index(index, count, self.layout)
 
     @property
     def _pointer(self) -> Pointer:
@@ -282,9 +278,11 @@ def make_identity_tensor(shape: Shape) -> Tensor:
 def elem_less(coordinate: Any, shape: Shape) -> Any:
     """Whether a coordinate lies inside a shape, or each one in a part of an identity tensor."""
     shape = shapes.integers(shape, "A shape")
-    if not isinstance(coordinate, Tensor):
-        return shapes.is_inside(shapes.integers(coordinate, "A coordinate"), shape)
-    if not isinstance(coordinate.iterator, Counter):
-        raise error(TypeError, f"elem_less() takes an identity tensor, got {coordinate}.")
-    places = coordinate.load()._items
-    return TensorSSA(coordinate.shape, tuple(shapes.is_inside(place, shape) for place in places))
+    if isinstance(coordinate, Tensor):
+        if not isinstance(coordinate.iterator, Counter):
+            raise error(TypeError, f"elem_less() takes an identity tensor, got {coordinate}.")
+        coordinate = coordinate.load()
+    if isinstance(coordinate, TensorSSA):
+        places = coordinate._items
+        return TensorSSA(coordinate.shape, tuple(shapes.is_inside(at, shape) for at in places))
+    return shapes.is_inside(shapes.integers(coordinate, "A coordinate"), shape)

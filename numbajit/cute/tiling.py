@@ -101,6 +101,15 @@ class ThreadValueLayout(Layout):
 
     tiler: Shape
 
+    def __eq__(self, other: object) -> Any:
+        # Equal constants share their kernels, which would then have the other's tile.
+        if isinstance(other, ThreadValueLayout) and not are_same(self.tiler, other.tiler):
+            return False
+        return super().__eq__(other)
+
+    def __hash__(self) -> int:
+        return super().__hash__()
+
 
 class Tiling(NamedTuple):
     tiler: Shape

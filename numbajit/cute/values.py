@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from numbajit.cute import shapes
-from numbajit.cute.integers import checks_are_on, is_static, require
+from numbajit.cute.integers import check_index, checks_are_on, is_static, require
 from numbajit.cute.layouts import ComposedLayout, make_layout, offsets_of
 from numbajit.cute.shapes import Printable, Shape, are_same, text
 from numbajit.dtypes import resolve, summed_as
@@ -21,6 +21,13 @@ from numbajit.primitives.records import emit, staged
 _NAMED_OPS = {"sum": operator.add, "prod": operator.mul, "min": math.min, "max": math.max}
 
 
+class _Positions(ComposedLayout):
+    """Where values are in their tuple. Unlike other layouts, it ends."""
+
+    def _check_index(self, index: Any, count: Any) -> None:
+        check_index(index, count, f"values of shape {text(self.shape)}")
+
+
 class TensorSSA(Printable):
     """Immutable values. Operators and math functions work on each, and a number goes with all."""
 
@@ -29,7 +36,7 @@ class TensorSSA(Printable):
 
     @property
     def element_type(self) -> casts.ScalarType:
-        return scalar_type(emit(dtype_of, self._items[0]))
+        return scalar_type(emit(dtype_of, self._some_items()[0]))
 
     def to(self, dtype: Any) -> TensorSSA:
         """The values, converted as `astype` converts."""
@@ -40,14 +47,14 @@ class TensorSSA(Printable):
         if isinstance(op, str) and op not in _NAMED_OPS:
             message = f"op must be 'sum', 'prod', 'min', 'max' or a function, got {op!r}."
             raise error(ValueError, message)
-        items = self._items
+        items = self._some_items()
         if isinstance(op, str) and op in ("sum", "prod"):
             items = self.to(summed_as(emit(dtype_of, items[0])))._items
         combine = _NAMED_OPS[op] if isinstance(op, str) else op
         return functools.reduce(functools.partial(emit, combine), items)
 
     def __getitem__(self, coordinate: Any) -> Any:
-        part, is_element = ComposedLayout(None, 0, make_layout(self.shape))._sliced(coordinate)
+        part, is_element = _Positions(None, 0, make_layout(self.shape))._sliced(coordinate)
         items = tuple(
             emit(operator.getitem, self._items, at) for at in offsets_of(part.outer, part.offset)
         )
@@ -59,6 +66,11 @@ class TensorSSA(Printable):
             f"A condition needs one number, got values of shape {text(self.shape)}. Use "
             "cute.where(condition, a, b), or a function decorated with @jit.elementwise.",
         )
+
+    def _some_items(self) -> tuple[Any, ...]:
+        if not self._items:
+            raise error(ValueError, f"There are no values in the shape {text(self.shape)}.")
+        return self._items
 
     def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         columns = []

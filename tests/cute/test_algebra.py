@@ -11,6 +11,7 @@ import numbajit as jit
 from numbajit import cute
 
 L = cute.make_layout
+ATOM = cute.make_copy_atom(cute.nvgpu.CopyUniversalOp(), jit.int8)
 
 
 def values(layout):
@@ -227,6 +228,11 @@ def test_a_composition_that_fails_only_at_run_time_raises(device):
         (lambda: cute.make_tensor(np.zeros(4), L(3, 2)), ValueError, "3:2 reaches offsets 0 to 4"),
         (lambda: cute.from_dlpack(np.zeros((2, 3)))[2, 0], IndexError, "size 2 in (2,3):(3,1)"),
         (lambda: cute.from_dlpack(np.zeros(4)).load(), TypeError, "Only a kernel"),
+        (lambda: cute.size(np.zeros(4)), TypeError, "cute.from_dlpack"),
+        (lambda: cute.composition((4, 4), 2), TypeError, "takes a layout or a tensor"),
+        (lambda: cute.composition(L(8), -2), ValueError, "negative"),
+        (lambda: cute.ceil_div([4, 4], [2, 0]), ValueError, "from 1 up"),
+        (lambda: cute.make_tiled_copy(ATOM, L((8, 8)), (4, 4)), ValueError, "past a tile of (4,4)"),
         (lambda: cute.make_tiled_mma, NotImplementedError, "no tensor-core, TMA"),
         (lambda: cute.nvgpu.cpasync, NotImplementedError, "cute.nvgpu.CopyUniversalOp()"),
         (lambda: cute.nvgpu.MmaUniversalOp, NotImplementedError, "is not available"),
@@ -237,6 +243,10 @@ def test_errors_show_the_layouts(attempt, kind, words):
         attempt()
     assert isinstance(caught.value, jit.Error) and words in str(caught.value)
     assert kind is NotImplementedError or caught.value.locations[0].filename == __file__
+
+
+def test_other_missing_names_are_ordinary():
+    assert not hasattr(cute, "pytestmark") and not hasattr(cute, "summary")
 
 
 def test_an_identity_tensor_follows_its_tiles():

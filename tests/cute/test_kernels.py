@@ -12,6 +12,8 @@ from numbajit import cute
 checked = cute.kernel(check=True)
 THREADS, PATCH = cute.make_layout((4, 32), (32, 1)), cute.make_layout((4, 4), (4, 1))
 
+ROW = cute.make_layout((1, 4))  # quicker to compile than PATCH
+
 
 def numbers(shape, dtype="float32", seed=0):
     return np.random.default_rng(seed).integers(-50, 50, shape).astype(dtype)
@@ -96,7 +98,7 @@ def test_the_thread_value_add_on_shapes_that_tiles_do_not_divide(device, builds)
 def test_the_thread_value_add_on_views(device, dtype, cut):
     x, blank = numbers((37, 150), dtype), np.zeros((37, 150), dtype)
     whole = device.put(blank)
-    add_tiled(device.view(x, cut), device.put(cut(x)), cut(whole), None)
+    add_tiled(device.view(x, cut), device.put(cut(x)), cut(whole), None, ROW)
     cut(blank)[...] = 2 * cut(x)
     assert_same(whole, blank)
 
@@ -109,7 +111,7 @@ def leaky(v):
 def test_an_epilogue_works_on_all_the_values(device):
     x, out = numbers((20, 130)), device.zeros((20, 130), "float32")
     finish = lambda v: cute.where(v > 9, jit.sqrt(abs(v)), leaky(-v)) + np.floor(1 - v / 8)
-    add_tiled(device.put(x), device.put(x), out, finish=finish)
+    add_tiled(device.put(x), device.put(x), out, finish=finish, patch=ROW)
     v = x + x
     assert_same(out, np.where(v > 9, abs(v) ** 0.5, np.maximum(-v, -v / 4)) + np.floor(1 - v / 8))
 
@@ -251,6 +253,20 @@ def test_the_rest_of_the_language_works_on_tensors(device):
     assert_same(peaks, x.max(axis=1) * 3.0 + 1)
 
 
+def test_sizes_may_be_narrow_run_time_integers(device):
+    @checked
+    def run(out, n: jit.uint8):
+        out.fill(7)
+        out[0] = cute.ceil_div(n, 100)
+        out[1] = cute.make_swizzle(2, 6, -2)(n)
+        out[2] = cute.size(cute.make_layout(n)) + cute.make_tensor(out.iterator, n)[4]
+        corner = cute.local_tile(cute.make_identity_tensor(n), 4, 62)
+        out[3] = cute.elem_less(corner.load(), n).reduce()
+
+    run(out := device.zeros(5, "int64"), 250).launch()
+    assert device.get(out).tolist() == [3, 1018, 257, 2, 7]
+
+
 def test_shared_tensors_may_pass_the_limit_for_fixed_shapes(device):
     @checked
     def relay(x, out):
@@ -300,6 +316,12 @@ FRAGMENT = lambda *shape: cute.make_fragment(shape, jit.float32)
         (lambda t: t + 1, TypeError, ".load()"),
         (lambda t: t[-1, 0], IndexError, "Index -1 is out of bounds"),
         (lambda t: t[0.5], TypeError, "Use //"),
+        (lambda t: t[t.shape[0] :, 0], TypeError, "cute.local_tile"),
+        (lambda t: t[(None, None), 0], IndexError, "cute.zipped_divide"),
+        (lambda t: cute.size(t, t.shape[0]), IndexError, "has no mode ?"),
+        (lambda t: FRAGMENT(2, 2).load()[2, 0], IndexError, "size 2 in values of shape (2,2)"),
+        (lambda t: FRAGMENT(0).load().reduce(), ValueError, "no values"),
+        (lambda t: cute.autovec_copy(t, t, pred=(True, False)), TypeError, "pred must be"),
         (lambda t: t.layuot, AttributeError, "Did you mean 'layout'"),
         (lambda t: OUTSIDE[0], TypeError, "Pass it as an argument"),
         (lambda t: cute.copy(ATOM, FRAGMENT(2, 4), FRAGMENT(4, 2)), ValueError, "(2,4):(1,2) and"),
