@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from typing import Any
 
 from numbajit.artifact import constant_key
@@ -12,7 +13,7 @@ from numbajit.cute.shapes import Printable
 from numbajit.cute.tensors import Tensor, tensor_over
 from numbajit.errors import error
 from numbajit.primitives.records import Record, fields_of
-from numbajit.runtime.plan import Buffer, Packed, Scalar
+from numbajit.runtime.plan import Buffer, Scalar
 from numbajit.runtime.programs import remember
 
 _MOST_FORMS = 4096
@@ -28,7 +29,18 @@ class Form:
 
 
 def has_form(kind: type) -> bool:
-    return issubclass(kind, (tuple, *_STATIC_KINDS))
+    return issubclass(kind, (tuple, list, Record, *_STATIC_KINDS))
+
+
+def is_container(value: Any) -> bool:
+    """A tuple, a list or a record of the user's, which may hold arrays, tensors and layouts."""
+    return not isinstance(value, Printable) and isinstance(value, tuple | list | Record)
+
+
+def items_of(value: Any) -> Sequence[Any]:
+    if not is_container(value):
+        return ()
+    return fields_of(value) if isinstance(value, Record) else value
 
 
 def _key(value: Any) -> Any:
@@ -67,13 +79,22 @@ def split(value: Any) -> tuple[Any, Any]:
     if isinstance(value, tuple):
         if all(type(item) is int for item in value):
             return _form_of(value), None
-        forms, arguments = zip(*map(split, value), strict=True)
         kind = type(value) if hasattr(value, "_fields") else tuple
-        is_static = all(argument is None for argument in arguments) and None not in forms
-        return (kind, *forms), None if is_static else arguments
+        return _together(kind, [*map(split, value)])
     if isinstance(value, (int, *_STATIC_KINDS)) or value is None:
         return _form_of(value), None
+    if isinstance(value, list):
+        return _together(list, [*map(split, value)])
+    if isinstance(value, Record):  # as for any other kernel, its numbers are passed at run time
+        parts = [split(x) if has_form(type(x)) else (None, x) for x in fields_of(value)]
+        return _together(type(value), parts)
     return None, value
+
+
+def _together(kind: type, parts: list[tuple[Any, Any]]) -> tuple[Any, Any]:
+    forms, arguments = zip(*parts, strict=True) if parts else ((), ())
+    is_static = all(argument is None for argument in arguments) and None not in forms
+    return (kind, *forms), None if is_static else arguments
 
 
 def rejoined(form: Any, operand: Any, recording: Recording, subject: str) -> Any:
@@ -81,8 +102,10 @@ def rejoined(form: Any, operand: Any, recording: Recording, subject: str) -> Any
     if isinstance(form, tuple):
         kind, *forms = form
         parts = operand if type(operand) is tuple else [None] * len(forms)
-        pairs = zip(forms, parts, strict=True)
-        return tuple.__new__(kind, [rejoined(*pair, recording, subject) for pair in pairs])
+        items = [rejoined(*pair, recording, subject) for pair in zip(forms, parts, strict=True)]
+        if issubclass(kind, tuple):
+            return tuple.__new__(kind, items)
+        return items if kind is list else kind._make(items)
     if form is not None:
         if (pointer := _pointer_in(form.value)) is None:
             return form.value
@@ -95,11 +118,4 @@ def rejoined(form: Any, operand: Any, recording: Recording, subject: str) -> Any
         return tensor_over(HostMemory(operand, recording=recording)).mark_layout_dynamic()
     if isinstance(operand, Scalar):
         return recording.tape.number(operand)
-    if isinstance(operand, Packed):
-        items = [rejoined(None, item, recording, subject) for item in operand.items]
-        return operand.kind._make(items)  # type: ignore[attr-defined]
-    if isinstance(operand, tuple):
-        return tuple.__new__(
-            type(operand), [rejoined(None, x, recording, subject) for x in operand]
-        )
     return operand.value

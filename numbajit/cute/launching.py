@@ -12,13 +12,12 @@ from typing import Any, NoReturn, overload
 from numbajit.arrays.libraries import library_of
 from numbajit.arrays.view import Library
 from numbajit.artifact import Compiled, LaunchFacts, Request
-from numbajit.cache.fingerprint import guards_of
+from numbajit.cache.fingerprint import Guard, guards_of
 from numbajit.config import Options
 from numbajit.cute import forms
 from numbajit.cute.layouts import Layout
 from numbajit.cute.numbers import Fork
 from numbajit.cute.recording import RECORDING, Recording, Stream, as_annotated
-from numbajit.cute.shapes import leaves
 from numbajit.cute.tensors import Tensor
 from numbajit.driver.streams import handle_of
 from numbajit.errors import Error, caller, error, for_user
@@ -38,15 +37,23 @@ _STREAM = forms.Form(None)
 
 
 def _is_stream(value: Any) -> bool:
-    return hasattr(type(value), "__cuda_stream__") or "stream" in type(value).__name__.lower()
+    kind = type(value)
+    is_named_so = kind.__name__.lower().endswith(("stream", "stream_t"))
+    return hasattr(kind, "__cuda_stream__") or (is_named_so and not forms.has_form(kind))
 
 
 def _is_array(value: Any) -> bool:
     return isinstance(value, Tensor | StandIn) or library_of(value) is not None
 
 
+def _holds_array(value: Any) -> bool:
+    return any(map(_holds_array, forms.items_of(value))) or _is_array(value)
+
+
 def _annotation(parameter: inspect.Parameter) -> Any:
     found = parameter.annotation
+    if isinstance(found, type) and found.__module__ == "numpy":
+        found = found.__name__
     if isinstance(found, str):  # under `from __future__ import annotations`
         name = found.rpartition(".")[2]
         found = _BY_NAME.get(name) or getattr(casts, name, None) if name != "bool" else None
@@ -80,6 +87,9 @@ class _Recorded(ThreadKernel):
         # For some types of arguments: the positions of those with forms, and of streams; and
         # whether any is an array.
         self._sorted: dict[tuple[type, ...], tuple[list[int], list[int], bool]] = {}
+        if self._names[:1] == ("self",):
+            message = f"{self.__name__} cannot be a method. Make it a function, and give it the"
+            raise error(TypeError, f"{message} settings as cute.Constexpr arguments.", caller())
 
     def _body(self, recording: Recording, sizes: Any, arguments: list[Any]) -> None:
         raise NotImplementedError
@@ -120,7 +130,7 @@ class _Recorded(ThreadKernel):
         """The settings, the stream's handle, and the arguments that are left."""
         settings, left, handle = [sizes] + [None] * len(arguments), list(arguments), None
         for at in with_forms:
-            if at not in self._fixed or not isinstance(left[at], tuple):
+            if at not in self._fixed or not forms.is_container(left[at]):
                 settings[at + 1], left[at] = forms.split(left[at])
         for at in streams:
             if handle not in (None, handle := handle_of(left[at])):
@@ -144,6 +154,7 @@ class _Recorded(ThreadKernel):
                 for form, x, subject in zip(shapes, operands, subjects, strict=True)
             ]
             self._body(recording, sizes, self._as_annotated(arguments))
+            recording.require_unchanged()
         finally:
             RECORDING.reset(outer)
             recording.tape.is_open = False
@@ -152,7 +163,12 @@ class _Recorded(ThreadKernel):
     def _plan(self, situation: Situation) -> plan.Plan:
         steps = situation.settings.steps
         steps = [step._replace(disjoint=not situation.overlaps) for step in steps]
-        return plan.Plan(situation.slots, steps, names_threads=True, guards=guards_of(self.py_func))
+        guards = self._guards(situation.operands)
+        return plan.Plan(situation.slots, steps, names_threads=True, guards=guards)
+
+    def _guards(self, operands: tuple[Any, ...]) -> tuple[Guard, ...]:
+        """On what recording has read. Compiled kernels bring their own."""
+        return ()
 
     def _request(self, function: Any, layout: plan.Layout, facts: LaunchFacts) -> Request:
         return ThreadKernel._request(function, function.py_func, layout, facts)
@@ -186,7 +202,9 @@ class _Recorded(ThreadKernel):
         return run, False
 
     def _compile_first(self, sizes: Any, arguments: tuple[Any, ...], arch: str | None) -> Compiled:
-        settings, _, left = self._split(sizes, arguments, *self._sort(arguments)[:2])
+        with_forms, streams, _ = self._sort(arguments)
+        # A kernel's stream is never among its arguments.
+        settings, _, left = self._split(sizes, arguments, with_forms, [] if sizes else streams)
         try:
             operands = self._operands(None, tuple(left))
             recording = self._record(settings, operands.described, operands.values)
@@ -264,7 +282,7 @@ class HostFunction(_Recorded):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arguments = self._ordered(args, kwargs)
         with_forms, streams, has_arrays = self._sort(arguments)
-        if RECORDING.get() or not (has_arrays or any(map(_is_array, leaves(arguments)))):
+        if RECORDING.get() or not (has_arrays or _holds_array(arguments)):
             return self._run(self._as_annotated(arguments))
         if not (with_forms or streams):
             return self._call(None, None, *arguments)
@@ -274,6 +292,10 @@ class HostFunction(_Recorded):
     def compile(self, /, *example_args: Any, arch: str | None = None, **keywords: Any) -> Compiled:
         """Compile the first kernel that it launches. With `arch`, no GPU is needed."""
         return self._compile_first(None, self._ordered(example_args, keywords), arch)
+
+    def _guards(self, operands: tuple[Any, ...]) -> tuple[Guard, ...]:
+        # The body may call a function among its arguments, or read an object's attributes.
+        return guards_of((self.py_func, operands))
 
     def _run(self, arguments: list[Any]) -> Any:
         code = self.py_func.__code__

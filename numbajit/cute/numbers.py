@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -93,14 +94,23 @@ class Tape:
         """The values of the slots after the call's own."""
         results = list(values)
         for function, places, expected in self.entries:
-            result = function(*[results[at] for at in places])
+            try:
+                result = function(*[results[at] for at in places])
+            except Exception as problem:  # the body must run, to catch it or to show its line
+                return Fork(len(results), type(problem))
             if expected is not _ANYTHING and (outcome := constant_key(result)) != expected:
                 return Fork(len(results), outcome)
             results.append(result)
         return [results[at] for at in self._passed]
 
     def _add(self, function: Callable[..., Any], places: tuple[int, ...]) -> int:
-        self._results.append(function(*(self._results[at] for at in places)))
+        try:
+            self._results.append(function(*(self._results[at] for at in places)))
+        except Exception as problem:  # if the body catches it, the recording depends on it
+            self._results.append(kind := type(problem))
+            failure = functools.partial(_failure_of, function)
+            self.entries.append(_Entry(failure, places, constant_key(kind)))
+            raise
         self.entries.append(_Entry(function, places))
         return len(self._results) - 1
 
@@ -108,6 +118,14 @@ class Tape:
 def _with_constants(function: Callable[..., Any], fixed: list[Any], *numbers: Any) -> Any:
     remaining = iter(numbers)
     return function(*[next(remaining) if constant is None else constant[0] for constant in fixed])
+
+
+def _failure_of(function: Callable[..., Any], *arguments: Any) -> type[Exception] | None:
+    try:
+        function(*arguments)
+    except Exception as problem:
+        return type(problem)
+    return None
 
 
 def _same(value: Any) -> Any:
@@ -176,6 +194,21 @@ class RunTimeNumber(StandIn):
 
     def __round__(self, digits: int | None = None) -> Any:
         return self._tape.compute(round, self, digits)
+
+    def __ceil__(self) -> Any:
+        return self._tape.compute(math.ceil, self)
+
+    def __floor__(self) -> Any:
+        return self._tape.compute(math.floor, self)
+
+    def __trunc__(self) -> Any:
+        return self._tape.compute(math.trunc, self)
+
+    def __format__(self, style: str) -> str:
+        return format(self._tape.observe(_same, self), style)
+
+    def __str__(self) -> str:
+        return self._tape.observe(str, self) if self._tape.is_open else repr(self)
 
     def __hash__(self) -> int:
         return hash(self._tape.observe(_same, self))

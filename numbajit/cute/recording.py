@@ -11,6 +11,7 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.arrays import view_of
 from numbajit.artifact import Static
+from numbajit.cache.fingerprint import Guard, guards_of
 from numbajit.cute import pointers, shapes
 from numbajit.cute.integers import Extent, is_static, multiple_of
 from numbajit.cute.layouts import ComposedLayout, Layout
@@ -18,7 +19,7 @@ from numbajit.cute.numbers import RunTimeNumber, Tape, not_constant
 from numbajit.cute.pointers import HostMemory, Pointer
 from numbajit.cute.shapes import Printable
 from numbajit.cute.tensors import Tensor
-from numbajit.errors import error
+from numbajit.errors import Location, caller, error
 from numbajit.kernels import geometry
 from numbajit.primitives.casts import ScalarType
 from numbajit.primitives.records import Record, fields_of
@@ -42,6 +43,8 @@ class Recording:
         self.tape = Tape(values)
         self.steps: list[Step] = []
         self.stream: Stream | None = None
+        # What each kernel's constants were when it was launched, and where that was.
+        self._constants: list[tuple[str, tuple[Guard, ...], tuple[Location, ...]]] = []
 
     def launch(
         self, kernel: Any, arguments: Sequence[Any], sizes: tuple[Any, Any, Any], stream: Any
@@ -59,6 +62,19 @@ class Recording:
         )
         launch = geometry.checked(*(shapes.mapped(_settled, size) for size in sizes))
         self.steps.append(Step(kernel, lowered, launch))
+        self._constants.append((kernel.__name__, guards_of((kernel.py_func, lowered)), caller()))
+
+    def require_unchanged(self) -> None:
+        """Kernels compile once the body has ended, so they would see only the last values."""
+        for name, guards, place in self._constants:
+            if not all(guard.holds() for guard in guards):
+                raise error(
+                    ValueError,
+                    f"{name}, or a function passed to it, reads a variable that {self.name} "
+                    "changes after this launch. Pass its value as an argument, or bind it as a "
+                    "default: lambda v, k=k: ...",
+                    place,
+                )
 
     def _top(self, value: Any, subject: str) -> Any:
         return self._lowered(Extent(value) if is_static(value) else value, subject, 1)
@@ -73,8 +89,8 @@ class Recording:
             if type(value) is Extent:
                 return Given(int(value), spec._replace(multiple=multiple_of(value, most)))
             return Given(value, spec)
-        if isinstance(value, tuple):
-            kind = type(value) if hasattr(value, "_fields") else tuple
+        if isinstance(value, tuple | list):
+            kind: Any = type(value) if hasattr(value, "_fields") else tuple
             return tuple.__new__(kind, [self._lowered(item, subject, most) for item in value])
         if isinstance(value, Record):
             return self._packed(value, subject, most)
@@ -132,8 +148,8 @@ def as_annotated(value: Any, annotation: Any, subject: str) -> Any:
     if wanted is None or value is None:
         return value
     is_flag = value.__class__.__name__ == "bool" and annotation not in (Layout, Tensor)
+    name = getattr(annotation, "__name__", None) or annotation.name
     if not (isinstance(value, wanted) or is_flag):
-        name = getattr(annotation, "__name__", None) or annotation.name
         message = f"{subject} is annotated {name}, but is of the type {value.__class__.__name__}."
         raise error(TypeError, message)
     if annotation in (Layout, Tensor) or value.__class__ in (
@@ -141,8 +157,10 @@ def as_annotated(value: Any, annotation: Any, subject: str) -> Any:
         Extent if annotation is int else None,
     ):
         return value
-    return (
-        value._tape.compute(annotation, value)
-        if type(value) is RunTimeNumber
-        else annotation(value)
-    )
+    try:
+        if type(value) is RunTimeNumber:
+            return value._tape.compute(annotation, value)
+        return annotation(value)
+    except OverflowError:
+        message = f"{subject} is {value}, which does not fit its annotation, {name}."
+        raise error(OverflowError, message) from None

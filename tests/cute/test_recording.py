@@ -1,6 +1,9 @@
 """`@cute.jit` runs its body once for each specialisation, and replays the launches."""
 
+import math
 import pickle
+import types
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -8,6 +11,7 @@ from oracle import assert_same, run_python
 
 import numbajit as jit
 from numbajit import cute
+from numbajit.extending import Record
 
 
 @cute.kernel
@@ -102,6 +106,75 @@ def test_rebinding_a_global_records_again(device, monkeypatch):
         assert_same(out, np.full(3, float(factor)))
 
 
+def test_what_a_constexpr_argument_reads_may_be_rebound():
+    settings = types.SimpleNamespace(factor=2.0)
+    current = lambda: settings.factor
+
+    @cute.jit
+    def by_callback(x, out, factor: cute.Constexpr):
+        scaled(x, out, factor())
+
+    for settings.factor in (2.0, 5.0):
+        by_callback(np.ones(3), out := np.zeros(3), current)
+        assert out[0] == settings.factor
+
+
+def reciprocal(number):
+    try:
+        return 1 / number
+    except ZeroDivisionError:
+        return -1.0
+
+
+@pytest.mark.parametrize(
+    ("compute", "numbers"),
+    [
+        (reciprocal, [0.0, 2.0, 0.0]),
+        (reciprocal, [2.0, 0.0, 4.0]),
+        (lambda n: math.trunc(n) + math.ceil(n) + math.floor(n), [1.5, -2.5]),
+        (lambda n: len(str(n)) + len(f"{n:.2f}"), [1.5, 10.25]),
+        (lambda n: cute.ceil_div(n, 200), [np.uint8(100), np.uint8(250), 401]),
+    ],
+)
+def test_a_replay_computes_what_python_does(compute, numbers):
+    replayed = cute.jit(lambda x, out, n: scaled(x, out, compute(n) * 1.0))
+    for number in numbers:
+        replayed(np.ones(3), out := np.zeros(3), number)
+        assert out[0] == compute(number) != 0
+
+
+def test_lists_and_records_may_hold_arrays_tensors_and_layouts():
+    class Job(Record):
+        arrays: list
+        threads: cute.Layout
+        options: tuple
+
+    class Upstream(NamedTuple):  # not a stream, despite its name
+        factor: float
+
+    @cute.jit
+    def run(job, options):
+        scale(*job.arrays, job.options.factor + options.factor).launch(cute.size(job.threads))
+
+    for count, prepare in [(2, np.asarray), (3, np.asarray), (1, cute.from_dlpack)]:
+        arrays = [prepare(np.ones(3)), out := np.zeros(3)]
+        run(Job(arrays, cute.make_layout(count), Upstream(count / 2)), Upstream(count / 2))
+        assert out.tolist() == [count] * count + [0] * (3 - count)
+
+
+def test_constant_copies_that_differ_only_in_their_tile_do_not_share_a_kernel():
+    @cute.kernel
+    def height(out, tiled: cute.Constexpr):
+        out[0] = tiled.tiler_mn[0]
+
+    atom = cute.make_copy_atom(cute.nvgpu.CopyUniversalOp(), jit.int8)
+    for tile in [(4, 8), (8, 4)]:
+        height(
+            out := np.zeros(1), cute.make_tiled_copy(atom, cute.make_layout((8, 4)), tile)
+        ).launch()
+        assert out[0] == tile[0]
+
+
 def test_it_works_in_place_after_pickling_and_in_traced_code(device):
     x = device.put(np.arange(4.0))
     pickle.loads(pickle.dumps(scaled))(x, x)
@@ -172,6 +245,16 @@ def fixed(out, value: cute.Constexpr):
     out[0] = value(1) if cute.const_expr(not isinstance(value, int)) else value
 
 
+@cute.kernel
+def narrow(out, value: np.int8):
+    out[0] = value
+
+
+def with_late_closures(x, n):
+    for step in range(2):
+        fixed(x, lambda v: v + step).launch()  # noqa: B023
+
+
 @pytest.mark.parametrize(
     ("body", "kind", "words"),
     [
@@ -187,6 +270,9 @@ def fixed(out, value: cute.Constexpr):
         (lambda x, n: scale(x, x, n).launch(block=(64, 64)), ValueError, "the limit is 1024"),
         (lambda x, n: scale(x, x, n).launch(stream=0), ValueError, "a parameter for it"),
         (lambda x, n: scale[1, 1](x, x, n), TypeError, ".launch(grid="),
+        (lambda x, n: narrow(x, n * 100).launch(), OverflowError, "'value' is 300, which does not"),
+        (with_late_closures, ValueError, "changes after this launch"),
+        (lambda x, n: cute.jit(lambda self: 0), TypeError, "cannot be a method"),
         (lambda x, n: x[0], TypeError, "Only a kernel"),
         (lambda x, n: cute.size(x), TypeError, "returns 4"),
     ],
