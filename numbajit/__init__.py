@@ -91,6 +91,11 @@ from numbajit.primitives.warp import (
 from numbajit.profiling.measuring import benchmark
 from numbajit.tracing.function import jit as _trace
 
+if _typing.TYPE_CHECKING:
+    from numbajit import cute as cute
+    from numbajit import extending as extending
+    from numbajit.dataframe import NA, udf
+
 __version__ = "0.3.0"
 
 
@@ -108,6 +113,7 @@ jit.__class__ = _Package
 
 # abs, bool, max, min, pow and range are public too, but `import *` must not shadow the builtins.
 __all__ = [
+    "NA",
     "Constexpr",
     "Error",
     "Module",
@@ -181,6 +187,7 @@ __all__ = [
     "threadfence",
     "to_device",
     "to_host",
+    "udf",
     "uint8",
     "uint16",
     "uint32",
@@ -197,6 +204,8 @@ __all__ = [
 def __getattr__(name: str) -> object:
     if name in ("cute", "extending"):  # the first is large, and the second imports Numba
         return _importlib.import_module(f"numbajit.{name}")
+    if name in ("NA", "udf"):
+        return getattr(_importlib.import_module("numbajit.dataframe"), name)
     # Inside a class, Python turns `jit.__syncthreads` into `jit._Class__syncthreads`.
     for barrier in ("__syncthreads", "__syncwarp"):
         if name.startswith("_") and name.endswith(barrier):

@@ -217,7 +217,10 @@ class Artifact(NamedTuple):
 
 
 class Inference(NamedTuple):
-    """What a function returns: dtype names, nested in lists as its tuples are."""
+    """What a function returns: dtype names, nested in lists as its tuples are.
+
+    If it calls `conclude`, the result is what that was given, and the ambient names that were read.
+    """
 
     result: Any
     operations: int

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numbajit.arrays.libraries import library_of
-from numbajit.arrays.view import HOST, Library, View
+from numbajit.arrays.view import HOST, Borrowed, Library, View
 from numbajit.errors import Error, error
 
 
@@ -23,7 +23,9 @@ def view_of(value: Any, subject: str) -> tuple[Library, View] | None:
         reason = str(problem).strip().partition("\n")[0]
         raise error(TypeError, f"{subject} does not give access to its memory: {reason}") from None
     needed = view.dtype.real.itemsize
-    if view.pointer % needed and all(view.shape):
+    # Arrow's buffers may come off a socket at any address, which a CPU does not mind.
+    is_exempt = view.device == HOST and isinstance(value, Borrowed)
+    if view.pointer % needed and all(view.shape) and not is_exempt:
         raise error(ValueError, f"{subject} is not aligned to {needed} bytes. Pass a copy.")
     return library, view
 

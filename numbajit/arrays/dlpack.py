@@ -45,14 +45,14 @@ class _Versioned(ctypes.Structure):
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
 
 def _contents(capsule: Any) -> tuple[_Tensor, int]:
     name = _capsule_name(capsule)
-    address = _capsule_pointer(capsule, name)
+    address = capsule_pointer(capsule, name)
     if name == b"dltensor_versioned":
         versioned = _Versioned.from_address(address)
         return versioned.tensor, versioned.flags

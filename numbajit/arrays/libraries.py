@@ -14,6 +14,7 @@ from numbajit.arrays.device_array import DeviceArray
 from numbajit.arrays.pytorch import PyTorch
 from numbajit.arrays.view import (
     HOST,
+    Borrowed,
     Library,
     Reader,
     View,
@@ -114,6 +115,8 @@ class Foreign(Library):
     def view(self, array: Any) -> View:
         if isinstance(array, DeviceArray):
             return array._view()
+        if isinstance(array, Borrowed):
+            return array.view
         return dlpack.view(array) if hasattr(array, "__dlpack__") else _interface_view(array)
 
     def allocator(self, dtype: DType, shape: Shape, order: Sequence[int], device: int) -> Allocator:
@@ -188,6 +191,8 @@ _NUMBA = Numba()
 
 def library_of(value: Any) -> Library | None:
     """The library of an array, or None for anything else."""
+    if type(value) is Borrowed:
+        return FOREIGN
     for module, class_name, library in _KNOWN:
         if isinstance(value, getattr(sys.modules.get(module), class_name, ())):
             return library

@@ -30,6 +30,15 @@ class View(NamedTuple):
     owner: Any = None
 
 
+class Borrowed:
+    """Memory that no library has an array for, such as an Arrow buffer."""
+
+    __slots__ = ("view",)
+
+    def __init__(self, view: View) -> None:
+        self.view = view
+
+
 class Reader(NamedTuple):
     """Python expressions with which a warm launch reads an array `{0}` without building a view."""
 

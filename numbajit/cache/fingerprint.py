@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import datetime
 import enum
 import functools
 import hashlib
@@ -32,6 +33,8 @@ _STABLE = frozenset(
     {"numbajit", "numpy", "cupy", "ml_dtypes", "numba", "llvmlite", "torch", "jax"}
     | {"builtins", "math", "cmath", "operator", "_operator", "functools"}
 )
+# Their members are identified by name too, and their values, which never change, by their text.
+_CALENDARS = frozenset({"pandas", "datetime", "zoneinfo"})
 # An overload's typing function is ordinary Python, and through these it could read anything.
 _UNPREDICTABLE = frozenset({"open", "input", "eval", "exec", "globals", "__import__"})
 # A walk that is this long, and only for the guards, has strayed into some large library.
@@ -113,6 +116,12 @@ def is_installed(value: Any) -> bool:
     return package in sys.stdlib_module_names or "site-packages" in path or "dist-packages" in path
 
 
+def _is_calendar_value(value: Any) -> bool:
+    kinds = datetime.date, datetime.timedelta, datetime.tzinfo
+    is_one = isinstance(value, kinds) or type(value).__name__ == "NAType"
+    return is_one and package_of(type(value)) in _CALENDARS
+
+
 def _member_names(holder: Any) -> set[str]:
     """Its own attributes, and those of the user's classes that it derives from."""
     classes = holder.__mro__ if isinstance(holder, type) else type(holder).__mro__
@@ -182,7 +191,11 @@ class _Walk:
         kind, numpy = type(value), sys.modules.get("numpy")
         if not self.complete and len(self.seen) > _MANY_OBJECTS and is_installed(value):
             return
-        if kind is FunctionType:
+        if isinstance(value, ModuleType | FunctionType | type) and package_of(value) in _CALENDARS:
+            self.write("named", package_of(value), value.__name__)
+        elif _is_calendar_value(value):
+            self.write("named", repr(value), getattr(value, "unit", None))
+        elif kind is FunctionType:
             self.add_function(value)
         elif isinstance(value, DeviceFunction):
             self.add(("device function", value.in_kernel(), value.py_func))
@@ -303,7 +316,7 @@ class _Walk:
         """Follow `value.a.b` through modules, and through the user's classes and objects."""
         for position, name in enumerate(attributes):
             if isinstance(value, ModuleType):
-                if package_of(value) in _STABLE:
+                if package_of(value) in _STABLE | _CALENDARS:
                     self.add_library_read(value, attributes[position:])
                     return
                 self.watch(vars(value), name)
@@ -324,7 +337,7 @@ class _Walk:
         for name in attributes:
             if isinstance(value, ModuleType):
                 value = _attribute(value, name)
-        is_users = isinstance(value, FunctionType) and package_of(value) not in _STABLE
+        is_users = isinstance(value, FunctionType) and package_of(value) not in _STABLE | _CALENDARS
         if is_users or type(value) in (int, float):
             self.add(value)
         else:

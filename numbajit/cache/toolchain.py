@@ -13,9 +13,11 @@ from numbajit import config
 from numbajit.errors import PACKAGE_FOLDER
 
 _DISTRIBUTIONS = (
-    *("numba", "llvmlite", "numpy-", "ml_dtypes-", "cuda_bindings-"),
+    *("numba", "llvmlite", "numpy-", "ml_dtypes-", "cuda_bindings-", "tzdata-"),
     *("nvidia_nvvm", "nvidia_nvjitlink", "nvidia_cuda_", "nvidia_cccl"),
 )
+# A dataframe function has its time zones compiled in.
+_TIME_ZONES = "/usr/share/zoneinfo"
 
 
 def _names(folder: str) -> list[str]:
@@ -58,7 +60,8 @@ def identity() -> str:
         if (libraries := sorted(_stamps(os.path.join(folder, "nvvm", "lib64"), ("",))))
     ]
     version = sys.modules["numbajit"].__version__
-    parts = sys.version, sys.flags.optimize, version, _OWN_FILES, installed, toolkits
+    zones = os.path.exists(_TIME_ZONES) and os.stat(_TIME_ZONES).st_mtime_ns
+    parts = sys.version, sys.flags.optimize, version, _OWN_FILES, installed, toolkits, zones
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 

@@ -82,9 +82,14 @@ def call_object(
     evaluator: Evaluator, target: Any, arguments: Sequence[Value], keywords: Keywords
 ) -> Value:
     hashable = type(target).__hash__ is not None
+    if dialect := evaluator.dialect:
+        arguments = [records.adopted(dialect, argument) for argument in arguments]
+        target = dialect.function(target) if hashable and evaluator.in_user_code else target
     is_on_record = hashable and any(map(is_record, arguments))
     if is_on_record and (result := records.call_on(evaluator, target, arguments, keywords)):
         return result
+    if dialect and hashable and records.needs_plain_values(target):
+        arguments = [records.plain(evaluator, argument) for argument in arguments]
     if hashable and (definition := _MACROS.get(target)):
         if target in OVERLOADS and users_overloads(target) and evaluator.in_user_code:
             message = f"{name_of(target)}() is built into kernels, so its overload cannot be used."

@@ -33,9 +33,14 @@ from numbajit.compiler.values import (
 from numbajit.config import Options
 from numbajit.dtypes import DType
 from numbajit.errors import Error, Location, error, is_ours
+from numbajit.primitives.records import Dialect
 from numbajit.toolkit.device_functions import Wrapper
 
 _DEEPEST_CALL = 48
+
+
+class Concluded(Exception):
+    """Carries the result of an inference that ends before its function does."""
 
 
 class Evaluator:
@@ -105,6 +110,10 @@ class Evaluator:
     @property
     def in_user_code(self) -> bool:
         return bool(self.frames) and self.frames[-1].is_users
+
+    @property
+    def dialect(self) -> Dialect | None:
+        return getattr(self.ambient.get("dialect"), "value", None)
 
     def locations(self) -> tuple[Location, ...]:
         """The user's lines that are being compiled, outermost first."""

@@ -6,6 +6,7 @@ import operator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from numbajit.compiler import records
 from numbajit.compiler.builder import Builder
 from numbajit.compiler.graph import Literal, Operand, Variable
 from numbajit.compiler.values import (
@@ -76,6 +77,8 @@ def start(evaluator: Evaluator, iterable: Value) -> Tuple:
         return _sequence_cursor(iterable, Constant(len(iterable.items)))
     if isinstance(iterable, Array) and iterable.shape:
         return _sequence_cursor(iterable, iterable.shape[0])
+    if sequence := records.sequence_of(evaluator, iterable):
+        return _sequence_cursor(sequence, evaluator.apply(len, sequence))
     message = f"Cannot loop over {describe(iterable)}. Loop over a range, a tuple or an array."
     raise error(TypeError, message)
 
@@ -143,7 +146,7 @@ def steps_left(cursor: Value) -> int | None:
 
 
 def walks_a_tuple(cursor: Value) -> bool:
-    return any(isinstance(counter.items[3], Tuple) for counter in _counters(cursor))
+    return any(is_tuple(counter.items[3]) for counter in _counters(cursor))
 
 
 def has_next(builder: Builder, cursor: Value) -> Operand:

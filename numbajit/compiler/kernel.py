@@ -14,7 +14,7 @@ from numbajit.compiler import boundary, instructions, pipeline
 from numbajit.compiler.annotations import AnnotatingBuilder
 from numbajit.compiler.arguments import Parameters
 from numbajit.compiler.calls import call_in_order
-from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.evaluator import Concluded, Evaluator
 from numbajit.compiler.flow import NeverReturns
 from numbajit.compiler.graph import Raise, Return
 from numbajit.compiler.instructions import BYTES, I32, I64
@@ -245,8 +245,12 @@ def _mark_as_kernel(function: ir.Function, facts: LaunchFacts) -> None:
 def infer(request: Request) -> tuple[Inference, Provenance]:
     """Find what a function returns, without lowering it."""
     unit = _KernelUnit(request)
-    with compiling(ANY_DEVICE):
-        result = unit.call()
+    result: Any
+    try:
+        with compiling(ANY_DEVICE):
+            result = unit.call()
+    except Concluded as early:
+        result = early
 
     def names(value: Value) -> Any:
         if isinstance(value, Unusable):
@@ -258,7 +262,7 @@ def infer(request: Request) -> tuple[Inference, Provenance]:
             raise error(TypeError, message)
         return unit.evaluator.builder.type_of(value)[0].name
 
-    uses_index = "index" in unit.evaluator.ambient_reads
-    return Inference(names(result), unit.graph.count_operations(), uses_index), _provenance(
-        unit.evaluator
-    )
+    reads = unit.evaluator.ambient_reads
+    found = [result.args[0], sorted(reads)] if isinstance(result, Concluded) else names(result)
+    inference = Inference(found, unit.graph.count_operations(), "index" in reads)
+    return inference, _provenance(unit.evaluator)

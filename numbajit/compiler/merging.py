@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from numbajit.artifact import constant_key
+from numbajit.compiler import staging
 from numbajit.compiler.graph import Block, Jump, Operand, Variable
 from numbajit.compiler.values import (
     Array,
@@ -104,6 +105,7 @@ class Meeting:
         if value in self._parameters:
             yield value, given
         elif isinstance(value, Composite) and self._parameters:
+            given = self._widened(given, value)
             assert isinstance(given, Composite)
             for member, given_member in zip(value.members, given.members, strict=True):
                 yield from self._pairs(member, given_member)
@@ -122,6 +124,7 @@ class Meeting:
             common = self.builder.common_type(old, new)
             fits = old in self._parameters and self.builder.type_of(old) == common
             return old if fits else self._number(*common)
+        old, new = self._in_one_form(old, new)
         if isinstance(old, Opaque) and isinstance(new, Opaque):
             if old.operand.type == new.operand.type:
                 if old not in self._parameters:
@@ -138,6 +141,22 @@ class Meeting:
             f"{{}} is {describe(old)} on one path and {describe(new)} on another. "
             "Give it the same kind of value on every path."
         )
+
+    def _widened(self, value: Value, like: Value) -> Value:
+        if (dialect := self.evaluator.dialect) is None or value is like:
+            return value
+        found = staging.run(self.evaluator, dialect.widened, [value, like], {})
+        return value if known(found) is NotImplemented else found
+
+    def _in_one_form(self, old: Value, new: Value) -> tuple[Value, Value]:
+        """Only the forms count here. Each edge gets the code that converts its own value later."""
+        builder, blocks = self.builder, self.builder.graph.blocks
+        current, count, builder.block = builder.block, len(blocks), Block()
+        try:
+            return (old := self._widened(old, new)), self._widened(new, old)
+        finally:
+            builder.block = current
+            del blocks[count:]
 
     def _join_members(self, old: Composite, new: Composite) -> Value:
         members = list(map(self._join, old.members, new.members))

@@ -1,7 +1,12 @@
 """The constructors, attributes and special methods of `Record`s.
 
-Our own records may have two more methods. `_elementwise(function, *arguments)` stands in for every
-operator and math function that has no special method, and `_is(other)` for `is`.
+Our own records may have more methods:
+
+    _elementwise(function, *arguments)   any operator or math function with no special method
+    _is(other), _is_in(container)        `is`, and `in` with the record on the left
+    _element(index)                      the array and position that an atomic acts on
+    _required()                          the plain value, for what takes nothing else
+    _sequence()                          what a loop goes over
 """
 
 from __future__ import annotations
@@ -15,6 +20,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from numbajit import dtypes
+from numbajit.compiler import foreign
 from numbajit.compiler.values import (
     Constant,
     Partial,
@@ -25,16 +31,16 @@ from numbajit.compiler.values import (
     is_record,
 )
 from numbajit.errors import error
-from numbajit.primitives import casts, control
+from numbajit.primitives import casts, control, internal
 from numbajit.primitives import math as functions
-from numbajit.primitives.base import Primitive
-from numbajit.primitives.records import BINARY, OF_FIRST, UNARY
+from numbajit.primitives.base import OVERLOADS, Primitive
+from numbajit.primitives.records import BINARY, OF_FIRST, PROPAGATING_FUNCTIONS, UNARY, Dialect
 
 if TYPE_CHECKING:
     from numbajit.compiler.evaluator import Evaluator
 
 _ELEMENTWISE = {
-    *(*BINARY, *UNARY, abs, complex, divmod, float, int, max, min, pow, round),
+    *(*BINARY, *UNARY, operator.not_, abs, complex, divmod, float, int, max, min, pow, round),
     *(np.where, np.clip, np.round, np.around, casts.cast, control.if_then_else),
 }
 
@@ -44,6 +50,7 @@ def _is_elementwise(function: Any) -> bool:
         return True
     return bool(
         function in _ELEMENTWISE
+        or function in PROPAGATING_FUNCTIONS
         or type(function).__name__ in ("ufunc", "Elementwise")
         or getattr(function, "__module__", None) in ("math", "cmath")
         or (function is not bool and dtypes.find(function))
@@ -75,8 +82,12 @@ def call_on(
     if function in BINARY and len(arguments) == 2:
         if result := _binary(evaluator, function, *arguments):
             return result
-    elif function in OF_FIRST and (result := _try(evaluator, OF_FIRST[function], *arguments)):
-        return result
+    elif function in OF_FIRST:
+        result = _try(evaluator, OF_FIRST[function], *arguments)
+        if function is operator.contains:
+            result = result or _try(evaluator, "_is_in", *arguments[::-1])
+        if result:
+            return result
     if _is_elementwise(function):
         for argument in arguments:
             if method := _declared(argument, "_elementwise"):
@@ -148,3 +159,28 @@ def make(kind: Any, bound: inspect.BoundArguments) -> Value:
 def element_of(evaluator: Evaluator, record: Value, index: Value) -> Value | None:
     """The memory that an atomic on `record[index]` acts on: a 1-d array and a position in it."""
     return _try(evaluator, "_element", record, index)
+
+
+def sequence_of(evaluator: Evaluator, record: Value) -> Value | None:
+    """What a loop over a record counts through."""
+    record = _try(evaluator, "_sequence", record) or record
+    return record if _declared(record, "__len__") and _declared(record, "__getitem__") else None
+
+
+def adopted(dialect: Dialect, value: Value) -> Value:
+    if isinstance(value, Constant) and (found := dialect.adopted(value.value)) is not value.value:
+        return constant(found)
+    return value
+
+
+def needs_plain_values(function: Any) -> bool:
+    if isinstance(function, Primitive):
+        return function.__module__ != internal.__name__
+    is_extension = function in OVERLOADS or isinstance(function, foreign.Intrinsic)
+    return is_extension or function in (range, slice, operator.getitem, operator.setitem)
+
+
+def plain(evaluator: Evaluator, value: Value) -> Value:
+    if type(value) is Tuple and value.kind is tuple:
+        return Tuple(tuple(plain(evaluator, item) for item in value.items))
+    return _try(evaluator, "_required", value) or value

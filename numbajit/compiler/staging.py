@@ -7,7 +7,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numbajit.compiler.graph import multiple_of
-from numbajit.compiler.values import Array, Constant, Number, Tuple, Value, constant, describe
+from numbajit.compiler.values import (
+    Array,
+    Constant,
+    Number,
+    Tuple,
+    Unusable,
+    Value,
+    constant,
+    describe,
+)
 from numbajit.errors import error
 from numbajit.primitives.records import STAGE, Record, Symbol, emit, with_operators
 
@@ -20,6 +29,7 @@ class _Symbol(Symbol):
     def __init__(self, value: Value) -> None:
         self.value = value
         self.is_array = isinstance(value, Array)
+        self.is_number = isinstance(value, Number)
         self.is_integer = isinstance(value, Number) and value.dtype.is_integer
         held = value.pointer if isinstance(value, Array) else value
         self.multiple = multiple_of(held.operand) if hasattr(held, "operand") else 1
@@ -59,9 +69,10 @@ class _Stage:
 
     def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         named = {name: constant(value) for name, value in keywords.items()}
-        return to_python(
-            self.evaluator.call(constant(function), [*map(constant, arguments)], named)
-        )
+        result = self.evaluator.call(constant(function), [*map(constant, arguments)], named)
+        if isinstance(result, Unusable):
+            raise error(TypeError, result.advice.replace("{}", "This value", 1))
+        return to_python(result)
 
 
 def run(

@@ -37,6 +37,7 @@ from numbajit.language.math import absolute, extreme
 from numbajit.language.scalars import finished, select
 from numbajit.primitives.casts import ScalarType, cast, int64, uint64
 from numbajit.primitives.internal import compile_time, dtype_of, is_weak, with_weakness
+from numbajit.primitives.records import Record
 
 _ZERO, _ONE = Constant(0), Constant(1)
 _LONGEST_TUPLE = 4096
@@ -120,6 +121,8 @@ def _len(evaluator: Evaluator, value: Value) -> Value:
         return evaluator.apply(_range_length, *value.items)
     if isinstance(value, Tuple) and is_tuple(value):
         return Constant(len(value.items))
+    if isinstance(text := known(value), str):
+        return Constant(len(text))
     raise error(TypeError, f"len() needs an array or a tuple, got {describe(value)}.")
 
 
@@ -239,7 +242,7 @@ def _extreme(name: str, evaluator: Evaluator, first: Value, *others: Value) -> V
 
 def _first_extreme(name: str, best: Any, *others: Any) -> Any:
     for other in others:
-        if isinstance(best, tuple):
+        if isinstance(best, (tuple, str, Record)):
             best = other if (other < best if name == "min" else other > best) else best
         else:
             best, other = _clamped(name, best, other), _clamped(name, other, best)

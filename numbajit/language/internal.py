@@ -7,16 +7,18 @@ from types import FunctionType
 from typing import Any, cast
 
 from numbajit import dtypes
+from numbajit.compiler.boundary import POINTER
 from numbajit.compiler.calls import call_in_order, macro
-from numbajit.compiler.evaluator import Evaluator
+from numbajit.compiler.evaluator import Concluded, Evaluator
 from numbajit.compiler.graph import Call
-from numbajit.compiler.instructions import I32, I64, call_external
-from numbajit.compiler.values import NONE, Array, Constant, Number, Tuple, Value, known
+from numbajit.compiler.instructions import BYTES, I32, I64, call_external
+from numbajit.compiler.values import NONE, Array, Constant, Number, Opaque, Tuple, Value, known
 from numbajit.errors import error
 from numbajit.extending import intrinsic, overload
 from numbajit.language import arrays, scalars
 from numbajit.language.casts import convert
 from numbajit.primitives import internal as stubs
+from numbajit.primitives.records import STAGED_FUNCTIONS
 
 
 @macro(stubs.dtype_of)
@@ -119,6 +121,27 @@ def _store_at(evaluator: Evaluator, array: Array, offset: Value, values: Tuple) 
     return NONE
 
 
+@macro(stubs.address_of)
+def _address_of(evaluator: Evaluator, array: Value) -> Value:
+    call = Call(lambda _, builder, given: [builder.ptrtoint(given[0], I64)], True, "address")
+    pointer = cast(Array, evaluator.table_as_array(array)).pointer.operand
+    builder = evaluator.builder
+    return builder.integer(builder.emit("call", [pointer], [dtypes.int64], call)[0])
+
+
+@macro(stubs.at_address)
+def _at_address(evaluator: Evaluator, address: Value, dtype: Constant) -> Value:
+    call = Call(lambda _, builder, given: [builder.inttoptr(given[0], BYTES)], True, "pointer")
+    number = evaluator.builder.convert(address, dtypes.int64).operand
+    [pointer] = evaluator.builder.emit("call", [number], [POINTER], call)
+    return Array(dtypes.resolve(dtype.value), Opaque(pointer), (), (), hidden=True)
+
+
+@macro(stubs.conclude)
+def _conclude(evaluator: Evaluator, finding: Value) -> Value:
+    raise Concluded(known(finding))
+
+
 macro(stubs.is_checked)(lambda evaluator: Constant(evaluator.options.check))
 
 
@@ -186,7 +209,7 @@ def _call_with(
     outer = evaluator.ambient
     evaluator.ambient = {**outer, name.value: value}
     try:
-        if isinstance(host := known(function), FunctionType):
+        if isinstance(host := known(function), FunctionType) and host not in STAGED_FUNCTIONS:
             return call_in_order(evaluator, host, arguments.items)
         return evaluator.call(function, arguments.items)
     finally:

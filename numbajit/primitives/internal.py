@@ -105,6 +105,21 @@ def reserve_shared(count: int, dtype: Any) -> Any:
 
 
 @in_kernel
+def address_of(array: Any) -> int:
+    """Where an array starts."""
+
+
+@in_kernel
+def at_address(address: int, dtype: DType) -> Any:
+    """The 0-d array at an address. The checker does not watch it."""
+
+
+@in_kernel
+def conclude(finding: Any) -> Any:
+    """End an inference, whose result is then this constant of numbers, strings and tuples."""
+
+
+@in_kernel
 def is_checked() -> bool:
     """Whether the kernel is compiled with checks."""
 

@@ -15,6 +15,7 @@ from numbajit.errors import Error, error, for_user
 F = TypeVar("F", bound=Callable[..., Any])
 
 STAGED_FUNCTIONS: set[Callable[..., Any]] = set()
+PROPAGATING_FUNCTIONS: set[Callable[..., Any]] = set()
 _ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift and or xor matmul"
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 # Each binary operator's special method, and that of its right operand.
@@ -57,6 +58,7 @@ class Symbol:
 
     # For an integer, a power of two that is known to divide it; for an array, its address.
     multiple: int
+    is_number: bool
     is_integer: bool
     is_array: bool
 
@@ -64,6 +66,25 @@ class Symbol:
 class Stage(Protocol):
     def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         """Add a call to the kernel that is being compiled."""
+
+
+class Dialect(Protocol):
+    """Widens the language for a call, as `call_with("dialect", ...)`."""
+
+    def function(self, target: Any) -> Any:
+        """What the user's code calls in place of `target`."""
+
+    def adopted(self, constant: Any) -> Any:
+        """A record that stands for a constant, or else the constant."""
+
+    def widened(self, value: Any, like: Any) -> Any:
+        """As a staged function: `value` in a form that can meet `like`, or NotImplemented."""
+
+
+def propagating(function: F) -> F:
+    """Let a record's `_elementwise` take this function over, as it does the math functions."""
+    PROPAGATING_FUNCTIONS.add(function)
+    return function
 
 
 STAGE: contextvars.ContextVar[Stage | None] = contextvars.ContextVar("stage", default=None)

@@ -56,6 +56,8 @@ class Operands:
             # A named tuple's own constructor may convert or check its items.
             return tuple.__new__(kind, [self._add(item, part) for item in value])
         if isinstance(value, Record):
+            if hasattr(type(value), "layout") and value._is_staged:
+                raise error(TypeError, f"{subject} is a cute tensor. Pass it to a @cute.kernel.")
             part = f"A field of {_in_sentence(subject)}"
             return Packed(type(value), tuple(self._add(item, part) for item in fields_of(value)))
         if found := view_of(value, subject):

@@ -1,0 +1,95 @@
+"""The Gregorian calendar and time zones, in the kernel language. Days count from 1970."""
+
+from __future__ import annotations
+
+import datetime
+import functools
+import importlib
+import re
+import zoneinfo
+from typing import Any
+
+from numbajit.dataframe.letters import how_many_up_to
+from numbajit.errors import error
+from numbajit.primitives.internal import compile_time
+
+DAY_SECONDS = 86400
+# The days in 400 years, and those from 1 March of the year 0 to 1970.
+_CYCLE, _BEFORE_1970 = 146097, 719468
+# Zones change only between these times: none did before 1840, and tables end with 2262.
+_FIRST_CHANGE, _LAST_CHANGE = -47500 * DAY_SECONDS, 107000 * DAY_SECONDS
+
+
+def civil(days: int) -> tuple[int, int, int]:
+    """The year, the month and the day."""
+    # In years that start with March, the leap day is the last, and months follow a line.
+    quarters = 4 * (days + _BEFORE_1970) + 3
+    century, quarters = quarters // _CYCLE, quarters % _CYCLE | 3
+    year, fifths = 100 * century + quarters // 1461, quarters % 1461 // 4 * 5 + 2
+    month = fifths // 153 + 3
+    return year + (month > 12), month - 12 * (month > 12), fifths % 153 // 5 + 1
+
+
+def new_year(year: int) -> int:
+    past = year - 1
+    return 365 * past + past // 4 - past // 100 + past // 400 - 719162
+
+
+def is_leap(year: int) -> bool:
+    return new_year(year + 1) - new_year(year) == 366
+
+
+def month_length(year: int, month: int) -> int:
+    return 28 + is_leap(year) if month == 2 else 30 + (month + month // 8) % 2
+
+
+def zone_name(zone: datetime.tzinfo) -> str:
+    """As Arrow spells it."""
+    if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
+        return str(name)
+    if (offset := zone.utcoffset(None)) is None:
+        raise error(TypeError, f"The time zone {zone!r} has no name. Use a zoneinfo.ZoneInfo.")
+    hours, minutes = divmod(abs(int(offset.total_seconds())) // 60, 60)
+    return f"{'-' if offset.days < 0 else '+'}{hours:02}:{minutes:02}" if offset else "UTC"
+
+
+@functools.cache
+def _changes(name: str) -> tuple[Any, Any]:
+    """The times at which a zone's offset changes, and the offsets before, between and after."""
+    if match := re.fullmatch(r"([+-])(\d\d):?(\d\d)|UTC", name):
+        sign, hours, minutes = match.groups("0")
+        return None, (-60 if sign == "-" else 60) * (60 * int(hours) + int(minutes))
+    try:
+        zone = zoneinfo.ZoneInfo(name)
+    except (KeyError, ValueError):
+        raise error(ValueError, f"The time zone '{name}' is unknown: pip install tzdata.") from None
+
+    def offset_at(seconds: int) -> int:
+        offset = datetime.datetime.fromtimestamp(seconds, zone).utcoffset()
+        return int(offset.total_seconds()) if offset else 0
+
+    times, offsets = [], [offset_at(_FIRST_CHANGE)]
+    for day in range(_FIRST_CHANGE, _LAST_CHANGE, DAY_SECONDS):
+        if (offset := offset_at(day)) != offsets[-1]:
+            before, after = day - DAY_SECONDS, day
+            while after - before > 1:
+                middle = (before + after) // 2
+                before, after = (before, middle) if offset_at(middle) == offset else (middle, after)
+            times.append(after)
+            offsets.append(offset)
+    array = importlib.import_module("numpy").array
+    return (array(times), array(offsets)) if times else (None, offsets[0])
+
+
+@compile_time
+def _table(zone: str | None) -> tuple[Any, Any]:
+    return _changes(zone or "UTC")
+
+
+def local_seconds(seconds: int, zone: str | None) -> int:
+    times, offsets = _table(zone)
+    if times is None:
+        return seconds + offsets
+    if seconds >= _LAST_CHANGE:
+        raise OverflowError("A time after the year 2262 has no fields in a time zone.")
+    return seconds + int(offsets[how_many_up_to(times, seconds)])

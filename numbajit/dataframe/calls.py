@@ -1,0 +1,291 @@
+"""One call of a `udf`: what its arguments are, which columns it reads, and what it returns."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from numbajit import dtypes
+from numbajit.arrays import describe_place
+from numbajit.artifact import Static
+from numbajit.dataframe import columns, kinds, libraries, nulls, readers, rows, schedules, text
+from numbajit.dataframe.columns import Column
+from numbajit.dataframe.dialect import DIALECT
+from numbajit.dataframe.grouping import Grouping
+from numbajit.dataframe.groups import Groups
+from numbajit.dataframe.kinds import Kind
+from numbajit.dataframe.libraries import Data
+from numbajit.dataframe.readers import OneString, Placeholder, Same, Source, Values
+from numbajit.dataframe.rows import Job, Parameter, Unreadable
+from numbajit.errors import Error, error
+from numbajit.runtime import operands
+from numbajit.runtime.plan import Scalar
+from numbajit.runtime.programs import all_hold, remember
+
+if TYPE_CHECKING:
+    from numbajit.dataframe.functions import Udf
+
+_MOST_REMEMBERED, _MOST_LISTED = 256, 20
+
+
+class Outcome(NamedTuple):
+    """What probing a function has found."""
+
+    job: Static
+    kind: Kind
+    needs_room: bool
+    operations: int
+
+
+class Argument:
+    """`parameter` is what the compiler knows of it, and `given` what a launch passes."""
+
+    def __init__(self, value: Any, subject: str, keyword: str | None, is_constant: bool) -> None:
+        self.value, self.subject, self.keyword = value, subject, keyword
+        self.is_constant = is_constant
+        self.data = None if is_constant else libraries.data_of(value)
+        self.columns: dict[Any, Column | Unreadable] = {}
+
+    def parameter(self, role: str, strings_are_constant: bool) -> Parameter:
+        def made(role: str, about: Any = None) -> Parameter:
+            return Parameter(role, about, self.keyword)
+
+        if self.data is not None:
+            found = tuple(
+                (n, c if isinstance(c, Unreadable) else c.kind) for n, c in self.columns.items()
+            )
+            return made(role, found) if self.data.is_frame else made(rows.VALUE, found[0][1])
+        value = self.value
+        if isinstance(value, str) and not (self.is_constant or strings_are_constant):
+            return made(rows.VALUE, kinds.STRINGS)
+        if isinstance(time := DIALECT.adopted(value), nulls.Scalar) and not self.is_constant:
+            return made(rows.VALUE, rows.kind_of_scalar(time))
+        if not self.is_constant and operands.scalar_spec(value, self.subject):
+            return made(rows.NUMBER)
+        is_static = isinstance(value, str | tuple | frozenset) or operands.is_always_static(value)
+        if self.is_constant or is_static or nulls.is_null(time):
+            return made(
+                rows.CONSTANT, operands.static(time if time is nulls.NA else value, self.subject)
+            )
+        advice = "Pass a column, a frame, a number, a string, a time, or a tuple of constants."
+        if libraries.is_a(value, "polars", "LazyFrame", "Expr"):
+            advice = "Collect it first, or call the udf from map_batches()."
+        message = f"{self.subject} has the type {type(value).__name__}, which a udf cannot take."
+        raise error(TypeError, f"{message} {advice}")
+
+    def example(self, parameter: Parameter) -> Any:
+        """Like `given`, but with nothing except types."""
+        if parameter.role == rows.VALUE:
+            return readers.placeholder(parameter.about)
+        if parameter.role == rows.NUMBER:
+            spec = operands.scalar_spec(self.value, self.subject)
+            return spec and Scalar(0, spec._replace(small=False))
+        if parameter.role == rows.CONSTANT:
+            return None
+        sources = tuple(
+            readers.placeholder(kind) if isinstance(kind, Kind) else None
+            for _, kind in parameter.about
+        )
+        numbers = Placeholder(dtypes.int64)
+        return sources if parameter.role == rows.ROW else Groups(sources, numbers, numbers)
+
+    def scalar(self, parameter: Parameter, device: int) -> Any:
+        """What a launch passes for an argument that is the same in every row."""
+        if parameter.role != rows.VALUE:
+            return self.value if parameter.role == rows.NUMBER else None
+        if isinstance(self.value, str):
+            encoded = columns.placed(text.encoded(self.value), device)
+            return Source(OneString(columns.start_of(encoded), len(encoded) - 1))
+        time = DIALECT.adopted(self.value)
+        return Source(Same(np.int64(getattr(time, time._fields[0]))))
+
+
+class Call:
+    def __init__(
+        self,
+        udf: Udf,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        *,
+        keys: list[Any] | None = None,
+        skips_missing: bool = False,
+        expects_nulls: bool = False,
+    ) -> None:
+        """`expects_nulls` treats every column that is not of NumPy's numbers as if it had some."""
+        self.udf, self.keys = udf, keys
+        self._skips_missing, self._expects_nulls = skips_missing, expects_nulls
+        self.arguments = [Argument(*each) for each in udf._described(args, kwargs)]
+        self._with_data = [each for each in self.arguments if each.data is not None]
+        self.data: list[Data] = [each.data for each in self._with_data]  # type: ignore[misc]
+        self._check_data()
+        self.device = self.data[0].device
+        self.outcome = self._probed()
+
+    def _check_data(self) -> None:
+        name = self.udf.__name__
+        if self.keys is not None and not (
+            self._with_data == self.arguments[:1] and self.data[0].is_frame
+        ):
+            raise error(TypeError, "by_group() takes a frame, its keys, and then only scalars.")
+        if not self.data:
+            message = f"{name} needs a column or a frame. On scalars, call {name}.py_func(...)."
+            raise error(TypeError, message)
+        first, subject = self.data[0], self._with_data[0].subject.lower()
+        indexed = next((each for each in self.data if each.index is not None), first)
+        for argument, data in zip(self._with_data[1:], self.data[1:], strict=True):
+            if data.device != first.device:
+                places = describe_place(data.device), describe_place(first.device)
+                message = f"{argument.subject} is on {places[0]}, but {subject} is on {places[1]}."
+                raise error(ValueError, f"{message} Move one, as with jit.udf.to_device.")
+            if len(data) != len(first):
+                message = (
+                    f"{argument.subject} has {len(data)} rows, but {subject} has {len(first)}."
+                )
+                raise error(ValueError, message)
+            if (
+                data.index is not None
+                and data is not indexed
+                and not data.index.equals(indexed.index)
+            ):
+                message = f"{argument.subject} has another index than the data before it."
+                raise error(ValueError, f"{message} Align them, or call reset_index(drop=True).")
+        for key in self.keys or ():
+            if problem := _absence(first, key):
+                raise error(*problem)
+
+    def _read(self, position: int, label: Any) -> None:
+        argument = self.arguments[position]
+        assert argument.data is not None
+        subject = f"The column {label!r}" if argument.data.is_frame else argument.subject
+        if argument.data.is_frame and (problem := _absence(argument.data, label)):
+            argument.columns[label] = problem
+            return
+        try:
+            column = argument.data.column(label, subject, self.keys is not None)
+        except Error as refusal:
+            if not argument.data.is_frame:
+                raise
+            argument.columns[label] = Unreadable(type(refusal).__bases__[-1], refusal.args[0])
+            return
+        if self._expects_nulls and argument.data.may_have_nulls(label):
+            column = column._replace(kind=column.kind._replace(nullable=True))
+        argument.columns[label] = column
+
+    def _probed(self) -> Outcome:
+        """Each probe stops at a column that it has not been told of. The cache keeps those too."""
+        shape = tuple(
+            (each.data and each.data.is_frame, each.keyword, _hint(each)) for each in self.arguments
+        )
+        reads, names_columns = self.udf._reads.get(shape, ((), False))
+        for position, each in enumerate(self.arguments):
+            if each.data is not None and not each.data.is_frame:
+                self._read(position, None)
+        for read in reads:
+            self._read(*read)
+        role = rows.ROW if self.keys is None else rows.GROUP
+        while True:
+            parameters = tuple(each.parameter(role, names_columns) for each in self.arguments)
+            found = self._probe(Job(self.udf.py_func, parameters, self._skips_missing))
+            if isinstance(found, Outcome):
+                remember(self.udf._reads, shape, (reads, names_columns), _MOST_REMEMBERED)
+                return found
+            if found[0] == rows.READS:
+                reads += (tuple(found[1:]),)
+                self._read(*reads[-1])
+            elif names_columns or not any(isinstance(x.value, str) for x in self.arguments):
+                raise error(
+                    TypeError, "A column's name must be a constant, and not a row's string."
+                )
+            else:
+                names_columns = True
+
+    def _probe(self, job: Job) -> Any:
+        types = tuple(type(each.value) for each in self.arguments)
+        found = self.udf._findings.get((job, types))
+        if found is None or not all_hold(found[1]):
+            examples = tuple(map(Argument.example, self.arguments, job.parameters))
+            guards: list[Any] = []
+            inference = self.udf._infer(guards, schedules.probe, (Static(job), examples))
+            finding, ambient = inference.result
+            if finding[0] == rows.RETURNS:
+                kind = Kind(finding[1], dtypes.BY_NAME[finding[2]], *finding[3:])
+                finding = Outcome(Static(job), kind, "arena" in ambient, inference.operations)
+            remember(self.udf._findings, (job, types), found := (finding, guards), _MOST_REMEMBERED)
+        return found[0]
+
+    @property
+    def columns(self) -> list[Column]:
+        found = (column for each in self._with_data for column in each.columns.values())
+        return [column for column in found if isinstance(column, Column)]
+
+    def segments(self, groups: Grouping | None) -> Iterator[tuple[int, int, tuple[Any, ...]]]:
+        """The first row, the length and the inputs of each run that lies in one chunk of each."""
+        parameters = self.outcome.job.value.parameters
+        scalars = [
+            None if each.data is not None else each.scalar(parameter, self.device)
+            for each, parameter in zip(self.arguments, parameters, strict=True)
+        ]
+        cursors = {id(column): _Cursor(column) for column in self.columns}
+        start, total = 0, len(self.data[0])
+        while start < total:
+            stop = min((cursor.end_after(start) for cursor in cursors.values()), default=total)
+            inputs: list[Any] = list(scalars)
+            for position, each in enumerate(self.arguments):
+                if each.data is not None:
+                    sources = tuple(
+                        cursors[id(column)].source_at(start) if id(column) in cursors else None
+                        for column in each.columns.values()
+                    )
+                    inputs[position] = sources if each.data.is_frame else sources[0]
+            if groups is not None:
+                order, starts = (
+                    Values(columns.start_of(columns.placed(array, self.device)))
+                    for array in groups[1:]
+                )
+                yield 0, len(groups.starts) - 1, (Groups(inputs[0], order, starts), *inputs[1:])
+                return
+            yield start, stop - start, tuple(inputs)
+            start = stop
+
+
+class _Cursor:
+    """Goes through a column's chunks once."""
+
+    def __init__(self, column: Column) -> None:
+        self._chunks = iter(column.chunks)
+        self._start = self._end = 0
+
+    def end_after(self, row: int) -> int:
+        if row >= self._end:
+            length, self._source = next(self._chunks)
+            self._start, self._end = self._end, self._end + length
+        return self._end
+
+    def source_at(self, row: int) -> Source:
+        old = self._source
+        return Source(old.values, old.validity, old.first + row - self._start, old.categories)
+
+
+def _hint(argument: Argument) -> Any:
+    """What may decide which columns a function reads."""
+    return argument.value if isinstance(argument.value, str) else None
+
+
+def _absence(frame: Data, label: Any) -> Unreadable | None:
+    if (count := frame.count(label)) == 1:
+        return None
+    if count:
+        return Unreadable(
+            ValueError, f"The frame has {count} columns named {label!r}. Rename some."
+        )
+    labels = list(frame.labels())
+    close = difflib.get_close_matches(str(label), list(map(str, labels)), n=1)
+    listed = ", ".join(map(repr, labels[:_MOST_LISTED])) or "none"
+    more = f" and {len(labels) - _MOST_LISTED} more" * (len(labels) > _MOST_LISTED)
+    hint = f" Did you mean '{close[0]}'?" if close else ""
+    return Unreadable(
+        KeyError, f"There is no column {label!r}. The frame has {listed}{more}.{hint}"
+    )

@@ -1,0 +1,171 @@
+"""`udf`, and its engine for pandas. What needs NumPy is loaded at the first call."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from types import FunctionType
+from typing import Any
+
+from numbajit.artifact import Compiled
+from numbajit.config import Options
+from numbajit.driver import devices
+from numbajit.errors import Error, caller, error, for_user
+from numbajit.kernels import parameters
+from numbajit.primitives.base import DeviceFunction
+from numbajit.runtime.kernel import Kernel, Situation
+from numbajit.runtime.operands import constexpr_positions
+from numbajit.runtime.plan import Plan, Step
+
+
+def _part(name: str) -> Any:
+    return sys.modules.get(name := f"numbajit.dataframe.{name}") or importlib.import_module(name)
+
+
+class Udf(Kernel):
+    """`f(column, ...)` or `f(frame, ...)`, with any further scalars. Other udfs can call it."""
+
+    def __init__(self, function: FunctionType) -> None:
+        super().__init__(function, Options())
+        parameters.check_kinds(function)
+        self._signature = inspect.signature(function, follow_wrapped=False)
+        names = list(self._signature.parameters)
+        self._constants = {names[at] for at in constexpr_positions(function)}
+        # By the kinds of arguments: the columns that were read, and whether strings name them.
+        self._reads: dict[Any, tuple[tuple[Any, ...], bool]] = {}
+        # By job: what a probe found, and the guards under which that holds.
+        self._findings: dict[Any, tuple[Any, list[Any]]] = {}
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._apply(args, kwargs)
+
+    def by_group(self, frame: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Call the function on each group of rows, and give its results in the order of the keys.
+
+        `keys` is a column's name, or a list of them.
+        """
+        keys = list(keys) if isinstance(keys, list | tuple) else [keys]
+        if (
+            not keys
+            or not all(isinstance(key, str | int) for key in keys)
+            or len({*keys}) < len(keys)
+        ):
+            message = f"keys must be a column's name or a list of distinct ones, got {keys!r}."
+            raise error(TypeError, message, caller())
+        return self._apply((frame, *args), kwargs, keys=keys)
+
+    def compile(self, /, *example_args: Any, arch: str | None = None, **keywords: Any) -> Compiled:
+        """Compile for data like this. With `arch`, such as "sm_90", no GPU is needed."""
+        try:
+            call = _part("calls").Call(self, example_args, keywords)
+            settings, arguments = _part("running").first_launch(call, arch)
+        except Error as problem:
+            raise for_user(problem) from None
+        return self._compile(settings, arguments, {}, arch)
+
+    def _apply(self, args: tuple[Any, ...], kwargs: dict[str, Any], **options: Any) -> Any:
+        try:
+            if any(hasattr(type(each), "__dask_graph__") for each in (*args, *kwargs.values())):
+                return _part("partitions").lazily(self, args, kwargs, options)
+            return _part("running").run(_part("calls").Call(self, args, kwargs, **options))
+        except Error as problem:
+            raise for_user(problem) from None
+
+    def _described(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Iterator[tuple[Any, str, str | None, bool]]:
+        """Each argument's value, how errors name it, its keyword, and whether it is Constexpr."""
+        names = parameters.positional_names(self.py_func)
+        if kwargs or len(args) != len(names) or len(names) < len(self._signature.parameters):
+            try:
+                self._signature.bind(*args, **kwargs)
+            except TypeError as problem:
+                message = f"{self.__name__}({', '.join(self._signature.parameters)}): {problem}."
+                raise error(TypeError, message) from None
+        for at, value in enumerate(args):
+            name = names[at] if at < len(names) else None
+            subject = f"Argument {name or at + 1!r}"
+            yield value, subject, None, name in self._constants
+        for name, value in kwargs.items():
+            yield value, f"Argument '{name}'", name, name in self._constants
+
+    def _bind(self, settings: Any, arguments: tuple[Any, ...], keywords: Any) -> tuple[Any, ...]:
+        return arguments
+
+    def _subjects(self, settings: Any, count: int) -> list[str]:
+        return ["An argument"] * count
+
+    def _validated(self, settings: Any) -> Any:
+        return settings
+
+    def _plan(self, situation: Situation) -> Plan:
+        (schedule, *statics), geometry = situation.settings
+        return Plan(situation.slots, [Step(schedule, (*statics, *situation.operands), geometry)])
+
+
+@functools.lru_cache(maxsize=256)
+def _udf_of(function: Any) -> Udf:
+    if isinstance(function, Udf):
+        return function
+    if isinstance(function, DeviceFunction | FunctionType):
+        plain = function.in_kernel() if isinstance(function, DeviceFunction) else function
+        return Udf(plain)  # type: ignore[arg-type]
+    return Udf(lambda *values: function(*values))  # type: ignore[arg-type]
+
+
+class _Engine:
+    """What pandas calls for `engine=jit.udf`."""
+
+    @staticmethod
+    def map(data: Any, func: Any, args: Any, kwargs: Any, decorator: Any, skip_na: bool) -> Any:
+        if data.ndim != 1:
+            raise error(TypeError, "engine=jit.udf maps a Series. Map each column.", caller())
+        return udf(func)._apply((data, *args), kwargs, skips_missing=skip_na)
+
+    @staticmethod
+    def apply(data: Any, func: Any, args: Any, kwargs: Any, decorator: Any, axis: Any) -> Any:
+        if axis not in (1, "columns") or not hasattr(data, "columns"):
+            message = "engine=jit.udf runs a function of each row. Pass axis=1, and not raw=True."
+            raise error(ValueError, message, caller())
+        return udf(func)(data, *args, **kwargs)
+
+
+class _Decorator:
+    """Compile a function of single values, or of a row, for the columns of a dataframe.
+
+    It takes pandas, pyarrow, Polars, cuDF and Dask data, and Arrow device arrays, and returns a
+    column of the same kind. It is also an engine for pandas: `df.apply(f, axis=1, engine=jit.udf)`.
+    """
+
+    __pandas_udf__ = _Engine
+
+    def __call__(self, function: Callable[..., Any], /) -> Udf:
+        if not callable(function):
+            message = f"udf takes a function, got {type(function).__name__}."
+            raise error(TypeError, message, caller())
+        return _udf_of(function)
+
+    @staticmethod
+    def to_device(data: Any) -> Any:
+        """Copy a column or a frame to the current GPU, as an Arrow device array."""
+        try:
+            if (found := _part("libraries").data_of(data)) is None:
+                raise error(TypeError, f"Expected a column or a frame, got {type(data).__name__}.")
+            if found.device >= 0:
+                return data
+            arrays = _part("device_arrays")
+            return arrays.ArrowDeviceArray(arrays.upload(found.whole(), devices.current_ordinal()))
+        except Error as problem:
+            raise for_user(problem) from None
+
+    def __repr__(self) -> str:
+        return "numbajit.udf"
+
+    def __reduce__(self) -> str:
+        return "udf"
+
+
+udf = _Decorator()

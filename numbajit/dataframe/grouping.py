@@ -1,0 +1,82 @@
+"""Sorts rows into groups, on the host. As in pandas, a row with a missing key is in none."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbajit.config import Options
+from numbajit.dataframe import columns, kinds
+from numbajit.kernels.raw import RawKernel
+
+
+class Grouping(NamedTuple):
+    # The groups' keys in rising order, as a pandas index or a pyarrow table.
+    keys: Any
+    # The rows, group by group, and where each group starts among them.
+    order: Any
+    starts: Any
+
+    @property
+    def first_rows(self) -> Any:
+        return self.order[self.starts[:-1]]
+
+
+def _place_rows(numbers: Any, next_places: Any, order: Any) -> None:
+    for row, number in enumerate(numbers):
+        if number >= 0:
+            order[next_places[number]] = row
+            next_places[number] += 1
+
+
+_PLACE_ROWS = RawKernel(_place_rows, Options())  # type: ignore[arg-type]
+
+
+def _sorted(keys: Any, numbers: Any, groups: int) -> Grouping:
+    """`numbers` has each row's group, or -1. Counting is many times quicker than `argsort`."""
+    starts = np.bincount(numbers + 1, minlength=groups + 1)
+    starts[0] = 0
+    order = np.empty(np.cumsum(starts, out=starts)[-1], "int64")
+    _PLACE_ROWS[1, 1](numbers, starts.copy(), order)
+    return Grouping(keys, order, starts)
+
+
+def of_pandas(frame: Any, keys: list[Any]) -> Grouping:
+    groups = frame.groupby(keys, sort=True, dropna=True, observed=True)
+    index = groups.size().index
+    return _sorted(index, groups.ngroup().fillna(-1).to_numpy("int64"), len(index))
+
+
+def _comparable(array: Any) -> Any:
+    """In a type that pyarrow can hash and sort, with NaN as a null and one zero."""
+    arrow, compute = kinds.pyarrow(), importlib.import_module("pyarrow.compute")
+    array = array.combine_chunks() if isinstance(array, arrow.ChunkedArray) else array
+    if arrow.types.is_dictionary(array.type):
+        return _comparable(array.dictionary).take(array.indices)
+    if arrow.types.is_floating(array.type):
+        values = array.to_numpy(zero_copy_only=False) + 0
+        return arrow.array(values, from_pandas=True)
+    return compute.cast(array, arrow.large_string()) if array.type == arrow.string_view() else array
+
+
+def of_arrow(keys: dict[str, Any]) -> Grouping:
+    arrow, compute = kinds.pyarrow(), importlib.import_module("pyarrow.compute")
+    numbers, groups, arrays = None, 0, {}
+    for name, given in keys.items():
+        try:
+            encoded = (array := _comparable(given)).dictionary_encode()
+            ranks = np.argsort(compute.sort_indices(encoded.dictionary).to_numpy())
+        except arrow.ArrowException:
+            raise columns.unsupported(f"The key {name!r}", given.type) from None
+        own = np.append(ranks, -1)[encoded.indices.fill_null(len(ranks)).to_numpy()]
+        arrays[name], groups = array, len(ranks)
+        if numbers is not None:
+            is_kept = (own >= 0) & (numbers >= 0)
+            pairs = numbers[is_kept] * len(ranks) + own[is_kept]
+            distinct, own[is_kept] = np.unique(pairs, return_inverse=True)
+            own[~is_kept], groups = -1, len(distinct)
+        numbers = own
+    found = _sorted(None, numbers, groups)
+    return found._replace(keys=arrow.table(arrays).take(found.first_rows))

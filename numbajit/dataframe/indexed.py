@@ -1,0 +1,124 @@
+"""pandas and cuDF, whose rows have an index."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numbajit.dataframe import columns, device_arrays, grouping, interface, kinds
+from numbajit.dataframe.columns import Column
+from numbajit.dataframe.device_arrays import ArrowDeviceArray
+from numbajit.dataframe.grouping import Grouping
+from numbajit.dataframe.libraries import Data, converted
+from numbajit.dataframe.results import Result
+from numbajit.driver import devices
+
+
+class _Indexed(Data):
+    def __init__(self, value: Any, is_frame: bool) -> None:
+        super().__init__(value, is_frame)
+        self.index = value.index
+        # The dtypes of the columns that have been read.
+        self.dtypes: list[Any] = []
+
+    def labels(self) -> Sequence[Any]:
+        return self.value.columns
+
+    def _series(self, label: Any) -> Any:
+        series = self.value[label] if self.is_frame else self.value
+        self.dtypes.append(series.dtype)
+        return series
+
+    def _name(self, inputs: Sequence[Data]) -> Any:
+        """As for an operator: the name that all the inputs share."""
+        names = [None if x.is_frame else x.value.name for x in inputs if isinstance(x, _Indexed)]
+        return names[0] if all(name == names[0] for name in names) else None
+
+    def _series_of(self, result: Result, index: Any, name: Any, inputs: Sequence[Data]) -> Any:
+        raise NotImplementedError
+
+    def finished(self, result: Result, name: str, inputs: Sequence[Data]) -> Any:
+        return self._series_of(result, self.index, self._name(inputs), inputs)
+
+
+class Pandas(_Indexed):
+    def column(self, label: Any, subject: str, in_one_chunk: bool) -> Column:
+        series = self._series(label)
+        if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc":
+            return columns.of_array(series.to_numpy(), subject)
+        column = super().column(label, subject, in_one_chunk)
+        return column._replace(is_large=column.is_large or not _is_arrows(series.dtype))
+
+    def as_arrow(self, label: Any, subject: str) -> Any:
+        series = self._series(label)
+        # NaN stands for a missing object or category, but is a value among floats.
+        is_float = isinstance(series.dtype, np.dtype) and series.dtype.kind == "f"
+        return converted(series, subject, from_pandas=not is_float)
+
+    def grouped(self, keys: list[Any]) -> Grouping:
+        return grouping.of_pandas(self.value, keys)
+
+    def finished_groups(self, result: Result, name: str, groups: Grouping) -> Any:
+        return self._series_of(result, groups.keys, None, [self])
+
+    def _series_of(self, result: Result, index: Any, name: Any, inputs: Sequence[Data]) -> Any:
+        read = [dtype for each in inputs for dtype in getattr(each, "dtypes", ())]
+        return sys.modules["pandas"].Series(_array_like(result, read), index, name=name, copy=False)
+
+
+def _is_arrows(dtype: Any) -> bool:
+    return isinstance(dtype, sys.modules["pandas"].ArrowDtype)
+
+
+def _array_like(result: Result, read: list[Any]) -> Any:
+    """Backed by Arrow if an input is, else masked if an input is or the result may be null."""
+    pandas, kind = sys.modules["pandas"], result.kind
+    if any(map(_is_arrows, read)) or kind.family == kinds.DAY:
+        return pandas.arrays.ArrowExtensionArray(result.to_arrow())
+    is_masked = any(getattr(dtype, "na_value", None) is pandas.NA for dtype in read)
+    if kind.family == kinds.TEXT:
+        dtype = pandas.StringDtype("pyarrow", pandas.NA if is_masked else np.nan)
+        return dtype.__from_arrow__(result.to_arrow())
+    if kind.family != kinds.NUMBER:
+        return result.to_arrow().to_pandas().array
+    numbers = result.numbers()
+    if not (is_masked or kind.nullable):
+        return numbers
+    if numbers.dtype.kind == "f":
+        wide_enough = numbers.astype(np.promote_types(numbers.dtype, "float32"), copy=False)
+        return pandas.arrays.FloatingArray(wide_enough, result.nulls())
+    masked = pandas.arrays.BooleanArray if numbers.dtype == bool else pandas.arrays.IntegerArray
+    return masked(numbers, result.nulls())
+
+
+class CuDF(_Indexed):
+    @property
+    def device(self) -> int:
+        return devices.current_ordinal()
+
+    def column(self, label: Any, subject: str, in_one_chunk: bool) -> Column:
+        series = self._series(label)
+        if (categories := getattr(series.dtype, "categories", None)) is not None:
+            series = series.astype(categories.dtype)
+        node = interface.read(series.to_pylibcudf()[0])
+        column = columns.of_nodes([node], subject, series.dtype)
+        if zone := getattr(series.dtype, "tz", None):  # which only cuDF's Python side knows
+            column = column._replace(kind=column.kind._replace(zone=str(zone)))
+        return column
+
+    def grouped(self, keys: list[Any]) -> Grouping:
+        return grouping.of_pandas(self.value[keys].to_pandas(), keys)
+
+    def finished_groups(self, result: Result, name: str, groups: Grouping) -> Any:
+        return self._series_of(result, sys.modules["cudf"].from_pandas(groups.keys), None, [self])
+
+    def _series_of(self, result: Result, index: Any, name: Any, inputs: Sequence[Data]) -> Any:
+        zone, naive = result.kind.zone, result._replace(kind=result.kind._replace(zone=None))
+        array = ArrowDeviceArray(device_arrays.node_of(naive))
+        column = importlib.import_module("pylibcudf").Column.from_arrow(array)
+        series = sys.modules["cudf"].Series.from_pylibcudf(column, {"index": index, "name": name})
+        return series.dt.tz_localize("UTC").dt.tz_convert(zone) if zone else series

@@ -1,0 +1,76 @@
+"""The types of columns."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any, NamedTuple
+
+from numbajit import dtypes
+from numbajit.dtypes import DType
+from numbajit.errors import error
+
+NUMBER, TEXT, MOMENT, SPAN, DAY = "number", "string", "timestamp", "duration", "date"
+SUPPORTED = "numbers, bools, strings, timestamps, dates, durations and categoricals of these"
+_UNITS = {"s": "s", "m": "ms", "u": "us", "n": "ns"}
+_NUMBERS = {"b": "bool", "e": "float16", "f": "float32", "g": "float64"}
+_NUMBERS |= {"c": "int8", "s": "int16", "i": "int32", "l": "int64"}
+_NUMBERS |= {"C": "uint8", "S": "uint16", "I": "uint32", "L": "uint64"}
+
+
+class Kind(NamedTuple):
+    family: str
+    # How a value is stored. A string has its bytes.
+    dtype: DType
+    unit: str | None = None
+    zone: str | None = None
+    nullable: bool = False
+
+
+STRINGS = Kind(TEXT, dtypes.uint8)
+DAYS = Kind(DAY, dtypes.int32)
+
+
+def of_format(text: str) -> Kind | None:
+    """From a format string of Arrow's C interface."""
+    if text in _NUMBERS:
+        return Kind(NUMBER, dtypes.BY_NAME[_NUMBERS[text]])
+    if text[:2] == "ts":
+        return Kind(MOMENT, dtypes.int64, _UNITS[text[2]], text[4:] or None)
+    if text[:2] == "tD":
+        return Kind(SPAN, dtypes.int64, _UNITS[text[2]])
+    others = {"tdD": DAYS, "tdm": Kind(DAY, dtypes.int64, "ms"), "n": Kind(NUMBER, dtypes.float64)}
+    return STRINGS if text in ("u", "U", "vu") else others.get(text)
+
+
+def format_of(kind: Kind, has_long_offsets: bool) -> str:
+    """Of a result."""
+    if kind.family == NUMBER:
+        return next(text for text, name in _NUMBERS.items() if name == kind.dtype.name)
+    unit = next((letter for letter, name in _UNITS.items() if name == kind.unit), "")
+    formats = {MOMENT: f"ts{unit}:{kind.zone or ''}", SPAN: f"tD{unit}", DAY: "tdD"}
+    return formats.get(kind.family, "U" if has_long_offsets else "u")
+
+
+def is_storable(dtype: DType) -> bool:
+    return dtype.name in _NUMBERS.values()
+
+
+def pyarrow() -> Any:
+    try:
+        return importlib.import_module("pyarrow")
+    except ImportError:
+        message = "udf needs pyarrow for columns of this type: pip install pyarrow."
+        raise error(ImportError, message) from None
+
+
+def arrow_type(kind: Kind, has_long_offsets: bool = False) -> Any:
+    arrow = pyarrow()
+    if kind.family == TEXT:
+        return arrow.large_string() if has_long_offsets else arrow.string()
+    if kind.family == MOMENT:
+        return arrow.timestamp(kind.unit, kind.zone)
+    if kind.family == DAY:
+        return arrow.date64() if kind.unit else arrow.date32()
+    if kind.family == SPAN:
+        return arrow.duration(kind.unit)
+    return arrow.from_numpy_dtype(kind.dtype.to_numpy())

@@ -1,0 +1,231 @@
+"""Each dataframe library's columns and frames, and results of the same kind. None is imported."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numbajit.arrays.libraries import library_of
+from numbajit.arrays.view import HOST
+from numbajit.dataframe import columns, device_arrays, grouping, interface, kinds
+from numbajit.dataframe.columns import Column
+from numbajit.dataframe.device_arrays import ArrowDeviceArray
+from numbajit.dataframe.grouping import Grouping
+from numbajit.dataframe.interface import STRUCT, Node
+from numbajit.dataframe.results import Result
+from numbajit.errors import error
+
+
+class Data:
+    """A column or a frame. `None` is the label of a column's only self."""
+
+    # What names its rows, if anything does.
+    index: Any = None
+
+    def __init__(self, value: Any, is_frame: bool = False) -> None:
+        self.value, self.is_frame = value, is_frame
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def device(self) -> int:
+        return HOST
+
+    def labels(self) -> Sequence[Any]:
+        raise NotImplementedError
+
+    def count(self, label: Any) -> int:
+        """How many columns have this label."""
+        return list(self.labels()).count(label)
+
+    def column(self, label: Any, subject: str, in_one_chunk: bool) -> Column:
+        array = self.as_arrow(label, subject)
+        chunks = getattr(array, "chunks", [array])
+        if len(chunks) != 1 and (in_one_chunk or not chunks):
+            chunks = [array.combine_chunks()]
+        return columns.of_nodes(list(map(interface.read, chunks)), subject, array.type)
+
+    def as_arrow(self, label: Any, subject: str) -> Any:
+        raise NotImplementedError
+
+    def may_have_nulls(self, label: Any) -> bool:
+        """Going by its type alone."""
+        values = self.value[label] if self.is_frame else self.value
+        is_plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"
+        return not is_plain or isinstance(values, np.ma.MaskedArray)
+
+    def finished(self, result: Result, name: str, inputs: Sequence[Data]) -> Any:
+        """`name` is the function's, and `inputs` all the call's data."""
+        raise NotImplementedError
+
+    def grouped(self, keys: list[Any]) -> Grouping:
+        return grouping.of_arrow({key: self.as_arrow(key, f"The key {key!r}") for key in keys})
+
+    def finished_groups(self, result: Result, name: str, groups: Grouping) -> Any:
+        """The keys' columns, and the result's."""
+        return groups.keys.append_column(name, result.to_arrow())
+
+    def whole(self) -> Any:
+        """As one pyarrow array."""
+        arrow = kinds.pyarrow()
+        labels = list(self.labels()) if self.is_frame else [None]
+        arrays = [self.as_arrow(label, f"The column {label!r}") for label in labels]
+        arrays = [a.combine_chunks() if isinstance(a, arrow.ChunkedArray) else a for a in arrays]
+        if not self.is_frame:
+            return arrays[0]
+        return arrow.StructArray.from_arrays(arrays, list(map(str, labels)))
+
+
+class PyArrow(Data):
+    def labels(self) -> Sequence[Any]:
+        return self.value.column_names
+
+    def as_arrow(self, label: Any, subject: str) -> Any:
+        return self.value.column(label) if self.is_frame else self.value
+
+    def finished(self, result: Result, name: str, inputs: Sequence[Data]) -> Any:
+        arrow, chunked = kinds.pyarrow(), result.to_arrow()
+        is_chunked = any(isinstance(x.value, arrow.ChunkedArray | arrow.Table) for x in inputs)
+        return chunked if is_chunked or chunked.num_chunks > 1 else chunked.chunk(0)
+
+
+class Polars(Data):
+    def labels(self) -> Sequence[Any]:
+        return self.value.columns
+
+    def as_arrow(self, label: Any, subject: str) -> Any:
+        series, arrow = (
+            self.value.get_column(label) if self.is_frame else self.value,
+            kinds.pyarrow(),
+        )
+        if series.dtype.is_object():
+            raise columns.unsupported(subject, series.dtype)
+        try:
+            return arrow.chunked_array(series)  # `to_arrow` would copy strings
+        except arrow.ArrowException:
+            raise columns.unsupported(subject, series.dtype) from None
+
+    def finished(self, result: Result, name: str, inputs: Sequence[Data]) -> Any:
+        series = sys.modules["polars"].from_arrow(result.to_arrow(), rechunk=False)
+        return series.alias(name if self.is_frame else self.value.name)
+
+    def finished_groups(self, result: Result, name: str, groups: Grouping) -> Any:
+        keys = self.value.select(groups.keys.column_names)[groups.first_rows]
+        return keys.with_columns(self.finished(result, name, ()))
+
+
+class NumPy(Data):
+    """Any library's 1-d array."""
+
+    @property
+    def device(self) -> int:
+        return HOST if isinstance(self.value, np.ndarray) else self.column(None, "An array").device
+
+    def column(self, label: Any, subject: str, in_one_chunk: bool = True) -> Column:
+        if len(shape := tuple(self.value.shape)) != 1:
+            raise error(ValueError, f"{subject} has the shape {shape}, but a column has one axis.")
+        is_special = isinstance(self.value, np.ndarray) and self.value.dtype.kind not in "biufc"
+        if is_special or isinstance(self.value, np.ma.MaskedArray):
+            return super().column(label, subject, in_one_chunk)
+        return columns.of_array(self.value, subject)
+
+    def as_arrow(self, label: Any, subject: str) -> Any:
+        return converted(self.value, subject, from_pandas=False)
+
+    def finished(self, result: Result, name: str, inputs: Sequence[Data]) -> Any:
+        if result.device != HOST:
+            return ArrowDeviceArray(device_arrays.node_of(result))
+        if result.kind.family != kinds.NUMBER:
+            return result.to_arrow().to_numpy()
+        numbers = result.numbers()
+        return np.ma.MaskedArray(numbers, result.nulls()) if result.kind.nullable else numbers
+
+
+def converted(values: Any, subject: str, from_pandas: bool) -> Any:
+    arrow = kinds.pyarrow()
+    try:
+        return arrow.array(values, from_pandas=from_pandas)
+    except (arrow.ArrowException, TypeError, OverflowError, UnicodeError):
+        mixed = " with mixed or unusual values" if values.dtype == object else ""
+        raise columns.unsupported(subject, f"{values.dtype}{mixed}") from None
+
+
+class OnDevice(Data):
+    """A producer of `__arrow_c_device_array__`."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node, node.format == STRUCT)
+        if self.is_frame and node.null_count and node.buffers[0]:
+            raise error(ValueError, "A frame cannot have null rows. Put the nulls in its columns.")
+
+    def __len__(self) -> int:
+        return self.value.length
+
+    @property
+    def device(self) -> int:
+        return self.value.device
+
+    def labels(self) -> Sequence[Any]:
+        return [child.name for child in self.value.children]
+
+    def _node(self, label: Any) -> Node:
+        if not self.is_frame:
+            return self.value
+        child = self.value.children[self.labels().index(label)]
+        return child._replace(offset=child.offset + self.value.offset, length=len(self))
+
+    def column(self, label: Any, subject: str, in_one_chunk: bool) -> Column:
+        return columns.of_nodes([self._node(label)], subject)
+
+    def as_arrow(self, label: Any, subject: str) -> Any:
+        return device_arrays.download(self._node(label))
+
+    def finished(self, result: Result, name: str, inputs: Sequence[Data]) -> Any:
+        if result.device == HOST:
+            return result.to_arrow().combine_chunks()
+        return ArrowDeviceArray(device_arrays.node_of(result))
+
+    def finished_groups(self, result: Result, name: str, groups: Grouping) -> Any:
+        if result.device == HOST:
+            return super().finished_groups(result, name, groups)
+        keys = device_arrays.upload(PyArrow(groups.keys, True).whole(), result.device)
+        children = *keys.children, device_arrays.node_of(result, name)
+        return ArrowDeviceArray(keys._replace(children=children))
+
+
+def is_a(value: Any, module: str, *names: str) -> bool:
+    library = sys.modules.get(module)
+    return library is not None and isinstance(value, tuple(getattr(library, n) for n in names))
+
+
+def data_of(value: Any) -> Data | None:
+    """None for what is neither a column nor a frame."""
+    from numbajit.dataframe.indexed import CuDF, Pandas
+
+    if isinstance(value, ArrowDeviceArray):
+        return OnDevice(value._node)
+    for module, kind in (("pandas", Pandas), ("polars", Polars), ("cudf", CuDF)):
+        if is_a(value, module, "Series", "DataFrame"):
+            return kind(value, is_a(value, module, "DataFrame"))
+    is_pyarrows = is_a(value, "pyarrow", "Array", "ChunkedArray", "RecordBatch", "Table")
+    if hasattr(value, "__arrow_c_device_array__") and not (is_pyarrows and value.is_cpu):
+        return OnDevice(interface.read(value))
+    if not is_pyarrows and hasattr(value, "__arrow_c_array__"):
+        value, is_pyarrows = kinds.pyarrow().array(value), True
+    elif not is_pyarrows and hasattr(value, "__arrow_c_stream__"):
+        value, is_pyarrows = kinds.pyarrow().chunked_array(value), True
+    if is_pyarrows:
+        arrow = kinds.pyarrow()
+        if isinstance(getattr(value, "type", None), arrow.StructType):
+            frame = arrow.RecordBatch if isinstance(value, arrow.Array) else arrow.Table
+            names = [field.name for field in value.type]
+            value = frame.from_arrays(value.flatten(), names)
+        return PyArrow(value, hasattr(value, "column_names"))
+    return NumPy(value) if library_of(value) else None

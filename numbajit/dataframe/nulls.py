@@ -1,0 +1,213 @@
+"""Values that may be null, and how nulls pass through operators and functions."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from types import FunctionType, MethodType
+from typing import Any
+
+from numbajit.errors import error
+from numbajit.primitives.internal import ambient, dtype_of
+from numbajit.primitives.records import (
+    BINARY,
+    STAGE,
+    UNARY,
+    Deferred,
+    Record,
+    Symbol,
+    emit,
+    propagating,
+    staged,
+)
+
+# On numbers these cannot fail, so they run whatever lies under a null, and need no branch.
+_HARMLESS = {*BINARY, *UNARY, abs} - {operator.pow}
+
+
+class Scalar(Record):
+    """The base of a string or a time. Its methods give a null if any argument is one."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name, member in vars(cls).items():
+            function = getattr(member, "fget", member)
+            if isinstance(function, FunctionType) and name not in ("__bool__", "_is_in"):
+                propagating(function)
+
+
+def _refuse_null(valid: bool, use: str) -> None:
+    if not valid:
+        row = ambient("index")
+        raise TypeError(f"Row {row} has a null where {use} is needed. Test 'x is NA' first.")
+
+
+class _MayBeNull(Record):
+    _is_staged = True
+
+    def __bool__(self) -> bool:
+        if STAGE.get() is None:
+            raise error(TypeError, "NA is neither true nor false. Test 'x is NA' instead.")
+        value, valid = parts(self)
+        emit(_refuse_null, valid, "a condition")
+        return emit(bool, value)
+
+    def __len__(self) -> Any:
+        return lifted(len, self)
+
+    def __getitem__(self, index: Any) -> Any:
+        return lifted(operator.getitem, self, index)
+
+    def __contains__(self, item: Any) -> Any:
+        return lifted(operator.contains, self, item)
+
+    def _is_in(self, container: Any) -> Any:
+        if isinstance(container, str):
+            return lifted(operator.contains, container, self)
+        if isinstance(container, tuple | frozenset) and not any(map(may_be_null, container)):
+            return lifted(operator.contains, container, self)
+        return NotImplemented
+
+    def _is(self, other: Any) -> Any:
+        return parts(self)[1] ^ True if is_null(other) else NotImplemented
+
+    def _required(self) -> Any:
+        value, valid = parts(self)
+        emit(_refuse_null, valid, "a value")
+        return value
+
+    _sequence = _required
+
+    def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        for argument in arguments:  # a group's column takes a null as it takes a number
+            if not may_be_null(argument) and hasattr(type(argument), "_elementwise"):
+                return argument._elementwise(function, *arguments, **keywords)
+        return lifted(function, *arguments, **keywords)
+
+
+class NAType(_MayBeNull):
+    """The type of `NA`, the missing value. In a `udf`, `pd.NA`, `pd.NaT` and None are the same."""
+
+    def _is(self, other: Any) -> Any:
+        return parts(other)[1] ^ True
+
+    def __repr__(self) -> str:
+        return "<NA>"
+
+    def __reduce__(self) -> str:
+        return "NA"
+
+
+NA = NAType()
+
+
+class Nullable(_MayBeNull):
+    _value: Any
+    _valid: bool
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        member = getattr(type(self._value), name, None) if isinstance(self._value, Scalar) else None
+        if isinstance(member, FunctionType):
+            return MethodType(member, self)
+        if name in ("astype", "conjugate"):
+            return MethodType(MethodType(_call_method, name), self)
+        return lifted(getattr, self, name) if name != "dtype" else emit(getattr, self._value, name)
+
+
+@propagating
+def _call_method(name: str, owner: Any, *arguments: Any) -> Any:
+    return getattr(owner, name)(*arguments)
+
+
+def is_null(value: Any) -> bool:
+    return value is None or isinstance(value, NAType)
+
+
+def may_be_null(value: Any) -> bool:
+    return isinstance(value, _MayBeNull)
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) or (isinstance(value, Symbol) and value.is_number)
+
+
+def parts(value: Any) -> tuple[Any, Any]:
+    """The value, or whatever lies under a null, and whether it is valid."""
+    if isinstance(value, Nullable):
+        return value._value, value._valid
+    # False takes the type of any number that it meets.
+    return (False, False) if is_null(value) else (value, True)
+
+
+@staged
+def nullable(value: Any, valid: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(nullable(item, valid) for item in value)
+    value, own = parts(value)
+    valid = valid if own is True else own & valid
+    return value if valid is True else Nullable(value, valid)
+
+
+def either(condition: bool, if_true: Any, if_false: Any) -> Any:
+    return if_true if condition else if_false
+
+
+def _only_if(valid: bool, compute: Any) -> Any:
+    return compute() if valid else NA
+
+
+def _is_flag(value: Any) -> bool:
+    return is_number(value) and emit(dtype_of, value).kind == "b"
+
+
+def lifted(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """A call that gives a null if an argument is one, unless the others settle its result."""
+    values, flags = zip(*((x, True) if x is None else parts(x) for x in arguments), strict=True)
+    valid = functools.reduce(operator.and_, [flag for flag in flags if flag is not True] or [True])
+    if function in (operator.and_, operator.or_) and all(map(_is_flag, values)):
+        # False & NA is False, and True | NA is True.
+        flip = function is operator.and_
+        decisive = [flag & (value ^ flip) for value, flag in zip(values, flags, strict=True)]
+        settled = decisive[0] | decisive[1]
+        return nullable(settled ^ flip, valid | settled)
+    if function is operator.pow and all(map(is_number, values)):
+        settled = flags[0] & (values[0] == 1) | flags[1] & (values[1] == 0)
+        values = tuple(emit(either, f, v, True) for v, f in zip(values, flags, strict=True))
+        valid = valid | settled
+    if valid is False:
+        return NA
+    if function in _HARMLESS and all(map(is_number, values)):
+        return nullable(emit(function, *values), valid)
+    result = emit(_only_if, valid, Deferred(lambda: emit(function, *values, **keywords)))
+    # With the flag that came in, the compiler sees that a test of the input covers the result.
+    return Nullable(result._value, valid) if isinstance(result, Nullable) else result
+
+
+@staged
+def is_missing(value: Any) -> Any:
+    """`pd.isna`"""
+    if hasattr(type(value), "isna"):
+        return value.isna()
+    inner, valid = parts(value)
+    is_float = is_number(inner) and emit(dtype_of, inner).kind == "f"
+    return valid ^ True | emit(math.isnan, inner) if is_float else valid ^ True
+
+
+@staged
+def is_present(value: Any) -> Any:
+    """`pd.notna`"""
+    return emit(operator.xor, is_missing(value), True)
+
+
+@staged
+def choose(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """`if_then_else`, for which only the chosen value's null counts."""
+    for argument in condition, if_true, if_false:
+        if not may_be_null(argument) and hasattr(type(argument), "_elementwise"):
+            return argument._elementwise(choose, condition, if_true, if_false)
+    flag, valid = parts(condition)
+    chosen = emit(either, flag, if_true, if_false)
+    return chosen if valid is True else emit(either, valid, chosen, NA)

@@ -1,0 +1,151 @@
+"""A function's arguments and result, as its kernel sees them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from numbajit import dtypes
+from numbajit.artifact import Static
+from numbajit.dataframe import kinds, nulls, readers
+from numbajit.dataframe.dialect import DIALECT
+from numbajit.dataframe.kinds import Kind
+from numbajit.dataframe.text import String, as_string
+from numbajit.dataframe.times import Date, Timedelta, Timestamp
+from numbajit.errors import error
+from numbajit.primitives.internal import call_with, conclude, dtype_of
+from numbajit.primitives.records import Deferred, Record, Symbol, emit, staged
+
+# What a parameter gets: a value from a reader, a number as it is, a constant, a row or a group.
+VALUE, NUMBER, CONSTANT, ROW, GROUP = "value", "number", "constant", "row", "group"
+# What a probe of a function finds: its result's kind, a column that it reads, or that a string
+# argument names a column, and so must be a constant.
+RETURNS, READS, NAMES_A_COLUMN = "returns", "reads", "names a column"
+
+
+class Unreadable(NamedTuple):
+    """Why a column cannot be used. That matters only if the function reads it."""
+
+    exception: type[Exception]
+    message: str
+
+
+class Parameter(NamedTuple):
+    role: str
+    # A value's `Kind`; a `Static`; or a frame's labels, each with a `Kind` or an `Unreadable`.
+    about: Any = None
+    keyword: str | None = None
+
+
+class Job(NamedTuple):
+    function: Any
+    parameters: tuple[Parameter, ...]
+    # Whether a null or NaN in the first argument gives a null, without a call.
+    skips_missing: bool = False
+
+
+class Labelled(Record):
+    """What has a frame's columns as its items and attributes."""
+
+    _is_staged = True
+    # The parameter's position, and its `about`, which a `Static` keeps in one piece.
+    _position: int
+    _columns: Any
+
+    def _column(self, number: int) -> Any:
+        raise NotImplementedError
+
+    def __getitem__(self, label: Any) -> Any:
+        if isinstance(label, String):
+            emit(conclude, (NAMES_A_COLUMN,))
+        if type(label) not in (str, int):
+            shown = (
+                "a value that depends on the row" if isinstance(label, Symbol | Record) else label
+            )
+            raise error(TypeError, f"A column's name must be a constant str or int, got {shown}.")
+        for number, (known, kind) in enumerate(self._columns.value):
+            if known == label:
+                if isinstance(kind, Unreadable):
+                    raise error(*kind)
+                return self._column(number)
+        return emit(conclude, (READS, self._position, label))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self[name]
+
+
+class Row(Labelled):
+    _values: tuple[Any, ...]
+
+    def _column(self, number: int) -> Any:
+        return self._values[number]
+
+
+@staged
+def fetch(job: Job, inputs: tuple[Any, ...], row: int) -> tuple[Any, ...]:
+    """The arguments for one row."""
+
+    def argument(position: int, parameter: Parameter, given: Any) -> Any:
+        if parameter.role == VALUE:
+            return readers.read(given, parameter.about, row)
+        if parameter.role == GROUP:
+            return given.group(position, Static(parameter.about), row)
+        if parameter.role == ROW:
+            pairs = zip(given, parameter.about, strict=True)
+            values = tuple(
+                source and readers.read(source, kind, row) for source, (_, kind) in pairs
+            )
+            return Row(position, Static(parameter.about), values)
+        return given if parameter.role == NUMBER else parameter.about.value
+
+    return tuple(map(argument, range(len(inputs)), job.parameters, inputs))
+
+
+def _unless(is_skipped: bool, call: Any) -> Any:
+    return nulls.NA if is_skipped else call()
+
+
+@staged
+def _call(job: Job, arguments: tuple[Any, ...]) -> Any:
+    pairs = list(zip(job.parameters, arguments, strict=True))
+    named = {parameter.keyword: value for parameter, value in pairs if parameter.keyword}
+    given = [value for parameter, value in pairs if not parameter.keyword]
+    if not job.skips_missing:
+        result = emit(job.function, *given, **named)
+    else:
+        call = Deferred(lambda: emit(job.function, nulls.parts(given[0])[0], *given[1:], **named))
+        result = emit(_unless, nulls.is_missing(given[0]), call)
+    result = DIALECT.adopted(result)
+    value, valid = (0.0, False) if nulls.is_null(result) else nulls.parts(result)
+    return as_string(value) if isinstance(value, str) else value, valid
+
+
+def evaluate(job: Job, arguments: tuple[Any, ...], index: int, arena: Any) -> tuple[Any, Any]:
+    """The function's result, and whether that is valid."""
+    in_dialect = "dialect", DIALECT, _call, (job, arguments)
+    return call_with("index", index, call_with, ("arena", arena, call_with, in_dialect))
+
+
+def kind_of_scalar(value: nulls.Scalar) -> Kind:
+    if not isinstance(value, Timestamp | Timedelta):
+        return kinds.DAYS if isinstance(value, Date) else kinds.STRINGS
+    family = kinds.MOMENT if isinstance(value, Timestamp) else kinds.SPAN
+    return Kind(family, dtypes.int64, value._clock.unit, value._clock.zone)
+
+
+@staged
+def kind_of(job: Job, value: Any, valid: Any) -> tuple[Any, ...]:
+    """The fields of a result's `Kind`, in a form that the cache can keep."""
+    if isinstance(value, nulls.Scalar):
+        kind = kind_of_scalar(value)
+    elif nulls.is_number(value) and kinds.is_storable(emit(dtype_of, value)):
+        kind = Kind(kinds.NUMBER, emit(dtype_of, value))
+    else:
+        shown = value if isinstance(value, Symbol) else f"a {type(value).__name__}"
+        raise error(
+            TypeError,
+            f"{job.function.__name__} must return one real number, string or time, or a null; but "
+            f"it returns {shown}.",
+        )
+    return kind.family, kind.dtype.name, kind.unit, kind.zone, valid is not True

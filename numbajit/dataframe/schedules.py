@@ -1,0 +1,146 @@
+"""The kernels that run a function over rows. Flags are gathered into whole words of bits."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from numbajit import dtypes
+from numbajit.dataframe import rows, utf8
+from numbajit.dataframe.readers import item
+from numbajit.dataframe.rows import Job
+from numbajit.dataframe.text import String
+from numbajit.dataframe.times import Date, Timedelta, Timestamp
+from numbajit.kernels.schedules.walking import upto
+from numbajit.primitives.casts import uint64
+from numbajit.primitives.collectives import block_reduce, block_scan
+from numbajit.primitives.control import if_then_else
+from numbajit.primitives.indexing import blockIdx, gridDim, threadIdx, warpsize
+from numbajit.primitives.internal import address_of, advance, at_address, conclude
+from numbajit.primitives.memory import local_memory
+from numbajit.primitives.warp import ballot_sync
+
+THREADS, WORD_BITS = 256, 64
+SCANNED = 16 * THREADS
+
+
+class Output(NamedTuple):
+    """Strings take two launches: one for their sizes, and then, given offsets, one for `data`."""
+
+    values: Any = None
+    # A bit for each row: a bool result, and whether a result is valid.
+    flags: Any = None
+    validity: Any = None
+    data: Any = None
+
+
+class Room(NamedTuple):
+    """Memory with an arena of `size` bytes for each thread."""
+
+    memory: Any
+    size: int
+
+
+def _arena(room: Room | None, thread: int) -> utf8.Arena | None:
+    if room is None:
+        return None
+    start, cursor = address_of(room.memory) + thread * room.size, local_memory(1, dtypes.int64)
+    cursor[0] = start
+    return utf8.Arena(cursor, start + room.size)
+
+
+def probe(job: Job, inputs: tuple[Any, ...]) -> None:
+    row = int(at_address(0, dtypes.int64)[()])
+    arena = utf8.Arena(local_memory(1, dtypes.int64), row)
+    result = rows.evaluate(job, rows.fetch(job, inputs, row), row, arena)
+    conclude((rows.RETURNS, *rows.kind_of(job, *result)))
+
+
+def _store(output: Output, row: int, value: Any, valid: Any) -> Any:
+    """Return a bool result, for the caller to pack."""
+    if output.flags is not None:
+        return value & valid
+    if isinstance(value, String):
+        size = if_then_else(valid, value._size, 0)
+        if output.data is None:
+            advance(output.values, row + 1)[()] = size
+        else:
+            utf8.copy(address_of(output.data) + int(item(output.values, row)), value._start, size)
+    elif isinstance(value, (Timestamp, Timedelta)):
+        advance(output.values, row)[()] = if_then_else(valid, value._ticks, 0)
+    else:
+        value = value._days if isinstance(value, Date) else value
+        advance(output.values, row)[()] = if_then_else(valid, value, False)
+    return False
+
+
+def _store_words(output: Output, word: int, flags: Any, validity: Any) -> None:
+    for array, bits in ((output.flags, flags), (output.validity, validity)):
+        if array is not None:
+            advance(array, word)[()] = bits
+
+
+def in_runs(
+    job: Job, inputs: tuple[Any, ...], output: Output, room: Room | None, before: int, count: int
+) -> None:
+    """For a CPU: each block is one thread, with a run of rows."""
+    block, words = blockIdx().x, -(-count // WORD_BITS)
+    share = -(-words // gridDim().x)
+    for word in range(block * share, min((block + 1) * share, words)):
+        flags = validity = uint64(0)
+        for bit in range(min(WORD_BITS, count - word * WORD_BITS)):
+            row = word * WORD_BITS + bit
+            arguments = rows.fetch(job, inputs, row)
+            value, valid = rows.evaluate(job, arguments, before + row, _arena(room, block))
+            flags |= uint64(_store(output, row, value, valid)) << uint64(bit)
+            validity |= uint64(valid) << uint64(bit)
+        _store_words(output, word, flags, validity)
+
+
+def in_warps(
+    depth: int,
+    job: Job,
+    inputs: tuple[Any, ...],
+    output: Output,
+    room: Room | None,
+    before: int,
+    count: int,
+) -> None:
+    """For a GPU: a warp has 32 rows at a time, and a thread loads `depth` before it uses any."""
+    thread = threadIdx().x
+    for tile in range(blockIdx().x, -(-count // (depth * THREADS)), gridDim().x):
+        first, fetched = tile * depth * THREADS + thread, ()
+        for step in upto(depth):
+            fetched += (rows.fetch(job, inputs, min(first + step * THREADS, count - 1)),)  # type: ignore[assignment]
+        for step, arguments in enumerate(fetched):  # type: ignore[var-annotated]
+            row, flag, valid = first + step * THREADS, False, False
+            if row < count:
+                arena = _arena(room, blockIdx().x * THREADS + thread)
+                value, valid = rows.evaluate(job, arguments, before + row, arena)
+                flag = _store(output, row, value, valid)
+            flags = 0 if output.flags is None else ballot_sync(-1, flag)
+            validity = 0 if output.validity is None else ballot_sync(-1, valid)
+            if thread % warpsize == 0 and row < count:
+                _store_words(output, row // warpsize, flags, validity)
+
+
+def sum_parts(sizes: Any, totals: Any, count: int) -> None:
+    """The first half of a prefix sum. A block has `SCANNED` of the sizes, which start at 1."""
+    total, first = 0, blockIdx().x * SCANNED
+    for at in range(first + threadIdx().x, min(first + SCANNED, count), THREADS):
+        total += int(item(sizes, at + 1))
+    total = block_reduce(total)
+    if threadIdx().x == 0:
+        advance(totals, blockIdx().x)[()] = total
+
+
+def scan_parts(sizes: Any, starts: Any, offsets: Any, count: int) -> None:
+    total, first = int(item(starts, blockIdx().x)), blockIdx().x * SCANNED
+    if first + threadIdx().x == 0:
+        offsets[()] = 0
+    for start in range(first, min(first + SCANNED, count), THREADS):
+        at = start + threadIdx().x
+        size = int(item(sizes, at + 1)) if at < count else 0
+        through = block_scan(size)
+        if at < count:
+            advance(offsets, at + 1)[()] = total + through
+        total += block_reduce(size)

@@ -1,0 +1,352 @@
+"""Timestamps, dates and durations in kernels, with the fields that pandas gives them."""
+
+from __future__ import annotations
+
+import datetime
+import functools
+import operator
+from typing import Any
+
+from numbajit.dataframe import calendars
+from numbajit.dataframe.calendars import DAY_SECONDS
+from numbajit.dataframe.nulls import NA, Scalar, is_number
+from numbajit.errors import error
+from numbajit.primitives.internal import compile_time, dtype_of, reject
+from numbajit.primitives.records import staged
+
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_LIMIT = 2.0**63
+_OVERFLOW = "A timestamp or a duration does not fit 64 bits in its unit."
+_EPOCH = datetime.datetime(1970, 1, 1)
+
+
+class Clock:
+    """A unit and a time zone. The compiler sees one constant, which paths cannot blend."""
+
+    def __init__(self, unit: str, zone: str | None) -> None:
+        self.unit, self.zone, self.per_second = unit, zone, _PER_SECOND[unit]
+
+
+clock = functools.cache(Clock)
+_MICROSECONDS = clock("us", None)
+
+
+@compile_time
+def finer(first: Clock, second: Clock) -> Clock:
+    """With the first's zone."""
+    return clock(max(first.unit, second.unit, key=_PER_SECOND.__getitem__), first.zone)
+
+
+@compile_time
+def _without_zone(zoned: Clock) -> Clock:
+    return clock(zoned.unit, None)
+
+
+@staged
+def _is_number(value: Any) -> bool:
+    return is_number(value)
+
+
+def _fitted(estimate: float, ticks: Any) -> int:
+    if not abs(estimate) < _LIMIT:
+        raise OverflowError(_OVERFLOW)
+    return int(ticks)
+
+
+def _times(ticks: int, factor: Any) -> int:
+    product = float(ticks) * float(factor)
+    return _fitted(product, product if dtype_of(factor).kind == "f" else ticks * int(factor))
+
+
+def _sum(first: int, second: int) -> int:
+    return _fitted(float(first) + float(second), first + second)
+
+
+def _divisor(number: Any) -> Any:
+    if number == 0:
+        raise ZeroDivisionError("A duration is divided by zero.")
+    return float(number) if dtype_of(number).kind == "f" else int(number)
+
+
+def ticks_in(value: Any, target: Clock) -> int:
+    factor = target.per_second // value._clock.per_second
+    return value._ticks if factor == 1 else _times(value._ticks, factor)
+
+
+def _aligned(first: Any, second: Any) -> tuple[int, int, Clock]:
+    is_mixed = (first._clock.zone is None) != (second._clock.zone is None)
+    if is_mixed and isinstance(second, Timestamp):
+        reject(TypeError, "One of these timestamps has a time zone, and the other has none.")
+    common = finer(first._clock, second._clock)
+    return ticks_in(first, common), ticks_in(second, common), common
+
+
+class _Ordered(Scalar):
+    def _compared(self, compare: Any, other: Any) -> Any:
+        raise NotImplementedError
+
+    def __eq__(self, other: Any) -> Any:
+        return self._compared(operator.eq, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return self._compared(operator.ne, other)
+
+    def __lt__(self, other: Any) -> Any:
+        return self._compared(operator.lt, other)
+
+    def __le__(self, other: Any) -> Any:
+        return self._compared(operator.le, other)
+
+    def __gt__(self, other: Any) -> Any:
+        return self._compared(operator.gt, other)
+
+    def __ge__(self, other: Any) -> Any:
+        return self._compared(operator.ge, other)
+
+
+class Timedelta(_Ordered):
+    _ticks: int
+    _clock: Clock
+
+    def _compared(self, compare: Any, other: Any) -> Any:
+        return (
+            compare(*_aligned(self, other)[:2]) if isinstance(other, Timedelta) else NotImplemented
+        )
+
+    @property
+    def days(self) -> int:
+        return self._ticks // (DAY_SECONDS * self._clock.per_second)
+
+    @property
+    def seconds(self) -> int:
+        return self._ticks // self._clock.per_second % DAY_SECONDS
+
+    @property
+    def microseconds(self) -> int:
+        return _nanoseconds(self) // 1000
+
+    @property
+    def nanoseconds(self) -> int:
+        return _nanoseconds(self) % 1000
+
+    def total_seconds(self) -> float:
+        return self._ticks / self._clock.per_second
+
+    def __bool__(self) -> bool:
+        return self._ticks != 0
+
+    def __neg__(self) -> Timedelta:
+        return Timedelta(-self._ticks, self._clock)
+
+    def __abs__(self) -> Timedelta:
+        return Timedelta(abs(self._ticks), self._clock)
+
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, Timedelta):
+            return NotImplemented
+        first, second, common = _aligned(self, other)
+        return Timedelta(_sum(first, second), common)
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other if isinstance(other, Timedelta) else NotImplemented
+
+    def __mul__(self, factor: Any) -> Any:
+        if not _is_number(factor):
+            return NotImplemented
+        return Timedelta(_times(self._ticks, factor), self._clock)
+
+    __rmul__ = __mul__
+
+    def _divided(self, divide: Any, other: Any) -> Any:
+        if isinstance(other, Timedelta):
+            first, second, _ = _aligned(self, other)
+            return divide(first, _divisor(second))
+        if not _is_number(other):
+            return NotImplemented
+        quotient = divide(self._ticks, _divisor(other))
+        return Timedelta(_fitted(float(quotient), quotient), self._clock)
+
+    def __truediv__(self, other: Any) -> Any:
+        return self._divided(operator.truediv, other)
+
+    def __floordiv__(self, other: Any) -> Any:
+        return self._divided(operator.floordiv, other)
+
+    def __mod__(self, other: Any) -> Any:
+        if not isinstance(other, Timedelta):
+            return NotImplemented
+        first, second, common = _aligned(self, other)
+        return Timedelta(first % _divisor(second), common)
+
+
+def _nanoseconds(value: Any) -> int:
+    """Past the last whole second."""
+    per_second = value._clock.per_second
+    return value._ticks % per_second * (10**9 // per_second)
+
+
+class _OnADay(_Ordered):
+    @property
+    def _day(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def year(self) -> int:
+        return calendars.civil(self._day)[0]
+
+    @property
+    def month(self) -> int:
+        return calendars.civil(self._day)[1]
+
+    @property
+    def day(self) -> int:
+        return calendars.civil(self._day)[2]
+
+    @property
+    def quarter(self) -> int:
+        return (self.month + 2) // 3
+
+    @property
+    def dayofweek(self) -> int:
+        return (self._day + 3) % 7
+
+    @property
+    def dayofyear(self) -> int:
+        return self._day - calendars.new_year(self.year) + 1
+
+    day_of_week, day_of_year = dayofweek, dayofyear
+
+    @property
+    def is_leap_year(self) -> bool:
+        return calendars.is_leap(self.year)
+
+    @property
+    def days_in_month(self) -> int:
+        return calendars.month_length(*calendars.civil(self._day)[:2])
+
+    def weekday(self) -> int:
+        return self.dayofweek
+
+    def isoweekday(self) -> int:
+        return self.dayofweek + 1
+
+
+class Date(_OnADay):
+    _days: int
+
+    @property
+    def _day(self) -> int:
+        return self._days
+
+    def _compared(self, compare: Any, other: Any) -> Any:
+        return compare(self._days, other._days) if isinstance(other, Date) else NotImplemented
+
+    def _later(self, days: int) -> Date:
+        if abs(self._days + days) >= 1 << 31:
+            raise OverflowError("A date does not fit 32 bits.")
+        return Date(self._days + days)
+
+    def __add__(self, other: Any) -> Any:
+        return self._later(other.days) if isinstance(other, Timedelta) else NotImplemented
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Any:
+        if isinstance(other, Date):
+            return Timedelta(_times(self._days - other._days, DAY_SECONDS * 10**6), _MICROSECONDS)
+        return self._later(-other.days) if isinstance(other, Timedelta) else NotImplemented
+
+
+class Timestamp(_OnADay):
+    _ticks: int
+    _clock: Clock
+
+    @property
+    def _seconds(self) -> int:
+        """On the wall's clock."""
+        return calendars.local_seconds(self._ticks // self._clock.per_second, self._clock.zone)
+
+    @property
+    def _day(self) -> int:
+        return self._seconds // DAY_SECONDS
+
+    def _compared(self, compare: Any, other: Any) -> Any:
+        return (
+            compare(*_aligned(self, other)[:2]) if isinstance(other, Timestamp) else NotImplemented
+        )
+
+    @property
+    def hour(self) -> int:
+        return self._seconds // 3600 % 24
+
+    @property
+    def minute(self) -> int:
+        return self._seconds // 60 % 60
+
+    @property
+    def second(self) -> int:
+        return self._seconds % 60
+
+    @property
+    def microsecond(self) -> int:
+        return _nanoseconds(self) // 1000
+
+    @property
+    def nanosecond(self) -> int:
+        return _nanoseconds(self) % 1000
+
+    def date(self) -> Date:
+        return Date(self._day)
+
+    def __add__(self, other: Any) -> Any:
+        if not isinstance(other, Timedelta):
+            return NotImplemented
+        first, second, common = _aligned(self, other)
+        return Timestamp(_sum(first, second), common)
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> Any:
+        if isinstance(other, Timestamp):
+            first, second, common = _aligned(self, other)
+            return Timedelta(_sum(first, -second), _without_zone(common))
+        return self + -other if isinstance(other, Timedelta) else NotImplemented
+
+
+def from_python(value: Any) -> Any:
+    """The record for a time of Python, NumPy or pandas. None for anything else."""
+    if type(value).__name__ in ("datetime64", "timedelta64"):
+        return _from_numpy(value, None)
+    if not isinstance(value, datetime.date | datetime.timedelta):
+        return None
+    if type(value).__name__ == "NaTType":
+        return NA
+    tzinfo = getattr(value, "tzinfo", None)
+    zone = tzinfo and calendars.zone_name(tzinfo)
+    if hasattr(value, "asm8"):
+        return _from_numpy(value.asm8, zone)
+    if isinstance(value, datetime.timedelta):
+        return Timedelta(value // value.resolution, _MICROSECONDS)
+    if not isinstance(value, datetime.datetime):
+        return Date((value - _EPOCH.date()).days)
+    since = value.replace(tzinfo=None) - _EPOCH - (value.utcoffset() or datetime.timedelta())
+    return Timestamp(since // since.resolution, clock("us", zone))
+
+
+def _from_numpy(value: Any, zone: str | None) -> Any:
+    if value != value:
+        return NA
+    name, _, unit = str(value.dtype).rstrip("]").partition("[")
+    if unit in ("ps", "fs", "as") or (name == "timedelta64" and unit in ("Y", "M", "")):
+        raise error(ValueError, f"The unit of {value!r} must be from weeks to nanoseconds.")
+    unit = unit if unit in _PER_SECOND else "s"
+    ticks = int(value.astype(f"{name}[{unit}]").astype("int64"))
+    return (Timestamp if name == "datetime64" else Timedelta)(ticks, clock(unit, zone))
+
+
+def duration_of(count: Any, microseconds: int) -> Timedelta:
+    """A part of `timedelta(...)` that is known only at run time."""
+    if dtype_of(count).kind != "f":
+        return Timedelta(_times(microseconds, count), _MICROSECONDS)
+    exact = float(count) * microseconds
+    return Timedelta(_fitted(exact, round(exact)), _MICROSECONDS)

@@ -1,0 +1,110 @@
+"""UTF-8 bytes at an address, in the kernel language, and the room in which strings are built."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from numbajit import dtypes
+from numbajit.primitives.internal import ambient, at_address
+
+
+class OutOfRoom(MemoryError):
+    """A row's new strings do not fit its thread's arena, so the launch must be repeated."""
+
+
+class Arena(NamedTuple):
+    """A thread's memory for the strings that it makes. Each row starts it afresh."""
+
+    # An array that holds the first free address.
+    cursor: Any
+    end: int
+
+
+def reserve(size: int) -> int:
+    """Where so many bytes can go. `commit` then keeps those that were used."""
+    arena = ambient("arena")
+    if size > arena.end - int(arena.cursor[0]):
+        raise OutOfRoom
+    return int(arena.cursor[0])
+
+
+def commit(end: int) -> None:
+    ambient("arena").cursor[0] = end
+
+
+def byte(address: int) -> int:
+    return int(at_address(address, dtypes.uint8)[()])
+
+
+def put(address: int, value: int) -> None:
+    at_address(address, dtypes.uint8)[()] = value & 0xFF
+
+
+def copy(target: int, source: int, size: int) -> int:
+    """Return the address after the copy."""
+    for at in range(size):
+        put(target + at, byte(source + at))
+    return target + size
+
+
+def continues(address: int) -> bool:
+    return byte(address) & 0xC0 == 0x80
+
+
+def count(address: int, size: int) -> int:
+    """Of code points."""
+    total = 0
+    for at in range(size):
+        total += not continues(address + at)
+    return total
+
+
+def skip(address: int, end: int, letters: int) -> int:
+    """The address so many code points further on, or `end`."""
+    while letters > 0 and address < end:
+        address += 1
+        while address < end and continues(address):
+            address += 1
+        letters -= 1
+    return address
+
+
+def back(address: int, start: int) -> int:
+    """The address of the code point before this one."""
+    address -= 1
+    while address > start and continues(address):
+        address -= 1
+    return address
+
+
+def decode(address: int, end: int) -> tuple[int, int]:
+    """A code point, and the address of the next."""
+    code, after = byte(address), address + 1
+    if code >= 0x80:
+        code &= 0x1F if code < 0xE0 else 0x0F if code < 0xF0 else 0x07
+        while after < end and continues(after):
+            code, after = code << 6 | byte(after) & 0x3F, after + 1
+    return code, after
+
+
+def difference(first: int, second: int, size: int) -> int:
+    """Of the first bytes that differ, or 0."""
+    for at in range(size):
+        if gap := byte(first + at) - byte(second + at):
+            return gap
+    return 0
+
+
+def search(start: int, end: int, pattern: int, size: int) -> int:
+    """The address of the first match, or -1. A match always starts a code point."""
+    for address in range(start, end - size + 1):
+        if not difference(address, pattern, size):
+            return address
+    return -1
+
+
+def search_backwards(start: int, end: int, pattern: int, size: int) -> int:
+    for address in range(end - size, start - 1, -1):
+        if not difference(address, pattern, size):
+            return address
+    return -1
