@@ -10,7 +10,19 @@ from benchmarks import report
 from numbajit.driver import devices
 from numbajit.tracing import nests
 
-SUITES = ("arrays", "sweep", "raw", "linked", "tracing", "cute", "launch", "startup", "cpu")
+SUITES = (
+    "arrays",
+    "sweep",
+    "raw",
+    "linked",
+    "tracing",
+    "cute",
+    "dataframes",
+    "launch",
+    "startup",
+    "cpu",
+)
+WITHOUT_A_GPU = "dataframes", "cpu"
 
 
 def main():
@@ -26,10 +38,10 @@ def main():
         parser.error(f"unknown suite: {', '.join(unknown)}")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     has_gpu = devices.count() and importlib.import_module("benchmarks.measure").installed("cupy")
-    if not has_gpu and set(options.suites) - {"cpu"}:
+    if not has_gpu and set(options.suites) - set(WITHOUT_A_GPU):
         parser.error("that suite needs a GPU and CuPy")
     tables = {}
-    for suite in options.suites or (SUITES if has_gpu else ["cpu"]):
+    for suite in options.suites or (SUITES if has_gpu else WITHOUT_A_GPU):
         print(f"{suite}:", file=sys.stderr, flush=True)
         tables[suite] = importlib.import_module(f"benchmarks.{suite}").run(options)
         text = _document(tables, options)

@@ -88,8 +88,8 @@ def call_object(
     is_on_record = hashable and any(map(is_record, arguments))
     if is_on_record and (result := records.call_on(evaluator, target, arguments, keywords)):
         return result
-    if dialect and hashable and records.needs_plain_values(target):
-        arguments = [records.plain(evaluator, argument) for argument in arguments]
+    if dialect and hashable:
+        arguments = records.as_needed_by(evaluator, target, arguments)
     if hashable and (definition := _MACROS.get(target)):
         if target in OVERLOADS and users_overloads(target) and evaluator.in_user_code:
             message = f"{name_of(target)}() is built into kernels, so its overload cannot be used."

@@ -173,14 +173,19 @@ def adopted(dialect: Dialect, value: Value) -> Value:
     return value
 
 
-def needs_plain_values(function: Any) -> bool:
-    if isinstance(function, Primitive):
-        return function.__module__ != internal.__name__
-    is_extension = function in OVERLOADS or isinstance(function, foreign.Intrinsic)
-    return is_extension or function in (range, slice, operator.getitem, operator.setitem)
+def as_needed_by(
+    evaluator: Evaluator, function: Any, arguments: Sequence[Value]
+) -> Sequence[Value]:
+    """Indexing, ranges, primitives and extensions get the plain values that records hold."""
 
+    def plain(value: Value) -> Value:
+        if type(value) is Tuple and value.kind in (tuple, slice):
+            return value.with_members([*map(plain, value.items)])
+        return _try(evaluator, "_required", value) or value
 
-def plain(evaluator: Evaluator, value: Value) -> Value:
-    if type(value) is Tuple and value.kind is tuple:
-        return Tuple(tuple(plain(evaluator, item) for item in value.items))
-    return _try(evaluator, "_required", value) or value
+    if function in (operator.getitem, operator.setitem):
+        return [arguments[0], *map(plain, arguments[1:])]
+    if isinstance(function, Primitive) and function.__module__ == internal.__name__:
+        return arguments
+    is_extension = function in OVERLOADS or isinstance(function, foreign.Intrinsic | Primitive)
+    return [*map(plain, arguments)] if is_extension or function is range else arguments

@@ -233,7 +233,7 @@ def constant(value: Any) -> Value:
     if isinstance(value, int):  # an IntEnum member
         return Constant(int(value))
     if isinstance(value, MethodType):
-        return Partial(Constant(value.__func__), (constant(value.__self__),))
+        return Partial(constant(value.__func__), (constant(value.__self__),))
     return Constant(value)
 
 

@@ -27,7 +27,7 @@ class Column(NamedTuple):
     device: int
     # Each chunk's length and source.
     chunks: list[tuple[int, Source]]
-    # Whether its strings have 64-bit offsets, or its library expects them.
+    # Whether its strings have 64-bit offsets.
     is_large: bool = False
 
 

@@ -50,8 +50,11 @@ class Pandas(_Indexed):
         series = self._series(label)
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc":
             return columns.of_array(series.to_numpy(), subject)
-        column = super().column(label, subject, in_one_chunk)
-        return column._replace(is_large=column.is_large or not _is_arrows(series.dtype))
+        return super().column(label, subject, in_one_chunk)
+
+    @property
+    def needs_long_offsets(self) -> bool:
+        return not any(map(_is_arrows, self.dtypes))
 
     def as_arrow(self, label: Any, subject: str) -> Any:
         series = self._series(label)

@@ -38,6 +38,11 @@ class Data:
     def device(self) -> int:
         return HOST
 
+    @property
+    def needs_long_offsets(self) -> bool:
+        """Whether it would have to convert a result's strings if their offsets had 32 bits."""
+        return False
+
     def labels(self) -> Sequence[Any]:
         raise NotImplementedError
 

@@ -151,6 +151,20 @@ def nullable(value: Any, valid: Any) -> Any:
     return value if valid is True else Nullable(value, valid)
 
 
+@staged
+def nullable_slice(span: slice) -> Any:
+    """A slice that is null if one of its bounds is."""
+    bounds, (*_, valid) = _apart((span.start, span.stop, span.step))
+    return nullable(slice(*bounds), valid)
+
+
+def _apart(arguments: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """The values; and each one's validity, and then that of all. None is a value here."""
+    values, flags = zip(*((x, True) if x is None else parts(x) for x in arguments), strict=True)
+    unsure = [flag for flag in flags if flag is not True]
+    return values, (*flags, functools.reduce(operator.and_, unsure or [True]))
+
+
 def either(condition: bool, if_true: Any, if_false: Any) -> Any:
     return if_true if condition else if_false
 
@@ -165,8 +179,7 @@ def _is_flag(value: Any) -> bool:
 
 def lifted(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """A call that gives a null if an argument is one, unless the others settle its result."""
-    values, flags = zip(*((x, True) if x is None else parts(x) for x in arguments), strict=True)
-    valid = functools.reduce(operator.and_, [flag for flag in flags if flag is not True] or [True])
+    values, (*flags, valid) = _apart(arguments)
     if function in (operator.and_, operator.or_) and all(map(_is_flag, values)):
         # False & NA is False, and True | NA is True.
         flip = function is operator.and_
@@ -181,9 +194,17 @@ def lifted(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return NA
     if function in _HARMLESS and all(map(is_number, values)):
         return nullable(emit(function, *values), valid)
-    result = emit(_only_if, valid, Deferred(lambda: emit(function, *values, **keywords)))
+    own_nulls = []
+
+    def compute() -> Any:
+        own_nulls.append(may_be_null(result := emit(function, *values, **keywords)))
+        return result
+
+    result = emit(_only_if, valid, Deferred(compute))
+    if any(own_nulls) or not isinstance(result, Nullable):
+        return result
     # With the flag that came in, the compiler sees that a test of the input covers the result.
-    return Nullable(result._value, valid) if isinstance(result, Nullable) else result
+    return Nullable(result._value, valid)
 
 
 @staged

@@ -43,9 +43,8 @@ class _Run:
         self.launch: Any = call.udf._call_in_full
         self.room = _FIRST_ROOM if call.outcome.needs_room else 0
         self.is_text = self.kind.family == kinds.TEXT
-        self.is_large = any(column.is_large for column in call.columns) or not all(
-            isinstance(each, libraries.PyArrow | libraries.OnDevice) or each.device >= 0
-            for each in call.data
+        self.is_large = any(column.is_large for column in call.columns) or any(
+            each.needs_long_offsets for each in call.data
         )
 
     def result(self, groups: Grouping | None, count: int) -> Result:

@@ -6,7 +6,7 @@ import importlib
 from typing import Any, NoReturn
 
 from numbajit.dataframe import letters, utf8
-from numbajit.dataframe.nulls import Scalar, is_number
+from numbajit.dataframe.nulls import Nullable, Scalar, is_number, nullable_slice
 from numbajit.errors import error
 from numbajit.primitives.casts import uint64
 from numbajit.primitives.internal import address_of, dtype_of, reject
@@ -112,6 +112,8 @@ class String(Scalar):
             if at < 0 or not letter:
                 raise IndexError(f"Index {index} is out of range for a string.")
             return letter
+        if isinstance(whole := nullable_slice(index), Nullable):
+            return self[whole]
         if index.step is not None:
             return self._stepped(index.start, index.stop, _whole(index.step))
         first = 0 if index.start is None else self._clipped(index.start)

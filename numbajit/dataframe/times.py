@@ -207,14 +207,14 @@ class _OnADay(_Ordered):
         return (self.month + 2) // 3
 
     @property
-    def dayofweek(self) -> int:
+    def day_of_week(self) -> int:
         return (self._day + 3) % 7
 
     @property
-    def dayofyear(self) -> int:
+    def day_of_year(self) -> int:
         return self._day - calendars.new_year(self.year) + 1
 
-    day_of_week, day_of_year = dayofweek, dayofyear
+    dayofweek, dayofyear = day_of_week, day_of_year
 
     @property
     def is_leap_year(self) -> bool:
@@ -225,10 +225,10 @@ class _OnADay(_Ordered):
         return calendars.month_length(*calendars.civil(self._day)[:2])
 
     def weekday(self) -> int:
-        return self.dayofweek
+        return self.day_of_week
 
     def isoweekday(self) -> int:
-        return self.dayofweek + 1
+        return self.day_of_week + 1
 
 
 class Date(_OnADay):

@@ -118,3 +118,27 @@ def test_a_worker_that_is_killed_does_not_change_the_answer(client, tmp_path):
     assert weighted(da.concatenate([x[:390], last])).compute() == (np.arange(400) ** 2).sum() + 1
     client.wait_for_workers(2, timeout=60)
     assert int(marker.read_text()) not in client.run(os.getpid).values()
+
+
+def test_a_udf_on_a_cluster_that_loses_a_worker(client, tmp_path):
+    dd, pd = pytest.importorskip("dask.dataframe"), pytest.importorskip("pandas")
+    marker, tests_own = tmp_path / "killed", os.getpid()
+
+    @jit.udf
+    def fee(row, rate):
+        if row.kind is jit.NA:
+            return None
+        return row.amount * rate if row.kind.startswith("é") else len(row.kind)
+
+    def kill_once(part):
+        if os.getpid() != tests_own and part.index[0] > 20 and not marker.exists():
+            marker.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return part
+
+    frame = pd.DataFrame({"kind": ["été", "hiver"] * 19 + [None, "é"], "amount": range(40)})
+    lazy = fee(dd.from_pandas(frame, npartitions=4), rate=2)
+    found = lazy.map_partitions(kill_once, meta=lazy._meta).compute()
+    pd.testing.assert_series_equal(found, fee(frame, 2))
+    assert marker.exists()
+    client.wait_for_workers(2, timeout=60)

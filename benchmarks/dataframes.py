@@ -1,0 +1,109 @@
+"""A row function with branches and nulls, beside pandas and Polars, and on a GPU the floor."""
+
+import functools
+import tracemalloc
+
+import numpy as np
+import pandas
+import pyarrow
+
+import numbajit as jit
+from benchmarks.measure import OURS, Table, best_of_turns, copy_rate, installed, microseconds
+from numbajit.driver import devices
+
+ROWS, PANDAS_ROWS, GPU_ROWS = 10**7, 10**5, 1 << 27
+PANDAS, POLARS = "DataFrame.apply", "Polars expression"
+
+
+def charge(row):
+    if row["price"] is pandas.NA or row["units"] is pandas.NA:
+        return pandas.NA
+    if row["units"] > 50:
+        return row["price"] * row["units"] * 0.9
+    if row["price"] < 20:
+        return row["price"] * row["units"] + 5
+    return row["price"] * row["units"]
+
+
+def orders(rows, price_type="float64", units_type="int64"):
+    """A tenth of each column is null."""
+    rng = np.random.default_rng(0)
+    price = (rng.random(rows, "float32") * 100).astype(price_type)
+    units = rng.integers(0, 100, rows, "int8").astype(units_type)
+    nulls = (rng.integers(0, 10, rows, "int8") == 0 for _ in range(2))
+    return pyarrow.table(
+        {
+            "price": pyarrow.array(price, mask=next(nulls)),
+            "units": pyarrow.array(units, mask=next(nulls)),
+        }
+    )
+
+
+def _verify(result, table):
+    """On the last rows, since a mistake in an offset would show there."""
+    tail = table.slice(len(table) - PANDAS_ROWS)
+    price, units = (column.to_numpy().astype("float64") for column in tail.columns)
+    plain = price * units
+    expected = np.where(units > 50, plain * 0.9, np.where(price < 20, plain + 5, plain))
+    found = result.slice(len(table) - PANDAS_ROWS).to_numpy(zero_copy_only=False)
+    np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def _on_cpu():
+    ours, table = jit.udf(charge), orders(ROWS)
+    frame = table.to_pandas(types_mapper=pandas.ArrowDtype)
+    note = f"Float64 and int64 columns of {ROWS:,} rows; `apply` gets {PANDAS_ROWS:,}, in NumPy."
+    times = Table(
+        "A row function on the CPU", note, "ns a row", ratios=[(PANDAS, OURS), (OURS, POLARS)]
+    )
+    _verify(ours(table), table)
+    few = table[:PANDAS_ROWS].to_pandas()  # `apply` is ten times slower on Arrow's columns
+    apply = functools.partial(few.apply, charge, axis=1)
+    in_pandas = microseconds(apply, wait=id, seconds=0, rounds=1) * 1e3 / PANDAS_ROWS
+    calls = {"pandas data": functools.partial(ours, frame)}
+    if polars := installed("polars"):
+        same, (price, units) = polars.from_arrow(table), map(polars.col, ("price", "units"))
+        plain = price * units
+        logic = polars.when(units > 50).then(plain * 0.9).when(price < 20).then(plain + 5)
+        calls["Polars data"] = functools.partial(ours, same)
+        calls[POLARS] = functools.partial(same.select, logic.otherwise(plain))
+        _verify(calls[POLARS]().to_series().to_arrow(), table)
+    found = {name: time * 1e3 / ROWS for name, time in best_of_turns(calls, wait=id).items()}
+    in_polars = found.pop(POLARS, None)
+    for case, time in found.items():
+        for contender, value in ((OURS, time), (PANDAS, in_pandas), (POLARS, in_polars)):
+            times.add(case, contender, value)
+    times.summary = (
+        f"Memory beyond the result: {_extra_memory(ours, frame) / table.nbytes:.2%} of the input."
+    )
+    return times
+
+
+def _extra_memory(function, frame):
+    earlier = pyarrow.default_memory_pool()
+    pyarrow.set_memory_pool(pool := pyarrow.proxy_memory_pool(earlier))
+    tracemalloc.start()
+    size = function(frame).nbytes
+    peak = tracemalloc.get_traced_memory()[1] + pool.max_memory()
+    tracemalloc.stop()
+    pyarrow.set_memory_pool(earlier)
+    return peak - size
+
+
+def _on_gpu():
+    note = f"The same function, on Arrow device arrays of {GPU_ROWS:,} rows."
+    times, ours = (
+        Table("A row function on the GPU", note, ratios=[(OURS, "floor")]),
+        jit.udf(charge),
+    )
+    for types in (("float64", "int64"), ("float32", "int16")):
+        table = orders(GPU_ROWS, *types)
+        call = functools.partial(ours, jit.udf.to_device(table))
+        _verify(result := call().to_host(), table)
+        times.add(" and ".join(types), "floor", (table.nbytes + result.nbytes) / copy_rate())
+        times.add(" and ".join(types), OURS, best_of_turns({OURS: call})[OURS])
+    return times
+
+
+def run(options):
+    return [_on_cpu(), *([_on_gpu()] if devices.count() and installed("cupy") else [])]

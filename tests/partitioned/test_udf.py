@@ -1,0 +1,45 @@
+"""`udf` on Dask's frames and arrays."""
+
+import numpy as np
+import pytest
+
+import numbajit as jit
+
+pd = pytest.importorskip("pandas")
+da, dd = pytest.importorskip("dask.array"), pytest.importorskip("dask.dataframe")
+
+FRAME = pd.DataFrame(
+    {
+        "k": [1, 2, 1, 3, 2, 1],
+        "v": np.arange(6.0),
+        "t": pd.to_datetime(["2020-01-01"] * 5 + [None]),
+    }
+)
+
+
+def test_results_are_lazy_and_of_one_type_in_every_partition():
+    lazy, year = dd.from_pandas(FRAME, npartitions=3), jit.udf(lambda row: row.t.year + row.k)
+    result = year(lazy)
+    assert isinstance(result, dd.Series) and result.partitions[0].compute().dtype == result.dtype
+    pd.testing.assert_series_equal(result.compute(), year(FRAME))
+    product = jit.udf(lambda a, b, c: a * b + c)
+    for c in (1, 0.5):
+        expected = FRAME.k * FRAME.v + c
+        pd.testing.assert_series_equal(product(lazy.k, c=c, b=lazy.v).compute(), expected)
+    with pytest.raises(KeyError, match="no column 'w'"):
+        jit.udf(lambda row: row.w)(lazy)
+    with pytest.raises(TypeError, match="must all be Dask"):
+        product(lazy.k, FRAME.v, 1)
+
+
+def test_groups_span_partitions():
+    spread = lambda g: g.v.max() - g.v.mean()
+    found = jit.udf(spread).by_group(dd.from_pandas(FRAME, npartitions=3), "k")
+    pd.testing.assert_series_equal(found.compute().sort_index(), FRAME.groupby("k").apply(spread))
+
+
+def test_arrays():
+    x = np.arange(10)
+    ratio = jit.udf(lambda a, b: a / b if b else None)
+    found = ratio(da.from_array(x, 3), da.from_array(x % 3, 4)).compute()
+    assert found.tolist() == [a / (a % 3) if a % 3 else None for a in range(10)]
