@@ -102,6 +102,10 @@ class PyArrow(Data):
 
 
 class Polars(Data):
+    def __init__(self, value: Any, is_frame: bool) -> None:
+        is_struct = not is_frame and isinstance(value.dtype, sys.modules["polars"].Struct)
+        super().__init__(value.struct.unnest() if is_struct else value, is_frame or is_struct)
+
     def labels(self) -> Sequence[Any]:
         return self.value.columns
 

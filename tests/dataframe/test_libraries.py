@@ -81,9 +81,7 @@ def test_polars():
     def label(row):
         return row.s[: row.n] + row.c[-1]
 
-    assert label(frame[1:]).equals(
-        pl.Series("label", [None, None, None, None, "ae"]), check_names=True
-    )
+    assert label(frame[1:]).equals(pl.Series("label", [None] * 4 + ["ae"]), check_names=True)
     assert doubled(frame["n"]).equals(frame["n"] * 2, check_names=True, check_dtypes=True)
     assert frame.select(pl.struct("s", "n", "c").map_batches(label, pl.String)).item(0, 0) == "ae"
 

@@ -185,7 +185,7 @@ FRAME = pd.DataFrame(
         (lambda r: (r.price, 1), TypeError, "it returns a tuple"),
         (lambda r: r, TypeError, "it returns a Row"),
         (lambda r: r.price * 1j, TypeError, "it returns complex128"),
-        (lambda r: r.name if r.price else 1, TypeError, "on one path and int on another"),
+        (lambda r: r.name if r.price else 1, TypeError, "on another. Give it the same kind"),
         (lambda r: r.name + 1, TypeError, "Cannot apply + to a String and int"),
         (lambda r: r.name.split(), AttributeError, "no attribute 'split'"),
         (lambda r: f"{r.name}!", TypeError, "Join with +"),
