@@ -11,10 +11,11 @@ from numbajit.dataframe.rows import Job
 from numbajit.dataframe.text import String
 from numbajit.dataframe.times import Date, Timedelta, Timestamp
 from numbajit.kernels.schedules.walking import upto
+from numbajit.primitives import control
 from numbajit.primitives.casts import uint64
 from numbajit.primitives.collectives import block_reduce, block_scan
 from numbajit.primitives.control import if_then_else
-from numbajit.primitives.indexing import blockIdx, gridDim, threadIdx, warpsize
+from numbajit.primitives.indexing import blockIdx, gridDim, lane_id, threadIdx, warp_id, warpsize
 from numbajit.primitives.internal import address_of, advance, at_address, conclude
 from numbajit.primitives.memory import local_memory
 from numbajit.primitives.warp import ballot_sync
@@ -105,22 +106,38 @@ def in_warps(
     before: int,
     count: int,
 ) -> None:
-    """For a GPU: a warp has 32 rows at a time, and a thread loads `depth` before it uses any."""
-    thread = threadIdx().x
+    """For a GPU: a warp has a run of `depth` words of rows, and loads them before it uses any."""
+    lane, thread = lane_id(), blockIdx().x * THREADS + threadIdx().x
+
+    def finish(row: int, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
+        value, valid = rows.evaluate(job, arguments, before + row, _arena(room, thread))
+        return _store(output, row, value, valid), valid
+
+    def gathered(flag: Any, valid: Any) -> tuple[Any, Any]:
+        flags = 0 if output.flags is None else ballot_sync(-1, flag)
+        return flags, 0 if output.validity is None else ballot_sync(-1, valid)
+
     for tile in range(blockIdx().x, -(-count // (depth * THREADS)), gridDim().x):
-        first, fetched = tile * depth * THREADS + thread, ()
-        for step in upto(depth):
-            fetched += (rows.fetch(job, inputs, min(first + step * THREADS, count - 1)),)  # type: ignore[assignment]
-        for step, arguments in enumerate(fetched):  # type: ignore[var-annotated]
-            row, flag, valid = first + step * THREADS, False, False
+        word = (tile * THREADS // warpsize + warp_id()) * depth
+        first = word * warpsize + lane
+        if depth > 1 and (word + depth) * warpsize <= count:
+            fetched: tuple[Any, ...] = ()
+            for step in upto(depth):
+                fetched += (rows.fetch(job, inputs, first + step * warpsize),)
+            own = 0, 0
+            for step, arguments in enumerate(fetched):
+                words = gathered(*finish(first + step * warpsize, arguments))
+                own = if_then_else(lane == step, words, own)
+            if lane < depth:
+                _store_words(output, word + lane, *own)
+            continue
+        for step in control.range(depth, unroll=1):
+            row, results = first + step * warpsize, (False, False)
             if row < count:
-                arena = _arena(room, blockIdx().x * THREADS + thread)
-                value, valid = rows.evaluate(job, arguments, before + row, arena)
-                flag = _store(output, row, value, valid)
-            flags = 0 if output.flags is None else ballot_sync(-1, flag)
-            validity = 0 if output.validity is None else ballot_sync(-1, valid)
-            if thread % warpsize == 0 and row < count:
-                _store_words(output, row // warpsize, flags, validity)
+                results = finish(row, rows.fetch(job, inputs, row))
+            words = gathered(*results)
+            if lane == 0 and row < count:
+                _store_words(output, word + step, *words)
 
 
 def sum_parts(sizes: Any, totals: Any, count: int) -> None:
