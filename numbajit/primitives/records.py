@@ -165,4 +165,4 @@ class Record:
 
 
 def fields_of(record: Record) -> tuple[Any, ...]:
-    return tuple(getattr(record, name) for name in record._fields)
+    return tuple([getattr(record, name) for name in record._fields])

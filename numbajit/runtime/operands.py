@@ -17,6 +17,8 @@ from numbajit.primitives.base import Constexpr, DeviceFunction, Primitive
 from numbajit.primitives.records import Record, fields_of
 from numbajit.runtime.plan import ALIGNMENT, Buffer, Packed, Scalar
 
+_NONE, _SMALL_INTEGER = Static(None), ScalarSpec(dtypes.int64, weak=True, small=True)
+
 
 class _Described(tuple[Any, ...]):
     """Unlike plain tuples, two of these differ if their named tuples are of different classes."""
@@ -46,6 +48,12 @@ class Operands:
 
     def _add(self, value: Any, subject: str) -> Any:
         slot = len(self.values)
+        if value is None:
+            return _NONE
+        if isinstance(value, Record):
+            if value._is_staged and hasattr(type(value), "layout"):
+                raise error(TypeError, f"{subject} is a cute tensor. Pass it to a @cute.kernel.")
+            return Packed(type(value), tuple([self._add(x, subject) for x in fields_of(value)]))
         if spec := scalar_spec(value, subject):
             self.values += (value.real, value.imag) if spec.dtype.kind == "c" else (value,)
             return Scalar(slot, spec)
@@ -55,11 +63,6 @@ class Operands:
             part = f"An item of {_in_sentence(subject)}"
             # A named tuple's own constructor may convert or check its items.
             return tuple.__new__(kind, [self._add(item, part) for item in value])
-        if isinstance(value, Record):
-            if hasattr(type(value), "layout") and value._is_staged:
-                raise error(TypeError, f"{subject} is a cute tensor. Pass it to a @cute.kernel.")
-            part = f"A field of {_in_sentence(subject)}"
-            return Packed(type(value), tuple(self._add(item, part) for item in fields_of(value)))
         if found := view_of(value, subject):
             view = found[1]
             self.values.append(view.pointer)
@@ -106,8 +109,12 @@ def constexpr_positions(function: FunctionType) -> frozenset[int]:
 
 
 def scalar_spec(value: Any, subject: str) -> ScalarSpec | None:
+    if type(value) is int and 0 <= value < SMALL:
+        return _SMALL_INTEGER
     if (numpy := sys.modules.get("numpy")) and isinstance(value, numpy.generic):
         return ScalarSpec(dtype) if (dtype := dtypes.find(value.dtype)) else None
+    if not isinstance(value, (int, float, complex)):
+        return None
     if isinstance(value, int) and not isinstance(value, bool):
         if dtypes.int64.holds(value):
             return ScalarSpec(dtypes.int64, weak=True, small=0 <= value < SMALL)
@@ -116,8 +123,8 @@ def scalar_spec(value: Any, subject: str) -> ScalarSpec | None:
         raise error(
             OverflowError, f"{subject} is {value}, which does not fit 64 bits. Pass a float."
         )
-    kinds = (dtype for kind, dtype in dtypes.OF_PYTHON.items() if isinstance(value, kind))
-    return next((ScalarSpec(dtype, weak=True) for dtype in kinds), None)
+    dtype = next(dtype for kind, dtype in dtypes.OF_PYTHON.items() if isinstance(value, kind))
+    return ScalarSpec(dtype, weak=True)
 
 
 def is_always_static(value: Any) -> bool:
