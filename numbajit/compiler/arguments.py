@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from numbajit.artifact import SMALL, ArraySpec, ScalarSpec, Spec, Static, TupleSpec
@@ -9,7 +10,7 @@ from numbajit.compiler.boundary import POINTER
 from numbajit.compiler.builder import Builder
 from numbajit.compiler.graph import Bounds, Literal, Operand, Variable
 from numbajit.compiler.values import Array, Number, Opaque, Tuple, Value, constant, tuple_kind
-from numbajit.dtypes import int64
+from numbajit.dtypes import DType, int64
 
 _SMALL_BOUNDS = 0, SMALL - 1
 _READ_ONLY = "the argument is read-only, or is a reduction's input. Pass a writable array."
@@ -31,6 +32,12 @@ class Parameters:
             return Tuple(tuple(map(self.value, spec.items)), tuple_kind(spec.kind))
         return self._array(spec) if isinstance(spec, ArraySpec) else self._number(spec)
 
+    def contiguous_strides(self, shape: Sequence[Operand], index_type: DType) -> list[Operand]:
+        strides: list[Operand] = [Literal(index_type, 1)]
+        for extent in shape[:0:-1]:
+            strides.insert(0, self.builder.compute("mul", strides[0], extent, exact=True))
+        return strides[: len(shape)]
+
     def _number(self, spec: ScalarSpec) -> Value:
         dtype = self.builder.weak_type(spec.dtype.kind) if spec.weak else spec.dtype
         bounds = _SMALL_BOUNDS if spec.small else None
@@ -46,10 +53,7 @@ class Parameters:
         bounds = _SMALL_BOUNDS if spec.small else (0, int64.limits[1])
         shape = [self.add(spec.index_type, bounds) for _ in range(spec.ndim)]
         strides: list[Operand] = [self.add(spec.index_type) for _ in range(spec.passed_strides)]
-        implied: list[Operand] = [Literal(spec.index_type, 1)]
-        for extent in shape[: len(strides) : -1]:
-            implied.insert(0, builder.compute("mul", implied[0], extent, exact=True))
-        strides = (strides + implied)[: spec.ndim]
+        strides += self.contiguous_strides(shape[len(strides) :], spec.index_type)
         return Array(
             spec.dtype,
             Opaque(self.pointers[spec.buffer]),

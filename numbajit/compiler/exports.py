@@ -103,9 +103,7 @@ class _ExportUnit:
 
     def _array(self, parameter: Parameter, pointer: Opaque, shape: list[Operand]) -> Array:
         builder = self.evaluator.builder
-        strides: list[Operand] = [Literal(int64, 1)]
-        for extent in shape[:0:-1]:
-            strides.insert(0, builder.compute("mul", strides[0], extent, exact=True))
+        strides = self.parameters.contiguous_strides(shape, int64)
         return Array(
             parameter.dtype,
             pointer,

@@ -39,8 +39,6 @@ _COUNTERPARTS = {
     "cuda.atomic.compare_and_swap": "atomic_cas",
 }
 
-Codegen = Callable[[Any, Any, list[Any]], Any]
-
 
 class Intrinsic(extending._Intrinsic):
     """A Numba intrinsic that our own pipeline calls directly, without Numba's template search."""

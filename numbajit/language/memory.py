@@ -12,6 +12,7 @@ from typing import Any, cast
 from llvmlite import ir
 
 from numbajit import dtypes
+from numbajit.arrays.view import contiguous_strides
 from numbajit.artifact import MOST_STATIC_SHARED_BYTES
 from numbajit.compiler.boundary import DTYPES, pack
 from numbajit.compiler.calls import macro, require_known
@@ -42,10 +43,6 @@ _MOST_LOCAL_BYTES = 512 << 10
 _MOST_REGISTERS = 256
 _ALIGNMENTS = 1, 2, 4, 8, 16, 32, 64, 128
 _DYNAMIC_SYMBOL = "numbajit_dynamic_shared"
-
-
-def _contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _shared_bytes(builder: Any, size: int | None, alignment: int) -> Any:
@@ -84,7 +81,7 @@ def _allocation(shape: Any, dtype: Any, shared: bool, *alignment: Any) -> Any:
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         itemsize, count = DTYPES[dtype.dtype].itemsize, math.prod(sizes)
-        layout = [*map(I64, sizes + _contiguous_strides(sizes))]
+        layout = [*map(I64, sizes + contiguous_strides(sizes))]
         if is_dynamic:
             text = "mov.u32 $0, %dynamic_smem_size;"
             size = call_ptx(builder, "numbajit_dynamic_shared_size", text, I32, [])
@@ -150,9 +147,7 @@ def _allocate(evaluator: Evaluator, shape: Value, dtype: Value, *alignment: Valu
     array.pointer.operand.multiple = WIDEST_ACCESS
     if extents is None:  # every call gives the same memory
         return array.replace(strides=(Constant(1),), small=True)
-    sizes, strides = (
-        tuple(map(Constant, part)) for part in (extents, _contiguous_strides(extents))
-    )
+    sizes, strides = (tuple(map(Constant, part)) for part in (extents, contiguous_strides(extents)))
     return array.replace(
         shape=sizes, strides=strides, small=True, allocations=frozenset([allocation])
     )

@@ -198,6 +198,11 @@ class Kernel(DeviceFunction):
         guards += inferred.guards
         return inferred.inference
 
+    def _imagined(self, settings: Any, described: Sequence[Any], slots: int) -> Situation:
+        """For planning a call that is not going to be launched."""
+        infer = functools.partial(self._infer, [])
+        return Situation(settings, tuple(described), slots, False, False, {}, infer)
+
     def _compile(
         self, settings: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], arch: str | None
     ) -> Compiled:
@@ -209,9 +214,8 @@ class Kernel(DeviceFunction):
                 device = _default_device() if device in (None, HOST) else device
                 arch = backends.for_device(device).arch
             settings, slots = self._validated(settings), len(operands.values)
-            infer = functools.partial(self._infer, [])
-            described = tuple(operands.described)
-            plan = self._plan(Situation(settings, described, slots, arch != "cpu", True, {}, infer))
+            situation = self._imagined(settings, operands.described, slots)
+            plan = self._plan(situation._replace(has_warps=arch != "cpu", keeps_layout=True))
             if not plan.steps:
                 raise error(
                     ValueError, "Empty arrays need no kernel. Give examples with some elements."

@@ -16,7 +16,7 @@ from numbajit.kernels.schedules.accumulating import Reducer
 from numbajit.kernels.schedules.walking import FIXED, Body, evaluate
 from numbajit.kernels.signature import as_tuple
 from numbajit.primitives.casts import ScalarType
-from numbajit.runtime.kernel import Kernel, Situation
+from numbajit.runtime.kernel import Kernel
 from numbajit.runtime.operands import Operands
 from numbajit.runtime.plan import Buffer
 from numbajit.tracing import breakpoints, operations
@@ -103,8 +103,7 @@ def _typed_call(kernel: MappedKernel, settings: Any, arguments: tuple[Any, ...])
             arguments, Operands(samples, subjects, kernel._fixed).described, strict=True
         )
     ]
-    infer = functools.partial(kernel._infer, [])
-    situation = Situation(settings, tuple(described), len(arguments), False, False, {}, infer)
+    situation = kernel._imagined(settings, described, len(arguments))
     return Call(kernel, situation, kernel._mapper, raw_is_writable=False)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +21,6 @@ from numbajit.kernels.partitioned.snapshot import Snapshot
 from numbajit.kernels.partitioned.tasks import ArrayInput, Binding
 from numbajit.kernels.reduction import Reduction
 from numbajit.kernels.schedules.walking import FIXED
-from numbajit.runtime.kernel import Situation
 from numbajit.runtime.plan import Buffer, Scalar
 from numbajit.runtime.programs import remember
 
@@ -40,8 +38,7 @@ class Description:
                 message = f"{subject} is from {library.name}. With Dask, use NumPy or CuPy arrays."
                 raise error(TypeError, message)
         described = tuple(map(_with_whole_shape, operands.described, arguments))
-        infer = functools.partial(kernel._infer, [])
-        situation = Situation(settings, described, len(operands.values), False, False, {}, infer)
+        situation = kernel._imagined(settings, described, len(operands.values))
         # Other tasks may share a chunk, or compute it again, so none is ever written to.
         self.call = Call(kernel, situation, kernel._mapper, raw_is_writable=False)
         self._like = min(filter(library_of, samples), key=lambda a: isinstance(a, np.ndarray))
