@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from numbajit.artifact import constant_key
-from numbajit.compiler import staging
+from numbajit.compiler import records
 from numbajit.compiler.graph import Block, Jump, Operand, Variable
 from numbajit.compiler.values import (
     Array,
@@ -143,10 +143,7 @@ class Meeting:
         )
 
     def _widened(self, value: Value, like: Value) -> Value:
-        if (dialect := self.evaluator.dialect) is None or value is like:
-            return value
-        found = staging.run(self.evaluator, dialect.widened, [value, like], {})
-        return value if known(found) is NotImplemented else found
+        return value if value is like else records.widened(self.evaluator, value, like)
 
     def _in_one_form(self, old: Value, new: Value) -> tuple[Value, Value]:
         """Only the forms count here. Each edge gets the code that converts its own value later."""

@@ -11,6 +11,7 @@ Our own records may have more methods:
 
 from __future__ import annotations
 
+import functools
 import inspect
 import operator
 from collections.abc import Mapping, Sequence
@@ -20,15 +21,18 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from numbajit import dtypes
-from numbajit.compiler import foreign
+from numbajit.compiler import foreign, staging
 from numbajit.compiler.values import (
     Constant,
+    Number,
     Partial,
     Tuple,
     Value,
     constant,
     describe,
+    is_number,
     is_record,
+    known,
 )
 from numbajit.errors import error
 from numbajit.primitives import casts, control, internal
@@ -108,11 +112,22 @@ def _binary(evaluator: Evaluator, function: Any, x: Value, y: Value) -> Value | 
             return Constant(function is operator.ne)
         return evaluator.apply(function, *(Tuple(record.items) for record in records))
     name, reflected = BINARY[function]
-    result = _try(evaluator, name, x, y) or _try(evaluator, reflected, y, x)
+    result = _operate(evaluator, name, x, y) or _operate(evaluator, reflected, y, x)
     if result is None and function is operator.ne:
-        equal = _try(evaluator, "__eq__", x, y) or _try(evaluator, "__eq__", y, x)
+        equal = _operate(evaluator, "__eq__", x, y) or _operate(evaluator, "__eq__", y, x)
         return equal and evaluator.apply(operator.not_, equal)
     return result
+
+
+def _operate(evaluator: Evaluator, name: str, owner: Value, other: Value) -> Value | None:
+    if (method := _declared(owner, name)) is None:
+        return None
+    if name == "__eq__" and cast(Any, owner).kind._compares_fields:  # which `dataclass` wrote
+        return None
+    # `_elementwise` must get the operator, for the method may turn out not to take what is inside.
+    if method in PROPAGATING_FUNCTIONS and _declared(other, "_elementwise"):
+        return None
+    return _try(evaluator, name, owner, other)
 
 
 def _truth(evaluator: Evaluator, record: Value) -> Value:
@@ -173,6 +188,27 @@ def adopted(dialect: Dialect, value: Value) -> Value:
     return value
 
 
+def widened(evaluator: Evaluator, value: Value, like: Value) -> Value:
+    """In a form that can meet `like`, if the dialect knows of one."""
+    if (dialect := evaluator.dialect) is None:
+        return value
+    found = staging.run(evaluator, dialect.widened, [value, like], {})
+    return value if known(found) is NotImplemented else found
+
+
+def _in_one_form(evaluator: Evaluator, choices: Value) -> Value:
+    """A tuple whose items a run-time index can choose among."""
+    if (
+        type(choices) is not Tuple
+        or choices.kind is not tuple
+        or all(map(is_number, choices.items))
+    ):
+        return choices
+    widen = functools.partial(widened, evaluator)
+    like = functools.reduce(lambda first, second: widen(second, first), choices.items)
+    return choices.with_members([widen(item, like) for item in choices.items])
+
+
 def as_needed_by(
     evaluator: Evaluator, function: Any, arguments: Sequence[Value]
 ) -> Sequence[Value]:
@@ -184,7 +220,9 @@ def as_needed_by(
         return _try(evaluator, "_required", value) or value
 
     if function in (operator.getitem, operator.setitem):
-        return [arguments[0], *map(plain, arguments[1:])]
+        owner, rest = arguments[0], [*map(plain, arguments[1:])]
+        is_choice = bool(rest) and isinstance(rest[0], Number)
+        return [_in_one_form(evaluator, owner) if is_choice else owner, *rest]
     if isinstance(function, Primitive) and function.__module__ == internal.__name__:
         return arguments
     is_extension = function in OVERLOADS or isinstance(function, foreign.Intrinsic | Primitive)

@@ -4,21 +4,31 @@ from __future__ import annotations
 
 import datetime
 import functools
+import math
 import operator
 import sys
-from types import BuiltinMethodType
+from types import BuiltinMethodType, MethodDescriptorType, UnionType
 from typing import Any
+
+import numpy as np
 
 from numbajit.dataframe import nulls, text, times
 from numbajit.dataframe.nulls import NA, Nullable, Scalar, is_null
 from numbajit.dataframe.text import String
-from numbajit.dataframe.times import Timedelta, Timestamp
+from numbajit.dataframe.times import Date, Timedelta, Timestamp
 from numbajit.errors import error
 from numbajit.primitives.control import if_then_else
+from numbajit.primitives.internal import dtype_of
 from numbajit.primitives.records import Record, Symbol, emit, propagating, staged
 
 _MICROSECONDS = {"days": 86400e6, "seconds": 1e6, "microseconds": 1, "milliseconds": 1e3}
 _MICROSECONDS |= {"minutes": 60e6, "hours": 3600e6, "weeks": 604800e6}
+_PYTHON_CLASSES: dict[type, type] = {
+    String: str,
+    Date: datetime.date,
+    Timestamp: datetime.datetime,
+    Timedelta: datetime.timedelta,
+}
 _duration_of = propagating(times.duration_of)
 
 
@@ -61,6 +71,47 @@ def _call_on_constant(owner: str, name: str, /, *arguments: Any, **keywords: Any
     return emit(emit(getattr, text.as_string(owner), name), *arguments, **keywords)
 
 
+@staged
+def _call_method(name: str, owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """`str.upper(s)`"""
+    if isinstance(owner, str):
+        return _call_on_constant(owner, name, *arguments, **keywords)
+    return emit(emit(getattr, owner, name), *arguments, **keywords)
+
+
+def _is_of(value: Any, classes: Any) -> bool:
+    """The language's own `isinstance`, which the dialect replaces only in the user's lines."""
+    return isinstance(value, classes)
+
+
+def _classes_of(value: Any) -> list[type]:
+    """Those that pandas might give a function for this value."""
+    pandas = sys.modules.get("pandas")
+    if is_null(value):
+        # Not NaT's, which is a `datetime`.
+        return [type(None), type(getattr(pandas, "NA", None))]
+    if nulls.is_number(value):
+        return [type(emit(dtype_of, value).to_numpy().type(0).item())]
+    found = _PYTHON_CLASSES.get(type(value))
+    return [getattr(pandas, type(value).__name__, found)] if found else []
+
+
+@staged
+def _is_instance(value: Any, classes: Any, /) -> Any:
+    listed = classes if isinstance(classes, tuple) else (classes,)
+    wanted = tuple(each for each in listed if isinstance(each, type | UnionType))
+
+    def matches(thing: Any, *others: type) -> bool:
+        actual = *_classes_of(thing), *others
+        return emit(_is_of, thing, classes) or any(issubclass(each, wanted) for each in actual)
+
+    if not isinstance(value, Nullable):
+        return matches(value)
+    # Among strings, pandas has NaN for a null.
+    if_null = matches(NA, float) if isinstance(value._value, String) else matches(NA)
+    return if_null if matches(value._value) == if_null else value._valid ^ if_null
+
+
 def _blank(like: Any) -> Any:
     """What lies under a null of this type."""
     if isinstance(like, Timestamp | Timedelta):
@@ -68,16 +119,26 @@ def _blank(like: Any) -> Any:
     return like._make([0] * len(like._fields)) if isinstance(like, Scalar) else False
 
 
+_REPLACEMENTS: dict[Any, Any] = {
+    if_then_else: nulls.choose,
+    np.where: nulls.choose,
+    str: text.to_string,
+    isinstance: _is_instance,
+}
+
+
 class _Dialect:
     def function(self, target: Any) -> Any:
-        pandas, numpy = sys.modules.get("pandas"), sys.modules["numpy"]
-        if target in (if_then_else, numpy.where, str):
-            return text.to_string if target is str else nulls.choose
+        pandas = sys.modules.get("pandas")
+        if replacement := _REPLACEMENTS.get(target):
+            return replacement
+        if isinstance(target, MethodDescriptorType) and target.__objclass__ is str:
+            return functools.partial(_call_method, target.__name__)
         if isinstance(target, BuiltinMethodType) and isinstance(target.__self__, str):
             return functools.partial(_call_on_constant, target.__self__, target.__name__)
         if pandas and target in (pandas.isna, pandas.notna):
             return nulls.is_missing if target is pandas.isna else nulls.is_present
-        kinds = datetime.date, datetime.timedelta, numpy.datetime64, numpy.timedelta64
+        kinds = datetime.date, datetime.timedelta, np.datetime64, np.timedelta64
         is_time = isinstance(target, type) and issubclass(target, kinds)
         return functools.partial(_make_time, target) if is_time else target
 
@@ -88,6 +149,7 @@ class _Dialect:
 
     def widened(self, value: Any, like: Any) -> Any:
         original, value, like = value, self.adopted(value), self.adopted(like)
+        value, like = _nan_as_null(value, like), _nan_as_null(like, value)
         inner, other = nulls.parts(value)[0], nulls.parts(like)[0]
         if is_null(value) and isinstance(like, tuple):
             return (NA,) * len(like)
@@ -99,7 +161,7 @@ class _Dialect:
             return Nullable(_blank(String(0, 0) if isinstance(other, str) else other), False)
         if isinstance(value, str) and (isinstance(other, str | String) or is_null(like)):
             value = text.as_string(value)
-        elif isinstance(value, Timestamp | Timedelta) and type(other) is type(value):
+        elif isinstance(inner, Timestamp | Timedelta) and type(other) is type(inner):
             value = _in_finer_unit(value, other)
         if (is_null(like) or isinstance(like, Nullable)) and not isinstance(value, Nullable):
             return Nullable(value, True)
@@ -110,13 +172,22 @@ def _is_scalar(value: Any) -> bool:
     return nulls.is_number(value) or isinstance(value, str | Scalar)
 
 
+def _nan_as_null(value: Any, like: Any) -> Any:
+    """pandas' users write `np.nan` for a missing string or time."""
+    is_nan = isinstance(value, float) and math.isnan(value)
+    return NA if is_nan and isinstance(nulls.parts(like)[0], str | Scalar) else value
+
+
 def _in_finer_unit(value: Any, other: Any) -> Any:
-    if value._clock.zone != other._clock.zone:
-        zones = " and ".join(each._clock.zone or "none" for each in (value, other))
+    time, valid = nulls.parts(value)
+    if time._clock.zone != other._clock.zone:
+        zones = " and ".join(each._clock.zone or "none" for each in (time, other))
         raise error(TypeError, f"A timestamp has different time zones on two paths: {zones}.")
-    if (common := times.finer(value._clock, other._clock)) is value._clock:
+    if (common := times.finer(time._clock, other._clock)) is time._clock:
         return value
-    return type(value)(emit(times.ticks_in, value, common), common)
+    time = type(time)(time._ticks * valid, time._clock)  # what lies under a null must not overflow
+    time = type(time)(emit(times.ticks_in, time, common), common)
+    return Nullable(time, valid) if isinstance(value, Nullable) else time
 
 
 DIALECT = _Dialect()

@@ -24,6 +24,8 @@ from numbajit.primitives.records import (
 
 # On numbers these cannot fail, so they run whatever lies under a null, and need no branch.
 _HARMLESS = {*BINARY, *UNARY, abs} - {operator.pow}
+# The public methods and properties of strings and times.
+_MEMBERS: dict[str, Any] = {}
 
 
 class Scalar(Record):
@@ -35,6 +37,8 @@ class Scalar(Record):
             function = getattr(member, "fget", member)
             if isinstance(function, FunctionType) and name not in ("__bool__", "_is_in"):
                 propagating(function)
+                if not name.startswith("_"):
+                    _MEMBERS[name] = member
 
 
 def _refuse_null(valid: bool, use: str) -> None:
@@ -49,9 +53,7 @@ class _MayBeNull(Record):
     def __bool__(self) -> bool:
         if STAGE.get() is None:
             raise error(TypeError, "NA is neither true nor false. Test 'x is NA' instead.")
-        value, valid = parts(self)
-        emit(_refuse_null, valid, "a condition")
-        return emit(bool, value)
+        return emit(bool, self._required("a condition"))
 
     def __len__(self) -> Any:
         return lifted(len, self)
@@ -72,9 +74,10 @@ class _MayBeNull(Record):
     def _is(self, other: Any) -> Any:
         return parts(self)[1] ^ True if is_null(other) else NotImplemented
 
-    def _required(self) -> Any:
+    def _required(self, use: str = "a value") -> Any:
         value, valid = parts(self)
-        emit(_refuse_null, valid, "a value")
+        # A function that is seen to raise for every row would have no type of result.
+        emit(_refuse_null, emit(ambient, "index") < 0 if valid is False else valid, use)
         return value
 
     _sequence = _required
@@ -92,6 +95,12 @@ class NAType(_MayBeNull):
     def _is(self, other: Any) -> Any:
         return parts(other)[1] ^ True
 
+    def __getattr__(self, name: str) -> Any:
+        """A column of nothing but nulls may have no type, so this stands for a string or a time."""
+        if STAGE.get() is None or name not in _MEMBERS:
+            raise AttributeError(name)
+        return _null_result if isinstance(_MEMBERS[name], FunctionType) else NA
+
     def __repr__(self) -> str:
         return "<NA>"
 
@@ -100,6 +109,11 @@ class NAType(_MayBeNull):
 
 
 NA = NAType()
+
+
+@staged
+def _null_result(*arguments: Any, **keywords: Any) -> NAType:
+    return NA
 
 
 class Nullable(_MayBeNull):
@@ -173,14 +187,26 @@ def _only_if(valid: bool, compute: Any) -> Any:
     return compute() if valid else NA
 
 
-def _is_flag(value: Any) -> bool:
+def example_of(compute: Any, never: Any) -> Any:
+    """A value of the type that `compute` gives, without running it: `never` is always false."""
+    found = []
+
+    def noted() -> Any:
+        found.append(compute())
+        return found[-1]
+
+    blank = emit(_only_if, never, Deferred(noted))
+    return blank if may_be_null(found[-1]) else parts(blank)[0]
+
+
+def is_flag(value: Any) -> bool:
     return is_number(value) and emit(dtype_of, value).kind == "b"
 
 
 def lifted(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """A call that gives a null if an argument is one, unless the others settle its result."""
     values, (*flags, valid) = _apart(arguments)
-    if function in (operator.and_, operator.or_) and all(map(_is_flag, values)):
+    if function in (operator.and_, operator.or_) and all(map(is_flag, values)):
         # False & NA is False, and True | NA is True.
         flip = function is operator.and_
         decisive = [flag & (value ^ flip) for value, flag in zip(values, flags, strict=True)]

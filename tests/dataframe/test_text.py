@@ -12,7 +12,8 @@ LETTERS = [*"aab  Z9'", *"éÉßİΣσǅŉ\u0301\u2003中😀"]
 
 
 def words(rng, count, longest):
-    return ["".join(rng.choice(LETTERS, rng.integers(0, longest + 1))) for _ in range(count)]
+    text, sizes = "".join(rng.choice(LETTERS, count * longest)), rng.integers(0, longest + 1, count)
+    return [text[at * longest : at * longest + size] for at, size in enumerate(sizes.tolist())]
 
 
 def measured(choice, s, t, i, j):
@@ -56,6 +57,14 @@ def test_counting_an_argument(arrow, builds):
     assert arrow(count, pa.array(["foo", "bar"]), "o").to_pylist() == [2, 0]
     assert arrow(count, pa.array(["foo", "bar"]), "ar").to_pylist() == [0, 1]
     assert len(builds) == 1
+
+
+def test_nullable_strings_meet_plain_ones(arrow):
+    def label(s, t, i):
+        return np.nan if i > 2 else (s, "two", t)[i] if (s == t) is not None else "neither"
+
+    columns = ["a", "a", "a", None, "a"], ["b"] * 5, [0, 1, 2, 0, 3]
+    assert arrow(label, *map(pa.array, columns)).to_pylist() == ["a", "two", "b", "neither", None]
 
 
 def joined(a, b):

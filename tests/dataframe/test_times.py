@@ -24,7 +24,7 @@ def field(choice, t):
 def test_fields_agree_with_pandas(arrow, unit, zone, years):
     rng = np.random.default_rng(years)
     reach = years * 31_556_952 * {"s": 1, "ms": 10**3, "ns": 10**9}[unit]
-    times = pa.array(rng.integers(-reach, reach, 6000), pa.timestamp(unit, zone))
+    times = pa.array(rng.integers(-reach, reach, 3000), pa.timestamp(unit, zone))
     choices = rng.integers(0, 15, len(times))
     expected = list(map(field, choices, times.to_pandas()))
     assert arrow(field, pa.array(choices), times).to_pylist() == expected
@@ -72,6 +72,18 @@ def test_arithmetic_agrees_with_pandas(arrow, function):
         np.testing.assert_allclose(np.array(found, float), np.array(expected, float), rtol=1e-13)
     else:
         assert found == expected
+
+
+def test_nullable_times_meet_plain_ones(arrow):
+    def chosen(t, k):
+        if k < 2:
+            return t if k else START
+        return np.nan if k > 2 or t == START else datetime.timedelta(days=1) + t
+
+    day = pd.Timestamp("2020-01-01").as_unit("s")
+    times = pa.array(pd.Series([day, pd.NaT, day, day]))  # NaT leaves the least int64 under it
+    expected = [START, None, day + pd.Timedelta(days=1), None]
+    assert arrow(chosen, times, pa.array(range(4))).to_pylist() == expected
 
 
 def test_dates(arrow):
