@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from numbajit.config import Options
 from numbajit.dataframe import columns, kinds
+from numbajit.errors import error
 from numbajit.kernels.raw import RawKernel
 
 
@@ -43,9 +45,15 @@ def _sorted(keys: Any, numbers: Any, groups: int) -> Grouping:
     return Grouping(keys, order, starts)
 
 
-def of_pandas(frame: Any, keys: list[Any]) -> Grouping:
-    groups = frame.groupby(keys, sort=True, dropna=True, observed=True)
-    index = groups.size().index
+def of_pandas(keys: dict[Any, Any]) -> Grouping:
+    """From each key's Series. Their index is dropped, for it may have a key's name too."""
+    plain = {name: series.reset_index(drop=True) for name, series in keys.items()}
+    frame = sys.modules["pandas"].DataFrame(plain, copy=False)
+    groups = frame.groupby(list(keys), sort=True, dropna=True, observed=True)
+    try:
+        index = groups.size().index
+    except (TypeError, NotImplementedError) as problem:
+        raise error(TypeError, f"Cannot group by {list(keys)}: {problem}.") from None
     return _sorted(index, groups.ngroup().fillna(-1).to_numpy("int64"), len(index))
 
 
@@ -55,6 +63,8 @@ def _comparable(array: Any) -> Any:
     array = array.combine_chunks() if isinstance(array, arrow.ChunkedArray) else array
     if arrow.types.is_dictionary(array.type):
         return _comparable(array.dictionary).take(array.indices)
+    if arrow.types.is_null(array.type):
+        return array.cast(arrow.int8())
     if arrow.types.is_floating(array.type):
         values = array.to_numpy(zero_copy_only=False) + 0
         return arrow.array(values, from_pandas=True)

@@ -10,6 +10,7 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.artifact import Static
 from numbajit.dataframe import nulls, readers
+from numbajit.dataframe.kinds import Kind
 from numbajit.dataframe.nulls import NA
 from numbajit.dataframe.rows import Labelled
 from numbajit.errors import error
@@ -18,6 +19,8 @@ from numbajit.primitives.internal import compile_time, dtype_of, reinterpret, re
 from numbajit.primitives.records import Record, emit, staged
 
 _LARGEST = (1 << 63) - 1
+_COMPARISONS = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge
+_NOT_A_CONDITION = "A group is indexed by a condition. For a position, use .iloc[i]."
 
 
 class Rows(Record):
@@ -54,7 +57,28 @@ def _at(term: Any, row: int) -> Any:
         return term
     if isinstance(term.function, Static):
         return readers.read(term.operands[0], term.function.value, row)
-    return emit(term.function, *(_at(operand, row) for operand in term.operands))
+    result = emit(term.function, *(_at(operand, row) for operand in term.operands))
+    # `~` would make an integer of Python's own bool.
+    return emit(dtypes.bool_, result) if nulls.is_flag(nulls.parts(result)[0]) else result
+
+
+@staged
+def _example(term: Term, rows: Rows) -> Any:
+    """For its type. On a row that is filtered out, the term might raise."""
+    return nulls.example_of(lambda: _at(term, 0), rows.last < rows.first)
+
+
+def _nullable_kinds(term: Any) -> list[Kind]:
+    """Of the columns that a term reads."""
+    if not isinstance(term, Term):
+        return []
+    if isinstance(term.function, Static):
+        return [term.function.value] if term.function.value.nullable else []
+    return [kind for operand in term.operands for kind in _nullable_kinds(operand)]
+
+
+def _filled(value: Any, default: Any) -> Any:
+    return default if value is NA else _plain(value)
 
 
 @staged
@@ -62,8 +86,8 @@ def _holds(mask: Any, row: int) -> Any:
     if mask is None:
         return True
     value, valid = nulls.parts(_at(mask, row))
-    if not nulls.is_number(value) or emit(dtype_of, value).kind != "b":
-        raise error(TypeError, "A group is indexed by a condition. For a position, use .iloc[i].")
+    if not nulls.is_flag(value):
+        raise error(TypeError, _NOT_A_CONDITION)
     return value & valid
 
 
@@ -74,7 +98,7 @@ def _plain(value: Any) -> Any:
 
 def _filtered(rows: Rows, mask: Any) -> Rows:
     if not isinstance(mask, Series):
-        raise error(TypeError, "A group is indexed by a condition. For a position, use .iloc[i].")
+        raise error(TypeError, _NOT_A_CONDITION)
     both = mask._term if rows.mask is None else Term(operator.and_, (rows.mask, mask._term))
     return Rows(rows.order, rows.first, rows.last, both)
 
@@ -108,6 +132,14 @@ class Group(Labelled):
         return emit(_length, self._rows)
 
 
+@staged
+def _position(value: Any) -> Any:
+    value = value._required() if nulls.may_be_null(value) else value
+    if not nulls.is_number(value) or not emit(dtype_of, value).is_integer:
+        raise error(TypeError, "In a group, .iloc takes one integer.")
+    return emit(int, value)
+
+
 class ByPosition(Record):
     _series: Series
 
@@ -115,10 +147,10 @@ class ByPosition(Record):
         return len(self._series)
 
     def __getitem__(self, position: int) -> Any:
-        rows, length = self._series._rows, len(self)
+        rows, length, position = self._series._rows, len(self), _position(position)
         if not -length <= position < length:
             raise IndexError(f"Position {position} is out of range for a group of {length} rows.")
-        wanted = int(position) + (length if position < 0 else 0)
+        wanted = position + (length if position < 0 else 0)
         if rows.mask is None:
             return _at(self._series._term, int(rows.order.get(rows.first + wanted)))
         step = lambda seen, row: (seen[0] + 1, row if seen[0] == wanted else seen[1])  # noqa: E731
@@ -143,14 +175,21 @@ class Series(Record):
     _rows: Rows
 
     @staged
-    def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Series:
+    def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if function in (min, max) and len(arguments) == 1 and not keywords:
+            return emit(getattr(Series, function.__name__), self)
         masks = [each._rows.mask for each in arguments if isinstance(each, Series)]
         if len(masks) > 1 and not all(_is_same(mask, masks[0]) for mask in masks):
             message = "These columns are filtered differently. Filter the group: g[condition]."
             raise error(ValueError, message)
         operands = tuple(each._term if isinstance(each, Series) else each for each in arguments)
         function = functools.partial(function, **keywords) if keywords else function
-        return Series(Term(function, operands), self._rows)
+        term = Term(function, operands)
+        if function in _COMPARISONS and {k.compares_as_nan for k in _nullable_kinds(term)} == {
+            True
+        }:
+            term = Term(_filled, (term, function is operator.ne))
+        return Series(term, self._rows)
 
     @staged
     def __getitem__(self, mask: Any) -> Series:
@@ -189,8 +228,7 @@ class Series(Record):
 
     @property
     def _sample(self) -> Any:
-        """Any row's value, for its type."""
-        return _at(self._term, int(self._rows.order.get(self._rows.first)))
+        return _example(self._term, self._rows)
 
     def _over_values(self, step: Any, state: Any) -> Any:
         def visit(state: Any, row: int) -> Any:

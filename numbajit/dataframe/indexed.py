@@ -13,6 +13,7 @@ from numbajit.dataframe import columns, device_arrays, grouping, interface, kind
 from numbajit.dataframe.columns import Column
 from numbajit.dataframe.device_arrays import ArrowDeviceArray
 from numbajit.dataframe.grouping import Grouping
+from numbajit.dataframe.interface import Node
 from numbajit.dataframe.libraries import Data, converted
 from numbajit.dataframe.results import Result
 from numbajit.driver import devices
@@ -22,8 +23,6 @@ class _Indexed(Data):
     def __init__(self, value: Any, is_frame: bool) -> None:
         super().__init__(value, is_frame)
         self.index = value.index
-        # The dtypes of the columns that have been read.
-        self.dtypes: list[Any] = []
 
     def labels(self) -> Sequence[Any]:
         return self.value.columns
@@ -36,7 +35,7 @@ class _Indexed(Data):
     def _name(self, inputs: Sequence[Data]) -> Any:
         """As for an operator: the name that all the inputs share."""
         names = [None if x.is_frame else x.value.name for x in inputs if isinstance(x, _Indexed)]
-        return names[0] if all(name == names[0] for name in names) else None
+        return names[0] if len({*names}) == 1 else None
 
     def _series_of(self, result: Result, index: Any, name: Any, inputs: Sequence[Data]) -> Any:
         raise NotImplementedError
@@ -50,7 +49,10 @@ class Pandas(_Indexed):
         series = self._series(label)
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc":
             return columns.of_array(series.to_numpy(), subject)
-        return super().column(label, subject, in_one_chunk)
+        column = super().column(label, subject, in_one_chunk)
+        if in_one_chunk and not _has_na(series.dtype):
+            return column._replace(kind=column.kind._replace(compares_as_nan=True))
+        return column
 
     @property
     def needs_long_offsets(self) -> bool:
@@ -63,7 +65,7 @@ class Pandas(_Indexed):
         return converted(series, subject, from_pandas=not is_float)
 
     def grouped(self, keys: list[Any]) -> Grouping:
-        return grouping.of_pandas(self.value, keys)
+        return grouping.of_pandas({key: self.value[key] for key in keys})
 
     def finished_groups(self, result: Result, name: str, groups: Grouping) -> Any:
         return self._series_of(result, groups.keys, None, [self])
@@ -77,12 +79,17 @@ def _is_arrows(dtype: Any) -> bool:
     return isinstance(dtype, sys.modules["pandas"].ArrowDtype)
 
 
+def _has_na(dtype: Any) -> bool:
+    """Whether its null is `pd.NA`, and not NaN, NaT or None."""
+    return getattr(dtype, "na_value", None) is sys.modules["pandas"].NA
+
+
 def _array_like(result: Result, read: list[Any]) -> Any:
     """Backed by Arrow if an input is, else masked if an input is or the result may be null."""
     pandas, kind = sys.modules["pandas"], result.kind
     if any(map(_is_arrows, read)) or kind.family == kinds.DAY:
         return pandas.arrays.ArrowExtensionArray(result.to_arrow())
-    is_masked = any(getattr(dtype, "na_value", None) is pandas.NA for dtype in read)
+    is_masked = any(map(_has_na, read))
     if kind.family == kinds.TEXT:
         dtype = pandas.StringDtype("pyarrow", pandas.NA if is_masked else np.nan)
         return dtype.__from_arrow__(result.to_arrow())
@@ -98,6 +105,16 @@ def _array_like(result: Result, read: list[Any]) -> Any:
     return masked(numbers, result.nulls())
 
 
+def _node_of(values: Any) -> Node:
+    """Of cuDF's Series or Index."""
+    return interface.read(values.to_pylibcudf()[0])
+
+
+def _on_host(series: Any) -> Any:
+    """Integers with nulls would become floats, in which large keys fall together."""
+    return series.to_pandas(index=False, nullable=series.dtype.kind in "biu" and series.has_nulls)
+
+
 class CuDF(_Indexed):
     @property
     def device(self) -> int:
@@ -105,16 +122,18 @@ class CuDF(_Indexed):
 
     def column(self, label: Any, subject: str, in_one_chunk: bool) -> Column:
         series = self._series(label)
-        if (categories := getattr(series.dtype, "categories", None)) is not None:
-            series = series.astype(categories.dtype)
-        node = interface.read(series.to_pylibcudf()[0])
+        if (categories := getattr(series.dtype, "categories", None)) is None:
+            node, dtype = _node_of(series), series.dtype
+        else:
+            node = _node_of(series.cat.codes)._replace(dictionary=_node_of(categories))
+            dtype = categories.dtype
         column = columns.of_nodes([node], subject, series.dtype)
-        if zone := getattr(series.dtype, "tz", None):  # which only cuDF's Python side knows
+        if zone := getattr(dtype, "tz", None):  # which only cuDF's Python side knows
             column = column._replace(kind=column.kind._replace(zone=str(zone)))
         return column
 
     def grouped(self, keys: list[Any]) -> Grouping:
-        return grouping.of_pandas(self.value[keys].to_pandas(), keys)
+        return grouping.of_pandas({key: _on_host(self.value[key]) for key in keys})
 
     def finished_groups(self, result: Result, name: str, groups: Grouping) -> Any:
         return self._series_of(result, sys.modules["cudf"].from_pandas(groups.keys), None, [self])

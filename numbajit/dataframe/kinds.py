@@ -10,6 +10,8 @@ from numbajit.dtypes import DType
 from numbajit.errors import error
 
 NUMBER, TEXT, MOMENT, SPAN, DAY = "number", "string", "timestamp", "duration", "date"
+# The family of a column that has only nulls, and no type of its own.
+UNTYPED = "untyped"
 SUPPORTED = "numbers, bools, strings, timestamps, dates, durations and categoricals of these"
 _UNITS = {"s": "s", "m": "ms", "u": "us", "n": "ns"}
 _NUMBERS = {"b": "bool", "e": "float16", "f": "float32", "g": "float64"}
@@ -24,6 +26,8 @@ class Kind(NamedTuple):
     unit: str | None = None
     zone: str | None = None
     nullable: bool = False
+    # Whether, in a group, its nulls are unequal to everything, as pandas' NaN and NaT are.
+    compares_as_nan: bool = False
 
 
 STRINGS = Kind(TEXT, dtypes.uint8)
@@ -38,7 +42,7 @@ def of_format(text: str) -> Kind | None:
         return Kind(MOMENT, dtypes.int64, _UNITS[text[2]], text[4:] or None)
     if text[:2] == "tD":
         return Kind(SPAN, dtypes.int64, _UNITS[text[2]])
-    others = {"tdD": DAYS, "tdm": Kind(DAY, dtypes.int64, "ms"), "n": Kind(NUMBER, dtypes.float64)}
+    others = {"tdD": DAYS, "tdm": Kind(DAY, dtypes.int64, "ms"), "n": Kind(UNTYPED, dtypes.float64)}
     return STRINGS if text in ("u", "U", "vu") else others.get(text)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -27,6 +28,8 @@ class Data:
 
     def __init__(self, value: Any, is_frame: bool = False) -> None:
         self.value, self.is_frame = value, is_frame
+        # The dtypes of the columns that have been read, if the result's depends on them.
+        self.dtypes: list[Any] = []
 
     def __len__(self) -> int:
         return len(self.value)
@@ -160,10 +163,30 @@ class NumPy(Data):
 def converted(values: Any, subject: str, from_pandas: bool) -> Any:
     arrow = kinds.pyarrow()
     try:
-        return arrow.array(values, from_pandas=from_pandas)
+        array = arrow.array(values, from_pandas=from_pandas)
+        if values.dtype == object and arrow.types.is_temporal(array.type):
+            return _exact_times(np.asarray(values), array)
+        return array
     except (arrow.ArrowException, TypeError, OverflowError, UnicodeError):
         mixed = " with mixed or unusual values" if values.dtype == object else ""
         raise columns.unsupported(subject, f"{values.dtype}{mixed}") from None
+
+
+def _exact_times(objects: Any, array: Any) -> Any:
+    """pyarrow forces every object into the type of the first, and drops nanoseconds."""
+    arrow, present = kinds.pyarrow(), objects[np.asarray(array.is_valid())]
+    forms = {(type(each), str(getattr(each, "tzinfo", ""))) for each in present}
+    classes = datetime.datetime, datetime.date, datetime.timedelta, np.generic
+    if len({(zone, *(issubclass(kind, c) for c in classes)) for kind, zone in forms}) > 1:
+        raise TypeError
+    if any(hasattr(kind, "asm8") for kind, _ in forms) and any(map(_has_nanoseconds, present)):
+        finer = kinds.of_format(interface.read(array).format)._replace(unit="ns")  # type: ignore[union-attr]
+        return arrow.array(objects, kinds.arrow_type(finer), from_pandas=True)
+    return array
+
+
+def _has_nanoseconds(time: Any) -> bool:
+    return bool(getattr(time, "nanosecond", 0) or getattr(time, "nanoseconds", 0))
 
 
 class OnDevice(Data):

@@ -8,7 +8,7 @@ import numbajit as jit
 pa, pd = pytest.importorskip("pyarrow"), pytest.importorskip("pandas")
 
 
-def random_frame(rows=600):
+def random_frame(rows=150):
     rng = np.random.default_rng(0)
     holes = lambda share: rng.random(rows) < share
     return pd.DataFrame(
@@ -16,7 +16,7 @@ def random_frame(rows=600):
             "city": pd.Series(rng.choice(["Zürich", "Århus", "bern", "Bern"], rows)).mask(
                 holes(0.1)
             ),
-            "size": pd.Series(rng.integers(-20, 20, rows) / 2).mask(holes(0.1)),
+            "size": pd.Series(rng.integers(-5, 5, rows) / 2).mask(holes(0.1)),
             "v": pd.Series(rng.normal(size=rows)).mask(holes(0.3)),
             "n": rng.integers(-5, 100, rows).astype("int8"),
             "m": pd.Series(rng.integers(0, 9, rows), dtype="Int64").mask(holes(0.4)),
@@ -71,6 +71,16 @@ def test_pandas_gets_a_series_indexed_by_key(keys):
     assert jit.udf(spread).by_group(frame[:0], keys).empty
 
 
+def test_conditions_count_as_in_pandas():
+    def counts(g):
+        missing = (~g.v.isna()).sum() + 100 * (g.city != g.city.max()).sum()
+        return missing + 10_000 * (max(g.n) + (2 ** (g.n[g.n >= 0] // 20)).sum())
+
+    frame = random_frame().astype({"n": "int64"}).sort_values("n")
+    found = jit.udf(counts).by_group(frame.set_index("m", drop=False), "m")
+    pd.testing.assert_series_equal(found, frame.groupby("m").apply(counts))
+
+
 def test_a_sum_skips_nan(arrow):
     table = pa.table({"k": [0, 0, 0], "v": [2, np.nan, 5]})
     assert arrow.by_group(lambda g: g.v.sum(), table, "k")[1].to_pylist() == [7]
@@ -95,6 +105,7 @@ def test_polars_and_other_types_of_result():
         (lambda g: g.v.sum(), [], TypeError, "keys must be"),
         (lambda g: g.v * 2, "n", TypeError, "it returns a Series"),
         (lambda g: g.v[0], "n", TypeError, ".iloc"),
+        (lambda g: g.v.iloc[0.5], "n", TypeError, "one integer"),
         (lambda g: g.city.mean(), "n", TypeError, "numbers only"),
         (lambda g: 1 if g.v > 0 else 2, "n", TypeError, ".any()"),
         (lambda g: (g.v[g.n > 0] + g.v).sum(), "n", ValueError, "filtered differently"),

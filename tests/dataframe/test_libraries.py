@@ -53,6 +53,8 @@ def test_pandas_categoricals_objects_and_zones():
     assert doubled(pd.Series([7, None], dtype="category")).tolist() == [14, pd.NA]
     times = pd.Series(pd.to_datetime(["2020-03-01", None])).dt.tz_localize("Asia/Tokyo")
     pd.testing.assert_series_equal(jit.udf(lambda t: t)(times), times)
+    spans = pd.Series([pd.Timedelta(1), None], dtype=object)
+    assert doubled(spans).tolist() == [pd.Timedelta(2), pd.NaT]
 
 
 def test_it_is_an_engine_for_pandas():
@@ -63,6 +65,8 @@ def test_it_is_an_engine_for_pandas():
         found = each.apply(row_function, engine=jit.udf, **options)
         assert found.equals(each.apply(row_function, **options))
     pd.testing.assert_series_equal(frame.a.map(np.exp, engine=jit.udf), frame.a.map(np.exp))
+    assert frame.a.map(pd.isna, engine=jit.udf).tolist() == [False, True, False]
+    assert pd.Series([" a"]).map(str.strip, engine=jit.udf).tolist() == ["a"]
     sign, holes = (lambda x: 1 if x > 0 else -1), pd.Series([2, None, -2], dtype="Int64")
     for series in (holes, frame.a):
         assert series.map(sign, na_action="ignore", engine=jit.udf).tolist() == [1, pd.NA, -1]
@@ -188,3 +192,10 @@ def test_cudf_through_a_stand_in(gpu, monkeypatch):
     result = doubled(Series(jit.udf.to_device(pa.array([1, None])), pd.Index([5, 6]), "n"))
     assert (result.name, list(result.index)) == ("n", [5, 6])
     assert result.column.to_host().to_pylist() == [2, None]
+    codes, listed = (
+        Series(jit.udf.to_device(pa.array(x)), [5, 6], "n") for x in ([1, None], [3, 4])
+    )
+    categorical = Series(None, [5, 6], "n")
+    categorical.dtype = types.SimpleNamespace(categories=listed)
+    categorical.cat = types.SimpleNamespace(codes=codes)
+    assert doubled(categorical).column.to_host().to_pylist() == [8, None]
