@@ -10,7 +10,7 @@ import numpy as np
 
 from numbajit import dtypes
 from numbajit.arrays import describe_place
-from numbajit.artifact import Static
+from numbajit.artifact import ScalarSpec, Static
 from numbajit.dataframe import columns, kinds, libraries, nulls, readers, rows, schedules, text
 from numbajit.dataframe.columns import Column
 from numbajit.dataframe.dialect import DIALECT
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
     from numbajit.dataframe.functions import Udf
 
 _MOST_REMEMBERED, _MOST_LISTED = 256, 20
+# What a row or a group has in pandas, beside its columns.
+_ONLY_IN_PANDAS = "name", "index", "values", "loc", "iloc", "get", "shape", "empty", "size", "sum"
 
 
 class Outcome(NamedTuple):
@@ -63,8 +65,8 @@ class Argument:
             return made(rows.VALUE, kinds.STRINGS)
         if isinstance(time := DIALECT.adopted(value), nulls.Scalar) and not self.is_constant:
             return made(rows.VALUE, rows.kind_of_scalar(time))
-        if not self.is_constant and operands.scalar_spec(value, self.subject):
-            return made(rows.NUMBER)
+        if not self.is_constant and (spec := operands.scalar_spec(value, self.subject)):
+            return made(rows.NUMBER, (spec.dtype, spec.weak))
         is_static = isinstance(value, str | tuple | frozenset) or operands.is_always_static(value)
         if self.is_constant or is_static or nulls.is_null(time):
             return made(
@@ -81,8 +83,7 @@ class Argument:
         if parameter.role == rows.VALUE:
             return readers.placeholder(parameter.about)
         if parameter.role == rows.NUMBER:
-            spec = operands.scalar_spec(self.value, self.subject)
-            return spec and Scalar(0, spec._replace(small=False))
+            return Scalar(0, ScalarSpec(*parameter.about))
         if parameter.role == rows.CONSTANT:
             return None
         sources = tuple(
@@ -120,6 +121,9 @@ class Call:
         self.arguments = [Argument(*each) for each in udf._described(args, kwargs)]
         self._with_data = [each for each in self.arguments if each.data is not None]
         self.data: list[Data] = [each.data for each in self._with_data]  # type: ignore[misc]
+        for position, each in enumerate(self.arguments):
+            if each.data is not None and not each.data.is_frame:
+                self._read(position, None)
         self._check_data()
         self.device = self.data[0].device
         self.outcome = self._probed()
@@ -176,45 +180,55 @@ class Call:
 
     def _probed(self) -> Outcome:
         """Each probe stops at a column that it has not been told of. The cache keeps those too."""
-        shape = tuple(
-            (each.data and each.data.is_frame, each.keyword, _hint(each)) for each in self.arguments
-        )
-        reads, names_columns = self.udf._reads.get(shape, ((), False))
-        for position, each in enumerate(self.arguments):
-            if each.data is not None and not each.data.is_frame:
-                self._read(position, None)
-        for read in reads:
-            self._read(*read)
-        role = rows.ROW if self.keys is None else rows.GROUP
-        while True:
-            parameters = tuple(each.parameter(role, names_columns) for each in self.arguments)
-            found = self._probe(Job(self.udf.py_func, parameters, self._skips_missing))
-            if isinstance(found, Outcome):
-                remember(self.udf._reads, shape, (reads, names_columns), _MOST_REMEMBERED)
-                return found
+        shape = self.keys is None, *((each.keyword, _hint(each)) for each in self.arguments)
+        if (last := self.udf._reads.get(shape)) and (found := self._as_before(*last)):
+            return found
+        reads, names_columns = [], False
+        while not isinstance(found := self._probe(self._job(names_columns)), Outcome):
             if found[0] == rows.READS:
-                reads += (tuple(found[1:]),)
+                reads.append(tuple(found[1:]))
                 self._read(*reads[-1])
             elif names_columns or not any(isinstance(x.value, str) for x in self.arguments):
-                raise error(
-                    TypeError, "A column's name must be a constant, and not a row's string."
-                )
+                message = "A column's name must be a constant, and not a string that varies by row."
+                raise error(TypeError, message)
             else:
                 names_columns = True
+        remember(self.udf._reads, shape, (tuple(reads), names_columns), _MOST_REMEMBERED)
+        return found
+
+    def _as_before(self, reads: tuple[Any, ...], names_columns: bool) -> Outcome | None:
+        """If it is known to read just what the last such call did."""
+        for read in reads:
+            self._read(*read)
+        if isinstance(found := self._recalled(self._job(names_columns)), Outcome):
+            return found
+        for each, data in zip(self._with_data, self.data, strict=True):
+            if data.is_frame:
+                each.columns.clear()
+                data.dtypes.clear()
+        return None
+
+    def _job(self, names_columns: bool) -> Job:
+        role = rows.ROW if self.keys is None else rows.GROUP
+        parameters = tuple(each.parameter(role, names_columns) for each in self.arguments)
+        return Job(self.udf.py_func, parameters, self._skips_missing)
+
+    def _recalled(self, job: Job) -> Any:
+        finding, guards = self.udf._findings.get(job, (None, []))
+        return finding if all_hold(guards) else None
 
     def _probe(self, job: Job) -> Any:
-        types = tuple(type(each.value) for each in self.arguments)
-        found = self.udf._findings.get((job, types))
-        if found is None or not all_hold(found[1]):
-            examples = tuple(map(Argument.example, self.arguments, job.parameters))
-            guards: list[Any] = []
-            inference = self.udf._infer(guards, schedules.probe, (Static(job), examples))
-            finding, ambient = inference.result
-            if finding[0] == rows.RETURNS:
-                kind = Kind(finding[1], dtypes.BY_NAME[finding[2]], *finding[3:])
-                finding = Outcome(Static(job), kind, "arena" in ambient, inference.operations)
-            remember(self.udf._findings, (job, types), found := (finding, guards), _MOST_REMEMBERED)
-        return found[0]
+        if (finding := self._recalled(job)) is not None:
+            return finding
+        examples = tuple(map(Argument.example, self.arguments, job.parameters))
+        guards: list[Any] = []
+        inference = self.udf._infer(guards, schedules.probe, (Static(job), examples))
+        finding, ambient = inference.result
+        if finding[0] == rows.RETURNS:
+            kind = Kind(finding[1], dtypes.BY_NAME[finding[2]], *finding[3:])
+            finding = Outcome(Static(job), kind, "arena" in ambient, inference.operations)
+        remember(self.udf._findings, job, (finding, guards), _MOST_REMEMBERED)
+        return finding
 
     @property
     def columns(self) -> list[Column]:
@@ -271,7 +285,9 @@ class _Cursor:
 
 def _hint(argument: Argument) -> Any:
     """What may decide which columns a function reads."""
-    return argument.value if isinstance(argument.value, str) else None
+    if argument.data is not None:
+        return argument.data.is_frame
+    return argument.value if isinstance(argument.value, str) else type(argument.value)
 
 
 def _absence(frame: Data, label: Any) -> Unreadable | None:
@@ -286,6 +302,8 @@ def _absence(frame: Data, label: Any) -> Unreadable | None:
     listed = ", ".join(map(repr, labels[:_MOST_LISTED])) or "none"
     more = f" and {len(labels) - _MOST_LISTED} more" * (len(labels) > _MOST_LISTED)
     hint = f" Did you mean '{close[0]}'?" if close else ""
+    if label in _ONLY_IN_PANDAS:
+        hint = f" In a udf, a row or a group has its columns, and not pandas' .{label}."
     return Unreadable(
         KeyError, f"There is no column {label!r}. The frame has {listed}{more}.{hint}"
     )

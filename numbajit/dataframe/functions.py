@@ -113,7 +113,8 @@ def _udf_of(function: Any) -> Udf:
     if isinstance(function, DeviceFunction | FunctionType):
         plain = function.in_kernel() if isinstance(function, DeviceFunction) else function
         return Udf(plain)  # type: ignore[arg-type]
-    return Udf(lambda *values: function(*values))  # type: ignore[arg-type]
+    meant = _part("dialect").DIALECT.function(function)
+    return Udf(lambda *values: meant(*values))  # type: ignore[arg-type]
 
 
 class _Engine:

@@ -31,7 +31,8 @@ class Unreadable(NamedTuple):
 
 class Parameter(NamedTuple):
     role: str
-    # A value's `Kind`; a `Static`; or a frame's labels, each with a `Kind` or an `Unreadable`.
+    # A value's `Kind`; a number's dtype, and whether that is weak; a `Static`; or a frame's
+    # labels, each with a `Kind` or an `Unreadable`.
     about: Any = None
     keyword: str | None = None
 
@@ -58,9 +59,9 @@ class Labelled(Record):
         if isinstance(label, String):
             emit(conclude, (NAMES_A_COLUMN,))
         if type(label) not in (str, int):
-            shown = (
-                "a value that depends on the row" if isinstance(label, Symbol | Record) else label
-            )
+            shown = label
+            if isinstance(label, Symbol | Record):
+                shown = "a run-time value. If it is an argument, annotate that jit.Constexpr"
             raise error(TypeError, f"A column's name must be a constant str or int, got {shown}.")
         for number, (known, kind) in enumerate(self._columns.value):
             if known == label:
@@ -86,16 +87,17 @@ class Row(Labelled):
 def fetch(job: Job, inputs: tuple[Any, ...], row: int) -> tuple[Any, ...]:
     """The arguments for one row."""
 
+    def read(source: Any, kind: Kind) -> Any:
+        return nulls.NA if kind.family == kinds.UNTYPED else readers.read(source, kind, row)
+
     def argument(position: int, parameter: Parameter, given: Any) -> Any:
         if parameter.role == VALUE:
-            return readers.read(given, parameter.about, row)
+            return read(given, parameter.about)
         if parameter.role == GROUP:
             return given.group(position, Static(parameter.about), row)
         if parameter.role == ROW:
             pairs = zip(given, parameter.about, strict=True)
-            values = tuple(
-                source and readers.read(source, kind, row) for source, (_, kind) in pairs
-            )
+            values = tuple(source and read(source, kind) for source, (_, kind) in pairs)
             return Row(position, Static(parameter.about), values)
         return given if parameter.role == NUMBER else parameter.about.value
 
@@ -111,10 +113,11 @@ def _call(job: Job, arguments: tuple[Any, ...]) -> Any:
     pairs = list(zip(job.parameters, arguments, strict=True))
     named = {parameter.keyword: value for parameter, value in pairs if parameter.keyword}
     given = [value for parameter, value in pairs if not parameter.keyword]
+    function = DIALECT.function(job.function)
     if not job.skips_missing:
-        result = emit(job.function, *given, **named)
+        result = emit(function, *given, **named)
     else:
-        call = Deferred(lambda: emit(job.function, nulls.parts(given[0])[0], *given[1:], **named))
+        call = Deferred(lambda: emit(function, nulls.parts(given[0])[0], *given[1:], **named))
         result = emit(_unless, nulls.is_missing(given[0]), call)
     result = DIALECT.adopted(result)
     value, valid = (0.0, False) if nulls.is_null(result) else nulls.parts(result)

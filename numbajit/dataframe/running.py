@@ -154,15 +154,16 @@ def first_launch(call: Call, arch: str | None) -> tuple[Any, tuple[Any, ...]]:
 
 def _name_the_row(problem: Error, labels: Any, noun: str) -> None:
     """A kernel knows only a row's position."""
-    if match := re.match(r"Row (\d+) ", str(problem.args[0])):
+    if match := re.match(r"Row (\d+) (?=has a null where)", str(problem.args[0])):
         position = int(match[1])
         if labels is None:
             label = None
         elif hasattr(labels, "to_pylist"):
             label = labels.slice(position, 1).to_pylist()[0]
         else:
-            [label] = labels[position : position + 1].to_numpy().tolist()
-        known_as = "" if label is None or label == position else f" ({label!r})"
+            one = labels[position : position + 1]
+            [label] = (one.to_pandas() if hasattr(one, "to_pandas") else one).tolist()
+        known_as = "" if repr(label) in ("None", str(position)) else f" ({label!r})"
         problem.args = (f"{noun} {position}{known_as} {problem.args[0][match.end() :]}",)
 
 

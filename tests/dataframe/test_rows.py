@@ -1,7 +1,9 @@
 """Numbers and nulls, against pandas' own `apply`."""
 
+import datetime
 import itertools
 import math
+import re
 
 import numpy as np
 import pytest
@@ -122,8 +124,10 @@ def test_a_null_in_a_condition_names_its_row(arrow):
     with pytest.raises(TypeError, match="Row 70 has a null where a condition") as caught:
         arrow(sign, pa.chunked_array([[1] * 65, [1] * 5 + [None]]))
     assert caught.value.locations[-1].line == sign.__code__.co_firstlineno + 1
-    with pytest.raises(TypeError, match=r"Row 1 \('b'\) has a null where a value"):
-        jit.udf(lambda k: TABLE[k])(pd.Series([1, None], ["a", "b"], "Int8"))
+    lookup = jit.udf(lambda k: TABLE[k])
+    for label in ("b", pd.NA, pd.Timestamp(1)):
+        with pytest.raises(TypeError, match=re.escape(f"Row 0 ({label!r}) has a null where a val")):
+            lookup(pd.Series([None], [label], "Int8"))
 
 
 def test_a_function_that_tests_for_nulls_cannot_raise(compiler):
@@ -151,6 +155,33 @@ def test_rebinding_a_global_reads_another_column(monkeypatch):
     assert named(pd.DataFrame({"b": [2.5]})).tolist() == [2.5]
 
 
+def test_an_earlier_call_leaves_no_trace():
+    frame = pd.DataFrame({"a": pd.array([1], "int64[pyarrow]"), "b": 2})
+    either = jit.udf(lambda row, which: row.b if which[0] is None else row.a)
+    assert [either(frame, (each,)).dtype for each in (1, None)] == [frame.a.dtype, "int64"]
+    given = jit.udf(lambda x, k: k)
+    assert [given(frame.b, k)[0] for k in (1 << 63, -1)] == [1 << 63, -1]
+
+
+def test_isinstance_answers_as_for_pandas_values():
+    def classes(row):
+        bits = 0
+        for value in (row.s, row.n, row.x, row.t):
+            for kind in (str, int | bytes, float, (pd.Timestamp, datetime.date)):
+                bits = 2 * bits + isinstance(value, kind)
+        return bits
+
+    frame = pd.DataFrame({"s": ["a", None], "n": pd.array([None, 1]), "x": 0.5})
+    frame["t"] = pd.Timestamp("2020-01-01")
+    assert jit.udf(classes)(frame).tolist() == frame.apply(classes, axis=1).tolist()
+
+
+def test_a_column_of_only_nulls_needs_no_type():
+    cleaned = jit.udf(lambda s: "-" if s.strip()[:2] is None else s.year)
+    assert cleaned(pd.Series([None, None], dtype=object)).tolist() == ["-", "-"]
+    assert jit.udf(lambda x: 1 if x > 0 else 2)(pd.Series([], dtype=object)).empty
+
+
 def test_a_cached_call_imports_no_compiler(tmp_path):
     script = """
         import sys, numbajit as jit
@@ -161,12 +192,13 @@ def test_a_cached_call_imports_no_compiler(tmp_path):
 
         assert "numpy" not in sys.modules
         import pandas as pd
-        START = pd.Timestamp("2020-01-%02d")
         frame = pd.DataFrame({"t": pd.to_datetime(["2020-01-05", None]), "n": 2})
-        print(*late(frame), "numba" in sys.modules)
+        for day in %s:
+            START = pd.Timestamp(2020, 1, day)
+            print(*late(frame), "numba" in sys.modules, end=";")
     """
-    outputs = [run_python(script % day, tmp_path) for day in (1, 1, 4)]
-    assert outputs == ["True <NA> True", "True <NA> False", "False <NA> True"]
+    outputs = [run_python(script % days, tmp_path) for days in ([1], [1, 4])]
+    assert outputs == ["True <NA> True;", "True <NA> False;False <NA> True;"]
 
 
 FRAME = pd.DataFrame(
@@ -178,6 +210,7 @@ FRAME = pd.DataFrame(
     ("function", "kind", "words"),
     [
         (lambda r: r.prise, KeyError, "has 'price', 'tags', 'name', 'when'. Did you mean 'price'"),
+        (lambda r: r.iloc[0], KeyError, "has its columns, and not pandas' .iloc"),
         (lambda r: r["tags"], TypeError, "The column 'tags' has the type list<item: int64>"),
         (lambda r: r.when, TypeError, "The column 'when' has the type"),
         (lambda r: r[r.name], TypeError, "must be a constant"),
@@ -207,7 +240,9 @@ def test_errors_name_what_is_wrong(function, kind, words):
         ((pa.array([1]), [1]), TypeError, "'y' has the type list"),
         ((pa.array([b"x"]), 1), TypeError, "'x' has the type binary"),
         ((pd.Series([1, "x"]), 1), TypeError, "object with mixed"),
-        ((np.ones((2, 2)), 1), ValueError, "one axis"),
+        ((pd.Series([datetime.date.min, datetime.datetime.max]), 1), TypeError, "with mixed"),
+        ((pd.Series([pd.Timestamp(0, tz="UTC"), pd.Timestamp(0)]), 1), TypeError, "with mixed"),
+        ((np.ones(2), np.array(1)), ValueError, "one axis"),
         ((1, 2), TypeError, "needs a column"),
         ((pa.array([1]),), TypeError, "missing a required argument: 'y'"),
     ],
