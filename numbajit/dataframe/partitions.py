@@ -17,6 +17,9 @@ from numbajit.errors import Location, caller, error
 from numbajit.kernels.partitioned.snapshot import Snapshot
 from numbajit.kernels.partitioned.tasks import ReportedAt, aligned
 
+# A column that goes through a shuffle with the rows, so that a group can have them in order.
+_PLACE, _MOST_ROWS = "__numbajit_place__", 1 << 40
+
 
 @dataclass(frozen=True)
 class _Task:
@@ -35,12 +38,29 @@ class _Task:
 
     def __call__(self, *partitions: Any) -> Any:
         udf, scalars = self.snapshot.value
+        if self.options.get("keys"):
+            partitions = (partitions[0].sort_values(_PLACE),)
         given = scalars | dict(zip(self.places, map(aligned, partitions), strict=True))
         with ReportedAt(self.called_from):
             result = udf._apply(*_separated(given), **self.options)
+            return self._conformed(result)
+
+    def _conformed(self, result: Any) -> Any:
         if isinstance(self.like, np.ma.MaskedArray):
             return np.ma.asarray(result)
-        return result if result.dtype == self.like.dtype else result.astype(self.like.dtype)
+        found, expected = result.dtype, self.like.dtype
+        if found == expected:
+            return result
+        if hasattr(result, "isna") and result.isna().all():  # which has no type to go by
+            blank = self.like.reset_index(drop=True).reindex(range(len(result)))
+            return blank.set_axis(result.index)
+        if found.kind != expected.kind and found.kind + expected.kind not in ("if", "uf"):
+            raise error(
+                TypeError,
+                f"A partition gives {found}, but by Dask's dtypes it would give {expected}. Give "
+                "the columns their true types with astype(), or categorize() unknown categories.",
+            )
+        return result.astype(expected)
 
 
 def _separated(given: dict[Any, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -77,10 +97,42 @@ def lazily(udf: Udf, args: tuple[Any, ...], kwargs: dict[str, Any], options: Any
     for collection, argument in zip(lazy.values(), with_data, strict=True):
         if collection.ndim == 2:  # so that Dask need not even load the others
             collection = collection[list(dict.fromkeys([*(keys or ()), *_labels(argument)]))]
-        collections.append(collection.shuffle(on=keys) if keys else collection)
+        collections.append(_shuffled(collection, keys) if keys else collection)
     return sys.modules["dask.dataframe"].map_partitions(
-        task, *collections, meta=like, enforce_metadata=False, clear_divisions=bool(keys)
+        task,
+        *_cut_alike(collections),
+        meta=like,
+        enforce_metadata=False,
+        clear_divisions=bool(keys),
+        token=udf.__name__,
     )
+
+
+def _numbered(partition: Any, partition_info: Any = None) -> Any:
+    first = _MOST_ROWS * (partition_info["number"] if partition_info else 0)
+    return partition.assign(**{_PLACE: first + np.arange(len(partition))})
+
+
+def _shuffled(frame: Any, keys: list[Any]) -> Any:
+    return frame.map_partitions(_numbered, meta=_numbered(frame._meta)).shuffle(on=keys)
+
+
+def _cut_alike(collections: list[Any]) -> list[Any]:
+    """Dask pairs partitions by their numbers alone."""
+    first = collections[0]
+    if all(each.known_divisions for each in collections):
+        ends = {(each.divisions[0], each.divisions[-1]) for each in collections}
+        if len(ends) == 1:
+            return [
+                each if each.divisions == first.divisions else each.repartition(first.divisions)
+                for each in collections
+            ]
+    if len(counts := {each.npartitions for each in collections}) > 1:
+        message = (
+            f"The columns have {min(counts)} and {max(counts)} partitions, which do not align."
+        )
+        raise error(ValueError, f"{message} Put them in one frame first.")
+    return collections
 
 
 def _labels(argument: Any) -> list[Any]:

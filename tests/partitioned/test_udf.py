@@ -22,18 +22,22 @@ def test_results_are_lazy_and_of_one_type_in_every_partition():
     result = year(lazy)
     assert isinstance(result, dd.Series) and result.partitions[0].compute().dtype == result.dtype
     pd.testing.assert_series_equal(result.compute(), year(FRAME))
-    product = jit.udf(lambda a, b, c: a * b + c)
+    product, halves = jit.udf(lambda a, b, c: a * b + c), dd.from_pandas(FRAME, npartitions=2)
     for c in (1, 0.5):
         expected = FRAME.k * FRAME.v + c
-        pd.testing.assert_series_equal(product(lazy.k, c=c, b=lazy.v).compute(), expected)
+        pd.testing.assert_series_equal(product(lazy.k, c=c, b=halves.v).compute(), expected)
+    with pytest.raises(ValueError, match="2 and 3 partitions"):
+        product(lazy.k, halves.v.clear_divisions(), 1)
+    with pytest.raises(TypeError, match="by Dask's dtypes it would give"):
+        jit.udf(lambda c: c)(lazy.k.astype("category")).compute()
     with pytest.raises(KeyError, match="no column 'w'"):
         jit.udf(lambda row: row.w)(lazy)
     with pytest.raises(TypeError, match="must all be Dask"):
         product(lazy.k, FRAME.v, 1)
 
 
-def test_groups_span_partitions():
-    spread = lambda g: g.v.max() - g.v.mean()
+def test_groups_span_partitions_and_keep_their_order():
+    spread = lambda g: g.v.iloc[-1] - g.v.mean()
     found = jit.udf(spread).by_group(dd.from_pandas(FRAME, npartitions=3), "k")
     pd.testing.assert_series_equal(found.compute().sort_index(), FRAME.groupby("k").apply(spread))
 
