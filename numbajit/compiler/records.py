@@ -23,6 +23,7 @@ import numpy as np
 from numbajit import dtypes
 from numbajit.compiler import foreign, staging
 from numbajit.compiler.values import (
+    Array,
     Constant,
     Number,
     Partial,
@@ -209,6 +210,30 @@ def _in_one_form(evaluator: Evaluator, choices: Value) -> Value:
     return choices.with_members([widen(item, like) for item in choices.items])
 
 
+def _check_position(position: int, size: int) -> None:
+    if not -size <= position < size:
+        raise IndexError(f"Index {position} is out of range for a size of {size}.")
+
+
+def _check_index(evaluator: Evaluator, owner: Value, index: Value) -> None:
+    """A dialect's indices come from data, so they are checked even without `check=True`."""
+    if isinstance(owner, Array) or isinstance(known(owner), np.ndarray):
+        sizes = cast(Tuple, evaluator.apply(getattr, owner, Constant("shape"))).items
+    elif type(owner) is Tuple and owner.kind is tuple:
+        sizes = (Constant(len(owner.items)),)
+    else:
+        return
+    given = index.items if type(index) is Tuple and index.kind is tuple else (index,)
+    positions = [each for each in given if not (isinstance(each, Constant) and each.value is None)]
+    for axis, position in enumerate(positions):
+        if known(position) is ...:
+            positions[axis : axis + 1] = [position] * (len(sizes) - len(positions) + 1)
+            break
+    for position, size in zip(positions, sizes, strict=False):
+        if isinstance(position, Number) and position.dtype.is_integer:
+            evaluator.apply(_check_position, position, size)
+
+
 def as_needed_by(
     evaluator: Evaluator, function: Any, arguments: Sequence[Value]
 ) -> Sequence[Value]:
@@ -221,6 +246,8 @@ def as_needed_by(
 
     if function in (operator.getitem, operator.setitem):
         owner, rest = arguments[0], [*map(plain, arguments[1:])]
+        if rest and evaluator.in_user_code:
+            _check_index(evaluator, owner, rest[0])
         is_choice = bool(rest) and isinstance(rest[0], Number)
         return [_in_one_form(evaluator, owner) if is_choice else owner, *rest]
     if isinstance(function, Primitive) and function.__module__ == internal.__name__:

@@ -238,9 +238,9 @@ class Series(Record):
         return _fold(self._rows, visit, state)
 
     def _number_type(self, name: str) -> dtypes.DType:
-        if isinstance(_plain(self._sample), Record):
+        if isinstance(sample := _plain(self._sample), Record):
             reject(TypeError, "In a group, ", name, "() works on numbers only.")
-        return dtype_of(_plain(self._sample))
+        return dtype_of(sample)
 
     def _statistic(self, name: str, value: float, exists: bool) -> Any:
         dtype = self._number_type(name)

@@ -128,6 +128,8 @@ def test_a_null_in_a_condition_names_its_row(arrow):
     for label in ("b", pd.NA, pd.Timestamp(1)):
         with pytest.raises(TypeError, match=re.escape(f"Row 0 ({label!r}) has a null where a val")):
             lookup(pd.Series([None], [label], "Int8"))
+    with pytest.raises(IndexError, match="Index 3 is out of range for a size of 3"):
+        lookup(pd.Series([-3, 3], dtype="Int8"))
 
 
 def test_a_function_that_tests_for_nulls_cannot_raise(compiler):
