@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import re
 import struct
 from collections.abc import Iterator
@@ -108,7 +109,9 @@ def constant_key(value: Any) -> Any:
     if isinstance(value, float | complex):
         return type(value), struct.pack("dd", value.real, value.imag)
     if hasattr(value, "tobytes") and getattr(value, "shape", None) == ():
-        return type(value), value.tobytes()
+        return type(value), getattr(value, "dtype", None), value.tobytes()
+    if isinstance(value, (datetime.date, datetime.timedelta)):  # equal in another zone or unit
+        return type(value), repr(value), getattr(value, "unit", None)
     if getattr(getattr(type(value), "__dataclass_params__", None), "eq", False):
         hashed = (field for field in fields(value) if field.compare and field.hash is not False)
         return type(value), value, *(constant_key(getattr(value, field.name)) for field in hashed)

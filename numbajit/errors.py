@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _MOST_LOCATIONS = 3
+# All that `exec` compiles has this name, under which Python 3.13 keeps the text of `python -c`.
+ANONYMOUS_SOURCE = "<string>"
 
 
 class Location(NamedTuple):
@@ -22,7 +24,8 @@ class Location(NamedTuple):
 
     def __str__(self) -> str:
         heading = f'  File "{self.filename}", line {self.line}, in {self.function}'
-        source = linecache.getline(self.filename, self.line).strip()
+        is_known = self.filename != ANONYMOUS_SOURCE
+        source = linecache.getline(self.filename, self.line).strip() if is_known else ""
         return f"{heading}\n    {source}" if source else heading
 
 

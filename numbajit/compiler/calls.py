@@ -9,7 +9,7 @@ from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from numbajit import dtypes
-from numbajit.compiler import boundary, bytecode, foreign, records, staging
+from numbajit.compiler import boundary, bytecode, dialects, foreign, records, staging
 from numbajit.compiler.registrations import has_numba_overload
 from numbajit.compiler.statements import is_exception_class
 from numbajit.compiler.values import (
@@ -83,13 +83,13 @@ def call_object(
 ) -> Value:
     hashable = type(target).__hash__ is not None
     if dialect := evaluator.dialect:
-        arguments = [records.adopted(dialect, argument) for argument in arguments]
+        arguments = [dialects.adopted(dialect, argument) for argument in arguments]
         target = dialect.function(target) if hashable and evaluator.in_user_code else target
     is_on_record = hashable and any(map(is_record, arguments))
     if is_on_record and (result := records.call_on(evaluator, target, arguments, keywords)):
         return result
     if dialect and hashable:
-        arguments = records.as_needed_by(evaluator, target, arguments)
+        arguments = dialects.as_needed_by(evaluator, target, arguments)
     if hashable and (definition := _MACROS.get(target)):
         if target in OVERLOADS and users_overloads(target) and evaluator.in_user_code:
             message = f"{name_of(target)}() is built into kernels, so its overload cannot be used."

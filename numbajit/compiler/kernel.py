@@ -126,13 +126,14 @@ class _KernelUnit:
         self.argument_types: tuple[Any, ...] = ()
         self.return_type = types.none
         self.faults: list[Site] = []
+        self.returns = False
 
     def call(self) -> Value:
         arguments = [self.parameters.value(spec) for spec in self.request.arguments]
         self.parameters.add(boundary.POINTER)
         with contextlib.suppress(NeverReturns):
             result = call_in_order(self.evaluator, self.function, arguments)
-            self.evaluator.builder.block.terminator = Return()
+            self.evaluator.builder.block.terminator, self.returns = Return(), True
             return result
         return NONE
 
@@ -257,6 +258,8 @@ def infer(request: Request) -> tuple[Inference, Provenance]:
             raise unusable(value, f"The result of {request.name}")
         if isinstance(value, Tuple) and is_tuple(value):
             return [names(item) for item in value.items]
+        if not unit.returns:
+            raise error(TypeError, f"{request.name} raises or loops on every path.")
         if not is_number(value):
             message = f"{request.name} must return numbers, but it returns {describe(value)}."
             raise error(TypeError, message)

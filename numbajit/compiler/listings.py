@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from types import CodeType
 from typing import NamedTuple
 
+from numbajit.errors import ANONYMOUS_SOURCE
 from numbajit.reports.details import Line, Listing
 
 
@@ -73,6 +74,8 @@ def _heading_line(code: CodeType, texts: dict[int, str]) -> int:
 
 def _lines_of(filename: str) -> list[str]:
     """The file as it is now. Python's cache is left without it, or later errors would be stale."""
+    if filename == ANONYMOUS_SOURCE:
+        return []
     linecache.checkcache(filename)
     was_cached = filename in linecache.cache
     lines = linecache.getlines(filename)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from numbajit.artifact import constant_key
-from numbajit.compiler import records
+from numbajit.compiler import dialects
 from numbajit.compiler.graph import Block, Jump, Operand, Variable
 from numbajit.compiler.values import (
     Array,
@@ -143,7 +143,7 @@ class Meeting:
         )
 
     def _widened(self, value: Value, like: Value) -> Value:
-        return value if value is like else records.widened(self.evaluator, value, like)
+        return value if value is like else dialects.widened(self.evaluator, value, like)
 
     def _in_one_form(self, old: Value, new: Value) -> tuple[Value, Value]:
         """Only the forms count here. Each edge gets the code that converts its own value later."""

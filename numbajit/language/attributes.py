@@ -104,7 +104,7 @@ def _get_attribute(evaluator: Evaluator, owner: Value, attribute: Value) -> Valu
         if is_record(owner):
             if found := records.attribute(evaluator, owner, name):
                 return found
-            raise _missing(owner, name, sorted({*fields, *records.public_names(owner.kind)}))
+            raise _missing(owner, name, records.public_names(owner.kind))
     if found := members.find(evaluator, owner, name):
         return found
     if isinstance(owner, Opaque) and (found := foreign.attribute(evaluator, owner, name)):

@@ -102,3 +102,12 @@ def test_what_does_not_fit_or_match_is_refused(arrow):
     with pytest.raises(TypeError, match="takes only constants"):
         arrow(lambda t: datetime.date(t.year, 1, 1), far)
     assert jit.udf(lambda t: t + pd.Timedelta(1))(far[:1]).to_pylist() == [None]
+
+
+def test_equal_constants_in_another_unit_or_zone_are_told_apart():
+    first, rows = jit.udf(lambda n, given: given[0]), pa.array([0])
+    noon = pd.Timestamp("2020-01-01 12:00", tz="UTC")
+    for constant in (np.timedelta64(1, "D"), np.timedelta64(1, "h"), noon, noon.tz_convert("CET")):
+        [found] = first(rows, (constant,)).to_pandas()
+        assert found == constant
+        assert str(getattr(found, "tz", "")) == str(getattr(constant, "tz", ""))
