@@ -1,6 +1,7 @@
 """Python functions as GPU kernels, which also run natively on the CPU.
 
-Importing this, and decorating functions, loads neither Numba nor any array library.
+The package is also the decorator that traces and fuses array code: `@jit`, or `@jit.jit`.
+Importing it, and decorating functions, loads neither Numba nor any array library.
 """
 
 import importlib as _importlib
@@ -30,24 +31,7 @@ from numbajit.primitives.atomics import (
     atomic_xor,
 )
 from numbajit.primitives.base import Constexpr, const_expr
-from numbajit.primitives.casts import (
-    bfloat16,
-    cast,
-    complex64,
-    complex128,
-    float16,
-    float32,
-    float64,
-    int8,
-    int16,
-    int32,
-    int64,
-    uint8,
-    uint16,
-    uint32,
-    uint64,
-)
-from numbajit.primitives.casts import bool as bool
+from numbajit.primitives.casts import cast
 from numbajit.primitives.collectives import block_reduce, block_scan, warp_reduce, warp_scan
 from numbajit.primitives.control import for_loop, if_then_else, unroll, while_loop
 from numbajit.primitives.control import range as range
@@ -94,7 +78,43 @@ from numbajit.tracing.function import jit as _trace
 if _typing.TYPE_CHECKING:
     from numbajit import cute as cute
     from numbajit import extending as extending
+    from numbajit._static import (
+        bfloat16,
+        complex64,
+        complex128,
+        float16,
+        float32,
+        float64,
+        int8,
+        int16,
+        int32,
+        int64,
+        jit,
+        uint8,
+        uint16,
+        uint32,
+        uint64,
+    )
+    from numbajit._static import bool as bool
     from numbajit.dataframe import NA, udf
+else:
+    from numbajit.primitives.casts import (
+        bfloat16,
+        complex64,
+        complex128,
+        float16,
+        float32,
+        float64,
+        int8,
+        int16,
+        int32,
+        int64,
+        uint8,
+        uint16,
+        uint32,
+        uint64,
+    )
+    from numbajit.primitives.casts import bool as bool
 
 __version__ = "0.3.0"
 
@@ -108,8 +128,7 @@ class _Package(_types.ModuleType):
         return __import__, (__name__,)
 
 
-jit: _typing.Any = _sys.modules[__name__]
-jit.__class__ = _Package
+_sys.modules[__name__].__class__ = _Package
 
 # abs, bool, max, min, pow and range are public too, but `import *` must not shadow the builtins.
 __all__ = [
@@ -201,13 +220,21 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> object:
-    if name in ("cute", "extending"):  # the first is large, and the second imports Numba
-        return _importlib.import_module(f"numbajit.{name}")
-    if name in ("NA", "udf"):
-        return getattr(_importlib.import_module("numbajit.dataframe"), name)
-    # Inside a class, Python turns `jit.__syncthreads` into `jit._Class__syncthreads`.
-    for barrier in ("__syncthreads", "__syncwarp"):
-        if name.startswith("_") and name.endswith(barrier):
-            return globals()[barrier]
-    raise AttributeError(f"module 'numbajit' has no attribute '{name}'")
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, "cute", "extending"})
+
+
+# Type checkers would take any misspelt name for one that `__getattr__` supplies.
+if not _typing.TYPE_CHECKING:
+    jit = _sys.modules[__name__]
+
+    def __getattr__(name: str) -> object:
+        if name in ("cute", "extending"):  # the first is large, and the second imports Numba
+            return _importlib.import_module(f"numbajit.{name}")
+        if name in ("NA", "udf"):
+            return getattr(_importlib.import_module("numbajit.dataframe"), name)
+        # Inside a class, Python turns `jit.__syncthreads` into `jit._Class__syncthreads`.
+        for barrier in ("__syncthreads", "__syncwarp"):
+            if name.startswith("_") and name.endswith(barrier):
+                return globals()[barrier]
+        raise AttributeError(f"module 'numbajit' has no attribute '{name}'")

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import typing
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar
 
+from numbajit.compiler import numba_cuda
 from numbajit.compiler.device_function import register_overload
 from numbajit.compiler.foreign import Intrinsic
 from numbajit.compiler.members import BUILT_IN
-from numbajit.compiler.numba_cuda import types
 from numbajit.errors import caller, error
 from numbajit.primitives.base import OVERLOADS, Primitive
 from numbajit.primitives.external import inline_ptx
@@ -27,6 +28,9 @@ __all__ = [
 ]
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+types: Any = numba_cuda.types
+"""Numba's types, as an overload is shown them, with `float16` and `bfloat16`."""
 
 
 def overload(
@@ -69,6 +73,12 @@ def overload_attribute(typ: Any, attr: str, *, target: str = "cuda") -> Callable
     return _declaring(typ, attr, False, False)
 
 
+@typing.overload
+def intrinsic(definition: Callable[..., Any], /) -> Callable[..., Any]: ...
+@typing.overload
+def intrinsic(
+    *, prefer_literal: bool = False, pure: bool = False, target: str = "cuda"
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]: ...
 def intrinsic(
     definition: Callable[..., Any] | None = None,
     *,

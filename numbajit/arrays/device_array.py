@@ -43,18 +43,22 @@ class DeviceArray:
 
     @property
     def dtype(self) -> Any:
+        """The elements' NumPy dtype."""
         return self._dtype.to_numpy()
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The size of the elements together, in bytes."""
         return self.size * self._dtype.itemsize
 
     def __len__(self) -> int:

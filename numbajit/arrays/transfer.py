@@ -12,7 +12,7 @@ from numbajit.driver import api, devices, memory, streams
 from numbajit.errors import Error, for_user
 
 
-def to_device(array: Any) -> Any:
+def to_device(array: Any) -> DeviceArray | Any:
     """Copy an array, or anything that NumPy makes one from, to the current GPU.
 
     An array that is already on a GPU is returned as it is.

@@ -1,14 +1,25 @@
 """Where a thread is, and barriers, under CuTe's names."""
 
-from numbajit.primitives import indexing as _indexing
-from numbajit.primitives import sync as _sync
+from numbajit.primitives.indexing import blockDim as block_dim
+from numbajit.primitives.indexing import blockIdx as block_idx
+from numbajit.primitives.indexing import gridDim as grid_dim
+from numbajit.primitives.indexing import lane_id as lane_idx
+from numbajit.primitives.indexing import threadIdx as thread_idx
+from numbajit.primitives.indexing import warp_id as warp_idx
+from numbajit.primitives.indexing import warpsize as WARP_SIZE
+from numbajit.primitives.sync import syncthreads as barrier
+from numbajit.primitives.sync import syncthreads as sync_threads
+from numbajit.primitives.sync import syncwarp as sync_warp
 
-thread_idx = _indexing.threadIdx
-block_idx = _indexing.blockIdx
-block_dim = _indexing.blockDim
-grid_dim = _indexing.gridDim
-warp_idx = _indexing.warp_id
-lane_idx = _indexing.lane_id
-barrier = sync_threads = _sync.syncthreads
-sync_warp = _sync.syncwarp
-WARP_SIZE = _indexing.warpsize
+__all__ = [
+    "WARP_SIZE",
+    "barrier",
+    "block_dim",
+    "block_idx",
+    "grid_dim",
+    "lane_idx",
+    "sync_threads",
+    "sync_warp",
+    "thread_idx",
+    "warp_idx",
+]

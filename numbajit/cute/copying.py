@@ -96,7 +96,7 @@ class ThrCopy(TiledCopy):
 
 @staged
 def make_copy_atom(op: Any, dtype: Any, num_bits_per_copy: int | None = None) -> CopyAtom:
-    """`op` is `cute.nvgpu.CopyUniversalOp()`.
+    """How one thread copies elements of `dtype`. `op` is `cute.nvgpu.CopyUniversalOp()`.
 
     Copies use the widest accesses that they can, or with `num_bits_per_copy`, none that is wider.
     """

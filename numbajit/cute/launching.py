@@ -219,6 +219,7 @@ class CuteKernel(_Recorded):
     """Call it with its arguments, and then `.launch(grid=, block=)` what that gives."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Launch:
+        """Bind the arguments. Nothing runs until `.launch(...)`."""
         return Launch(self, self._ordered(args, kwargs))
 
     def __getitem__(self, launch: Any) -> NoReturn:
@@ -247,9 +248,10 @@ class Launch:
         self._kernel, self._arguments, self._is_launched = kernel, arguments, False
 
     def launch(self, grid: Any = 1, block: Any = 1, smem: Any = None, stream: Any = None) -> None:
-        """`grid` and `block` are counts or (x, y, z). `smem` is the bytes of dynamic shared memory.
+        """Run the kernel. `grid` and `block` are counts or (x, y, z).
 
-        By default that is what the kernel's shared tensors need, and `stream` is the arrays' own.
+        `smem` is the bytes of dynamic shared memory. By default that is what the kernel's shared
+        tensors need, and `stream` is the arrays' own.
         """
         self._is_launched = True
         kernel, arguments = self._kernel, self._arguments

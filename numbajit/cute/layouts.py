@@ -138,6 +138,7 @@ class ComposedLayout(Arranged):
 
     @property
     def shape(self) -> Shape:
+        """That of `outer`."""
         return self.outer.shape
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from numbajit.cute.shapes import Printable
 from numbajit.errors import error
@@ -19,10 +19,11 @@ class CopyUniversalOp(Printable):
         yield "CopyUniversalOp()"
 
 
-def __getattr__(name: str) -> NoReturn:
-    refuse(
-        __name__, name, name in ("cpasync", "tcgen05", "warp", "warpgroup") or name.endswith("Op")
-    )
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        is_submodule = name in ("cpasync", "tcgen05", "warp", "warpgroup")
+        refuse(__name__, name, is_submodule or name.endswith("Op"))
 
 
 def refuse(module: str, name: str, is_cutes: bool) -> NoReturn:

@@ -14,6 +14,7 @@ from numbajit.primitives.base import StandIn
 from numbajit.primitives.records import Record, staged
 
 Shape: TypeAlias = Any
+"""An integer, or a tuple of shapes. As an annotation it only documents."""
 # An extent and its stride.
 Mode: TypeAlias = tuple[Any, Any]
 

@@ -35,20 +35,24 @@ class Tensor(Arranged):
     """Elements that a layout arranges. Index it with a coordinate; None in one keeps a mode."""
 
     iterator: Any
+    """Where it starts. Add an offset to it, and pass that to `make_tensor`."""
     _layout: Layout
 
     @property
     def layout(self) -> Layout | ComposedLayout:
+        """The map from coordinates to offsets, with the swizzle if there is one."""
         if swizzle := getattr(self.iterator, "swizzle", None):
             return ComposedLayout(swizzle, self.iterator.offset, self._layout)
         return self._layout
 
     @property
     def shape(self) -> Shape:
+        """The extents of its modes."""
         return self._layout.shape
 
     @property
     def stride(self) -> Shape:
+        """The strides of its modes, in elements."""
         return self._layout.stride
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numbajit.cute import shapes
 from numbajit.cute.integers import check_index, checks_are_on, is_static, require
@@ -34,8 +34,21 @@ class TensorSSA(Printable):
     shape: Shape
     _items: tuple[Any, ...]
 
+    if TYPE_CHECKING:  # the compiler sends every operator to `_elementwise`
+
+        def _binary(self, other: Any) -> TensorSSA: ...
+        def _unary(self) -> TensorSSA: ...
+
+        __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = __pow__ = _binary
+        __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = _binary
+        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __rpow__ = _binary
+        __rand__ = __ror__ = __rxor__ = __rlshift__ = __rrshift__ = _binary
+        __lt__ = __le__ = __gt__ = __ge__ = _binary
+        __neg__ = __pos__ = __invert__ = __abs__ = _unary
+
     @property
     def element_type(self) -> casts.ScalarType:
+        """A type such as `jit.float32`."""
         return scalar_type(emit(dtype_of, self._some_items()[0]))
 
     def to(self, dtype: Any) -> TensorSSA:

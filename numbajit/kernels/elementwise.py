@@ -28,7 +28,7 @@ _SEQUENCES = tuple, list
 
 
 class Elementwise(MappedKernel):
-    """`f(*inputs, out=None, size=None, stream=None)`. Kernels can call it on numbers."""
+    """A function of arrays, like a ufunc. Kernels can call it on numbers."""
 
     def __init__(self, function: FunctionType, signature: str | None = None) -> None:
         super().__init__(function, signature)
@@ -38,6 +38,7 @@ class Elementwise(MappedKernel):
     def __call__(
         self, /, *inputs: Any, out: Any = None, size: Any = None, stream: Any = None, **unknown: Any
     ) -> Any:
+        """Apply it to each element. `size` gives the shape when no input is broadcast."""
         if unknown:
             message = (
                 f"{self.__name__} got {next(iter(unknown))}=, but takes only out=, size= and "

@@ -17,6 +17,7 @@ _SEQUENCES = tuple, list
 
 class GridKernel(Kernel):
     def __getitem__(self, launch: tuple[Any, ...]) -> Callable[..., None]:
+        """`k[grid, block]` or `k[grid, block, stream, shared_mem]`: call that to launch."""
         try:
             if launcher := self._launchers.get(launch):
                 return launcher
@@ -37,7 +38,8 @@ class GridKernel(Kernel):
         stream: Any = None,
         *too_many: Any,
         **unknown: Any,
-    ) -> None:
+    ) -> Any:
+        """Launch it on the tuple `args`. In a kernel, call it with its own arguments instead."""
         if too_many or unknown or not isinstance(args, _SEQUENCES):
             raise self._usage()
         self._call((grid, block, shared_mem), None if stream is None else handle_of(stream), *args)

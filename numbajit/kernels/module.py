@@ -6,7 +6,7 @@ import functools
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar, cast
 
 from numbajit.errors import Error, error, for_user
 from numbajit.kernels.source import SourceKernel
@@ -17,23 +17,22 @@ from numbajit.toolkit import sources
 from numbajit.toolkit.compiled import CompiledModule
 from numbajit.toolkit.units import Unit
 
-P = ParamSpec("P")
-R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
 Path = str | os.PathLike[str]
 
 
-def _public(method: Callable[P, R]) -> Callable[P, R]:
+def _public(method: F) -> F:
     """One thread at a time runs it, and its errors name the caller's line."""
 
     @functools.wraps(method)
-    def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
+    def guarded(*args: Any, **kwargs: Any) -> Any:
         try:
             with turn(compiles=False):
                 return method(*args, **kwargs)
         except Error as problem:
             raise for_user(problem) from None
 
-    return guarded
+    return cast(F, guarded)
 
 
 class Module:
@@ -65,7 +64,7 @@ class Module:
         include_dirs: Sequence[Path] = (),
         headers: Mapping[str, str] | None = None,
     ) -> Module:
-        """Its own folder is searched for headers too. A name that ends in .ptx means PTX."""
+        """Read C++, or PTX if the name ends in .ptx. Its folder is searched for headers too."""
         if not isinstance(path, str | os.PathLike):
             raise error(TypeError, f"Expected a file's path, got {type(path).__name__}.")
         folder, file = os.path.split(os.path.expanduser(path))
@@ -79,7 +78,7 @@ class Module:
     @classmethod
     @_public
     def from_ptx(cls, text: str | bytes) -> Module:
-        """PTX does not say what a pointer points to, so arrays of any dtype are taken."""
+        """A module of PTX. That does not say what a pointer points to, so any dtype passes."""
         plain = sources.plain(text, "the PTX")
         if not re.search(r"(?m)^\s*\.version\s", plain):
             message = "This is not PTX: it has no .version line. For a path, use from_file."

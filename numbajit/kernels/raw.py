@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any, NoReturn, overload
+from typing import Any, Literal, NoReturn, SupportsIndex, TypeAlias, TypeVar, cast, overload
 
 from numbajit import dtypes
 from numbajit.artifact import SMALL, Compiled, ScalarSpec
@@ -26,6 +26,10 @@ from numbajit.primitives.internal import call_with
 from numbajit.runtime.kernel import Kernel, Situation
 from numbajit.runtime.operands import constexpr_positions
 from numbajit.runtime.plan import Buffer, Limit, Plan, Step, buffers_in, leaves
+
+F = TypeVar("F", bound=Callable[..., Any])
+_Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+_Setting: TypeAlias = _Sizes | Callable[..., _Sizes]
 
 _DEFAULT_BLOCK = 256
 _SETTINGS = "grid", "block", "shared_mem", "size"
@@ -167,6 +171,7 @@ class SizedKernel(ThreadKernel):
         raise error(TypeError, message, caller())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        """Launch it on these arguments."""
         stream = None
         if kwargs and "stream" not in self._names:
             stream = handle_of(kwargs.pop("stream", None))
@@ -244,7 +249,18 @@ class SizedKernel(ThreadKernel):
 
 
 @overload
-def rawkernel(device: Callable[..., Any], /) -> RawKernel: ...
+def rawkernel(
+    device: Callable[..., Any],
+    /,
+    *,
+    mode: str = "numpy",
+    fastmath: bool = False,
+    check: bool = False,
+) -> RawKernel: ...
+@overload
+def rawkernel(  # type: ignore[overload-overlap]
+    device: Literal[True], *, mode: str = "numpy", fastmath: bool = False, check: bool = False
+) -> Callable[[F], F]: ...
 @overload
 def rawkernel(
     device: bool = False, *, mode: str = "numpy", fastmath: bool = False, check: bool = False
@@ -274,7 +290,7 @@ def checked_options(device: Any, mode: str, fastmath: bool, check: bool) -> Opti
         raise for_user(problem) from None
 
 
-def _also_bare(decorator: Callable[..., Any]) -> Callable[..., Any]:
+def _also_bare(decorator: F) -> F:
     """Allow `@decorator` for `@decorator()`, though the first parameter may be a function too."""
 
     @functools.wraps(decorator)
@@ -295,7 +311,7 @@ def _also_bare(decorator: Callable[..., Any]) -> Callable[..., Any]:
 
         return decorate
 
-    return either
+    return cast(F, either)
 
 
 def _computes_a_grid(function: FunctionType) -> bool:
@@ -321,6 +337,24 @@ def _frozen(name: str, setting: Any) -> Any:
     return sizes[0] if len(sizes) == 1 else sizes
 
 
+@overload
+def kernel(function: Callable[..., None], /) -> SizedKernel: ...
+@overload
+def kernel(
+    *, device: Literal[True], mode: str = "numpy", fastmath: bool = False, check: bool = False
+) -> Callable[[F], F]: ...
+@overload
+def kernel(
+    grid: _Setting | None = None,
+    block: _Setting | None = None,
+    shared_mem: _Setting = 0,
+    *,
+    size: _Setting | None = None,
+    device: Literal[False] = False,
+    mode: str = "numpy",
+    fastmath: bool = False,
+    check: bool = False,
+) -> Callable[[Callable[..., Any]], SizedKernel]: ...
 @_also_bare
 def kernel(
     grid: Any = None,

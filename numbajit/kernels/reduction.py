@@ -35,7 +35,7 @@ def _of_nothing(reducer: Reducer, identity: tuple[Any, ...]) -> Any:
 
 
 class Reduction(MappedKernel):
-    """`f(*inputs, axis=None, keepdims=False, out=None, stream=None)`"""
+    """A function that maps the elements of arrays, and combines them along some axes."""
 
     def __init__(
         self,
@@ -70,6 +70,7 @@ class Reduction(MappedKernel):
         out: Any = None,
         stream: Any = None,
     ) -> Any:
+        """Reduce the broadcast inputs along `axis`: an integer, a tuple, or None for all."""
         if out is None and stream is None:
             return self._call((0, axis, keepdims), None, *inputs)
         return self._run((axis, keepdims), inputs, out, stream)
@@ -186,7 +187,9 @@ def reduced_axes(axis: Shape | None, ndim: int) -> list[int]:
 
 
 @overload
-def reduction(signature: Callable[..., Any], /) -> Reduction: ...
+def reduction(
+    signature: Callable[..., Any], /, identity: Any = None, *, op: Any = "sum", post: Any = None
+) -> Reduction: ...
 @overload
 def reduction(
     signature: str | None = None, identity: Any = None, *, op: Any = "sum", post: Any = None

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 import importlib
+import inspect
 import sys
 from collections.abc import Callable
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic, ParamSpec, TypeAlias, TypeVar
 
 from numbajit.errors import caller, error
 
+F = TypeVar("F", bound=Callable[..., Any])
 P = ParamSpec("P")
 R = TypeVar("R")
 T = TypeVar("T")
@@ -40,6 +42,9 @@ def stand_in_among(values: tuple[Any, ...]) -> StandIn | None:
     return None
 
 
+_COPIED = tuple(name for name in functools.WRAPPER_ASSIGNMENTS if name != "__doc__")
+
+
 class Primitive(Generic[P, R]):
     """A function of the kernel language."""
 
@@ -47,8 +52,14 @@ class Primitive(Generic[P, R]):
     __wrapped__: Callable[P, R]
 
     def __init__(self, function: Callable[P, R], works_on_host: bool) -> None:
-        functools.update_wrapper(self, function)
+        functools.update_wrapper(self, function, _COPIED)
         self.works_on_host = works_on_host
+
+    @property
+    def __doc__(self) -> str:  # type: ignore[override]
+        """With the signature, which `help()` shows by itself only for a real function."""
+        function = self.__wrapped__
+        return f"{self.__name__}{inspect.signature(function)}\n\n{inspect.getdoc(function) or ''}"
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if not self.works_on_host:
@@ -73,14 +84,23 @@ class Primitive(Generic[P, R]):
         return numba_type(self)
 
 
-def in_kernel(function: Callable[P, R]) -> Primitive[P, R]:
-    """Declare a primitive that has a meaning only inside a kernel."""
-    return Primitive(function, works_on_host=False)
+# Editors cannot show the parameters of a `Primitive[P, R]`, so they are told that the function is
+# unchanged. Only mypy, for which this name is true, learns what it really becomes.
+MYPY = False
+if MYPY:
 
+    def in_kernel(function: Callable[P, R]) -> Primitive[P, R]: ...
+    def anywhere(function: Callable[P, R]) -> Primitive[P, R]: ...
 
-def anywhere(function: Callable[P, R]) -> Primitive[P, R]:
-    """Declare a primitive whose Python body serves outside kernels."""
-    return Primitive(function, works_on_host=True)
+else:
+
+    def in_kernel(function: F) -> F:
+        """Declare a primitive that has a meaning only inside a kernel."""
+        return Primitive(function, works_on_host=False)
+
+    def anywhere(function: F) -> F:
+        """Declare a primitive whose Python body serves outside kernels."""
+        return Primitive(function, works_on_host=True)
 
 
 class DeviceFunction:
@@ -135,7 +155,11 @@ def find_by_name(module: str, qualname: str) -> Any:
 
 
 if TYPE_CHECKING:
-    Constexpr = Any
+    import typing_extensions
+
+    _Fixed = typing_extensions.TypeVar("_Fixed", default=Any)
+    Constexpr: TypeAlias = Annotated[_Fixed, "fixed at compile time"]
+    """Annotates a parameter whose value is fixed at compile time: bare, or as `Constexpr[int]`."""
 else:
 
     class Constexpr:

@@ -17,6 +17,10 @@ class ScalarType:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.__doc__ = (
+            f"{name}(value=0)\n\nConvert a number to this type. It also serves as a dtype, "
+            "in kernels, NumPy and CuPy."
+        )
 
     def __call__(self, value: Any = 0) -> Any:
         if isinstance(value, StandIn):

@@ -54,7 +54,7 @@ def unroll(n: int) -> Callable[[F], F]:
 @anywhere
 def range(*bounds: int, unroll: int | None = None) -> builtins.range:
     """Python's `range`. A loop over it is unrolled `unroll` times, or fully for True."""
-    return builtins.range(*bounds)
+    return builtins.range(*bounds[:])  # given `*bounds` itself, Jedi shows a wrong signature
 
 
 UNROLL_ATTRIBUTE = "_numbajit_unroll"

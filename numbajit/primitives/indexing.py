@@ -2,32 +2,55 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numbajit.primitives.base import in_kernel
 
 
 class Dim3(NamedTuple):
+    """A position or a size along the three axes of a launch."""
+
     x: int
     y: int
     z: int
 
 
+if TYPE_CHECKING:
+
+    class _Axes:
+        """Kernels read both `threadIdx().x` and `threadIdx.x`."""
+
+        x: int
+        y: int
+        z: int
+
+        def __call__(self) -> Dim3: ...
+
+
+def _with_axes(function: Callable[[], Dim3]) -> _Axes:
+    return function  # type: ignore[return-value]
+
+
+@_with_axes
 @in_kernel
 def threadIdx() -> Dim3:
     """The thread's index within its block."""
 
 
+@_with_axes
 @in_kernel
 def blockIdx() -> Dim3:
     """The block's index within the grid."""
 
 
+@_with_axes
 @in_kernel
 def blockDim() -> Dim3:
     """The block's size, in threads."""
 
 
+@_with_axes
 @in_kernel
 def gridDim() -> Dim3:
     """The grid's size, in blocks."""
@@ -59,7 +82,9 @@ def gridsize(ndim: int) -> Any:
 
 
 laneid = lane_id
+"""Another name for `lane_id`."""
 warpsize = 32
+"""The number of threads in a warp."""
 
 
 @in_kernel

@@ -24,4 +24,6 @@ def clock64() -> int:
 
 
 __syncthreads = syncthreads
+"""Another name for `syncthreads`."""
 __syncwarp = syncwarp
+"""Another name for `syncwarp`."""

@@ -17,7 +17,7 @@ _RATE_UNITS = (1e12, "TB/s"), (1e9, "GB/s"), (1e6, "MB/s"), (1e3, "kB/s")
 
 
 class Comparison:
-    """Print it, or let a notebook show it."""
+    """Timings side by side. Print it, or let a notebook show it."""
 
     def __init__(self, timings: tuple[Timing, ...]) -> None:
         self._timings = timings

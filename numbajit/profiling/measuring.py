@@ -29,7 +29,7 @@ def benchmark(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Tim
         )
         raise error(TypeError, message, caller())
     # This flattens a `function` that is itself a partial, and so shows the arguments that it holds.
-    call = functools.partial(function, *args, **kwargs)
+    call = functools.partial(function, *args[:], **kwargs)  # the slice keeps `*args` in Jedi's view
     traffic = Traffic((call.args, call.keywords, call()))
     try:
         return _measure(_name_of(function), call, traffic)

@@ -14,22 +14,24 @@ if TYPE_CHECKING:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Timing:
-    """Times are in seconds, and rates in bytes a second."""
+    """What `benchmark` measured. Times are in seconds, and rates in bytes a second."""
 
     name: str
-    # For each batch of calls, the time of one.
+    """What tables call it."""
     times: tuple[float, ...]
-    # Read and written by one call.
+    """For each batch of calls, the time of one."""
     bytes: int
-    # Of a large copy on this device, counting both the reads and the writes.
+    """Read and written by one call."""
     copy_rate: float
-    # The GPU's name, or "CPU".
+    """Of a large copy on this device, counting both the reads and the writes."""
     device: str
-    # "device" for a GPU's events, or "host".
+    """The GPU's name, or "CPU"."""
     clock: str
+    """Which timed it: "device" for a GPU's events, or "host"."""
 
     @property
     def median(self) -> float:
+        """The seconds that a call takes."""
         return self._quantile(0.5)
 
     @property
@@ -39,6 +41,7 @@ class Timing:
 
     @property
     def bandwidth(self) -> float:
+        """`bytes` over the median time."""
         return self.bytes / self.median if self.median else 0.0
 
     @property

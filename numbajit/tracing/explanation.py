@@ -20,6 +20,8 @@ _MOST_DRAWN_OPERATIONS = 12
 
 
 class Step(NamedTuple):
+    """A kernel, a library call or a breakpoint, with the values that it reads and writes."""
+
     # "kernel", "library call" or "breakpoint"
     kind: str
     title: str
@@ -31,6 +33,7 @@ class Step(NamedTuple):
     operations: tuple[str, ...]
 
     def lines(self, most_operations: int | None = None) -> list[str]:
+        """The step as text."""
         flow = (("reads", self.reads), ("writes", self.writes))
         shown = self.operations[:most_operations]
         rest = len(self.operations) - len(shown)
@@ -43,7 +46,7 @@ class Step(NamedTuple):
 
 
 class Explanation:
-    """Print it, or let a notebook draw it."""
+    """What one call of a traced function does, in `steps`. Print it, or let a notebook draw it."""
 
     def __init__(self, name: str, steps: list[Step], results: tuple[str, ...]) -> None:
         self._name, self._results = name, results
@@ -51,6 +54,7 @@ class Explanation:
 
     @property
     def kernel_count(self) -> int:
+        """How many kernels the call launches. A reduction in two passes counts once."""
         return sum(step.kind == "kernel" for step in self.steps)
 
     def _heading(self) -> str:

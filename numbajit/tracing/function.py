@@ -7,7 +7,7 @@ import types
 import warnings
 from collections.abc import Callable
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
 
 from numbajit.artifact import constant_key
 from numbajit.cache.fingerprint import MISSING, guards_of
@@ -22,6 +22,9 @@ from numbajit.tracing.paths import Detour, Segment, Slots, replay
 
 if TYPE_CHECKING:
     from numbajit.tracing.explanation import Explanation
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 _MOST_SIGNATURES = 256
 _MOST_KERNELS = 1024
@@ -53,8 +56,8 @@ class _Tree:
         self.holds = source.define("holds", [])
 
 
-class TracedFunction(DeviceFunction):
-    """Called like the function. See `jit`."""
+class TracedFunction(DeviceFunction, Generic[P, R]):
+    """Called like the function that `jit` was given, which is its `py_func`."""
 
     def __init__(self, function: FunctionType) -> None:
         super().__init__(function)
@@ -63,10 +66,14 @@ class TracedFunction(DeviceFunction):
         self._has_warned = False
         self._outdated = 0
 
+    @overload
+    def __get__(self, instance: None, owner: Any = None) -> Self: ...
+    @overload
+    def __get__(self, instance: object, owner: Any = None) -> TracedFunction[..., R]: ...
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         found: list[Any] = []
         try:
             described = DESCRIBERS.key((args, kwargs) if kwargs else args, found)

@@ -17,4 +17,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "range"]
+    return [*__all__, "abs", "bool", "max", "min", "pow", "range"]

@@ -21,51 +21,68 @@ __all__ = ["memcpy_async", "sync", "this_grid", "this_thread_block", "wait", "wa
 
 
 class ThreadBlock:
+    """The threads of the caller's block."""
+
     def sync(self) -> None:
+        """Wait for every thread of the block."""
         syncthreads()
 
     def thread_rank(self) -> int:
+        """The thread's number in the block, `x` fastest."""
         return thread_in_block()
 
     def group_index(self) -> Dim3:
+        """The block's index within the grid."""
         return blockIdx()
 
     def thread_index(self) -> Dim3:
+        """The thread's index within the block."""
         return threadIdx()
 
     def dim_threads(self) -> Dim3:
+        """The block's size along each axis."""
         return blockDim()
 
     def num_threads(self) -> int:
+        """How many threads the block has."""
         return threads_in_block()
 
     size, group_dim = num_threads, dim_threads
 
 
 class Grid:
+    """All the threads of the launch."""
+
     def sync(self) -> None:
-        """A kernel that calls this is launched so that all its blocks run at once."""
+        """Wait for the whole grid. The kernel is launched so that all its blocks run at once."""
         sync_grid()
 
     def is_valid(self) -> bool:
+        """Whether `sync` may be called, which is always so."""
         return True
 
     def thread_rank(self) -> int:
+        """The thread's number in the grid, block by block."""
         return self.block_rank() * threads_in_block() + thread_in_block()
 
     def block_rank(self) -> int:
+        """The block's number in the grid, `x` fastest."""
         return linear(blockIdx(), gridDim())
 
     def block_index(self) -> Dim3:
+        """The block's index within the grid."""
         return blockIdx()
 
     def dim_blocks(self) -> Dim3:
+        """The grid's size along each axis, in blocks."""
         return gridDim()
 
     def num_blocks(self) -> int:
+        """How many blocks the grid has."""
         return gridDim().x * gridDim().y * gridDim().z
 
     def num_threads(self) -> int:
+        """How many threads the grid has."""
         return self.num_blocks() * threads_in_block()
 
     size, group_dim = num_threads, dim_blocks
@@ -75,14 +92,17 @@ _BLOCK, _GRID = ThreadBlock(), Grid()
 
 
 def this_thread_block() -> ThreadBlock:
+    """The group of the caller's block."""
     return _BLOCK
 
 
 def this_grid() -> Grid:
+    """The group of all the launch's threads."""
     return _GRID
 
 
 def sync(group: ThreadBlock | Grid) -> None:
+    """Wait for every thread of the group."""
     group.sync()
 
 
@@ -115,6 +135,7 @@ def memcpy_async(
 
 
 def wait(group: ThreadBlock | Grid) -> None:
+    """Wait until the group's copies have arrived."""
     group.sync()
 
 

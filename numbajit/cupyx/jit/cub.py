@@ -28,9 +28,11 @@ class _Reducer:
         self.collective, self.dtype = collective, dtype
 
     def Sum(self, input: Any) -> Any:
+        """The sum of every thread's `input`."""
         return self.Reduce(input, operator.add)
 
     def Reduce(self, input: Any, reduction_op: Any) -> Any:
+        """Every thread's `input`, combined by `reduction_op`."""
         return self.collective(cast(input, self.dtype), reduction_op)
 
 
@@ -42,6 +44,7 @@ def _construct(collective: Any, dtype: dtypes.DType, temp_storage: Any = None) -
 class _ReducerTemplate(Template):
     def __init__(self, collective: Any, usage: str) -> None:
         self.collective, self.usage = collective, usage
+        self.__doc__ = f"`{usage}(storage)` has `Sum(value)` and `Reduce(value, op)`."
 
     def __getitem__(self, key: Any) -> Any:
         parameters = key if isinstance(key, tuple) else (key,)
@@ -55,16 +58,21 @@ class _ReducerTemplate(Template):
 
 _TEMP_STORAGE = _TempStorage()
 WarpReduce = _ReducerTemplate(warp_reduce, "WarpReduce[dtype]")
+"""`WarpReduce[dtype](storage)` has `Sum(value)` and `Reduce(value, op)`."""
 BlockReduce = _ReducerTemplate(block_reduce, "BlockReduce[dtype, threads]")
+"""`BlockReduce[dtype, threads](storage)` has `Sum(value)` and `Reduce(value, op)`."""
 
 
 def Sum() -> Any:
+    """The operator for `Reduce` that adds."""
     return operator.add
 
 
 def Max() -> Any:
+    """The operator for `Reduce` that keeps the larger value."""
     return math.max
 
 
 def Min() -> Any:
+    """The operator for `Reduce` that keeps the smaller value."""
     return math.min

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, overload
 
 from numbajit.artifact import ArraySpec, ScalarSpec, Spec, TupleSpec
 from numbajit.driver.streams import handle_of
 from numbajit.errors import caller, error
-from numbajit.kernels.raw import DeviceOnly, RawKernel, checked_options
+from numbajit.kernels.raw import DeviceOnly, F, RawKernel, checked_options
 from numbajit.runtime.programs import codegen
 
 
 class CupyxKernel(RawKernel):
+    """A raw kernel whose launch also takes `shared_mem=` and `stream=`."""
+
     def _dispatch(
         self, settings: Any, stream: int | None, /, *arguments: Any, **keywords: Any
     ) -> Any:
@@ -57,6 +59,23 @@ def _type_names(specs: Sequence[Spec]) -> tuple[str, ...]:
     return tuple(map(name, specs))
 
 
+@overload
+def rawkernel(
+    device: Callable[..., Any],
+    /,
+    *,
+    mode: str = "cuda",
+    fastmath: bool = False,
+    check: bool = False,
+) -> CupyxKernel: ...
+@overload
+def rawkernel(  # type: ignore[overload-overlap]
+    device: Literal[True], *, mode: str = "cuda", fastmath: bool = False, check: bool = False
+) -> Callable[[F], F]: ...
+@overload
+def rawkernel(
+    device: bool = False, *, mode: str = "cuda", fastmath: bool = False, check: bool = False
+) -> Callable[[Callable[..., Any]], CupyxKernel]: ...
 def rawkernel(
     device: Any = False, *, mode: str = "cuda", fastmath: bool = False, check: bool = False
 ) -> Any:
