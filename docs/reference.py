@@ -15,8 +15,9 @@ PAGE = Path(__file__).with_suffix(".md")
 _INTRODUCTION = """\
 # API reference
 
-Every public name, after `import numbajit as jit` or `from numbajit import jit`. `help(name)` gives
-the rest of a description. `python -m docs.reference` writes this page from the docstrings.
+Every public name of `numbajit`, here called `jit`, and of its modules. `help(name)` gives
+the rest of a description. *A result* is an object that you get, and never import.
+`python -m docs.reference` writes this page from the docstrings.
 """
 # A section's title, the page that explains it, and the modules of the names that it lists.
 _SECTIONS = [
@@ -28,7 +29,7 @@ _SECTIONS = [
     ("CUDA C++", "cuda-cpp.md", "kernels.module kernels.exports"),
     ("Arrays", "arrays.md", "arrays.transfer"),
     ("Profiling", "profiling.md", "profiling.measuring"),
-    ("Errors", "language.md#errors", "errors"),
+    ("Errors", "language.md#errors", "numbajit"),
     ("Where a thread is", "kernels.md#rawkernel", "primitives.indexing"),
     ("Memory and barriers", "threads.md", "primitives.memory primitives.sync"),
     ("Atomics", "threads.md#atomics", "primitives.atomics"),
@@ -67,6 +68,7 @@ _RESULTS = {
 _UNDOCUMENTED = {
     "jit.warpsize": ("primitives.indexing", "The number of threads in a warp, 32."),
     "cute.arch.WARP_SIZE": ("cute.arch", "The number of threads in a warp, 32."),
+    "jit.NA": ("dataframe.nulls", "The missing value. Test for it with `x is jit.NA`."),
     "cute.Shape": ("cute.shapes", "Annotates an integer, or a tuple of shapes."),
     "cute.Constexpr": ("cute.launching", "The same as `jit.Constexpr`."),
     "cute.const_expr": ("cute.launching", "The same as `jit.const_expr`."),
@@ -75,6 +77,7 @@ _UNDOCUMENTED = {
 }
 # For the compiler, and for the arguments that are only there to be refused.
 _HIDDEN = {"in_kernel", "self", "too_many", "unknown"}
+_RESPELT = {"numbajit.": "jit.", "Ellipsis": "...", "'": '"', str(0xFFFFFFFF): "0xFFFFFFFF"}
 
 
 def public_names():
@@ -106,7 +109,9 @@ def _call(name, function):
         if p.name not in _HIDDEN
     ]
     text = str(inspect.Signature(parameters))
-    return name + text.replace("numbajit.", "jit.").replace("Ellipsis", "...").replace("'", '"')
+    for shown, written in _RESPELT.items():
+        text = text.replace(shown, written)
+    return name + text
 
 
 def _summary(name, value):
@@ -118,7 +123,7 @@ def _summary(name, value):
 
 
 def _row(spelling, summary):
-    return f"| `{spelling}` | {summary.replace('|', '&#124;')} |"
+    return "| `{}` | {} |".format(spelling, summary.replace("|", "\\|"))
 
 
 def _member_rows(name, kind, listed):
@@ -157,8 +162,7 @@ def _rows(name, value, listed):
         yield _row(spelling, _class_summary(name, value))
         yield from _member_rows(name.rpartition(".")[2], value, listed)
     else:
-        is_function = callable(value) and value is not numbajit.NA
-        yield _row(_call(name, value) if is_function else name, _summary(name, value))
+        yield _row(_call(name, value) if callable(value) else name, _summary(name, value))
     if name == "jit.udf":
         yield from _member_rows(name, type(value), listed)
     for path in _RESULTS.get(name, "").split():

@@ -2,6 +2,7 @@
 
 import importlib.util
 import re
+import runpy
 import sys
 import textwrap
 import types
@@ -63,3 +64,29 @@ def test_a_block_is_skipped_only_for_what_is_missing():
     assert _can_run("\n\n# needs numpy.linalg\nx = 1")
     assert not _can_run("\n\n# needs nothing_installed\nx = 1")
     assert not _can_run("# needs nothing_installed.inner\nx = 1")
+
+
+def test_the_reference_is_current():
+    """The script itself fails on a name that has no docstring or no section."""
+    script = runpy.run_path(str(_ROOT / "docs" / "reference.py"))
+    page = script["PAGE"].read_text(encoding="utf-8")
+    assert page == script["text"](), "run `python -m docs.reference`"
+    assert set(script["public_names"]()) <= set(re.findall(r"(?m)^\| `([\w.]+)", page))
+
+
+def _anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text(encoding="utf-8"))
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in [_ROOT / "README.md", *_ROOT.glob("docs/*.md"), *_ROOT.glob("notebooks/*.ipynb")]:
+        text = page.read_text(encoding="utf-8")
+        for path, anchor in re.findall(r"\]\(([\w./-]+\.(?:md|ipynb|png)|(?=#))#?([\w-]*)\)", text):
+            target = page.parent / path if path else page
+            # The results have a section only for each benchmark that was run.
+            has_section = not anchor or path == "benchmark-results.md" or anchor in _anchors(target)
+            if not (target.exists() and has_section):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []

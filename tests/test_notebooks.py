@@ -51,8 +51,9 @@ def _plots_as_a_script(path):
 
 @every_notebook
 def test_it_runs_and_plots(path, monkeypatch, tmp_path):
-    if not importlib.util.find_spec("matplotlib"):
-        pytest.skip("needs matplotlib")
+    for package in ("matplotlib", *("pandas", "pyarrow") * ("dataframe" in path.name)):
+        if not importlib.util.find_spec(package):
+            pytest.skip(f"needs {package}")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(Path(numbajit.__file__).parent.parent), os.pathsep)
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))

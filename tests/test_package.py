@@ -2,6 +2,10 @@
 
 import builtins
 import fnmatch
+import importlib
+import inspect
+import pydoc
+import re
 import tomllib
 from pathlib import Path
 
@@ -42,3 +46,47 @@ def test_every_file_is_packaged():
     patterns = ["*.py", "*.pyc", ".*", *settings["package-data"]["*"]]
     files = [path for path in (root / "numbajit").rglob("*") if path.is_file()]
     assert [p for p in files if not any(fnmatch.fnmatch(p.name, each) for each in patterns)] == []
+
+
+def test_dir_lists_the_names_that_load_lazily():
+    assert {"NA", "udf", "cute", "extending"} <= set(dir(numbajit))
+
+
+def test_help_gives_the_signature_and_the_docstring():
+    assert re.search(
+        r"(?s)shfl_sync\(mask.*width.*lane `val_id`", pydoc.render_doc(numbajit.shfl_sync)
+    )
+    assert "float32(value=0)" in pydoc.render_doc(numbajit.float32)
+
+
+def test_type_checkers_see_every_name_on_jit():
+    stub = Path(numbajit.__file__).with_name("_static.pyi").read_text(encoding="utf-8")
+    declared = re.findall(r"(?m)^    (\w+)(?::| =)", stub.partition("class jit")[2])
+    assert set(declared) == {*numbajit.__all__, *_SHADOWING, "cute", "extending"}
+
+
+def test_completion_finds_every_docstring_and_signature(monkeypatch, tmp_path):
+    jedi = pytest.importorskip("jedi")
+    monkeypatch.setattr(jedi.settings, "cache_directory", str(tmp_path))
+    project = jedi.Project(Path(numbajit.__file__).parent.parent)
+    modules = "jit", "cupyx.jit", "cute", "cute.arch", "cute.nvgpu", "extending", "random"
+    imports = {"import numbajit as m": numbajit}
+    for path in (f"numbajit.{module}" for module in modules):
+        package, _, name = path.rpartition(".")
+        imports[f"from {package} import {name} as m"] = getattr(
+            importlib.import_module(package), name
+        )
+
+    for line, module in imports.items():
+        script = jedi.Script(
+            f"{line}\nm.", project=project, environment=jedi.InterpreterEnvironment()
+        )
+        found = {completion.name: completion for completion in script.complete()}
+        # Jedi offers no attribute of a class that starts with two underscores.
+        for name in (name for name in module.__all__ if not name.startswith("__")):
+            completion, function = found[name], inspect.unwrap(getattr(module, name))
+            described = [completion, *completion.infer()]
+            assert any(each.docstring(raw=True) for each in described), (line, name)
+            if inspect.isfunction(function):
+                shown = {p.name for each in completion.get_signatures() for p in each.params}
+                assert shown >= set(inspect.signature(function).parameters), (line, name)
