@@ -85,8 +85,8 @@ def test_completion_finds_every_docstring_and_signature(monkeypatch, tmp_path):
         # Jedi offers no attribute of a class that starts with two underscores.
         for name in (name for name in module.__all__ if not name.startswith("__")):
             completion, function = found[name], inspect.unwrap(getattr(module, name))
-            described = [completion, *completion.infer()]
-            assert any(each.docstring(raw=True) for each in described), (line, name)
+            text = completion.docstring(raw=True) or completion.infer()[0].docstring(raw=True)
+            assert text, (line, name)
             if inspect.isfunction(function):
                 shown = {p.name for each in completion.get_signatures() for p in each.params}
                 assert shown >= set(inspect.signature(function).parameters), (line, name)

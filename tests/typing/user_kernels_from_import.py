@@ -64,7 +64,8 @@ def calls(x: Floats, module: jit.Module) -> None:
     assert_type(Model().predict(x), Floats)
     roots[1, len(x)](x, x, 0.5, 1)
     count(x)
-    largest(doubled(positive(x)))
+    largest(doubled(x))
+    positive(x)
     clear(x, 0).launch(block=len(x))
     module.kernel("clear")[1, 32](jit.to_device(x))
 
