@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from benchmarks import report
+from numbajit import nests
 from numbajit.driver import devices
-from numbajit.tracing import nests
 
 SUITES = (
     "arrays",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import datetime
 import enum
 import functools
 import hashlib
@@ -14,7 +13,8 @@ from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, Modul
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
-from numbajit.artifact import Static
+from numbajit.cache.guards import MISSING, Guard, attribute_of, current_value
+from numbajit.cache.origins import CALENDARS, STABLE, is_calendar_value, is_installed, package_of
 from numbajit.cache.reads import reads_of
 from numbajit.errors import is_ours
 from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive, StandIn, find_by_name
@@ -26,42 +26,13 @@ from numbajit.primitives.overloads import (
     users_overloads,
 )
 from numbajit.primitives.records import SPECIAL_METHODS, Record, fields_of
+from numbajit.request import Static
 
-MISSING: Any = object()
-# Their members are identified by name: the toolchain's versions cover what they do.
-_STABLE = frozenset(
-    {"numbajit", "numpy", "cupy", "ml_dtypes", "numba", "llvmlite", "torch", "jax"}
-    | {"builtins", "math", "cmath", "operator", "_operator", "functools"}
-)
-# Their members are identified by name too, and their values, which never change, by their text.
-_CALENDARS = frozenset({"pandas", "datetime", "zoneinfo"})
 # An overload's typing function is ordinary Python, and through these it could read anything.
 _UNPREDICTABLE = frozenset({"open", "input", "eval", "exec", "globals", "__import__"})
 # A walk that is this long, and only for the guards, has strayed into some large library.
 _MANY_OBJECTS = 300
 _PLAIN = (type(None), type(...), bool, int, str, bytes, range)
-
-
-class Guard(NamedTuple):
-    """Holds while a dict's item, or else an object's attribute, is still the same object."""
-
-    holder: Any
-    name: Any
-    value: Any
-
-    def holds(self) -> bool:
-        return _current(self.holder, self.name) is self.value
-
-
-def _current(holder: Any, name: Any) -> Any:
-    return holder.get(name, MISSING) if isinstance(holder, dict) else _attribute(holder, name)
-
-
-def _attribute(holder: Any, name: str) -> Any:
-    try:
-        return getattr(holder, name)
-    except Exception:  # an empty cell, or a property that fails: the compiler will report it
-        return MISSING
 
 
 class Fingerprint(NamedTuple):
@@ -97,31 +68,6 @@ def _finished(walk: _Walk, value: Any) -> Fingerprint:
     return Fingerprint(digest, walk.places.hexdigest(), tuple(guards))
 
 
-def package_of(value: Any) -> str:
-    """Of a module, function or class."""
-    if isinstance(value, FunctionType):  # `functools.wraps` disguises its `__module__`
-        name = value.__globals__.get("__name__")
-    else:
-        name = getattr(value, "__name__" if isinstance(value, ModuleType) else "__module__", None)
-    return name.partition(".")[0] if isinstance(name, str) else ""
-
-
-def is_installed(value: Any) -> bool:
-    package = package_of(
-        value if isinstance(value, ModuleType | FunctionType | type) else type(value)
-    )
-    if package in _STABLE:
-        return False
-    path = getattr(sys.modules.get(package), "__file__", None) or ""
-    return package in sys.stdlib_module_names or "site-packages" in path or "dist-packages" in path
-
-
-def _is_calendar_value(value: Any) -> bool:
-    kinds = datetime.date, datetime.timedelta, datetime.tzinfo
-    is_one = isinstance(value, kinds) or type(value).__name__ == "NAType"
-    return is_one and package_of(type(value)) in _CALENDARS
-
-
 def _member_names(holder: Any) -> set[str]:
     """Its own attributes, and those of the user's classes that it derives from."""
     classes = holder.__mro__ if isinstance(holder, type) else type(holder).__mro__
@@ -152,7 +98,7 @@ class _Walk:
         self.contents.update(repr(words).encode(errors="backslashreplace"))
 
     def watch(self, holder: Any, name: Any) -> Any:
-        guard = Guard(holder, name, _current(holder, name))
+        guard = Guard(holder, name, current_value(holder, name))
         return self.guards.setdefault((id(holder), name), guard).value
 
     def add(self, value: Any) -> None:
@@ -191,9 +137,9 @@ class _Walk:
         kind, numpy = type(value), sys.modules.get("numpy")
         if not self.complete and len(self.seen) > _MANY_OBJECTS and is_installed(value):
             return
-        if isinstance(value, ModuleType | FunctionType | type) and package_of(value) in _CALENDARS:
+        if isinstance(value, ModuleType | FunctionType | type) and package_of(value) in CALENDARS:
             self.write("named", package_of(value), value.__name__)
-        elif _is_calendar_value(value):
+        elif is_calendar_value(value):
             self.write("named", repr(value), getattr(value, "unit", None))
         elif kind is FunctionType:
             self.add_function(value)
@@ -222,18 +168,18 @@ class _Walk:
             self.add(("intrinsic", value.__wrapped__, value.pure, value._prefer_literal))
         elif isinstance(value, type):
             self.add_class(value)
-        elif isinstance(value, ModuleType | BuiltinFunctionType) and package_of(value) in _STABLE:
+        elif isinstance(value, ModuleType | BuiltinFunctionType) and package_of(value) in STABLE:
             self.write("named", package_of(value), value.__name__)
-        elif package_of(kind) in _STABLE and (kind.__name__ == "ufunc" or dtypes.find(value)):
+        elif package_of(kind) in STABLE and (kind.__name__ == "ufunc" or dtypes.find(value)):
             self.write("named", repr(value))
         else:
             self.complete = False
-            if package_of(value if isinstance(value, ModuleType) else kind) not in _STABLE:
+            if package_of(value if isinstance(value, ModuleType) else kind) not in STABLE:
                 self.hold(value)  # for the guards
 
     def add_class(self, kind: type) -> None:
         self.write("class", kind.__module__, kind.__qualname__)
-        if package_of(kind) in _STABLE:
+        if package_of(kind) in STABLE:
             return
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
             self.add((kind._fields, kind.__new__.__defaults__))
@@ -261,12 +207,12 @@ class _Walk:
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         self.add((function.__defaults__, tuple((function.__kwdefaults__ or {}).items())))
-        if is_ours(code.co_filename) or package_of(function) in _STABLE - {"builtins"}:
+        if is_ours(code.co_filename) or package_of(function) in STABLE - {"builtins"}:
             self.write("named", package_of(function), function.__module__, code.co_qualname)
             if code.co_name.startswith("<") or code.co_filename.startswith("<"):
                 self.add_code(code)  # the name of a lambda, or of generated code, says too little
             self.add(
-                (code.co_firstlineno, *(_attribute(c, "cell_contents") for c in cells.values()))
+                (code.co_firstlineno, *(attribute_of(c, "cell_contents") for c in cells.values()))
             )
             return
         self.complete &= not self.is_opaque(function)
@@ -277,7 +223,7 @@ class _Walk:
         self.add(getattr(function, UNROLL_ATTRIBUTE, None))
         self.hold(function)
         reads = reads_of(code)
-        self.complete &= reads.imports <= _STABLE
+        self.complete &= reads.imports <= STABLE
         self.attributes |= reads.attributes
         self.assigned |= reads.assigned_attributes
         for name, *attributes in reads.cells:
@@ -316,17 +262,17 @@ class _Walk:
         """Follow `value.a.b` through modules, and through the user's classes and objects."""
         for position, name in enumerate(attributes):
             if isinstance(value, ModuleType):
-                if package_of(value) in _STABLE | _CALENDARS:
+                if package_of(value) in STABLE | CALENDARS:
                     self.add_library_read(value, attributes[position:])
                     return
                 self.watch(vars(value), name)
-                value = _attribute(value, name)
+                value = attribute_of(value, name)
                 continue
             is_whole = value is MISSING or isinstance(value, tuple | dict | enum.Enum)
-            if is_whole or package_of(type(value)) in _STABLE - {"builtins"}:
+            if is_whole or package_of(type(value)) in STABLE - {"builtins"}:
                 break
-            found = _attribute(value, name)
-            if found is not _attribute(value, name):
+            found = attribute_of(value, name)
+            if found is not attribute_of(value, name):
                 break  # a method, or a computed value: no guard on it could hold
             value = self.watch(value, name)
         self.add(value)
@@ -336,8 +282,8 @@ class _Walk:
         self.add(value)
         for name in attributes:
             if isinstance(value, ModuleType):
-                value = _attribute(value, name)
-        is_users = isinstance(value, FunctionType) and package_of(value) not in _STABLE | _CALENDARS
+                value = attribute_of(value, name)
+        is_users = isinstance(value, FunctionType) and package_of(value) not in STABLE | CALENDARS
         if is_users or type(value) in (int, float):
             self.add(value)
         else:
@@ -361,12 +307,12 @@ class _Walk:
     def add_member(self, holder: Any, name: str) -> None:
         self.write("member", name)
         kind = holder if isinstance(holder, type) else type(holder)
-        if isinstance(computed := _attribute(kind, name), property):
+        if isinstance(computed := attribute_of(kind, name), property):
             self.add(computed.fget)
         elif isinstance(holder, ModuleType):
             self.add(self.watch(vars(holder), name))
         else:
-            found = _attribute(holder, name)
-            if found is _attribute(holder, name) and not isinstance(holder, dict):
+            found = attribute_of(holder, name)
+            if found is attribute_of(holder, name) and not isinstance(holder, dict):
                 self.watch(holder, name)
             self.add(found)

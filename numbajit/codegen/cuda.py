@@ -7,11 +7,11 @@ from typing import Any
 
 from cuda.bindings import nvjitlink, nvvm
 
-from numbajit.artifact import ExportRequest, Request
 from numbajit.compiler.kernel import Lowered
 from numbajit.compiler.numba_cuda import libdevice
 from numbajit.errors import error
 from numbajit.reports.details import Usage
+from numbajit.request import ExportRequest, Request
 from numbajit.toolkit import INSTALL_ADVICE, device_functions, linker
 from numbajit.toolkit.linker import as_text, fetched
 

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from types import CodeType
 from typing import Any
 
-from numbajit.artifact import ArraySpec, Spec, leaves
 from numbajit.compiler import listings
 from numbajit.compiler.builder import Builder
 from numbajit.compiler.graph import Block, Operand, Operation, Variable
@@ -19,6 +18,7 @@ from numbajit.compiler.values import Array, Tuple, Value, describe, is_tuple, kn
 from numbajit.dtypes import float64
 from numbajit.errors import Location
 from numbajit.reports.details import Listing
+from numbajit.request import ArraySpec, Spec, leaves
 
 # Converting is left out: every Python float that is passed to a kernel arrives as a float64.
 _ARITHMETIC = frozenset(("add", "sub", "mul", "div", "call"))

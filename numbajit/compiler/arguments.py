@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from numbajit.artifact import SMALL, ArraySpec, ScalarSpec, Spec, Static, TupleSpec
 from numbajit.compiler.boundary import POINTER
 from numbajit.compiler.builder import Builder
 from numbajit.compiler.graph import Bounds, Literal, Operand, Variable
 from numbajit.compiler.values import Array, Number, Opaque, Tuple, Value, constant, tuple_kind
 from numbajit.dtypes import DType, int64
+from numbajit.request import SMALL, ArraySpec, ScalarSpec, Spec, Static, TupleSpec
 
 _SMALL_BOUNDS = 0, SMALL - 1
 _READ_ONLY = "the argument is read-only, or is a reduction's input. Pass a writable array."

@@ -8,8 +8,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from numbajit.artifact import LaunchFacts
-from numbajit.cache.fingerprint import package_of
+from numbajit.cache.origins import package_of
 from numbajit.compiler import boundary, foreign, masked, pipeline
 from numbajit.compiler.calls import function_value
 from numbajit.compiler.evaluator import Evaluator
@@ -27,6 +26,7 @@ from numbajit.compiler.numba_cuda import (
 from numbajit.compiler.values import Value
 from numbajit.config import Options
 from numbajit.errors import Error
+from numbajit.request import LaunchFacts
 
 _LIBRARIES = "builtins", "math", "cmath", "operator", "_operator", "numpy", "numba"
 

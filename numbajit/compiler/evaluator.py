@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from numbajit import dtypes
-from numbajit.artifact import FAULT_VALUES, SMALL, LaunchFacts, Site
+from numbajit.artifact import FAULT_VALUES, Site
 from numbajit.compiler import calls, instructions, text
 from numbajit.compiler.annotations import AnnotatingBuilder
 from numbajit.compiler.boundary import POINTER
@@ -34,6 +34,7 @@ from numbajit.config import Options
 from numbajit.dtypes import DType
 from numbajit.errors import Error, Location, error, is_ours
 from numbajit.primitives.records import Dialect
+from numbajit.request import SMALL, LaunchFacts
 from numbajit.toolkit.device_functions import Wrapper
 
 _DEEPEST_CALL = 48

@@ -8,7 +8,6 @@ from typing import Any
 from llvmlite import ir
 
 from numbajit import dtypes
-from numbajit.artifact import ExportRequest, LaunchFacts
 from numbajit.compiler import boundary, instructions, kernel
 from numbajit.compiler.arguments import Parameters
 from numbajit.compiler.calls import function_value
@@ -29,6 +28,7 @@ from numbajit.compiler.values import (
 from numbajit.dtypes import DType, int64
 from numbajit.errors import error
 from numbajit.primitives.prototypes import Parameter
+from numbajit.request import ExportRequest, LaunchFacts
 
 _READ_ONLY = "the signature calls it const."
 

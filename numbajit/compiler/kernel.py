@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
 
-from numbajit.artifact import MOST_STATIC_SHARED_BYTES, Inference, LaunchFacts, Request, Site
+from numbajit.artifact import Inference, Site
 from numbajit.compiler import boundary, instructions, pipeline
 from numbajit.compiler.annotations import AnnotatingBuilder
 from numbajit.compiler.arguments import Parameters
@@ -32,6 +32,7 @@ from numbajit.compiler.values import (
     reserved_bytes,
 )
 from numbajit.errors import Location, error, is_ours
+from numbajit.request import MOST_STATIC_SHARED_BYTES, LaunchFacts, Request
 from numbajit.toolkit import compute_capability
 from numbajit.toolkit.device_functions import Wrapper
 

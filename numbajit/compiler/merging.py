@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from numbajit.artifact import constant_key
 from numbajit.compiler import dialects
 from numbajit.compiler.graph import Block, Jump, Operand, Variable
 from numbajit.compiler.values import (
@@ -23,6 +22,7 @@ from numbajit.compiler.values import (
     known,
 )
 from numbajit.dtypes import DType
+from numbajit.request import constant_key
 
 if TYPE_CHECKING:
     from numbajit.compiler.evaluator import Evaluator

@@ -6,7 +6,6 @@ cannot fail.
 
 from __future__ import annotations
 
-from numbajit.artifact import SMALL
 from numbajit.compiler.graph import (
     Block,
     Bounds,
@@ -19,6 +18,7 @@ from numbajit.compiler.graph import (
     Variable,
 )
 from numbajit.dtypes import DType, bool_
+from numbajit.request import SMALL
 
 # What the branches that lead to a block have shown.
 Facts = dict[Variable, Bounds]

@@ -6,15 +6,15 @@ import enum
 from collections.abc import Sequence
 from typing import Any
 
-from numbajit.artifact import constant_key
 from numbajit.cute.pointers import HostMemory, Pointer
 from numbajit.cute.recording import Recording
 from numbajit.cute.shapes import Printable
 from numbajit.cute.tensors import Tensor, tensor_over
 from numbajit.errors import error
+from numbajit.memo import remember
 from numbajit.primitives.records import Record, fields_of
+from numbajit.request import constant_key
 from numbajit.runtime.plan import Buffer, Scalar
-from numbajit.runtime.programs import remember
 
 _MOST_FORMS = 4096
 _FORMS: dict[Any, Form] = {}

@@ -11,8 +11,9 @@ from typing import Any, NoReturn, overload
 
 from numbajit.arrays.libraries import library_of
 from numbajit.arrays.view import Library
-from numbajit.artifact import Compiled, LaunchFacts, Request
-from numbajit.cache.fingerprint import Guard, guards_of
+from numbajit.artifact import Compiled
+from numbajit.cache.fingerprint import guards_of
+from numbajit.cache.guards import Guard
 from numbajit.config import Options
 from numbajit.cute import forms
 from numbajit.cute.layouts import Layout
@@ -23,12 +24,13 @@ from numbajit.driver.streams import handle_of
 from numbajit.errors import Error, caller, error, for_user
 from numbajit.kernels import geometry
 from numbajit.kernels.raw import TYPICAL_LAUNCH, ThreadKernel, checked_options
+from numbajit.memo import remember
 from numbajit.primitives import casts
 from numbajit.primitives.base import StandIn
+from numbajit.request import LaunchFacts, Request
 from numbajit.runtime import plan
 from numbajit.runtime.generated import Runner, Source
 from numbajit.runtime.kernel import Situation
-from numbajit.runtime.programs import remember
 
 _MOST_REMEMBERED = 2048
 _BY_NAME = {"Tensor": Tensor, "Layout": Layout, "int": int, "float": float}

@@ -8,10 +8,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from numbajit.artifact import SMALL, constant_key
 from numbajit.errors import caller, error
 from numbajit.primitives.base import StandIn, const_expr
 from numbajit.primitives.records import with_operators
+from numbajit.request import SMALL, constant_key
 from numbajit.runtime.kernel import Kernel
 from numbajit.runtime.operands import scalar_spec
 from numbajit.runtime.plan import Scalar

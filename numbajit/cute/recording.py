@@ -10,8 +10,8 @@ from typing import Any
 
 from numbajit import dtypes
 from numbajit.arrays import view_of
-from numbajit.artifact import Static
-from numbajit.cache.fingerprint import Guard, guards_of
+from numbajit.cache.fingerprint import guards_of
+from numbajit.cache.guards import Guard
 from numbajit.cute import pointers, shapes
 from numbajit.cute.integers import Extent, is_static, multiple_of
 from numbajit.cute.layouts import ComposedLayout, Layout
@@ -23,6 +23,7 @@ from numbajit.errors import Location, caller, error
 from numbajit.kernels import geometry
 from numbajit.primitives.casts import ScalarType
 from numbajit.primitives.records import Record, fields_of
+from numbajit.request import Static
 from numbajit.runtime import operands
 from numbajit.runtime.plan import ALIGNMENT, Given, Packed, Step
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from numbajit import dtypes
 from numbajit.arrays import describe_place
-from numbajit.artifact import ScalarSpec, Static
+from numbajit.cache.guards import all_hold
 from numbajit.dataframe import columns, kinds, libraries, nulls, readers, rows, schedules, text
 from numbajit.dataframe.columns import Column
 from numbajit.dataframe.dialect import DIALECT
@@ -21,9 +21,10 @@ from numbajit.dataframe.libraries import Data
 from numbajit.dataframe.readers import OneString, Placeholder, Same, Source, Values
 from numbajit.dataframe.rows import Job, Parameter, Unreadable
 from numbajit.errors import Error, error
+from numbajit.memo import remember
+from numbajit.request import ScalarSpec, Static
 from numbajit.runtime import operands
 from numbajit.runtime.plan import Scalar
-from numbajit.runtime.programs import all_hold, remember
 
 if TYPE_CHECKING:
     from numbajit.dataframe.functions import Udf

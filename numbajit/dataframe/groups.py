@@ -8,7 +8,6 @@ import operator
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.artifact import Static
 from numbajit.dataframe import nulls, readers
 from numbajit.dataframe.kinds import Kind
 from numbajit.dataframe.nulls import NA
@@ -17,6 +16,7 @@ from numbajit.errors import error
 from numbajit.primitives.casts import cast, float64, int64
 from numbajit.primitives.internal import compile_time, dtype_of, reinterpret, reject
 from numbajit.primitives.records import Record, emit, staged
+from numbajit.request import Static
 
 _LARGEST = (1 << 63) - 1
 _COMPARISONS = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge

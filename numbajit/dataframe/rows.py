@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
-from numbajit.artifact import Static
 from numbajit.dataframe import kinds, nulls, readers
 from numbajit.dataframe.dialect import DIALECT
 from numbajit.dataframe.kinds import Kind
@@ -14,6 +13,7 @@ from numbajit.dataframe.times import Date, Timedelta, Timestamp
 from numbajit.errors import error
 from numbajit.primitives.internal import call_with, conclude, dtype_of
 from numbajit.primitives.records import Deferred, Record, Symbol, emit, staged
+from numbajit.request import Static
 
 # What a parameter gets: a value from a reader, a number as it is, a constant, a row or a group.
 VALUE, NUMBER, CONSTANT, ROW, GROUP = "value", "number", "constant", "row", "group"

@@ -9,7 +9,6 @@ import numpy as np
 
 from numbajit import backends, config, dtypes
 from numbajit.arrays.transfer import to_host
-from numbajit.artifact import SMALL_GRID, Static
 from numbajit.backends.contract import Geometry
 from numbajit.config import Options
 from numbajit.dataframe import columns, kinds, libraries, schedules
@@ -23,6 +22,7 @@ from numbajit.driver import devices
 from numbajit.errors import Error, error
 from numbajit.kernels.raw import RawKernel
 from numbajit.kernels.schedules.space import ceiling
+from numbajit.request import SMALL_GRID, Static
 
 # A thread's first arena, how it grows, the most that it may be, and the most for all threads.
 _FIRST_ROOM, _GROWTH, _MOST_ROOM, _ALL_ROOM = 256, 16, 1 << 30, 64 << 20

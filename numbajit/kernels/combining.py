@@ -8,7 +8,6 @@ import operator
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.artifact import Static
 from numbajit.dtypes import DType
 from numbajit.errors import Error, caller, error, plural
 from numbajit.kernels import parameters
@@ -19,6 +18,7 @@ from numbajit.kernels.schedules.walking import Body
 from numbajit.kernels.signature import as_tuple
 from numbajit.primitives.collectives import NAMED_OPS
 from numbajit.primitives.internal import call_with, reject
+from numbajit.request import Static
 from numbajit.runtime.plan import Buffer
 
 

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from types import FunctionType
 from typing import Any, Literal, overload
 
-from numbajit.artifact import ExportRequest
 from numbajit.config import kernel_options
 from numbajit.errors import Error, error, for_user, plural
 from numbajit.kernels.raw import DeviceOnly, RawKernel
 from numbajit.primitives import prototypes
 from numbajit.primitives.prototypes import Prototype
+from numbajit.request import ExportRequest
 from numbajit.runtime.operands import constexpr_positions
 from numbajit.runtime.programs import codegen
 from numbajit.toolkit import current_arch

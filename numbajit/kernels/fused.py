@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from numbajit.artifact import Static
 from numbajit.config import Options
 from numbajit.dtypes import DType
 from numbajit.kernels.mapped import Shape, copying, dimensions_of, elementwise_step, memory_order
@@ -17,6 +16,7 @@ from numbajit.kernels.schedules.programs import Program
 from numbajit.kernels.schedules.space import Operand
 from numbajit.kernels.schedules.walking import FIXED, INDEX, SCALAR, Body, Values
 from numbajit.primitives.internal import run_instructions
+from numbajit.request import Static
 from numbajit.runtime.kernel import Kernel, Situation
 from numbajit.runtime.plan import Buffer, Plan, Step
 

@@ -9,9 +9,9 @@ import reprlib
 from collections.abc import Hashable
 from typing import Any
 
-from numbajit.artifact import MOST_THREADS_PER_BLOCK
 from numbajit.backends.contract import Dimensions, Geometry
 from numbajit.errors import error
+from numbajit.request import MOST_THREADS_PER_BLOCK
 
 LARGEST = {"grid": ((1 << 31) - 1, 65535, 65535), "block": (1024, 1024, 64)}
 

@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any, NoReturn, cast
 
 from numbajit import dtypes
-from numbajit.artifact import Inference, ScalarSpec, Static
+from numbajit.artifact import Inference
 from numbajit.config import Options
 from numbajit.driver.streams import handle_of
 from numbajit.dtypes import DType
@@ -20,6 +20,7 @@ from numbajit.kernels.schedules import elementwise_cpu, elementwise_gpu, space
 from numbajit.kernels.schedules.space import Dimension, Group, Operand
 from numbajit.kernels.schedules.walking import FIXED, INDEX, SCALAR, Body, evaluate
 from numbajit.kernels.signature import Signature
+from numbajit.request import ScalarSpec, Static
 from numbajit.runtime.kernel import Kernel, Situation
 from numbajit.runtime.operands import constexpr_positions
 from numbajit.runtime.plan import Buffer, Limit, Plan, Scalar, Step

@@ -12,7 +12,7 @@ from types import FunctionType
 from typing import Any, Literal, NoReturn, SupportsIndex, TypeAlias, TypeVar, cast, overload
 
 from numbajit import dtypes
-from numbajit.artifact import SMALL, Compiled, ScalarSpec
+from numbajit.artifact import Compiled
 from numbajit.backends.contract import Dimensions, Geometry
 from numbajit.config import Options, kernel_options
 from numbajit.driver.streams import handle_of
@@ -23,6 +23,7 @@ from numbajit.kernels.schedules.space import ceiling, power_of_two_from
 from numbajit.primitives import indexing
 from numbajit.primitives.base import DeviceFunction
 from numbajit.primitives.internal import call_with
+from numbajit.request import SMALL, ScalarSpec
 from numbajit.runtime.kernel import Kernel, Situation
 from numbajit.runtime.operands import constexpr_positions
 from numbajit.runtime.plan import Buffer, Limit, Plan, Step, buffers_in, leaves

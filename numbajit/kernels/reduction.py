@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any, overload
 
 from numbajit.arrays.view import contiguous_strides
-from numbajit.artifact import Compiled, Static
+from numbajit.artifact import Compiled
 from numbajit.errors import AxisError, caller, error, plural
 from numbajit.kernels import geometry, parameters
 from numbajit.kernels import signature as signatures
@@ -19,6 +19,7 @@ from numbajit.kernels.schedules import passes
 from numbajit.kernels.schedules.accumulating import Reducer, converted, results
 from numbajit.kernels.schedules.space import Operand
 from numbajit.kernels.schedules.walking import FIXED, SCALAR, Body
+from numbajit.request import Static
 from numbajit.runtime.kernel import Situation
 from numbajit.runtime.plan import Plan
 

@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 
 from numbajit import dtypes
 from numbajit.arrays.view import HOST
-from numbajit.artifact import Artifact, Compiled, Static, struct_code
+from numbajit.artifact import Artifact, Compiled
 from numbajit.backends.contract import Backend, Geometry, Program
 from numbajit.config import Options
 from numbajit.driver import devices
 from numbajit.dtypes import DType
 from numbajit.errors import Error, error, for_user, plural
 from numbajit.kernels.grids import GridKernel
+from numbajit.request import Static, struct_code
 from numbajit.runtime.compiling import turn
 from numbajit.runtime.kernel import Situation
 from numbajit.runtime.plan import (

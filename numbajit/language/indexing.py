@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbajit.artifact import MOST_THREADS_PER_BLOCK, SMALL_GRID
 from numbajit.compiler import instructions
 from numbajit.compiler.calls import builtin, require_known
 from numbajit.compiler.evaluator import Evaluator
@@ -24,6 +23,7 @@ from numbajit.primitives.indexing import (
     threads_in_block,
 )
 from numbajit.primitives.internal import ambient, reject
+from numbajit.request import MOST_THREADS_PER_BLOCK, SMALL_GRID
 
 DIMENSIONS = {threadIdx: "tid", blockIdx: "ctaid", blockDim: "ntid", gridDim: "nctaid"}
 WARP = stubs.warpsize

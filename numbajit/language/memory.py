@@ -13,7 +13,6 @@ from llvmlite import ir
 
 from numbajit import dtypes
 from numbajit.arrays.view import contiguous_strides
-from numbajit.artifact import MOST_STATIC_SHARED_BYTES
 from numbajit.compiler.boundary import DTYPES, pack
 from numbajit.compiler.calls import macro, require_known
 from numbajit.compiler.evaluator import Evaluator
@@ -38,6 +37,7 @@ from numbajit.language.indexing import require_own_threads
 from numbajit.primitives import control
 from numbajit.primitives import memory as stubs
 from numbajit.primitives.internal import Template, local_zeros, reserve_shared
+from numbajit.request import MOST_STATIC_SHARED_BYTES
 
 _MOST_LOCAL_BYTES = 512 << 10
 _MOST_REGISTERS = 256

@@ -6,13 +6,13 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from numbajit import nests
 from numbajit.arrays.view import HOST
 from numbajit.driver import devices, streams
 from numbajit.errors import Error, caller, error, for_user
 from numbajit.primitives.base import DeviceFunction
 from numbajit.profiling.timing import Timing
 from numbajit.profiling.traffic import Traffic
-from numbajit.tracing import nests
 
 
 def benchmark(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Timing:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from numbajit import nests
 from numbajit.arrays import view_of
 from numbajit.arrays.view import HOST, View, offset_range
 from numbajit.driver import streams
 from numbajit.errors import Error
-from numbajit.tracing import nests
 
 
 class Traffic:

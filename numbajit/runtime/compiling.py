@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from numbajit.artifact import ExportRequest, Request
+from numbajit.request import ExportRequest, Request
 
 
 class _Turns:

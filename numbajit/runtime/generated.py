@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from numbajit.arrays.view import HOST, Library
 from numbajit.backends.contract import Backend, Launch
-from numbajit.cache.fingerprint import MISSING, Guard
+from numbajit.cache.guards import MISSING, Guard
 from numbajit.errors import caller, error
 from numbajit.runtime.ordering import stream_on_host
 from numbajit.runtime.plan import ALIGNMENT, Buffer, FromSlot, Limit, Plan

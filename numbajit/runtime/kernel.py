@@ -11,18 +11,20 @@ from typing import Any, NamedTuple
 from numbajit import backends, config
 from numbajit.arrays.libraries import FOREIGN
 from numbajit.arrays.view import HOST, Library
-from numbajit.artifact import Compiled, Inference, LaunchFacts, Request
-from numbajit.cache.fingerprint import Guard
+from numbajit.artifact import Compiled, Inference
+from numbajit.cache.guards import Guard
 from numbajit.config import Options
 from numbajit.driver import devices
 from numbajit.errors import Error, error, for_user
+from numbajit.memo import remember
 from numbajit.primitives.base import DeviceFunction, stand_in_among
+from numbajit.request import LaunchFacts, Request
 from numbajit.runtime import generated, launches
 from numbajit.runtime.generated import Prepared, Runner, Stale, Watch
 from numbajit.runtime.operands import Operands
 from numbajit.runtime.ordering import ordered
 from numbajit.runtime.plan import Layout, Plan, Step, buffers_in
-from numbajit.runtime.programs import Programs, codegen, remember
+from numbajit.runtime.programs import Programs, codegen
 from numbajit.runtime.shortcuts import Shortcut, shortcut_for
 
 _MOST_PLANS = 2048

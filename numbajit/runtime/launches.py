@@ -7,15 +7,10 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from numbajit.artifact import (
-    SMALL_GRID,
-    THREADS_WITH_ALL_REGISTERS,
-    LaunchFacts,
-    Request,
-)
 from numbajit.backends.contract import Backend
-from numbajit.cache.fingerprint import Guard
+from numbajit.cache.guards import Guard
 from numbajit.errors import error
+from numbajit.request import SMALL_GRID, THREADS_WITH_ALL_REGISTERS, LaunchFacts, Request
 from numbajit.runtime.faults import raise_fault
 from numbajit.runtime.generated import Prepared
 from numbajit.runtime.plan import Layout, Plan, Precompiled, Step

@@ -11,10 +11,10 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.arrays import describe_place, view_of
 from numbajit.arrays.view import HOST, Library, View
-from numbajit.artifact import SMALL, ScalarSpec, Static
 from numbajit.errors import Error, error
 from numbajit.primitives.base import Constexpr, DeviceFunction, Primitive
 from numbajit.primitives.records import Record, fields_of
+from numbajit.request import SMALL, ScalarSpec, Static
 from numbajit.runtime.plan import ALIGNMENT, Buffer, Packed, Scalar
 
 _NONE, _SMALL_INTEGER = Static(None), ScalarSpec(dtypes.int64, weak=True, small=True)

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 
 from numbajit import dtypes
 from numbajit.arrays.view import contiguous_strides, offset_range
-from numbajit.artifact import SMALL, ArraySpec, Artifact, ScalarSpec, Spec, Static, TupleSpec
+from numbajit.artifact import Artifact
 from numbajit.backends.contract import Backend, Geometry, Program
-from numbajit.cache.fingerprint import Guard
+from numbajit.cache.guards import Guard
 from numbajit.dtypes import DType
+from numbajit.request import SMALL, ArraySpec, ScalarSpec, Spec, Static, TupleSpec
 
 ALIGNMENT = 16
 

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from numbajit.artifact import Artifact, Inference, Request, parameter_format
+from numbajit.artifact import Artifact, Inference
 from numbajit.backends.contract import Backend, Program
 from numbajit.cache import entries, store, toolchain
-from numbajit.cache.fingerprint import MISSING, Fingerprint, Guard, fingerprint
+from numbajit.cache.fingerprint import Fingerprint, fingerprint
+from numbajit.cache.guards import MISSING, Guard, all_hold
 from numbajit.compiler.registrations import has_numba_overload
+from numbajit.memo import remember
+from numbajit.request import Request, parameter_format
 from numbajit.runtime.compiling import Compiler, turn
 
 _MOST_REMEMBERED = 256
@@ -36,17 +38,6 @@ class _Process:
 
 def codegen() -> Compiler:
     return Compiler()
-
-
-def all_hold(guards: Iterable[Guard]) -> bool:
-    return all(guard.holds() for guard in guards)
-
-
-def remember(memory: dict[Any, Any], key: Any, value: Any, most: int) -> None:
-    """Add to a table that forgets everything when it is full. Refilling one costs little."""
-    if len(memory) >= most:
-        memory.clear()
-    memory[key] = value
 
 
 class Programs:

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from numbajit.arrays.libraries import library_of
 from numbajit.arrays.view import Reader
-from numbajit.artifact import SMALL, constant_key
+from numbajit.memo import remember
+from numbajit.request import SMALL, constant_key
 from numbajit.runtime.generated import Runner, Source, Stale, indented, source_of
 from numbajit.runtime.operands import is_always_static
 from numbajit.runtime.plan import ALIGNMENT
-from numbajit.runtime.programs import remember
 
 _MOST_RUNNERS = 2048
 

@@ -7,9 +7,10 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from numbajit.artifact import constant_key
+from numbajit import nests
 from numbajit.errors import caller, error
-from numbajit.tracing import nests, results
+from numbajit.request import constant_key
+from numbajit.tracing import results
 from numbajit.tracing.describing import DESCRIBERS, is_array, is_number, is_opaque
 from numbajit.tracing.paths import Failure, Slots
 from numbajit.tracing.recording import Event

@@ -13,10 +13,10 @@ from numbajit import dtypes
 from numbajit.arrays import view_of
 from numbajit.arrays.libraries import library_of
 from numbajit.arrays.view import Library, View, offset_range
-from numbajit.cache.fingerprint import package_of
+from numbajit.cache.origins import package_of
+from numbajit.nests import Describers
 from numbajit.primitives.base import StandIn
 from numbajit.runtime.generated import Source
-from numbajit.tracing.nests import Describers
 
 LIBRARIES = frozenset(
     {"numpy", "cupy", "cupyx", "torch", "jax", "jaxlib", "scipy", "math", "cmath"}

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from numbajit.tracing import breakpoints, nests, numpy_spelling, torch_spelling
+from numbajit import nests
+from numbajit.tracing import breakpoints, numpy_spelling, torch_spelling
 from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.numpy_spelling import attempt
 from numbajit.tracing.trace import Trace

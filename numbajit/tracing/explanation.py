@@ -7,9 +7,10 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from numbajit import nests
 from numbajit.errors import Location, caller, error, plural
 from numbajit.kernels.fused import FusedKernel, Fusion
-from numbajit.tracing import graph, nests
+from numbajit.tracing import graph
 from numbajit.tracing.describing import DESCRIBERS, is_array
 from numbajit.tracing.running import Run
 

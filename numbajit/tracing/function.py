@@ -9,14 +9,15 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
 
-from numbajit.artifact import constant_key
-from numbajit.cache.fingerprint import MISSING, guards_of
+from numbajit import nests
+from numbajit.cache.fingerprint import guards_of
+from numbajit.cache.guards import MISSING
 from numbajit.errors import Error, caller, error, for_user
 from numbajit.kernels.fused import FusedKernel, Fusion
+from numbajit.memo import remember
 from numbajit.primitives.base import DeviceFunction, StandIn
+from numbajit.request import constant_key
 from numbajit.runtime.generated import Source
-from numbajit.runtime.programs import remember
-from numbajit.tracing import nests
 from numbajit.tracing.describing import DESCRIBERS, is_array, repeats, varies
 from numbajit.tracing.paths import Detour, Segment, Slots, replay
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from numbajit.artifact import Static
 from numbajit.kernels.fused import Fusion, Output, Source
 from numbajit.kernels.schedules.programs import Instruction, Program, Stage
+from numbajit.request import Static
 from numbajit.tracing.folding import tree_of, with_views_folded
 from numbajit.tracing.graph import Combiner, Graph, Node
 from numbajit.tracing.grouping import Group, grouped, loads_of

@@ -16,10 +16,11 @@ from collections.abc import Callable
 from types import CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from numbajit.cache.fingerprint import is_installed, package_of
+from numbajit import nests
+from numbajit.cache.origins import is_installed, package_of
 from numbajit.cache.reads import reads_of
 from numbajit.errors import caller, error, is_ours
-from numbajit.tracing import nests, outside_calls, proxies
+from numbajit.tracing import outside_calls, proxies
 from numbajit.tracing.describing import LIBRARIES, is_array, is_opaque, is_random
 from numbajit.tracing.trace import Trace
 from numbajit.tracing.values import Proxy, Traced, unwrapped

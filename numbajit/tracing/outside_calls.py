@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbajit.cache.fingerprint import package_of
+from numbajit import nests
+from numbajit.cache.origins import package_of
 from numbajit.kernels.mapped import memory_order
-from numbajit.tracing import breakpoints, dispatch, nests, operations
+from numbajit.tracing import breakpoints, dispatch, operations
 from numbajit.tracing.describing import is_array, is_random
 from numbajit.tracing.trace import Trace
 from numbajit.tracing.values import Array, Held, Traced

@@ -6,7 +6,6 @@ import functools
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.artifact import Static
 from numbajit.errors import Error, for_user
 from numbajit.kernels.elementwise import Elementwise
 from numbajit.kernels.mapped import Call, MappedKernel, result_types
@@ -16,6 +15,7 @@ from numbajit.kernels.schedules.accumulating import Reducer
 from numbajit.kernels.schedules.walking import FIXED, Body, evaluate
 from numbajit.kernels.signature import as_tuple
 from numbajit.primitives.casts import ScalarType
+from numbajit.request import Static
 from numbajit.runtime.kernel import Kernel
 from numbajit.runtime.operands import Operands
 from numbajit.runtime.plan import Buffer

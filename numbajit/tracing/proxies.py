@@ -14,7 +14,7 @@ from collections.abc import ItemsView, Iterator, ValuesView
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from numbajit.tracing import nests
+from numbajit import nests
 from numbajit.tracing.values import Proxy, unwrapped
 
 if TYPE_CHECKING:

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from types import FunctionType, ModuleType
 from typing import Any
 
-from numbajit import dtypes
+from numbajit import dtypes, nests
 from numbajit.arrays.view import View
 from numbajit.errors import Error, caller, error
-from numbajit.tracing import nests
 from numbajit.tracing.describing import is_array, is_number, is_opaque, overlap_test
 from numbajit.tracing.paths import Slots
 from numbajit.tracing.trace import Trace

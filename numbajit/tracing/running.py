@@ -8,11 +8,10 @@ from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
-from numbajit import dtypes
+from numbajit import dtypes, nests
 from numbajit.arrays.libraries import library_of
 from numbajit.errors import Error, Location, error, for_user, is_ours
 from numbajit.kernels.fused import FusedKernel, Fusion
-from numbajit.tracing import nests
 from numbajit.tracing.describing import is_array, is_number, varies
 from numbajit.tracing.dialects import dialect_of
 from numbajit.tracing.namespaces import Check, Namespaces

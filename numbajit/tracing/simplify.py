@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbajit.artifact import constant_key
+from numbajit.request import constant_key
 from numbajit.tracing.graph import Graph, Node, reached
 
 # For an operation, the positions at which a constant changes nothing, and that constant. Adding 0

@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from numbajit import nests
 from numbajit.errors import caller, error
 from numbajit.tracing import (
     dispatch,
-    nests,
     numpy_spelling,
     operations,
     own_kernels,

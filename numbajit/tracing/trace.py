@@ -9,12 +9,12 @@ from collections.abc import Callable, Sequence
 from types import FrameType
 from typing import Any
 
+from numbajit import nests
 from numbajit.arrays import describe_place, view_of
 from numbajit.arrays.libraries import library_of
 from numbajit.arrays.view import View as ArrayView
-from numbajit.artifact import Static
 from numbajit.errors import Error, caller, error, is_ours
-from numbajit.tracing import nests
+from numbajit.request import Static
 from numbajit.tracing.describing import DESCRIBERS, is_array
 from numbajit.tracing.dialects import Dialect
 from numbajit.tracing.graph import Node

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 import numbajit as jit
-from numbajit.tracing import nests
+from numbajit import nests
 
 
 def floats(*shape, seed=0, dtype="float32"):

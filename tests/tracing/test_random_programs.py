@@ -12,7 +12,7 @@ from oracle import EFFORT
 from tracing.comparing import assert_alike, compare
 
 import numbajit as jit
-from numbajit.tracing import nests
+from numbajit import nests
 
 DTYPES = ["float32", "float64", "int32", "int64", "int16"]
 VIEWS = [

@@ -15,12 +15,13 @@ from typing import Any
 from llvmlite import binding, ir
 
 from numbajit import findings, host
-from numbajit.artifact import FAULT_WORDS, GRID_BARRIER, Request, parameter_types
+from numbajit.artifact import FAULT_WORDS, GRID_BARRIER
 from numbajit.codegen.cpu import checker, libdevice, native, scheduler
 from numbajit.compiler.instructions import stored_type
 from numbajit.compiler.kernel import Lowered
 from numbajit.compiler.numba_cuda import global_compiler_lock, nvvm
 from numbajit.errors import error
+from numbajit.request import Request, parameter_types
 
 _WAITS = ("llvm.nvvm.barrier", "llvm.nvvm.bar.", "llvm.nvvm.shfl", "llvm.nvvm.vote")
 # The head of a definition in our own text, other than the two functions that remain.

@@ -11,7 +11,6 @@ from typing import Any
 from llvmlite import ir
 
 from numbajit import dtypes
-from numbajit.artifact import LaunchFacts, Request, ScalarSpec
 from numbajit.compiler.boundary import POINTER
 from numbajit.compiler.calls import builtin
 from numbajit.compiler.evaluator import Evaluator
@@ -20,6 +19,7 @@ from numbajit.compiler.instructions import BYTES, I32, I64, call_external
 from numbajit.compiler.kernel import Lowered, lower
 from numbajit.compiler.values import Array, Constant, Opaque, Value, known
 from numbajit.config import Options
+from numbajit.request import LaunchFacts, Request, ScalarSpec
 
 # `%Block` in `device.ll`, counted in int64s. Ten int32s come first.
 SHARED, TABLE, FRAMES, ROUNDS, CHECKER, ANSWER, PRINTER, NEXT, BLOCK_WORDS = range(5, 14)

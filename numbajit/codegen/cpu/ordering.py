@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbajit.artifact import MOST_THREADS_PER_BLOCK
 from numbajit.codegen.cpu.native import words_at
 from numbajit.findings import ATOMIC, COMPARING, unpacked
 from numbajit.language.indexing import WARP
+from numbajit.request import MOST_THREADS_PER_BLOCK
 
 # The words of the checker's state.
 (

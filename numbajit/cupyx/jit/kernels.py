@@ -7,10 +7,10 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 
-from numbajit.artifact import ArraySpec, ScalarSpec, Spec, TupleSpec
 from numbajit.driver.streams import handle_of
 from numbajit.errors import caller, error
 from numbajit.kernels.raw import DeviceOnly, F, RawKernel, checked_options
+from numbajit.request import ArraySpec, ScalarSpec, Spec, TupleSpec
 from numbajit.runtime.programs import codegen
 
 

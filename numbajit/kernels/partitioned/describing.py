@@ -12,7 +12,6 @@ from dask.array.utils import meta_from_array
 
 from numbajit.arrays.libraries import library_of
 from numbajit.arrays.view import contiguous_strides
-from numbajit.artifact import Static
 from numbajit.dtypes import DType
 from numbajit.errors import caller, error
 from numbajit.kernels.mapped import Call, MappedKernel
@@ -21,8 +20,9 @@ from numbajit.kernels.partitioned.snapshot import Snapshot
 from numbajit.kernels.partitioned.tasks import ArrayInput, Binding
 from numbajit.kernels.reduction import Reduction
 from numbajit.kernels.schedules.walking import FIXED
+from numbajit.memo import remember
+from numbajit.request import Static
 from numbajit.runtime.plan import Buffer, Scalar
-from numbajit.runtime.programs import remember
 
 _MOST_SNAPSHOTS = 64
 

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from dask.base import tokenize
 
-from numbajit.cache.fingerprint import Guard, fingerprint, guards_of
+from numbajit.cache.fingerprint import fingerprint, guards_of
+from numbajit.cache.guards import Guard, all_hold
 from numbajit.compiler.registrations import has_numba_overload
 from numbajit.errors import Error, error
+from numbajit.memo import remember
 from numbajit.primitives import pickling
-from numbajit.runtime.programs import all_hold, remember
 
 _MOST_COPIES = 128
 # The copies that this process has unpickled, each with the guards on what it reads.

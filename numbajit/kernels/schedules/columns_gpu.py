@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from numbajit.artifact import Static
 from numbajit.kernels.schedules import accumulating, space
 from numbajit.kernels.schedules.accumulating import Reducer, combine, empty, finish, fold
 from numbajit.kernels.schedules.reducing import Reduction
@@ -33,6 +32,7 @@ from numbajit.kernels.schedules.walking import (
 from numbajit.primitives.control import unroll
 from numbajit.primitives.memory import shared_memory
 from numbajit.primitives.sync import syncthreads
+from numbajit.request import Static
 from numbajit.runtime.plan import Step
 
 # A block should read pieces of memory of this length, and a warp whole cache lines.

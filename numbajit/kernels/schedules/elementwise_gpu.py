@@ -6,7 +6,6 @@ import math
 from typing import Any
 
 from numbajit.arrays.view import contiguous_strides
-from numbajit.artifact import Static
 from numbajit.kernels.schedules import space, tiles_gpu
 from numbajit.kernels.schedules.space import Group, Operand, Writer
 from numbajit.kernels.schedules.walking import (
@@ -33,6 +32,7 @@ from numbajit.kernels.signature import as_tuple
 from numbajit.primitives.casts import cast
 from numbajit.primitives.control import if_then_else, unroll
 from numbajit.primitives.internal import dtype_of
+from numbajit.request import Static
 from numbajit.runtime.plan import ALIGNMENT, Step
 
 # A thread needs about this many bytes in flight for the memory system to stay busy.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from numbajit.artifact import Static
 from numbajit.kernels.schedules import accumulating, space
 from numbajit.kernels.schedules.accumulating import Reducer, combine, empty, finish, fold, lift
 from numbajit.kernels.schedules.reducing import Reduction, split_runs
@@ -30,6 +29,7 @@ from numbajit.primitives.control import if_then_else, unroll
 from numbajit.primitives.internal import misalignment, shuffle_xor
 from numbajit.primitives.memory import shared_memory
 from numbajit.primitives.sync import syncthreads
+from numbajit.request import Static
 from numbajit.runtime.plan import Step
 
 # A row is long from either of these on.

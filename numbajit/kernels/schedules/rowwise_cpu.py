@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.artifact import Static
 from numbajit.kernels.schedules import accumulating, programs, space
 from numbajit.kernels.schedules.accumulating import converted, get, put
 from numbajit.kernels.schedules.programs import Program, Stage, combined, for_element, picked
@@ -20,6 +19,7 @@ from numbajit.kernels.schedules.walking import (
     write_all,
 )
 from numbajit.primitives.memory import local_memory
+from numbajit.request import Static
 from numbajit.runtime.plan import Step
 
 # Independent accumulators let LLVM vectorise, and keep each sum short and so accurate.

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from numbajit.artifact import MOST_THREADS_PER_BLOCK, Static
 from numbajit.kernels.schedules import accumulating, programs, space
 from numbajit.kernels.schedules.accumulating import converted
 from numbajit.kernels.schedules.programs import Program, Stage, combined, for_element, picked
@@ -34,6 +33,7 @@ from numbajit.primitives.control import if_then_else, unroll
 from numbajit.primitives.internal import compile_time, shuffle_xor
 from numbajit.primitives.memory import shared_memory
 from numbajit.primitives.sync import syncthreads
+from numbajit.request import MOST_THREADS_PER_BLOCK, Static
 from numbajit.runtime.plan import ALIGNMENT, Step
 
 # The groups of strides that each walker has.

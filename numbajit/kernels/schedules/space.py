@@ -7,10 +7,10 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
-from numbajit.artifact import SMALL, ScalarSpec, Static
 from numbajit.backends.contract import Geometry
 from numbajit.dtypes import DType
 from numbajit.kernels.schedules.walking import FIXED, INDEX, SCALAR, Axes, Divisor, Walker
+from numbajit.request import SMALL, ScalarSpec, Static
 from numbajit.runtime.plan import ALIGNMENT, Buffer, Step
 
 _MOST_OPERATIONS = 2000

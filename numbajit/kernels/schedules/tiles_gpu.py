@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from numbajit.artifact import Static
 from numbajit.kernels.schedules import space
 from numbajit.kernels.schedules.space import Dimension, Group, Operand, Writer, ceiling
 from numbajit.kernels.schedules.walking import (
@@ -33,6 +32,7 @@ from numbajit.kernels.signature import as_tuple
 from numbajit.primitives.internal import advance, dtype_of, load_vector
 from numbajit.primitives.memory import shared_memory
 from numbajit.primitives.sync import syncthreads
+from numbajit.request import Static
 from numbajit.runtime.plan import Step
 
 TILE_ELEMENTS = 2048

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from numbajit.artifact import constant_key
+from numbajit.request import constant_key
 
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
