@@ -15,8 +15,9 @@ from numbajit.errors import Error
 from numbajit.kernels.elementwise import elementwise
 from numbajit.kernels.exports import export
 from numbajit.kernels.module import Module
-from numbajit.kernels.raw import kernel, rawkernel
+from numbajit.kernels.raw import rawkernel
 from numbajit.kernels.reduction import reduction
+from numbajit.kernels.sized import kernel
 from numbajit.primitives.atomics import (
     atomic_add,
     atomic_and,

@@ -23,7 +23,7 @@ from numbajit.cute.tensors import Tensor
 from numbajit.driver.streams import handle_of
 from numbajit.errors import Error, caller, error, for_user
 from numbajit.kernels import geometry
-from numbajit.kernels.raw import TYPICAL_LAUNCH, ThreadKernel, checked_options
+from numbajit.kernels.threads import TYPICAL_LAUNCH, ThreadKernel, checked_options
 from numbajit.memo import remember
 from numbajit.primitives import casts
 from numbajit.primitives.base import StandIn

@@ -12,7 +12,7 @@ from numbajit.dtypes import DType
 from numbajit.errors import Error, caller, error, plural
 from numbajit.kernels import parameters
 from numbajit.kernels import signature as signatures
-from numbajit.kernels.mapped import Call, result_types, stand_in
+from numbajit.kernels.mapped_call import Call, result_types, stand_in
 from numbajit.kernels.schedules.accumulating import Reducer
 from numbajit.kernels.schedules.walking import Body
 from numbajit.kernels.signature import as_tuple

@@ -11,13 +11,9 @@ from numbajit.arrays.view import contiguous_strides
 from numbajit.artifact import Compiled
 from numbajit.errors import caller, error
 from numbajit.kernels import geometry
-from numbajit.kernels.mapped import (
-    Call,
-    MappedKernel,
-    broadcast_strides,
-    memory_order,
-    result_types,
-)
+from numbajit.kernels.broadcasting import broadcast_strides, memory_order
+from numbajit.kernels.mapped import MappedKernel
+from numbajit.kernels.mapped_call import Call, result_types
 from numbajit.kernels.schedules.walking import FIXED, SCALAR
 from numbajit.kernels.signature import typed
 from numbajit.runtime.kernel import Situation

@@ -10,7 +10,8 @@ from typing import Any, Literal, overload
 
 from numbajit.config import kernel_options
 from numbajit.errors import Error, error, for_user, plural
-from numbajit.kernels.raw import DeviceOnly, RawKernel
+from numbajit.kernels.raw import RawKernel
+from numbajit.kernels.threads import DeviceOnly
 from numbajit.primitives import prototypes
 from numbajit.primitives.prototypes import Prototype
 from numbajit.request import ExportRequest

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from numbajit.config import Options
 from numbajit.dtypes import DType
-from numbajit.kernels.mapped import Shape, copying, dimensions_of, elementwise_step, memory_order
+from numbajit.kernels.broadcasting import Shape, dimensions_of, memory_order
+from numbajit.kernels.mapped_call import copying, elementwise_step
 from numbajit.kernels.schedules import passes, programs, rowwise_cpu, rowwise_gpu, space
 from numbajit.kernels.schedules.accumulating import Reducer
 from numbajit.kernels.schedules.programs import Program

@@ -13,8 +13,10 @@ from numbajit.artifact import Compiled
 from numbajit.errors import AxisError, caller, error, plural
 from numbajit.kernels import geometry, parameters
 from numbajit.kernels import signature as signatures
+from numbajit.kernels.broadcasting import Shape, dimensions_of, memory_order
 from numbajit.kernels.combining import Combining
-from numbajit.kernels.mapped import Call, MappedKernel, Shape, dimensions_of, memory_order
+from numbajit.kernels.mapped import MappedKernel
+from numbajit.kernels.mapped_call import Call
 from numbajit.kernels.schedules import passes
 from numbajit.kernels.schedules.accumulating import Reducer, converted, results
 from numbajit.kernels.schedules.space import Operand

@@ -10,7 +10,7 @@ import itertools
 from collections import Counter
 from collections.abc import Collection
 
-from numbajit.kernels.mapped import memory_order
+from numbajit.kernels.broadcasting import memory_order
 from numbajit.tracing.graph import Graph, Node, Target, reached
 from numbajit.tracing.views import BROADCAST, Layout, View
 

@@ -12,7 +12,7 @@ import numpy as np
 from numbajit import dtypes
 from numbajit.dtypes import DType
 from numbajit.errors import caller, error
-from numbajit.kernels.mapped import memory_order
+from numbajit.kernels.broadcasting import memory_order
 from numbajit.primitives import math as primitives
 from numbajit.primitives.control import if_then_else
 from numbajit.tracing import breakpoints

@@ -6,7 +6,7 @@ from typing import Any
 
 from numbajit import nests
 from numbajit.cache.origins import package_of
-from numbajit.kernels.mapped import memory_order
+from numbajit.kernels.broadcasting import memory_order
 from numbajit.tracing import breakpoints, dispatch, operations
 from numbajit.tracing.describing import is_array, is_random
 from numbajit.tracing.trace import Trace

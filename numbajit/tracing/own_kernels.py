@@ -8,7 +8,8 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.errors import Error, for_user
 from numbajit.kernels.elementwise import Elementwise
-from numbajit.kernels.mapped import Call, MappedKernel, result_types
+from numbajit.kernels.mapped import MappedKernel
+from numbajit.kernels.mapped_call import Call, result_types
 from numbajit.kernels.reduction import Reduction
 from numbajit.kernels.schedules import accumulating
 from numbajit.kernels.schedules.accumulating import Reducer

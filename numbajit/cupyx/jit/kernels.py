@@ -9,7 +9,8 @@ from typing import Any, Literal, overload
 
 from numbajit.driver.streams import handle_of
 from numbajit.errors import caller, error
-from numbajit.kernels.raw import DeviceOnly, F, RawKernel, checked_options
+from numbajit.kernels.raw import F, RawKernel
+from numbajit.kernels.threads import DeviceOnly, checked_options
 from numbajit.request import ArraySpec, ScalarSpec, Spec, TupleSpec
 from numbajit.runtime.programs import codegen
 

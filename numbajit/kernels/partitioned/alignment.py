@@ -15,7 +15,7 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
 from numbajit.errors import error
-from numbajit.kernels.mapped import Shape
+from numbajit.kernels.broadcasting import Shape
 from numbajit.kernels.partitioned.tasks import ArrayInput, ChunkTask
 
 _FIND_SIZES = "Use compute_chunk_sizes() on an array, or to_dask_array(lengths=True) on a frame."

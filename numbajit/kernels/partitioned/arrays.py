@@ -12,8 +12,10 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
 from numbajit.dtypes import DType
+from numbajit.kernels.broadcasting import Shape
 from numbajit.kernels.elementwise import Elementwise
-from numbajit.kernels.mapped import MappedKernel, Shape, result_types
+from numbajit.kernels.mapped import MappedKernel
+from numbajit.kernels.mapped_call import result_types
 from numbajit.kernels.partitioned.alignment import Alignment
 from numbajit.kernels.partitioned.chunk_kernels import Stage
 from numbajit.kernels.partitioned.describing import Description

@@ -8,9 +8,11 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from numbajit.dtypes import DType
+from numbajit.kernels.broadcasting import Shape
 from numbajit.kernels.combining import Combining
 from numbajit.kernels.elementwise import Elementwise
-from numbajit.kernels.mapped import Call, MappedKernel, Shape
+from numbajit.kernels.mapped import MappedKernel
+from numbajit.kernels.mapped_call import Call
 from numbajit.kernels.reduction import Reduction
 from numbajit.kernels.schedules.accumulating import Reducer
 

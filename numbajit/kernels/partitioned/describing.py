@@ -14,7 +14,8 @@ from numbajit.arrays.libraries import library_of
 from numbajit.arrays.view import contiguous_strides
 from numbajit.dtypes import DType
 from numbajit.errors import caller, error
-from numbajit.kernels.mapped import Call, MappedKernel
+from numbajit.kernels.mapped import MappedKernel
+from numbajit.kernels.mapped_call import Call
 from numbajit.kernels.partitioned.chunk_kernels import ChunkElementwise, ChunkReduction
 from numbajit.kernels.partitioned.snapshot import Snapshot
 from numbajit.kernels.partitioned.tasks import ArrayInput, Binding

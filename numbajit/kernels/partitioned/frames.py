@@ -20,7 +20,9 @@ from dask.highlevelgraph import HighLevelGraph
 
 from numbajit import dtypes
 from numbajit.errors import caller, error
-from numbajit.kernels.mapped import MappedKernel, Shape, result_types
+from numbajit.kernels.broadcasting import Shape
+from numbajit.kernels.mapped import MappedKernel
+from numbajit.kernels.mapped_call import result_types
 from numbajit.kernels.partitioned import arrays, partitions
 from numbajit.kernels.partitioned.alignment import whole
 from numbajit.kernels.partitioned.chunk_kernels import Stage

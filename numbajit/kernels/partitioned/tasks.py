@@ -14,7 +14,7 @@ from numbajit.arrays.libraries import NUMPY, library_of
 from numbajit.arrays.view import contiguous_strides
 from numbajit.dtypes import DType
 from numbajit.errors import Error, Location, caller, error
-from numbajit.kernels.mapped import Shape
+from numbajit.kernels.broadcasting import Shape
 from numbajit.kernels.partitioned.chunk_kernels import Stage
 from numbajit.kernels.partitioned.snapshot import Snapshot
 from numbajit.kernels.signature import as_tuple
