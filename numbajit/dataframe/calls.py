@@ -11,15 +11,16 @@ import numpy as np
 from numbajit import dtypes
 from numbajit.arrays import describe_place
 from numbajit.cache.guards import all_hold
-from numbajit.dataframe import columns, kinds, libraries, nulls, readers, rows, schedules, text
+from numbajit.dataframe import columns, kinds, libraries
 from numbajit.dataframe.columns import Column
-from numbajit.dataframe.dialect import DIALECT
 from numbajit.dataframe.grouping import Grouping
-from numbajit.dataframe.groups import Groups
 from numbajit.dataframe.kinds import Kind
+from numbajit.dataframe.language import nulls, readers, rows, schedules, text
+from numbajit.dataframe.language.dialect import DIALECT
+from numbajit.dataframe.language.groups import Groups
+from numbajit.dataframe.language.readers import OneString, Placeholder, Same, Source, Values
+from numbajit.dataframe.language.rows import Job, Parameter, Unreadable
 from numbajit.dataframe.libraries import Data
-from numbajit.dataframe.readers import OneString, Placeholder, Same, Source, Values
-from numbajit.dataframe.rows import Job, Parameter, Unreadable
 from numbajit.errors import Error, error
 from numbajit.memo import remember
 from numbajit.request import ScalarSpec, Static

@@ -15,8 +15,8 @@ from numbajit.arrays.view import HOST, Borrowed, View
 from numbajit.dataframe import kinds
 from numbajit.dataframe.interface import Node
 from numbajit.dataframe.kinds import Kind
-from numbajit.dataframe.readers import Bits, Same, Source, Strings, StringViews, Values
-from numbajit.dataframe.text import String
+from numbajit.dataframe.language.readers import Bits, Same, Source, Strings, StringViews, Values
+from numbajit.dataframe.language.text import String
 from numbajit.driver import devices, streams
 from numbajit.dtypes import DType
 from numbajit.errors import Error, error

@@ -11,13 +11,14 @@ from numbajit import backends, config, dtypes
 from numbajit.arrays.transfer import to_host
 from numbajit.backends.contract import Geometry
 from numbajit.config import Options
-from numbajit.dataframe import columns, kinds, libraries, schedules
+from numbajit.dataframe import columns, kinds, libraries
 from numbajit.dataframe.calls import Call
 from numbajit.dataframe.columns import allocate, start_of
 from numbajit.dataframe.grouping import Grouping
+from numbajit.dataframe.language import schedules
+from numbajit.dataframe.language.schedules import SCANNED, THREADS, WORD_BITS, Output, Room
+from numbajit.dataframe.language.utf8 import OutOfRoom
 from numbajit.dataframe.results import Piece, Result
-from numbajit.dataframe.schedules import SCANNED, THREADS, WORD_BITS, Output, Room
-from numbajit.dataframe.utf8 import OutOfRoom
 from numbajit.driver import devices
 from numbajit.errors import Error, error
 from numbajit.kernels.raw import RawKernel

@@ -7,9 +7,9 @@ import functools
 import operator
 from typing import Any
 
-from numbajit.dataframe import calendars
-from numbajit.dataframe.calendars import DAY_SECONDS
-from numbajit.dataframe.nulls import NA, Scalar, is_number
+from numbajit.dataframe.language import calendars
+from numbajit.dataframe.language.calendars import DAY_SECONDS
+from numbajit.dataframe.language.nulls import NA, Scalar, is_number
 from numbajit.errors import error
 from numbajit.primitives.internal import compile_time, dtype_of, reject
 from numbajit.primitives.records import staged

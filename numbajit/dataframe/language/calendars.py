@@ -9,7 +9,7 @@ import re
 import zoneinfo
 from typing import Any
 
-from numbajit.dataframe.letters import how_many_up_to
+from numbajit.dataframe.language.letters import how_many_up_to
 from numbajit.errors import error
 from numbajit.primitives.internal import compile_time
 

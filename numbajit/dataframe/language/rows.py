@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
-from numbajit.dataframe import kinds, nulls, readers
-from numbajit.dataframe.dialect import DIALECT
+from numbajit.dataframe import kinds
 from numbajit.dataframe.kinds import Kind
-from numbajit.dataframe.text import String, as_string
-from numbajit.dataframe.times import Date, Timedelta, Timestamp
+from numbajit.dataframe.language import nulls, readers
+from numbajit.dataframe.language.dialect import DIALECT
+from numbajit.dataframe.language.text import String, as_string
+from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
 from numbajit.errors import error
 from numbajit.primitives.internal import call_with, conclude, dtype_of
 from numbajit.primitives.records import Deferred, Record, Symbol, emit, staged

@@ -7,9 +7,9 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.dataframe import kinds
 from numbajit.dataframe.kinds import Kind
-from numbajit.dataframe.nulls import nullable
-from numbajit.dataframe.text import String
-from numbajit.dataframe.times import Date, Timedelta, Timestamp, clock
+from numbajit.dataframe.language.nulls import nullable
+from numbajit.dataframe.language.text import String
+from numbajit.dataframe.language.times import Date, Timedelta, Timestamp, clock
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import address_of, advance, at_address
 from numbajit.primitives.records import Record, emit, staged

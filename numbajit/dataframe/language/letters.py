@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from numbajit.dataframe import utf8
+from numbajit.dataframe.language import utf8
 from numbajit.primitives.internal import address_of, compile_time
 
 # The most bytes that changing the case makes of one.

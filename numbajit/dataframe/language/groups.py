@@ -8,10 +8,10 @@ import operator
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.dataframe import nulls, readers
 from numbajit.dataframe.kinds import Kind
-from numbajit.dataframe.nulls import NA
-from numbajit.dataframe.rows import Labelled
+from numbajit.dataframe.language import nulls, readers
+from numbajit.dataframe.language.nulls import NA
+from numbajit.dataframe.language.rows import Labelled
 from numbajit.errors import error
 from numbajit.primitives.casts import cast, float64, int64
 from numbajit.primitives.internal import compile_time, dtype_of, reinterpret, reject

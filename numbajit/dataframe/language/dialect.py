@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from numbajit.dataframe import nulls, text, times
-from numbajit.dataframe.nulls import NA, Nullable, Scalar, is_null
-from numbajit.dataframe.text import String
-from numbajit.dataframe.times import Date, Timedelta, Timestamp
+from numbajit.dataframe.language import nulls, text, times
+from numbajit.dataframe.language.nulls import NA, Nullable, Scalar, is_null
+from numbajit.dataframe.language.text import String
+from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
 from numbajit.errors import error
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import dtype_of

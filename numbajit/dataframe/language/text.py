@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import Any, NoReturn
 
-from numbajit.dataframe import letters, utf8
-from numbajit.dataframe.nulls import Nullable, Scalar, is_number, nullable_slice
+from numbajit.dataframe.language import letters, utf8
+from numbajit.dataframe.language.nulls import Nullable, Scalar, is_number, nullable_slice
 from numbajit.errors import error
 from numbajit.primitives.casts import uint64
 from numbajit.primitives.internal import address_of, dtype_of, reject

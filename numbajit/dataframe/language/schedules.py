@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
-from numbajit.dataframe import rows, utf8
-from numbajit.dataframe.readers import item
-from numbajit.dataframe.rows import Job
-from numbajit.dataframe.text import String
-from numbajit.dataframe.times import Date, Timedelta, Timestamp
+from numbajit.dataframe.language import rows, utf8
+from numbajit.dataframe.language.readers import item
+from numbajit.dataframe.language.rows import Job
+from numbajit.dataframe.language.text import String
+from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
 from numbajit.kernels.schedules.walking import upto
 from numbajit.primitives import control
 from numbajit.primitives.casts import uint64
