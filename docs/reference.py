@@ -21,11 +21,11 @@ the rest of a description. *A result* is an object that you get, and never impor
 """
 # A section's title, the page that explains it, and the modules of the names that it lists.
 _SECTIONS = [
-    ("Kernels", "kernels.md", "kernels.raw primitives.base"),
+    ("Kernels", "kernels.md", "kernels.raw kernels.sized primitives.base"),
     ("Elementwise functions", "elementwise.md", "kernels.elementwise"),
     ("Reductions", "reduction.md", "kernels.reduction"),
     ("Tracing", "tracing.md", "tracing.function"),
-    ("Dataframes", "dataframes.md", "dataframe.functions dataframe.nulls"),
+    ("Dataframes", "dataframes.md", "dataframe.functions dataframe.language.nulls"),
     ("CUDA C++", "cuda-cpp.md", "kernels.module kernels.exports"),
     ("Arrays", "arrays.md", "arrays.transfer"),
     ("Profiling", "profiling.md", "profiling.measuring"),
@@ -49,7 +49,7 @@ _SECTIONS = [
 # Classes that users meet only as results, by the name that gives one.
 _RESULTS = {
     "jit.rawkernel": "kernels.raw:RawKernel",
-    "jit.kernel": "kernels.raw:SizedKernel artifact:Compiled",
+    "jit.kernel": "kernels.sized:SizedKernel artifact:Compiled",
     "jit.elementwise": "kernels.elementwise:Elementwise",
     "jit.reduction": "kernels.reduction:Reduction",
     "jit": "tracing.function:TracedFunction tracing.explanation:Explanation",
@@ -68,7 +68,7 @@ _RESULTS = {
 _UNDOCUMENTED = {
     "jit.warpsize": ("primitives.indexing", "The number of threads in a warp, 32."),
     "cute.arch.WARP_SIZE": ("cute.arch", "The number of threads in a warp, 32."),
-    "jit.NA": ("dataframe.nulls", "The missing value. Test for it with `x is jit.NA`."),
+    "jit.NA": ("dataframe.language.nulls", "The missing value. Test for it with `x is jit.NA`."),
     "cute.Shape": ("cute.shapes", "Annotates an integer, or a tuple of shapes."),
     "cute.Constexpr": ("cute.launching", "The same as `jit.Constexpr`."),
     "cute.const_expr": ("cute.launching", "The same as `jit.const_expr`."),

@@ -9,7 +9,7 @@ from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, overload
 
 import numbajit
 from numbajit.dataframe.functions import _Decorator
-from numbajit.dataframe.nulls import NAType
+from numbajit.dataframe.language.nulls import NAType
 from numbajit.tracing.function import TracedFunction
 
 _P = ParamSpec("_P")

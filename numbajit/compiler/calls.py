@@ -26,7 +26,7 @@ from numbajit.compiler.values import (
     tuple_kind,
 )
 from numbajit.errors import Error, error, plural
-from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive
+from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive, bind
 from numbajit.primitives.control import UNROLL_ATTRIBUTE
 from numbajit.primitives.internal import COMPILE_TIME_FUNCTIONS
 from numbajit.primitives.overloads import users_overloads
@@ -68,7 +68,7 @@ def call(
     evaluator: Evaluator, callee: Value, arguments: Sequence[Value], keywords: Keywords
 ) -> Value:
     if isinstance(callee, Function):
-        return evaluator.inline(callee, _bind(callee, arguments, keywords))
+        return evaluator.inline(callee, _parameter_values(callee, arguments, keywords))
     if isinstance(callee, Partial):
         return call(evaluator, callee.function, [*callee.arguments, *arguments], keywords)
     if is_record(callee):
@@ -100,7 +100,7 @@ def call_object(
             if problem.__traceback__ and problem.__traceback__.tb_next:
                 raise
             if isinstance(target, Primitive):
-                _check_call(target.__name__, inspect.signature(target), arguments, keywords)
+                bind(target.__name__, inspect.signature(target), arguments, keywords)
             reason = str(problem).partition("() ")[2]
             if "positional argument" in reason:
                 reason = f"cannot take {plural(len(arguments), 'positional argument')} in a kernel"
@@ -133,7 +133,7 @@ def _call_python(
     if function in COMPILE_TIME_FUNCTIONS:
         return constant(function(*map(known, arguments)))
     if function in STAGED_FUNCTIONS:
-        _check_call(function.__name__, _signature(function), arguments, keywords)
+        bind(function.__name__, _signature(function), arguments, keywords)
         return staging.run(evaluator, function, arguments, keywords)
     package = (function.__module__ or "").partition(".")[0]
     if package in _ARRAY_LIBRARIES or function.__module__ == "numba.cuda.stubs":
@@ -149,7 +149,7 @@ def _call_other(
     if isinstance(target, Deferred):
         return staging.run(evaluator, target, arguments, keywords)
     if isinstance(target, type) and issubclass(target, Record):
-        bound = _check_call(target.__name__, _signature(target), arguments, keywords)
+        bound = bind(target.__name__, _signature(target), arguments, keywords)
         if target._is_staged:
             return staging.run(evaluator, target, arguments, keywords)
         return records.make(target, bound)
@@ -177,7 +177,7 @@ def _make_named_tuple(kind: Any, arguments: Sequence[Value], keywords: Keywords)
             f"Kernels do not run the methods of a tuple, and {kind.__name__} has a constructor of "
             "its own. Use a NamedTuple without it, and write a function instead.",
         )
-    values = _bind(function_value(kind.__new__), [Constant(kind), *arguments], keywords)
+    values = _parameter_values(function_value(kind.__new__), [Constant(kind), *arguments], keywords)
     return Tuple(tuple(values[1:]), tuple_kind(kind))
 
 
@@ -193,7 +193,7 @@ def call_overload(
     for definition, prefer_literal in definitions:
         try:
             if keywords or len(arguments) != definition.__code__.co_argcount:
-                _check_call(name, inspect.signature(definition), arguments, keywords)
+                bind(name, inspect.signature(definition), arguments, keywords)
         except Error as refusal:  # an older definition may take these arguments
             refusals.append(refusal)
             continue
@@ -250,7 +250,9 @@ def function_value(function: FunctionType | Primitive[..., Any]) -> Function:
     )
 
 
-def _bind(function: Function, arguments: Sequence[Value], keywords: Keywords) -> list[Value]:
+def _parameter_values(
+    function: Function, arguments: Sequence[Value], keywords: Keywords
+) -> list[Value]:
     """The values of a function's parameters, in the order of `co_varnames`."""
     code: CodeType = function.code
     count, variadic = code.co_argcount, code.co_flags & inspect.CO_VARARGS
@@ -261,20 +263,10 @@ def _bind(function: Function, arguments: Sequence[Value], keywords: Keywords) ->
             return list(arguments)
     bare = bytecode.bare_function(code, function.defaults)
     bare.__kwdefaults__ = dict(function.keyword_defaults or {})
-    bound = _check_call(code.co_name, inspect.signature(bare), arguments, keywords)
+    bound = bind(code.co_name, inspect.signature(bare), arguments, keywords)
     bound.apply_defaults()
     values = [bound.arguments[name] for name in code.co_varnames[: len(bound.arguments)]]
     return [Tuple(value) if isinstance(value, tuple) else value for value in values]
-
-
-def _check_call(
-    name: str, signature: inspect.Signature, arguments: Sequence[Value], keywords: Keywords
-) -> inspect.BoundArguments:
-    try:
-        return signature.bind(*arguments, **keywords)
-    except TypeError as problem:
-        message = f"{name}({', '.join(signature.parameters)}): {problem}."
-        raise error(TypeError, message) from None
 
 
 def require_known(value: Value, what: str) -> Any:

@@ -13,6 +13,7 @@ from numbajit.compiler.graph import Call
 from numbajit.compiler.numba_cuda import NUMBA_ERRORS, cuda, cuda_target, extending, types
 from numbajit.compiler.values import Array, Tuple, Value, constant, describe
 from numbajit.errors import Error, error
+from numbajit.primitives.base import bind
 
 if TYPE_CHECKING:
     from numbajit.compiler.evaluator import Evaluator
@@ -118,10 +119,7 @@ def call_intrinsic(
 def _positional(
     name: str, signature: inspect.Signature, arguments: Sequence[Any], keywords: Mapping[str, Value]
 ) -> list[Any]:
-    try:
-        bound = signature.bind(*arguments, **keywords)
-    except TypeError as problem:
-        raise error(TypeError, f"{name}(): {problem}.") from None
+    bound = bind(name, signature, arguments, keywords)
     bound.apply_defaults()
     values = [*bound.args, *bound.kwargs.values()]
     return [value if isinstance(value, Value) else constant(value) for value in values]

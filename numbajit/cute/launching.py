@@ -172,8 +172,8 @@ class _Recorded(ThreadKernel):
         """On what recording has read. Compiled kernels bring their own."""
         return ()
 
-    def _request(self, function: Any, layout: plan.Layout, facts: LaunchFacts) -> Request:
-        return ThreadKernel._request(function, function.py_func, layout, facts)
+    def _request(self, function: Any, packing: plan.Packing, facts: LaunchFacts) -> Request:
+        return ThreadKernel._request(function, function.py_func, packing, facts)
 
     def _new_runner(
         self,
@@ -264,7 +264,7 @@ class Launch:
                 )
                 return
             sizes = geometry.integers("grid", grid), geometry.integers("block", block), smem
-            if smem is not None:
+            if smem is not None and type(smem) is not int:
                 sizes = *sizes[:2], geometry.integers("smem", smem)
         except Error as problem:
             raise for_user(problem) from None

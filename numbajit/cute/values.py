@@ -13,12 +13,11 @@ from numbajit.cute.layouts import ComposedLayout, make_layout, offsets_of
 from numbajit.cute.shapes import Printable, Shape, are_same, text
 from numbajit.dtypes import resolve, summed_as
 from numbajit.errors import error
-from numbajit.primitives import casts, math
+from numbajit.primitives import casts
+from numbajit.primitives.collectives import NAMED_OPS
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import dtype_of
 from numbajit.primitives.records import emit, staged
-
-_NAMED_OPS = {"sum": operator.add, "prod": operator.mul, "min": math.min, "max": math.max}
 
 
 class _Positions(ComposedLayout):
@@ -57,13 +56,13 @@ class TensorSSA(Printable):
 
     def reduce(self, op: Any = "sum") -> Any:
         """Combine all the values with "sum", "prod", "min", "max" or a function of two."""
-        if isinstance(op, str) and op not in _NAMED_OPS:
+        if isinstance(op, str) and op not in NAMED_OPS:
             message = f"op must be 'sum', 'prod', 'min', 'max' or a function, got {op!r}."
             raise error(ValueError, message)
         items = self._some_items()
         if isinstance(op, str) and op in ("sum", "prod"):
             items = self.to(summed_as(emit(dtype_of, items[0])))._items
-        combine = _NAMED_OPS[op] if isinstance(op, str) else op
+        combine = NAMED_OPS[op] if isinstance(op, str) else op
         return functools.reduce(functools.partial(emit, combine), items)
 
     def __getitem__(self, coordinate: Any) -> Any:

@@ -15,7 +15,7 @@ from numbajit.config import Options
 from numbajit.driver import devices
 from numbajit.errors import Error, caller, error, for_user
 from numbajit.kernels import parameters
-from numbajit.primitives.base import DeviceFunction
+from numbajit.primitives.base import DeviceFunction, bind
 from numbajit.runtime.kernel import Kernel, Situation
 from numbajit.runtime.operands import constexpr_positions
 from numbajit.runtime.plan import Plan, Step
@@ -40,6 +40,7 @@ class Udf(Kernel):
         self._findings: dict[Any, tuple[Any, list[Any]]] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Run the function on each row of some columns or a frame, and give a column."""
         return self._apply(args, kwargs)
 
     def by_group(self, frame: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -80,11 +81,7 @@ class Udf(Kernel):
         """Each argument's value, how errors name it, its keyword, and whether it is Constexpr."""
         names = parameters.positional_names(self.py_func)
         if kwargs or len(args) != len(names) or len(names) < len(self._signature.parameters):
-            try:
-                self._signature.bind(*args, **kwargs)
-            except TypeError as problem:
-                message = f"{self.__name__}({', '.join(self._signature.parameters)}): {problem}."
-                raise error(TypeError, message) from None
+            bind(self.__name__, self._signature, args, kwargs)
         for at, value in enumerate(args):
             name = names[at] if at < len(names) else None
             subject = f"Argument {name or at + 1!r}"
@@ -170,3 +167,4 @@ class _Decorator:
 
 
 udf = _Decorator()
+"""Compile a function of single values, or of a row, for the columns of a dataframe."""

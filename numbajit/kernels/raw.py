@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, SupportsIndex, TypeAlias, TypeVar, overload
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar, overload
 
 from numbajit.artifact import Compiled
 from numbajit.kernels.grids import GridKernel
+from numbajit.kernels.sized import SizedKernel  # noqa: F401  (pickles from 0.2 look for it here)
 from numbajit.kernels.threads import TYPICAL_LAUNCH, DeviceOnly, ThreadKernel, checked_options
 from numbajit.runtime.kernel import Situation
 from numbajit.runtime.plan import Plan, Step
 
 F = TypeVar("F", bound=Callable[..., Any])
-_Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
-_Setting: TypeAlias = _Sizes | Callable[..., _Sizes]
 
 
 class RawKernel(ThreadKernel, GridKernel):

@@ -6,9 +6,9 @@ import dis
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType
-from typing import Any, Literal, NoReturn, cast, overload
+from typing import Any, Literal, NoReturn, SupportsIndex, TypeAlias, TypeVar, cast, overload
 
 from numbajit import dtypes
 from numbajit.artifact import Compiled
@@ -24,6 +24,10 @@ from numbajit.primitives.internal import call_with
 from numbajit.request import SMALL, ScalarSpec
 from numbajit.runtime.kernel import Situation
 from numbajit.runtime.plan import Plan, Step, buffers_in
+
+F = TypeVar("F", bound=Callable[..., Any])
+_Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
+_Setting: TypeAlias = _Sizes | Callable[..., _Sizes]
 
 _DEFAULT_BLOCK = 256
 _SETTINGS = "grid", "block", "shared_mem", "size"

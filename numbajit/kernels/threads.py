@@ -11,7 +11,7 @@ from numbajit import dtypes
 from numbajit.config import Options, kernel_options
 from numbajit.errors import Error, caller, error, for_user
 from numbajit.kernels import parameters
-from numbajit.primitives.base import DeviceFunction
+from numbajit.primitives.base import DeviceFunction, bind
 from numbajit.request import ScalarSpec
 from numbajit.runtime.kernel import Kernel, Situation
 from numbajit.runtime.operands import constexpr_positions
@@ -35,11 +35,7 @@ class ThreadKernel(Kernel):
     ) -> tuple[Any, ...]:
         if not keywords and len(arguments) == len(self._names):
             return arguments
-        try:
-            bound = self._signature.bind(*arguments, **keywords)
-        except TypeError as problem:
-            message = f"{self.__name__}({', '.join(self._signature.parameters)}): {problem}."
-            raise error(TypeError, message) from None
+        bound = bind(self.__name__, self._signature, arguments, keywords)
         bound.apply_defaults()
         return *bound.args, *bound.kwargs.values()
 

@@ -6,7 +6,7 @@ import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Annotated, Any, Generic, ParamSpec, TypeAlias, TypeVar
 
@@ -177,3 +177,13 @@ else:
 def const_expr(x: T) -> T:
     """Return `x`, which must be known at compile time."""
     return x
+
+
+def bind(
+    name: str, signature: inspect.Signature, arguments: Sequence[Any], keywords: Mapping[str, Any]
+) -> inspect.BoundArguments:
+    try:
+        return signature.bind(*arguments, **keywords)
+    except TypeError as problem:
+        message = f"{name}({', '.join(signature.parameters)}): {problem}."
+        raise error(TypeError, message) from None

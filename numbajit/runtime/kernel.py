@@ -23,7 +23,7 @@ from numbajit.runtime import generated, launches
 from numbajit.runtime.generated import Prepared, Runner, Stale, Watch
 from numbajit.runtime.operands import Operands
 from numbajit.runtime.ordering import ordered
-from numbajit.runtime.plan import Layout, Plan, Step, buffers_in
+from numbajit.runtime.plan import Packing, Plan, Step, buffers_in
 from numbajit.runtime.programs import Programs, codegen
 from numbajit.runtime.shortcuts import Shortcut, shortcut_for
 
@@ -190,13 +190,13 @@ class Kernel(DeviceFunction):
         run = generated.runner(prepared, backend, library, device, watches, on_overlap)
         return run, bool(prepared.plan.results)
 
-    def _request(self, function: Any, layout: Layout, facts: LaunchFacts) -> Request:
+    def _request(self, function: Any, packing: Packing, facts: LaunchFacts) -> Request:
         options = self._options._replace(check=self._options.check or config.check_everywhere())
-        return Request(function, layout.specs, options, facts, self.__name__)
+        return Request(function, packing.specs, options, facts, self.__name__)
 
     def _infer(self, guards: list[Guard], function: Any, arguments: tuple[Any, ...]) -> Inference:
-        layout = Layout(arguments, Step._field_defaults["index_type"])
-        inferred = self._programs.infer(self._request(function, layout, LaunchFacts()))
+        packing = Packing(arguments, Step._field_defaults["index_type"])
+        inferred = self._programs.infer(self._request(function, packing, LaunchFacts()))
         guards += inferred.guards
         return inferred.inference
 

@@ -13,13 +13,13 @@ from numbajit.errors import error
 from numbajit.request import SMALL_GRID, THREADS_WITH_ALL_REGISTERS, LaunchFacts, Request
 from numbajit.runtime.faults import raise_fault
 from numbajit.runtime.generated import Prepared
-from numbajit.runtime.plan import Layout, Plan, Precompiled, Step
+from numbajit.runtime.plan import Packing, Plan, Precompiled, Step
 from numbajit.runtime.programs import Programs
 
-MakeRequest = Callable[[Any, Layout, LaunchFacts], Request]
+MakeRequest = Callable[[Any, Packing, LaunchFacts], Request]
 
 
-def specialise(step: Step, make_request: MakeRequest) -> tuple[Request, Layout]:
+def specialise(step: Step, make_request: MakeRequest) -> tuple[Request, Packing]:
     grid, block, _ = step.geometry
     facts = LaunchFacts(
         small_grid=step.small_grid and grid[0] <= SMALL_GRID,
@@ -28,8 +28,8 @@ def specialise(step: Step, make_request: MakeRequest) -> tuple[Request, Layout]:
         most_threads=max(THREADS_WITH_ALL_REGISTERS, 1 << (math.prod(block) - 1).bit_length()),
         resident_blocks=step.resident_blocks,
     )
-    layout = Layout(step.arguments, step.index_type)
-    return make_request(step.function, layout, facts), layout
+    packing = Packing(step.arguments, step.index_type)
+    return make_request(step.function, packing, facts), packing
 
 
 def prepare(
@@ -45,11 +45,11 @@ def prepare(
         if isinstance(step.function, Precompiled):
             (artifact, program), parameters = step.function.load(backend), step.function.parameters
         else:
-            request, layout = specialise(step, make_request)
+            request, packing = specialise(step, make_request)
             artifact, program, more_guards = programs.load(request, backend)
             guards += more_guards
-            written |= {layout.pointers[buffer].slot for buffer in artifact.written}
-            parameters = layout.parameters
+            written |= {packing.pointers[buffer].slot for buffer in artifact.written}
+            parameters = packing.parameters
         if 0 < step.geometry.shared_bytes < artifact.reserved_bytes:
             message = f"{name} needs {artifact.reserved_bytes} bytes for its shared tensors."
             raise error(ValueError, f"{message} Leave out smem={step.geometry.shared_bytes}.")

@@ -152,7 +152,7 @@ class Precompiled(NamedTuple):
     parameters: list[FromSlot | int]
 
 
-class Layout:
+class Packing:
     """A step's arguments as the compiler sees them, and where each parameter comes from."""
 
     def __init__(self, arguments: tuple[Any, ...], index_type: ScalarSpec) -> None:

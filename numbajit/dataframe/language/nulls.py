@@ -109,6 +109,7 @@ class NAType(_MayBeNull):
 
 
 NA = NAType()
+"""The missing value. In a `udf`, test for it with `is`, and return it to give a null."""
 
 
 @staged
