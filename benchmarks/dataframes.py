@@ -73,9 +73,10 @@ def _on_cpu():
     for case, time in found.items():
         for contender, value in ((OURS, time), (PANDAS, in_pandas), (POLARS, in_polars)):
             times.add(case, contender, value)
-    times.summary = (
-        f"Memory beyond the result: {_extra_memory(ours, frame) / table.nbytes:.2%} of the input."
-    )
+    small = microseconds(functools.partial(ours, frame[:100]), wait=id)
+    extra = _extra_memory(ours, frame) / table.nbytes
+    times.summary = f"Memory beyond the result is {extra:.2%} of the input."
+    times.summary += f" A call on 100 rows takes {small:.0f} µs."
     return times
 
 

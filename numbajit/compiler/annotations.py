@@ -14,7 +14,8 @@ from numbajit.compiler import listings
 from numbajit.compiler.builder import Builder
 from numbajit.compiler.graph import Block, Operand, Operation, Variable
 from numbajit.compiler.listings import Assignment
-from numbajit.compiler.values import Array, Tuple, Value, describe, is_tuple, known
+from numbajit.compiler.staging import to_python
+from numbajit.compiler.values import Array, Tuple, Value, constant, describe, is_tuple, known
 from numbajit.dtypes import float64
 from numbajit.errors import Location
 from numbajit.reports.details import Listing
@@ -96,6 +97,8 @@ def _spelled(value: Value) -> str:
         spaces = {"shared " if each.is_shared else "local " for each in value.allocations}
         space = spaces.pop() if len(spaces) == 1 and not value.buffers else ""
         return f"{space}{value.dtype}[{', '.join(extents) or '()'}]"
+    if isinstance(value, Tuple) and hasattr(value.kind, "_type_text"):
+        return to_python(value)._type_text(lambda field: _spelled(constant(field)))
     if isinstance(value, Tuple) and is_tuple(value):
         items = [_spelled(item) for item in value.items]
         name = "" if value.kind is tuple else value.kind.__name__

@@ -6,6 +6,7 @@ Our own records may have more methods:
     _is(other), _is_in(container)        `is`, and `in` with the record on the left
     _element(index)                      the array and position that an atomic acts on
     _required()                          the plain value, for what takes nothing else
+    _type_text(spell)                    its type in a listing, given that of any field
     _sequence()                          what a loop goes over
 """
 

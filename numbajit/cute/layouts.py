@@ -52,6 +52,9 @@ class Arranged(Printable):
     def _part(self, coordinate: Any) -> Self:
         return self._sliced(coordinate)[0]
 
+    def _type_text(self, spell: Any) -> str:
+        return text(self)
+
     def _repr_html_(self) -> str | None:
         return importlib.import_module("numbajit.cute.drawing").html(self)
 

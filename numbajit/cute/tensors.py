@@ -167,6 +167,10 @@ class Tensor(Arranged):
         wanted = wanted or (True,) * self._static_size()
         pointers.write(self._pointer, self._layout, items, wanted, most_bytes)
 
+    def _type_text(self, spell: Any) -> str:
+        has_data = isinstance(self.iterator, Pointer)
+        return f"{self.element_type.name if has_data else 'coordinates'}[{self.layout}]"
+
     def _printed(self) -> Iterator[Any]:
         yield from ("tensor<", *printed(self.iterator), " o ", *printed(self.layout), ">")
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from numbajit.cute import shapes
-from numbajit.cute.integers import check_index, checks_are_on, is_static, require
+from numbajit.cute.integers import check_index, require
 from numbajit.cute.layouts import ComposedLayout, make_layout, offsets_of
 from numbajit.cute.shapes import Printable, Shape, are_same, text
 from numbajit.dtypes import resolve, summed_as
@@ -110,7 +110,7 @@ def require_same_shape(first: Shape, second: Shape, shown: Any = None) -> None:
     if len(sizes[0]) != len(sizes[1]):
         sizes = (shapes.product(first),), (shapes.product(second),)
     for one, other in zip(*sizes, strict=True):
-        if not are_same(one, other) and ((is_static(one) and is_static(other)) or checks_are_on()):
+        if not are_same(one, other):
             a, b = shown or (first, second)
             require(one == other, f"The shapes of {text(a)} and {text(b)} do not match.")
 

@@ -110,7 +110,7 @@ def _udf_of(function: Any) -> Udf:
     if isinstance(function, DeviceFunction | FunctionType):
         plain = function.in_kernel() if isinstance(function, DeviceFunction) else function
         return Udf(plain)  # type: ignore[arg-type]
-    meant = _part("dialect").DIALECT.function(function)
+    meant = _part("language.dialect").DIALECT.function(function)
     return Udf(lambda *values: meant(*values))  # type: ignore[arg-type]
 
 

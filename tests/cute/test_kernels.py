@@ -343,3 +343,15 @@ def test_errors_in_kernels_name_the_line(body, kind, words):
         run(np.zeros((4, 4))).launch()
     assert words in str(caught.value)
     assert caught.value.locations[-1].line == body.__code__.co_firstlineno
+
+
+def test_a_copy_checks_run_time_shapes_and_a_listing_shows_layouts(device):
+    @cute.kernel
+    def move(source, target):
+        cute.autovec_copy(source, target)
+
+    x, out = device.put(numbers(5)), device.zeros(4, "float32")
+    with pytest.raises(ValueError, match=r"shapes of \(\?\):\(1\) and .* do not match"):
+        move(x, out).launch()
+    assert_same(out, np.zeros(4, "float32"))
+    assert "source: float32[(?):(1)]" in str(move.compile(x, out, arch="cpu"))

@@ -139,7 +139,8 @@ def test_a_function_that_tests_for_nulls_cannot_raise(compiler):
         return x if math.sqrt(x + y) > 2 else y
 
     column = pa.array([1.0, None])
-    assert "atom" not in jit.udf(guarded).compile(column, column, arch="sm_90").ptx
+    compiled = jit.udf(guarded).compile(column, column, arch="sm_90")
+    assert "atom" not in compiled.ptx and "# x: float64 | NA, y:" in str(compiled)
 
 
 def test_a_string_argument_may_name_a_column(arrow):

@@ -16,7 +16,7 @@ from oracle import EFFORT
 
 import numbajit as jit
 from numbajit.config import Options
-from numbajit.kernels import raw
+from numbajit.kernels import threads
 from numbajit.primitives.internal import compile_time, dtype_of
 from numbajit.primitives.internal import is_weak as is_weak_in_kernel
 
@@ -164,7 +164,7 @@ def is_within_bound(node, values, actual, expected, is_gpu):
 @pytest.mark.parametrize("seed", range(BATCHES))
 def test_random_expressions(device, monkeypatch, seed):
     # As in `elementwise`, whose schedule would compile each expression several times over.
-    monkeypatch.setattr(raw, "kernel_options", lambda *options: Options(*options))
+    monkeypatch.setattr(threads, "kernel_options", lambda *options: Options(*options))
 
     def failures():
         generator = Generator(seed)

@@ -101,6 +101,9 @@ class NAType(_MayBeNull):
             raise AttributeError(name)
         return _null_result if isinstance(_MEMBERS[name], FunctionType) else NA
 
+    def _type_text(self, spell: Any) -> str:
+        return "NA"
+
     def __repr__(self) -> str:
         return "<NA>"
 
@@ -120,6 +123,9 @@ def _null_result(*arguments: Any, **keywords: Any) -> NAType:
 class Nullable(_MayBeNull):
     _value: Any
     _valid: bool
+
+    def _type_text(self, spell: Any) -> str:
+        return f"{spell(self._value)} | NA"
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
