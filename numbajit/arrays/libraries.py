@@ -201,3 +201,7 @@ def library_of(value: Any) -> Library | None:
     if hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
         return FOREIGN
     return None
+
+
+def is_dasks(value: Any) -> bool:
+    return hasattr(type(value), "__dask_graph__")

@@ -124,7 +124,8 @@ class Meeting:
             common = self.builder.common_type(old, new)
             fits = old in self._parameters and self.builder.type_of(old) == common
             return old if fits else self._number(*common)
-        old, new = self._in_one_form(old, new)
+        if self.evaluator.dialect:
+            old, new = self._in_one_form(old, new)
         if isinstance(old, Opaque) and isinstance(new, Opaque):
             if old.operand.type == new.operand.type:
                 if old not in self._parameters:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from numbajit.cute.pointers import HostMemory, Pointer
@@ -63,7 +64,7 @@ def _pointer_in(value: Any) -> Pointer | None:
 def _with_memory(value: Tensor | Pointer, memory: HostMemory) -> Any:
     if isinstance(value, Tensor):
         return Tensor(_with_memory(value.iterator, memory), value._layout)
-    return Pointer._make([memory, *fields_of(value)[1:]])
+    return replace(value, memory=memory)
 
 
 def split(value: Any) -> tuple[Any, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
@@ -44,10 +45,7 @@ class Pointer(Printable):
     swizzle: Swizzle | None = None
 
     def __add__(self, offset: Any) -> Pointer:
-        moved = self.offset + integer(offset, "An offset")
-        return Pointer(
-            self.memory, self.dtype, self.space, self.alignment, self.origin, moved, self.swizzle
-        )
+        return replace(self, offset=self.offset + integer(offset, "An offset"))
 
     def _position(self, offset: Any) -> Any:
         return self.origin + (self.swizzle(offset) if self.swizzle else offset)

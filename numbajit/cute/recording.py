@@ -11,7 +11,7 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.arrays import view_of
 from numbajit.cache.fingerprint import guards_of
-from numbajit.cache.guards import Guard
+from numbajit.cache.guards import Guard, all_hold
 from numbajit.cute import pointers, shapes
 from numbajit.cute.integers import Extent, is_static, multiple_of
 from numbajit.cute.layouts import ComposedLayout, Layout
@@ -68,7 +68,7 @@ class Recording:
     def require_unchanged(self) -> None:
         """Kernels compile once the body has ended, so they would see only the last values."""
         for name, guards, place in self._constants:
-            if not all(guard.holds() for guard in guards):
+            if not all_hold(guards):
                 raise error(
                     ValueError,
                     f"{name}, or a function passed to it, reads a variable that {self.name} "

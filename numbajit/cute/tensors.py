@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from numbajit.arrays import view_of
+from numbajit.arrays.view import offset_range
 from numbajit.cute import pointers, shapes
 from numbajit.cute.integers import Extent, check_index, is_known, is_static, multiple_of, require
 from numbajit.cute.layouts import (
@@ -37,6 +39,7 @@ class Tensor(Arranged):
     iterator: Any
     """Where it starts. Add an offset to it, and pass that to `make_tensor`."""
     _layout: Layout
+    _refusal = "is a cute tensor. Pass it to a @cute.kernel."
 
     @property
     def layout(self) -> Layout | ComposedLayout:
@@ -69,9 +72,7 @@ class Tensor(Arranged):
             raise error(TypeError, "Call mark_layout_dynamic() on the host.")
         old = self._pointer
         origin, offset = (n and Extent(n) for n in (old.origin, old.offset))
-        start = Pointer(
-            old.memory, old.dtype, old.space, old.alignment, origin, offset, old.swizzle
-        )
+        start = replace(old, origin=origin, offset=offset)
         strides = shapes.mapped(lambda n: n if n in (0, 1) else Extent(n), self.stride)
         return Tensor(start, Layout(shapes.mapped(Extent, self.shape), strides))
 
@@ -230,8 +231,7 @@ def _require_room(layout: Layout | ComposedLayout, first: int, count: Any) -> No
     if isinstance(layout, ComposedLayout):
         offsets = list(map(layout.inner, offsets_of(whole, layout.offset)))
     else:
-        reaches = [(extent - 1) * stride for extent, stride in whole._flat]
-        offsets = [sum(side(reach, 0) for reach in reaches) for side in (min, max)]
+        offsets = list(offset_range(leaves(whole.shape), leaves(whole.stride)))
     require(
         first + min(offsets) >= 0 and first + max(offsets) < count,
         f"The layout {layout} reaches offsets {min(offsets)} to {max(offsets)}, but the array has "
@@ -265,8 +265,8 @@ def make_tensor(iterator: Any, layout: Any) -> Tensor:
     old = iterator
     if not isinstance(old, Pointer) or old.swizzle:
         raise error(TypeError, f"Cannot put the swizzle of {layout} on a swizzled iterator.")
-    swizzled = old.origin + old.offset, layout.offset, layout.inner
-    return Tensor(Pointer(old.memory, old.dtype, old.space, old.alignment, *swizzled), layout.outer)
+    start = replace(old, origin=old.origin + old.offset, offset=layout.offset, swizzle=layout.inner)
+    return Tensor(start, layout.outer)
 
 
 @staged

@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
 
 
 class Argument:
-    """`parameter` is what the compiler knows of it, and `given` what a launch passes."""
+    """One argument: what the compiler knows of it, and what a probe or a launch passes."""
 
     def __init__(self, value: Any, subject: str, keyword: str | None, is_constant: bool) -> None:
         self.value, self.subject, self.keyword = value, subject, keyword
@@ -81,7 +81,7 @@ class Argument:
         raise error(TypeError, f"{message} {advice}")
 
     def example(self, parameter: Parameter) -> Any:
-        """Like `given`, but with nothing except types."""
+        """What a probe passes, which has nothing but types."""
         if parameter.role == rows.VALUE:
             return readers.placeholder(parameter.about)
         if parameter.role == rows.NUMBER:

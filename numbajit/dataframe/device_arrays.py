@@ -15,6 +15,7 @@ from numbajit.dataframe.results import Result
 from numbajit.driver import api, devices, streams
 from numbajit.errors import error
 from numbajit.kernels.reduction import reduction
+from numbajit.kernels.schedules.space import ceiling
 
 
 class ArrowDeviceArray:
@@ -96,12 +97,12 @@ def download(node: Node) -> Any:
             return read_view(_view(node, number, dtype, count))
         return np.zeros(count, dtype.name) if number else None
 
-    arrays = [copied(0, dtypes.uint8, -(-end // 8))] if node.buffers else []
+    arrays = [copied(0, dtypes.uint8, ceiling(end, 8))] if node.buffers else []
     if kind == kinds.STRINGS:
         arrays.append(copied(1, dtypes.int64 if node.format == "U" else dtypes.int32, end + 1))
         arrays.append(copied(2, dtypes.uint8, int(arrays[1][-1])))
     elif node.format == "b":
-        arrays.append(copied(1, dtypes.uint8, -(-end // 8)))
+        arrays.append(copied(1, dtypes.uint8, ceiling(end, 8)))
     elif kind and node.format != "n":
         arrays.append(copied(1, kind.dtype, end))
     buffers = [None if each is None else kinds.pyarrow().py_buffer(each) for each in arrays]
@@ -152,6 +153,6 @@ def _count_ones(word: Any) -> Any:
 def _counted(node: Node) -> Node:
     """Some consumers take an unknown count of nulls for a real one. Only our results have it."""
     if node.null_count < 0:
-        words = Borrowed(_view(node, 0, dtypes.uint32, -(-node.length // 32)))
+        words = Borrowed(_view(node, 0, dtypes.uint32, ceiling(node.length, 32)))
         node = node._replace(null_count=node.length - int(to_host(_count_ones(words))))
     return node._replace(children=tuple(map(_counted, node.children)))

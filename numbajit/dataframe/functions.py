@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
 
+from numbajit.arrays.libraries import is_dasks
+from numbajit.arrays.view import HOST
 from numbajit.artifact import Compiled
 from numbajit.config import Options
 from numbajit.driver import devices
@@ -69,7 +71,7 @@ class Udf(Kernel):
 
     def _apply(self, args: tuple[Any, ...], kwargs: dict[str, Any], **options: Any) -> Any:
         try:
-            if any(hasattr(type(each), "__dask_graph__") for each in (*args, *kwargs.values())):
+            if any(map(is_dasks, (*args, *kwargs.values()))):
                 return _part("partitions").lazily(self, args, kwargs, options)
             return _part("running").run(_part("calls").Call(self, args, kwargs, **options))
         except Error as problem:
@@ -152,7 +154,7 @@ class _Decorator:
         try:
             if (found := _part("libraries").data_of(data)) is None:
                 raise error(TypeError, f"Expected a column or a frame, got {type(data).__name__}.")
-            if found.device >= 0:
+            if found.device != HOST:
                 return data
             arrays = _part("device_arrays")
             return arrays.ArrowDeviceArray(arrays.upload(found.whole(), devices.current_ordinal()))

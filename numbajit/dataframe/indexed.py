@@ -14,7 +14,7 @@ from numbajit.dataframe.columns import Column
 from numbajit.dataframe.device_arrays import ArrowDeviceArray
 from numbajit.dataframe.grouping import Grouping
 from numbajit.dataframe.interface import Node
-from numbajit.dataframe.libraries import Data, converted
+from numbajit.dataframe.libraries import Data, column_of_arrow, converted
 from numbajit.dataframe.results import Result
 from numbajit.driver import devices
 
@@ -49,7 +49,7 @@ class Pandas(_Indexed):
         series = self._series(label)
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc":
             return columns.of_array(series.to_numpy(), subject)
-        column = super().column(label, subject, in_one_chunk)
+        column = column_of_arrow(_series_as_arrow(series, subject), subject, in_one_chunk)
         if in_one_chunk and not _has_na(series.dtype):
             return column._replace(kind=column.kind._replace(compares_as_nan=True))
         return column
@@ -59,10 +59,7 @@ class Pandas(_Indexed):
         return not any(map(_is_arrows, self.dtypes))
 
     def as_arrow(self, label: Any, subject: str) -> Any:
-        series = self._series(label)
-        # NaN stands for a missing object or category, but is a value among floats.
-        is_float = isinstance(series.dtype, np.dtype) and series.dtype.kind == "f"
-        return converted(series, subject, from_pandas=not is_float)
+        return _series_as_arrow(self._series(label), subject)
 
     def grouped(self, keys: list[Any]) -> Grouping:
         return grouping.of_pandas({key: self.value[key] for key in keys})
@@ -71,8 +68,14 @@ class Pandas(_Indexed):
         return self._series_of(result, groups.keys, None, [self])
 
     def _series_of(self, result: Result, index: Any, name: Any, inputs: Sequence[Data]) -> Any:
-        read = [dtype for each in inputs for dtype in getattr(each, "dtypes", ())]
+        read = [dtype for each in inputs for dtype in each.dtypes]
         return sys.modules["pandas"].Series(_array_like(result, read), index, name=name, copy=False)
+
+
+def _series_as_arrow(series: Any, subject: str) -> Any:
+    # NaN stands for a missing object or category, but is a value among floats.
+    is_float = isinstance(series.dtype, np.dtype) and series.dtype.kind == "f"
+    return converted(series, subject, from_pandas=not is_float)
 
 
 def _is_arrows(dtype: Any) -> bool:

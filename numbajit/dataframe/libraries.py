@@ -54,11 +54,7 @@ class Data:
         return list(self.labels()).count(label)
 
     def column(self, label: Any, subject: str, in_one_chunk: bool) -> Column:
-        array = self.as_arrow(label, subject)
-        chunks = getattr(array, "chunks", [array])
-        if len(chunks) != 1 and (in_one_chunk or not chunks):
-            chunks = [array.combine_chunks()]
-        return columns.of_nodes(list(map(interface.read, chunks)), subject, array.type)
+        return column_of_arrow(self.as_arrow(label, subject), subject, in_one_chunk)
 
     def as_arrow(self, label: Any, subject: str) -> Any:
         raise NotImplementedError
@@ -158,6 +154,13 @@ class NumPy(Data):
             return result.to_arrow().to_numpy()
         numbers = result.numbers()
         return np.ma.MaskedArray(numbers, result.nulls()) if result.kind.nullable else numbers
+
+
+def column_of_arrow(array: Any, subject: str, in_one_chunk: bool) -> Column:
+    chunks = getattr(array, "chunks", [array])
+    if len(chunks) != 1 and (in_one_chunk or not chunks):
+        chunks = [array.combine_chunks()]
+    return columns.of_nodes(list(map(interface.read, chunks)), subject, array.type)
 
 
 def converted(values: Any, subject: str, from_pandas: bool) -> Any:

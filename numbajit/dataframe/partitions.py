@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from numbajit.arrays.libraries import is_dasks
 from numbajit.dataframe import running
 from numbajit.dataframe.calls import Call
 from numbajit.dataframe.functions import Udf
@@ -75,7 +76,7 @@ def _example(collection: Any) -> Any:
 
 def lazily(udf: Udf, args: tuple[Any, ...], kwargs: dict[str, Any], options: Any) -> Any:
     given: dict[Any, Any] = dict(enumerate(args)) | kwargs
-    lazy = {place: x for place, x in given.items() if hasattr(type(x), "__dask_graph__")}
+    lazy = {place: x for place, x in given.items() if is_dasks(x)}
     scalars = {place: x for place, x in given.items() if place not in lazy}
     are_arrays = all(is_a(x, "dask.array", "Array") for x in lazy.values())
     are_frames = all(is_a(x, "dask.dataframe", "Series", "DataFrame") for x in lazy.values())

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any, NoReturn, cast
 
+from numbajit.arrays.libraries import is_dasks
 from numbajit.config import Options
 from numbajit.driver.streams import handle_of
 from numbajit.errors import Error, caller, error, for_user, plural
@@ -20,10 +21,6 @@ from numbajit.kernels.mapped_call import (
 from numbajit.kernels.signature import Signature
 from numbajit.runtime.kernel import Kernel
 from numbajit.runtime.operands import constexpr_positions
-
-
-def _is_dasks(value: Any) -> bool:
-    return hasattr(type(value), "__dask_graph__")
 
 
 class MappedKernel(Kernel):
@@ -94,7 +91,7 @@ class MappedKernel(Kernel):
         return outs if len(outs) > 1 else outs[0]
 
     def _call_in_full(self, settings: Any, stream: int | None, arguments: tuple[Any, ...]) -> Any:
-        if "dask" not in sys.modules or not any(map(_is_dasks, arguments)):
+        if "dask" not in sys.modules or not any(map(is_dasks, arguments)):
             return super()._call_in_full(settings, stream, arguments)
         partitioned = importlib.import_module("numbajit.kernels.partitioned")
         try:

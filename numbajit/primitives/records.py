@@ -138,6 +138,8 @@ class Record:
     _compares_fields: ClassVar[bool] = True
     # Whether its constructor and its methods are staged.
     _is_staged: ClassVar[bool] = False
+    # Why it cannot be passed to a kernel field by field, if it cannot.
+    _refusal: ClassVar[str] = ""
 
     def __init_subclass__(cls) -> None:
         own = dict(vars(cls))

@@ -51,8 +51,8 @@ class Operands:
         if value is None:
             return _NONE
         if isinstance(value, Record):
-            if value._is_staged and hasattr(type(value), "layout"):
-                raise error(TypeError, f"{subject} is a cute tensor. Pass it to a @cute.kernel.")
+            if value._refusal:
+                raise error(TypeError, f"{subject} {value._refusal}")
             return Packed(type(value), tuple([self._add(x, subject) for x in fields_of(value)]))
         if spec := scalar_spec(value, subject):
             self.values += (value.real, value.imag) if spec.dtype.kind == "c" else (value,)

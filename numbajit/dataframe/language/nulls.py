@@ -83,9 +83,8 @@ class _MayBeNull(Record):
     _sequence = _required
 
     def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        for argument in arguments:  # a group's column takes a null as it takes a number
-            if not may_be_null(argument) and hasattr(type(argument), "_elementwise"):
-                return argument._elementwise(function, *arguments, **keywords)
+        if (column := _column_among(arguments)) is not None:
+            return column._elementwise(function, *arguments, **keywords)
         return lifted(function, *arguments, **keywords)
 
 
@@ -151,6 +150,12 @@ def may_be_null(value: Any) -> bool:
     return isinstance(value, _MayBeNull)
 
 
+def _column_among(arguments: Any) -> Any:
+    """A group's column, which takes a null as it takes a number. None if there is none."""
+    found = (x for x in arguments if not may_be_null(x) and hasattr(type(x), "_elementwise"))
+    return next(found, None)
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float) or (isinstance(value, Symbol) and value.is_number)
 
@@ -190,7 +195,7 @@ def either(condition: bool, if_true: Any, if_false: Any) -> Any:
     return if_true if condition else if_false
 
 
-def _only_if(valid: bool, compute: Any) -> Any:
+def only_if(valid: bool, compute: Any) -> Any:
     return compute() if valid else NA
 
 
@@ -202,7 +207,7 @@ def example_of(compute: Any, never: Any) -> Any:
         found.append(compute())
         return found[-1]
 
-    blank = emit(_only_if, never, Deferred(noted))
+    blank = emit(only_if, never, Deferred(noted))
     return blank if may_be_null(found[-1]) else parts(blank)[0]
 
 
@@ -233,7 +238,7 @@ def lifted(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         own_nulls.append(may_be_null(result := emit(function, *values, **keywords)))
         return result
 
-    result = emit(_only_if, valid, Deferred(compute))
+    result = emit(only_if, valid, Deferred(compute))
     if any(own_nulls) or not isinstance(result, Nullable):
         return result
     # With the flag that came in, the compiler sees that a test of the input covers the result.
@@ -259,9 +264,8 @@ def is_present(value: Any) -> Any:
 @staged
 def choose(condition: Any, if_true: Any, if_false: Any) -> Any:
     """`if_then_else`, for which only the chosen value's null counts."""
-    for argument in condition, if_true, if_false:
-        if not may_be_null(argument) and hasattr(type(argument), "_elementwise"):
-            return argument._elementwise(choose, condition, if_true, if_false)
+    if (column := _column_among((condition, if_true, if_false))) is not None:
+        return column._elementwise(choose, condition, if_true, if_false)
     flag, valid = parts(condition)
     chosen = emit(either, flag, if_true, if_false)
     return chosen if valid is True else emit(either, valid, chosen, NA)

@@ -105,10 +105,6 @@ def fetch(job: Job, inputs: tuple[Any, ...], row: int) -> tuple[Any, ...]:
     return tuple(map(argument, range(len(inputs)), job.parameters, inputs))
 
 
-def _unless(is_skipped: bool, call: Any) -> Any:
-    return nulls.NA if is_skipped else call()
-
-
 @staged
 def _call(job: Job, arguments: tuple[Any, ...]) -> Any:
     pairs = list(zip(job.parameters, arguments, strict=True))
@@ -119,7 +115,7 @@ def _call(job: Job, arguments: tuple[Any, ...]) -> Any:
         result = emit(function, *given, **named)
     else:
         call = Deferred(lambda: emit(function, nulls.parts(given[0])[0], *given[1:], **named))
-        result = emit(_unless, nulls.is_missing(given[0]), call)
+        result = emit(nulls.only_if, nulls.is_present(given[0]), call)
     result = DIALECT.adopted(result)
     value, valid = (0.0, False) if nulls.is_null(result) else nulls.parts(result)
     return as_string(value) if isinstance(value, str) else value, valid

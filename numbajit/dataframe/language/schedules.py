@@ -10,6 +10,7 @@ from numbajit.dataframe.language.readers import item
 from numbajit.dataframe.language.rows import Job
 from numbajit.dataframe.language.text import String
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
+from numbajit.kernels.schedules.space import ceiling
 from numbajit.kernels.schedules.walking import upto
 from numbajit.primitives import control
 from numbajit.primitives.casts import uint64
@@ -84,8 +85,8 @@ def in_runs(
     job: Job, inputs: tuple[Any, ...], output: Output, room: Room | None, before: int, count: int
 ) -> None:
     """For a CPU: each block is one thread, with a run of rows."""
-    block, words = blockIdx().x, -(-count // WORD_BITS)
-    share = -(-words // gridDim().x)
+    block, words = blockIdx().x, ceiling(count, WORD_BITS)
+    share = ceiling(words, gridDim().x)
     for word in range(block * share, min((block + 1) * share, words)):
         flags = validity = uint64(0)
         for bit in range(min(WORD_BITS, count - word * WORD_BITS)):
@@ -117,7 +118,7 @@ def in_warps(
         flags = 0 if output.flags is None else ballot_sync(-1, flag)
         return flags, 0 if output.validity is None else ballot_sync(-1, valid)
 
-    for tile in range(blockIdx().x, -(-count // (depth * THREADS)), gridDim().x):
+    for tile in range(blockIdx().x, ceiling(count, depth * THREADS), gridDim().x):
         word = (tile * THREADS // warpsize + warp_id()) * depth
         first = word * warpsize + lane
         if depth > 1 and (word + depth) * warpsize <= count:
