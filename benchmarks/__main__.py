@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import report
-from numbajit import nests
+from numbajit import pytree
 from numbajit.driver import devices
 
 SUITES = (
@@ -56,7 +56,7 @@ def main():
 def _document(tables, options):
     # The sweep is long, so it goes last.
     ordered = (tables[suite] for suite in sorted(tables, key="sweep".__eq__))
-    sections = [report.markdown(table) for each in ordered for table in nests.leaves(each)]
+    sections = [report.markdown(table) for each in ordered for table in pytree.leaves(each)]
     command = " ".join(["python -m benchmarks", *options.suites])
     heading = f"# Benchmark results\n\nWritten by `{command}`.\n\n{report.machine()}"
     return "\n\n".join([heading, *sections])

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, TypeVar
 
-from numbajit.compiler import numba_cuda
-from numbajit.compiler.device_function import register_overload
-from numbajit.compiler.foreign import Intrinsic
-from numbajit.compiler.members import BUILT_IN
+from numbajit.compiler.frontend.members import BUILT_IN
+from numbajit.compiler.numba_bridge import numba_cuda
+from numbajit.compiler.numba_bridge.device_function import register_overload
+from numbajit.compiler.numba_bridge.foreign import Intrinsic
 from numbajit.errors import caller, error
 from numbajit.primitives.base import OVERLOADS, Primitive
 from numbajit.primitives.external import inline_ptx

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numbajit.language  # noqa: F401
 from numbajit.artifact import GRID_BARRIER, PRINT, Artifact, Compiled
+from numbajit.checker_events import OBSERVE
 from numbajit.compiler import exports
 from numbajit.compiler.kernel import Lowered, Provenance, infer, lower
-from numbajit.findings import OBSERVE
 from numbajit.reports.details import Details, KernelDetails, Usage
 from numbajit.request import ExportRequest, Request
 from numbajit.toolkit import compute_capability

@@ -8,14 +8,12 @@ from typing import Any
 from llvmlite import ir
 
 from numbajit import dtypes
-from numbajit.compiler import boundary, instructions, kernel
-from numbajit.compiler.arguments import Parameters
-from numbajit.compiler.calls import function_value
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.flow import NeverReturns
-from numbajit.compiler.graph import Literal, Operand, Raise, Return
-from numbajit.compiler.numba_cuda import types
-from numbajit.compiler.values import (
+from numbajit.compiler import kernel
+from numbajit.compiler.frontend.arguments import Parameters
+from numbajit.compiler.frontend.calls import function_value
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.flow import NeverReturns
+from numbajit.compiler.frontend.values import (
     Array,
     Number,
     Opaque,
@@ -25,6 +23,10 @@ from numbajit.compiler.values import (
     is_number,
     known,
 )
+from numbajit.compiler.ir import instructions
+from numbajit.compiler.ir.graph import Literal, Operand, Raise, Return
+from numbajit.compiler.numba_bridge import boundary
+from numbajit.compiler.numba_bridge.numba_cuda import types
 from numbajit.dtypes import DType, int64
 from numbajit.errors import error
 from numbajit.primitives.prototypes import Parameter

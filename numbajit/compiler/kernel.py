@@ -10,17 +10,13 @@ from typing import Any, NamedTuple
 from llvmlite import binding, ir
 
 from numbajit.artifact import Inference, Site
-from numbajit.compiler import boundary, instructions, pipeline
-from numbajit.compiler.annotations import AnnotatingBuilder
-from numbajit.compiler.arguments import Parameters
-from numbajit.compiler.calls import call_in_order
-from numbajit.compiler.evaluator import Concluded, Evaluator
-from numbajit.compiler.flow import NeverReturns
-from numbajit.compiler.graph import Raise, Return
-from numbajit.compiler.instructions import BYTES, I32, I64
-from numbajit.compiler.numba_cuda import callconv, compiling, nvvm, types
-from numbajit.compiler.statements import unusable
-from numbajit.compiler.values import (
+from numbajit.compiler.frontend.annotations import AnnotatingBuilder
+from numbajit.compiler.frontend.arguments import Parameters
+from numbajit.compiler.frontend.calls import call_in_order
+from numbajit.compiler.frontend.evaluator import Concluded, Evaluator
+from numbajit.compiler.frontend.flow import NeverReturns
+from numbajit.compiler.frontend.statements import unusable
+from numbajit.compiler.frontend.values import (
     NONE,
     Tuple,
     Unusable,
@@ -31,6 +27,11 @@ from numbajit.compiler.values import (
     known,
     reserved_bytes,
 )
+from numbajit.compiler.ir import instructions
+from numbajit.compiler.ir.graph import Raise, Return
+from numbajit.compiler.ir.instructions import BYTES, I32, I64
+from numbajit.compiler.numba_bridge import boundary, pipeline
+from numbajit.compiler.numba_bridge.numba_cuda import callconv, compiling, nvvm, types
 from numbajit.errors import Location, error, is_ours
 from numbajit.request import MOST_STATIC_SHARED_BYTES, LaunchFacts, Request
 from numbajit.toolkit import compute_capability

@@ -15,7 +15,7 @@ from numbajit.dataframe.results import Result
 from numbajit.driver import api, devices, streams
 from numbajit.errors import error
 from numbajit.kernels.reduction import reduction
-from numbajit.kernels.schedules.space import ceiling
+from numbajit.schedules.loop_nest import ceiling
 
 
 class ArrowDeviceArray:

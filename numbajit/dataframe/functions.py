@@ -72,7 +72,9 @@ class Udf(Kernel):
     def _apply(self, args: tuple[Any, ...], kwargs: dict[str, Any], **options: Any) -> Any:
         try:
             if any(map(is_dasks, (*args, *kwargs.values()))):
-                return _part("partitions").lazily(self, args, kwargs, options)
+                return importlib.import_module("numbajit.interop.dask.udf").lazily(
+                    self, args, kwargs, options
+                )
             return _part("running").run(_part("calls").Call(self, args, kwargs, **options))
         except Error as problem:
             raise for_user(problem) from None

@@ -22,8 +22,8 @@ from numbajit.dataframe.results import Piece, Result
 from numbajit.driver import devices
 from numbajit.errors import Error, error
 from numbajit.kernels.raw import RawKernel
-from numbajit.kernels.schedules.space import ceiling
 from numbajit.request import SMALL_GRID, Static
+from numbajit.schedules.loop_nest import ceiling
 
 # A thread's first arena, how it grows, the most that it may be, and the most for all threads.
 _FIRST_ROOM, _GROWTH, _MOST_ROOM, _ALL_ROOM = 256, 16, 1 << 30, 64 << 20

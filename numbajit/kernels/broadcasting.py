@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from numbajit.kernels.schedules.space import Dimension, Group
 from numbajit.runtime.plan import Buffer
+from numbajit.schedules.loop_nest import Dimension, Group
 
 Shape = tuple[int, ...]
 

@@ -13,13 +13,12 @@ from numbajit.errors import Error, caller, error, plural
 from numbajit.kernels import parameters
 from numbajit.kernels import signature as signatures
 from numbajit.kernels.mapped_call import Call, result_types, stand_in
-from numbajit.kernels.schedules.accumulating import Reducer
-from numbajit.kernels.schedules.walking import Body
-from numbajit.kernels.signature import as_tuple
 from numbajit.primitives.collectives import NAMED_OPS
 from numbajit.primitives.internal import call_with, reject
 from numbajit.request import Static
 from numbajit.runtime.plan import Buffer
+from numbajit.schedules.accumulating import Reducer
+from numbajit.schedules.indexing import Body, as_tuple
 
 
 def _array_reduction(op: Any) -> str | None:

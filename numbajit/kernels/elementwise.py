@@ -14,10 +14,10 @@ from numbajit.kernels import geometry
 from numbajit.kernels.broadcasting import broadcast_strides, memory_order
 from numbajit.kernels.mapped import MappedKernel
 from numbajit.kernels.mapped_call import Call, result_types
-from numbajit.kernels.schedules.walking import FIXED, SCALAR
 from numbajit.kernels.signature import typed
 from numbajit.runtime.kernel import Situation
 from numbajit.runtime.plan import Buffer, Plan
+from numbajit.schedules.indexing import FIXED, SCALAR
 
 _PLAIN_CALL = 0, None
 _SEQUENCES = tuple, list

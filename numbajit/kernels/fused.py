@@ -11,15 +11,17 @@ from numbajit.config import Options
 from numbajit.dtypes import DType
 from numbajit.kernels.broadcasting import Shape, dimensions_of, memory_order
 from numbajit.kernels.mapped_call import copying, elementwise_step
-from numbajit.kernels.schedules import passes, programs, rowwise_cpu, rowwise_gpu, space
-from numbajit.kernels.schedules.accumulating import Reducer
-from numbajit.kernels.schedules.programs import Program
-from numbajit.kernels.schedules.space import Operand
-from numbajit.kernels.schedules.walking import FIXED, INDEX, SCALAR, Body, Values
 from numbajit.primitives.internal import run_instructions
 from numbajit.request import Static
 from numbajit.runtime.kernel import Kernel, Situation
 from numbajit.runtime.plan import Buffer, Plan, Step
+from numbajit.schedules import loop_nest, programs, reduction_plan
+from numbajit.schedules.accumulating import Reducer
+from numbajit.schedules.cpu import multipass_rows as cpu_multipass_rows
+from numbajit.schedules.gpu import multipass_rows as gpu_multipass_rows
+from numbajit.schedules.indexing import FIXED, INDEX, SCALAR, Body, Values
+from numbajit.schedules.loop_nest import Operand
+from numbajit.schedules.programs import Program
 
 
 class Source(NamedTuple):
@@ -141,12 +143,14 @@ class FusedKernel(Kernel):
         row = [dimensions[axis] for axis in axes]
         if schedule == "reduction":
             reducer = self._reducer(sources[2:], targets)
-            return passes.steps(reducer, kept, row, sources, targets, plan, has_warps, operations)
+            return reduction_plan.steps(
+                reducer, kept, row, sources, targets, plan, has_warps, operations
+            )
         operands = sources + [Operand(target, SCALAR) for target in targets]
-        leaders = space.largest_first(dimensions, operands)
-        kept, operands = space.simplified(kept, operands, leaders)
-        row, operands = space.simplified(row, operands, leaders)
-        rowwise = rowwise_gpu if has_warps else rowwise_cpu
+        leaders = loop_nest.largest_first(dimensions, operands)
+        kept, operands = loop_nest.simplified(kept, operands, leaders)
+        row, operands = loop_nest.simplified(row, operands, leaders)
+        rowwise = gpu_multipass_rows if has_warps else cpu_multipass_rows
         return [rowwise.schedule(program, kept, row, operands, operations)]
 
     def _reducer(self, sources: list[Operand], targets: list[Buffer]) -> Reducer:

@@ -93,7 +93,7 @@ class MappedKernel(Kernel):
     def _call_in_full(self, settings: Any, stream: int | None, arguments: tuple[Any, ...]) -> Any:
         if "dask" not in sys.modules or not any(map(is_dasks, arguments)):
             return super()._call_in_full(settings, stream, arguments)
-        partitioned = importlib.import_module("numbajit.kernels.partitioned")
+        partitioned = importlib.import_module("numbajit.interop.dask")
         try:
             return partitioned.call(self, settings, stream, self._bind(settings, arguments, {}))
         except Error as problem:

@@ -12,12 +12,14 @@ from numbajit.errors import error, plural
 from numbajit.kernels import outputs
 from numbajit.kernels import signature as signatures
 from numbajit.kernels.broadcasting import Shape, broadcast_strides, dimensions_of, memory_order
-from numbajit.kernels.schedules import elementwise_cpu, elementwise_gpu, space
-from numbajit.kernels.schedules.space import Operand
-from numbajit.kernels.schedules.walking import FIXED, INDEX, SCALAR, Body, evaluate
 from numbajit.request import ScalarSpec, Static
 from numbajit.runtime.kernel import Situation
 from numbajit.runtime.plan import Buffer, Limit, Plan, Scalar, Step
+from numbajit.schedules import loop_nest
+from numbajit.schedules.cpu import elementwise as cpu_elementwise
+from numbajit.schedules.gpu import elementwise as gpu_elementwise
+from numbajit.schedules.indexing import FIXED, INDEX, SCALAR, Body, evaluate
+from numbajit.schedules.loop_nest import Operand
 
 if TYPE_CHECKING:
     from numbajit.kernels.mapped import MappedKernel
@@ -211,8 +213,8 @@ def elementwise_step(
     first_target = len(operands)
     operands = operands + [Operand(target, SCALAR) for target in targets]
     dimensions = dimensions_of(shape, strides + [target.strides for target in targets])
-    dimensions, operands = space.simplified(dimensions, operands, [first_target])
-    schedule = (elementwise_gpu if has_warps else elementwise_cpu).schedule
+    dimensions, operands = loop_nest.simplified(dimensions, operands, [first_target])
+    schedule = (gpu_elementwise if has_warps else cpu_elementwise).schedule
     return schedule(body, dimensions, operands, len(targets), operations)
 
 

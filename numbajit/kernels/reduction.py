@@ -17,13 +17,13 @@ from numbajit.kernels.broadcasting import Shape, dimensions_of, memory_order
 from numbajit.kernels.combining import Combining
 from numbajit.kernels.mapped import MappedKernel
 from numbajit.kernels.mapped_call import Call
-from numbajit.kernels.schedules import passes
-from numbajit.kernels.schedules.accumulating import Reducer, converted, results
-from numbajit.kernels.schedules.space import Operand
-from numbajit.kernels.schedules.walking import FIXED, SCALAR, Body
 from numbajit.request import Static
 from numbajit.runtime.kernel import Situation
 from numbajit.runtime.plan import Plan
+from numbajit.schedules import reduction_plan
+from numbajit.schedules.accumulating import Reducer, converted, results
+from numbajit.schedules.indexing import FIXED, SCALAR, Body
+from numbajit.schedules.loop_nest import Operand
 
 
 class _Default(str):
@@ -168,7 +168,9 @@ class Reduction(MappedKernel):
             dimensions = dimensions_of(shape, strides)
             groups = [dimensions[axis] for axis in kept], [dimensions[axis] for axis in reduced]
             machine = situation.has_warps, call.inference.operations
-            for step in passes.steps(reducer, *groups, operands, targets, call.plan, *machine):
+            for step in reduction_plan.steps(
+                reducer, *groups, operands, targets, call.plan, *machine
+            ):
                 call.add(step)
         return call.finished(returns_tuple)
 

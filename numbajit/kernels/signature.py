@@ -11,6 +11,7 @@ from numbajit.dtypes import DType
 from numbajit.errors import Error, caller, error, plural
 from numbajit.primitives.casts import cast
 from numbajit.primitives.internal import assign_as, compile_time, dtype_of, is_weak
+from numbajit.schedules.indexing import as_tuple
 
 
 class Parameter(NamedTuple):
@@ -126,10 +127,6 @@ def output_types(
             )
         types.append(type_)
     return tuple(types)
-
-
-def as_tuple(value: Any) -> tuple[Any, ...]:
-    return value if isinstance(value, tuple) else (value,)
 
 
 def typed(

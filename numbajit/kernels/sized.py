@@ -17,13 +17,13 @@ from numbajit.config import Options
 from numbajit.driver.streams import handle_of
 from numbajit.errors import Error, caller, error, for_user
 from numbajit.kernels import geometry, parameters
-from numbajit.kernels.schedules.space import ceiling, power_of_two_from
 from numbajit.kernels.threads import DeviceOnly, ThreadKernel, checked_options
 from numbajit.primitives import indexing
 from numbajit.primitives.internal import call_with
 from numbajit.request import SMALL, ScalarSpec
 from numbajit.runtime.kernel import Situation
 from numbajit.runtime.plan import Plan, Step, buffers_in
+from numbajit.schedules.loop_nest import ceiling, power_of_two_from
 
 F = TypeVar("F", bound=Callable[..., Any])
 _Sizes: TypeAlias = SupportsIndex | Sequence[SupportsIndex]

@@ -9,8 +9,8 @@ import functools
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.compiler import device_function
-from numbajit.compiler.scalar_class import scalar_class
+from numbajit.compiler.numba_bridge import device_function
+from numbajit.compiler.numba_bridge.scalar_class import scalar_class
 from numbajit.language import (  # noqa: F401
     array_methods,
     arrays,

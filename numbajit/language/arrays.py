@@ -7,14 +7,11 @@ from collections.abc import Sequence
 from types import GenericAlias
 from typing import Any
 
-from numbajit import dtypes, findings
-from numbajit.compiler import records
-from numbajit.compiler.boundary import POINTER
-from numbajit.compiler.builder import Builder
-from numbajit.compiler.calls import macro, require_known
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.graph import Literal, Operand
-from numbajit.compiler.values import (
+from numbajit import checker_events, dtypes
+from numbajit.compiler.frontend import records
+from numbajit.compiler.frontend.calls import macro, require_known
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import (
     UNKNOWN,
     Array,
     Constant,
@@ -29,6 +26,9 @@ from numbajit.compiler.values import (
     is_tuple,
     known,
 )
+from numbajit.compiler.ir.builder import Builder
+from numbajit.compiler.ir.graph import Literal, Operand
+from numbajit.compiler.numba_bridge.boundary import POINTER
 from numbajit.errors import error, plural
 from numbajit.language.checks import watch
 from numbajit.language.scalars import choose, select
@@ -47,7 +47,7 @@ def load(
     """The elements at the start of an array. `aligned` says that one access can hold them."""
     builder = evaluator.builder
     for position in range(count if evaluator.watches else 0):
-        watch(evaluator, findings.READ, _element(builder, array, position), index)
+        watch(evaluator, checker_events.READ, _element(builder, array, position), index)
     stored, parts = array.stored, 2 if array.stored.kind == "c" else 1
     loaded = builder.emit("load", [array.pointer.operand], [stored.real] * count * parts, aligned)
     values = [Number(stored, tuple(loaded[at : at + parts])) for at in range(0, len(loaded), parts)]
@@ -70,7 +70,9 @@ def store(
         evaluator.check_fits(value, array.stored)
         parts += (stored := builder.convert(value, array.stored).parts)
         if evaluator.watches:
-            watch(evaluator, findings.WRITE, _element(builder, array, position), index, stored)
+            watch(
+                evaluator, checker_events.WRITE, _element(builder, array, position), index, stored
+            )
     builder.emit("store", [array.pointer.operand, *parts], [], aligned)
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from numbajit import dtypes, findings
-from numbajit.compiler.calls import builtin
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.instructions import BYTES, I16, call_external, call_ptx
-from numbajit.compiler.values import Constant, Value
+from numbajit import checker_events, dtypes
+from numbajit.compiler.frontend.calls import builtin
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import Constant, Value
+from numbajit.compiler.ir.instructions import BYTES, I16, call_external, call_ptx
 from numbajit.errors import error
 from numbajit.extending import intrinsic, overload, types
 from numbajit.language.arrays import element_at
@@ -102,8 +102,12 @@ def _target(evaluator: Evaluator, operation: Constant, array: Value, index: Valu
             "Atomics do not work on local_memory(), which only one thread sees. "
             "Use a plain assignment.",
         )
-    kind = findings.COMPARING if operation.value in ("cas", "min", "max") else findings.ATOMIC
-    flags = findings.INITIALISES * (operation.value == "xchg")
+    kind = (
+        checker_events.COMPARING
+        if operation.value in ("cas", "min", "max")
+        else checker_events.ATOMIC
+    )
+    flags = checker_events.INITIALISES * (operation.value == "xchg")
     watch(evaluator, kind, element, positions, flags=flags)
     return element.replace(hidden=True)
 

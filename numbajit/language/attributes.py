@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from numbajit.compiler import foreign, members, records
-from numbajit.compiler.calls import macro, require_known
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.statements import suggest
-from numbajit.compiler.values import (
+from numbajit.compiler.frontend import members, records
+from numbajit.compiler.frontend.calls import macro, require_known
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.statements import suggest
+from numbajit.compiler.frontend.values import (
     Array,
     Constant,
     Number,
@@ -26,6 +26,7 @@ from numbajit.compiler.values import (
     is_python_number,
     is_record,
 )
+from numbajit.compiler.numba_bridge import foreign
 from numbajit.dtypes import DType
 from numbajit.errors import Error, error
 from numbajit.language.indexing import DIMENSIONS

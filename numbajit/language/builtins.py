@@ -9,11 +9,11 @@ from types import UnionType
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.compiler import iteration
-from numbajit.compiler.calls import builtin, macro, require_known
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.flow import becomes_narrow, typed_starts
-from numbajit.compiler.values import (
+from numbajit.compiler.frontend import iteration
+from numbajit.compiler.frontend.calls import builtin, macro, require_known
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.flow import becomes_narrow, typed_starts
+from numbajit.compiler.frontend.values import (
     NONE,
     UNKNOWN,
     Array,

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.compiler.builder import wrap
-from numbajit.compiler.calls import CALL_DTYPE, builtin, macro, require_known
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.values import Array, Constant, Value, is_python_number, literal
+from numbajit.compiler.frontend.calls import CALL_DTYPE, builtin, macro, require_known
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import Array, Constant, Value, is_python_number, literal
+from numbajit.compiler.ir.builder import wrap
 from numbajit.errors import error
 from numbajit.extending import overload
 from numbajit.primitives import casts as stubs

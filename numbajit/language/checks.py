@@ -8,14 +8,14 @@ from typing import Any
 
 from llvmlite import ir
 
-from numbajit import findings
+from numbajit import checker_events
 from numbajit.artifact import FAULT_VALUES, Site
-from numbajit.compiler import instructions
-from numbajit.compiler.calls import builtin
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.graph import Call, Literal, Operand, Raise
-from numbajit.compiler.instructions import I64
-from numbajit.compiler.values import NONE, Array, Value, known
+from numbajit.compiler.frontend.calls import builtin
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import NONE, Array, Value, known
+from numbajit.compiler.ir import instructions
+from numbajit.compiler.ir.graph import Call, Literal, Operand, Raise
+from numbajit.compiler.ir.instructions import I64
 from numbajit.dtypes import int64
 
 # Takes an IR builder and the operands. It gives the event's integers, or None for no event.
@@ -29,13 +29,13 @@ def _observe(
         if (given := details(builder, values)) is None:
             return [I64(0)]
         numbers = [I64(n) if isinstance(n, int) else n for n in (event, *given, 0, 0, 0, 0)[:5]]
-        return [instructions.call_external(builder, findings.OBSERVE, I64, numbers)]
+        return [instructions.call_external(builder, checker_events.OBSERVE, I64, numbers)]
 
     return evaluator.builder.emit("call", operands, [int64], Call(emit, False, "observe"))[0]
 
 
 def _site_number(evaluator: Evaluator, message: str, indices: int = 0) -> int:
-    site = Site(findings.Finding, message, evaluator.locations(), ("int64",) * (1 + indices))
+    site = Site(checker_events.Finding, message, evaluator.locations(), ("int64",) * (1 + indices))
     return evaluator.watched_sites.setdefault(site, len(evaluator.watched_sites))
 
 
@@ -67,8 +67,8 @@ def watch(
     place = f"[{', '.join(['{}'] * len(index)) or '()'}]"
     name = element.name or "an array"
     subject = name + place if element.name and " " not in name else f"{place} of {name}"
-    site = _site_number(evaluator, f"{findings.VERBS[kind]} {subject}", len(index))
-    access = findings.packed(0, kind, min(site, findings.MOST_SITES - 1), 0)
+    site = _site_number(evaluator, f"{checker_events.VERBS[kind]} {subject}", len(index))
+    access = checker_events.packed(0, kind, min(site, checker_events.MOST_SITES - 1), 0)
 
     def details(builder: Any, values: list[Any]) -> Sequence[Any] | None:
         # Only now is it known which arguments the kernel writes.
@@ -76,14 +76,18 @@ def watch(
         if is_input and evaluator.facts.disjoint and not element.allocations:
             return None
         pointer, *parts = values
-        all_flags = I64(flags | findings.PARTLY_HIDDEN * evaluator.lends_arrays)
+        all_flags = I64(flags | checker_events.PARTLY_HIDDEN * evaluator.lends_arrays)
         if parts:
             olds = instructions.load(builder, pointer, dtype.real, len(parts), aligned=False)
             unchanged = builder.zext(_same_bits(builder, olds, parts), I64)
-            all_flags = builder.or_(all_flags, builder.mul(unchanged, I64(findings.UNCHANGED)))
+            all_flags = builder.or_(
+                all_flags, builder.mul(unchanged, I64(checker_events.UNCHANGED))
+            )
         return builder.ptrtoint(pointer, I64), dtype.itemsize, access, all_flags
 
-    finding = _observe(evaluator, findings.ACCESS, [element.pointer.operand, *stored], details)
+    finding = _observe(
+        evaluator, checker_events.ACCESS, [element.pointer.operand, *stored], details
+    )
     _raise_if_found(evaluator, site, finding, *index)
 
 
@@ -105,7 +109,7 @@ def watch_local_allocation(evaluator: Evaluator, array: Array) -> None:
         def details(builder: Any, values: list[Any]) -> Sequence[Any]:
             return builder.ptrtoint(values[0], I64), *sizes
 
-        _observe(evaluator, findings.ALLOCATE, [array.pointer.operand], details)
+        _observe(evaluator, checker_events.ALLOCATE, [array.pointer.operand], details)
 
 
 @builtin
@@ -113,7 +117,7 @@ def note_wait(evaluator: Evaluator, name: Value) -> Value:
     """Say where the thread is, in case its warp deadlocks there."""
     if evaluator.watches:
         site = _site_number(evaluator, f"waits in {known(name)}()")
-        _observe(evaluator, findings.ARRIVE, [], lambda *_: [site])
+        _observe(evaluator, checker_events.ARRIVE, [], lambda *_: [site])
     return NONE
 
 
@@ -122,9 +126,9 @@ def watched_barrier(evaluator: Evaluator, barrier: Value) -> Value:
     if not evaluator.watches:
         return evaluator.call(barrier, [])
     site = _site_number(evaluator, "waits at a barrier")
-    _observe(evaluator, findings.ARRIVE, [], lambda *_: [site])
+    _observe(evaluator, checker_events.ARRIVE, [], lambda *_: [site])
     evaluator.call(barrier, [])
     _raise_if_found(
-        evaluator, site, _observe(evaluator, findings.COUNT_ARRIVALS, [], lambda *_: [])
+        evaluator, site, _observe(evaluator, checker_events.COUNT_ARRIVALS, [], lambda *_: [])
     )
     return NONE

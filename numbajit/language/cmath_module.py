@@ -7,9 +7,9 @@ import functools
 import math
 from typing import Any
 
-from numbajit.compiler.calls import macro
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.values import Constant, Value, describe, is_number
+from numbajit.compiler.frontend.calls import macro
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import Constant, Value, describe, is_number
 from numbajit.errors import error
 from numbajit.language import complex_math
 from numbajit.language.math import elementary, is_finite, is_infinite, is_nan

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.compiler.calls import builtin, require_known
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.values import Constant, Function, Partial, Value, describe, known
+from numbajit.compiler.frontend.calls import builtin, require_known
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import Constant, Function, Partial, Value, describe, known
 from numbajit.errors import error
 from numbajit.extending import overload, types
 from numbajit.language.checks import note_wait

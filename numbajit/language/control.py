@@ -6,9 +6,9 @@ import dataclasses
 from types import FunctionType
 from typing import Any
 
-from numbajit.compiler.calls import builtin, function_value, macro, require_known
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.values import (
+from numbajit.compiler.frontend.calls import builtin, function_value, macro, require_known
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import (
     NONE,
     Constant,
     Function,

@@ -7,12 +7,21 @@ from typing import Any
 from llvmlite import ir
 
 from numbajit import dtypes
-from numbajit.compiler.boundary import llvm_type
-from numbajit.compiler.calls import macro
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.graph import Call, Operand
-from numbajit.compiler.instructions import I16, I32, call_external, constraint_of, resize
-from numbajit.compiler.values import NONE, Array, Number, Tuple, Value, describe, is_number, known
+from numbajit.compiler.frontend.calls import macro
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import (
+    NONE,
+    Array,
+    Number,
+    Tuple,
+    Value,
+    describe,
+    is_number,
+    known,
+)
+from numbajit.compiler.ir.graph import Call, Operand
+from numbajit.compiler.ir.instructions import I16, I32, call_external, constraint_of, resize
+from numbajit.compiler.numba_bridge.boundary import llvm_type
 from numbajit.dtypes import DType
 from numbajit.errors import error, plural
 from numbajit.primitives.external import Snippet, call_external_code

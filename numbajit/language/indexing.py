@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbajit.compiler import instructions
-from numbajit.compiler.calls import builtin, require_known
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.graph import Variable
-from numbajit.compiler.values import NONE, Constant, Number, Tuple, Value
+from numbajit.compiler.frontend.calls import builtin, require_known
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import NONE, Constant, Number, Tuple, Value
+from numbajit.compiler.ir import instructions
+from numbajit.compiler.ir.graph import Variable
 from numbajit.errors import error
 from numbajit.extending import intrinsic, overload, types
 from numbajit.primitives import indexing as stubs

@@ -7,12 +7,21 @@ from types import FunctionType
 from typing import Any, cast
 
 from numbajit import dtypes
-from numbajit.compiler.boundary import POINTER
-from numbajit.compiler.calls import call_in_order, macro
-from numbajit.compiler.evaluator import Concluded, Evaluator
-from numbajit.compiler.graph import Call
-from numbajit.compiler.instructions import BYTES, I32, I64, call_external
-from numbajit.compiler.values import NONE, Array, Constant, Number, Opaque, Tuple, Value, known
+from numbajit.compiler.frontend.calls import call_in_order, macro
+from numbajit.compiler.frontend.evaluator import Concluded, Evaluator
+from numbajit.compiler.frontend.values import (
+    NONE,
+    Array,
+    Constant,
+    Number,
+    Opaque,
+    Tuple,
+    Value,
+    known,
+)
+from numbajit.compiler.ir.graph import Call
+from numbajit.compiler.ir.instructions import BYTES, I32, I64, call_external
+from numbajit.compiler.numba_bridge.boundary import POINTER
 from numbajit.errors import error
 from numbajit.extending import intrinsic, overload
 from numbajit.language import arrays, scalars

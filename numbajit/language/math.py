@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 
 from numbajit import dtypes
-from numbajit.compiler.builder import Builder
-from numbajit.compiler.calls import builtin
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.instructions import call_external
-from numbajit.compiler.values import (
+from numbajit.compiler.frontend.calls import builtin
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import (
     UNKNOWN,
     Constant,
     Number,
@@ -24,6 +22,8 @@ from numbajit.compiler.values import (
     known,
     literal,
 )
+from numbajit.compiler.ir.builder import Builder
+from numbajit.compiler.ir.instructions import call_external
 from numbajit.dtypes import DType
 from numbajit.errors import error, plural
 from numbajit.extending import intrinsic, overload, types

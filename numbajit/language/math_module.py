@@ -8,9 +8,9 @@ import operator
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.compiler.calls import macro, require_known
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.values import (
+from numbajit.compiler.frontend.calls import macro, require_known
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import (
     UNKNOWN,
     Constant,
     Number,

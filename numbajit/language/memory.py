@@ -13,13 +13,9 @@ from llvmlite import ir
 
 from numbajit import dtypes
 from numbajit.arrays.view import contiguous_strides
-from numbajit.compiler.boundary import DTYPES, pack
-from numbajit.compiler.calls import macro, require_known
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.graph import Literal, Variable
-from numbajit.compiler.instructions import BYTES, I8, I32, I64, WIDEST_ACCESS, call_ptx
-from numbajit.compiler.numba_cuda import nvvm
-from numbajit.compiler.values import (
+from numbajit.compiler.frontend.calls import macro, require_known
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import (
     NONE,
     Allocation,
     Array,
@@ -29,6 +25,10 @@ from numbajit.compiler.values import (
     known,
     reserved_bytes,
 )
+from numbajit.compiler.ir.graph import Literal, Variable
+from numbajit.compiler.ir.instructions import BYTES, I8, I32, I64, WIDEST_ACCESS, call_ptx
+from numbajit.compiler.numba_bridge.boundary import DTYPES, pack
+from numbajit.compiler.numba_bridge.numba_cuda import nvvm
 from numbajit.errors import error
 from numbajit.extending import intrinsic, types
 from numbajit.language.arrays import advanced

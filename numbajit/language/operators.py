@@ -12,11 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbajit import dtypes
-from numbajit.compiler.builder import Builder
-from numbajit.compiler.calls import macro
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.graph import Literal, Operand
-from numbajit.compiler.values import (
+from numbajit.compiler.frontend.calls import macro
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import (
     UNKNOWN,
     Constant,
     Number,
@@ -30,6 +28,8 @@ from numbajit.compiler.values import (
     is_tuple,
     known,
 )
+from numbajit.compiler.ir.builder import Builder
+from numbajit.compiler.ir.graph import Literal, Operand
 from numbajit.dtypes import DType, bool_
 from numbajit.errors import Error, error
 from numbajit.language import arithmetic, complex_math

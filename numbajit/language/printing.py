@@ -10,12 +10,12 @@ from llvmlite import ir
 
 from numbajit import dtypes
 from numbajit.artifact import PRINT
-from numbajit.compiler import text
-from numbajit.compiler.calls import macro, require_known
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.graph import Call, Literal, Operand
-from numbajit.compiler.instructions import BYTES, I32, I64, call_external, constant_bytes
-from numbajit.compiler.values import NONE, Number, Value
+from numbajit.compiler.frontend import text
+from numbajit.compiler.frontend.calls import macro, require_known
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import NONE, Number, Value
+from numbajit.compiler.ir.graph import Call, Literal, Operand
+from numbajit.compiler.ir.instructions import BYTES, I32, I64, call_external, constant_bytes
 from numbajit.errors import error
 from numbajit.primitives.casts import cast, float64
 from numbajit.primitives.internal import dtype_of

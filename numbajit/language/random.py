@@ -9,10 +9,10 @@ import math
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.compiler.calls import builtin, require_known
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.instructions import call_external
-from numbajit.compiler.values import Constant, Tuple, Value, describe, is_number, is_tuple
+from numbajit.compiler.frontend.calls import builtin, require_known
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import Constant, Tuple, Value, describe, is_number, is_tuple
+from numbajit.compiler.ir.instructions import call_external
 from numbajit.errors import error
 from numbajit.extending import intrinsic, overload
 from numbajit.primitives import random as stubs

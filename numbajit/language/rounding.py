@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from numbajit.compiler.calls import macro
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.values import (
+from numbajit.compiler.frontend.calls import macro
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import (
     NONE,
     Constant,
     Value,

@@ -5,11 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.compiler.builder import Builder
-from numbajit.compiler.calls import builtin
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.graph import Operand
-from numbajit.compiler.values import (
+from numbajit.compiler.frontend.calls import builtin
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import (
     UNKNOWN,
     Constant,
     Number,
@@ -19,6 +17,8 @@ from numbajit.compiler.values import (
     is_number,
     known,
 )
+from numbajit.compiler.ir.builder import Builder
+from numbajit.compiler.ir.graph import Operand
 from numbajit.dtypes import DType
 from numbajit.errors import error
 from numbajit.primitives.internal import dtype_of, promoted

@@ -7,10 +7,10 @@ from typing import Any
 from llvmlite import ir
 
 from numbajit.artifact import GRID_BARRIER, GRID_COUNTER
-from numbajit.compiler.calls import builtin
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.instructions import BYTES, I64, call_external, call_ptx
-from numbajit.compiler.values import Constant, Value, describe, is_number
+from numbajit.compiler.frontend.calls import builtin
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import Constant, Value, describe, is_number
+from numbajit.compiler.ir.instructions import BYTES, I64, call_external, call_ptx
 from numbajit.errors import error
 from numbajit.extending import inline_ptx, intrinsic, overload, types
 from numbajit.language.checks import note_wait, watched_barrier

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from numbajit import dtypes
-from numbajit.compiler import foreign
-from numbajit.compiler.calls import CALL_UFUNC, macro, require_known
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.values import Constant, Tuple, Value, describe, is_number, known
+from numbajit.compiler.frontend.calls import CALL_UFUNC, macro, require_known
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import Constant, Tuple, Value, describe, is_number, known
+from numbajit.compiler.numba_bridge import foreign
 from numbajit.dtypes import DType
 from numbajit.errors import error, plural
 from numbajit.extending import intrinsic

@@ -6,10 +6,10 @@ from typing import Any
 
 from llvmlite import ir
 
-from numbajit.compiler.calls import builtin
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.instructions import I32, call_external
-from numbajit.compiler.values import Tuple, Value, describe, is_number, is_tuple, known
+from numbajit.compiler.frontend.calls import builtin
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import Tuple, Value, describe, is_number, is_tuple, known
+from numbajit.compiler.ir.instructions import I32, call_external
 from numbajit.errors import error
 from numbajit.extending import intrinsic, overload, types
 from numbajit.language.indexing import WARP

@@ -41,10 +41,10 @@ def users_overloads(target: Any) -> tuple[tuple[FunctionType, bool], ...]:
     except TypeError:  # what has no hash has no overload
         return ()
     # Declaring an overload has imported this module.
-    foreign = "numbajit.compiler.foreign"
+    foreign = "numbajit.compiler.numba_bridge.foreign"
     return tuple((f, f in sys.modules[foreign].PREFER_LITERAL) for f in definitions)
 
 
 def is_intrinsic(value: Any) -> bool:
-    foreign = sys.modules.get("numbajit.compiler.foreign")
+    foreign = sys.modules.get("numbajit.compiler.numba_bridge.foreign")
     return isinstance(value, getattr(foreign, "Intrinsic", ()))

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from numbajit import nests
+from numbajit import pytree
 from numbajit.arrays.view import HOST
 from numbajit.driver import devices, streams
 from numbajit.errors import Error, caller, error, for_user
@@ -57,7 +57,7 @@ def _measure(name: str, call: Callable[[], Any], traffic: Traffic) -> Timing:
 
 
 def _until_ready(call: Callable[[], Any]) -> None:
-    for result in nests.leaves(call()):
+    for result in pytree.leaves(call()):
         if hasattr(result, "block_until_ready"):
             result.block_until_ready()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from numbajit import nests
+from numbajit import pytree
 from numbajit.arrays import view_of
 from numbajit.arrays.view import HOST, View, offset_range
 from numbajit.driver import streams
@@ -24,7 +24,7 @@ class Traffic:
         self._other_streams: list[int] = []
         self.has_unknown_places = False
         self.has_jax_arrays = False
-        for value in nests.leaves(values):
+        for value in pytree.leaves(values):
             self._add(value)
 
     @property

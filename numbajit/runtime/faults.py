@@ -7,7 +7,7 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
-from numbajit import dtypes, findings
+from numbajit import checker_events, dtypes
 from numbajit.artifact import FIRST_FAULT_VALUE, Site
 from numbajit.backends.contract import Dimensions, Geometry
 from numbajit.errors import Error, caller, error
@@ -19,9 +19,9 @@ def raise_fault(
     site = sites[record[0] - 1]
     values = list(map(_decoded, site.values, record[FIRST_FAULT_VALUE:]))
     thread = f"thread {tuple(record[4:7])} of block {tuple(record[1:4])}"
-    if site.kind is findings.Finding:
+    if site.kind is checker_events.Finding:
         what = f"{thread} {site.message.format(*values[1:])}"
-        finding = findings.unpacked(values[0])
+        finding = checker_events.unpacked(values[0])
         raise _explained(finding, what, tuple(record[1:4]), site, sites, geometry)
     text = site.message.format(*values)
     if names_threads:
@@ -44,7 +44,7 @@ def _unravelled(number: int, sizes: Dimensions) -> Dimensions:
 
 
 def _explained(
-    finding: findings.Fields,
+    finding: checker_events.Fields,
     what: str,
     block: tuple[int, ...],
     site: Site,
@@ -55,26 +55,30 @@ def _explained(
     other = f"thread {_unravelled(finding.thread, geometry.block)} of block {other_block}"
     other_site = sites[finding.site] if finding.site < len(sites) else site
     lines = site.locations
-    if finding.kind in (findings.RACE, findings.OTHER_BARRIER):
+    if finding.kind in (checker_events.RACE, checker_events.OTHER_BARRIER):
         lines = _where_they_differ(site, other_site)
     match finding.kind:
-        case findings.RACE:
-            verb = next(verb for verb in findings.VERBS if other_site.message.startswith(verb))
+        case checker_events.RACE:
+            verb = next(
+                verb for verb in checker_events.VERBS if other_site.message.startswith(verb)
+            )
             advice = "Put syncthreads() between them, use atomics, or give each its own element."
             if other_block != block:
                 advice = "Blocks run in any order: use atomics, or a second launch."
             message = (
                 f"Data race: {what}, which {other} {verb}, with nothing to order them.\n{advice}"
             )
-        case findings.UNINITIALISED:
+        case checker_events.UNINITIALISED:
             message = (
                 f"Uninitialised memory: {what}, which nothing has written.\n"
                 "Shared and local arrays do not start as zeros: fill them first."
             )
-        case findings.OUT_OF_MEMORY:
+        case checker_events.OUT_OF_MEMORY:
             return error(MemoryError, "The checker is out of memory. Use smaller arrays.", lines)
         case _:
-            where = "has ended" if finding.kind == findings.MISSED_BARRIER else "is at another"
+            where = (
+                "has ended" if finding.kind == checker_events.MISSED_BARRIER else "is at another"
+            )
             message = (
                 f"Divergent barrier: {what}, but {other} {where}.\n"
                 "Every thread that it names must make the same call: move it out of the condition."

@@ -10,7 +10,7 @@ from numbajit.backends.contract import Backend, Program
 from numbajit.cache import entries, store, toolchain
 from numbajit.cache.fingerprint import Fingerprint, fingerprint
 from numbajit.cache.guards import MISSING, Guard, all_hold
-from numbajit.compiler.registrations import has_numba_overload
+from numbajit.compiler.numba_bridge.registrations import has_numba_overload
 from numbajit.memo import remember
 from numbajit.request import Request, parameter_format
 from numbajit.runtime.compiling import Compiler, turn

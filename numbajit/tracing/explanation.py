@@ -7,12 +7,12 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from numbajit import nests
+from numbajit import pytree
 from numbajit.errors import Location, caller, error, plural
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.tracing import graph
-from numbajit.tracing.describing import DESCRIBERS, is_array
-from numbajit.tracing.running import Run
+from numbajit.tracing.capture.describing import DESCRIBERS, is_array
+from numbajit.tracing.capture.running import Run
 
 _COLOURS = {"kernel": "#d5ecd4", "library call": "#dbe6f7", "breakpoint": "#fbe7c6"}
 # The drawing's measures, in pixels.
@@ -128,7 +128,7 @@ def explain(
     def stop() -> None:
         raise _WouldWrite
 
-    if not any(map(is_array, nests.leaves((args, kwargs)))):
+    if not any(map(is_array, pytree.leaves((args, kwargs)))):
         message = f"{function.__name__} gets no array here, so it runs as plain Python."
         raise error(ValueError, message, caller())
     run = started(args, kwargs)
@@ -137,7 +137,7 @@ def explain(
         run.result(args, kwargs, runs_last=False)
     except _WouldWrite:
         copy = run.trace.dialect.copy
-        args, kwargs = nests.mapped(lambda x: copy(x) if is_array(x) else x, (args, kwargs))
+        args, kwargs = pytree.mapped(lambda x: copy(x) if is_array(x) else x, (args, kwargs))
         run = started(args, kwargs)
         run.trace.taking = copy
         run.result(args, kwargs, runs_last=False)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
 
-from numbajit import nests
+from numbajit import pytree
 from numbajit.cache.fingerprint import guards_of
 from numbajit.cache.guards import MISSING
 from numbajit.errors import Error, caller, error, for_user
@@ -18,8 +18,8 @@ from numbajit.memo import remember
 from numbajit.primitives.base import DeviceFunction, StandIn
 from numbajit.request import constant_key
 from numbajit.runtime.generated import Source
-from numbajit.tracing.describing import DESCRIBERS, is_array, repeats, varies
-from numbajit.tracing.paths import Detour, Segment, Slots, replay
+from numbajit.tracing.capture.describing import DESCRIBERS, is_array, repeats, varies
+from numbajit.tracing.capture.paths import Detour, Segment, Slots, replay
 
 if TYPE_CHECKING:
     from numbajit.tracing.explanation import Explanation
@@ -100,7 +100,7 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
     def _bad_arguments(self, problem: Exception, args: Any, kwargs: Any) -> Exception:
         if isinstance(problem, Error):
             return for_user(problem)
-        leaves = (x for x in nests.leaves((args, kwargs)) if not is_array(x))
+        leaves = (x for x in pytree.leaves((args, kwargs)) if not is_array(x))
         kinds = [type(leaf).__name__ for leaf in leaves if type(leaf).__hash__ is None]
         reason = f"a {kinds[0]}, which has no hash" if kinds else f"this array: {problem}"
         return error(
@@ -113,13 +113,13 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
     def _trace(
         self, key: Any, tree: _Tree | None, detour: Detour, values: Slots, args: Any, kwargs: Any
     ) -> Any:
-        leaves = list(nests.leaves((args, kwargs)))
+        leaves = list(pytree.leaves((args, kwargs)))
         for leaf in leaves:
             if isinstance(leaf, StandIn):  # the caller is being traced, and this becomes part of it
                 return leaf._intercept(self.py_func, args, kwargs)
         if not any(map(is_array, leaves)):
             return self.py_func(*args, **kwargs)
-        running = importlib.import_module("numbajit.tracing.running")
+        running = importlib.import_module("numbajit.tracing.capture.running")
         run = running.Run(self.py_func, values, detour.taken, self._kernel_for)
         result = run.result(args, kwargs)
         segments = run.recording.segments

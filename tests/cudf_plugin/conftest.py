@@ -14,7 +14,7 @@ from llvmlite import binding
 
 from numbajit import host
 from numbajit.codegen.cpu import libdevice
-from numbajit.compiler.numba_cuda import compiler, dispatcher
+from numbajit.compiler.numba_bridge.numba_cuda import compiler, dispatcher
 
 # Each row is a block of one thread.
 _REGISTERS = """

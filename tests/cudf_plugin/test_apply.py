@@ -8,7 +8,7 @@ import pytest
 from oracle import run_python
 
 import numbajit as jit
-from numbajit.compiler.numba_cuda import NUMBA_ERRORS
+from numbajit.compiler.numba_bridge.numba_cuda import NUMBA_ERRORS
 from numbajit.extending import overload, types
 
 X = np.ma.array([0.25, -7.0, 4.0, 2.5, np.nan, 9.0, 1.0], mask=[0, 1, 0, 0, 0, 1, 0], dtype="f4")
@@ -166,7 +166,7 @@ def test_either_may_be_imported_first(cudf, first, tmp_path):
     script = f"""
 import sys, {first}
 import numbajit as jit
-from numbajit.compiler.numba_cuda import compiling, cuda, types
+from numbajit.compiler.numba_bridge.numba_cuda import compiling, cuda, types
 
 def result_for(type_):
     with compiling((9, 0)):

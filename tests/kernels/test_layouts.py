@@ -5,7 +5,7 @@ import pytest
 from oracle import EFFORT, assert_same, random_layout, random_shape, small_integers
 
 import numbajit as jit
-from numbajit.kernels.schedules import space
+from numbajit.schedules import loop_nest
 
 DTYPES = ["uint8", "int16", "float32", "float32", "int64", "float64", "complex64"]
 
@@ -24,7 +24,7 @@ def operand(device, rng, shape, dtype, broadcasts=False):
 def sometimes_wide(monkeypatch, seed):
     """Every fourth case takes the 64-bit arithmetic that otherwise needs gigabytes."""
     if seed % 4 == 3:
-        monkeypatch.setattr(space, "SMALL", 0)
+        monkeypatch.setattr(loop_nest, "SMALL", 0)
 
 
 @pytest.mark.parametrize("seed", range(24 * EFFORT))

@@ -6,7 +6,7 @@ from oracle import assert_same, small_integers
 
 import numbajit as jit
 from numbajit.backends.cpu import CpuBackend
-from numbajit.kernels.schedules import passes
+from numbajit.schedules import reduction_plan
 
 LENGTHS = [2, 3, 31, 64, 1000, 4097, 65_536, 300_001, 1_000_000]
 
@@ -53,7 +53,7 @@ def test_a_new_size_compiles_no_raw_kernel(device, builds, empty_cache):
     ],
 )
 def test_scratch_is_a_hundredth_of_the_input_or_a_megabyte(monkeypatch, has_warps, shape, axis):
-    plans, steps = [], passes.steps
+    plans, steps = [], reduction_plan.steps
 
     class Planned(Exception):
         pass
@@ -63,7 +63,7 @@ def test_scratch_is_a_hundredth_of_the_input_or_a_megabyte(monkeypatch, has_warp
         plans.append(plan)
         raise Planned
 
-    monkeypatch.setattr(passes, "steps", only_plan)
+    monkeypatch.setattr(reduction_plan, "steps", only_plan)
     monkeypatch.setattr(CpuBackend, "has_warps", has_warps)
     x = np.empty(shape, "uint8")  # its sums take eight times its size
     with pytest.raises(Planned):

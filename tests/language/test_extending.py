@@ -8,7 +8,7 @@ from language.harness import define, line_of, numba_ptx, refusal, run
 from oracle import assert_same
 
 import numbajit as jit
-from numbajit.compiler.numba_cuda import NUMBA_ERRORS, cuda
+from numbajit.compiler.numba_bridge.numba_cuda import NUMBA_ERRORS, cuda
 from numbajit.extending import intrinsic, overload, types
 from numbajit.primitives.base import OVERLOADS
 

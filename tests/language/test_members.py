@@ -8,7 +8,7 @@ from language.harness import line_of, numba_ptx, refusal, run
 from oracle import assert_same, run_python
 
 import numbajit as jit
-from numbajit.compiler.numba_cuda import NUMBA_ERRORS, extending
+from numbajit.compiler.numba_bridge.numba_cuda import NUMBA_ERRORS, extending
 from numbajit.extending import overload_attribute, overload_method, types
 from numbajit.primitives.overloads import USERS_MEMBERS
 

@@ -10,7 +10,7 @@ import pytest
 from language.harness import define, line_of, refusal, run
 
 import numbajit as jit
-from numbajit.compiler.numba_cuda import cuda
+from numbajit.compiler.numba_bridge.numba_cuda import cuda
 
 
 class Vector(NamedTuple):

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 import numbajit as jit
-from numbajit import nests
+from numbajit import pytree
 
 
 def floats(*shape, seed=0, dtype="float32"):
@@ -20,9 +20,9 @@ def _on_host(value):
 
 def assert_alike(actual, expected, tolerance=None):
     """In structure, type, dtype, shape and value."""
-    kinds = [nests.mapped(type, nest) for nest in (actual, expected)]
+    kinds = [pytree.mapped(type, nest) for nest in (actual, expected)]
     assert kinds[0] == kinds[1]
-    for ours, theirs in zip(nests.leaves(actual), nests.leaves(expected), strict=True):
+    for ours, theirs in zip(pytree.leaves(actual), pytree.leaves(expected), strict=True):
         ours, theirs = _on_host(ours), _on_host(theirs)
         if not isinstance(theirs, np.ndarray | np.generic | float):
             assert ours == theirs
@@ -42,7 +42,7 @@ def compare(function, put, *arguments, kernels=None, calls=2, tolerance=None):
     traced = function if hasattr(function, "explain") else jit(function)
 
     def fresh():
-        return nests.mapped(
+        return pytree.mapped(
             lambda x: put(x.copy("K")) if isinstance(x, np.ndarray) else x, arguments
         )
 

@@ -12,7 +12,7 @@ from oracle import EFFORT
 from tracing.comparing import assert_alike, compare
 
 import numbajit as jit
-from numbajit import nests
+from numbajit import pytree
 
 DTYPES = ["float32", "float64", "int32", "int64", "int16"]
 VIEWS = [
@@ -88,4 +88,4 @@ def test_a_random_program(xp, seed):
         on_gpu = [xp.asarray(x) if isinstance(x, np.ndarray) else x for x in arguments]
         found = traced(*on_gpu), on_gpu[:3]
         expected = define(source, xp=np)(*arguments), arguments[:3]
-        assert_alike(nests.mapped(jit.to_host, found), nests.mapped(np.asarray, expected), 0)
+        assert_alike(pytree.mapped(jit.to_host, found), pytree.mapped(np.asarray, expected), 0)

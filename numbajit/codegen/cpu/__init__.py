@@ -14,12 +14,12 @@ from typing import Any
 
 from llvmlite import binding, ir
 
-from numbajit import findings, host
+from numbajit import checker_events, host
 from numbajit.artifact import FAULT_WORDS, GRID_BARRIER
 from numbajit.codegen.cpu import checker, libdevice, native, scheduler
-from numbajit.compiler.instructions import stored_type
+from numbajit.compiler.ir.instructions import stored_type
 from numbajit.compiler.kernel import Lowered
-from numbajit.compiler.numba_cuda import global_compiler_lock, nvvm
+from numbajit.compiler.numba_bridge.numba_cuda import global_compiler_lock, nvvm
 from numbajit.errors import error
 from numbajit.request import Request, parameter_types
 
@@ -44,7 +44,7 @@ def _support(names: set[str]) -> tuple[list[str], list[Any]]:
         routines.append(scheduler.run_threads)
     elif any(name.startswith(_WAITS) for name in names):
         files, routines = ["waiting_thread.ll", "one_block.ll"], [scheduler.run_threads]
-    if findings.OBSERVE in names:
+    if checker_events.OBSERVE in names:
         return [*files, "checked.ll"], [*routines, checker.observe]
     return [*files, "unchecked.ll"], routines
 
@@ -126,7 +126,7 @@ def _launcher(lowered: Lowered, request: Request, files: list[str]) -> str:
     arguments = ", ".join(f"{type_} %value{n}" for n, type_ in enumerate(types))
     indices = [(name, "i32") for name in ("x", "y", "z", "number")]
     return Template("\n".join(map(_source, ["device.ll", "launch.ll", *files]))).substitute(
-        vars(findings) | vars(native),
+        vars(checker_events) | vars(native),
         declare_kernel=f"declare void @{lowered.symbol}({', '.join(types)})",
         run_kernel="\n  ".join([*unpack, f"call void @{lowered.symbol}({arguments})"]),
         declare_locals="\n  ".join(

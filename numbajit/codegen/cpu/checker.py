@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbajit import findings
+from numbajit import checker_events
 from numbajit.artifact import FAULT_WORDS, FIRST_FAULT_VALUE
+from numbajit.checker_events import ATOMIC, COMPARING, READ, REPEATED, WRITE, packed, unpacked
 from numbajit.codegen.cpu import native, ordering
 from numbajit.codegen.cpu.native import (
     AT_WARP,
@@ -20,7 +21,6 @@ from numbajit.codegen.cpu.native import (
     zeroed_words,
 )
 from numbajit.codegen.cpu.ordering import BLOCK_NUMBER, BLOCK_START, NOW, ORDERING_WORDS
-from numbajit.findings import ATOMIC, COMPARING, READ, REPEATED, WRITE, packed, unpacked
 from numbajit.language.indexing import WARP
 
 # The state's words, after those of `ordering`.
@@ -47,7 +47,7 @@ _CELLS_PER_PAGE, _CELL_WORDS = 256, 3
 # Stands in a local element's cell for the write that it has not had yet.
 _UNWRITTEN = -1
 _GOLDEN_RATIO = 0x61C8864680B583EB
-_NO_MEMORY = packed(0, findings.OUT_OF_MEMORY, 0, 0)
+_NO_MEMORY = packed(0, checker_events.OUT_OF_MEMORY, 0, 0)
 
 
 def _cell(state: Any, address: int, size: int) -> int:
@@ -82,12 +82,12 @@ def _can_race(first: int, second: int) -> bool:
 
 def _race_with(state: Any, access: int) -> int:
     time, _, site, thread = unpacked(access)
-    return packed(ordering.block_at(state, time), findings.RACE, site, thread)
+    return packed(ordering.block_at(state, time), checker_events.RACE, site, thread)
 
 
 def _touch(state: Any, address: int, access: int, flags: int, is_shared: bool) -> int:
     cell, (_, kind, _, thread) = words_at(address, _CELL_WORDS), unpacked(access)
-    is_hidden = bool(flags & findings.PARTLY_HIDDEN)
+    is_hidden = bool(flags & checker_events.PARTLY_HIDDEN)
     resets = False
     for latest in (unpacked(cell[1]), unpacked(cell[2])):
         is_own = latest.thread == thread and latest.top >= state[BLOCK_START]
@@ -98,16 +98,20 @@ def _touch(state: Any, address: int, access: int, flags: int, is_shared: bool) -
 
     if cell[0] == _UNWRITTEN or (is_shared and unpacked(cell[0]).top < state[_SHARED_BORN]):
         record = words_at(state[_FAULT_RECORD], FAULT_WORDS)
-        if kind != WRITE and not flags & findings.INITIALISES and not is_hidden:
+        if kind != WRITE and not flags & checker_events.INITIALISES and not is_hidden:
             if is_shared and not record[0]:
                 state[_READ_TOO_EARLY], state[_EARLY_READ] = address, access
-            return packed(0, findings.UNINITIALISED, 0, 0)
+            return packed(0, checker_events.UNINITIALISED, 0, 0)
         if address == state[_READ_TOO_EARLY] and not is_ordered(state[_EARLY_READ]):
             # The read was meant to follow this write, and a barrier is missing.
             record[FIRST_FAULT_VALUE] = _race_with(state, access)
         cell[0], cell[1], cell[2] = access, 0, 0
         return 0
-    if flags & findings.UNCHANGED and unpacked(cell[0]).kind == WRITE and not is_ordered(cell[0]):
+    if (
+        flags & checker_events.UNCHANGED
+        and unpacked(cell[0]).kind == WRITE
+        and not is_ordered(cell[0])
+    ):
         # Threads that all store one value do not depend on their order.
         cell[0], cell[2] = access, cell[0] + packed(0, REPEATED - WRITE, 0, 0)
         return 0
@@ -175,10 +179,10 @@ def _count_arrivals(state: Any, block: int, thread: int) -> int:
     for other in range(len(rows)):
         site = rows[other, BARRIER_SITE]
         if rows[other, STATE] == FINISHED:
-            return packed(state[BLOCK_NUMBER], findings.MISSED_BARRIER, 0, other)
+            return packed(state[BLOCK_NUMBER], checker_events.MISSED_BARRIER, 0, other)
         if site != rows[thread, BARRIER_SITE]:
-            site &= findings.MOST_SITES - 1
-            return packed(state[BLOCK_NUMBER], findings.OTHER_BARRIER, site, other)
+            site &= checker_events.MOST_SITES - 1
+            return packed(state[BLOCK_NUMBER], checker_events.OTHER_BARRIER, site, other)
     return 0
 
 
@@ -196,7 +200,7 @@ def _report_stuck_warp(state: Any, block: int, first: int) -> None:
                 for axis in range(3):
                     record[1 + axis] = sizes[native.BLOCK_INDEX + axis]
                     number, record[4 + axis] = divmod(number, int(sizes[native.BLOCK_SIZE + axis]))
-                found = findings.OTHER_BARRIER, other[BARRIER_SITE], first + other_lane
+                found = checker_events.OTHER_BARRIER, other[BARRIER_SITE], first + other_lane
                 record[FIRST_FAULT_VALUE] = packed(state[BLOCK_NUMBER], *found)
 
 
@@ -223,29 +227,29 @@ def observe(block: int, thread: int, event: int, a: int, b: int, c: int, d: int)
     """Take an event of `findings` with its integers, and leave the answer in the block."""
     fields, answer = words_at(block, native.BLOCK_WORDS), 0
     state, round_number = words_at(fields[native.CHECKER], _STATE_WORDS), fields[native.ROUNDS]
-    if event == findings.BEGIN_LAUNCH:
+    if event == checker_events.BEGIN_LAUNCH:
         fields[native.CHECKER] = _begin(a, b)
     elif not fields[native.CHECKER]:
         answer = _NO_MEMORY
-    elif event == findings.ACCESS:
+    elif event == checker_events.ACCESS:
         answer = _access(state, thread, a, b, c, d)
-    elif event == findings.ALLOCATE:
+    elif event == checker_events.ALLOCATE:
         _allocate(state, a, b, c)
-    elif event == findings.ARRIVE:
+    elif event == checker_events.ARRIVE:
         native.rows_of(block)[thread, BARRIER_SITE] = a
-    elif event == findings.PASS_BARRIER:
+    elif event == checker_events.PASS_BARRIER:
         ordering.pass_barrier(state, round_number)
-    elif event == findings.COUNT_ARRIVALS:
+    elif event == checker_events.COUNT_ARRIVALS:
         answer = _count_arrivals(state, block, thread)
-    elif event == findings.STUCK:
+    elif event == checker_events.STUCK:
         _report_stuck_warp(state, block, a)
-    elif event == findings.PASS_WARP:
+    elif event == checker_events.PASS_WARP:
         ordering.pass_warp(state, round_number, thread, a)
-    elif event == findings.FENCE:
+    elif event == checker_events.FENCE:
         ordering.fence(state)
-    elif event == findings.ENTER_BLOCK:
+    elif event == checker_events.ENTER_BLOCK:
         _enter_block(state, block, a, b)
-    elif event == findings.PASS_GRID:
+    elif event == checker_events.PASS_GRID:
         state[ordering.GRID_PASSED] = ordering.tick(state)
     else:
         _end(state)

@@ -11,13 +11,13 @@ from typing import Any
 from llvmlite import ir
 
 from numbajit import dtypes
-from numbajit.compiler.boundary import POINTER
-from numbajit.compiler.calls import builtin
-from numbajit.compiler.evaluator import Evaluator
-from numbajit.compiler.graph import Call, Operand
-from numbajit.compiler.instructions import BYTES, I32, I64, call_external
+from numbajit.compiler.frontend.calls import builtin
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import Array, Constant, Opaque, Value, known
+from numbajit.compiler.ir.graph import Call, Operand
+from numbajit.compiler.ir.instructions import BYTES, I32, I64, call_external
 from numbajit.compiler.kernel import Lowered, lower
-from numbajit.compiler.values import Array, Constant, Opaque, Value, known
+from numbajit.compiler.numba_bridge.boundary import POINTER
 from numbajit.config import Options
 from numbajit.request import LaunchFacts, Request, ScalarSpec
 

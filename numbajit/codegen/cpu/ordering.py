@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from numbajit.checker_events import ATOMIC, COMPARING, unpacked
 from numbajit.codegen.cpu.native import words_at
-from numbajit.findings import ATOMIC, COMPARING, unpacked
 from numbajit.language.indexing import WARP
 from numbajit.request import MOST_THREADS_PER_BLOCK
 

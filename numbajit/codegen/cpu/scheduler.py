@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbajit import findings
+from numbajit import checker_events
 from numbajit.artifact import STUCK_IN_GRID, STUCK_IN_WARP
 from numbajit.codegen.cpu.native import (
     AT_BARRIER,
@@ -92,7 +92,7 @@ def run_threads(block: int, status: int) -> None:
             while _states_in(warp) >> AT_WARP & 1:
                 if not _release_lanes(warp):
                     words_at(status, 1)[0] = STUCK_IN_WARP
-                    _observe(block, findings.STUCK, first)
+                    _observe(block, checker_events.STUCK, first)
                     return
                 _resume_all(block, warp, READY)
 
@@ -135,10 +135,10 @@ def _all_wait(template: int, status: int) -> bool:
 
 def finish_lasting_blocks(template: int, status: int) -> None:
     while _all_wait(template, status):
-        _observe(template, findings.PASS_GRID)
+        _observe(template, checker_events.PASS_GRID)
         block = template
         while block := _next(block):
-            _observe(block, findings.ENTER_BLOCK)
+            _observe(block, checker_events.ENTER_BLOCK)
             _resume_all(block, rows_of(block), AT_GRID)
             call_c("run_threads_kernel", "vllp", block, status, 0)
     following = _next(template)

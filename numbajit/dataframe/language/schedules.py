@@ -10,8 +10,6 @@ from numbajit.dataframe.language.readers import item
 from numbajit.dataframe.language.rows import Job
 from numbajit.dataframe.language.text import String
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
-from numbajit.kernels.schedules.space import ceiling
-from numbajit.kernels.schedules.walking import upto
 from numbajit.primitives import control
 from numbajit.primitives.casts import uint64
 from numbajit.primitives.collectives import block_reduce, block_scan
@@ -20,6 +18,8 @@ from numbajit.primitives.indexing import blockIdx, gridDim, lane_id, threadIdx, 
 from numbajit.primitives.internal import address_of, advance, at_address, conclude
 from numbajit.primitives.memory import local_memory
 from numbajit.primitives.warp import ballot_sync
+from numbajit.schedules.indexing import upto
+from numbajit.schedules.loop_nest import ceiling
 
 THREADS, WORD_BITS = 256, 64
 SCANNED = 16 * THREADS

@@ -1,0 +1,1 @@
+"""Python's bytecode to a typed SSA graph."""

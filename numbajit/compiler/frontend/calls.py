@@ -1,0 +1,280 @@
+"""Decides what a call in a kernel means."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from types import CodeType, FunctionType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from numbajit import dtypes
+from numbajit.compiler.frontend import bytecode, dialects, records, staging
+from numbajit.compiler.frontend.statements import is_exception_class
+from numbajit.compiler.frontend.values import (
+    UNKNOWN,
+    Constant,
+    Function,
+    Partial,
+    Tuple,
+    Value,
+    constant,
+    describe,
+    is_record,
+    known,
+    tuple_kind,
+)
+from numbajit.compiler.numba_bridge import boundary, foreign
+from numbajit.compiler.numba_bridge.registrations import has_numba_overload
+from numbajit.errors import Error, error, plural
+from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive, bind
+from numbajit.primitives.control import UNROLL_ATTRIBUTE
+from numbajit.primitives.internal import COMPILE_TIME_FUNCTIONS
+from numbajit.primitives.overloads import users_overloads
+from numbajit.primitives.records import STAGED_FUNCTIONS, Deferred, Record
+
+if TYPE_CHECKING:
+    from numbajit.compiler.frontend.evaluator import Evaluator
+
+Macro = TypeVar("Macro", bound=Callable[..., Value])
+Keywords = Mapping[str, Value]
+
+_MACROS: dict[Any, Callable[..., Value]] = {}
+_ARRAY_LIBRARIES = ("numpy", "cupy", "torch", "jax", "scipy")
+# What calling a dtype means, and a ufunc of CuPy's; `language` says.
+CALL_DTYPE, CALL_UFUNC = object(), object()
+_signature: Any = functools.lru_cache(maxsize=1024)(inspect.signature)
+
+
+def macro(*functions: Any) -> Callable[[Macro], Macro]:
+    """Define calls of `functions`, in our kernels only, by a function of the evaluator and values.
+
+    Python's own operators and builtins are macros, so that no other Numba code is affected.
+    """
+
+    def register(definition: Macro) -> Macro:
+        _MACROS.update(dict.fromkeys(functions, definition))
+        return definition
+
+    return register
+
+
+def builtin(definition: Callable[..., Value]) -> Callable[..., Any]:
+    """Declare a macro that the language's own Python calls by name, without the evaluator."""
+    _MACROS[definition] = definition
+    return definition
+
+
+def call(
+    evaluator: Evaluator, callee: Value, arguments: Sequence[Value], keywords: Keywords
+) -> Value:
+    if isinstance(callee, Function):
+        return evaluator.inline(callee, _parameter_values(callee, arguments, keywords))
+    if isinstance(callee, Partial):
+        return call(evaluator, callee.function, [*callee.arguments, *arguments], keywords)
+    if is_record(callee):
+        return records.call(evaluator, callee, arguments, keywords)
+    if isinstance(callee, Constant) and (callable(callee.value) or dtypes.find(callee.value)):
+        return call_object(evaluator, callee.value, arguments, keywords)
+    raise error(TypeError, f"Cannot call {describe(callee)}: it is not a function.")
+
+
+def call_object(
+    evaluator: Evaluator, target: Any, arguments: Sequence[Value], keywords: Keywords
+) -> Value:
+    hashable = type(target).__hash__ is not None
+    if dialect := evaluator.dialect:
+        arguments = [dialects.adopted(dialect, argument) for argument in arguments]
+        target = dialect.function(target) if hashable and evaluator.in_user_code else target
+    is_on_record = hashable and any(map(is_record, arguments))
+    if is_on_record and (result := records.call_on(evaluator, target, arguments, keywords)):
+        return result
+    if dialect and hashable:
+        arguments = dialects.as_needed_by(evaluator, target, arguments)
+    if hashable and (definition := _MACROS.get(target)):
+        if target in OVERLOADS and users_overloads(target) and evaluator.in_user_code:
+            message = f"{name_of(target)}() is built into kernels, so its overload cannot be used."
+            raise error(TypeError, f"{message} Overload a function of your own.")
+        try:
+            return definition(evaluator, *arguments, **keywords)
+        except TypeError as problem:
+            if problem.__traceback__ and problem.__traceback__.tb_next:
+                raise
+            if isinstance(target, Primitive):
+                bind(target.__name__, inspect.signature(target), arguments, keywords)
+            reason = str(problem).partition("() ")[2]
+            if "positional argument" in reason:
+                reason = f"cannot take {plural(len(arguments), 'positional argument')} in a kernel"
+            raise error(TypeError, f"{name_of(target)}() {reason}.") from None
+    if hashable and target in OVERLOADS:
+        definitions = [(each, each in foreign.PREFER_LITERAL) for each in OVERLOADS[target][::-1]]
+        return call_overload(evaluator, name_of(target), definitions, arguments, keywords)
+    if isinstance(target, foreign.Intrinsic):
+        return foreign.call_intrinsic(evaluator, target, arguments, keywords)
+    if isinstance(target, DeviceFunction):
+        if (function := target.in_kernel()) is None:
+            raise error(
+                TypeError,
+                f"A kernel cannot call {target.__name__}, which launches a kernel of its own. "
+                "Call a plain function, or one decorated with @jit.rawkernel(device=True).",
+            )
+        return call(evaluator, function_value(function), arguments, keywords)
+    if isinstance(target, functools.partial):
+        given = {name: constant(value) for name, value in target.keywords.items()}
+        leading = map(constant, target.args)
+        return call(evaluator, constant(target.func), [*leading, *arguments], {**given, **keywords})
+    if isinstance(target, FunctionType):
+        return _call_python(evaluator, target, arguments, keywords)
+    return _call_other(evaluator, target, arguments, keywords)
+
+
+def _call_python(
+    evaluator: Evaluator, function: FunctionType, arguments: Sequence[Value], keywords: Keywords
+) -> Value:
+    if function in COMPILE_TIME_FUNCTIONS:
+        return constant(function(*map(known, arguments)))
+    if function in STAGED_FUNCTIONS:
+        bind(function.__name__, _signature(function), arguments, keywords)
+        return staging.run(evaluator, function, arguments, keywords)
+    package = (function.__module__ or "").partition(".")[0]
+    if package in _ARRAY_LIBRARIES or function.__module__ == "numba.cuda.stubs":
+        raise foreign.unsupported(function)
+    if package != "numbajit" and has_numba_overload(function):
+        return foreign.call(evaluator, function, arguments, keywords)
+    return call(evaluator, function_value(function), arguments, keywords)
+
+
+def _call_other(
+    evaluator: Evaluator, target: Any, arguments: Sequence[Value], keywords: Keywords
+) -> Value:
+    if isinstance(target, Deferred):
+        return staging.run(evaluator, target, arguments, keywords)
+    if isinstance(target, type) and issubclass(target, Record):
+        bound = bind(target.__name__, _signature(target), arguments, keywords)
+        if target._is_staged:
+            return staging.run(evaluator, target, arguments, keywords)
+        return records.make(target, bound)
+    if is_exception_class(target):
+        return Partial(Constant(target), tuple(arguments))
+    if isinstance(target, type) and issubclass(target, tuple) and hasattr(target, "_fields"):
+        return _make_named_tuple(target, arguments, keywords)
+    if type(target).__name__ == "ufunc":
+        return call_object(evaluator, CALL_UFUNC, [Constant(target), *arguments], keywords)
+    if dtype := dtypes.find(target):
+        return call_object(evaluator, CALL_DTYPE, [Constant(dtype), *arguments], keywords)
+    if (getattr(target, "__module__", None) or "").partition(".")[0] in (
+        *_ARRAY_LIBRARIES,
+        "builtins",
+    ):
+        raise foreign.unsupported(target)
+    return foreign.call(evaluator, target, arguments, keywords)
+
+
+def _make_named_tuple(kind: Any, arguments: Sequence[Value], keywords: Keywords) -> Value:
+    declared = next(base for base in kind.__mro__ if "_fields" in vars(base))
+    if kind.__new__ is not declared.__new__ or kind.__init__ is not tuple.__init__:
+        raise error(
+            TypeError,
+            f"Kernels do not run the methods of a tuple, and {kind.__name__} has a constructor of "
+            "its own. Use a NamedTuple without it, and write a function instead.",
+        )
+    values = _parameter_values(function_value(kind.__new__), [Constant(kind), *arguments], keywords)
+    return Tuple(tuple(values[1:]), tuple_kind(kind))
+
+
+def call_overload(
+    evaluator: Evaluator,
+    name: str,
+    definitions: Sequence[tuple[FunctionType, bool]],
+    arguments: Sequence[Value],
+    keywords: Keywords,
+) -> Value:
+    """Call the first implementation that a definition gives. Each has its `prefer_literal`."""
+    refusals = []
+    for definition, prefer_literal in definitions:
+        try:
+            if keywords or len(arguments) != definition.__code__.co_argcount:
+                bind(name, inspect.signature(definition), arguments, keywords)
+        except Error as refusal:  # an older definition may take these arguments
+            refusals.append(refusal)
+            continue
+        for literally in (prefer_literal, not prefer_literal):
+            types = [boundary.numba_type(value, literally) for value in arguments]
+            named = {key: boundary.numba_type(value, literally) for key, value in keywords.items()}
+            with foreign.plain_errors(name):
+                implementation = definition(*types, **named)
+            if isinstance(implementation, FunctionType | Primitive):
+                return call(evaluator, function_value(implementation), arguments, keywords)
+            if implementation is not None:
+                raise error(
+                    TypeError,
+                    f"The overload of {name} must return a Python function or None, got "
+                    f"{type(implementation).__name__}. Wrap it, as in lambda x: ...",
+                )
+    if len(refusals) == len(definitions):
+        raise refusals[0]
+    raise foreign.no_match(name, [*arguments, *keywords.values()])
+
+
+def call_in_order(evaluator: Evaluator, function: Any, arguments: Sequence[Value]) -> Value:
+    """Call a host function with a value for each parameter in turn, keyword-only ones too."""
+    code = function.__code__
+    names = code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
+    if len(arguments) < code.co_argcount + len(names):
+        names = ()
+    split = len(arguments) - len(names)
+    keywords = dict(zip(names, arguments[split:], strict=True))
+    return call(evaluator, function_value(function), arguments[:split], keywords)
+
+
+def name_of(target: Any) -> str:
+    return str(getattr(target, "__name__", "this call"))
+
+
+def function_value(function: FunctionType | Primitive[..., Any]) -> Function:
+    """A host function as a value. Its closure and defaults become constants."""
+    function = inspect.unwrap(function, stop=lambda f: not isinstance(f, Primitive))
+    assert isinstance(function, FunctionType)
+    code, cells = function.__code__, {}
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            cells[name] = constant(cell.cell_contents)
+        except ValueError:  # not assigned yet
+            continue
+    return Function(
+        code,
+        function.__globals__,
+        cells,
+        tuple(map(constant, function.__defaults__ or ())),
+        {name: constant(value) for name, value in (function.__kwdefaults__ or {}).items()},
+        getattr(function, UNROLL_ATTRIBUTE, None),
+    )
+
+
+def _parameter_values(
+    function: Function, arguments: Sequence[Value], keywords: Keywords
+) -> list[Value]:
+    """The values of a function's parameters, in the order of `co_varnames`."""
+    code: CodeType = function.code
+    count, variadic = code.co_argcount, code.co_flags & inspect.CO_VARARGS
+    if not keywords and not code.co_kwonlyargcount:
+        if variadic and len(arguments) >= count:
+            return [*arguments[:count], Tuple(tuple(arguments[count:]))]
+        if len(arguments) == count:
+            return list(arguments)
+    bare = bytecode.bare_function(code, function.defaults)
+    bare.__kwdefaults__ = dict(function.keyword_defaults or {})
+    bound = bind(code.co_name, inspect.signature(bare), arguments, keywords)
+    bound.apply_defaults()
+    values = [bound.arguments[name] for name in code.co_varnames[: len(bound.arguments)]]
+    return [Tuple(value) if isinstance(value, tuple) else value for value in values]
+
+
+def require_known(value: Value, what: str) -> Any:
+    if (result := known(value)) is UNKNOWN:
+        raise error(
+            TypeError,
+            f"{what} must be known at compile time. Use a literal or a global, "
+            "or annotate the parameter that it comes from with jit.Constexpr.",
+        )
+    return result

@@ -1,0 +1,213 @@
+"""Runs a Python function on symbolic values, and so turns it into a typed graph.
+
+Typing, constant folding, pruning and inlining are one walk, because each feeds the others: a
+constant picks a branch, the branch fixes a type, and the type picks the next overload.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from numbajit import dtypes
+from numbajit.artifact import FAULT_VALUES, Site
+from numbajit.compiler.frontend import calls, text
+from numbajit.compiler.frontend.annotations import AnnotatingBuilder
+from numbajit.compiler.frontend.flow import Flow, NeverReturns
+from numbajit.compiler.frontend.statements import Frame
+from numbajit.compiler.frontend.values import (
+    Allocation,
+    Array,
+    Cell,
+    Constant,
+    Function,
+    Number,
+    Opaque,
+    Value,
+)
+from numbajit.compiler.ir import instructions
+from numbajit.compiler.ir.graph import Call, Literal, Operand, Raise
+from numbajit.compiler.numba_bridge.boundary import POINTER
+from numbajit.config import Options
+from numbajit.dtypes import DType
+from numbajit.errors import Error, Location, error, is_ours
+from numbajit.primitives.records import Dialect
+from numbajit.request import SMALL, LaunchFacts
+from numbajit.toolkit.device_functions import Wrapper
+
+_DEEPEST_CALL = 48
+
+
+class Concluded(Exception):
+    """Carries the result of an inference that ends before its function does."""
+
+
+class Evaluator:
+    def __init__(self, options: Options, facts: LaunchFacts, arch: str | None = None) -> None:
+        # "cpu", or a GPU's. None where only types are wanted, or plain Numba is the caller.
+        self.arch = arch
+        # The C++ functions that are called, by symbol.
+        self.linked: dict[str, Wrapper] = {}
+        self.options = options
+        self.facts = facts
+        self.builder = AnnotatingBuilder(options.mode, self.locations)
+        self.frames: list[Frame] = []
+        self.cells: dict[Cell, Value] = {}
+        self.ambient: dict[str, Value] = {}
+        self.ambient_reads: set[str] = set()
+        self.written: set[int] = set()
+        self.warnings: list[Site] = []
+        self.allocations: list[Allocation] = []
+        # The modules' attributes that were read, so that rebinding one can be noticed.
+        self.module_reads: set[tuple[ModuleType, str]] = set()
+        # Whether Numba compiled some part, from code that the cache cannot see.
+        self.used_foreign_code = False
+        # Whether the CPU's checker is told of accesses and barriers, and the number of each.
+        self.watches = options.check and arch == "cpu"
+        self.watched_sites: dict[Site, int] = {}
+        # Whether an array goes to code whose accesses the checker cannot see.
+        self.lends_arrays = False
+
+    def call(
+        self, callee: Value, arguments: Sequence[Value], keywords: Mapping[str, Value] | None = None
+    ) -> Value:
+        return calls.call(self, callee, arguments, keywords or {})
+
+    def apply(self, function: Any, *arguments: Value) -> Value:
+        """Call a Python object, such as an operator or a part of the language."""
+        return calls.call_object(self, function, arguments, {})
+
+    def inline(self, function: Function, arguments: list[Value]) -> Value:
+        if len(self.frames) >= _DEEPEST_CALL:
+            raise self._too_deep()
+        try:
+            frame = Frame(self, function, arguments)
+        except Error as problem:
+            problem.locations = (*self.locations(), *problem.locations)
+            raise
+        self.frames.append(frame)
+        try:
+            return Flow(self, frame).run()
+        except Error as problem:
+            problem.locations = problem.locations or self.locations()
+            raise
+        except RecursionError:  # Python's own stack ran out first
+            raise self._too_deep() from None
+        finally:
+            self.frames.pop()
+
+    def _too_deep(self) -> Error:
+        locations = self.locations()
+        name = f"{locations[-1].function}()" if locations else "This function"
+        return error(
+            RecursionError,
+            f"{name} nests calls too deeply, or to a depth that is unknown at compile time. "
+            "Kernels cannot recurse: write a loop.",
+            tuple(dict.fromkeys(locations)),
+        )
+
+    @property
+    def in_user_code(self) -> bool:
+        return bool(self.frames) and self.frames[-1].is_users
+
+    @property
+    def dialect(self) -> Dialect | None:
+        return getattr(self.ambient.get("dialect"), "value", None)
+
+    def locations(self) -> tuple[Location, ...]:
+        """The user's lines that are being compiled, outermost first."""
+        codes = ((frame.function.code, frame.line) for frame in self.frames)
+        return tuple(
+            Location(code.co_filename, line, code.co_name)
+            for code, line in codes
+            if not is_ours(code.co_filename)
+        )
+
+    def warn(self, message: str) -> None:
+        site = Site(RuntimeWarning, message, self.locations())
+        if site.locations and site not in self.warnings:
+            self.warnings.append(site)
+
+    def truth(self, value: Value) -> Operand:
+        return self.builder.number(self.apply(bool, value)).operand
+
+    def raise_(self, kind: type[BaseException], *arguments: Value) -> None:
+        """End the current path with an exception whose message is the arguments' text."""
+        builder, message = self.builder, ""
+        names: list[str] = []
+        operands: list[Operand] = []
+        for piece in text.joined(arguments, " "):
+            if isinstance(piece, str):
+                message += piece.replace("{", "{{").replace("}", "}}")
+                continue
+            number, spec = piece
+            if number.dtype.kind == "f":
+                wide = builder.convert(number, dtypes.float64).parts
+                operands += builder.emit("reinterpret", wide, [dtypes.int64])
+            else:
+                operands += builder.convert(number, dtypes.int64).parts
+            names.append(number.dtype.name)
+            message += f"{{:{spec}}}" if spec else "{!s}"
+        if len(operands) > FAULT_VALUES:
+            raise error(
+                TypeError,
+                f"An exception in a kernel can carry at most {FAULT_VALUES} run-time numbers.",
+            )
+        site = Site(kind, message, self.locations(), tuple(names))
+        builder.block.terminator = Raise(site, operands)
+
+    def require(self, condition: Operand, kind: type[Exception], *message: Any) -> None:
+        """Raise at run time unless `condition` holds. The message mixes text and values."""
+        parts = [part if isinstance(part, Value) else Constant(part) for part in message]
+        if isinstance(condition, Literal):
+            if not condition.value:
+                self.raise_(kind, *parts)
+                raise NeverReturns
+            return
+        holds, self.builder.block = self.builder.branch(condition)
+        self.raise_(kind, *parts)
+        self.builder.block = holds
+
+    def check_fits(self, value: Value, dtype: DType, unless: Operand | None = None) -> None:
+        """If checks are on, raise when a weak run-time integer is about to wrap into `dtype`."""
+        is_weak = isinstance(value, Number) and value.weak
+        if not (self.options.check and is_weak and dtype.is_integer):
+            return
+        assert isinstance(value, Number)
+        source, number, builder = value.dtype, value.operand, self.builder
+        if source.is_integer and not isinstance(number, Literal):
+            least, greatest = (Literal(source, limit) for limit in dtype.limits)
+            for pair, limit in (((least, number), least), ((number, greatest), greatest)):
+                if source.holds(limit.value) and limit.value not in source.limits:
+                    fits = builder.compute("le", *pair)
+                    fits = fits if unless is None else builder.compute("or", fits, unless)
+                    self.require(
+                        fits, OverflowError, "The integer", value, f"does not fit {dtype}."
+                    )
+
+    def note_write(self, array: Array) -> None:
+        if array.readonly:
+            raise error(ValueError, f"Cannot write to this array: {array.readonly}")
+        self.written |= array.buffers
+
+    def table_as_array(self, value: Value) -> Value:
+        """Turn a NumPy array that is a global or a closure value into a constant in the code."""
+        if not (isinstance(value, Constant) and type(value.value) is np.ndarray):
+            return value
+        table, dtype = value.value.copy(order="C"), dtypes.resolve(value.value.dtype)
+        contents = table.tobytes()
+        emit = lambda context, builder, _: [instructions.constant_bytes(builder, contents)]  # noqa: E731
+        [pointer] = self.builder.emit("call", [], [POINTER], Call(emit, True, "table"))
+        return Array(
+            dtype,
+            Opaque(pointer),
+            tuple(map(Constant, table.shape)),
+            tuple(Constant(stride // table.itemsize) for stride in table.strides),
+            small=table.size < SMALL,
+            name="a constant table",
+            hidden=True,
+            readonly="it is a constant from outside the kernel. Pass it as an argument.",
+        )

@@ -1,0 +1,280 @@
+"""Follows the control flow of one call: branches, the places where paths meet, and loops."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from numbajit.compiler.frontend import iteration
+from numbajit.compiler.frontend.bytecode import Loop
+from numbajit.compiler.frontend.merging import Edge, Meeting, merge
+from numbajit.compiler.frontend.statements import Frame
+from numbajit.compiler.frontend.values import (
+    Array,
+    Cell,
+    Composite,
+    Environment,
+    Number,
+    Unusable,
+    Value,
+    describe,
+    is_number,
+)
+from numbajit.compiler.ir.builder import Builder
+from numbajit.compiler.ir.graph import Literal, Variable
+from numbajit.compiler.numba_bridge.numba_cuda import ir
+from numbajit.errors import Error
+
+if TYPE_CHECKING:
+    from numbajit.compiler.frontend.evaluator import Evaluator
+
+# Unrolling a short constant loop here lets constants fold through library calls, which NVVM
+# will not do. Past these sizes it costs more compile time than it can save.
+_MOST_UNROLLED_STEPS = 16
+_MOST_UNROLLED_OPERATIONS = 1200
+_RETURN = -1
+_RESULT = "$result"
+
+# The edges that wait at each block.
+Pending = dict[int, list[Edge]]
+
+
+class NeverReturns(Exception):
+    """The code being compiled raises or loops on every path, so what follows it is dead."""
+
+
+class Flow:
+    def __init__(self, evaluator: Evaluator, frame: Frame) -> None:
+        self.evaluator = evaluator
+        self.builder = evaluator.builder
+        self.frame = frame
+        self.body = frame.body
+
+    def run(self) -> Value:
+        entry = Edge(self.builder.block, dict(self.evaluator.cells.items()))
+        pending = {self.body.order[0]: [entry]}
+        self._run_region(self.body.order, pending)
+        if _RETURN not in pending:
+            raise NeverReturns
+        self._resume(merge(self.evaluator, pending[_RETURN]))
+        if isinstance(result := self.frame.locals[_RESULT], Unusable):
+            subject = f"The result of {self.frame.function.code.co_name}()"
+            return Unusable(result.advice.replace("{}", subject, 1))
+        return result
+
+    def _run_region(self, labels: list[int], pending: Pending) -> None:
+        for label in labels:
+            if edges := pending.pop(label, None):
+                environment = merge(self.evaluator, edges)
+                if label in self.body.loops:
+                    self._run_loop(label, Edge(self.builder.block, environment), pending)
+                else:
+                    self._run_block(label, environment, pending)
+
+    def _resume(self, environment: Environment) -> None:
+        self.frame.locals = {k: v for k, v in environment.items() if isinstance(k, str)}
+        self.evaluator.cells = {k: v for k, v in environment.items() if isinstance(k, Cell)}
+
+    def _leave(self, target: int, pending: Pending) -> None:
+        variables = self.frame.locals
+        names = [_RESULT] if target == _RETURN else sorted(self.body.live[target])
+        environment: Environment = {name: variables[name] for name in names if name in variables}
+        environment.update(self.evaluator.cells)  # type: ignore[arg-type]
+        pending.setdefault(target, []).append(Edge(self.builder.block, environment))
+
+    def _run_block(self, label: int, environment: Environment, pending: Pending) -> None:
+        self._resume(environment)
+        block = self.body.function_ir.blocks[label]
+        if (loop := self.body.loops.get(label)) and loop.iterator:
+            self._step_iterator(block, loop.iterator, pending)
+            return
+        try:
+            self.frame.execute(block.body[:-1])
+            self._end_block(block.terminator, pending)
+        except NeverReturns:
+            pass
+
+    def _end_block(self, end: Any, pending: Pending) -> None:
+        if isinstance(end, ir.Jump):
+            self._leave(end.target, pending)
+        elif isinstance(end, ir.Return):
+            self.frame.locals[_RESULT] = self.frame.locals[end.value.name]
+            self._leave(_RETURN, pending)
+        elif isinstance(end, ir.Branch):
+            for taken, block in self._fork(self.evaluator.truth(self.frame.read(end.cond))):
+                self.builder.block = block
+                self._leave(end.truebr if taken else end.falsebr, pending)
+        else:
+            self.frame.execute_raise(end)
+
+    def _fork(self, condition: Variable | Literal) -> list[tuple[bool, Any]]:
+        if isinstance(condition, Literal):
+            return [(bool(condition.value), self.builder.block)]
+        return list(zip((True, False), self.builder.branch(condition), strict=True))
+
+    def _step_iterator(self, block: Any, iterator: str, pending: Pending) -> None:
+        """Run a `for` loop's header. The item is read, and the cursor moves, after the test."""
+        evaluator, end = self.evaluator, block.terminator
+        cell = self._cursor_cell(iterator, self.frame.locals)
+        cursor = evaluator.cells[cell]
+        for taken, graph_block in self._fork(iteration.has_next(self.builder, cursor)):
+            self.builder.block = graph_block
+            if taken:
+                self.frame.item = iteration.item(evaluator, cursor)
+                evaluator.cells[cell] = iteration.advance(self.builder, cursor)
+            else:
+                del evaluator.cells[cell]
+            self.frame.execute(block.body[:-1])
+            self._leave(end.truebr if taken else end.falsebr, pending)
+
+    @staticmethod
+    def _cursor_cell(name: str, environment: Any) -> Cell:
+        iterator = environment[name]
+        assert isinstance(iterator, iteration.Iterator)
+        return iterator.cell
+
+    def _run_pass(self, header: int, entry: Edge, exits: Pending) -> list[Edge]:
+        """Run a loop's body once. Return its back edges, and add the other edges to `exits`."""
+        self.builder.block = entry.block
+        reached: Pending = {}
+        self._run_block(header, entry.environment, reached)
+        self._run_region(self.body.loops[header].blocks[1:], reached)
+        back_edges = reached.pop(header, [])
+        _add(exits, reached)
+        for edge in back_edges:
+            self._warn_of_narrow_accumulators(header, entry.environment, edge.environment)
+        return back_edges
+
+    def _run_loop(self, header: int, entry: Edge, pending: Pending) -> None:
+        loop = self.body.loops[header]
+        asked = self.frame.function.unroll
+        if loop.iterator:
+            cell = self._cursor_cell(loop.iterator, entry.environment)
+            cursor, asked = entry.environment[cell], self.frame.unroll_counts.get(cell, asked)
+            steps = iteration.steps_left(cursor)
+            required = iteration.walks_a_tuple(cursor) or (
+                steps is not None and steps <= (asked or 0)
+            )
+            if required:
+                self._unroll(header, entry, pending, limit=None)
+                return
+            is_short = not asked and steps is not None and steps <= _MOST_UNROLLED_STEPS
+            if is_short and self._try_unrolling(header, entry, pending, steps or 1):
+                return
+            unassigned = (self.body.live[header] & loop.assigned) - entry.environment.keys()
+            if steps and any(not name.startswith("$") for name in unassigned):
+                # The first pass is sure to happen, and assigns what is read after the loop.
+                if not (back_edges := self._run_pass(header, entry, pending)):
+                    return
+                entry = self._merged(back_edges)
+        self._run_rolled(header, entry, pending, asked)
+
+    def _merged(self, edges: list[Edge]) -> Edge:
+        environment = merge(self.evaluator, edges)
+        return Edge(self.builder.block, environment)
+
+    def _unroll(self, header: int, entry: Edge, exits: Pending, limit: int | None) -> bool:
+        """Run passes until the loop ends. Give up if one takes over `limit` operations."""
+        graph, allocations = self.builder.graph, len(self.evaluator.allocations)
+        while True:
+            first, before = len(graph.blocks), len(entry.block.operations)
+            back_edges = self._run_pass(header, entry, exits)
+            if limit is not None:
+                cost = graph.count_operations(first) + len(entry.block.operations) - before
+                made = self.evaluator.allocations[allocations:]
+                if cost > limit or any(allocation.is_shared for allocation in made):
+                    return False
+            if not back_edges:
+                return True
+            entry = self._merged(back_edges)
+
+    def _try_unrolling(self, header: int, entry: Edge, pending: Pending, steps: int) -> bool:
+        blocks, operations = len(self.builder.graph.blocks), len(entry.block.operations)
+        exits: Pending = {}
+        try:
+            if self._unroll(header, entry, exits, _MOST_UNROLLED_OPERATIONS // steps):
+                _add(pending, exits)
+                return True
+        except RecursionError:
+            raise  # trying again at every level would take for ever
+        except Error:
+            pass  # it may be an index that is out of range only on a path that never runs
+        del self.builder.graph.blocks[blocks:], entry.block.operations[operations:]
+        return False
+
+    def _run_rolled(self, header: int, entry: Edge, pending: Pending, unroll: int | None) -> None:
+        """Compile the body again and again, until the types at the header cover the back edges."""
+        meeting = Meeting(self.evaluator, entry.environment)
+        meeting.include(self._expected_changes(self.body.loops[header], entry.environment))
+        blocks, allocations = len(self.builder.graph.blocks), len(self.evaluator.allocations)
+        while True:
+            exits: Pending = {}
+            block = meeting.open()
+            back_edges = self._run_pass(header, Edge(block, dict(meeting.environment)), exits)
+            if len(self.evaluator.allocations) > allocations:
+                back_edges = [_without_arrays_since(allocations, edge) for edge in back_edges]
+            if not sum(meeting.include(edge.environment) for edge in back_edges):
+                break
+            del self.builder.graph.blocks[blocks:]
+        meeting.enter(block, [entry])
+        meeting.repeat(block, back_edges, unroll)
+        _add(pending, exits)
+
+    def _expected_changes(self, loop: Loop, environment: Environment) -> Environment:
+        """Make the numbers that the loop assigns unknown, to save a pass that would find so."""
+        changed = dict(environment)
+        for name in loop.assigned & environment.keys():
+            if is_number(value := environment[name]):
+                dtype, weak = self.builder.type_of(value)
+                changed[name] = Number(dtype, (Variable(dtype),), weak)
+        if loop.iterator:
+            cell = self._cursor_cell(loop.iterator, environment)
+            changed[cell] = iteration.anywhere(self.builder, environment[cell])
+        return changed
+
+    def _warn_of_narrow_accumulators(
+        self, header: int, before: Environment, after: Environment
+    ) -> None:
+        for key, old in before.items():
+            if becomes_narrow(self.builder, old, new := after.get(key, old)) and (
+                isinstance(key, Cell) or self.evaluator.in_user_code
+            ):
+                name = key if isinstance(key, str) else key.name
+                self.frame.line = self.body.function_ir.blocks[header].loc.line
+                self.evaluator.warn(
+                    f"'{name}' starts as a Python number and becomes {describe(new)} in this loop, "
+                    f"as in NumPy, so it may overflow. Start it {typed_starts(self.builder, new)}"
+                )
+
+
+def becomes_narrow(builder: Builder, old: Value, new: Value) -> bool:
+    """Whether a Python number has turned into one of 8 or 16 bits."""
+    if not (isinstance(new, Number) and is_number(old) and builder.type_of(old)[1]):
+        return False
+    return not new.weak and new.dtype.itemsize <= 2 and new.dtype.kind != "b"
+
+
+def typed_starts(builder: Builder, total: Value) -> str:
+    dtype, _ = builder.type_of(total)
+    wide = "float32" if dtype.kind == "f" else "int32"
+    return f"as jit.{wide}(...) to keep it wide, or as jit.{dtype}(...) if that is what you want."
+
+
+def _without_arrays_since(first: int, edge: Edge) -> Edge:
+    """Each pass of a loop gets the same memory, so an array made in one must not reach the next."""
+
+    def is_recent(value: Value) -> bool:
+        if isinstance(value, Array):
+            return any(allocation.number >= first for allocation in value.allocations)
+        return isinstance(value, Composite) and any(map(is_recent, value.members))
+
+    expired = Unusable(
+        "{} is an array that an earlier pass of a loop allocated, and each pass reuses its memory. "
+        "Allocate the arrays before the loop, and swap them."
+    )
+    items = edge.environment.items()
+    return Edge(edge.block, {key: expired if is_recent(value) else value for key, value in items})
+
+
+def _add(pending: Pending, more: Pending) -> None:
+    for label, edges in more.items():
+        pending.setdefault(label, []).extend(edges)

@@ -1,0 +1,192 @@
+"""`for` loops. An iterator's position is a cursor: an immutable value, replaced at each step."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from numbajit.compiler.frontend import records
+from numbajit.compiler.frontend.values import (
+    NONE,
+    UNKNOWN,
+    Array,
+    Cell,
+    Constant,
+    Tuple,
+    Value,
+    describe,
+    is_tuple,
+    known,
+)
+from numbajit.compiler.ir.builder import Builder
+from numbajit.compiler.ir.graph import Literal, Operand, Variable
+from numbajit.dtypes import bool_
+from numbajit.errors import error
+
+if TYPE_CHECKING:
+    from numbajit.compiler.frontend.evaluator import Evaluator
+
+
+@dataclass(slots=True, eq=False)
+class Iterator(Value):
+    cell: Cell
+
+
+@dataclass(slots=True, eq=False)
+class OneShot(Value):
+    """What `zip`, `enumerate` and `reversed` give. `unused` has a value until it is looped over."""
+
+    cursor: Tuple
+    unused: Cell
+
+
+class Zipped:
+    """The kind of a `Tuple` of cursors that advance together."""
+
+
+class Counting:
+    """The kind of the cursor (position, stop, step, sequence, more).
+
+    With no sequence it is a range. If its last step might overflow, the position cannot tell
+    whether the range has ended, so `more` does. Otherwise `more` is None.
+    """
+
+
+_NO, _YES = Literal(bool_, False), Literal(bool_, True)
+
+
+def one_shot(evaluator: Evaluator, cursor: Tuple) -> OneShot:
+    evaluator.cells[unused := Cell("iterator")] = NONE
+    return OneShot(cursor, unused)
+
+
+def start(evaluator: Evaluator, iterable: Value) -> Tuple:
+    if isinstance(iterable, OneShot):
+        if evaluator.cells.pop(iterable.unused, None) is None:
+            raise error(
+                TypeError,
+                "This iterator may be used up already. Call zip(), enumerate() or reversed() "
+                "again for each loop.",
+            )
+        return iterable.cursor
+    iterable = evaluator.table_as_array(iterable)
+    if isinstance(iterable, Tuple) and iterable.kind is range:
+        return _range_cursor(evaluator.builder, iterable)
+    if isinstance(iterable, Tuple) and is_tuple(iterable):
+        return _sequence_cursor(iterable, Constant(len(iterable.items)))
+    if isinstance(iterable, Array) and iterable.shape:
+        return _sequence_cursor(iterable, iterable.shape[0])
+    if sequence := records.sequence_of(evaluator, iterable):
+        return _sequence_cursor(sequence, evaluator.apply(len, sequence))
+    message = f"Cannot loop over {describe(iterable)}. Loop over a range, a tuple or an array."
+    raise error(TypeError, message)
+
+
+def _sequence_cursor(sequence: Value, length: Value) -> Tuple:
+    return Tuple((Constant(0), length, Constant(1), sequence, NONE), Counting)
+
+
+def _range_cursor(builder: Builder, span: Tuple) -> Tuple:
+    more: Value = NONE
+    # As in C, mode="cuda" assumes that the counter does not overflow.
+    if not builder.like_cuda and known(span.items[2]) not in (1, -1):
+        position, stop, step = _operands(builder, span)
+        if _has_room(builder, stop, step) != _YES:
+            more = builder.python_number(_is_before(builder, position, stop, step))
+    return Tuple((*span.items, NONE, more), Counting)
+
+
+def _operands(builder: Builder, span: Tuple) -> list[Operand]:
+    return [builder.number(value).operand for value in span.items[:3]]
+
+
+def _is_before(builder: Builder, position: Operand, stop: Operand, step: Operand) -> Operand:
+    rising = builder.compute("lt", Literal(step.type, 0), step)
+    return builder.select(
+        rising, builder.compute("lt", position, stop), builder.compute("lt", stop, position)
+    )
+
+
+def _movable(builder: Builder, step: Operand, move: str) -> list[Operand]:
+    """The least and the greatest integer to which `move`, "add" or "sub", can apply `step`."""
+    zero, undo = Literal(step.type, 0), "sub" if move == "add" else "add"
+    sides = ("min", "max") if move == "add" else ("max", "min")
+    return [
+        builder.compute(undo, Literal(step.type, limit), builder.compute(side, step, zero))
+        for limit, side in zip(step.type.limits, sides, strict=True)
+    ]
+
+
+def _has_room(builder: Builder, stop: Operand, step: Operand) -> Operand:
+    least, greatest = _movable(builder, step, "add")
+    fits = builder.compute("le", least, stop), builder.compute("le", stop, greatest)
+    return builder.compute("and", *fits)
+
+
+def _step_before(builder: Builder, stop: Operand, step: Operand) -> Operand:
+    """`stop - step`, saturated. It is the same on every pass, so the loop does not pay for it."""
+    least, greatest = _movable(builder, step, "sub")
+    clamped = builder.compute("min", builder.compute("max", stop, least), greatest)
+    return builder.compute("sub", clamped, step)
+
+
+def _counters(cursor: Value) -> list[Tuple]:
+    assert isinstance(cursor, Tuple)
+    if cursor.kind is Counting:
+        return [cursor]
+    return [counter for part in cursor.items for counter in _counters(part)]
+
+
+def steps_left(cursor: Value) -> int | None:
+    spans = [[known(value) for value in counter.items[:3]] for counter in _counters(cursor)]
+    if any(value is UNKNOWN for span in spans for value in span):
+        return None
+    return min(max(0, -((first - stop) // step)) for first, stop, step in spans)
+
+
+def walks_a_tuple(cursor: Value) -> bool:
+    return any(is_tuple(counter.items[3]) for counter in _counters(cursor))
+
+
+def has_next(builder: Builder, cursor: Value) -> Operand:
+    answer: Operand = _YES
+    for counter in _counters(cursor):
+        position, stop, step = _operands(builder, counter)
+        more = _is_before(builder, position, stop, step)
+        if (carried := counter.items[4]) is not NONE:
+            has_room = _has_room(builder, stop, step)
+            more = builder.if_proven(has_room, more, builder.number(carried).operand)
+        answer = builder.select(answer, more, answer) if more != _NO else more
+    return answer
+
+
+def item(evaluator: Evaluator, cursor: Value) -> Value:
+    assert isinstance(cursor, Tuple)
+    if cursor.kind is Zipped:
+        return Tuple(tuple(item(evaluator, part) for part in cursor.items))
+    position, _, _, sequence, _ = cursor.items
+    return position if sequence is NONE else evaluator.apply(operator.getitem, sequence, position)
+
+
+def advance(builder: Builder, cursor: Value) -> Tuple:
+    assert isinstance(cursor, Tuple)
+    if cursor.kind is Zipped:
+        return Tuple(tuple(advance(builder, part) for part in cursor.items), Zipped)
+    position, stop, step = _operands(builder, cursor)
+    # If this overflows, `more` ends the loop before anything reads it.
+    following = builder.integer(builder.compute("add", position, step, exact=True))
+    if (more := cursor.items[4]) is not NONE:
+        last = _step_before(builder, stop, step)
+        more = builder.python_number(_is_before(builder, position, last, step))
+    return Tuple((following, *cursor.items[1:4], more), Counting)
+
+
+def anywhere(builder: Builder, cursor: Value) -> Tuple:
+    """The same cursor at an unknown position."""
+    assert isinstance(cursor, Tuple)
+    if cursor.kind is Zipped:
+        return Tuple(tuple(anywhere(builder, part) for part in cursor.items), Zipped)
+    position = builder.python_number(Variable(builder.weak_type("i")))
+    more = NONE if cursor.items[4] is NONE else builder.python_number(Variable(bool_))
+    return Tuple((position, *cursor.items[1:4], more), Counting)

@@ -1,0 +1,83 @@
+"""The methods and attributes that were declared, with our API or with Numba's."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from numbajit.compiler.frontend import calls
+from numbajit.compiler.frontend.values import Constant, Opaque, Partial, Value
+from numbajit.compiler.numba_bridge import boundary, foreign
+from numbajit.compiler.numba_bridge.numba_cuda import cuda_target, types
+from numbajit.primitives.overloads import OWN_MEMBERS, USERS_MEMBERS, Member
+
+if TYPE_CHECKING:
+    from numbajit.compiler.frontend.evaluator import Evaluator
+
+_OF_NUMBERS = {"real", "imag", "dtype", "conjugate", "astype"}
+# `language/attributes.py` defines these, and the language's own code relies on them.
+BUILT_IN = {
+    types.Array: {"shape", "ndim", "size", "dtype", "itemsize", "strides", "T"},
+    types.Number: _OF_NUMBERS,
+    types.Boolean: _OF_NUMBERS,
+}
+
+
+def _declared(owner: Value, name: str) -> list[Member]:
+    """The newest comes first."""
+    type_ = boundary.numba_type(owner)
+    members = *OWN_MEMBERS.get(name, ()), *USERS_MEMBERS.get(name, ())
+    return [
+        member
+        for member in reversed(members)
+        if (
+            isinstance(type_, member.owner)
+            if isinstance(member.owner, type)
+            else type_ == member.owner
+        )
+    ]
+
+
+def names_on(owner: Value) -> list[str]:
+    return [name for name in {**OWN_MEMBERS, **USERS_MEMBERS} if _declared(owner, name)]
+
+
+def find(evaluator: Evaluator, owner: Value, name: str) -> Value | None:
+    """An attribute's value, or a method that is bound to its owner."""
+    if members := _declared(owner, name):
+        function, first, is_method = _call_declared, name, members[0].is_method
+    elif template := _numbas(owner, name):
+        function, first, is_method = _call_numbas, template._overload_func, template.is_method
+    else:
+        return None
+    bound = Partial(Constant(function), (Constant(first), owner))
+    return bound if is_method else evaluator.call(bound, ())
+
+
+def _numbas(owner: Value, name: str) -> Any:
+    """Numba's stock methods of arrays and numbers do not count: many allocate, or type wrongly."""
+    context = cuda_target.typing_context
+    context.refresh()
+    for template in reversed(list(context._get_attribute_templates(boundary.numba_type(owner)))):
+        if getattr(template, "_attr", None) == name:
+            is_stock = (template._overload_func.__module__ or "").partition(".")[0] == "numba"
+            if isinstance(owner, Opaque) or not is_stock:
+                return template
+    return None
+
+
+@calls.builtin
+def _call_declared(
+    evaluator: Evaluator, name: Constant, owner: Value, /, *arguments: Value, **keywords: Value
+) -> Value:
+    members = _declared(owner, name.value)
+    alike = (member for member in members if member.is_method == members[0].is_method)
+    definitions: Any = [(member.definition, member.prefer_literal) for member in alike]
+    return calls.call_overload(evaluator, name.value, definitions, [owner, *arguments], keywords)
+
+
+@calls.builtin
+def _call_numbas(
+    evaluator: Evaluator, definition: Constant, /, *arguments: Value, **keywords: Value
+) -> Value:
+    # Numba registers the definition of a member as an overload of itself.
+    return foreign.call(evaluator, definition.value, arguments, keywords)

@@ -1,0 +1,193 @@
+"""Gives each variable one type where paths meet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from numbajit.compiler.frontend import dialects
+from numbajit.compiler.frontend.values import (
+    Array,
+    Composite,
+    Constant,
+    Environment,
+    Function,
+    Number,
+    Opaque,
+    Unusable,
+    Value,
+    describe,
+    is_number,
+    known,
+)
+from numbajit.compiler.ir.graph import Block, Jump, Operand, Variable
+from numbajit.dtypes import DType
+from numbajit.request import constant_key
+
+if TYPE_CHECKING:
+    from numbajit.compiler.frontend.evaluator import Evaluator
+
+
+class Edge(NamedTuple):
+    """A block that is still open, and the variables at its end."""
+
+    block: Block
+    environment: Environment
+
+
+def _same_constant(first: Value, second: Value) -> bool:
+    if not (isinstance(first, Constant) and isinstance(second, Constant)):
+        return False
+    if isinstance(first.value, int | float | complex | str):
+        return bool(constant_key(first.value) == constant_key(second.value))
+    return first.value is second.value
+
+
+def _is_compile_time_only(value: Value) -> bool:
+    held = known(value)
+    return isinstance(value, Function) or isinstance(held, str | DType) or callable(held)
+
+
+class Meeting:
+    """The variables at a block that several edges enter. Those that differ become parameters."""
+
+    def __init__(self, evaluator: Evaluator, environment: Environment) -> None:
+        self.evaluator = evaluator
+        self.builder = evaluator.builder
+        self.environment = dict(environment)
+        self._parameters: set[Value] = set()
+
+    def include(self, environment: Environment) -> bool:
+        """Widen the variables to cover one more edge. Return whether any changed."""
+        changed = False
+        for key, old in list(self.environment.items()):
+            if key not in environment:
+                del self.environment[key]
+                changed = True
+            elif (joined := self._join(old, environment[key])) is not old:
+                self.environment[key] = joined
+                changed = True
+        return changed
+
+    def open(self) -> Block:
+        block = self.builder.new_block()
+        for value in self.environment.values():
+            for parameter, _ in self._pairs(value, value):
+                block.parameters += _operands(parameter)  # type: ignore[arg-type]
+        return block
+
+    def enter(self, target: Block, edges: Sequence[Edge]) -> None:
+        """End forward edges. The blocks that their checks add must come before `target`."""
+        blocks = self.builder.graph.blocks
+        count = len(blocks)
+        self.repeat(target, edges)
+        if added := blocks[count:]:
+            del blocks[count:]
+            position = blocks.index(target)
+            blocks[position:position] = added
+
+    def repeat(self, target: Block, edges: Sequence[Edge], unroll: int | None = None) -> None:
+        """End each edge with a jump to `target`, converting its values on the way."""
+        checks = self.evaluator.options.check and self.evaluator.in_user_code
+        for edge in edges:
+            self.builder.block = edge.block
+            operands: list[Operand] = []
+            for key, value in self.environment.items():
+                for parameter, given in self._pairs(value, edge.environment[key]):
+                    if isinstance(parameter, Number):
+                        if checks:
+                            self.evaluator.check_fits(given, parameter.dtype)
+                        given = self.builder.convert(given, parameter.dtype)
+                    operands += _operands(given)
+            self.builder.block.terminator = Jump(target, operands, unroll)
+
+    def _pairs(self, value: Value, given: Value) -> Iterator[tuple[Value, Value]]:
+        if value in self._parameters:
+            yield value, given
+        elif isinstance(value, Composite) and self._parameters:
+            given = self._widened(given, value)
+            assert isinstance(given, Composite)
+            for member, given_member in zip(value.members, given.members, strict=True):
+                yield from self._pairs(member, given_member)
+
+    def _number(self, dtype: DType, weak: bool) -> Number:
+        parts = tuple(Variable(dtype.real) for _ in range(2 if dtype.kind == "c" else 1))
+        self._parameters.add(number := Number(dtype, parts, weak))
+        return number
+
+    def _join(self, old: Value, new: Value) -> Value:
+        if old is new or isinstance(old, Unusable) or _same_constant(old, new):
+            return old
+        if isinstance(new, Unusable):
+            return new
+        if is_number(old) and is_number(new):
+            common = self.builder.common_type(old, new)
+            fits = old in self._parameters and self.builder.type_of(old) == common
+            return old if fits else self._number(*common)
+        if self.evaluator.dialect:
+            old, new = self._in_one_form(old, new)
+        if isinstance(old, Opaque) and isinstance(new, Opaque):
+            if old.operand.type == new.operand.type:
+                if old not in self._parameters:
+                    self._parameters.add(old := Opaque(Variable(old.operand.type)))
+                return old
+        elif isinstance(old, Composite) and isinstance(new, Composite) and old.form == new.form:
+            return self._join_members(old, new)
+        if all(map(_is_compile_time_only, (old, new))):
+            return Unusable(
+                "{} depends on the path, but a function, a dtype or a string must be known at "
+                "compile time. Use it inside each branch instead."
+            )
+        return Unusable(
+            f"{{}} is {describe(old)} on one path and {describe(new)} on another. "
+            "Give it the same kind of value on every path."
+        )
+
+    def _widened(self, value: Value, like: Value) -> Value:
+        return value if value is like else dialects.widened(self.evaluator, value, like)
+
+    def _in_one_form(self, old: Value, new: Value) -> tuple[Value, Value]:
+        """Only the forms count here. Each edge gets the code that converts its own value later."""
+        builder, blocks = self.builder, self.builder.graph.blocks
+        current, count, builder.block = builder.block, len(blocks), Block()
+        try:
+            return (old := self._widened(old, new)), self._widened(new, old)
+        finally:
+            builder.block = current
+            del blocks[count:]
+
+    def _join_members(self, old: Composite, new: Composite) -> Value:
+        members = list(map(self._join, old.members, new.members))
+        if unusable := [member for member in members if isinstance(member, Unusable)]:
+            return unusable[0]
+        joined = old if members == list(old.members) else old.with_members(members)
+        if isinstance(joined, Array) and isinstance(new, Array):
+            facts = {
+                "buffers": joined.buffers | new.buffers,
+                "allocations": joined.allocations | new.allocations,
+                "small": joined.small and new.small,
+                "readonly": joined.readonly or new.readonly,
+            }
+            if any(getattr(joined, name) != fact for name, fact in facts.items()):
+                return joined.replace(**facts)
+        return joined
+
+
+def _operands(value: Value) -> tuple[Operand, ...]:
+    assert isinstance(value, Number | Opaque)
+    return value.parts if isinstance(value, Number) else (value.operand,)
+
+
+def merge(evaluator: Evaluator, edges: Sequence[Edge]) -> Environment:
+    """Continue after all of `edges`, and return the variables there."""
+    builder = evaluator.builder
+    if len(edges) == 1:
+        builder.block = edges[0].block
+        return edges[0].environment
+    meeting = Meeting(evaluator, edges[0].environment)
+    for edge in edges[1:]:
+        meeting.include(edge.environment)
+    block = meeting.open()
+    meeting.enter(block, edges)
+    builder.block = block
+    return meeting.environment

@@ -1,0 +1,273 @@
+"""Evaluates the straight-line statements of one call."""
+
+from __future__ import annotations
+
+import builtins
+import difflib
+import operator
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from numbajit.compiler.frontend import bytecode, iteration, text
+from numbajit.compiler.frontend.values import (
+    NONE,
+    Array,
+    Cell,
+    Constant,
+    Function,
+    Partial,
+    Tuple,
+    UnrolledRange,
+    Unusable,
+    Value,
+    constant,
+    describe,
+    is_record,
+    is_tuple,
+    known,
+)
+from numbajit.compiler.numba_bridge.numba_cuda import ir
+from numbajit.errors import Error, error, is_ours
+
+if TYPE_CHECKING:
+    from numbajit.compiler.frontend.evaluator import Evaluator
+
+
+class Frame:
+    def __init__(self, evaluator: Evaluator, function: Function, arguments: list[Value]) -> None:
+        code = function.code
+        self.evaluator = evaluator
+        self.function = function
+        self.is_users = not is_ours(code.co_filename)
+        self.line = code.co_firstlineno
+        self.body = bytecode.read(code)
+        self.locals: dict[str, Value] = {}
+        # The current item of the `for` loop whose header is running.
+        self.item: Value = NONE
+        # For the iterators over a `range(..., unroll=)`.
+        self.unroll_counts: dict[Cell, int] = {}
+        self._arguments = dict(zip(code.co_varnames, arguments, strict=False))
+        self._cells = dict(function.cells)
+        for name in code.co_cellvars:
+            self._cells[name] = cell = Cell(name)
+            if name in self._arguments:
+                evaluator.cells[cell] = self._arguments[name]
+        if self.is_users:
+            evaluator.builder.note_call(code, self._arguments)
+
+    def execute(self, statements: Sequence[Any]) -> None:
+        variables = self.locals
+        for statement in statements:
+            self.line = statement.loc.line or self.line
+            if type(statement) is ir.Assign:
+                source = statement.value
+                value = _EVALUATE[getattr(source, "op", None) or type(source)](self, source)
+                if value is None:
+                    variables.pop(statement.target.name, None)
+                else:
+                    variables[statement.target.name] = value
+                    if self.is_users and type(source) is not ir.Arg:
+                        self._note(statement.target.name, value)
+            elif type(statement) is ir.SetItem:
+                operands = statement.target, statement.index, statement.value
+                self.evaluator.apply(operator.setitem, *map(self.read, operands))
+            else:
+                message = "Kernels cannot set attributes or delete items. Store into an array."
+                raise error(TypeError, message)
+
+    def execute_raise(self, statement: Any) -> None:
+        self.line = statement.loc.line or self.line
+        raised = self.read(statement.exception) if statement.exception else NONE
+        kind, arguments = (
+            (raised.function, raised.arguments) if isinstance(raised, Partial) else (raised, ())
+        )
+        if not (isinstance(kind, Constant) and is_exception_class(kind.value)):
+            raise error(TypeError, "A kernel can raise only an exception class or a call of one.")
+        self.evaluator.raise_(kind.value, *arguments)
+
+    def read(self, variable: Any) -> Value:
+        return _usable(variable.name, self.locals.get(variable.name))
+
+    def _note(self, name: str, value: Value) -> None:
+        # Numba's temporaries start with $, and it tells a variable's versions apart by a suffix.
+        if self.is_users and (name := name.partition(".")[0]).isidentifier():
+            self.evaluator.builder.note_assignment(self.function.code, self.line, name, value)
+
+    def _returned(self, expression: Any) -> Value:
+        value = self.read(expression.value)
+        if self.is_users and known(value) is not None:
+            self._note("return", value)
+        return value
+
+    def _copy(self, variable: Any) -> Value | None:
+        # Numba passes the stack between blocks in temporaries, which may be unset and never read.
+        name = variable.name
+        if name.startswith("$"):
+            return self.locals.get(name)
+        return self._named(name, self.read(variable))
+
+    def _named(self, name: str, value: Value) -> Value:
+        """Let the checker's reports call an array what this line calls it."""
+        if not (self.evaluator.options.check and self.evaluator.in_user_code):
+            return value
+        if type(value) is Tuple and any(isinstance(item, Array) for item in value.items):
+            items = enumerate(value.items)
+            return value.with_members([self._named(f"{name}[{at}]", item) for at, item in items])
+        if isinstance(value, Tuple) and is_record(value):
+            inner = f"the memory of {name.removeprefix('the memory of ')}"
+            named = tuple(self._named(inner, item) for item in value.items)
+            return value if named == value.items else value.with_members(named)
+        return value.replace(name=name) if isinstance(value, Array) else value
+
+    def _argument(self, argument: Any) -> Value:
+        return self._arguments[argument.name]
+
+    def _global(self, source: Any) -> Value:
+        if source.value is not bytecode.GLOBAL:
+            return constant(source.value)
+        namespaces = self.function.namespace, vars(builtins)
+        for namespace in namespaces:
+            if source.name in namespace:
+                return constant(namespace[source.name])
+        names = [*self.function.code.co_varnames, *namespaces[0], *namespaces[1]]
+        message = f"The name '{source.name}' is not defined.{suggest(source.name, names)}"
+        raise error(NameError, message)
+
+    def _load_cell(self, expression: Any) -> Value:
+        cell = self._cells.get(expression.name)
+        held = self.evaluator.cells.get(cell) if isinstance(cell, Cell) else cell
+        return self._named(expression.name, _usable(expression.name, held))
+
+    def _store_cell(self, expression: Any) -> None:
+        cell = self._cells.get(expression.name)
+        if not isinstance(cell, Cell):
+            raise error(
+                TypeError,
+                f"'{expression.name}' belongs to a function outside the kernel, so it is constant. "
+                "Write the value to an array argument.",
+            )
+        self.evaluator.cells[cell] = value = self.read(expression.value)
+        self._note(expression.name, value)
+
+    def _make_function(self, expression: Any) -> Value:
+        code, given = known(self.read(expression.code)), expression.defaults
+        defaults = self._items(self.read(given)) if given else ()
+        cells = {name: self._cells[name] for name in code.co_freevars if name in self._cells}
+        named = self._dict_items(expression.keyword_defaults)
+        return Function(code, self.function.namespace, cells, defaults, named)
+
+    def _call(self, expression: Any) -> Value:
+        arguments = [self.read(argument) for argument in expression.args]
+        if expression.vararg is not None:
+            arguments += self._items(self.read(expression.vararg))
+        keywords = {name: self.read(value) for name, value in expression.kws}
+        keywords |= self._dict_items(expression.varkwarg)
+        return self.evaluator.call(self.read(expression.func), arguments, keywords)
+
+    def _items(self, value: Value) -> tuple[Value, ...]:
+        if not is_tuple(value):
+            value = self.evaluator.apply(tuple, value)
+        assert isinstance(value, Tuple)
+        return value.items
+
+    def _unpack(self, expression: Any) -> Value:
+        value = self.read(expression.value)
+        items = self.evaluator.apply(tuple, value) if not is_tuple(value) else value
+        if len(self._items(items)) != expression.count:
+            message = f"Cannot unpack {describe(items)} into {expression.count} variables."
+            raise error(ValueError, message)
+        return items
+
+    def _iterate(self, expression: Any) -> Value:
+        iterable = self.read(expression.value)
+        self.evaluator.cells[cell := Cell("iterator")] = iteration.start(self.evaluator, iterable)
+        if isinstance(iterable, UnrolledRange):
+            self.unroll_counts[cell] = iterable.count
+        return iteration.Iterator(cell)
+
+    def _list_items(self, expression: Any) -> tuple[Value, ...]:
+        building = self.locals[expression.list.name]
+        assert isinstance(building, Unusable)
+        return building.items
+
+    def _build_dict(self, expression: Any) -> Value:
+        items = self.read(expression.keys), *map(self.read, expression.items)
+        return Unusable(bytecode.DICT_ADVICE, items)
+
+    def _dict_items(self, variable: Any) -> dict[str, Value]:
+        if variable is None:
+            return {}
+        built = self.locals[variable.name]
+        assert isinstance(built, Unusable)
+        return dict(zip(known(built.items[0]), built.items[1:], strict=True))
+
+    def _format(self, expression: Any) -> Value:
+        specs = (self.read(spec) if spec else Constant("") for _, spec in expression.fields)
+        values = (self.read(value) for value, _ in expression.fields)
+        return text.formatted(list(zip(values, specs, strict=True)))
+
+    def _apply(self, function: Any, *variables: Any) -> Value:
+        return self.evaluator.apply(function, *map(self.read, variables))
+
+
+def _usable(name: str, value: Value | None) -> Value:
+    if value is None:
+        raise error(
+            UnboundLocalError,
+            f"'{name}' may be unassigned here. Give it a value on every path before this line.",
+        )
+    if isinstance(value, Unusable):
+        raise unusable(value, "This value" if name.startswith("$") else f"'{name}'")
+    return value
+
+
+def unusable(value: Unusable, subject: str) -> Error:
+    return error(TypeError, value.advice.replace("{}", subject, 1))
+
+
+def is_exception_class(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, BaseException)
+
+
+def suggest(name: str, choices: Sequence[str]) -> str:
+    close = difflib.get_close_matches(name, choices, n=1)
+    return f" Did you mean '{close[0]}'?" if close else ""
+
+
+def _list(items: Sequence[Value]) -> Value:
+    return Unusable(bytecode.LIST_ADVICE, tuple(items))
+
+
+_EVALUATE: dict[Any, Callable[[Frame, Any], Value | None]] = {
+    ir.Var: Frame._copy,
+    ir.Arg: Frame._argument,
+    ir.Const: lambda frame, source: constant(source.value),
+    ir.Global: Frame._global,
+    "load_cell": Frame._load_cell,
+    "store_cell": Frame._store_cell,
+    "make_function": Frame._make_function,
+    "call": Frame._call,
+    "exhaust_iter": Frame._unpack,
+    "getiter": Frame._iterate,
+    "iternext": lambda frame, e: NONE,
+    "pair_first": lambda frame, e: frame.item,
+    "pair_second": lambda frame, e: NONE,
+    "undef": lambda frame, e: None,
+    "null": lambda frame, e: None,
+    "cast": Frame._returned,
+    "unary": lambda frame, e: frame._apply(e.fn, e.value),
+    "binop": lambda frame, e: frame._apply(e.fn, e.lhs, e.rhs),
+    "inplace_binop": lambda frame, e: frame._apply(e.immutable_fn, e.lhs, e.rhs),
+    "getitem": lambda frame, e: frame._apply(operator.getitem, e.value, e.index),
+    "static_getitem": lambda frame, e: frame._items(frame.read(e.value))[e.index],
+    "getattr": lambda frame, e: frame.evaluator.apply(
+        getattr, frame.read(e.value), Constant(e.attr)
+    ),
+    "build_tuple": lambda frame, e: Tuple(tuple(map(frame.read, e.items))),
+    "build_set": lambda frame, e: Tuple(tuple(map(frame.read, e.items))),  # `x in {1, 2}`
+    "build_list": lambda frame, e: _list([*map(frame.read, e.items)]),
+    "build_dict": Frame._build_dict,
+    "format": Frame._format,
+    "extend": lambda frame, e: _list(frame._list_items(e) + frame._items(frame.read(e.more))),
+    "list_to_tuple": lambda frame, e: Tuple(frame._list_items(e)),
+}

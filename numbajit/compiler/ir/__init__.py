@@ -1,0 +1,1 @@
+"""The typed SSA graph, its analyses, and its emission as LLVM IR."""

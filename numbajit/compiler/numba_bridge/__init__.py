@@ -1,0 +1,1 @@
+"""Every private call into Numba and numba-cuda."""

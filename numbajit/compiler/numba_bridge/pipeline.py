@@ -1,0 +1,156 @@
+"""numba-cuda's compiler, with our passes between its bytecode reader and its code libraries."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+from numbajit.compiler.frontend import bytecode
+from numbajit.compiler.ir import ranges
+from numbajit.compiler.ir.emission import Emitter
+from numbajit.compiler.ir.graph import Graph, Raise, Return, remove_dead_code
+from numbajit.compiler.numba_bridge.numba_cuda import (
+    CUDAFlags,
+    compiler,
+    compiler_machinery,
+    cuda_target,
+    funcdesc,
+    lowering,
+)
+
+_register = compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
+
+
+class Unit(Protocol):
+    """One function to compile: a kernel, or a device function that plain Numba calls."""
+
+    function: Any
+    graph: Graph
+    argument_types: tuple[Any, ...]
+    return_type: Any
+
+    def evaluate(self) -> None:
+        """Set the graph and the types."""
+
+    def arguments(self, lower: Any) -> list[Any]:
+        """The graph's parameters, from those of the LLVM function."""
+
+    def finish(self, lower: Any, end: Return | Raise, operands: list[Any]) -> None:
+        """End a path through the LLVM function."""
+
+
+class _Pass(compiler_machinery.LoweringPass):
+    def __init__(self) -> None:
+        super().__init__()
+
+
+@_register
+class _Evaluate(_Pass):
+    _name = "numbajit_evaluate"
+
+    def run_pass(self, state: Any) -> bool:
+        unit: Unit = state.metadata["unit"]
+        state.func_ir = bytecode.read(unit.function.__code__).function_ir
+        unit.evaluate()
+        state.args, state.return_type = unit.argument_types, unit.return_type
+        return True
+
+
+@_register
+class _Narrow(_Pass):
+    _name = "numbajit_narrow"
+
+    def run_pass(self, state: Any) -> bool:
+        graph = state.metadata["unit"].graph
+        remove_dead_code(graph)
+        ranges.narrow(graph)
+        remove_dead_code(graph)
+        return True
+
+
+class _GraphLower(lowering.BaseLower):
+    def lower_normal_function(self, fndesc: Any) -> None:
+        unit: Unit = self.metadata["unit"]
+        self.setup_function(fndesc)
+        self.extract_function_arguments()
+        arguments = unit.arguments(self)
+        # Intrinsics put their stack slots in the entry block, so the graph starts in the next.
+        self.builder.branch(body := self.function.append_basic_block("body"))
+        self.builder.position_at_end(body)
+        emitter = Emitter(self.context, self.builder, lambda *path: unit.finish(self, *path))
+        emitter.emit(unit.graph, arguments)
+
+
+@_register
+class _Lower(_Pass):
+    _name = "numbajit_lower"
+
+    def run_pass(self, state: Any) -> bool:
+        identity = state.func_id
+        descriptor = funcdesc.PythonFunctionDescriptor(
+            native=True,
+            modname="numbajit",
+            qualname=identity.func_qualname,
+            unique_name=identity.unique_name,
+            doc="",
+            typemap=None,
+            restype=state.return_type,
+            calltypes=None,
+            args=[f"p{number}" for number in range(len(state.args))],
+            kws=(),
+            mangler=state.call_conv.mangler,
+            argtypes=state.args,
+            inline=state.flags.forceinline,
+            global_dict={},
+            uid=identity.unique_id,
+            call_conv=state.call_conv,
+            abi_info=state.abi_info,
+        )
+        context = state.targetctx
+        with context.push_code_library(state.library):
+            lower = _GraphLower(context, state.library, descriptor, state.func_ir, state.metadata)
+            lower.lower()
+        state["cr"] = compiler._LowerResult(descriptor, lower.call_helper, None, lower.env)
+        return True
+
+
+class _Compiler(compiler.CUDACompiler):
+    def define_pipelines(self) -> list[Any]:
+        manager = compiler_machinery.PassManager("numbajit")
+        for step in (_Evaluate, _Narrow, compiler.CreateLibrary, _Lower, compiler.CUDABackend):
+            manager.add_pass(step, step._name)
+        manager.finalize()
+        return [manager]
+
+
+def run(
+    unit: Unit,
+    calling_convention: type,
+    compute_capability: tuple[int, int],
+    fastmath: bool = False,
+    symbol: str | None = None,
+) -> Any:
+    """Compile to Numba's compile result. Without `symbol`, callers inline the function."""
+    flags = CUDAFlags()
+    flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+    flags.error_model = "numpy"
+    flags.compute_capability = compute_capability
+    flags.fastmath = fastmath
+    flags.forceinline = symbol is None
+    flags.nvvm_options = {"opt": 3}
+    context = cuda_target.target_context
+    pipeline = _Compiler(
+        cuda_target.typing_context,
+        context,
+        library=None,
+        args=(),
+        return_type=None,
+        flags=flags,
+        locals={},
+        call_conv=calling_convention(context),
+        abi_info={"abi_name": symbol} if symbol else {},
+    )
+    pipeline.state.metadata["unit"] = unit
+    pipeline.state.type_annotation = None
+    result = pipeline.compile_extra(unit.function)
+    result.library.finalize()
+    return result

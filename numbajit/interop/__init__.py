@@ -1,0 +1,1 @@
+"""Adapters to systems that schedule or compile work themselves."""

@@ -1,0 +1,1 @@
+"""The schedules for a back end whose blocks are single threads with vectorised loops."""

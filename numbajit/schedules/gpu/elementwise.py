@@ -1,0 +1,263 @@
+"""Elementwise work on a GPU: each thread takes packs of adjacent elements."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from numbajit.arrays.view import contiguous_strides
+from numbajit.primitives.casts import cast
+from numbajit.primitives.control import if_then_else, unroll
+from numbajit.primitives.internal import dtype_of
+from numbajit.request import Static
+from numbajit.runtime.plan import ALIGNMENT, Step
+from numbajit.schedules import loop_nest
+from numbajit.schedules.gpu import transpose
+from numbajit.schedules.indexing import (
+    FIXED,
+    SCALAR,
+    THREADS,
+    VECTOR,
+    Axes,
+    Body,
+    Values,
+    Walker,
+    as_tuple,
+    block_coordinates,
+    column,
+    coordinates,
+    evaluate,
+    offset,
+    read,
+    read_run,
+    thread_number,
+    upto,
+    write_pack,
+)
+from numbajit.schedules.loop_nest import Group, Operand, Writer
+
+# A thread needs about this many bytes in flight for the memory system to stay busy.
+BYTES_IN_FLIGHT = 32
+MOST_ELEMENTS_PER_THREAD = 16
+# Wider packs that are read element by element touch too many cache lines in each instruction.
+WIDEST_GATHER = 4
+# Most of a stencil's loads are off alignment, and narrow packs make each touch few cache lines.
+_STENCIL_WIDTH, _STENCIL_PACKS = 2, 4
+# A stencil's packs lie a multiple of this many elements apart, so that stores fill whole sectors.
+_STENCIL_ROUNDING = 32
+# How often a pack crosses from one row into the next.
+NEVER, ONCE, OFTEN = "never", "once", "often"
+
+
+def _places(axes: Axes, position: Any, width: int, crossing: str) -> tuple[Values, ...]:
+    """The coordinates of a pack's first element, of its first and last, or of each."""
+    places: Values = ()
+    for number in (
+        (0,) if crossing == NEVER else (0, width - 1) if crossing == ONCE else upto(width)
+    ):
+        places += (coordinates(axes, position + number),)
+    return places
+
+
+def _start(walker: Walker, position: Any, place: Values) -> Any:
+    # An operand with a single stride is laid out as the loop is, and needs no coordinates.
+    return offset(
+        walker, 0, (position,) if walker.kind != FIXED and len(walker.strides[0]) == 1 else place
+    )
+
+
+def _read_pack(
+    walker: Walker, axes: Axes, position: Any, places: tuple[Values, ...], width: int
+) -> Values:
+    first = _start(walker, position, places[0])
+    if len(places) == 1 or walker.kind == FIXED or len(walker.strides[0]) == 1:
+        return read_run(walker, 0, first, width)
+    stride, values = walker.strides[0][-1], ()
+    for number in upto(width):
+        if len(places) == width:
+            at = offset(walker, 0, places[number])
+        else:
+            next_row = offset(walker, 0, places[1]) - (width - 1) * stride
+            in_first_row = number < axes.divisors[-1].extent - places[0][-1]
+            at = if_then_else(in_first_row, first, next_row) + number * stride
+        values += (read(walker, at),)  # type: ignore[assignment]
+    return values
+
+
+def _compute_packs(
+    body: Body,
+    sources: Values,
+    targets: Values,
+    axes: Axes,
+    positions: Values,
+    width: int,
+    crossing: str,
+) -> None:
+    # Every load comes before any store, so that all are in flight together.
+    loaded: Values = ()
+    for position in positions:
+        places, packs = _places(axes, position, width, crossing), ()
+        for source in sources:
+            packs += (_read_pack(source, axes, position, places, width),)  # type: ignore[assignment]
+        loaded += ((places[0], packs),)
+    for position, (place, packs) in zip(positions, loaded):
+        results: Values = ()
+        for number in upto(width):
+            results += (as_tuple(evaluate(body, column(packs, number))),)
+        starts: Values = ()
+        for target in targets:
+            starts += (_start(target, position, place),)
+        write_pack(targets, 0, starts, results)
+
+
+@unroll(1)
+def _compute_rest(body: Body, sources: Values, targets: Values, axes: Axes, position: Any) -> None:
+    while position < axes.size:
+        _compute_packs(body, sources, targets, axes, (position,), 1, NEVER)
+        position += THREADS
+
+
+def in_packs(
+    body: Body,
+    sources: Values,
+    targets: Values,
+    blocks: Axes,
+    axes: Axes,
+    width: int,
+    packs: int,
+    crossing: str,
+) -> None:
+    start, thread = (
+        block_coordinates(blocks)[0] * (THREADS * packs * width),
+        thread_number(axes.size),
+    )
+    if start + THREADS * packs * width > axes.size:
+        _compute_rest(body, sources, targets, axes, start + thread)
+        return
+    positions: Values = ()
+    for pack in upto(packs):
+        positions += (start + (pack * THREADS + thread) * width,)
+    _compute_packs(body, sources, targets, axes, positions, width, crossing)
+
+
+@unroll(1)
+def in_bands(
+    body: Body,
+    sources: Values,
+    targets: Values,
+    blocks: Axes,
+    axes: Axes,
+    width: int,
+    packs: int,
+    crossing: str,
+    apart: int,
+) -> None:
+    """A thread's packs lie about a row apart, so that a stencil finds its inputs in the cache."""
+    band, part = block_coordinates(blocks)
+    column = (part * THREADS + thread_number(apart)) * width
+    if column >= apart:
+        return
+    first, positions = band * packs * apart + column, ()
+    if first + (packs - 1) * apart + width <= axes.size:
+        for pack in upto(packs):
+            positions += (first + pack * apart,)  # type: ignore[assignment]
+        _compute_packs(body, sources, targets, axes, positions, width, crossing)
+        return
+    for number in range(packs * width):
+        position = first + cast(number // width, dtype_of(apart)) * apart + number % width
+        if position < axes.size:
+            _compute_packs(body, sources, targets, axes, (position,), 1, NEVER)
+
+
+def _is_stencil(dimensions: Group, sources: list[Operand]) -> bool:
+    """Whether an array is also read one row further on."""
+    if len(dimensions) < 2 or dimensions[-1].extent < THREADS:
+        return False
+    starts = {(o.value.slot, o.value.offset): k for k, o in enumerate(sources) if o.kind == SCALAR}
+    steps = dimensions[-2].strides
+    return any(steps[k] and (slot, at + steps[k]) in starts for (slot, at), k in starts.items())
+
+
+def schedule(
+    body: Body, dimensions: Group, operands: list[Operand], targets: int, operations: int
+) -> Step:
+    """The last `targets` operands are the outputs."""
+    sources = len(operands) - targets
+    most = min(MOST_ELEMENTS_PER_THREAD, loop_nest.most_copies(operations))
+    for number in loop_nest.largest_first(dimensions, operands[:sources]):
+        if tiling := transpose.tiling_for(dimensions, number, operands[number].itemsize):
+            return transpose.schedule(body, tiling, operands, sources, most)
+    return _packs(body, dimensions, operands, sources, most)
+
+
+def _packs(body: Body, dimensions: Group, operands: list[Operand], sources: int, most: int) -> Step:
+    inner = dimensions[-1]
+    arrays = [k for k, operand in enumerate(operands) if operand.kind == SCALAR]
+    dense = contiguous_strides([dimension.extent for dimension in dimensions])
+
+    def is_flat(k: int) -> bool:
+        return all(
+            d.strides[k] == inner.strides[k] * stride
+            for d, stride in zip(dimensions, dense, strict=True)
+        )
+
+    def is_vector(k: int, width: int) -> bool:
+        stride = inner.strides[k]
+        rows_align = inner.extent % width == 0 and all(
+            d.strides[k] % width == 0 for d in dimensions[:-1]
+        )
+        starts_aligned = not operands[k].misalignment(width, min(stride, 0) * (width - 1))
+        return (
+            stride in ((1, -1) if k < sources else (1,))
+            and starts_aligned
+            and (is_flat(k) or rows_align)
+        )
+
+    def gathers(k: int, width: int) -> bool:
+        repeats = inner.strides[k] == 0 and (is_flat(k) or inner.extent % width == 0)
+        return not (repeats or is_vector(k, width))
+
+    width = min(most, ALIGNMENT // max(operands[k].itemsize for k in arrays))
+    while width > WIDEST_GATHER and any(gathers(k, width) for k in arrays):
+        width //= 2
+    while width > 1 and not all(is_vector(k, width) for k in range(sources, len(operands))):
+        width //= 2
+    if is_stencil := _is_stencil(dimensions, operands[:sources]):
+        width = min(width, _STENCIL_WIDTH)
+    is_whole = len(dimensions) == 1 or inner.extent % width == 0
+    crossing = NEVER if is_whole else ONCE if inner.extent >= width else OFTEN
+    count = loop_nest.size(dimensions)
+    streamed = [k for k in arrays if k < sources and loop_nest.footprint(dimensions, k) == count]
+    read_bytes = width * (sum(operands[k].itemsize for k in streamed) or operands[-1].itemsize)
+    packs = min(
+        most // width, loop_nest.power_of_two_from(loop_nest.ceiling(BYTES_IN_FLIGHT, read_bytes))
+    )
+
+    writer = Writer(dimensions, operands)
+    walkers = tuple(
+        writer.walker(
+            k,
+            [[inner] if is_flat(k) else dimensions],
+            VECTOR if k in arrays and width > 1 and is_vector(k, width) else None,
+            fast=[0],
+        )
+        for k in range(len(operands))
+    )
+    if is_stencil:
+        packs = min(_STENCIL_PACKS, most // width)
+        apart = inner.extent + -inner.extent % _STENCIL_ROUNDING
+        bands = loop_nest.ceiling(count, packs * apart), loop_nest.ceiling(apart, THREADS * width)
+        shape = writer.axes(bands), writer.axes_of(dimensions), Static(width), Static(packs)
+        arguments = body, walkers[:sources], walkers[sources:], *shape, crossing, apart
+        return writer.step(in_bands, arguments, math.prod(bands), THREADS)
+    blocks = loop_nest.ceiling(count, THREADS * packs * width)
+    layout = (
+        writer.axes([blocks]),
+        writer.axes_of(dimensions),
+        Static(width),
+        Static(packs),
+        crossing,
+    )
+    return writer.step(
+        in_packs, (body, walkers[:sources], walkers[sources:], *layout), blocks, THREADS
+    )

@@ -1,0 +1,161 @@
+"""The steps that need real values: reading one, and calling a function that does not fuse."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from numbajit import pytree
+from numbajit.errors import caller, error
+from numbajit.request import constant_key
+from numbajit.tracing.capture import results
+from numbajit.tracing.capture.describing import DESCRIBERS, is_array, is_number, is_opaque
+from numbajit.tracing.capture.paths import Failure, Slots
+from numbajit.tracing.capture.recording import Event
+from numbajit.tracing.capture.storage import Storage
+from numbajit.tracing.capture.trace import Trace, slots_in, storages_in
+from numbajit.tracing.capture.values import Array, Number, Opaque, Traced
+
+# These change none of their arguments, so what is pending on those need not be computed first.
+_PURE = {"matmul", "dot", "vdot", "inner", "outer", "einsum", "tensordot", "mm", "bmm", "mv"}
+_PURE |= {"linear", "getitem", "take", "take_along_axis", "gather", "argsort", "cumsum", "cumprod"}
+_PURE |= {"concatenate", "concat", "cat", "stack"}
+# On numbers, these give a number or a bool. The first never fail, and always give one type.
+_SAFE_ON_NUMBERS = operator.add, operator.sub, operator.mul, operator.neg, operator.pos, abs
+_ON_NUMBERS: set[Any] = {
+    *_SAFE_ON_NUMBERS,
+    operator.truediv,
+    operator.floordiv,
+    operator.mod,
+    operator.pow,
+}
+_ON_NUMBERS |= {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
+_ON_NUMBERS |= {float, int, math.sqrt, math.exp, math.log, math.sin, math.cos}
+_RESHAPING = {"unsqueeze_", "squeeze_", "transpose_", "t_", "swapaxes_", "swapdims_", "as_strided_"}
+_RESHAPING |= {"resize_", "resize_as_", "set_"}
+_NUMBER_READERS = frozenset({"item", "tolist", "float", "int", "complex"})
+_NOT_YET: Any = object()
+
+
+def _log(trace: Trace, kind: str, title: str, reads: Any, writes: tuple[int, ...] = ()) -> None:
+    if not trace.recording.is_catching_up:
+        trace.recording.events.append(Event(kind, title, slots_in(reads), writes, caller()))
+
+
+def guarded(trace: Trace, title: str, read: Callable[[Any], Any], value: Traced) -> Any:
+    """`read(value)` as a plain Python value. The path from here on holds only for that value."""
+    trace.require_current()
+    if isinstance(value, Array):
+        trace.memory.flush()
+    fetch, slot = trace.fetcher(value), trace.memory.next_slot()
+
+    def outcome(values: Slots) -> Any:
+        try:
+            values[slot] = found = read(fetch(values))
+        except Exception as problem:
+            return Failure(problem)
+        return found if type(found) is bool else constant_key(found)
+
+    _log(trace, "breakpoint", title, value)
+    trace.recording.decide(outcome)
+    return trace.recording.values[slot]
+
+
+def effect(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+    """Call a function on real values in every call, for what it does."""
+    if storages_in((args, kwargs)):
+        trace.memory.flush()
+    fetch_args, fetch_kwargs = trace.fetcher(args), trace.fetcher(kwargs)
+    _log(trace, "breakpoint", function.__name__, (args, kwargs))
+    trace.recording.act(lambda values: function(*fetch_args(values), **fetch_kwargs(values)))
+
+
+def on_numbers(trace: Trace, function: Callable[..., Any], *operands: Any) -> Any:
+    """A function that gives a number or a bool."""
+    slot, fetch = trace.memory.next_slot(), trace.fetcher(operands)
+
+    def outcome(values: Slots) -> Any:
+        try:
+            values[slot] = result = function(*fetch(values))
+        except Exception as problem:
+            return Failure(problem)
+        return result if (kind := type(result)).__name__ == "bool" else kind
+
+    if function in _SAFE_ON_NUMBERS:
+        trace.recording.act(lambda values: values.__setitem__(slot, function(*fetch(values))))
+    elif not isinstance(found := trace.recording.decide(outcome), type):
+        _log(trace, "breakpoint", function.__name__, operands)
+        return found
+    return trace.number_class(trace, slot)
+
+
+def _prepare(trace: Trace, storages: list[Storage], is_pure: bool, has_objects: bool) -> None:
+    """Compute what a call needs, and what reads anything that it may change."""
+    if storages or (has_objects and trace.memory.has_aliases):
+        trace.memory.flush(storages if is_pure and not has_objects else None)
+    else:
+        trace.memory.release()
+    if not is_pure and any(storage.is_given or storage.is_aliased for storage in storages):
+        trace.memory.on_outside_write()
+
+
+def library_call(
+    trace: Trace,
+    name: str,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    result: Any = _NOT_YET,
+    kind: str = "library call",
+) -> Any:
+    """Call a function on real values, and return stand-ins for the arrays and numbers it gives.
+
+    The path from here on holds for results of those types and shapes. `result` is this first
+    call's, if it has been made.
+    """
+    given = args, kwargs = pytree.mapped(trace.own, (args, kwargs))
+    storages, leaves = storages_in(given), list(pytree.leaves(given))
+    is_plain = not kwargs and all(isinstance(x, Number) or is_number(x) for x in args)
+    if is_plain and isinstance(function, type | type(abs)) and function in _ON_NUMBERS:
+        return on_numbers(trace, function, *args)
+    if name in _RESHAPING:
+        raise results.reshapes_in_place(name)
+    if trace.dialect.state() != trace.state:
+        message = f"{name} runs under a setting of the library that a replay would not enter."
+        raise error(TypeError, f"{message} Put the 'with' around the call instead.", caller())
+    has_objects = any(isinstance(x, Opaque) or is_array(x) or is_opaque(x) for x in leaves)
+    _prepare(trace, storages, name in _PURE and kwargs.get("out") is None, has_objects)
+    fetch_args, fetch_kwargs = trace.fetcher(args), trace.fetcher(kwargs) if kwargs else None
+    # One slot holds the result, until its parts have slots of their own.
+    slot = trace.memory.next_slot()
+
+    def described(values: Slots, returned: Any) -> Any:
+        found: list[Any] = []
+        outcome = DESCRIBERS.key(returned, found)
+        values[slot] = returned, found
+        return outcome
+
+    def outcome(values: Slots) -> Any:
+        try:
+            keywords = fetch_kwargs(values) if fetch_kwargs else {}
+            return described(values, function(*fetch_args(values), **keywords))
+        except Exception as problem:
+            return Failure(problem)
+
+    def first_outcome(values: Slots) -> Any:
+        found = outcome(values) if result is _NOT_YET else described(values, result)
+        if not isinstance(found, Failure):
+            results.refuse_unknown_objects(name, values[slot][0])
+        return found
+
+    was_catching_up = trace.recording.is_catching_up
+    trace.recording.decide(outcome, first_outcome)
+    # An attribute, such as a tensor's gradient, is there for others to read too.
+    is_fresh = not has_objects and not isinstance(function, operator.attrgetter)
+    made = results.stand_ins(trace, name, slot, given, is_fresh)
+    if not was_catching_up and (storages or storages_in(made)):
+        kind = "breakpoint" if name in _NUMBER_READERS else kind
+        _log(trace, kind, name, given, slots_in(made))
+    return made

@@ -1,0 +1,118 @@
+"""Which values are arrays or numbers that vary between calls, and what a path depends on."""
+
+from __future__ import annotations
+
+import operator
+import re
+import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+from numbajit import dtypes
+from numbajit.arrays import view_of
+from numbajit.arrays.libraries import library_of
+from numbajit.arrays.view import Library, View, offset_range
+from numbajit.cache.origins import package_of
+from numbajit.primitives.base import StandIn
+from numbajit.pytree import Describers
+from numbajit.runtime.generated import Source
+
+LIBRARIES = frozenset(
+    {"numpy", "cupy", "cupyx", "torch", "jax", "jaxlib", "scipy", "math", "cmath"}
+)
+
+
+def is_random(function: Any) -> bool:
+    """Whether a library's function or class draws from a generator, seeds one, or makes one."""
+    owner = getattr(function, "__self__", None)
+    module = getattr(function, "__module__", None) or type(owner).__module__
+    name = str(getattr(function, "__name__", ""))
+    is_named_so = re.search(r"\.(random|distributions)|seed$|\.Generator$", f"{module}.{name}")
+    return bool(is_named_so) and str(module).partition(".")[0] in LIBRARIES
+
+
+def is_opaque(value: Any) -> bool:
+    """Whether it is a library's object that holds data or state, but is no array of numbers."""
+    kind = type(value)
+    if kind.__name__ == "PRNGKeyArray":
+        return True
+    is_plain = callable(value) or hasattr(kind, "__enter__") or isinstance(value, tuple)
+    by_identity: tuple[Any, ...] = None, object.__hash__
+    return (
+        package_of(kind) in LIBRARIES
+        and kind.__hash__ in by_identity
+        and not (is_plain or is_array(value) or dtypes.find(value) or isinstance(value, ModuleType))
+    )
+
+
+def is_number(value: Any) -> bool:
+    """Bools do not count, so that `flag is True` keeps its meaning."""
+    if type(value) in (int, float, complex):
+        return True
+    is_numpys = isinstance(value, getattr(sys.modules.get("numpy"), "generic", ()))
+    return is_numpys and dtypes.find(value.dtype) not in (None, dtypes.bool_)
+
+
+def is_array(value: Any) -> bool:
+    if isinstance(value, type | StandIn) or type(value).__name__ == "PRNGKeyArray":
+        return False
+    return library_of(value) is not None
+
+
+def _describer_for(value: Any) -> Callable[[Any], Any] | None:
+    if is_number(value) or isinstance(value, StandIn) or is_opaque(value):
+        return type
+    if not is_array(value) or (library := library_of(value)) is None:
+        return None
+    if reader := library.reader():
+        source = Source(**reader.names, kind=type(value))
+        source.lines = [f"return kind, {', '.join(part.format('a') for part in reader.key)}"]
+        return source.define("describe", ["a"])
+    if library.name == "JAX":
+        return operator.attrgetter("dtype", "shape", "weak_type", "sharding")
+    return lambda array: (type(array), *_view(array)[1:6])
+
+
+def _view(array: Any) -> View:
+    found = view_of(array, "An argument")
+    assert found is not None
+    return found[1]
+
+
+DESCRIBERS = Describers(_describer_for)
+
+
+def overlap_test(library: Library, views: dict[int, View]) -> Callable[[dict[int, Any]], bool]:
+    """A function that tells whether any of the arrays in some slots share a range of memory."""
+    reader, spans = library.reader(), []
+    source = Source(view=_view, overlap=_overlap)
+    pointer = reader.pointer if reader else "view({0}).pointer"
+    for slot, view in views.items():
+        if all(view.shape):
+            low, high = offset_range(view.shape, view.strides)
+            first, length = (source.name(n * view.dtype.itemsize) for n in (low, high + 1 - low))
+            spans.append(f"({pointer.format(f'values[{source.name(slot)}]')} + {first}, {length})")
+    source.lines = [f"return overlap(sorted([{', '.join(spans)}]))"]
+    return source.define("test", ["values"])
+
+
+def _overlap(spans: Sequence[tuple[int, int]]) -> bool:
+    end = 0
+    for start, length in spans:
+        if start < end:
+            return True
+        end = start + length
+    return False
+
+
+def varies(value: Any) -> bool:
+    """Whether an argument goes into a slot, rather than into the key of a path."""
+    return is_number(value) or is_array(value) or is_opaque(value)
+
+
+def repeats(found: list[Any]) -> tuple[int, ...]:
+    """If some array is given twice: where each value first occurs."""
+    firsts: dict[int, int] = {}
+    places = (n if is_number(x) else firsts.setdefault(id(x), n) for n, x in enumerate(found))
+    return () if (pattern := tuple(places)) == tuple(range(len(found))) else pattern

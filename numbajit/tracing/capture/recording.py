@@ -1,0 +1,101 @@
+"""Runs a trace's actions, and writes them down as a path."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from numbajit.errors import Location, caller, error
+from numbajit.tracing.capture.paths import Action, Failure, Segment, Slots
+
+T = TypeVar("T")
+
+
+class Event(NamedTuple):
+    """What `explain` shows of an action."""
+
+    # "kernel", "library call" or "breakpoint"
+    kind: str
+    title: str
+    reads: tuple[int, ...]
+    writes: tuple[int, ...]
+    locations: tuple[Location, ...] = ()
+    nodes: tuple[Any, ...] = ()
+
+
+class Recording:
+    """After a detour the body runs from its start, but what the replay did is not done again."""
+
+    def __init__(self, name: str, values: Slots, taken: Sequence[tuple[Segment, Any]]) -> None:
+        self.name = name
+        self.values = values
+        self.segments = [Segment()]
+        self.events: list[Event] = []
+        self.digest = 0
+        # Whether the path can be replayed: no call on it has raised.
+        self.is_sound = True
+        self.is_running = False
+        self._done = deque(taken)
+        self._notes = deque(taken[0][0].notes if taken else ())
+
+    @property
+    def is_catching_up(self) -> bool:
+        return bool(self._done)
+
+    def note(self, choose: Callable[[], T]) -> T:
+        """Make a choice that may depend on the data, or recall it if it was made before."""
+        if not self._done:
+            self.segments[-1].notes.append(choice := choose())
+            return choice
+        if not self._notes:
+            raise self.diverged()
+        return self._notes.popleft()
+
+    def _run(self, action: Action) -> Any:
+        self.is_running = True
+        try:
+            return action(self.values)
+        except BaseException:
+            self.is_sound = False
+            raise
+        finally:
+            self.is_running = False
+
+    def act(self, action: Action, event: Event | None = None, runs: bool = True) -> None:
+        if not self._done:
+            if runs:
+                self._run(action)
+            self.segments[-1].actions.append(action)
+            self.events += [event] if event else []
+
+    def decide(self, action: Action, first_time: Action | None = None) -> Any:
+        """End the segment with an action, and return its outcome."""
+        if self._done:
+            segment, outcome = self._done.popleft()
+            if segment.digest != self.digest:
+                raise self.diverged()
+            self._notes = deque(self._done[0][0].notes if self._done else ())
+        else:
+            outcome, segment = self._run(first_time or action), self.segments[-1]
+            self.segments.append(Segment())
+            segment.end, segment.digest = action, self.digest
+            segment.following = {outcome: self.segments[-1]}
+        if isinstance(outcome, Failure):
+            self.is_sound = False
+            raise outcome.problem
+        return outcome
+
+    def finish(self, action: Action, runs: bool = True) -> Any:
+        if self._done:
+            raise self.diverged()
+        self.segments[-1].end = action
+        return self._run(action) if runs else None
+
+    def diverged(self) -> Exception:
+        return error(
+            RuntimeError,
+            f"{self.name} did something else this time, on the same kind of arguments. Its body "
+            "must not depend on state that changes, such as a list or a counter: pass that in.",
+            caller(),
+        )

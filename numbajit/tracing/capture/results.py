@@ -1,0 +1,127 @@
+"""Stand-ins for what a library's function has returned."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from types import FunctionType, ModuleType
+from typing import Any
+
+from numbajit import dtypes, pytree
+from numbajit.arrays.view import View
+from numbajit.errors import Error, caller, error
+from numbajit.tracing.capture.describing import is_array, is_number, is_opaque, overlap_test
+from numbajit.tracing.capture.paths import Slots
+from numbajit.tracing.capture.trace import Trace
+from numbajit.tracing.capture.values import Array
+from numbajit.tracing.views import Layout
+
+_BY_IDENTITY: Any = object.__hash__
+
+
+@dataclass
+class _Part:
+    """What a later trace must know of something in a result that varies between calls."""
+
+    # An array's, if it is like the arguments.
+    view: View | None = None
+    is_number: bool = False
+    is_weak: bool = False
+    # The positions of the arrays whose memory it overlaps, and of the operand that it is.
+    shares_with: tuple[int, ...] = ()
+    operand: int | None = None
+
+
+def _is_constant(leaf: Any) -> bool:
+    """Whether a guard on it covers all that it could show of the data."""
+    by_value = isinstance(leaf, Hashable) and type(leaf).__hash__ is not _BY_IDENTITY
+    is_named = leaf is None or isinstance(leaf, type | FunctionType | ModuleType)
+    return by_value or is_named or bool(dtypes.find(leaf))
+
+
+def refuse_unknown_objects(name: str, returned: Any) -> None:
+    for leaf in pytree.leaves(returned):
+        if not (is_array(leaf) or is_opaque(leaf) or _is_constant(leaf)):
+            raise error(
+                TypeError,
+                f"{name} gives a {type(leaf).__name__}, which jit cannot follow. It follows "
+                "arrays, numbers, and lists, tuples and dicts of them. Call it outside.",
+                caller(),
+            )
+
+
+def _examined(trace: Trace, name: str, leaf: Any, operands: list[Array], found: list[Any]) -> Any:
+    if is_number(leaf):
+        return _Part(is_number=True)
+    if not is_array(leaf):
+        return _Part() if is_opaque(leaf) else leaf
+    if not trace.is_like_arguments(leaf):
+        try:
+            trace.dialect.refuse_unusable(leaf, f"The result of {name}")
+        except Error as problem:
+            problem.locations = caller()
+            raise
+        return _Part()
+    view = trace.view_of(leaf, "It")
+    others = [trace.recording.values[operand._storage.slot] for operand in operands]
+    others += [x for x in found if x is not leaf and trace.is_like_arguments(x)]
+    shared = []
+    for position, other in enumerate(others if trace.dialect.is_mutable else ()):
+        views = {0: view, 1: trace.view_of(other, "It")}
+        if overlap_test(trace.dialect.library, views)({0: leaf, 1: other}):
+            shared.append(position)
+    same = next((n for n, x in enumerate(operands) if others[n] is leaf and not x._views), None)
+    if same is not None and operands[same]._layout != Layout.of(view.shape, view.strides):
+        raise reshapes_in_place(name)
+    is_weak = getattr(leaf, "weak_type", False)
+    return _Part(view._replace(owner=None), False, is_weak, tuple(shared), same)
+
+
+def reshapes_in_place(name: str) -> Error:
+    message = (
+        f"{name} changes an array's shape in place, which jit cannot follow. Make a new array."
+    )
+    return error(TypeError, message, caller())
+
+
+def stand_ins(trace: Trace, name: str, slot: int, given: Any, is_fresh: bool) -> Any:
+    """`slot` holds the result, and a list of its parts that vary.
+
+    `is_fresh` says that nothing outside the trace can see the memory of a new array in it.
+    """
+    operands = [leaf for leaf in pytree.leaves(given) if isinstance(leaf, Array)]
+    memory, slots = trace.memory, []
+
+    def examine() -> Any:
+        returned, found = trace.recording.values[slot]
+        return pytree.mapped(lambda leaf: _examined(trace, name, leaf, operands, found), returned)
+
+    def stand_in(part: Any) -> Any:
+        if not isinstance(part, _Part):
+            return part
+        slots.append(own := memory.next_slot())
+        if part.is_number:
+            return trace.number_class(trace, own)
+        if part.view is None:
+            for operand in operands:  # it may be a view of any of them
+                memory.alias(operand._storage)
+            return trace.opaque_class(trace, own)
+        if part.operand is not None:
+            slots[-1] = slot
+            return operands[part.operand]
+        storage = memory.existing(own, part.view, is_given=False)
+        if part.shares_with or not is_fresh:
+            memory.alias(storage)
+        for position in part.shares_with:
+            if position < len(operands):
+                memory.alias(operands[position]._storage)
+        return trace.array_class(trace, storage, is_weak=part.is_weak)
+
+    results = pytree.mapped(stand_in, trace.recording.note(examine))
+
+    def spread(values: Slots) -> None:
+        values.update(zip(slots, values[slot][1]))  # noqa: B905  (the keyword would take longer)
+        del values[slot]
+
+    trace.recording.act(spread)
+    return results

@@ -1,0 +1,309 @@
+"""The operators, methods and protocols through which a function's body reaches its trace."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from types import FunctionType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from numbajit import pytree
+from numbajit.errors import caller, error
+from numbajit.tracing.capture.breakpoints import guarded
+from numbajit.tracing.capture.trace import Trace
+from numbajit.tracing.capture.values import Array, Number, Opaque, Traced
+from numbajit.tracing.ops import dispatch, numpy_api, operations, own_kernels, shaping, torch_api
+from numbajit.tracing.ops.dialects import Unfusable
+
+
+class _Protocols(Traced):
+    __array_priority__ = 1000
+
+    def _intercept(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if isinstance(function, FunctionType):
+            self._trace.require_current()
+            return self._trace.namespaces.copy_of(function)(*args, **kwargs)
+        with self._trace:
+            return own_kernels.call(self._trace, function, args, kwargs)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return dispatch.call_function(self._trace, function, args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return dispatch.call_function(self._trace, function, args, kwargs)
+
+    def __cupy_override_elementwise_kernel__(self, kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        return dispatch.call_function(self._trace, kernel, args, kwargs)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        first = next(leaf for leaf in pytree.leaves((args, kwargs)) if isinstance(leaf, Traced))
+        return dispatch.call_function(first._trace, function, tuple(args), kwargs or {})
+
+    def __format__(self, spec: str) -> str:
+        return guarded(self._trace, "format", lambda value: format(value, spec), self)
+
+    def __repr__(self) -> str:
+        # Debuggers and tracebacks ask at any time.
+        if self._trace.is_over or self._trace.depth or self._trace.recording.is_running:
+            return f"<a stand-in from {self._trace.recording.name}>"
+        return guarded(self._trace, "repr", repr, self)
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        self._refuse("pickled")
+
+    def _refuse(self, what: str) -> NoReturn:
+        self._trace.require_current()
+        raise error(
+            TypeError,
+            f"While {self._trace.recording.name} is traced, this value cannot be {what}. Do that "
+            "outside the function, or use its own library's functions through their module.",
+            caller(),
+        )
+
+    def _do(self, name: str, function: Any, fusing: Any, *others: Any) -> Any:
+        return dispatch.call(self._trace, name, fusing, function, (self, *others), {})
+
+    def _member(self, name: str, example: Any, methods: numpy_api.Spelling) -> Any:
+        trace = self._trace
+        if name.startswith("_"):
+            raise AttributeError(name)
+        trace.require_current()
+        if not hasattr(type(example), name) and name not in getattr(example, "__dict__", ()):
+            message = f"'{type(example).__name__}' object has no attribute '{name}'"
+            raise error(AttributeError, message, caller())
+        if not callable(getattr(type(example), name, None)):
+            return dispatch.call(trace, name, None, operator.attrgetter(name), (self,), {})
+
+        def real(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return getattr(owner, name)(*args, **kwargs)
+
+        return lambda *args, **kwargs: dispatch.call(
+            trace, name, methods.get(name), real, (self, *args), kwargs
+        )
+
+
+class TracedNumber(Number, _Protocols):
+    def __getattr__(self, name: str) -> Any:
+        return self._member(name, None if name.startswith("_") else self._value, {})
+
+    def __hash__(self) -> int:
+        return guarded(self._trace, "hash", hash, self)
+
+    def __copy__(self, memo: Any = None) -> TracedNumber:
+        return self
+
+    __deepcopy__ = __copy__
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        value = guarded(self._trace, "array", lambda number: number, self)
+        return np.asarray(value, *args)
+
+
+class TracedObject(Opaque, _Protocols):
+    __hash__ = object.__hash__
+
+    def __getattr__(self, name: str) -> Any:
+        return self._member(name, None if name.startswith("_") else self._value, {})
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._do("getitem", operator.getitem, None, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._do("setitem", operator.setitem, None, index, value)
+
+    def __len__(self) -> int:
+        return guarded(self._trace, "len", len, self)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._do("iter", list, None))
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self._refuse("turned into a real array")
+
+
+class TracedArray(Array, _Protocols):
+    __hash__ = object.__hash__
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        is_torch = self._trace.dialect.module_name == "torch"
+        if name == "size" and not is_torch:
+            return self._layout.size
+        if name in ("device", "is_cuda", "requires_grad", "layout"):
+            self._trace.require_current()
+            return name != "requires_grad" and getattr(self._trace.anchor, name)
+        if name in ("real", "imag") and (self._dtype.kind == "c" or not is_torch):
+            return self._do(
+                name, operator.attrgetter(name), lambda t, x: operations.part(t, name, x)
+            )
+        if name == "data" and is_torch:
+            return self
+        if name == "at" and not self._trace.dialect.is_mutable:
+            return _At(self, ())
+        self._trace.require_current()
+        spelling = torch_api if is_torch else numpy_api
+        if self._trace.dialect.has_views or name not in spelling.METHODS:
+            return self._member(name, self._trace.anchor, spelling.METHODS)
+        return self._member(name, np.empty(0), spelling.METHODS)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            object.__setattr__(self, name, value)
+        elif name != "data" or value is not self:  # as at the end of `p.data -= step`
+            self._refuse(f"given a new .{name}")
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance` in any code. PyTorch's C++ would believe it, and crash."""
+        is_safe = self._trace.dialect.library.name in ("NumPy", "CuPy") and not self._is_scalar
+        return self._trace.dialect.module.ndarray if is_safe else TracedArray
+
+    @property
+    def shape(self) -> Any:
+        module = self._trace.dialect.module
+        return module.Size(self._shape) if module.__name__ == "torch" else self._shape
+
+    @property
+    def dtype(self) -> Any:
+        return self._trace.dialect.native(self._dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self._dtype.itemsize
+
+    @property
+    def T(self) -> Any:
+        return self._do("T", operator.attrgetter("T"), shaping.transposed)
+
+    @property
+    def mT(self) -> Any:
+        return self._do("mT", operator.attrgetter("mT"), lambda t, x: shaping.swapped(t, x, -1, -2))
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise error(TypeError, "An array without axes has no len().", caller())
+        return self._shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._do("getitem", operator.getitem, shaping.indexed, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._do("setitem", operator.setitem, _set_item, index, value)
+
+    def __contains__(self, value: Any) -> bool:
+        return self._do("in", operator.contains, None, value)
+
+    def __copy__(self, memo: Any = None) -> Any:
+        return self._do(
+            "copy", None, lambda t, x: operations.converted(t, x, x._dtype, x._layout.order)
+        )
+
+    __deepcopy__ = __copy__
+
+    def __array_namespace__(self, api_version: Any = None) -> Any:
+        self._trace.require_current()
+        return self._trace.namespaces.seen(self._trace.dialect.module)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self._is_scalar:
+            self._refuse("turned into a real array")
+        return np.asarray(guarded(self._trace, "array", lambda number: number, self), *args)
+
+    __cupy_get_ndarray__ = __array__
+
+
+def _set_item(trace: Trace, x: Array, index: Any, value: Any) -> None:
+    if x._is_scalar:
+        raise Unfusable
+    is_mask = isinstance(index, Array) and (index._dtype.kind, index._shape) == ("b", x._shape)
+    if is_mask:
+        operations.into(trace, x, lambda: operations.with_mask_filled(trace, x, index, value))
+    else:
+        operations.assign(trace, shaping.basic_index(trace, x, index), value)
+
+
+class _At:
+    """JAX's `x.at[index].set(value)` and the like."""
+
+    def __init__(self, array: TracedArray, index: Any) -> None:
+        self._array, self._index = array, index
+
+    def __getitem__(self, index: Any) -> _At:
+        return _At(self._array, index)
+
+    def __getattr__(self, name: str) -> Any:
+        def real(array: Any, index: Any, /, *args: Any, **kwargs: Any) -> Any:
+            return getattr(array.at[index], name)(*args, **kwargs)
+
+        given = self._array, self._index
+        trace = self._array._trace
+        return lambda *args, **kwargs: dispatch.call(trace, name, None, real, given + args, kwargs)
+
+
+def _operator(name: str, function: Callable[..., Any], is_reflected: bool = False) -> Any:
+    def fusing(trace: Trace, *operands: Any) -> Any:
+        return operations.mapped(trace, name, *operands, is_operator=name in operations.OPERATORS)
+
+    can_fuse = name in operations.COMMON_UFUNCS
+
+    def method(self: Traced, *others: Any) -> Any:
+        operands = (*others, self) if is_reflected else (self, *others)
+        return dispatch.call(
+            self._trace, name, fusing if can_fuse else None, function, operands, {}
+        )
+
+    return method
+
+
+def _in_place(name: str, plain: Any, function: Callable[..., Any]) -> Any:
+    def fusing(trace: Trace, x: Array, y: Any) -> Any:
+        return operations.into(
+            trace, x, lambda: operations.mapped(trace, name, x, y, is_operator=True)
+        )
+
+    def method(self: TracedArray, other: Any) -> Any:
+        if self._is_scalar or not self._trace.dialect.is_mutable:
+            return plain(self, other)
+        return self._do(f"{name} in place", function, fusing if name != "matmul" else None, other)
+
+    return method
+
+
+def _reader(function: Callable[[Any], Any]) -> Any:
+    return lambda self: guarded(self._trace, function.__name__, function, self)
+
+
+_function: Any
+for _name, _function in {
+    **operations.OPERATORS,
+    "absolute": operator.abs,
+    "matmul": operator.matmul,
+}.items():
+    _short = _function.__name__.rstrip("_")
+    setattr(_Protocols, f"__{_short}__", _method := _operator(_name, _function))
+    if _changing := getattr(operator, f"i{_short}", None):
+        setattr(_Protocols, f"__r{_short}__", _operator(_name, _function, is_reflected=True))
+        setattr(TracedArray, f"__i{_short}__", _in_place(_name, _method, _changing))
+        setattr(TracedObject, f"__i{_short}__", _operator(f"{_name} in place", _changing))
+for _function in (divmod, round, math.floor, math.ceil, math.trunc):
+    setattr(
+        _Protocols, f"__{_function.__name__}__", _operator(f"{_function.__name__}()", _function)
+    )
+_Protocols.__rdivmod__ = _operator("divmod()", divmod, is_reflected=True)  # type: ignore[attr-defined]
+for _function in (bool, int, float, complex, str, operator.index):
+    setattr(_Protocols, f"__{_function.__name__}__", _reader(_function))

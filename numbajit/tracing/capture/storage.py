@@ -1,0 +1,227 @@
+"""The memory behind a trace's arrays, and when what is pending in it gets computed."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+from numbajit.arrays.view import View as ArrayView
+from numbajit.dtypes import DType
+from numbajit.kernels.fused import FusedKernel, Fusion
+from numbajit.tracing.capture.describing import overlap_test
+from numbajit.tracing.capture.recording import Recording
+from numbajit.tracing.graph import Graph, Node, Target, reached
+from numbajit.tracing.ops.dialects import Dialect
+from numbajit.tracing.passes.evaluation import actions_of
+from numbajit.tracing.views import Layout
+
+# A value of up to this many operations may stay pending while the library runs something else.
+_MOST_WAITING_OPERATIONS = 16
+
+
+@dataclass(eq=False)
+class Storage:
+    """What an array and its views share."""
+
+    slot: int
+    dtype: DType
+    layout: Layout
+    # Its contents, but for `partial`.
+    value: Node
+    # Whether its slot holds an array, and whether that array has yet to be given `value`.
+    exists: bool
+    is_stale: bool = False
+    # A write to a part of it that has yet to happen.
+    partial: tuple[Layout, Node] | None = None
+    # Whether its memory is seen from outside the trace, or through some other storage.
+    is_given: bool = False
+    is_aliased: bool = False
+    # Whether it is given, but not as an argument.
+    is_captured: bool = False
+    # Why it cannot be written, if it cannot.
+    readonly: str | None = None
+    # Whether nothing has been written to it yet, so that it needs only to be allocated.
+    is_empty: bool = False
+
+    # The live copies of its real or imaginary part, which the library would give as views.
+    parts: weakref.WeakSet[Storage] = field(default_factory=weakref.WeakSet)
+
+    def settle(self) -> None:
+        self.value = Node("array", (), self.slot, self.layout.shape, self.dtype, self.layout)
+        self.exists, self.is_stale, self.partial, self.is_empty = True, False, None, False
+
+
+class Memory:
+    def __init__(
+        self, recording: Recording, dialect: Dialect, kernel_for: Callable[[Fusion], FusedKernel]
+    ) -> None:
+        self.recording, self.dialect, self._kernel_for = recording, dialect, kernel_for
+        self.next_slot = itertools.count().__next__
+        # A storage lives for as long as the body holds an array in it.
+        self._live: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
+        self._serials = itertools.count()
+        self._given: list[Storage] = []
+        self.given_views: dict[int, ArrayView] = {}
+        # The slots of the arrays that the trace made, each with whether it alone sees that memory.
+        self._made: dict[int, bool] = {}
+        # Whether given arrays overlap, and how many there were when that was last tested.
+        self._given_overlap, self._tested = False, 0
+        self.has_aliases = False
+        # Called before memory that is seen from outside may be written.
+        self.on_outside_write: Callable[[], None] = lambda: None
+
+    def _register(self, storage: Storage) -> Storage:
+        self._live[next(self._serials)] = storage
+        return storage
+
+    def pending(self, value: Node, order: Sequence[int] | None = None) -> Storage:
+        assert value.dtype is not None
+        layout = Layout.dense(value.shape, order if self.dialect.library.keeps_layout else None)
+        return self._register(Storage(self.next_slot(), value.dtype, layout, value, exists=False))
+
+    def existing(self, slot: int, view: ArrayView, is_given: bool) -> Storage:
+        layout = Layout.of(view.shape, view.strides)
+        storage = Storage(
+            slot, view.dtype, layout, Node("array", (), slot), True, is_given=is_given
+        )
+        storage.settle()
+        storage.readonly = "it is read-only" if view.readonly else None
+        if is_given:
+            self._given.append(storage)
+            self.given_views[slot] = view._replace(owner=None)
+            if self._tested and self._overlap():
+                self.flush()
+        else:
+            self._made[slot] = (
+                layout == Layout.dense(layout.shape, layout.order) and not view.readonly
+            )
+        return self._register(storage)
+
+    def alias(self, storage: Storage) -> None:
+        storage.is_aliased = self.has_aliases = True
+        if storage.slot in self._made:
+            self._made[storage.slot] = False
+
+    def _overlap(self) -> bool:
+        if self._tested != len(self._given):
+            self._tested = len(self._given)
+            if self._tested > 1:
+                test = overlap_test(self.dialect.library, self.given_views)
+                self._given_overlap = self.recording.decide(test)
+        return self._given_overlap
+
+    def read(self, storage: Storage) -> Node:
+        if storage.partial:
+            self.flush([storage])
+        return storage.value
+
+    def _is_shared(self, storage: Storage) -> bool:
+        return storage.is_aliased or (storage.is_given and self._overlap())
+
+    def prepare_write(self, storage: Storage, layout: Layout) -> None:
+        """Doing this before the new value is traced saves a copy of that value."""
+        is_settled = storage.exists and not storage.is_stale
+        if self._is_shared(storage):
+            self.flush()  # what reads the same memory under another name must do so first
+        elif storage.partial or not (is_settled or layout == storage.layout):
+            self.flush([storage])
+
+    def write(self, storage: Storage, layout: Layout, value: Node) -> None:
+        # In a storage of its own, the value stays valid through a flush.
+        held = self.pending(value)
+        self.prepare_write(storage, layout)
+        value, storage.is_empty = held.value, False
+        del held
+        if layout != storage.layout:
+            storage.partial = layout, value
+        elif storage.exists and not self._made.get(storage.slot):
+            storage.value, storage.is_stale = value, True
+        else:
+            storage.slot, storage.value, storage.exists = self.next_slot(), value, False
+        if self._is_shared(storage):
+            self.flush([storage])
+
+    def release(self) -> None:
+        """Before an allocation: compute what keeps an array in memory that the body has dropped."""
+        held = {storage.slot for storage in self._live.values() if storage.exists}
+        if self.recording.note(lambda: bool(self._made.keys() - held)):
+            self.flush([])
+
+    def flush(
+        self,
+        needed: Collection[Storage] | None = None,
+        is_last: bool = False,
+        runs: bool = True,
+    ) -> None:
+        """Bring some storages up to date, or all, and carry out every write."""
+        live = list(
+            dict.fromkeys([*self._given, *((needed or ()) if is_last else self._live.values())])
+        )
+        written = [storage for storage in live if storage.is_stale or storage.partial]
+        stable = {storage.slot for storage in live if storage.exists and storage not in written}
+
+        def choose() -> set[int]:
+            return {
+                storage.slot
+                for storage in live
+                if not storage.exists
+                and (needed is None or storage in needed or not _can_wait(storage.value, stable))
+            }
+
+        chosen = self.recording.note(choose)
+        new = [storage for storage in live if not storage.exists and storage.slot in chosen]
+        if not self.recording.is_catching_up:
+            self._evaluate(new, written, {s.slot for s in live if s.exists}, runs)
+        self._made.update(dict.fromkeys((s.slot for s in new), True))
+        for storage in new + written:
+            storage.settle()
+
+    def _evaluate(
+        self, new: list[Storage], written: list[Storage], kept: set[int], runs: bool
+    ) -> None:
+        dying = {slot: self._made.pop(slot) for slot in self._made.keys() - kept}
+        stores = [_store(s.value, Target(s.slot, s.layout)) for s in new if not s.is_empty]
+        for storage in written:
+            layout, value = storage.partial or (storage.layout, storage.value)
+            target = Target(storage.slot, layout, is_new=False, is_whole=not storage.partial)
+            stores.append(_store(value, target))
+        if runs and any(storage.is_given or storage.is_aliased for storage in written):
+            self.on_outside_write()
+        anchor, view = next(iter(self.given_views.items()))
+
+        def is_reusable(slot: int) -> bool:
+            return self.dialect.is_mutable and dying.get(slot, True)
+
+        graph = Graph(reached(stores))
+        for action, event in actions_of(graph, dying, is_reusable, self._kernel_for, anchor):
+            self.recording.act(action, event, runs)
+        for storage in new:
+            if storage.is_empty:
+                layout = storage.layout
+                allocate = self.dialect.library.allocator(
+                    storage.dtype, layout.shape, layout.order, view.device
+                )
+                self.recording.act(_allocating(storage.slot, allocate), runs=runs)
+
+
+def _allocating(slot: int, allocate: Callable[[], object]) -> Callable[[dict[int, object]], None]:
+    return lambda values: values.__setitem__(slot, allocate())
+
+
+def _store(value: Node, target: Target) -> Node:
+    return Node("store", (value,), target, value.shape, value.dtype, target.layout)
+
+
+def _can_wait(value: Node, stable: Collection[int]) -> bool:
+    """It may if that costs nothing: it is small, and the arrays that it reads stay as they are."""
+    waiting, operations = [value], 0
+    while waiting:
+        node = waiting.pop()
+        operations += node.kind == "map"
+        is_stuck = node.kind == "array" and node.attribute not in stable
+        if is_stuck or node.kind == "reduce" or operations > _MOST_WAITING_OPERATIONS:
+            return False
+        waiting += node.operands
+    return True

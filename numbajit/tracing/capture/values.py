@@ -1,0 +1,84 @@
+"""What the body of a traced function holds in place of arrays and numbers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from numbajit.dtypes import DType
+from numbajit.primitives.base import StandIn
+from numbajit.tracing.capture.storage import Storage
+from numbajit.tracing.ops.dialects import Kind
+from numbajit.tracing.views import Layout, View
+
+if TYPE_CHECKING:
+    from numbajit.tracing.capture.trace import Trace
+
+
+class Traced(StandIn):
+    """Its own attributes are private, so that they hide none of the library's."""
+
+    _trace: Trace
+
+
+class Held(Traced):
+    """A value in a slot, which may differ in the next call."""
+
+    def __init__(self, trace: Trace, slot: int) -> None:
+        self._trace, self._slot = trace, slot
+
+    @property
+    def _value(self) -> Any:
+        self._trace.require_current()
+        return self._trace.recording.values[self._slot]
+
+
+class Number(Held):
+    pass
+
+
+class Opaque(Held):
+    """Another object of a library, such as a random generator. Each use is a library call."""
+
+
+class Proxy:
+    """It leads to something outside the trace."""
+
+    _namespaces: Any
+    _real: Any
+
+    def __init__(self, namespaces: Any, real: Any) -> None:
+        object.__setattr__(self, "_namespaces", namespaces)
+        object.__setattr__(self, "_real", real)
+
+
+def unwrapped(value: Any) -> Any:
+    return object.__getattribute__(value, "_real") if issubclass(type(value), Proxy) else value
+
+
+class Array(Traced):
+    def __init__(
+        self,
+        trace: Trace,
+        storage: Storage,
+        views: tuple[View, ...] = (),
+        layout: Layout | None = None,
+        is_weak: bool = False,
+        is_scalar: bool = False,
+    ) -> None:
+        self._trace, self._storage, self._views = trace, storage, views
+        self._layout = layout or storage.layout
+        self._is_weak = is_weak
+        # NumPy's scalars have no views, and cannot change.
+        self._is_scalar = is_scalar
+
+    @property
+    def _dtype(self) -> DType:
+        return self._storage.dtype
+
+    @property
+    def _shape(self) -> tuple[int, ...]:
+        return self._layout.shape
+
+    @property
+    def _kind(self) -> Kind:
+        return Kind(self._dtype, bool(self._shape), self._is_weak)

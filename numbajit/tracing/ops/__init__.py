@@ -1,0 +1,1 @@
+"""The array libraries' operations, as nodes of the traced graph."""

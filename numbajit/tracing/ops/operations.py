@@ -1,0 +1,331 @@
+"""Elementwise operations and writes, on stand-ins, whichever way they are spelled."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from numbajit import dtypes
+from numbajit.dtypes import DType
+from numbajit.errors import caller, error
+from numbajit.kernels.broadcasting import memory_order
+from numbajit.primitives import math as primitives
+from numbajit.primitives.control import if_then_else
+from numbajit.tracing.capture import breakpoints
+from numbajit.tracing.capture.describing import is_number
+from numbajit.tracing.capture.trace import Trace
+from numbajit.tracing.capture.values import Array, Number
+from numbajit.tracing.graph import Node, Operation
+from numbajit.tracing.ops.dialects import Kind, Unfusable
+from numbajit.tracing.views import BROADCAST, Shape, View
+
+OPERATORS = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "power": operator.pow,
+    "left_shift": operator.lshift,
+    "right_shift": operator.rshift,
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "equal": operator.eq,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "not_equal": operator.ne,
+    "negative": operator.neg,
+    "positive": operator.pos,
+    "invert": operator.invert,
+}
+_COMPARISONS = "less", "less_equal", "equal", "greater", "greater_equal", "not_equal"
+_TESTS = "isnan isinf isfinite signbit logical_and logical_or logical_xor logical_not"
+_QUICK = "absolute fabs sign square reciprocal minimum maximum fmin fmax copysign floor ceil trunc"
+_QUICK += " rint conjugate"
+_COSTLY = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos"
+_COSTLY += " arctan arcsinh arccosh arctanh arctan2 hypot fmod logaddexp logaddexp2"
+# The ufuncs that every library computes alike. On NumPy's and CuPy's arrays, all of NumPy's fuse.
+COMMON_UFUNCS = frozenset([*OPERATORS, *f"{_TESTS} {_QUICK} {_COSTLY}".split()])
+_ON_COMPLEX = {"add", "subtract", "multiply", "divide", "negative", "positive", "equal", "square"}
+_ON_COMPLEX |= {"not_equal", "absolute", "conjugate", "where", "exp", "log", "sqrt", "sin", "cos"}
+_COSTS = dict.fromkeys(_COSTLY.split(), 10) | dict.fromkeys(("divide", "power", "remainder"), 4)
+_FUNCTIONS = {
+    **OPERATORS,
+    "where": if_then_else,
+    "minimum": primitives.min,
+    "maximum": primitives.max,
+}
+
+
+def _same(x: Any) -> Any:
+    return x
+
+
+def _reciprocal_root(x: Any) -> Any:
+    return 1 / math.sqrt(x)
+
+
+def _logistic(x: Any) -> Any:
+    return 1 / (1 + math.exp(-x))
+
+
+def _gaussian_unit(x: Any) -> Any:
+    return x * 0.5 * (1 + math.erf(x * 0.5**0.5))
+
+
+# They keep a float's type.
+SPECIAL_FUNCTIONS: dict[str, Any] = {
+    "erf": math.erf,
+    "erfc": math.erfc,
+    "rsqrt": _reciprocal_root,
+    "sigmoid": _logistic,
+    "expit": _logistic,
+    "gelu": _gaussian_unit,
+}
+
+
+def operands_of(trace: Trace, values: Sequence[Any]) -> list[Any]:
+    """Stand-ins and numbers, among which there is an array."""
+    operands = list(map(trace.own, values))
+    for operand in operands:
+        if not (isinstance(operand, Array | Number | bool | np.bool_) or is_number(operand)):
+            raise Unfusable
+        if type(number := _sample(operand)) is int and not dtypes.int64.holds(number):
+            raise Unfusable
+    if not any(isinstance(operand, Array) for operand in operands):
+        raise Unfusable
+    return operands
+
+
+def _sample(operand: Any) -> Any:
+    if isinstance(operand, Number):
+        return type(operand._value)(1)  # its value must decide nothing
+    return operand._kind if isinstance(operand, Array) else operand
+
+
+def common_shape(operands: Sequence[Any]) -> Shape:
+    try:
+        return np.broadcast_shapes(*(x._shape for x in operands if isinstance(x, Array)))
+    except ValueError:
+        raise Unfusable from None
+
+
+def nodes_of(trace: Trace, operands: Sequence[Any], shape: Shape) -> list[Node]:
+    # Reading one array may compute others, and so outdate the nodes made from them.
+    for operand in operands:
+        if isinstance(operand, Array):
+            trace.memory.read(operand._storage)
+    return [
+        trace.array_node(x, shape) if isinstance(x, Array) else trace.number_node(x)
+        for x in operands
+    ]
+
+
+def order_of(operands: Sequence[Any], shape: Shape) -> Shape:
+    layouts = (x._layout.viewed(View(BROADCAST, shape)) for x in operands if isinstance(x, Array))
+    return memory_order(shape, [layout.strides for layout in layouts if layout])
+
+
+def map_node(
+    trace: Trace, name: str, function: Any, nodes: Sequence[Node], dtype: DType, cost: int = 1
+) -> Node:
+    """A function of operands that are all cast to the result's type. The first is no number."""
+    operation = Operation(name, function, (dtype,) * len(nodes), cost)
+    return trace.node("map", nodes, operation, nodes[0].shape, dtype)
+
+
+def cast_node(trace: Trace, node: Node, dtype: DType, shape: Shape | None = None) -> Node:
+    if node.dtype is dtype:
+        return node
+    operation = Operation("cast", _same, (None,))
+    return trace.node("map", [node], operation, node.shape if shape is None else shape, dtype)
+
+
+def _fitting(number: int, dtype: DType) -> int:
+    if not dtype.holds(number):
+        raise error(OverflowError, f"The Python integer {number} does not fit {dtype}.", caller())
+    return number
+
+
+def _checked(trace: Trace, operand: Any, dtype: DType) -> Any:
+    """NumPy refuses a Python integer that its array's type cannot hold."""
+    if isinstance(operand, Number) and type(operand._value) is int and dtype.is_integer:
+        return breakpoints.on_numbers(trace, _fitting, operand, dtype)
+    return operand
+
+
+def mapped(trace: Trace, name: str, *values: Any, is_operator: bool = False) -> Array:
+    """One of NumPy's ufuncs, or `where`, with the result type that the arrays' library gives."""
+    dialect, operands = trace.dialect, operands_of(trace, values)
+    samples, shape = list(map(_sample, operands)), common_shape(operands)
+    result = dialect.result(OPERATORS[name] if is_operator else name, samples)
+    dtype, kinds = result.dtype, {x.dtype.kind for x in samples if isinstance(x, Kind)}
+    is_complex = "c" in kinds or any(isinstance(x, complex | np.complexfloating) for x in samples)
+    if (is_complex and name not in _ON_COMPLEX) or (name == "reciprocal" and dtype.kind != "f"):
+        raise Unfusable
+    casts: list[DType | None] = [None] * len(operands)
+    if dialect.promotes_as_kernels_do:
+        if name != "where":
+            operands = [_checked(trace, operand, dtype) for operand in operands]
+    elif name not in (*COMMON_UFUNCS, "where") or _differs_from_numpy(name, dtype):
+        raise Unfusable
+    elif name in _COMPARISONS:
+        casts = [dialect.result(operator.add, samples).dtype] * 2
+    elif name not in _TESTS.split() and (name, is_complex) != ("absolute", True):
+        is_scaling = name in ("multiply", "divide")  # PyTorch does not round a number to 16 bits
+        casts = [dialect.computes_in(dtype) if is_scaling else dtype] * len(operands)
+    if name == "where":
+        casts = [None, dtype, dtype]
+    nodes = nodes_of(trace, operands, shape)
+    if name == "power" and is_number(exponent := operands[1]) and exponent in (-1, 0.5, 2, 3):
+        nodes[1] = trace.number_node(exponent, is_compiled_in=True)
+    function = _FUNCTIONS.get(name) or getattr(np, name)
+    operation = Operation(name, function, tuple(casts), _COSTS.get(name, 1))
+    node = trace.node("map", nodes, operation, shape, dtype)
+    return trace.new(node, order_of(operands, shape), result.is_weak)
+
+
+def _differs_from_numpy(name: str, dtype: DType) -> bool:
+    """In PyTorch or JAX: at zero divisors, negative exponents or NaN, or by taking bools at all."""
+    if dtype is dtypes.bool_:
+        return name in ("absolute", "square", "power", "subtract", "sign", "conjugate")
+    return name == "sign" or (
+        dtype.is_integer and name in ("floor_divide", "remainder", "fmod", "power")
+    )
+
+
+def special(trace: Trace, name: str, x: Any) -> Array:
+    [x] = operands_of(trace, [x])
+    if x._dtype.kind != "f" or (x._dtype.is_half and trace.dialect.promotes_as_kernels_do):
+        raise Unfusable
+    wide = dtypes.promote(x._dtype, dtypes.float32)
+    node = map_node(trace, name, SPECIAL_FUNCTIONS[name], [trace.array_node(x)], wide, 10)
+    return trace.new(cast_node(trace, node, x._dtype), x._layout.order, x._is_weak)
+
+
+def clipped(trace: Trace, x: Any, low: Any, high: Any) -> Array:
+    limits = [(name, y) for name, y in (("maximum", low), ("minimum", high)) if y is not None]
+    operands = operands_of(trace, [x, *(limit for _, limit in limits)])
+    if not limits or not isinstance(operands[0], Array):
+        raise Unfusable
+    samples, shape = list(map(_sample, operands)), common_shape(operands)
+    rest = iter(samples[1:])
+    both = [None if limit is None else next(rest) for limit in (low, high)]
+    result = trace.dialect.result("clip", [samples[0], *both])
+    # The libraries differ on a limit that the integer type cannot hold.
+    is_risky = result.dtype.is_integer and any(
+        isinstance(y, Number) or (type(y) is int and not result.dtype.holds(y)) for y in operands
+    )
+    if result.dtype.kind in "bc" or is_risky:
+        raise Unfusable
+    node, *others = nodes_of(trace, operands, shape)
+    for (name, _), other in zip(limits, others, strict=True):
+        node = map_node(trace, name, _FUNCTIONS[name], [node, other], result.dtype)
+    return trace.new(node, order_of(operands, shape), result.is_weak)
+
+
+def converted(trace: Trace, x: Array, dtype: DType, order: Shape | None) -> Array:
+    """A copy, whose axes lie in `order`."""
+    loses_a_part = x._dtype.kind == "c" and dtype.kind not in "bc"
+    if loses_a_part or not trace.dialect.casts_like_numpy(x._dtype, dtype):
+        raise Unfusable
+    made = trace.new(cast_node(trace, trace.array_node(x), dtype), order)
+    made._is_scalar, made._is_weak = x._is_scalar, x._is_weak and dtype is x._dtype
+    return made
+
+
+def part(trace: Trace, name: str, x: Array) -> Array:
+    """The real or imaginary part, which cannot be written through."""
+    if x._dtype.kind != "c" and name == "real":
+        return x
+    operation = Operation(name, getattr(np, name), (None,))
+    node = trace.node("map", [trace.array_node(x)], operation, x._shape, x._dtype.real)
+    made = trace.new(node, x._layout.order)
+    x._storage.parts.add(made._storage)
+    made._storage.readonly = f".{name} is a copy here. Write the whole complex number"
+    return made
+
+
+def with_mask_filled(trace: Trace, x: Array, mask: Any, value: Any) -> Array:
+    """`x`, with `value` stored wherever `mask` is true."""
+    mask, value = trace.own(mask), trace.own(value)
+    is_mask = isinstance(mask, Array) and mask._dtype is dtypes.bool_
+    is_one_value = not isinstance(value, Array) or not value._shape
+    if not (is_mask and is_one_value) or common_shape([x, mask]) != x._shape:
+        raise Unfusable
+    assign(trace, filling := filled(trace, x._shape, x._dtype, 0, None), value)
+    return mapped(trace, "where", mask, filling, x)
+
+
+def filled(trace: Trace, shape: Shape, dtype: DType, value: Any, order: Shape | None) -> Array:
+    """With no value it is left uninitialised."""
+    node = _number_as(trace, 0 if value is None else value, dtype, shape)
+    made = trace.new(node, order)
+    made._is_scalar, made._storage.is_empty = False, value is None and trace.dialect.is_mutable
+    return made
+
+
+def _number_as(trace: Trace, number: Any, dtype: DType, shape: Shape) -> Node:
+    sample = _sample(number)
+    if not (is_number(sample) or isinstance(sample, bool | np.bool_)):
+        raise Unfusable
+    loses_kind = dtypes.loses_kind(dtypes.resolve(type(sample)), dtype)
+    if loses_kind or (
+        type(sample) is int and not (dtype if dtype.is_integer else dtypes.int64).holds(sample)
+    ):
+        raise Unfusable
+    is_plain = type(number) is int and number in (0, 1)
+    node = trace.number_node(_checked(trace, number, dtype), is_compiled_in=is_plain)
+    return cast_node(trace, node, dtype, shape)
+
+
+def _require_writable(trace: Trace, target: Array) -> None:
+    if not trace.dialect.is_mutable or target._is_scalar or target._layout.repeats:
+        raise Unfusable
+    shown = "its .real or .imag is still held, and is a copy here. Take that with .copy()"
+    if reason := target._storage.readonly or shown * bool(target._storage.parts):
+        raise error(ValueError, f"Cannot write to this array: {reason}.", caller())
+
+
+def assign(trace: Trace, target: Array, value: Any) -> None:
+    """`target[...] = value`"""
+    _require_writable(trace, target)
+    storage, shape, value = target._storage, target._shape, trace.own(value)
+    if not isinstance(value, Array):
+        node = _number_as(trace, value, storage.dtype, shape)
+    elif value._storage is storage and value._layout == target._layout:
+        return  # as at the end of `x[1:] += 1`
+    elif common_shape([target, value]) != shape or value._dtype.kind == "c" != storage.dtype.kind:
+        raise Unfusable
+    else:
+        node = cast_node(trace, trace.array_node(value, shape), storage.dtype)
+    if target._layout.size:
+        trace.memory.write(storage, target._layout, node)
+
+
+def into(trace: Trace, out: Any, compute: Callable[[], Any]) -> Any:
+    """A result, or `out` with that written to it."""
+    if isinstance(out, tuple) and len(out) == 1:
+        [out] = out
+    if out is None:
+        return compute()
+    if not isinstance(out := trace.own(out), Array):
+        raise Unfusable
+    _require_writable(trace, out)
+    trace.memory.prepare_write(out._storage, out._layout)
+    result = compute()
+    if out._shape != result._shape or not trace.dialect.can_store(result._dtype, out._dtype):
+        raise Unfusable
+    node = cast_node(trace, trace.array_node(result), out._dtype)
+    del result  # so that it is not brought into memory for its own sake
+    if out._layout.size:
+        trace.memory.write(out._storage, out._layout, node)
+    return out

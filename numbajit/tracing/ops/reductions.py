@@ -1,0 +1,188 @@
+"""Reductions of stand-ins, and the row-wise functions that are made of them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from numbajit import dtypes
+from numbajit.dtypes import DType
+from numbajit.kernels.combining import neutral_value
+from numbajit.primitives.collectives import NAMED_OPS
+from numbajit.primitives.control import if_then_else
+from numbajit.tracing.capture.trace import Trace
+from numbajit.tracing.capture.values import Array
+from numbajit.tracing.graph import Combiner, Node, Reducing
+from numbajit.tracing.ops import operations, shaping
+from numbajit.tracing.ops.dialects import Unfusable
+from numbajit.tracing.ops.operations import cast_node, map_node
+from numbajit.tracing.views import BROADCAST, RESHAPE, Layout, Shape, View
+
+
+def _first_largest(first: tuple[Any, Any], second: tuple[Any, Any]) -> Any:
+    return _first_best(second[0] > first[0], first, second)
+
+
+def _first_smallest(first: tuple[Any, Any], second: tuple[Any, Any]) -> Any:
+    return _first_best(second[0] < first[0], first, second)
+
+
+def _first_best(is_better: Any, first: tuple[Any, Any], second: tuple[Any, Any]) -> Any:
+    """Of two values with their positions. NaN is the best of all."""
+    (x, i), (y, j) = first, second
+    is_better |= (y != y) & (x == x)
+    is_tied = (x == y) | ((x != x) & (y != y))
+    return if_then_else(is_better | (is_tied & (j < i)), second, first)
+
+
+class Rows:
+    """An array's shape, and the axes along which it is reduced."""
+
+    def __init__(self, trace: Trace, layout: Layout, axis: Any) -> None:
+        self.trace, self.shape, self.order = trace, layout.shape, layout.order
+        ndim = len(self.shape)
+        self.axes = tuple(sorted(range(ndim) if axis is None else shaping.axes_of(axis, ndim)))
+        if not self.axes or not layout.size:
+            raise Unfusable
+        self.length = math.prod(self.shape[axis] for axis in self.axes)
+        self.kept = tuple(1 if axis in self.axes else n for axis, n in enumerate(self.shape))
+        long = [axis for axis in self.order if self.shape[axis] > 1]
+        self._is_fastest = not long or long[-1] in self.axes
+
+    def combined(self, combiner: Combiner, nodes: Sequence[Node], part: int = 0) -> Node:
+        reducing = Reducing(combiner, self.axes, part, self._is_fastest)
+        return self.trace.node("reduce", nodes, reducing, self.kept, combiner.types[part])
+
+    def total(self, op: str, node: Node, dtype: DType) -> Node:
+        combiner = Combiner(op, NAMED_OPS[op], (dtype,), (neutral_value(op, dtype),))
+        return self.combined(combiner, [node])
+
+    def mean(self, node: Node, dtype: DType, correction: Any = 0) -> Node:
+        count = self.trace.constant_slot(max(self.length - correction, 0))
+        self.trace.names[count] = "count"
+        operands = [self.total("sum", node, dtype), Node("scalar", (), count)]
+        return map_node(self.trace, "divide", operator.truediv, operands, dtype, 4)
+
+    def deviations(self, node: Node, dtype: DType) -> Node:
+        operands = [node, self.spread(self.mean(node, dtype))]
+        return map_node(self.trace, "subtract", operator.sub, operands, dtype)
+
+    def variance(self, deviations: Node, dtype: DType, correction: Any = 0) -> Node:
+        squares = map_node(self.trace, "multiply", operator.mul, [deviations] * 2, dtype)
+        return self.mean(squares, dtype, correction)
+
+    def positions(self) -> Node:
+        """Each element's flat index along the axes."""
+        along = iter(Layout.dense(tuple(self.shape[axis] for axis in self.axes)).strides)
+        strides = tuple(next(along) if axis in self.axes else 0 for axis in range(len(self.shape)))
+        return self.trace.node(
+            "index", (), None, self.shape, dtypes.int64, Layout(self.shape, strides)
+        )
+
+    def spread(self, node: Node) -> Node:
+        return self.trace.node("view", [node], View(BROADCAST, self.shape), self.shape, node.dtype)
+
+    def result(self, node: Node, dtype: DType, keepdims: Any, is_weak: bool = False) -> Array:
+        node, order = cast_node(self.trace, node, dtype), self.order
+        if not keepdims:
+            axes = [axis for axis in range(len(self.shape)) if axis not in self.axes]
+            shape = tuple(self.shape[axis] for axis in axes)
+            node = self.trace.node("view", [node], View(RESHAPE, shape), shape, dtype)
+            order = tuple(axes.index(axis) for axis in order if axis in axes)
+        return self.trace.new(node, order, is_weak)
+
+
+def _at_least_single(dtype: DType) -> DType:
+    return dtypes.float32 if dtype.is_half else dtype
+
+
+def reduced(
+    trace: Trace,
+    name: str,
+    x: Any,
+    axis: Any = None,
+    keepdims: Any = False,
+    dtype: Any = None,
+    correction: Any = 0,
+) -> Array:
+    """By NumPy's name. `correction` is the `ddof` of a variance."""
+    [x] = operations.operands_of(trace, [x])
+    rows, asked = (
+        Rows(trace, x._layout, axis),
+        None if dtype is None else trace.dialect.dtype(dtype),
+    )
+    result = trace.dialect.result(name, [x._kind], asked)
+    source, dtype, wide = x._dtype, result.dtype, _at_least_single(result.dtype)
+    is_averaging = name in ("mean", "var", "std")
+    if source.kind == "c" and (name not in ("sum", "prod", "mean") or dtype.kind != "c"):
+        raise Unfusable
+    if (is_averaging and dtype.kind not in "fc") or type(correction) not in (int, float):
+        raise Unfusable
+    keepdims, node = bool(keepdims), trace.array_node(x)
+    if asked:
+        node = cast_node(trace, node, asked)
+    if name in ("any", "all"):
+        node = cast_node(trace, node, dtypes.bool_)
+        node = rows.total("max" if name == "any" else "min", node, dtypes.bool_)
+    elif name in ("argmin", "argmax"):
+        node = _best(rows, name[3:], node, source, part=1)
+    elif name == "mean":
+        node = rows.mean(node, wide)
+    elif is_averaging:
+        node = rows.variance(rows.deviations(node, wide), wide, correction)
+        node = map_node(trace, "sqrt", math.sqrt, [node], wide, 10) if name == "std" else node
+    else:
+        node = rows.total(name, node, wide if name in ("sum", "prod") else dtype)
+    return rows.result(node, dtype, keepdims, result.is_weak)
+
+
+def _best(rows: Rows, op: str, node: Node, dtype: DType, part: int) -> Node:
+    # Narrow positions take half the shuffles.
+    index = dtypes.int32 if dtypes.int32.holds(rows.length) else dtypes.int64
+    function = _first_smallest if op == "min" else _first_largest
+    neutral = neutral_value(op, dtype), index.limits[1]
+    combiner = Combiner(f"arg{op}", function, (dtype, index), neutral)
+    return rows.combined(combiner, [node, rows.positions()], part)
+
+
+def _floats(trace: Trace, x: Any, axis: Any) -> tuple[Array, Rows, Node, DType]:
+    [x] = operations.operands_of(trace, [x])
+    if x._dtype.kind != "f":
+        raise Unfusable
+    rows, wide = Rows(trace, x._layout, axis), _at_least_single(x._dtype)
+    return x, rows, cast_node(trace, trace.array_node(x), wide), wide
+
+
+def softmax(trace: Trace, x: Any, axis: Any, is_logarithm: bool) -> Array:
+    x, rows, node, wide = _floats(trace, x, axis)
+    largest = rows.spread(rows.total("max", node, wide))
+    shifted = map_node(trace, "subtract", operator.sub, [node, largest], wide)
+    weights = map_node(trace, "exp", math.exp, [shifted], wide, 10)
+    total = rows.total("sum", weights, wide)
+    if is_logarithm:
+        total = rows.spread(map_node(trace, "log", math.log, [total], wide, 10))
+        node = map_node(trace, "subtract", operator.sub, [shifted, total], wide)
+    else:
+        node = map_node(trace, "divide", operator.truediv, [weights, rows.spread(total)], wide, 4)
+    return trace.new(cast_node(trace, node, x._dtype))
+
+
+def layer_norm(trace: Trace, x: Any, shape: Shape, weight: Any, bias: Any, eps: Any) -> Array:
+    x, *affine, eps = map(trace.own, (x, weight, bias, eps))
+    given = [y for y in affine if y is not None]
+    operations.operands_of(trace, [x, *given, eps])
+    alike = all(isinstance(y, Array) and (y._shape, y._dtype) == (shape, x._dtype) for y in given)
+    if not alike or isinstance(eps, Array) or x._shape[-len(shape) :] != shape:
+        raise Unfusable
+    *factors, small = operations.nodes_of(trace, [x, *given, eps], x._shape)[1:]
+    x, rows, node, wide = _floats(trace, x, tuple(range(-len(shape), 0)))
+    node = rows.deviations(node, wide)
+    scale = map_node(trace, "add", operator.add, [rows.variance(node, wide), small], wide)
+    scale = map_node(trace, "rsqrt", operations.SPECIAL_FUNCTIONS["rsqrt"], [scale], wide, 10)
+    node = map_node(trace, "multiply", operator.mul, [node, rows.spread(scale)], wide)
+    names = [name for name, y in zip(("multiply", "add"), affine, strict=True) if y is not None]
+    for name, factor in zip(names, factors, strict=True):
+        node = map_node(trace, name, operations.OPERATORS[name], [node, factor], wide)
+    return trace.new(cast_node(trace, node, x._dtype))

@@ -1,0 +1,164 @@
+"""Views and reshapes of stand-ins."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from numbajit.tracing.capture.trace import Trace
+from numbajit.tracing.capture.values import Array
+from numbajit.tracing.ops import operations
+from numbajit.tracing.ops.dialects import Unfusable
+from numbajit.tracing.views import BROADCAST, INDEX, RESHAPE, TRANSPOSE, Layout, Shape, View
+
+
+def integer(value: Any) -> int:
+    """If it is a run-time number, the path holds only for this value."""
+    if isinstance(value, Array | bool) or hasattr(type(value), "__len__"):
+        raise Unfusable
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise Unfusable from None
+
+
+def integers(*given: Any) -> Shape:
+    """Several integers, or one sequence of them."""
+    return tuple(
+        map(integer, given[0] if len(given) == 1 and isinstance(given[0], tuple | list) else given)
+    )
+
+
+def axes_of(given: Any, ndim: int) -> Shape:
+    axes = integers(given)
+    if not all(-ndim <= axis < ndim for axis in axes) or len({a % ndim for a in axes}) < len(axes):
+        raise Unfusable
+    return tuple(axis % ndim for axis in axes)
+
+
+def _viewed(trace: Trace, x: Array, view: View) -> Array:
+    if x._is_scalar:
+        x = operations.converted(trace, x, x._dtype, None)
+    if (layout := x._layout.viewed(view)) is None:
+        copy = operations.converted(trace, x, x._dtype, None)
+        return _viewed(trace, copy, view)
+    return trace.array_class(trace, x._storage, (*x._views, view), layout, x._is_weak)
+
+
+def basic_index(trace: Trace, x: Array, index: Any) -> Array:
+    """The view that integers, slices, `...` and None select."""
+    items = list(index) if type(index) is tuple else [index]
+    used = sum(item is not None and item is not ... for item in items)
+    ellipses = [position for position, item in enumerate(items) if item is ...]
+    if len(ellipses) > 1 or used > len(x._shape):
+        raise Unfusable
+    if any(isinstance(item, Array | list) or hasattr(type(item), "__len__") for item in items):
+        raise Unfusable
+    split = ellipses[0] if ellipses else len(items)
+    items[split : split + 1] = [slice(None)] * (len(x._shape) - used)
+    extents, plain = iter(x._shape), list[Any]()
+    for item in items:
+        if item is None:
+            plain.append(None)
+            continue
+        if isinstance(item, slice):
+            bounds = item.start, item.stop, item.step
+            item = slice(*(None if bound is None else integer(bound) for bound in bounds))
+            if trace.dialect.module_name == "torch" and (item.step or 1) < 0:
+                raise Unfusable
+        try:
+            plain.append(range(next(extents))[item if isinstance(item, slice) else integer(item)])
+        except (IndexError, ValueError):
+            raise Unfusable from None
+    return _viewed(trace, x, View(INDEX, tuple(plain)))
+
+
+def indexed(trace: Trace, x: Array, index: Any) -> Array:
+    view = basic_index(trace, x, index)
+    has_ellipsis = any(item is ... for item in (index if type(index) is tuple else [index]))
+    if trace.dialect.has_scalars and not view._shape and not has_ellipsis:
+        return trace.new(trace.array_node(view))
+    return view
+
+
+def transposed(trace: Trace, x: Array, axes: Any = None) -> Array:
+    ndim = len(x._shape)
+    order = tuple(reversed(range(ndim))) if axes is None else axes_of(axes, ndim)
+    if len(order) != ndim:
+        raise Unfusable
+    return _viewed(trace, x, View(TRANSPOSE, order))
+
+
+def swapped(trace: Trace, x: Array, first: Any, second: Any) -> Array:
+    order = list(range(len(x._shape)))
+    [one], [other] = (axes_of(axis, len(order)) for axis in (first, second))
+    order[one], order[other] = other, one
+    return transposed(trace, x, order)
+
+
+def moved(trace: Trace, x: Array, source: Any, destination: Any) -> Array:
+    ndim = len(x._shape)
+    sources, places = axes_of(source, ndim), axes_of(destination, ndim)
+    if len(sources) != len(places):
+        raise Unfusable
+    rest, fixed = (
+        (a for a in range(ndim) if a not in sources),
+        dict(zip(places, sources, strict=True)),
+    )
+    return transposed(trace, x, [fixed[a] if a in fixed else next(rest) for a in range(ndim)])
+
+
+def reshaped(trace: Trace, x: Array, shape: Sequence[int], must_be_view: bool = False) -> Array:
+    size, known = x._layout.size, math.prod(extent for extent in shape if extent != -1)
+    if shape.count(-1) == 1 and known > 0:
+        shape = [size // known if extent == -1 else extent for extent in shape]
+    if math.prod(shape) != size or min(shape, default=0) < 0:
+        raise Unfusable
+    view = View(RESHAPE, tuple(shape))
+    if must_be_view and x._layout.viewed(view) is None:
+        raise Unfusable
+    return _viewed(trace, x, view)
+
+
+def is_contiguous(x: Array) -> bool:
+    return x._layout._replace(offset=0) == Layout.dense(x._shape) or not x._layout.size
+
+
+def contiguous(trace: Trace, x: Array) -> Array:
+    return x if is_contiguous(x) else operations.converted(trace, x, x._dtype, None)
+
+
+def expanded(trace: Trace, x: Array, axis: Any) -> Array:
+    ndim = len(x._shape) + len(added := integers(axis))
+    places, own = axes_of(added, ndim), iter(x._shape)
+    return reshaped(trace, x, [1 if a in places else next(own) for a in range(ndim)])
+
+
+def squeezed(trace: Trace, x: Array, axis: Any = None, is_strict: bool = True) -> Array:
+    ndim = len(x._shape)
+    axes = range(ndim) if axis is None else axes_of(axis, ndim)
+    if is_strict and axis is not None and any(x._shape[a] != 1 for a in axes):
+        raise Unfusable
+    return reshaped(trace, x, [n for a, n in enumerate(x._shape) if n != 1 or a not in axes])
+
+
+def broadcast(trace: Trace, x: Array, shape: Shape) -> Array:
+    try:
+        fits = np.broadcast_shapes(x._shape, shape) == shape
+    except ValueError:
+        fits = False
+    if not fits:
+        raise Unfusable
+    return _viewed(trace, x, View(BROADCAST, shape))
+
+
+def flipped(trace: Trace, x: Array, axis: Any = None) -> Array:
+    axes = range(len(x._shape)) if axis is None else axes_of(axis, len(x._shape))
+    steps = (range(n)[::-1] if a in axes else range(n) for a, n in enumerate(x._shape))
+    view = _viewed(trace, x, View(INDEX, tuple(steps)))
+    is_copied = trace.dialect.module_name == "torch"
+    return operations.converted(trace, view, x._dtype, x._layout.order) if is_copied else view

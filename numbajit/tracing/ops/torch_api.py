@@ -1,0 +1,258 @@
+"""The functions and methods of PyTorch that fuse. Each takes the trace, then its arguments."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from numbajit import dtypes
+from numbajit.tracing.capture.trace import Trace
+from numbajit.tracing.capture.values import Array
+from numbajit.tracing.ops import numpy_api, operations, reductions, shaping
+from numbajit.tracing.ops.dialects import Unfusable
+from numbajit.tracing.ops.numpy_api import Spelling, on_array
+from numbajit.tracing.ops.operations import COMMON_UFUNCS, into, mapped
+from numbajit.tracing.ops.reductions import reduced
+
+_UFUNCS = {name: name for name in COMMON_UFUNCS - {"equal", "power", "invert", "rint", "conjugate"}}
+_UFUNCS |= {"mul": "multiply", "div": "divide", "true_divide": "divide", "pow": "power"}
+_UFUNCS |= {"neg": "negative", "abs": "absolute", "bitwise_not": "invert", "atan2": "arctan2"}
+_UFUNCS |= {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+_UFUNCS |= {"eq": "equal", "ne": "not_equal", "round": "rint", "conj": "conjugate"}
+_UFUNCS |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
+_CASTS = {"float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16"}
+_CASTS |= {"long": "int64", "int": "int32", "short": "int16", "byte": "uint8", "bool": "bool"}
+
+
+def _scaled(trace: Trace, x: Any, factor: Any) -> Any:
+    if type(factor) is int and factor == 1:
+        return x
+    [x] = operations.operands_of(trace, [x])
+    if x._dtype.kind != "f":
+        raise Unfusable
+    return mapped(trace, "multiply", x, factor)
+
+
+def _sum_of(name: str, trace: Trace, input: Any, other: Any, *, alpha: Any = 1) -> Array:
+    return mapped(trace, name, input, _scaled(trace, other, alpha))
+
+
+def _add_product(
+    name: str, trace: Trace, input: Any, x: Any, y: Any, /, *, value: Any = 1
+) -> Array:
+    return mapped(trace, "add", input, mapped(trace, name, _scaled(trace, x, value), y))
+
+
+def _lerp(trace: Trace, input: Array, end: Any, weight: Any) -> Array:
+    """From the nearer end, so that both ends are exact."""
+    if input._dtype.kind != "f" or input._dtype.is_half or isinstance(trace.own(weight), Array):
+        raise Unfusable
+    start, share = (input, weight) if abs(weight) < 0.5 else (end, weight - 1)
+    return mapped(trace, "add", start, _scaled(trace, mapped(trace, "subtract", end, input), share))
+
+
+def _axes(dim: Any) -> Any:
+    return None if isinstance(dim, tuple | list) and not dim else dim
+
+
+def _reduction(
+    name: str,
+    trace: Trace,
+    input: Any,
+    dim: Any = None,
+    keepdim: Any = False,
+    *,
+    dtype: Any = None,
+    axis: Any = None,
+    keepdims: Any = False,
+) -> Array:
+    return reduced(
+        trace, name, input, _axes(axis if dim is None else dim), keepdim or keepdims, dtype
+    )
+
+
+def _spread(
+    name: str,
+    trace: Trace,
+    input: Any,
+    dim: Any = None,
+    unbiased: bool = True,
+    keepdim: Any = False,
+    *,
+    correction: Any = None,
+    axis: Any = None,
+    keepdims: Any = False,
+) -> Array:
+    axes, lost = (
+        _axes(axis if dim is None else dim),
+        int(unbiased) if correction is None else correction,
+    )
+    return reduced(trace, name, input, axes, keepdim or keepdims, correction=lost)
+
+
+def _extreme(
+    name: str,
+    trace: Trace,
+    input: Any,
+    dim: Any = None,
+    keepdim: Any = False,
+    *,
+    axis: Any = None,
+    keepdims: Any = False,
+) -> Any:
+    if isinstance(dim := trace.own(axis if dim is None else dim), Array):
+        return mapped(trace, f"{name}imum", input, dim)
+    if dim is None:
+        return reduced(trace, name, input)
+    axis, keepdim = shaping.integer(dim), keepdim or keepdims
+    both = [reduced(trace, each, input, axis, keepdim) for each in (name, f"arg{name}")]
+    return getattr(sys.modules["torch"].return_types, name)(both)
+
+
+def _to(trace: Trace, x: Array, dtype: Any) -> Array:
+    found = dtypes.find(dtype._dtype if isinstance(dtype, Array) else dtype)
+    if found is None or not isinstance(dtype, Array | dtypes.DType | sys.modules["torch"].dtype):
+        raise Unfusable
+    return x if found is x._dtype else operations.converted(trace, x, found, x._layout.order)
+
+
+def _flatten(trace: Trace, x: Array, start_dim: Any = 0, end_dim: Any = -1) -> Array:
+    [first], [last] = (shaping.axes_of(axis, len(x._shape)) for axis in (start_dim, end_dim))
+    if first > last:
+        raise Unfusable
+    return shaping.reshaped(trace, x, [*x._shape[:first], -1, *x._shape[last + 1 :]])
+
+
+def _expand(trace: Trace, x: Array, *sizes: Any) -> Array:
+    shape = shaping.integers(*sizes)
+    own = (-1,) * (len(shape) - len(x._shape)) + x._shape
+    return shaping.broadcast(
+        trace, x, tuple(o if n == -1 else n for n, o in zip(shape, own, strict=False))
+    )
+
+
+def _softmax(is_logarithm: bool, trace: Trace, input: Any, dim: Any) -> Array:
+    return reductions.softmax(trace, input, shaping.integer(dim), is_logarithm)
+
+
+def _layer_norm(
+    trace: Trace,
+    input: Any,
+    normalized_shape: Any,
+    weight: Any = None,
+    bias: Any = None,
+    eps: Any = 1e-5,
+) -> Array:
+    return reductions.layer_norm(
+        trace, input, shaping.integers(normalized_shape), weight, bias, eps
+    )
+
+
+def _relu(trace: Trace, x: Array, inplace: bool = False) -> Array:
+    if inplace or x._dtype is dtypes.bool_:
+        raise Unfusable
+    return operations.clipped(trace, x, 0, None)
+
+
+def _special(name: str, trace: Trace, input: Any) -> Array:
+    return operations.special(trace, name, input)
+
+
+def _ufunc(name: str, trace: Trace, *operands: Any) -> Array:
+    if name == "conjugate" and getattr(operands[0], "_dtype", dtypes.bool_).kind != "c":
+        raise Unfusable  # it gives the tensor itself
+    return mapped(trace, name, *operands)
+
+
+def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
+    def either(trace: Trace, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        return into(trace, out, lambda: numpy_api.attempt(function, trace, args, kwargs))
+
+    return either
+
+
+def _in_place(
+    function: Callable[..., Any], trace: Trace, x: Array, /, *args: Any, **kwargs: Any
+) -> Any:
+    return function(trace, x, *args, out=x, **kwargs)
+
+
+def _set(trace: Trace, x: Array, value: Any = 0, /) -> Array:
+    operations.assign(trace, x, value)
+    return x
+
+
+_WITHOUT_OUT: Spelling = {
+    **{name: partial(_ufunc, ufunc) for name, ufunc in _UFUNCS.items()},
+    **{name: partial(_special, name) for name in operations.SPECIAL_FUNCTIONS},
+    "add": partial(_sum_of, "add"),
+    **dict.fromkeys(("sub", "subtract"), partial(_sum_of, "subtract")),
+    "addcmul": partial(_add_product, "multiply"),
+    "addcdiv": partial(_add_product, "divide"),
+    "lerp": on_array(_lerp),
+    **dict.fromkeys(
+        ("clamp", "clip"),
+        lambda trace, input, min=None, max=None: operations.clipped(trace, input, min, max),
+    ),
+    "clamp_min": lambda trace, input, min: operations.clipped(trace, input, min, None),
+    "clamp_max": lambda trace, input, max: operations.clipped(trace, input, None, max),
+    "relu": on_array(_relu),
+    "silu": lambda trace, x: mapped(trace, "multiply", x, _special("sigmoid", trace, x)),
+    "masked_fill": on_array(operations.with_mask_filled),
+}
+_ELEMENTWISE = {name: _with_out(function) for name, function in _WITHOUT_OUT.items()}
+_ON_ARRAYS: Spelling = {
+    "reshape": lambda trace, x, *shape: shaping.reshaped(trace, x, shaping.integers(*shape)),
+    "flatten": _flatten,
+    "permute": lambda trace, x, *dims: shaping.transposed(trace, x, shaping.integers(*dims)),
+    "transpose": lambda trace, x, dim0, dim1: shaping.swapped(trace, x, dim0, dim1),
+    "swapaxes": shaping.swapped,
+    "movedim": shaping.moved,
+    "moveaxis": shaping.moved,
+    "unsqueeze": lambda trace, x, dim: shaping.expanded(trace, x, shaping.integer(dim)),
+    "squeeze": lambda trace, x, dim=None: shaping.squeezed(trace, x, dim, is_strict=False),
+    "broadcast_to": _expand,
+    "flip": lambda trace, x, *dims: shaping.flipped(trace, x, shaping.integers(*dims)),
+    "clone": lambda trace, x: operations.converted(trace, x, x._dtype, x._layout.order),
+    "numel": lambda trace, x: x._layout.size,
+    "is_floating_point": lambda trace, x: x._dtype.kind == "f",
+}
+_SHARED: Spelling = {
+    **_ELEMENTWISE,
+    **{name: on_array(function) for name, function in _ON_ARRAYS.items()},
+    **{
+        name: partial(_reduction, name.removeprefix("a") if name in ("amin", "amax") else name)
+        for name in ("sum", "prod", "mean", "amin", "amax", "any", "all", "argmin", "argmax")
+    },
+    **{name: partial(_spread, name) for name in ("var", "std")},
+    **{name: partial(_extreme, name) for name in ("min", "max")},
+    "softmax": partial(_softmax, False),
+    "log_softmax": partial(_softmax, True),
+}
+FUNCTIONS: Spelling = {
+    **_SHARED,
+    **{
+        name: numpy_api.FUNCTIONS[name]
+        for name in ("zeros_like", "ones_like", "empty_like", "full_like")
+    },
+    "where": lambda trace, condition, input, other: mapped(trace, "where", condition, input, other),
+    "layer_norm": _layer_norm,
+}
+METHODS: Spelling = {
+    **_SHARED,
+    **{f"{name}_": partial(_in_place, function) for name, function in _ELEMENTWISE.items()},
+    **{name: partial(_to, dtype=dtypes.BY_NAME[dtype]) for name, dtype in _CASTS.items()},
+    **dict.fromkeys(("to", "type_as"), _to),
+    **dict.fromkeys(("copy_", "fill_", "zero_"), _set),
+    "where": lambda trace, x, condition, other: mapped(trace, "where", condition, x, other),
+    "view": lambda trace, x, *shape: shaping.reshaped(trace, x, shaping.integers(*shape), True),
+    "expand": _expand,
+    "contiguous": shaping.contiguous,
+    "is_contiguous": lambda trace, x: shaping.is_contiguous(x),
+    "detach": lambda trace, x: x,
+    "dim": lambda trace, x: len(x._shape),
+    "size": lambda trace, x, dim=None: x.shape if dim is None else x.shape[dim],
+    "t": lambda trace, x: shaping.transposed(trace, x, (1, 0)),
+}

@@ -1,0 +1,1 @@
+"""The passes from a traced graph to kernel launches."""

@@ -1,0 +1,72 @@
+"""Takes a graph through the passes, and turns it into actions."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from numbajit.kernels.fused import FusedKernel, Fusion
+from numbajit.tracing.capture.paths import Action, Slots
+from numbajit.tracing.capture.recording import Event
+from numbajit.tracing.graph import Graph
+from numbajit.tracing.passes.fusion import Launch, fused, slot_of
+from numbajit.tracing.passes.release import with_early_release
+from numbajit.tracing.passes.simplify import simplified
+
+
+def actions_of(
+    graph: Graph,
+    dying: Collection[int],
+    is_reusable: Callable[[int], bool],
+    kernel_for: Callable[[Fusion], FusedKernel],
+    anchor: int,
+) -> Iterator[tuple[Action, Event | None]]:
+    """`anchor` is the slot of some array, which tells a kernel that reads none where to run."""
+    for node in with_early_release(fused(simplified(graph)), dying, is_reusable):
+        if node.kind == "free":
+            yield _freeing(node.attribute), None
+            continue
+        launch: Launch = node.attribute
+        fusion, reads = launch.fusion, launch.fusion.sources
+        numbers = dict.fromkeys(source.argument for source in reads if source.argument is not None)
+        event = Event(
+            "kernel",
+            f"{fusion.schedule} over {fusion.shape}"
+            + (f" along axes {fusion.axes}" if fusion.axes else ""),
+            tuple(slot_of(launch.arguments[number]) for number in numbers),
+            tuple(map(slot_of, launch.stores)),
+            nodes=launch.nodes,
+        )
+        yield _launching(launch, kernel_for(fusion), anchor), event
+
+
+def _freeing(slots: tuple[int, ...]) -> Action:
+    def free(values: Slots) -> None:
+        for slot in slots:
+            values.pop(slot, None)
+
+    return free
+
+
+def _launching(launch: Launch, kernel: FusedKernel, anchor: int) -> Action:
+    slots = list(map(slot_of, launch.arguments))
+    if all(argument.kind == "scalar" for argument in launch.arguments):
+        slots.append(anchor)
+    pairs = list(zip(map(slot_of, launch.stores), launch.fusion.outputs, strict=True))
+    new = [slot for slot, output in pairs if output.argument is None]
+    reused = [
+        (slot, slots[output.argument])
+        for slot, output in pairs
+        if output.argument is not None and slots[output.argument] != slot
+    ]
+    only, launcher = slots[0], kernel.launcher
+    arguments: Any = operator.itemgetter(*slots) if slots[1:] else lambda values: (values[only],)
+
+    def run(values: Slots) -> None:
+        if results := launcher()(*arguments(values)):
+            values.update(zip(new, results))  # noqa: B905  (the keyword would take longer)
+        for slot, old in reused:
+            values[slot] = values[old]
+
+    return run

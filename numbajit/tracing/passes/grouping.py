@@ -1,0 +1,155 @@
+"""Gathers the stores of a folded graph into groups, each of which one kernel can compute."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+
+from numbajit.tracing.graph import Graph, Node, Reducing
+from numbajit.tracing.passes.folding import tree_of
+from numbajit.tracing.views import Layout, Shape
+
+_MOST_OPERATIONS, _MOST_LOADS = 192, 48
+# Rows can each go to one block if there are this many to occupy a GPU, or if none is longer.
+_ENOUGH_ROWS, _LONG_ROW = 128, 1 << 17
+# Rows that lie crosswise in memory are read well only if they are short or all fit a cache.
+_SHORT_ROW, _FEW_ELEMENTS = 16, 1 << 16
+
+
+def loads_of(store: Node) -> list[Node]:
+    return [node for node in tree_of(store) if node.kind == "load"]
+
+
+def _reducing(store: Node) -> Reducing | None:
+    return store.operands[0].attribute if store.operands[0].kind == "reduce" else None
+
+
+def _domain(store: Node) -> Shape:
+    return store.operands[0].operands[0].shape if _reducing(store) else store.shape
+
+
+def _suits_rows(shape: Shape, reducing: Reducing) -> bool:
+    size, length = math.prod(shape), math.prod(shape[axis] for axis in reducing.axes)
+    if reducing.is_fastest:
+        return size // length >= _ENOUGH_ROWS or length <= _LONG_ROW
+    return length <= _SHORT_ROW or size <= _FEW_ELEMENTS
+
+
+class Group:
+    """Stores over one domain. If it reduces, a *row* is what it combines into one value."""
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+        self.axes: Shape | None = None
+        # Whether what follows a reduction may go over the row again, or load or store anything.
+        self.revisits_rows = False
+        # Each store, and whether it has one value for each row.
+        self.members: dict[Node, bool] = {}
+        self.operations = self.loads = 0
+
+    def spread(self, layout: Layout, is_per_row: bool) -> Layout:
+        """A layout over the whole domain."""
+        if not is_per_row:
+            return layout
+        own = (stride for n, stride in zip(layout.shape, layout.strides, strict=True) if n != 1)
+        strides = (
+            0 if extent == 1 or axis in (self.axes or ()) else next(own)
+            for axis, extent in enumerate(self.shape)
+        )
+        return Layout(self.shape, tuple(strides), layout.offset)
+
+    def _is_per_row(self, store: Node) -> bool | None:
+        """Whether a store's tree has a value for each row or each element. None for neither."""
+        if _domain(store) == self.shape:
+            reducing = _reducing(store)
+            return False if not reducing or self.axes in (None, reducing.axes) else None
+        kept = [n for axis, n in enumerate(self.shape) if n != 1 and axis not in (self.axes or ())]
+        fits = self.axes and not _reducing(store) and [n for n in store.shape if n != 1] == kept
+        return True if fits else None
+
+    def takes(self, store: Node, loads: list[Node], in_memory: Collection[Node]) -> bool:
+        if (is_per_row := self._is_per_row(store)) is None:
+            return False
+        inner = [load for load in loads if load.operands[0] in self.members]
+        for load in inner:
+            source = load.operands[0]
+            own = self.spread(source.attribute.layout, self.members[source])
+            if self.spread(load.attribute, is_per_row) != own:
+                return False
+        operations = self.operations + len(tree_of(store)) - len(loads)
+        if operations > _MOST_OPERATIONS or self.loads + len(loads) > _MOST_LOADS:
+            return False
+        reducing = _reducing(store)
+        if is_per_row:
+            return bool(inner) and (self.revisits_rows or len(inner) == len(loads))
+        if self.axes is None:
+            if not reducing or _suits_rows(self.shape, reducing):
+                return True
+            return not any(member in in_memory for member in self.members)
+        follows_a_reduction = any(self.members[load.operands[0]] for load in inner)
+        return self.revisits_rows or not (
+            follows_a_reduction or (not reducing and store in in_memory)
+        )
+
+    def add(self, store: Node, loads: list[Node]) -> None:
+        if (reducing := _reducing(store)) and self.axes is None:
+            self.axes, self.revisits_rows = reducing.axes, _suits_rows(self.shape, reducing)
+        self.members[store] = bool(reducing or self._is_per_row(store))
+        self.operations += len(tree_of(store)) - len(loads)
+        self.loads += sum(load.operands[0] not in self.members for load in loads)
+        self.loads += not store.attribute.is_temporary
+
+
+def grouped(graph: Graph) -> tuple[list[Group], set[Node]]:
+    """The groups in the order in which they run, and the stores that must reach memory."""
+    loads = {store: loads_of(store) for store in graph.of_kind("store")}
+    outputs = {store for store in loads if not store.attribute.is_temporary}
+    # Which temporaries cross between groups is known only afterwards, and may rule some out.
+    assumed = set(outputs)
+    while True:
+        groups = _gather(loads, assumed)
+        in_memory = outputs | {
+            source
+            for group in groups
+            for store in group.members
+            for load in loads[store]
+            if (source := load.operands[0]).kind == "store" and source not in group.members
+        }
+        misplaced = {
+            store
+            for group in groups
+            if group.axes is not None and not group.revisits_rows
+            for store, is_per_row in group.members.items()
+            if not is_per_row and store in in_memory
+        }
+        if not misplaced:
+            return groups, in_memory
+        assumed |= misplaced
+
+
+def _gather(loads: dict[Node, list[Node]], in_memory: Collection[Node]) -> list[Group]:
+    groups: list[Group] = []
+    positions: dict[Node, int] = {}
+    # For each array or store, the positions of the groups that load it.
+    readers: dict[Node, list[int]] = {}
+    last_reads: dict[int, int] = {}
+    for store, own in loads.items():
+        sources = [load.operands[0] for load in own]
+        earlier = [positions[source] for source in sources if source in positions]
+        # An array is overwritten only once all that want its old values have run.
+        earliest = max([*earlier, last_reads.get(store.attribute.slot, 0)])
+        siblings = [position for source in sources for position in readers.get(source, ())[-4:]]
+        candidates = sorted({p for p in earlier + siblings if p >= earliest}, reverse=True)
+        position = next(
+            (p for p in candidates if groups[p].takes(store, own, in_memory)), len(groups)
+        )
+        if position == len(groups):
+            groups.append(Group(_domain(store)))
+        groups[position].add(store, own)
+        positions[store] = position
+        for source in sources:
+            if position not in readers.setdefault(source, [])[-4:]:
+                readers[source].append(position)
+            if source.kind == "array":
+                last_reads[source.attribute] = max(position, last_reads.get(source.attribute, 0))
+    return groups
