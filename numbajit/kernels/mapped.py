@@ -21,6 +21,7 @@ from numbajit.kernels.mapped_call import (
 from numbajit.kernels.signature import Signature
 from numbajit.runtime.kernel import Kernel
 from numbajit.runtime.operands import constexpr_positions
+from numbajit.schedules.indexing import as_tuple
 
 
 class MappedKernel(Kernel):
@@ -76,7 +77,7 @@ class MappedKernel(Kernel):
     def _outs(out: Any) -> tuple[Any, ...]:
         if isinstance(out, list) or (isinstance(out, tuple) and not out):
             raise error(TypeError, outputs.NOT_ARRAYS, caller())
-        return () if out is None else signatures.as_tuple(out)
+        return () if out is None else as_tuple(out)
 
     def _run(
         self, settings: tuple[Any, ...], inputs: tuple[Any, ...], out: Any, stream: Any
