@@ -5,7 +5,7 @@
     constant   a number that is compiled in                        a `Static`
     index      each element's position                             none
     view       the operand, seen another way                       a `View`
-    map        a function of elements                              an `Operation`
+    map        a function of elements                              a `Map`
     reduce     its operands combined, with the axes kept           a `Reducing`
     store      writes its operand to an array                      a `Target`
 
@@ -27,18 +27,6 @@ from numbajit.dtypes import DType
 from numbajit.tracing.views import Layout, Shape
 
 _NUMBERS = itertools.count()
-
-
-class Operation(NamedTuple):
-    name: str
-    # It runs in a kernel, on the operands after these casts. None leaves an operand as it is.
-    function: Any
-    casts: tuple[DType | None, ...]
-    # About how many instructions it takes.
-    cost: int = 1
-
-    def __str__(self) -> str:
-        return self.name
 
 
 class Combiner(NamedTuple):

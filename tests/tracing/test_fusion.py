@@ -192,3 +192,11 @@ def test_peak_memory_is_no_higher(function):
     (ours, result), (theirs, expected) = peak(traced), peak(function)
     assert ours <= theirs + x.nbytes // 100  # a reduction's partial results
     assert_alike(result, expected, 1e-3)
+
+
+def test_a_function_named_like_a_map_keeps_its_own_meaning():
+    @jit.elementwise
+    def cast(x):
+        return x + 1
+
+    compare(lambda x: cast(x) * 2, np.asarray, floats(9), kernels=1)

@@ -15,6 +15,7 @@ from numbajit.errors import caller, error
 from numbajit.tracing.capture.breakpoints import guarded
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import Array, Number, Opaque, Traced
+from numbajit.tracing.maps import OPERATORS
 from numbajit.tracing.ops import dispatch, numpy_api, operations, own_kernels, shaping, torch_api
 from numbajit.tracing.ops.dialects import Unfusable
 
@@ -257,7 +258,7 @@ class _At:
 
 def _operator(name: str, function: Callable[..., Any], is_reflected: bool = False) -> Any:
     def fusing(trace: Trace, *operands: Any) -> Any:
-        return operations.mapped(trace, name, *operands, is_operator=name in operations.OPERATORS)
+        return operations.mapped(trace, name, *operands, is_operator=name in OPERATORS)
 
     can_fuse = name in operations.COMMON_UFUNCS
 
@@ -290,7 +291,7 @@ def _reader(function: Callable[[Any], Any]) -> Any:
 
 _function: Any
 for _name, _function in {
-    **operations.OPERATORS,
+    **OPERATORS,
     "absolute": operator.abs,
     "matmul": operator.matmul,
 }.items():

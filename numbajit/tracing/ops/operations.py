@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,83 +12,23 @@ from numbajit import dtypes
 from numbajit.dtypes import DType
 from numbajit.errors import caller, error
 from numbajit.kernels.broadcasting import memory_order
-from numbajit.primitives import math as primitives
-from numbajit.primitives.control import if_then_else
 from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.describing import is_number
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import Array, Number
-from numbajit.tracing.graph import Node, Operation
+from numbajit.tracing.graph import Node
+from numbajit.tracing.maps import MEANINGS, OPERATORS, TRANSCENDENTAL_UFUNCS, Map
 from numbajit.tracing.ops.dialects import Kind, Unfusable
 from numbajit.tracing.views import BROADCAST, Shape, View
 
-OPERATORS = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "divide": operator.truediv,
-    "floor_divide": operator.floordiv,
-    "remainder": operator.mod,
-    "power": operator.pow,
-    "left_shift": operator.lshift,
-    "right_shift": operator.rshift,
-    "bitwise_and": operator.and_,
-    "bitwise_or": operator.or_,
-    "bitwise_xor": operator.xor,
-    "less": operator.lt,
-    "less_equal": operator.le,
-    "equal": operator.eq,
-    "greater": operator.gt,
-    "greater_equal": operator.ge,
-    "not_equal": operator.ne,
-    "negative": operator.neg,
-    "positive": operator.pos,
-    "invert": operator.invert,
-}
 _COMPARISONS = "less", "less_equal", "equal", "greater", "greater_equal", "not_equal"
 _TESTS = "isnan isinf isfinite signbit logical_and logical_or logical_xor logical_not"
 _QUICK = "absolute fabs sign square reciprocal minimum maximum fmin fmax copysign floor ceil trunc"
 _QUICK += " rint conjugate"
-_COSTLY = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos"
-_COSTLY += " arctan arcsinh arccosh arctanh arctan2 hypot fmod logaddexp logaddexp2"
 # The ufuncs that every library computes alike. On NumPy's and CuPy's arrays, all of NumPy's fuse.
-COMMON_UFUNCS = frozenset([*OPERATORS, *f"{_TESTS} {_QUICK} {_COSTLY}".split()])
+COMMON_UFUNCS = frozenset([*OPERATORS, *TRANSCENDENTAL_UFUNCS, *_TESTS.split(), *_QUICK.split()])
 _ON_COMPLEX = {"add", "subtract", "multiply", "divide", "negative", "positive", "equal", "square"}
 _ON_COMPLEX |= {"not_equal", "absolute", "conjugate", "where", "exp", "log", "sqrt", "sin", "cos"}
-_COSTS = dict.fromkeys(_COSTLY.split(), 10) | dict.fromkeys(("divide", "power", "remainder"), 4)
-_FUNCTIONS = {
-    **OPERATORS,
-    "where": if_then_else,
-    "minimum": primitives.min,
-    "maximum": primitives.max,
-}
-
-
-def _same(x: Any) -> Any:
-    return x
-
-
-def _reciprocal_root(x: Any) -> Any:
-    return 1 / math.sqrt(x)
-
-
-def _logistic(x: Any) -> Any:
-    return 1 / (1 + math.exp(-x))
-
-
-def _gaussian_unit(x: Any) -> Any:
-    return x * 0.5 * (1 + math.erf(x * 0.5**0.5))
-
-
-# They keep a float's type.
-SPECIAL_FUNCTIONS: dict[str, Any] = {
-    "erf": math.erf,
-    "erfc": math.erfc,
-    "rsqrt": _reciprocal_root,
-    "sigmoid": _logistic,
-    "expit": _logistic,
-    "gelu": _gaussian_unit,
-}
 
 
 def operands_of(trace: Trace, values: Sequence[Any]) -> list[Any]:
@@ -134,18 +73,15 @@ def order_of(operands: Sequence[Any], shape: Shape) -> Shape:
     return memory_order(shape, [layout.strides for layout in layouts if layout])
 
 
-def map_node(
-    trace: Trace, name: str, function: Any, nodes: Sequence[Node], dtype: DType, cost: int = 1
-) -> Node:
+def map_node(trace: Trace, name: str, nodes: Sequence[Node], dtype: DType) -> Node:
     """A function of operands that are all cast to the result's type. The first is no number."""
-    operation = Operation(name, function, (dtype,) * len(nodes), cost)
-    return trace.node("map", nodes, operation, nodes[0].shape, dtype)
+    return trace.node("map", nodes, Map(name, (dtype,) * len(nodes)), nodes[0].shape, dtype)
 
 
 def cast_node(trace: Trace, node: Node, dtype: DType, shape: Shape | None = None) -> Node:
     if node.dtype is dtype:
         return node
-    operation = Operation("cast", _same, (None,))
+    operation = Map("cast", (None,))
     return trace.node("map", [node], operation, node.shape if shape is None else shape, dtype)
 
 
@@ -164,6 +100,8 @@ def _checked(trace: Trace, operand: Any, dtype: DType) -> Any:
 
 def mapped(trace: Trace, name: str, *values: Any, is_operator: bool = False) -> Array:
     """One of NumPy's ufuncs, or `where`, with the result type that the arrays' library gives."""
+    if name not in MEANINGS:
+        raise Unfusable
     dialect, operands = trace.dialect, operands_of(trace, values)
     samples, shape = list(map(_sample, operands)), common_shape(operands)
     result = dialect.result(OPERATORS[name] if is_operator else name, samples)
@@ -187,9 +125,7 @@ def mapped(trace: Trace, name: str, *values: Any, is_operator: bool = False) -> 
     nodes = nodes_of(trace, operands, shape)
     if name == "power" and is_number(exponent := operands[1]) and exponent in (-1, 0.5, 2, 3):
         nodes[1] = trace.number_node(exponent, is_compiled_in=True)
-    function = _FUNCTIONS.get(name) or getattr(np, name)
-    operation = Operation(name, function, tuple(casts), _COSTS.get(name, 1))
-    node = trace.node("map", nodes, operation, shape, dtype)
+    node = trace.node("map", nodes, Map(name, tuple(casts)), shape, dtype)
     return trace.new(node, order_of(operands, shape), result.is_weak)
 
 
@@ -207,7 +143,7 @@ def special(trace: Trace, name: str, x: Any) -> Array:
     if x._dtype.kind != "f" or (x._dtype.is_half and trace.dialect.promotes_as_kernels_do):
         raise Unfusable
     wide = dtypes.promote(x._dtype, dtypes.float32)
-    node = map_node(trace, name, SPECIAL_FUNCTIONS[name], [trace.array_node(x)], wide, 10)
+    node = map_node(trace, "sigmoid" if name == "expit" else name, [trace.array_node(x)], wide)
     return trace.new(cast_node(trace, node, x._dtype), x._layout.order, x._is_weak)
 
 
@@ -228,7 +164,7 @@ def clipped(trace: Trace, x: Any, low: Any, high: Any) -> Array:
         raise Unfusable
     node, *others = nodes_of(trace, operands, shape)
     for (name, _), other in zip(limits, others, strict=True):
-        node = map_node(trace, name, _FUNCTIONS[name], [node, other], result.dtype)
+        node = map_node(trace, name, [node, other], result.dtype)
     return trace.new(node, order_of(operands, shape), result.is_weak)
 
 
@@ -246,8 +182,7 @@ def part(trace: Trace, name: str, x: Array) -> Array:
     """The real or imaginary part, which cannot be written through."""
     if x._dtype.kind != "c" and name == "real":
         return x
-    operation = Operation(name, getattr(np, name), (None,))
-    node = trace.node("map", [trace.array_node(x)], operation, x._shape, x._dtype.real)
+    node = trace.node("map", [trace.array_node(x)], Map(name, (None,)), x._shape, x._dtype.real)
     made = trace.new(node, x._layout.order)
     x._storage.parts.add(made._storage)
     made._storage.readonly = f".{name} is a copy here. Write the whole complex number"

@@ -22,7 +22,8 @@ from numbajit.schedules.indexing import FIXED, Body, as_tuple, evaluate
 from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.trace import Trace, storages_in
 from numbajit.tracing.capture.values import Array, Number
-from numbajit.tracing.graph import Combiner, Node, Operation
+from numbajit.tracing.graph import Combiner, Node
+from numbajit.tracing.maps import CALL, Map, Meaning
 from numbajit.tracing.ops import operations
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.reductions import Rows
@@ -147,7 +148,7 @@ def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) ->
     for part, dtype in enumerate(types):
         function = _bound(_element, *map(Static, (fixed, call.body, part)))
         cost = call.inference.operations
-        operation = Operation(kernel.__name__, function, (None,) * len(nodes), cost)
+        operation = Map(CALL, (None,) * len(nodes), Meaning(kernel.__name__, function, cost))
         items.append(trace.node("map", nodes, operation, shape, dtype))
     if rows and isinstance(kernel, Reduction):
         reducer, is_tuple = kernel._combining.reducer(call)
@@ -176,7 +177,7 @@ def _reduced(rows: Rows, name: str, reducer: Reducer, items: list[Node], keepdim
     results = []
     for part, dtype in enumerate(reducer.outputs or ()):
         function = _bound(_finished, Static(reducer), Static(part))
-        operation = Operation(f"finish {name}", function, (None,) * len(totals))
+        operation = Map(CALL, (None,) * len(totals), Meaning(f"finish {name}", function))
         node = trace.node("map", totals, operation, rows.kept, dtype)
         results.append(rows.result(node, dtype, keepdims))
     return results

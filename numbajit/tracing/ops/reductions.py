@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -63,14 +62,14 @@ class Rows:
         count = self.trace.constant_slot(max(self.length - correction, 0))
         self.trace.names[count] = "count"
         operands = [self.total("sum", node, dtype), Node("scalar", (), count)]
-        return map_node(self.trace, "divide", operator.truediv, operands, dtype, 4)
+        return map_node(self.trace, "divide", operands, dtype)
 
     def deviations(self, node: Node, dtype: DType) -> Node:
         operands = [node, self.spread(self.mean(node, dtype))]
-        return map_node(self.trace, "subtract", operator.sub, operands, dtype)
+        return map_node(self.trace, "subtract", operands, dtype)
 
     def variance(self, deviations: Node, dtype: DType, correction: Any = 0) -> Node:
-        squares = map_node(self.trace, "multiply", operator.mul, [deviations] * 2, dtype)
+        squares = map_node(self.trace, "multiply", [deviations] * 2, dtype)
         return self.mean(squares, dtype, correction)
 
     def positions(self) -> Node:
@@ -132,7 +131,7 @@ def reduced(
         node = rows.mean(node, wide)
     elif is_averaging:
         node = rows.variance(rows.deviations(node, wide), wide, correction)
-        node = map_node(trace, "sqrt", math.sqrt, [node], wide, 10) if name == "std" else node
+        node = map_node(trace, "sqrt", [node], wide) if name == "std" else node
     else:
         node = rows.total(name, node, wide if name in ("sum", "prod") else dtype)
     return rows.result(node, dtype, keepdims, result.is_weak)
@@ -158,14 +157,14 @@ def _floats(trace: Trace, x: Any, axis: Any) -> tuple[Array, Rows, Node, DType]:
 def softmax(trace: Trace, x: Any, axis: Any, is_logarithm: bool) -> Array:
     x, rows, node, wide = _floats(trace, x, axis)
     largest = rows.spread(rows.total("max", node, wide))
-    shifted = map_node(trace, "subtract", operator.sub, [node, largest], wide)
-    weights = map_node(trace, "exp", math.exp, [shifted], wide, 10)
+    shifted = map_node(trace, "subtract", [node, largest], wide)
+    weights = map_node(trace, "exp", [shifted], wide)
     total = rows.total("sum", weights, wide)
     if is_logarithm:
-        total = rows.spread(map_node(trace, "log", math.log, [total], wide, 10))
-        node = map_node(trace, "subtract", operator.sub, [shifted, total], wide)
+        total = rows.spread(map_node(trace, "log", [total], wide))
+        node = map_node(trace, "subtract", [shifted, total], wide)
     else:
-        node = map_node(trace, "divide", operator.truediv, [weights, rows.spread(total)], wide, 4)
+        node = map_node(trace, "divide", [weights, rows.spread(total)], wide)
     return trace.new(cast_node(trace, node, x._dtype))
 
 
@@ -179,10 +178,10 @@ def layer_norm(trace: Trace, x: Any, shape: Shape, weight: Any, bias: Any, eps: 
     *factors, small = operations.nodes_of(trace, [x, *given, eps], x._shape)[1:]
     x, rows, node, wide = _floats(trace, x, tuple(range(-len(shape), 0)))
     node = rows.deviations(node, wide)
-    scale = map_node(trace, "add", operator.add, [rows.variance(node, wide), small], wide)
-    scale = map_node(trace, "rsqrt", operations.SPECIAL_FUNCTIONS["rsqrt"], [scale], wide, 10)
-    node = map_node(trace, "multiply", operator.mul, [node, rows.spread(scale)], wide)
+    scale = map_node(trace, "add", [rows.variance(node, wide), small], wide)
+    scale = map_node(trace, "rsqrt", [scale], wide)
+    node = map_node(trace, "multiply", [node, rows.spread(scale)], wide)
     names = [name for name, y in zip(("multiply", "add"), affine, strict=True) if y is not None]
     for name, factor in zip(names, factors, strict=True):
-        node = map_node(trace, name, operations.OPERATORS[name], [node, factor], wide)
+        node = map_node(trace, name, [node, factor], wide)
     return trace.new(cast_node(trace, node, x._dtype))

@@ -10,6 +10,7 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import Array
+from numbajit.tracing.maps import SPECIAL_FUNCTIONS
 from numbajit.tracing.ops import numpy_api, operations, reductions, shaping
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.numpy_api import Spelling, on_array
@@ -186,7 +187,7 @@ def _set(trace: Trace, x: Array, value: Any = 0, /) -> Array:
 
 _WITHOUT_OUT: Spelling = {
     **{name: partial(_ufunc, ufunc) for name, ufunc in _UFUNCS.items()},
-    **{name: partial(_special, name) for name in operations.SPECIAL_FUNCTIONS},
+    **{name: partial(_special, name) for name in (*SPECIAL_FUNCTIONS, "expit")},
     "add": partial(_sum_of, "add"),
     **dict.fromkeys(("sub", "subtract"), partial(_sum_of, "subtract")),
     "addcmul": partial(_add_product, "multiply"),

@@ -12,14 +12,15 @@ from collections.abc import Collection
 
 from numbajit.kernels.broadcasting import memory_order
 from numbajit.tracing.graph import Graph, Node, Target, reached
+from numbajit.tracing.maps import COSTLY
 from numbajit.tracing.views import BROADCAST, Layout, View
 
 # Past these, a tree is cut, which keeps the time to compile a long program linear.
 _MOST_OPERATIONS, _MOST_LOADS = 96, 20
 # Computing this much again for each user costs less than writing it to memory.
 _CHEAP_OPERATIONS = 4
-# A value of this cost is not computed again for each element of a result of this size.
-_COSTLY, _LARGE = 10, 1 << 16
+# A costly value is not computed again for each element of a result of this size.
+_LARGE = 1 << 16
 
 
 def tree_of(root: Node) -> list[Node]:
@@ -149,6 +150,6 @@ def _would_repeat_much(broadcast: Node, tree: Node) -> bool:
     size = Layout.dense(broadcast.shape).size
     return (
         size >= max(_LARGE, 2 * Layout.dense(tree.shape).size)
-        and any(node.kind == "map" and node.attribute.cost >= _COSTLY for node in nodes)
+        and any(node.kind == "map" and node.attribute.meaning.cost >= COSTLY for node in nodes)
         and not any(node.kind == "load" and node.operands[0].kind == "store" for node in nodes)
     )

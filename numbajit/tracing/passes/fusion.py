@@ -99,9 +99,9 @@ class _Writer:
         inputs = [self.values[operand] for operand in operands]
         depth = max((value.depth for value in inputs), default=0)
         if node.kind == "map":
-            operation = node.attribute
-            self.cost += operation.cost
-            instruction = Instruction(operation.function, operands, operation.casts, node.dtype)
+            _, function, cost = node.attribute.meaning
+            self.cost += cost
+            instruction = Instruction(function, operands, node.attribute.casts, node.dtype)
             return self._add(instruction, all(value.is_per_row for value in inputs), depth)
         if node.kind == "reduce":
             result = _Result(node.attribute.combiner, operands, node.attribute.part)
