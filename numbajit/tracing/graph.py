@@ -4,15 +4,15 @@
     scalar     a number that is known at run time                  its slot
     constant   a number that is compiled in                        a `Static`
     index      each element's position                             none
-    view       the operand, seen another way                       a `View`
+    view       the operand, seen another way                       a `ViewOp`
     map        a function of elements                              a `Map`
     reduce     its operands combined, with the axes kept           a `Reducing`
     store      writes its operand to an array                      a `Target`
 
 A map's operands have its own shape, unless they are numbers. Later passes bring in:
 
-    load       an array, an index or a store, in place of views    a `Layout`
-    kernel     one launch, in place of all the above               a `Launch`
+    load       an array, an index or a store, in place of views    a `StridedLayout`
+    kernel     one launch, in place of all the above               a `FusedLaunch`
     free       drops arrays                                        their slots
 """
 
@@ -23,8 +23,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from numbajit.arrays.strided import Shape, StridedLayout
 from numbajit.dtypes import DType
-from numbajit.tracing.views import Layout, Shape
 
 _NUMBERS = itertools.count()
 
@@ -52,7 +52,7 @@ class Reducing(NamedTuple):
 
 class Target(NamedTuple):
     slot: int
-    layout: Layout
+    layout: StridedLayout
     # Whether the array is yet to be allocated; whether only this graph reads it; and whether the
     # layout is all of it.
     is_new: bool = True
@@ -71,7 +71,7 @@ class Node:
     shape: Shape = ()
     dtype: DType | None = None
     # An array's or an index's.
-    layout: Layout | None = None
+    layout: StridedLayout | None = None
     # Later than its operands'.
     number: int = field(default_factory=_NUMBERS.__next__)
 
@@ -96,7 +96,7 @@ def reached(ends: Iterable[Node], stops: Callable[[Node], bool] | None = None) -
     return sorted(found, key=lambda node: node.number)
 
 
-class Graph:
+class ArrayGraph:
     """Each node comes after its operands."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
@@ -108,12 +108,12 @@ class Graph:
     def of_kind(self, kind: str) -> list[Node]:
         return [node for node in self.nodes if node.kind == kind]
 
-    def rewritten(self, rewrite: Callable[[Node], Node]) -> Graph:
+    def rewritten(self, rewrite: Callable[[Node], Node]) -> ArrayGraph:
         """Replace each node, which `rewrite` gets with its operands already replaced."""
         new: dict[Node, Node] = {}
         for node in self.nodes:
             new[node] = rewrite(node.on(new[operand] for operand in node.operands))
-        return Graph(dict.fromkeys(new.values()))
+        return ArrayGraph(dict.fromkeys(new.values()))
 
     def __str__(self) -> str:
         return "\n".join(listing(self.nodes, lambda slot: f"@{slot}"))
@@ -151,7 +151,7 @@ def described(node: Node) -> str:
     return f"{node.dtype}[{', '.join(map(str, node.shape))}]"
 
 
-def _shown(layout: Layout, whole: Layout | None) -> str:
+def _shown(layout: StridedLayout, whole: StridedLayout | None) -> str:
     if layout == whole:
         return ""
     return f"[strides {layout.strides}{f' from {layout.offset}' * bool(layout.offset)}]"

@@ -8,13 +8,13 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from numbajit import dtypes, pytree
+from numbajit.arrays.strided import StridedLayout
 from numbajit.arrays.view import View
 from numbajit.errors import Error, caller, error
 from numbajit.tracing.capture.describing import is_array, is_number, is_opaque, overlap_test
 from numbajit.tracing.capture.paths import Slots
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import Array
-from numbajit.tracing.views import Layout
 
 _BY_IDENTITY: Any = object.__hash__
 
@@ -71,7 +71,7 @@ def _examined(trace: Trace, name: str, leaf: Any, operands: list[Array], found: 
         if overlap_test(trace.dialect.library, views)({0: leaf, 1: other}):
             shared.append(position)
     same = next((n for n, x in enumerate(operands) if others[n] is leaf and not x._views), None)
-    if same is not None and operands[same]._layout != Layout.of(view.shape, view.strides):
+    if same is not None and operands[same]._layout != StridedLayout.of(view.shape, view.strides):
         raise reshapes_in_place(name)
     is_weak = getattr(leaf, "weak_type", False)
     return _Part(view._replace(owner=None), False, is_weak, tuple(shared), same)

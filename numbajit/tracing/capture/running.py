@@ -10,6 +10,7 @@ from typing import Any
 
 from numbajit import dtypes, pytree
 from numbajit.arrays.libraries import library_of
+from numbajit.arrays.strided import BROADCAST
 from numbajit.errors import Error, Location, error, for_user, is_ours
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.tracing.capture.describing import is_array, is_number, varies
@@ -21,7 +22,6 @@ from numbajit.tracing.capture.storage import Memory
 from numbajit.tracing.capture.trace import Trace, storages_in
 from numbajit.tracing.capture.values import Array, Traced, unwrapped
 from numbajit.tracing.ops.dialects import dialect_of
-from numbajit.tracing.views import BROADCAST
 
 _PLAIN_RESULTS = type(None), bool, str, bytes, range, type, enum.Enum, FunctionType, ModuleType
 _STAND_INS = TracedArray, TracedNumber, TracedObject

@@ -7,15 +7,15 @@ import weakref
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
+from numbajit.arrays.strided import StridedLayout
 from numbajit.arrays.view import View as ArrayView
 from numbajit.dtypes import DType
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.tracing.capture.describing import overlap_test
 from numbajit.tracing.capture.recording import Recording
-from numbajit.tracing.graph import Graph, Node, Target, reached
+from numbajit.tracing.graph import ArrayGraph, Node, Target, reached
 from numbajit.tracing.ops.dialects import Dialect
 from numbajit.tracing.passes.evaluation import actions_of
-from numbajit.tracing.views import Layout
 
 # A value of up to this many operations may stay pending while the library runs something else.
 _MOST_WAITING_OPERATIONS = 16
@@ -27,14 +27,14 @@ class Storage:
 
     slot: int
     dtype: DType
-    layout: Layout
+    layout: StridedLayout
     # Its contents, but for `partial`.
     value: Node
     # Whether its slot holds an array, and whether that array has yet to be given `value`.
     exists: bool
     is_stale: bool = False
     # A write to a part of it that has yet to happen.
-    partial: tuple[Layout, Node] | None = None
+    partial: tuple[StridedLayout, Node] | None = None
     # Whether its memory is seen from outside the trace, or through some other storage.
     is_given: bool = False
     is_aliased: bool = False
@@ -78,11 +78,13 @@ class Memory:
 
     def pending(self, value: Node, order: Sequence[int] | None = None) -> Storage:
         assert value.dtype is not None
-        layout = Layout.dense(value.shape, order if self.dialect.library.keeps_layout else None)
+        layout = StridedLayout.dense(
+            value.shape, order if self.dialect.library.keeps_layout else None
+        )
         return self._register(Storage(self.next_slot(), value.dtype, layout, value, exists=False))
 
     def existing(self, slot: int, view: ArrayView, is_given: bool) -> Storage:
-        layout = Layout.of(view.shape, view.strides)
+        layout = StridedLayout.of(view.shape, view.strides)
         storage = Storage(
             slot, view.dtype, layout, Node("array", (), slot), True, is_given=is_given
         )
@@ -95,7 +97,7 @@ class Memory:
                 self.flush()
         else:
             self._made[slot] = (
-                layout == Layout.dense(layout.shape, layout.order) and not view.readonly
+                layout == StridedLayout.dense(layout.shape, layout.order) and not view.readonly
             )
         return self._register(storage)
 
@@ -120,7 +122,7 @@ class Memory:
     def _is_shared(self, storage: Storage) -> bool:
         return storage.is_aliased or (storage.is_given and self._overlap())
 
-    def prepare_write(self, storage: Storage, layout: Layout) -> None:
+    def prepare_write(self, storage: Storage, layout: StridedLayout) -> None:
         """Doing this before the new value is traced saves a copy of that value."""
         is_settled = storage.exists and not storage.is_stale
         if self._is_shared(storage):
@@ -128,7 +130,7 @@ class Memory:
         elif storage.partial or not (is_settled or layout == storage.layout):
             self.flush([storage])
 
-    def write(self, storage: Storage, layout: Layout, value: Node) -> None:
+    def write(self, storage: Storage, layout: StridedLayout, value: Node) -> None:
         # In a storage of its own, the value stays valid through a flush.
         held = self.pending(value)
         self.prepare_write(storage, layout)
@@ -194,7 +196,7 @@ class Memory:
         def is_reusable(slot: int) -> bool:
             return self.dialect.is_mutable and dying.get(slot, True)
 
-        graph = Graph(reached(stores))
+        graph = ArrayGraph(reached(stores))
         for action, event in actions_of(graph, dying, is_reusable, self._kernel_for, anchor):
             self.recording.act(action, event, runs)
         for storage in new:

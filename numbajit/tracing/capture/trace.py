@@ -12,6 +12,7 @@ from typing import Any
 from numbajit import pytree
 from numbajit.arrays import describe_place, view_of
 from numbajit.arrays.libraries import library_of
+from numbajit.arrays.strided import BROADCAST, ViewOp
 from numbajit.arrays.view import View as ArrayView
 from numbajit.errors import Error, caller, error, is_ours
 from numbajit.request import Static
@@ -22,7 +23,6 @@ from numbajit.tracing.capture.storage import Memory, Storage
 from numbajit.tracing.capture.values import Array, Held, Number, Opaque, Traced
 from numbajit.tracing.graph import Node
 from numbajit.tracing.ops.dialects import Dialect
-from numbajit.tracing.views import BROADCAST, View
 
 _CAPTURED = "jit did not see where it comes from. Pass it as an argument"
 
@@ -160,7 +160,7 @@ class Trace:
 
     def array_node(self, array: Array, shape: tuple[int, ...] | None = None) -> Node:
         node, layout = self.memory.read(array._storage), array._storage.layout
-        widening = [View(BROADCAST, shape)] if shape not in (None, array._shape) and shape else []
+        widening = [ViewOp(BROADCAST, shape)] if shape not in (None, array._shape) and shape else []
         for view in (*array._views, *widening):
             viewed = layout.viewed(view)
             assert viewed is not None

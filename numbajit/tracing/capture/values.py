@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from numbajit.arrays.strided import StridedLayout, ViewOp
 from numbajit.dtypes import DType
 from numbajit.primitives.base import StandIn
 from numbajit.tracing.capture.storage import Storage
 from numbajit.tracing.ops.dialects import Kind
-from numbajit.tracing.views import Layout, View
 
 if TYPE_CHECKING:
     from numbajit.tracing.capture.trace import Trace
@@ -60,8 +60,8 @@ class Array(Traced):
         self,
         trace: Trace,
         storage: Storage,
-        views: tuple[View, ...] = (),
-        layout: Layout | None = None,
+        views: tuple[ViewOp, ...] = (),
+        layout: StridedLayout | None = None,
         is_weak: bool = False,
         is_scalar: bool = False,
     ) -> None:

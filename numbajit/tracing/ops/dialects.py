@@ -12,9 +12,9 @@ import numpy as np
 
 from numbajit import dtypes
 from numbajit.arrays import view_of
+from numbajit.arrays.strided import BROADCAST, INDEX, TRANSPOSE, ViewOp, as_slices
 from numbajit.arrays.view import Library
 from numbajit.dtypes import DType
-from numbajit.tracing.views import BROADCAST, INDEX, TRANSPOSE, View, as_slices
 
 
 class Unfusable(Exception):
@@ -93,7 +93,7 @@ class Dialect:
     def can_store(self, source: DType, target: DType) -> bool:
         return dtypes.can_cast_same_kind(source, target)
 
-    def viewed(self, array: Any, view: View) -> Any:
+    def viewed(self, array: Any, view: ViewOp) -> Any:
         if view.kind == INDEX:
             return array[(*as_slices(view.argument), ...)]
         if view.kind == BROADCAST:
@@ -158,7 +158,7 @@ class _PyTorch(Dialect):
     def can_store(self, source: DType, target: DType) -> bool:
         return bool(self.module.can_cast(self.native(source), self.native(target)))
 
-    def viewed(self, array: Any, view: View) -> Any:
+    def viewed(self, array: Any, view: ViewOp) -> Any:
         if view.kind == TRANSPOSE:
             return array.permute(view.argument)
         return super().viewed(array, view)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from numbajit import dtypes
+from numbajit.arrays.strided import BROADCAST, Shape, ViewOp
 from numbajit.dtypes import DType
 from numbajit.errors import caller, error
 from numbajit.kernels.broadcasting import memory_order
@@ -19,7 +20,6 @@ from numbajit.tracing.capture.values import Array, Number
 from numbajit.tracing.graph import Node
 from numbajit.tracing.maps import MEANINGS, OPERATORS, TRANSCENDENTAL_UFUNCS, Map
 from numbajit.tracing.ops.dialects import Kind, Unfusable
-from numbajit.tracing.views import BROADCAST, Shape, View
 
 _COMPARISONS = "less", "less_equal", "equal", "greater", "greater_equal", "not_equal"
 _TESTS = "isnan isinf isfinite signbit logical_and logical_or logical_xor logical_not"
@@ -69,7 +69,7 @@ def nodes_of(trace: Trace, operands: Sequence[Any], shape: Shape) -> list[Node]:
 
 
 def order_of(operands: Sequence[Any], shape: Shape) -> Shape:
-    layouts = (x._layout.viewed(View(BROADCAST, shape)) for x in operands if isinstance(x, Array))
+    layouts = (x._layout.viewed(ViewOp(BROADCAST, shape)) for x in operands if isinstance(x, Array))
     return memory_order(shape, [layout.strides for layout in layouts if layout])
 
 

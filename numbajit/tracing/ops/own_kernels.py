@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 from numbajit import dtypes
+from numbajit.arrays.strided import StridedLayout
 from numbajit.errors import Error, for_user
 from numbajit.kernels.elementwise import Elementwise
 from numbajit.kernels.mapped import MappedKernel
@@ -26,8 +27,7 @@ from numbajit.tracing.graph import Combiner, Node
 from numbajit.tracing.maps import CALL, Map, Meaning
 from numbajit.tracing.ops import operations
 from numbajit.tracing.ops.dialects import Unfusable
-from numbajit.tracing.ops.reductions import Rows
-from numbajit.tracing.views import Layout
+from numbajit.tracing.ops.reductions import ReducedAxes
 
 _UFUNC_NAMES = {"pow": "power", "abs": "absolute", "min": "minimum", "max": "maximum"}
 _UFUNC_NAMES |= {"if_then_else": "where"}
@@ -136,12 +136,12 @@ def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) ->
     if call.plan.limits:
         raise Unfusable
     shape = operations.common_shape(operands)
-    layout = Layout.dense(shape, operations.order_of(operands, shape))
-    rows = Rows(trace, layout, settings[1]) if isinstance(kernel, Reduction) else None
+    layout = StridedLayout.dense(shape, operations.order_of(operands, shape))
+    rows = ReducedAxes(trace, layout, settings[1]) if isinstance(kernel, Reduction) else None
     keepdims = bool(rows and settings[2])
     nodes = operations.nodes_of(trace, operands, shape)
     if call.body.uses_index:
-        flat = Node("index", (), None, shape, dtypes.int64, Layout.dense(shape))
+        flat = Node("index", (), None, shape, dtypes.int64, StridedLayout.dense(shape))
         nodes.append(rows.positions() if rows else flat)
     types, is_tuple = result_types(call.inference, kernel.__name__)
     items = []
@@ -160,7 +160,9 @@ def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) ->
     return tuple(results) if is_tuple else results[0]
 
 
-def _reduced(rows: Rows, name: str, reducer: Reducer, items: list[Node], keepdims: bool) -> Any:
+def _reduced(
+    rows: ReducedAxes, name: str, reducer: Reducer, items: list[Node], keepdims: bool
+) -> Any:
     trace, types = rows.trace, reducer.types
     if reducer.neutral is None:
         flag = operations.cast_node(trace, trace.number_node(True), dtypes.bool_, rows.shape)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbajit import dtypes
+from numbajit.arrays.strided import BROADCAST, RESHAPE, Shape, StridedLayout, ViewOp
 from numbajit.dtypes import DType
 from numbajit.kernels.combining import neutral_value
 from numbajit.primitives.collectives import NAMED_OPS
@@ -17,7 +18,6 @@ from numbajit.tracing.graph import Combiner, Node, Reducing
 from numbajit.tracing.ops import operations, shaping
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.operations import cast_node, map_node
-from numbajit.tracing.views import BROADCAST, RESHAPE, Layout, Shape, View
 
 
 def _first_largest(first: tuple[Any, Any], second: tuple[Any, Any]) -> Any:
@@ -36,10 +36,10 @@ def _first_best(is_better: Any, first: tuple[Any, Any], second: tuple[Any, Any])
     return if_then_else(is_better | (is_tied & (j < i)), second, first)
 
 
-class Rows:
+class ReducedAxes:
     """An array's shape, and the axes along which it is reduced."""
 
-    def __init__(self, trace: Trace, layout: Layout, axis: Any) -> None:
+    def __init__(self, trace: Trace, layout: StridedLayout, axis: Any) -> None:
         self.trace, self.shape, self.order = trace, layout.shape, layout.order
         ndim = len(self.shape)
         self.axes = tuple(sorted(range(ndim) if axis is None else shaping.axes_of(axis, ndim)))
@@ -74,21 +74,23 @@ class Rows:
 
     def positions(self) -> Node:
         """Each element's flat index along the axes."""
-        along = iter(Layout.dense(tuple(self.shape[axis] for axis in self.axes)).strides)
+        along = iter(StridedLayout.dense(tuple(self.shape[axis] for axis in self.axes)).strides)
         strides = tuple(next(along) if axis in self.axes else 0 for axis in range(len(self.shape)))
         return self.trace.node(
-            "index", (), None, self.shape, dtypes.int64, Layout(self.shape, strides)
+            "index", (), None, self.shape, dtypes.int64, StridedLayout(self.shape, strides)
         )
 
     def spread(self, node: Node) -> Node:
-        return self.trace.node("view", [node], View(BROADCAST, self.shape), self.shape, node.dtype)
+        return self.trace.node(
+            "view", [node], ViewOp(BROADCAST, self.shape), self.shape, node.dtype
+        )
 
     def result(self, node: Node, dtype: DType, keepdims: Any, is_weak: bool = False) -> Array:
         node, order = cast_node(self.trace, node, dtype), self.order
         if not keepdims:
             axes = [axis for axis in range(len(self.shape)) if axis not in self.axes]
             shape = tuple(self.shape[axis] for axis in axes)
-            node = self.trace.node("view", [node], View(RESHAPE, shape), shape, dtype)
+            node = self.trace.node("view", [node], ViewOp(RESHAPE, shape), shape, dtype)
             order = tuple(axes.index(axis) for axis in order if axis in axes)
         return self.trace.new(node, order, is_weak)
 
@@ -109,7 +111,7 @@ def reduced(
     """By NumPy's name. `correction` is the `ddof` of a variance."""
     [x] = operations.operands_of(trace, [x])
     rows, asked = (
-        Rows(trace, x._layout, axis),
+        ReducedAxes(trace, x._layout, axis),
         None if dtype is None else trace.dialect.dtype(dtype),
     )
     result = trace.dialect.result(name, [x._kind], asked)
@@ -137,7 +139,7 @@ def reduced(
     return rows.result(node, dtype, keepdims, result.is_weak)
 
 
-def _best(rows: Rows, op: str, node: Node, dtype: DType, part: int) -> Node:
+def _best(rows: ReducedAxes, op: str, node: Node, dtype: DType, part: int) -> Node:
     # Narrow positions take half the shuffles.
     index = dtypes.int32 if dtypes.int32.holds(rows.length) else dtypes.int64
     function = _first_smallest if op == "min" else _first_largest
@@ -146,11 +148,11 @@ def _best(rows: Rows, op: str, node: Node, dtype: DType, part: int) -> Node:
     return rows.combined(combiner, [node, rows.positions()], part)
 
 
-def _floats(trace: Trace, x: Any, axis: Any) -> tuple[Array, Rows, Node, DType]:
+def _floats(trace: Trace, x: Any, axis: Any) -> tuple[Array, ReducedAxes, Node, DType]:
     [x] = operations.operands_of(trace, [x])
     if x._dtype.kind != "f":
         raise Unfusable
-    rows, wide = Rows(trace, x._layout, axis), _at_least_single(x._dtype)
+    rows, wide = ReducedAxes(trace, x._layout, axis), _at_least_single(x._dtype)
     return x, rows, cast_node(trace, trace.array_node(x), wide), wide
 
 

@@ -9,11 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from numbajit.arrays.strided import (
+    BROADCAST,
+    INDEX,
+    RESHAPE,
+    TRANSPOSE,
+    Shape,
+    StridedLayout,
+    ViewOp,
+)
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import Array
 from numbajit.tracing.ops import operations
 from numbajit.tracing.ops.dialects import Unfusable
-from numbajit.tracing.views import BROADCAST, INDEX, RESHAPE, TRANSPOSE, Layout, Shape, View
 
 
 def integer(value: Any) -> int:
@@ -40,7 +48,7 @@ def axes_of(given: Any, ndim: int) -> Shape:
     return tuple(axis % ndim for axis in axes)
 
 
-def _viewed(trace: Trace, x: Array, view: View) -> Array:
+def _viewed(trace: Trace, x: Array, view: ViewOp) -> Array:
     if x._is_scalar:
         x = operations.converted(trace, x, x._dtype, None)
     if (layout := x._layout.viewed(view)) is None:
@@ -74,7 +82,7 @@ def basic_index(trace: Trace, x: Array, index: Any) -> Array:
             plain.append(range(next(extents))[item if isinstance(item, slice) else integer(item)])
         except (IndexError, ValueError):
             raise Unfusable from None
-    return _viewed(trace, x, View(INDEX, tuple(plain)))
+    return _viewed(trace, x, ViewOp(INDEX, tuple(plain)))
 
 
 def indexed(trace: Trace, x: Array, index: Any) -> Array:
@@ -90,7 +98,7 @@ def transposed(trace: Trace, x: Array, axes: Any = None) -> Array:
     order = tuple(reversed(range(ndim))) if axes is None else axes_of(axes, ndim)
     if len(order) != ndim:
         raise Unfusable
-    return _viewed(trace, x, View(TRANSPOSE, order))
+    return _viewed(trace, x, ViewOp(TRANSPOSE, order))
 
 
 def swapped(trace: Trace, x: Array, first: Any, second: Any) -> Array:
@@ -118,14 +126,14 @@ def reshaped(trace: Trace, x: Array, shape: Sequence[int], must_be_view: bool = 
         shape = [size // known if extent == -1 else extent for extent in shape]
     if math.prod(shape) != size or min(shape, default=0) < 0:
         raise Unfusable
-    view = View(RESHAPE, tuple(shape))
+    view = ViewOp(RESHAPE, tuple(shape))
     if must_be_view and x._layout.viewed(view) is None:
         raise Unfusable
     return _viewed(trace, x, view)
 
 
 def is_contiguous(x: Array) -> bool:
-    return x._layout._replace(offset=0) == Layout.dense(x._shape) or not x._layout.size
+    return x._layout._replace(offset=0) == StridedLayout.dense(x._shape) or not x._layout.size
 
 
 def contiguous(trace: Trace, x: Array) -> Array:
@@ -153,12 +161,12 @@ def broadcast(trace: Trace, x: Array, shape: Shape) -> Array:
         fits = False
     if not fits:
         raise Unfusable
-    return _viewed(trace, x, View(BROADCAST, shape))
+    return _viewed(trace, x, ViewOp(BROADCAST, shape))
 
 
 def flipped(trace: Trace, x: Array, axis: Any = None) -> Array:
     axes = range(len(x._shape)) if axis is None else axes_of(axis, len(x._shape))
     steps = (range(n)[::-1] if a in axes else range(n) for a, n in enumerate(x._shape))
-    view = _viewed(trace, x, View(INDEX, tuple(steps)))
+    view = _viewed(trace, x, ViewOp(INDEX, tuple(steps)))
     is_copied = trace.dialect.module_name == "torch"
     return operations.converted(trace, view, x._dtype, x._layout.order) if is_copied else view

@@ -9,14 +9,14 @@ from typing import Any
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.tracing.capture.paths import Action, Slots
 from numbajit.tracing.capture.recording import Event
-from numbajit.tracing.graph import Graph
-from numbajit.tracing.passes.fusion import Launch, fused, slot_of
+from numbajit.tracing.graph import ArrayGraph
+from numbajit.tracing.passes.fusion import FusedLaunch, fused, slot_of
 from numbajit.tracing.passes.release import with_early_release
 from numbajit.tracing.passes.simplify import simplified
 
 
 def actions_of(
-    graph: Graph,
+    graph: ArrayGraph,
     dying: Collection[int],
     is_reusable: Callable[[int], bool],
     kernel_for: Callable[[Fusion], FusedKernel],
@@ -27,7 +27,7 @@ def actions_of(
         if node.kind == "free":
             yield _freeing(node.attribute), None
             continue
-        launch: Launch = node.attribute
+        launch: FusedLaunch = node.attribute
         fusion, reads = launch.fusion, launch.fusion.sources
         numbers = dict.fromkeys(source.argument for source in reads if source.argument is not None)
         event = Event(
@@ -49,7 +49,7 @@ def _freeing(slots: tuple[int, ...]) -> Action:
     return free
 
 
-def _launching(launch: Launch, kernel: FusedKernel, anchor: int) -> Action:
+def _launching(launch: FusedLaunch, kernel: FusedKernel, anchor: int) -> Action:
     slots = list(map(slot_of, launch.arguments))
     if all(argument.kind == "scalar" for argument in launch.arguments):
         slots.append(anchor)

@@ -10,10 +10,10 @@ import itertools
 from collections import Counter
 from collections.abc import Collection
 
+from numbajit.arrays.strided import BROADCAST, StridedLayout, ViewOp
 from numbajit.kernels.broadcasting import memory_order
-from numbajit.tracing.graph import Graph, Node, Target, reached
+from numbajit.tracing.graph import ArrayGraph, Node, Target, reached
 from numbajit.tracing.maps import COSTLY
-from numbajit.tracing.views import BROADCAST, Layout, View
 
 # Past these, a tree is cut, which keeps the time to compile a long program linear.
 _MOST_OPERATIONS, _MOST_LOADS = 96, 20
@@ -27,7 +27,7 @@ def tree_of(root: Node) -> list[Node]:
     return reached(root.operands, lambda node: node.kind == "load")
 
 
-def with_views_folded(graph: Graph, deferred: Collection[int] = ()) -> Graph:
+def with_views_folded(graph: ArrayGraph, deferred: Collection[int] = ()) -> ArrayGraph:
     """The stores to the slots in `deferred` come last, and only copy."""
     folding = _Folding(graph, deferred)
     for node in graph:
@@ -36,11 +36,11 @@ def with_views_folded(graph: Graph, deferred: Collection[int] = ()) -> Graph:
     for store in graph.of_kind("store"):
         if store.attribute.slot in deferred:
             folding.store(folding.copies[store], store.attribute)
-    return Graph(reached(folding.stores))
+    return ArrayGraph(reached(folding.stores))
 
 
 class _Folding:
-    def __init__(self, graph: Graph, deferred: Collection[int]) -> None:
+    def __init__(self, graph: ArrayGraph, deferred: Collection[int]) -> None:
         self.deferred = deferred
         self.trees: dict[Node, Node] = {}
         # How many maps and loads each tree has, counting a shared one each time.
@@ -100,11 +100,11 @@ class _Folding:
     def _keep(self, tree: Node, in_c_order: bool = False) -> Node:
         layouts = [node.attribute.strides for node in tree_of(tree) if node.kind == "load"]
         order = None if in_c_order or tree.kind == "reduce" else memory_order(tree.shape, layouts)
-        layout = Layout.dense(tree.shape, order)
+        layout = StridedLayout.dense(tree.shape, order)
         target = Target(next(self.temporary_slots), layout, is_temporary=True)
         return self._load(self.store(tree, target))
 
-    def _load(self, source: Node, layout: Layout | None = None) -> Node:
+    def _load(self, source: Node, layout: StridedLayout | None = None) -> Node:
         layout = layout or source.layout
         assert layout is not None
         load = Node("load", (source,), layout, layout.shape, source.dtype)
@@ -127,7 +127,7 @@ class _Folding:
         return viewed
 
     def _pushed(
-        self, tree: Node, view: View, shape: tuple[int, ...], done: dict[Node, Node | None]
+        self, tree: Node, view: ViewOp, shape: tuple[int, ...], done: dict[Node, Node | None]
     ) -> Node | None:
         """The tree with a view applied to each load, or None if one cannot take it."""
         if tree.is_number:
@@ -147,9 +147,9 @@ class _Folding:
 def _would_repeat_much(broadcast: Node, tree: Node) -> bool:
     """What follows from a reduction is exempt: a kernel over rows computes it once for each."""
     nodes = [tree, *tree_of(tree)]
-    size = Layout.dense(broadcast.shape).size
+    size = StridedLayout.dense(broadcast.shape).size
     return (
-        size >= max(_LARGE, 2 * Layout.dense(tree.shape).size)
+        size >= max(_LARGE, 2 * StridedLayout.dense(tree.shape).size)
         and any(node.kind == "map" and node.attribute.meaning.cost >= COSTLY for node in nodes)
         and not any(node.kind == "load" and node.operands[0].kind == "store" for node in nodes)
     )

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+from numbajit.arrays.strided import StridedLayout
 from numbajit.kernels.fused import Fusion, Output, Source
 from numbajit.request import Static
 from numbajit.schedules.programs import Instruction, Program, Stage
-from numbajit.tracing.graph import Combiner, Graph, Node
+from numbajit.tracing.graph import ArrayGraph, Combiner, Node
 from numbajit.tracing.passes.folding import tree_of, with_views_folded
-from numbajit.tracing.passes.grouping import Group, grouped, loads_of
-from numbajit.tracing.views import Layout
+from numbajit.tracing.passes.grouping import FusionGroup, grouped, loads_of
 
 
-class Launch(NamedTuple):
+class FusedLaunch(NamedTuple):
     fusion: Fusion
     # The array, scalar or store that each argument is.
     arguments: tuple[Node, ...]
@@ -32,16 +32,18 @@ def slot_of(node: Node) -> int:
     return int(node.attribute.slot if node.kind == "store" else node.attribute)
 
 
-def fused(graph: Graph) -> Graph:
+def fused(graph: ArrayGraph) -> ArrayGraph:
     deferred: set[int] = set()
     while True:
         groups, in_memory = grouped(with_views_folded(graph, deferred))
         if not (too_early := _overwritten_too_early(groups)):
-            return Graph(Node("kernel", (), _Writer(group).launch(in_memory)) for group in groups)
+            return ArrayGraph(
+                Node("kernel", (), _Writer(group).launch(in_memory)) for group in groups
+            )
         deferred |= too_early
 
 
-def _overwritten_too_early(groups: list[Group]) -> set[int]:
+def _overwritten_too_early(groups: list[FusionGroup]) -> set[int]:
     """The slots of the arrays whose old values a kernel wants after an earlier one stores."""
     written: set[int] = set()
     found = set()
@@ -71,7 +73,7 @@ class _Result(NamedTuple):
 class _Writer:
     """Writes one group as a program, in which equal values are computed once."""
 
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: FusionGroup) -> None:
         self.group = group
         self.arguments: dict[int, Node] = {}
         self.values: list[_Value] = []
@@ -117,7 +119,7 @@ class _Writer:
         is_per_row = not any(strides[axis] for axis in self.group.axes or ())
         return self._add(Source(argument, strides, offset), is_per_row)
 
-    def launch(self, in_memory: Collection[Node]) -> Launch:
+    def launch(self, in_memory: Collection[Node]) -> FusedLaunch:
         group, members = self.group, self.group.members
         stores = sorted((store for store in members if store in in_memory), key=members.__getitem__)
         outputs = tuple(map(self._output, stores))
@@ -133,11 +135,11 @@ class _Writer:
         given = tuple(self.values[key].how for key in sources)
         fusion = Fusion(schedule, group.shape, group.axes or (), given, outputs, program, self.cost)
         nodes = dict.fromkeys(node for store in members for node in (*tree_of(store), store))
-        return Launch(fusion, tuple(self.arguments.values()), tuple(stores), tuple(nodes))
+        return FusedLaunch(fusion, tuple(self.arguments.values()), tuple(stores), tuple(nodes))
 
     def _output(self, store: Node) -> Output:
         target: Any = store.attribute
-        layout: Layout = target.layout
+        layout: StridedLayout = target.layout
         _, strides, offset = self.group.spread(layout, self.group.members[store])
         assert store.dtype is not None
         argument = None if target.is_new else self._argument(store)

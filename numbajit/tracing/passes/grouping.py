@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
-from numbajit.tracing.graph import Graph, Node, Reducing
+from numbajit.arrays.strided import Shape, StridedLayout
+from numbajit.tracing.graph import ArrayGraph, Node, Reducing
 from numbajit.tracing.passes.folding import tree_of
-from numbajit.tracing.views import Layout, Shape
 
 _MOST_OPERATIONS, _MOST_LOADS = 192, 48
 # Rows can each go to one block if there are this many to occupy a GPU, or if none is longer.
@@ -35,7 +35,7 @@ def _suits_rows(shape: Shape, reducing: Reducing) -> bool:
     return length <= _SHORT_ROW or size <= _FEW_ELEMENTS
 
 
-class Group:
+class FusionGroup:
     """Stores over one domain. If it reduces, a *row* is what it combines into one value."""
 
     def __init__(self, shape: Shape) -> None:
@@ -47,7 +47,7 @@ class Group:
         self.members: dict[Node, bool] = {}
         self.operations = self.loads = 0
 
-    def spread(self, layout: Layout, is_per_row: bool) -> Layout:
+    def spread(self, layout: StridedLayout, is_per_row: bool) -> StridedLayout:
         """A layout over the whole domain."""
         if not is_per_row:
             return layout
@@ -56,7 +56,7 @@ class Group:
             0 if extent == 1 or axis in (self.axes or ()) else next(own)
             for axis, extent in enumerate(self.shape)
         )
-        return Layout(self.shape, tuple(strides), layout.offset)
+        return StridedLayout(self.shape, tuple(strides), layout.offset)
 
     def _is_per_row(self, store: Node) -> bool | None:
         """Whether a store's tree has a value for each row or each element. None for neither."""
@@ -100,7 +100,7 @@ class Group:
         self.loads += not store.attribute.is_temporary
 
 
-def grouped(graph: Graph) -> tuple[list[Group], set[Node]]:
+def grouped(graph: ArrayGraph) -> tuple[list[FusionGroup], set[Node]]:
     """The groups in the order in which they run, and the stores that must reach memory."""
     loads = {store: loads_of(store) for store in graph.of_kind("store")}
     outputs = {store for store in loads if not store.attribute.is_temporary}
@@ -127,8 +127,8 @@ def grouped(graph: Graph) -> tuple[list[Group], set[Node]]:
         assumed |= misplaced
 
 
-def _gather(loads: dict[Node, list[Node]], in_memory: Collection[Node]) -> list[Group]:
-    groups: list[Group] = []
+def _gather(loads: dict[Node, list[Node]], in_memory: Collection[Node]) -> list[FusionGroup]:
+    groups: list[FusionGroup] = []
     positions: dict[Node, int] = {}
     # For each array or store, the positions of the groups that load it.
     readers: dict[Node, list[int]] = {}
@@ -144,7 +144,7 @@ def _gather(loads: dict[Node, list[Node]], in_memory: Collection[Node]) -> list[
             (p for p in candidates if groups[p].takes(store, own, in_memory)), len(groups)
         )
         if position == len(groups):
-            groups.append(Group(_domain(store)))
+            groups.append(FusionGroup(_domain(store)))
         groups[position].add(store, own)
         positions[store] = position
         for source in sources:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 
-from numbajit.tracing.graph import Graph, Node
-from numbajit.tracing.passes.fusion import Launch, slot_of
+from numbajit.tracing.graph import ArrayGraph, Node
+from numbajit.tracing.passes.fusion import FusedLaunch, slot_of
 
 
 def with_early_release(
-    graph: Graph, dying: Collection[int], is_reusable: Callable[[int], bool]
-) -> Graph:
+    graph: ArrayGraph, dying: Collection[int], is_reusable: Callable[[int], bool]
+) -> ArrayGraph:
     """Nothing after the graph needs the slots in `dying`, or its temporaries."""
-    launches: list[Launch] = [node.attribute for node in graph]
+    launches: list[FusedLaunch] = [node.attribute for node in graph]
     temporaries = {
         slot_of(store) for each in launches for store in each.stores if store.attribute.is_temporary
     }
@@ -33,10 +33,10 @@ def with_early_release(
             nodes.append(Node("kernel", (), _reusing(launches[position], spare)))
         if slots:
             nodes.append(Node("free", (), tuple(slots)))
-    return Graph(nodes)
+    return ArrayGraph(nodes)
 
 
-def _reusing(launch: Launch, spare: list[int]) -> Launch:
+def _reusing(launch: FusedLaunch, spare: list[int]) -> FusedLaunch:
     """Write each new array over an argument that the kernel reads element for element."""
     fusion = launch.fusion
     outputs = list(fusion.outputs)

@@ -5,22 +5,22 @@ from __future__ import annotations
 from typing import Any
 
 from numbajit.request import constant_key
-from numbajit.tracing.graph import Graph, Node, reached
+from numbajit.tracing.graph import ArrayGraph, Node, reached
 
 # For an operation, the positions at which a constant changes nothing, and that constant. Adding 0
 # is not among them, since it turns -0.0 into 0.0.
 _NEUTRAL = {"multiply": ((0, 1), 1), "divide": ((1,), 1), "power": ((1,), 1), "subtract": ((1,), 0)}
 
 
-def simplified(graph: Graph) -> Graph:
+def simplified(graph: ArrayGraph) -> ArrayGraph:
     return without_dead_code(with_common_parts_merged(with_constants_folded(graph)))
 
 
-def without_dead_code(graph: Graph) -> Graph:
-    return Graph(reached(graph.of_kind("store")))
+def without_dead_code(graph: ArrayGraph) -> ArrayGraph:
+    return ArrayGraph(reached(graph.of_kind("store")))
 
 
-def with_common_parts_merged(graph: Graph) -> Graph:
+def with_common_parts_merged(graph: ArrayGraph) -> ArrayGraph:
     seen: dict[Any, Node] = {}
 
     def merged(node: Node) -> Node:
@@ -30,7 +30,7 @@ def with_common_parts_merged(graph: Graph) -> Graph:
     return graph.rewritten(merged)
 
 
-def with_constants_folded(graph: Graph) -> Graph:
+def with_constants_folded(graph: ArrayGraph) -> ArrayGraph:
     """Drop operations that change nothing. The compiler computes those of constants alone."""
 
     def folded(node: Node) -> Node:

@@ -1,4 +1,4 @@
-"""Views of an array, as steps that a strided layout or an array library can take."""
+"""Where an array's elements lie in memory, and the view operations that change only that."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Shape = tuple[int, ...]
 INDEX, TRANSPOSE, BROADCAST, RESHAPE = "index", "transpose", "broadcast", "reshape"
 
 
-class View(NamedTuple):
+class ViewOp(NamedTuple):
     kind: str
     # An integer, a range or None for each axis; the order of the axes; or the new shape.
     argument: tuple[Any, ...]
@@ -21,7 +21,7 @@ class View(NamedTuple):
         return f"{self.kind}{self.argument}"
 
 
-class Layout(NamedTuple):
+class StridedLayout(NamedTuple):
     """Where an array's elements lie. An axis of length 1 has the stride 0."""
 
     shape: Shape
@@ -29,12 +29,12 @@ class Layout(NamedTuple):
     offset: int = 0
 
     @classmethod
-    def of(cls, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Layout:
+    def of(cls, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> StridedLayout:
         steps = (stride * (extent > 1) for extent, stride in zip(shape, strides, strict=True))
         return cls(tuple(shape), tuple(steps), offset)
 
     @classmethod
-    def dense(cls, shape: Shape, order: Sequence[int] | None = None) -> Layout:
+    def dense(cls, shape: Shape, order: Sequence[int] | None = None) -> StridedLayout:
         return cls.of(shape, contiguous_strides(shape, order))
 
     @property
@@ -52,18 +52,18 @@ class Layout(NamedTuple):
     def repeats(self) -> bool:
         return any(n > 1 and not stride for n, stride in zip(self.shape, self.strides, strict=True))
 
-    def viewed(self, view: View) -> Layout | None:
+    def viewed(self, view: ViewOp) -> StridedLayout | None:
         """None for a reshape that no strides can express."""
         shape, strides, offset = self
         argument = view.argument
         if view.kind == TRANSPOSE:
             shape, strides = (tuple(part[axis] for axis in argument) for part in (shape, strides))
-            return Layout(shape, strides, offset)
+            return StridedLayout(shape, strides, offset)
         if view.kind == BROADCAST:
-            return Layout(argument, (0,) * (len(argument) - len(shape)) + strides, offset)
+            return StridedLayout(argument, (0,) * (len(argument) - len(shape)) + strides, offset)
         return self._indexed(argument) if view.kind == INDEX else self._reshaped(argument)
 
-    def _indexed(self, items: tuple[Any, ...]) -> Layout:
+    def _indexed(self, items: tuple[Any, ...]) -> StridedLayout:
         shape, strides, offset, own = [], [], self.offset, iter(self.strides)
         for item in items:
             if isinstance(item, int):
@@ -73,11 +73,11 @@ class Layout(NamedTuple):
             offset += steps.start * stride if steps else 0
             shape.append(len(steps))
             strides.append(steps.step * stride)
-        return Layout.of(shape, strides, offset)
+        return StridedLayout.of(shape, strides, offset)
 
-    def _reshaped(self, shape: Shape) -> Layout | None:
+    def _reshaped(self, shape: Shape) -> StridedLayout | None:
         if not self.size:
-            return Layout.dense(shape)
+            return StridedLayout.dense(shape)
         runs: list[tuple[int, int]] = []
         for extent, stride in zip(self.shape, self.strides, strict=True):
             if extent > 1:
@@ -91,7 +91,7 @@ class Layout(NamedTuple):
             strides.insert(0, stride)
             if left > extent:
                 runs.append((left // extent, stride * extent))
-        return Layout(shape, tuple(strides), self.offset)
+        return StridedLayout(shape, tuple(strides), self.offset)
 
 
 def as_slices(items: tuple[Any, ...]) -> tuple[Any, ...]:
