@@ -98,7 +98,8 @@ def find(description: Any) -> DType | None:
         return OF_PYTHON.get(description)
     if type(description).__module__ == "torch" and type(description).__name__ == "dtype":
         return BY_NAME.get(str(description).removeprefix("torch."))
-    name = getattr(description, "name", None)
+    # A dict that offers its keys as attributes may raise KeyError here.
+    name = None if isinstance(description, dict) else getattr(description, "name", None)
     if isinstance(name, str) and getattr(description, "isnative", True):
         return BY_NAME.get(name)
     return None

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import enum
 import functools
 import hashlib
+import importlib.util
 import struct
 import sys
 from collections.abc import Callable, Sequence
@@ -13,7 +15,16 @@ from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, Modul
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
-from numbajit.cache.guards import MISSING, Guard, attribute_of, current_value
+from numbajit.cache.guards import (
+    MISSING,
+    Guard,
+    attribute_guard,
+    attribute_of,
+    has_rebindable_attributes,
+    item_of,
+    own_attribute_of,
+)
+from numbajit.cache.members import IMPLICIT_METHODS, member_names, users_classes
 from numbajit.cache.origins import CALENDARS, STABLE, is_calendar_value, is_installed, package_of
 from numbajit.cache.reads import reads_of
 from numbajit.errors import is_ours
@@ -32,6 +43,8 @@ from numbajit.request import Static
 _UNPREDICTABLE = frozenset({"open", "input", "eval", "exec", "globals", "__import__"})
 # A walk that is this long, and only for the guards, has strayed into some large library.
 _MANY_OBJECTS = 300
+# Through these, code depends on an object's class and its bases.
+_CLASS_READERS = frozenset({"super", "isinstance", "issubclass", "type"})
 _PLAIN = (type(None), type(...), bool, int, str, bytes, range)
 
 
@@ -41,6 +54,8 @@ class Fingerprint(NamedTuple):
     # Where the code is. It matters only to kernels that report lines.
     places: str
     guards: tuple[Guard, ...]
+    # The names that the code assigns, on any object.
+    assigned: frozenset[str]
 
 
 def fingerprint(value: Any, is_opaque: Callable[[FunctionType], bool]) -> Fingerprint:
@@ -61,22 +76,17 @@ def _finished(walk: _Walk, value: Any) -> Fingerprint:
     while walk.add_declared_members():
         walk.add_members()
     digest = walk.contents.hexdigest() if walk.complete else None
-    # What the code itself assigns, as an overload that counts its calls does, would never hold.
-    guards = (
-        g for g in walk.guards.values() if type(g.holder) is dict or g.name not in walk.assigned
-    )
-    return Fingerprint(digest, walk.places.hexdigest(), tuple(guards))
+    guards = tuple(walk.guards.values())
+    return Fingerprint(digest, walk.places.hexdigest(), guards, frozenset(walk.assigned))
 
 
-def _member_names(holder: Any) -> set[str]:
-    """Its own attributes, and those of the user's classes that it derives from."""
-    classes = holder.__mro__ if isinstance(holder, type) else type(holder).__mro__
-    owners = [holder, *(c for c in classes if package_of(c) not in sys.stdlib_module_names)]
-    names = {name for owner in owners for name in getattr(owner, "__dict__", ())}
-    is_named_tuple = isinstance(holder, type) and issubclass(holder, tuple)
-    if getattr(holder, "_compares_fields", False) is True:  # a record's generated method
-        names.discard("__eq__")
-    return names.difference(getattr(holder, "_fields", ())) if is_named_tuple else names
+class _Holder(NamedTuple):
+    """An object that the code handles whole."""
+
+    value: Any
+    names: set[str]
+    implicit: frozenset[str]
+    added: set[str]
 
 
 class _Walk:
@@ -85,21 +95,24 @@ class _Walk:
         self.contents = hashlib.sha256()
         self.places = hashlib.sha256()
         self.complete = True
-        self.guards: dict[tuple[int, Any], Guard] = {}
+        self.guards: dict[Any, Guard] = {}
         # The number of each object by its id. Keeping the object keeps that id from being reused.
         self.seen: dict[int, tuple[int, Any]] = {}
-        # Objects that the code handles whole, each with the members that are not yet added.
-        self.holders: list[tuple[Any, set[str]]] = []
+        self.holders: list[_Holder] = []
         self.attributes = {"__call__", "__getattr__", "__getitem__"}
+        self.probed: set[str] = set()
         self.assigned: set[str] = set()
+        self.class_readers: set[str] = set()
         self.declared: set[str] = set()
 
     def write(self, *words: Any) -> None:
         self.contents.update(repr(words).encode(errors="backslashreplace"))
 
-    def watch(self, holder: Any, name: Any) -> Any:
-        guard = Guard(holder, name, current_value(holder, name))
-        return self.guards.setdefault((id(holder), name), guard).value
+    def watch(self, holder: Any, name: Any, read: Callable[[Any, Any], Any] = item_of) -> Any:
+        return self.keep(Guard(holder, name, read(holder, name), read))
+
+    def keep(self, guard: Guard) -> Any:
+        return self.guards.setdefault(guard.key, guard).value
 
     def add(self, value: Any) -> None:
         kind = type(value)
@@ -173,14 +186,16 @@ class _Walk:
         elif package_of(kind) in STABLE and (kind.__name__ == "ufunc" or dtypes.find(value)):
             self.write("named", repr(value))
         else:
-            self.complete = False
+            self.complete = False  # what follows is for the guards
+            self.add(_contents(value))
             if package_of(value if isinstance(value, ModuleType) else kind) not in STABLE:
-                self.hold(value)  # for the guards
+                self.hold(value, IMPLICIT_METHODS)
 
     def add_class(self, kind: type) -> None:
         self.write("class", kind.__module__, kind.__qualname__)
         if package_of(kind) in STABLE:
             return
+        implicit = frozenset[str]()
         if issubclass(kind, tuple) and hasattr(kind, "_fields"):
             self.add((kind._fields, kind.__new__.__defaults__))
         elif issubclass(kind, Record):
@@ -191,8 +206,8 @@ class _Walk:
         elif issubclass(kind, BaseException):  # an entry names the classes that it raises
             self.complete &= find_by_name(kind.__module__, kind.__qualname__) is kind
         else:
-            self.complete = False
-        self.hold(kind)
+            self.complete, implicit = False, IMPLICIT_METHODS
+        self.hold(kind, implicit)
 
     def add_code(self, code: CodeType) -> None:
         names = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
@@ -216,23 +231,37 @@ class _Walk:
             )
             return
         self.complete &= not self.is_opaque(function)
-        self.add(self.watch(function, "__code__"))
+        self.add(self.watch(function, "__code__", attribute_of))
         for name in ("__defaults__", "__kwdefaults__"):
             if getattr(function, name):
-                self.watch(function, name)
+                self.watch(function, name, attribute_of)
         self.add(getattr(function, UNROLL_ATTRIBUTE, None))
         self.hold(function)
         reads = reads_of(code)
-        self.complete &= reads.imports <= STABLE
         self.attributes |= reads.attributes
-        self.assigned |= reads.assigned_attributes
+        self.probed |= reads.probed
+        self.assigned |= reads.assigned
+        for module in sorted(reads.imports):
+            self.add_import(module, function.__globals__.get("__package__"))
         for name, *attributes in reads.cells:
-            self.add_read(self.watch(cells[name], "cell_contents"), attributes)
+            self.add_read(self.watch(cells[name], "cell_contents", attribute_of), attributes)
         for name, *attributes in reads.globals:
             if (value := self.watch(function.__globals__, name)) is MISSING:
                 self.complete &= name not in _UNPREDICTABLE
+                self.class_readers |= _CLASS_READERS & {name}
                 value = getattr(builtins, name, MISSING)
+                if package_of(value) not in ("builtins", "io", "_io"):  # the user put it there
+                    self.watch(vars(builtins), name)
             self.add_read(value, attributes)
+
+    def add_import(self, name: str, package: str | None) -> None:
+        if name.partition(".")[0] not in STABLE:
+            self.complete = False
+            with contextlib.suppress(ImportError):
+                name = importlib.util.resolve_name(name, package)
+            for module in map(sys.modules.get, (name.partition(".")[0], name)):
+                if module and not is_installed(module):
+                    self.add(module)
 
     def add_overloads(self, target: Any) -> None:
         if definitions := users_overloads(target):
@@ -260,21 +289,19 @@ class _Walk:
 
     def add_read(self, value: Any, attributes: Sequence[str]) -> None:
         """Follow `value.a.b` through modules, and through the user's classes and objects."""
+        path: list[str] = []
         for position, name in enumerate(attributes):
-            if isinstance(value, ModuleType):
-                if package_of(value) in STABLE | CALENDARS:
-                    self.add_library_read(value, attributes[position:])
-                    return
-                self.watch(vars(value), name)
-                value = attribute_of(value, name)
-                continue
-            is_whole = value is MISSING or isinstance(value, tuple | dict | enum.Enum)
-            if is_whole or package_of(type(value)) in STABLE - {"builtins"}:
+            if isinstance(value, ModuleType) and package_of(value) in STABLE | CALENDARS:
+                self.add_library_read(value, attributes[position:])
+                return
+            if isinstance(value, enum.Enum) or not has_rebindable_attributes(value):
                 break
-            found = attribute_of(value, name)
-            if found is not attribute_of(value, name):
-                break  # a method, or a computed value: no guard on it could hold
-            value = self.watch(value, name)
+            # If `value.a` is a new wrapper each time, `value.a.b` may still be guarded.
+            path.append(name)
+            if guard := attribute_guard(value, ".".join(path)):
+                if isinstance(value, Record) and type(guard.value) is MethodType:
+                    break  # the guard on the method of its class is enough
+                value, path = self.keep(guard), []
         self.add(value)
 
     def add_library_read(self, value: Any, attributes: Sequence[str]) -> None:
@@ -289,30 +316,61 @@ class _Walk:
         else:
             self.add_overloads(value)
 
-    def hold(self, value: Any) -> None:
-        if names := _member_names(value):
-            self.holders.append((value, names))
+    def hold(self, value: Any, implicit: frozenset[str] = frozenset()) -> None:
+        """`implicit` are the special methods that Python may call on it, unnamed by any code."""
+        names = member_names(value)
+        if names or not isinstance(value, FunctionType):
+            self.holders.append(_Holder(value, names, implicit, set()))
 
     def add_members(self) -> None:
         """An object that is passed around may have any attribute read that some code names."""
-        while wanted := [
-            (holder, names, name)
-            for holder, names in self.holders
-            for name in sorted(names & self.attributes)
-        ]:
-            for holder, names, name in wanted:
-                names.remove(name)
-                self.add_member(holder, name)
+        while wanted := [(each, name) for each in self.holders for name in self.wanted(each)]:
+            for holder, name in wanted:
+                holder.added.add(name)
+                self.add_member(holder.value, name)
+
+    def wanted(self, holder: _Holder) -> list[str]:
+        names = holder.names & (self.attributes | holder.implicit)
+        if holder.implicit:  # only an uncached object, of a class that is not ours, gets more
+            names |= self.probed | (self.class_readers and {"__class__"})
+            names |= {"super"} & self.class_readers
+        return sorted(names - holder.added)
 
     def add_member(self, holder: Any, name: str) -> None:
         self.write("member", name)
         kind = holder if isinstance(holder, type) else type(holder)
-        if isinstance(computed := attribute_of(kind, name), property):
-            self.add(computed.fget)
-        elif isinstance(holder, ModuleType):
-            self.add(self.watch(vars(holder), name))
+        if name == "__class__":
+            self.watch(holder, name, attribute_of)
+            self.watch(kind, "__mro__", attribute_of)
+        elif name == "super":
+            self.add(tuple(users_classes(kind)[1:]))
+        elif isinstance(attribute_of(kind, name), property) or not (
+            guard := attribute_guard(holder, name)
+        ):
+            self.add_definition(holder, kind, name)
         else:
-            found = attribute_of(holder, name)
-            if found is attribute_of(holder, name) and not isinstance(holder, dict):
-                self.watch(holder, name)
-            self.add(found)
+            self.add(self.keep(guard))
+
+    def add_definition(self, holder: Any, kind: type, name: str) -> None:
+        """Follow Python's search for an attribute, and add the descriptor that computes it."""
+        if holder is not kind:
+            self.watch(holder, "__class__", attribute_of)
+        for owner in (holder, *users_classes(kind)):
+            if (found := self.watch(owner, name, own_attribute_of)) is not MISSING:
+                self.add(found.fget if isinstance(found, property) else found)
+                break
+        else:
+            self.add(attribute_of(holder, name))
+        if found is MISSING or not (owner is holder or owner is kind):
+            self.watch(kind, "__mro__", attribute_of)
+
+
+def _contents(value: Any) -> tuple[Any, ...]:
+    """What a container or a wrapper of the standard library holds."""
+    if isinstance(value, functools.partial | functools.partialmethod):
+        return value.func, value.args, value.keywords
+    if isinstance(value, staticmethod | classmethod):
+        return (value.__func__,)
+    if isinstance(value, dict):
+        return tuple(dict.values(value))
+    return tuple(value) if isinstance(value, list | set | frozenset) else ()

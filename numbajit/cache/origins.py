@@ -17,7 +17,7 @@ CALENDARS = frozenset({"pandas", "datetime", "zoneinfo"})
 
 
 def package_of(value: Any) -> str:
-    """Of a module, function or class."""
+    """The top-level package that defines a module, a function or a class."""
     if isinstance(value, FunctionType):  # `functools.wraps` disguises its `__module__`
         name = value.__globals__.get("__name__")
     else:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
@@ -43,7 +42,8 @@ ANY_DEVICE = (7, 5)
 class Provenance(NamedTuple):
     """What a compile read, beyond what a fingerprint of the function shows."""
 
-    module_reads: frozenset[tuple[ModuleType, str]]
+    # Each Python object whose attribute it read, with the name.
+    attribute_reads: tuple[tuple[Any, str], ...]
     used_foreign_code: bool
 
 
@@ -190,7 +190,7 @@ class _KernelUnit:
 
 
 def _provenance(evaluator: Evaluator) -> Provenance:
-    return Provenance(frozenset(evaluator.module_reads), evaluator.used_foreign_code)
+    return Provenance(tuple(evaluator.attribute_reads.values()), evaluator.used_foreign_code)
 
 
 def lower(request: Request, arch: str = "cpu") -> Lowered:

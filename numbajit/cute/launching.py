@@ -9,11 +9,12 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any, NoReturn, overload
 
+from numbajit import pytree
 from numbajit.arrays.libraries import library_of
 from numbajit.arrays.view import Library
 from numbajit.artifact import Compiled
 from numbajit.cache.fingerprint import guards_of
-from numbajit.cache.guards import Guard
+from numbajit.cache.guards import Guard, without_own_writes
 from numbajit.config import Options
 from numbajit.cute import forms
 from numbajit.cute.layouts import Layout
@@ -165,11 +166,11 @@ class _Recorded(ThreadKernel):
     def _plan(self, situation: Situation) -> plan.Plan:
         steps = situation.settings.steps
         steps = [step._replace(disjoint=not situation.overlaps) for step in steps]
-        guards = self._guards(situation.operands)
+        guards = situation.settings.guards
         return plan.Plan(situation.slots, steps, names_threads=True, guards=guards)
 
     def _guards(self, operands: tuple[Any, ...]) -> tuple[Guard, ...]:
-        """On what recording has read. Compiled kernels bring their own."""
+        """The guards on what a recording reads. Compiled kernels bring their own."""
         return ()
 
     def _request(self, function: Any, packing: plan.Packing, facts: LaunchFacts) -> Request:
@@ -183,7 +184,10 @@ class _Recorded(ThreadKernel):
         library: Library,
         values: Sequence[Any],
     ) -> tuple[Runner, bool]:
+        given = *(getattr(form, "value", form) for form in pytree.leaves(settings)), *operands
+        before = self._guards(given)
         recording = self._record(settings, operands, values)
+        recording.guards = without_own_writes(self._guards(given), before)
         tape = recording.tape
         launch, _ = super()._new_runner(recording, operands, device, library, tape.values)
         if not tape.entries:

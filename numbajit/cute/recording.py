@@ -44,6 +44,7 @@ class Recording:
         self.tape = Tape(values)
         self.steps: list[Step] = []
         self.stream: Stream | None = None
+        self.guards: tuple[Guard, ...] = ()
         # What each kernel's constants were when it was launched, and where that was.
         self._constants: list[tuple[str, tuple[Guard, ...], tuple[Location, ...]]] = []
 

@@ -119,10 +119,9 @@ def _of_constant(evaluator: Evaluator, owner: Constant, name: str) -> Value:
         return _get_attribute(evaluator, evaluator.apply(held), Constant(name))
     if isinstance(held, DType) and name == "type":
         return owner
-    if isinstance(held, ModuleType):
-        if foreign.is_special_register(held, name):
-            return foreign.attribute(evaluator, None, name) or owner
-        evaluator.module_reads.add((held, name))
+    if isinstance(held, ModuleType) and foreign.is_special_register(held, name):
+        return foreign.attribute(evaluator, None, name) or owner
+    evaluator.attribute_reads[id(held), name] = held, name
     try:
         found = getattr(held, name)
     except AttributeError:

@@ -7,12 +7,14 @@ text depends only on a call's structure; every value in it is a name.
 from __future__ import annotations
 
 import functools
+import keyword
 from collections.abc import Callable, Sequence
+from types import MethodType
 from typing import Any, NamedTuple
 
 from numbajit.arrays.view import HOST, Library
 from numbajit.backends.contract import Backend, Launch
-from numbajit.cache.guards import MISSING, Guard
+from numbajit.cache.guards import MISSING, Guard, attribute_of, item_of
 from numbajit.errors import caller, error
 from numbajit.runtime.ordering import stream_on_host
 from numbajit.runtime.plan import ALIGNMENT, Buffer, FromSlot, Limit, Plan
@@ -69,11 +71,19 @@ class Source:
         return self.names[name]
 
     def holds(self, guard: Guard) -> str:
+        """An expression for `guard.holds()`, which may raise where that is false."""
         holder, value = self.name(guard.holder), self.name(guard.value)
-        if not isinstance(guard.holder, dict):
-            return f"{holder}.{guard.name} is {value}"
-        key = self.name(guard.name)
-        return f"{key} not in {holder}" if guard.value is MISSING else f"{holder}[{key}] is {value}"
+        if guard.read is item_of:
+            key = self.name(guard.name)
+            is_absent = guard.value is MISSING
+            return f"{key} not in {holder}" if is_absent else f"{holder}[{key}] is {value}"
+        is_name = guard.name.isidentifier() and not keyword.iskeyword(guard.name)
+        if guard.read is attribute_of and is_name and guard.value is not MISSING:
+            if not guard.is_computed:
+                return f"{holder}.{guard.name} is {value}"
+            if type(guard.value) is MethodType:
+                return f"{holder}.{guard.name} == {value}"
+        return f"{self.name(guard.holds)}()"
 
 
 def runner(
@@ -88,11 +98,9 @@ def runner(
     plan, reader = prepared.plan, library.reader()
     source = Source(Stale=Stale, device=device, backend=backend, **(reader.names if reader else {}))
     lines, given = source.lines, [f"v{slot}" for slot in range(plan.given)]
-    # A cell that is still empty cannot have been read.
-    guards = [g for g in prepared.guards if isinstance(g.holder, dict) or g.value is not MISSING]
-    if guards:
+    if guards := prepared.guards:
         lines += ["try:", f"    if not ({' and '.join(map(source.holds, guards))}): raise Stale"]
-        lines += ["except (KeyError, ValueError): raise Stale"]
+        lines += ["except Exception: raise Stale"]
     if device == HOST:
         lines.append(f"if stream: raise {source.name(stream_on_host)}()")
     if watches:

@@ -80,5 +80,5 @@ def prepare(
                 raise_fault, artifact.faults, step.geometry, plan.names_threads
             )
             launches.append((program.bind(step.geometry, on_fault), parameters))
-    distinct = {(id(guard.holder), guard.name): guard for guard in (*guards, *plan.guards)}
+    distinct = {guard.key: guard for guard in (*guards, *plan.guards)}
     return Prepared(plan, launches, list(distinct.values()), written)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from typing import Any, NamedTuple
 
@@ -9,9 +10,16 @@ from numbajit.artifact import Artifact, Inference
 from numbajit.backends.contract import Backend, Program
 from numbajit.cache import entries, store, toolchain
 from numbajit.cache.fingerprint import Fingerprint, fingerprint
-from numbajit.cache.guards import MISSING, Guard, all_hold
+from numbajit.cache.guards import (
+    Guard,
+    all_hold,
+    attribute_guard,
+    has_rebindable_attributes,
+    without_own_writes,
+)
 from numbajit.compiler.numba_bridge.registrations import has_numba_overload
 from numbajit.memo import remember
+from numbajit.primitives.base import OVERLOADS
 from numbajit.request import Request, parameter_format
 from numbajit.runtime.compiling import Compiler, turn
 
@@ -72,15 +80,17 @@ def _after_compiling(
     request: Request, before: Fingerprint, provenance: Any
 ) -> tuple[bool, tuple[Guard, ...]]:
     """Whether the result may be kept under the key from before, and the guards that it needs."""
-    if before.digest is None:
-        reads = provenance.module_reads
-        more = (Guard(vars(m), name, vars(m).get(name, MISSING)) for m, name in reads)
-        return False, (*before.guards, *more)
-    # Another thread may have rebound a name meanwhile, so that the code is not what the key says.
     after = fingerprint(request, has_numba_overload)
-    if after.digest != before.digest:
-        return False, before.guards
-    return not provenance.used_foreign_code, after.guards
+    if before.digest and after.digest == before.digest:
+        return not provenance.used_foreign_code, after.guards
+    # The key says too little, or another thread has rebound a name, or an overload has.
+    reads = (read for read in provenance.attribute_reads if has_rebindable_attributes(read[0]))
+    observed = filter(None, itertools.starmap(attribute_guard, reads))
+    # A first compile loads the language, which declares its overloads.
+    earlier = [guard for guard in before.guards if guard.holder is not OVERLOADS]
+    guards = {guard.key: guard for guard in (*observed, *after.guards, *earlier)}
+    assigned = (guard for guard in earlier if guard.name in after.assigned)
+    return False, without_own_writes(guards.values(), assigned)
 
 
 def _infer(request: Request) -> Inferred:

@@ -7,7 +7,6 @@ constant picks a branch, the branch fixes a type, and the type picks the next ov
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -62,7 +61,7 @@ class Evaluator:
         self.warnings: list[Site] = []
         self.allocations: list[Allocation] = []
         # The modules' attributes that were read, so that rebinding one can be noticed.
-        self.module_reads: set[tuple[ModuleType, str]] = set()
+        self.attribute_reads: dict[tuple[int, str], tuple[Any, str]] = {}
         # Whether Numba compiled some part, from code that the cache cannot see.
         self.used_foreign_code = False
         # Whether the CPU's checker is told of accesses and barriers, and the number of each.

@@ -89,7 +89,7 @@ class Snapshot:
 def _constants(guards: Iterable[Guard]) -> dict[str, set[str]]:
     """By name, a token for each plain value that some code reads."""
     found: dict[str, set[str]] = {}
-    for _, name, value in guards:
+    for _, name, value, *_ in guards:
         plain = value.co_code if isinstance(value, CodeType) else value
         if isinstance(name, str) and _is_plain(plain):
             found.setdefault(name, set()).add(tokenize(plain))
@@ -107,7 +107,7 @@ def _keeping_classes(guards: Iterable[Guard]) -> Iterator[None]:
     """In the process that pickled a class, cloudpickle writes the old attributes back into it."""
     attributes = [
         (owner, name, vars(owner)[name])
-        for holder, name, _ in guards
+        for holder, name, *_ in guards
         for owner in (holder if isinstance(holder, type) else type(holder)).__mro__
         if name in vars(owner)
     ]
