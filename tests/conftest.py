@@ -19,7 +19,21 @@ import numbajit as jit  # noqa: E402
 from numbajit import codegen  # noqa: E402
 from numbajit.backends.cpu import CpuBackend  # noqa: E402
 from numbajit.codegen import cuda  # noqa: E402
+from numbajit.compiler.ir import passes  # noqa: E402
+from numbajit.compiler.ir.verify import verify  # noqa: E402
 from numbajit.driver import devices  # noqa: E402
+
+
+def _verifying(optimize):
+    def verified(graph):
+        verify(graph)
+        optimize(graph)
+        verify(graph)
+
+    return verified
+
+
+passes.optimize = _verifying(passes.optimize)
 
 
 @functools.cache

@@ -28,7 +28,6 @@ from numbajit.compiler.frontend.values import (
 )
 from numbajit.compiler.ir.builder import Builder
 from numbajit.compiler.ir.graph import Literal, Operand
-from numbajit.compiler.numba_bridge.boundary import POINTER
 from numbajit.errors import error, plural
 from numbajit.language.checks import watch
 from numbajit.language.scalars import choose, select
@@ -79,9 +78,7 @@ def store(
 def advanced(builder: Builder, array: Array, offset: Operand) -> Opaque:
     if offset == Literal(offset.type, 0):
         return array.pointer
-    return Opaque(
-        builder.emit("advance", [array.pointer.operand, offset], [POINTER], array.stored)[0]
-    )
+    return Opaque(*builder.apply("advance", array.pointer.operand, offset, attribute=array.stored))
 
 
 def _position(

@@ -122,12 +122,13 @@ def note_wait(evaluator: Evaluator, name: Value) -> Value:
 
 
 @builtin
-def watched_barrier(evaluator: Evaluator, barrier: Value) -> Value:
+def watched_barrier(evaluator: Evaluator) -> Value:
     if not evaluator.watches:
-        return evaluator.call(barrier, [])
+        evaluator.builder.apply("block_barrier")
+        return NONE
     site = _site_number(evaluator, "waits at a barrier")
     _observe(evaluator, checker_events.ARRIVE, [], lambda *_: [site])
-    evaluator.call(barrier, [])
+    evaluator.builder.apply("block_barrier")
     _raise_if_found(
         evaluator, site, _observe(evaluator, checker_events.COUNT_ARRIVALS, [], lambda *_: [])
     )

@@ -20,8 +20,12 @@ from numbajit.compiler.frontend.values import (
     known,
 )
 from numbajit.compiler.ir.graph import Call, Operand
-from numbajit.compiler.ir.instructions import I16, I32, call_external, constraint_of, resize
-from numbajit.compiler.numba_bridge.boundary import llvm_type
+from numbajit.compiler.ir.instructions import (
+    I32,
+    call_external,
+    llvm_type,
+    resize,
+)
 from numbajit.dtypes import DType
 from numbajit.errors import error, plural
 from numbajit.primitives.external import Snippet, call_external_code
@@ -51,8 +55,12 @@ def _call(
     operands: list[Operand] = [
         value.pointer.operand if isinstance(value, Array) else value.operand for value in arguments
     ]
-    call = _gpu_call(evaluator, title, known(prototype), known(code))
-    results = evaluator.builder.emit("call", operands, [result] if result else [], call)
+    types, source = [result] if result else [], known(code)
+    if isinstance(source, Snippet):
+        results = evaluator.builder.emit("ptx", operands, types, source)
+    else:
+        call = _cpp_call(evaluator, title, known(prototype), source)
+        results = evaluator.builder.emit("call", operands, types, call)
     return Number(result, tuple(results)) if result else NONE
 
 
@@ -82,44 +90,28 @@ def _converted(
     return value
 
 
-def _gpu_call(evaluator: Evaluator, name: str, prototype: Prototype, code: Any) -> Call:
-    """Integers that are narrower than a register, or than a C `int`, travel widened."""
-    is_ptx = isinstance(code, Snippet)
-    narrowest = I16 if is_ptx else I32
+def _cpp_call(evaluator: Evaluator, name: str, prototype: Prototype, code: Any) -> Call:
+    """Integers that are narrower than a C `int` travel widened."""
     # Finding a result's type compiles nothing, and so has no architecture.
     symbol = ""
-    if not is_ptx and evaluator.arch:
+    if evaluator.arch:
         wrapper = device_functions.wrapper(code, name, prototype, evaluator.arch)
         evaluator.linked[symbol := wrapper.symbol] = wrapper
 
     def carrier(dtype: DType) -> ir.Type:
-        type_ = llvm_type(dtype)
-        is_narrow = isinstance(type_, ir.IntType) and type_.width < narrowest.width
-        return narrowest if is_narrow and not (is_ptx and dtype.kind == "b") else type_
+        return I32 if dtype.itemsize < 4 else llvm_type(dtype)
 
     def emit(context: Any, builder: Any, values: list[Any]) -> list[Any]:
+        if not symbol:
+            raise error(TypeError, f"Only numbajit's own kernels can call the C++ function {name}.")
         passed = [
             value
             if each.is_pointer or value.type == carrier(each.dtype)
-            else resize(builder, value, narrowest, each.dtype.kind == "i")
+            else resize(builder, value, I32, each.dtype.kind == "i")
             for value, each in zip(values, prototype.parameters, strict=True)
         ]
         type_ = carrier(prototype.result) if prototype.result else ir.VoidType()
-        if is_ptx:
-            returned = _run_ptx(builder, code, type_, passed)
-        elif symbol:
-            returned = call_external(builder, symbol, type_, passed, "convergent")
-        else:
-            raise error(TypeError, f"Only numbajit's own kernels can call the C++ function {name}.")
+        returned = call_external(builder, symbol, type_, passed, "convergent")
         return [builder.trunc(returned, llvm_type(prototype.result))] if prototype.result else []
 
-    return Call(emit, is_ptx and code.pure, name)
-
-
-def _run_ptx(builder: Any, snippet: Snippet, result: ir.Type, operands: list[Any]) -> Any:
-    signature = ir.FunctionType(result, [operand.type for operand in operands])
-    quoted = snippet.text.replace("\\", "\\5C").replace('"', "\\22")
-    assembly = ir.InlineAsm(
-        signature, quoted, constraint_of(signature, snippet.pure), not snippet.pure
-    )
-    return builder.call(assembly, operands, attrs=["readnone" if snippet.pure else "convergent"])
+    return Call(emit, False, name)

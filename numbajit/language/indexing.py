@@ -6,11 +6,9 @@ from typing import Any
 
 from numbajit.compiler.frontend.calls import builtin, require_known
 from numbajit.compiler.frontend.evaluator import Evaluator
-from numbajit.compiler.frontend.values import NONE, Constant, Number, Tuple, Value
-from numbajit.compiler.ir import instructions
-from numbajit.compiler.ir.graph import Variable
+from numbajit.compiler.frontend.values import NONE, Constant, Tuple, Value
 from numbajit.errors import error
-from numbajit.extending import intrinsic, overload, types
+from numbajit.extending import overload
 from numbajit.primitives import indexing as stubs
 from numbajit.primitives.indexing import (
     Dim3,
@@ -27,14 +25,6 @@ from numbajit.request import MOST_THREADS_PER_BLOCK, SMALL_GRID
 
 DIMENSIONS = {threadIdx: "tid", blockIdx: "ctaid", blockDim: "ntid", gridDim: "nctaid"}
 WARP = stubs.warpsize
-
-
-@intrinsic(pure=True)
-def _read_register(typing_context: Any, name: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return instructions.special_register(builder, name.literal_value)
-
-    return types.int32(name), codegen
 
 
 @builtin
@@ -62,10 +52,9 @@ def _register(evaluator: Evaluator, family: Constant, axis: Constant) -> Value:
         most = SMALL_GRID if facts.small_grid else (1 << 31) - 1
     else:
         most = (1 << 16) - 1
-    value = evaluator.apply(_read_register, Constant(f"{family.value}.{axis.value}"))
-    assert isinstance(value, Number) and isinstance(value.operand, Variable)
-    value.operand.bounds = is_size, most - 1 + is_size
-    return evaluator.builder.integer(value.operand)
+    [value] = evaluator.builder.apply("register", attribute=f"{family.value}.{axis.value}")
+    value.bounds = is_size, most - 1 + is_size
+    return evaluator.builder.integer(value)
 
 
 def _define_dimensions(stub: Any, family: str) -> None:

@@ -19,11 +19,9 @@ from numbajit.compiler.frontend.values import (
     Value,
     known,
 )
-from numbajit.compiler.ir.graph import Call
-from numbajit.compiler.ir.instructions import BYTES, I32, I64, call_external
-from numbajit.compiler.numba_bridge.boundary import POINTER
+from numbajit.compiler.ir.graph import Literal
+from numbajit.compiler.ir.operations import Pointer
 from numbajit.errors import error
-from numbajit.extending import intrinsic, overload
 from numbajit.language import arrays, scalars
 from numbajit.language.casts import convert
 from numbajit.primitives import internal as stubs
@@ -81,13 +79,12 @@ def _advance(evaluator: Evaluator, array: Array, offset: Value) -> Value:
 
 @macro(stubs.misalignment)
 def _misalignment(evaluator: Evaluator, array: Array, count: Constant) -> Value:
-    def emit(context: Any, builder: Any, operands: list[Any]) -> list[Any]:
-        elements = builder.udiv(builder.ptrtoint(operands[0], I64), I64(array.stored.itemsize))
-        return [builder.trunc(builder.urem(elements, I64(count.value)), I32)]
-
-    call = Call(emit, pure=True, name="misalignment")
-    [result] = evaluator.builder.emit("call", [array.pointer.operand], [dtypes.int32], call)
-    return Number(dtypes.int32, (result,))
+    builder = evaluator.builder
+    [address] = builder.apply("to_address", array.pointer.operand)
+    place = builder.convert_operand(address, dtypes.uint64)
+    for name, divisor in (("floordiv", array.stored.itemsize), ("mod", count.value)):
+        place = builder.compute(name, place, Literal(dtypes.uint64, divisor))
+    return Number(dtypes.int32, (builder.convert_operand(place, dtypes.int32),))
 
 
 @macro(stubs.load_vector)
@@ -132,17 +129,14 @@ def _store_at(evaluator: Evaluator, array: Array, offset: Value, values: Tuple) 
 
 @macro(stubs.address_of)
 def _address_of(evaluator: Evaluator, array: Value) -> Value:
-    call = Call(lambda _, builder, given: [builder.ptrtoint(given[0], I64)], True, "address")
     pointer = cast(Array, evaluator.table_as_array(array)).pointer.operand
-    builder = evaluator.builder
-    return builder.integer(builder.emit("call", [pointer], [dtypes.int64], call)[0])
+    return evaluator.builder.integer(*evaluator.builder.apply("to_address", pointer))
 
 
 @macro(stubs.at_address)
 def _at_address(evaluator: Evaluator, address: Value, dtype: Constant) -> Value:
-    call = Call(lambda _, builder, given: [builder.inttoptr(given[0], BYTES)], True, "pointer")
     number = evaluator.builder.convert(address, dtypes.int64).operand
-    [pointer] = evaluator.builder.emit("call", [number], [POINTER], call)
+    [pointer] = evaluator.builder.emit("from_address", [number], [Pointer.GENERIC])
     return Array(dtypes.resolve(dtype.value), Opaque(pointer), (), (), hidden=True)
 
 
@@ -154,20 +148,11 @@ def _conclude(evaluator: Evaluator, finding: Value) -> Value:
 macro(stubs.is_checked)(lambda evaluator: Constant(evaluator.options.check))
 
 
-@intrinsic(pure=True)
-def _high_product(typing_context: Any, x: Any, y: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if x.bitwidth == 64:
-            return call_external(builder, "__nv_umul64hi", I64, arguments)
-        product = builder.mul(*(builder.zext(argument, I64) for argument in arguments))
-        return builder.trunc(builder.lshr(product, I64(32)), I32)
-
-    return x(x, x), codegen
-
-
-@overload(stubs.multiply_high)
-def _multiply_high(x: Any, y: Any) -> Any:
-    return lambda x, y: _high_product(x, y)
+@macro(stubs.multiply_high)
+def _multiply_high(evaluator: Evaluator, x: Number, y: Value) -> Value:
+    return scalars.operation(
+        evaluator, Constant("multiply_high"), x, evaluator.builder.convert(y, x.dtype)
+    )
 
 
 @macro(stubs.run_instructions)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 from typing import Any
 
 import numpy as np
@@ -23,12 +24,19 @@ from numbajit.compiler.frontend.values import (
     literal,
 )
 from numbajit.compiler.ir.builder import Builder
-from numbajit.compiler.ir.instructions import call_external
+from numbajit.compiler.ir.operations import MATH
 from numbajit.dtypes import DType
 from numbajit.errors import error, plural
-from numbajit.extending import intrinsic, overload, types
+from numbajit.extending import overload, types
 from numbajit.language import complex_math
-from numbajit.language.scalars import finished, in_common_type, of_operand, select, working
+from numbajit.language.scalars import (
+    finished,
+    in_common_type,
+    of_operand,
+    operation,
+    select,
+    working,
+)
 from numbajit.primitives import math as stubs
 from numbajit.primitives.base import Primitive
 from numbajit.primitives.casts import cast
@@ -40,34 +48,12 @@ from numbajit.primitives.internal import (
     with_weakness,
 )
 
-# Each function's name in C, and the NumPy ufunc that computes it for constants, if there is one.
-FUNCTIONS = {
-    **{name: name for name in ("sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10")},
-    **{name: name for name in ("log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot")},
-    **{name: name for name in ("floor", "ceil", "trunc", "rint", "fabs", "fmod", "copysign")},
-    **{f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
-    **dict.fromkeys(("erf", "erfc", "tgamma", "lgamma", "remainder", "logb", "fma")),
-    "pow": "power",
-    "nextafter": "nextafter",
+# The ufunc of each math function that has one. NumPy's `remainder` is not C's.
+UFUNCS = {
+    name: {"pow": "power"}.get(name) or re.sub("^a", "arc", name)
+    for name in MATH
+    if name not in ("erf", "erfc", "tgamma", "lgamma", "remainder", "logb", "fma")
 }
-_BINARY = ("hypot", "fmod", "copysign", "atan2", "pow", "nextafter", "remainder")
-OPERAND_COUNTS = {**dict.fromkeys(FUNCTIONS, 1), **dict.fromkeys(_BINARY, 2), "fma": 3}
-_HAVE_FAST_VERSIONS = ("sin", "cos", "tan", "exp", "log", "log2", "log10", "pow")
-
-
-@intrinsic(pure=True)
-def _libdevice(typing_context: Any, name: Any, operands: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        function = name.literal_value
-        if operands.dtype == types.float32:
-            fast = context.fastmath and function in _HAVE_FAST_VERSIONS
-            function = f"fast_{function}f" if fast else f"{function}f"
-        values = [
-            builder.extract_value(arguments[1], position) for position in range(len(operands))
-        ]
-        return call_external(builder, f"__nv_{function}", values[0].type, values)
-
-    return operands.dtype(name, operands), codegen
 
 
 def _inexact_type(builder: Builder, values: tuple[Value, ...]) -> tuple[DType, bool]:
@@ -104,10 +90,10 @@ def _next_half(x: Any, y: Any) -> Any:
 
 @builtin
 def elementary(evaluator: Evaluator, function: Constant, *values: Value) -> Value:
-    """A function of `FUNCTIONS`, typed as its ufunc is. It is weak on weak arguments."""
+    """A function of `MATH`, typed as its ufunc is. It is weak on weak arguments."""
     builder, name = evaluator.builder, function.value
-    if len(values) != OPERAND_COUNTS[name] or not all(map(is_number, values)):
-        wanted = plural(OPERAND_COUNTS[name], "number")
+    if len(values) != MATH[name] or not all(map(is_number, values)):
+        wanted = plural(MATH[name], "number")
         given = " and ".join(map(describe, values)) or "nothing"
         raise error(TypeError, f"{name}() takes {wanted}, got {given}.")
     dtype, weak = _inexact_type(builder, values)
@@ -120,21 +106,12 @@ def elementary(evaluator: Evaluator, function: Constant, *values: Value) -> Valu
         result = evaluator.apply(complex_math.FUNCTIONS[name], *operands)
     elif dtype.is_half and name == "nextafter":
         result = evaluator.apply(_next_half, *(builder.convert(v, dtype) for v in values))
-    elif (ufunc := FUNCTIONS[name]) and all(value is not UNKNOWN for value in constants):
+    elif (ufunc := UFUNCS.get(name)) and all(value is not UNKNOWN for value in constants):
         with np.errstate(all="ignore"):
             result = literal(wide, getattr(np, ufunc)(*constants, dtype=wide.name).item())
     else:
-        result = evaluator.apply(_call_libdevice, function, *operands)
+        result = operation(evaluator, function, *operands)
     return finished(builder, result, dtype, weak)
-
-
-@intrinsic(pure=True)
-def _scale(typing_context: Any, x: Any, exponent: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        name = "__nv_ldexpf" if x == types.float32 else "__nv_ldexp"
-        return call_external(builder, name, arguments[0].type, arguments)
-
-    return x(x, types.int32), codegen
 
 
 @builtin
@@ -146,7 +123,7 @@ def scaled(evaluator: Evaluator, x: Value, exponent: Value) -> Value:
     [x] = as_floats(evaluator, Constant("ldexp"), x).items
     dtype, weak = builder.type_of(x)
     exponent = evaluator.apply(lambda n: max(-(1 << 16), int(min(n, 1 << 16))), exponent)
-    result = evaluator.apply(_scale, working(builder, x, dtype), exponent)
+    result = operation(evaluator, Constant("ldexp"), working(builder, x, dtype), exponent)
     return finished(builder, result, dtype, weak)
 
 
@@ -162,14 +139,10 @@ def mantissa_and_exponent(x: Any) -> Any:
     return scaled(x, -exponent), exponent
 
 
-def _call_libdevice(name: str, *operands: Any) -> Any:
-    return _libdevice(name, operands)
-
-
 @builtin
 def _integer_extreme(evaluator: Evaluator, name: Constant, x: Number, y: Number) -> Value:
-    operation = {"min": "and", "max": "or"}[name.value] if x.dtype.kind == "b" else name.value
-    operand = evaluator.builder.compute(operation, x.operand, y.operand)
+    chosen = {"min": "and", "max": "or"}[name.value] if x.dtype.kind == "b" else name.value
+    operand = evaluator.builder.compute(chosen, x.operand, y.operand)
     return of_operand(evaluator.builder, operand, x.weak)
 
 

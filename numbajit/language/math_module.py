@@ -20,11 +20,11 @@ from numbajit.compiler.frontend.values import (
     is_number,
     known,
 )
+from numbajit.compiler.ir.operations import MATH
 from numbajit.errors import error
 from numbajit.language.arithmetic import greatest_common_divisor, least_common_multiple
 from numbajit.language.builtins import accumulated, python_integer
 from numbajit.language.math import (
-    FUNCTIONS,
     elementary,
     fraction_and_whole,
     is_finite,
@@ -131,7 +131,7 @@ def are_close(kind: type, evaluator: Evaluator, a: Value, b: Value, **tolerances
     return evaluator.call(Constant(_is_close), numbers, tolerances)
 
 
-for _name in FUNCTIONS:
+for _name in MATH:
     if _function := getattr(math, "gamma" if _name == "tgamma" else _name, None):
         macro(_function)(functools.partial(_elementary, _name))
 for _name, _function in {

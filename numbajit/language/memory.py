@@ -1,15 +1,13 @@
 """Shared and local arrays.
 
-Each is an intrinsic, so that every call in a plain Numba kernel gets memory of its own. Our
-kernels call it through a macro that checks the arguments and keeps the shape constant.
+Our kernels allocate through macros. Plain Numba calls an intrinsic, and not an overload, so that
+every call there gets memory of its own.
 """
 
 from __future__ import annotations
 
 import math
 from typing import Any, cast
-
-from llvmlite import ir
 
 from numbajit import dtypes
 from numbajit.arrays.view import contiguous_strides
@@ -20,15 +18,16 @@ from numbajit.compiler.frontend.values import (
     Allocation,
     Array,
     Constant,
+    Opaque,
     Value,
-    constant,
     known,
     reserved_bytes,
 )
+from numbajit.compiler.ir import instructions
 from numbajit.compiler.ir.graph import Literal, Variable
-from numbajit.compiler.ir.instructions import BYTES, I8, I32, I64, WIDEST_ACCESS, call_ptx
+from numbajit.compiler.ir.instructions import I32, I64, WIDEST_ACCESS
+from numbajit.compiler.ir.operations import Pointer
 from numbajit.compiler.numba_bridge.boundary import DTYPES, pack
-from numbajit.compiler.numba_bridge.numba_cuda import nvvm
 from numbajit.errors import error
 from numbajit.extending import intrinsic, types
 from numbajit.language.arrays import advanced
@@ -42,35 +41,13 @@ from numbajit.request import MOST_STATIC_SHARED_BYTES
 _MOST_LOCAL_BYTES = 512 << 10
 _MOST_REGISTERS = 256
 _ALIGNMENTS = 1, 2, 4, 8, 16, 32, 64, 128
-_DYNAMIC_SYMBOL = "numbajit_dynamic_shared"
 
 
-def _shared_bytes(builder: Any, size: int | None, alignment: int) -> Any:
-    module = builder.module
-    name = _DYNAMIC_SYMBOL if size is None else module.get_unique_name("numbajit_shared")
-    if (variable := module.globals.get(name)) is None:
-        type_ = ir.ArrayType(I8, 0 if size is None else size or 1)
-        variable = ir.GlobalVariable(module, type_, name, nvvm.ADDRSPACE_SHARED)
-        variable.align = WIDEST_ACCESS
-        if size is not None:
-            variable.linkage, variable.initializer = "internal", type_(ir.Undefined)
-    variable.align = max(variable.align, alignment)
-    return builder.addrspacecast(variable, BYTES)
-
-
-def _local_bytes(builder: Any, element: Any, count: int) -> Any:
-    # Numba's alloca_once would zero it in one store, on which LLVM spends quadratic time.
-    with builder.goto_entry_block():
-        slot = builder.alloca(ir.ArrayType(element, count))
-    slot.align = WIDEST_ACCESS
-    return builder.bitcast(slot, BYTES)
-
-
-def _allocation(shape: Any, dtype: Any, shared: bool, *alignment: Any) -> Any:
-    given = shape, dtype, *alignment
+def _allocation(shape: Any, dtype: Any, space: Pointer) -> Any:
+    given = shape, dtype
     if isinstance(shape, types.DTypeSpec):
         shape, dtype = dtype, shape
-    is_dynamic = shared and shape == types.none
+    is_dynamic = space is Pointer.SHARED and shape == types.none
     extents = [] if is_dynamic else list(shape) if isinstance(shape, types.BaseTuple) else [shape]
     if not isinstance(dtype, types.DTypeSpec) or not all(
         isinstance(e, types.IntegerLiteral) for e in extents
@@ -80,17 +57,12 @@ def _allocation(shape: Any, dtype: Any, shared: bool, *alignment: Any) -> Any:
     array_type = types.Array(dtype.dtype, 1 if is_dynamic else len(sizes), "C")
 
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        itemsize, count = DTYPES[dtype.dtype].itemsize, math.prod(sizes)
+        element, count = DTYPES[dtype.dtype], None if is_dynamic else math.prod(sizes)
         layout = [*map(I64, sizes + contiguous_strides(sizes))]
         if is_dynamic:
-            text = "mov.u32 $0, %dynamic_smem_size;"
-            size = call_ptx(builder, "numbajit_dynamic_shared_size", text, I32, [])
-            layout = [builder.zext(builder.udiv(size, I32(itemsize)), I64), I64(1)]
-        if shared:
-            boundary = alignment[0].literal_value if alignment else 1
-            data = _shared_bytes(builder, None if is_dynamic else count * itemsize, boundary)
-        else:
-            data = _local_bytes(builder, context.get_data_type(dtype.dtype), count)
+            length = builder.udiv(instructions.dynamic_shared_size(builder), I32(element.itemsize))
+            layout = [builder.zext(length, I64), I64(1)]
+        data = instructions.allocate(builder, space, element, count, 1)
         return pack(context, builder, array_type, iter([data, *layout]))
 
     return array_type(*given), codegen
@@ -98,17 +70,12 @@ def _allocation(shape: Any, dtype: Any, shared: bool, *alignment: Any) -> Any:
 
 @intrinsic(prefer_literal=True, pure=True)
 def _shared_memory(typing_context: Any, shape: Any, dtype: Any) -> Any:
-    return _allocation(shape, dtype, shared=True)
+    return _allocation(shape, dtype, Pointer.SHARED)
 
 
 @intrinsic(prefer_literal=True, pure=True)
 def _local_memory(typing_context: Any, shape: Any, dtype: Any) -> Any:
-    return _allocation(shape, dtype, shared=False)
-
-
-@intrinsic(prefer_literal=True, pure=True)
-def _aligned_shared_memory(typing_context: Any, shape: Any, dtype: Any, alignment: Any) -> Any:
-    return _allocation(shape, dtype, True, alignment)
+    return _allocation(shape, dtype, Pointer.LOCAL)
 
 
 INTRINSICS = {stubs.shared_memory: _shared_memory, stubs.local_memory: _local_memory}
@@ -118,7 +85,7 @@ def _padded(size: int) -> int:
     return size + -size % WIDEST_ACCESS
 
 
-def _allocate(evaluator: Evaluator, shape: Value, dtype: Value, *alignment: Value) -> Array:
+def _allocate(evaluator: Evaluator, shape: Value, dtype: Value, alignment: int = 0) -> Array:
     """Shared memory has an alignment, and local memory none."""
     shared = bool(alignment)
     name = "shared_memory" if shared else "local_memory"
@@ -141,16 +108,19 @@ def _allocate(evaluator: Evaluator, shape: Value, dtype: Value, *alignment: Valu
     evaluator.allocations.append(
         allocation := Allocation(len(evaluator.allocations), shared, taken)
     )
-    allocator = _aligned_shared_memory if shared else _local_memory
-    array = evaluator.apply(allocator, constant(extents), Constant(element), *alignment)
-    assert isinstance(array, Array) and isinstance(array.pointer.operand, Variable)
-    array.pointer.operand.multiple = WIDEST_ACCESS
+    builder, space = evaluator.builder, Pointer.SHARED if shared else Pointer.LOCAL
+    count = None if extents is None else math.prod(extents)
+    [pointer] = builder.emit("allocate", [], [space], (element, count, alignment or 1))
+    pointer.multiple = WIDEST_ACCESS
     if extents is None:  # every call gives the same memory
-        return array.replace(strides=(Constant(1),), small=True)
+        itemsize = Literal(dtypes.uint32, element.itemsize)
+        length = builder.compute("floordiv", *builder.apply("dynamic_shared_size"), itemsize)
+        return Array(
+            element, Opaque(pointer), (builder.integer(length),), (Constant(1),), small=True
+        )
     sizes, strides = (tuple(map(Constant, part)) for part in (extents, contiguous_strides(extents)))
-    return array.replace(
-        shape=sizes, strides=strides, small=True, allocations=frozenset([allocation])
-    )
+    allocations = frozenset([allocation])
+    return Array(element, Opaque(pointer), sizes, strides, small=True, allocations=allocations)
 
 
 @macro(stubs.local_memory)
@@ -191,7 +161,7 @@ def _allocate_shared(
     if boundary is not None and (type(boundary) is not int or boundary not in _ALIGNMENTS):
         message = f"alignment must be a power of two up to {_ALIGNMENTS[-1]}, got {boundary!r}."
         raise error(ValueError, message)
-    return _allocate(evaluator, given[0], given[1], Constant(boundary or 1))
+    return _allocate(evaluator, given[0], given[1], boundary or 1)
 
 
 @macro(reserve_shared)

@@ -12,9 +12,9 @@ from numbajit import dtypes
 from numbajit.compiler.frontend.calls import builtin, require_known
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import Constant, Tuple, Value, describe, is_number, is_tuple
-from numbajit.compiler.ir.instructions import call_external
 from numbajit.errors import error
-from numbajit.extending import intrinsic, overload
+from numbajit.extending import overload
+from numbajit.language.scalars import operation
 from numbajit.primitives import random as stubs
 from numbajit.primitives.casts import cast, float32, int32, int64, uint32, uint64
 from numbajit.primitives.internal import compile_time, dtype_of, multiply_high, reinterpret
@@ -94,14 +94,9 @@ def _uniform(seed: Any, counter: Any, dtype: Any = float32) -> Any:
     return cast(float32(a >> 32 - digits) * 2.0**-digits, dtype)
 
 
-@intrinsic(pure=True)
-def _fused(typing_context: Any, x: Any, y: Any, z: Any) -> Any:
+def _fused(x: Any, y: Any, z: Any) -> Any:
     """`x * y + z` with one rounding, which leaves the GPU's compiler nothing else to fuse."""
-
-    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return call_external(builder, f"llvm.fma.f{x.bitwidth}", arguments[0].type, arguments)
-
-    return x(x, x, x), codegen
+    return operation("fma", x, y, z)
 
 
 def _odd_series(x: Any, coefficients: tuple[float, ...]) -> Any:

@@ -8,7 +8,9 @@ from numbajit import dtypes
 from numbajit.compiler.frontend.calls import builtin
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import (
+    NONE,
     UNKNOWN,
+    Array,
     Constant,
     Number,
     Tuple,
@@ -19,6 +21,7 @@ from numbajit.compiler.frontend.values import (
 )
 from numbajit.compiler.ir.builder import Builder
 from numbajit.compiler.ir.graph import Operand
+from numbajit.compiler.ir.operations import SIGNATURES
 from numbajit.dtypes import DType
 from numbajit.errors import error
 from numbajit.primitives.internal import dtype_of, promoted
@@ -75,6 +78,20 @@ def choose(evaluator: Evaluator, condition: Operand, if_true: Value, if_false: V
 @builtin
 def select(evaluator: Evaluator, condition: Value, if_true: Value, if_false: Value) -> Value:
     return choose(evaluator, evaluator.truth(condition), if_true, if_false)
+
+
+@builtin
+def operation(evaluator: Evaluator, name: Constant, *values: Value) -> Value:
+    """One of the graph's operations. Numbers are converted where its signature names a dtype."""
+    builder = evaluator.builder
+    operands = [
+        value.pointer.operand
+        if isinstance(value, Array)
+        else builder.convert(value, dtypes.BY_NAME.get(word) or builder.type_of(value)[0]).operand
+        for word, value in zip(SIGNATURES[name.value].operands, values, strict=True)
+    ]
+    results = builder.apply(name.value, *operands)
+    return Number(results[0].type, tuple(results)) if results else NONE
 
 
 @builtin

@@ -16,11 +16,10 @@ from numbajit.compiler.frontend.values import Constant, Tuple, Value, describe, 
 from numbajit.compiler.numba_bridge import foreign
 from numbajit.dtypes import DType
 from numbajit.errors import error, plural
-from numbajit.extending import intrinsic
 from numbajit.language import complex_math
 from numbajit.language.arithmetic import greatest_common_divisor, least_common_multiple
 from numbajit.language.math import (
-    FUNCTIONS,
+    UFUNCS,
     as_floats,
     elementary,
     extreme,
@@ -31,7 +30,7 @@ from numbajit.language.math import (
     mantissa_and_exponent,
     scaled,
 )
-from numbajit.language.scalars import finished, in_common_type, make_complex, select
+from numbajit.language.scalars import finished, in_common_type, make_complex, operation, select
 from numbajit.primitives import math as stubs
 from numbajit.primitives.casts import (
     cast,
@@ -127,15 +126,10 @@ def _spacing(x: Any) -> Any:
     return select(is_infinite(x), math.nan, following - x)
 
 
-@intrinsic(pure=True)
-def _count_ones(typing_context: Any, x: Any) -> Any:
-    return x(x), lambda context, builder, signature, values: builder.ctpop(values[0])
-
-
 def _bitwise_count(x: Any) -> Any:
     if dtype_of(x).kind not in "biu":
         reject(TypeError, "bitwise_count() takes an integer, got ", dtype_of(x), ".")
-    return uint8(_count_ones(abs(int64(x)) if dtype_of(x).kind == "i" else uint64(x)))
+    return uint8(operation("popcount", abs(int64(x)) if dtype_of(x).kind == "i" else uint64(x)))
 
 
 def _rint(x: Any) -> Any:
@@ -151,8 +145,8 @@ def _on_integers(function: Any, x: Any, y: Any) -> Any:
     return function(x, y)
 
 
-_UFUNCS: dict[str, Any] = {
-    **{ufunc: functools.partial(elementary, name) for name, ufunc in FUNCTIONS.items() if ufunc},
+_MEANINGS: dict[str, Any] = {
+    **{ufunc: functools.partial(elementary, name) for name, ufunc in UFUNCS.items()},
     **{name: functools.partial(_rounding, name) for name in ("floor", "ceil", "trunc")},
     "fix": functools.partial(_rounding, "trunc"),
     "rint": _rint,
@@ -226,7 +220,7 @@ def _strong(evaluator: Evaluator, value: Value) -> Value:
 @macro(CALL_UFUNC)
 def _call_ufunc(evaluator: Evaluator, ufunc: Constant, *values: Value, **keywords: Value) -> Value:
     name = ufunc.value.__name__.removeprefix("cupy_").removeprefix("cupyx_scipy_special_")
-    if name not in _UFUNCS:
+    if name not in _MEANINGS:
         raise foreign.unsupported(ufunc.value)
     if keywords or len(values) != ufunc.value.nin or not all(map(is_number, values)):
         raise error(
@@ -241,7 +235,7 @@ def _call_ufunc(evaluator: Evaluator, ufunc: Constant, *values: Value, **keyword
         values = tuple(
             v if wide and not all(is_wide) else _strong(evaluator, v) for v, wide in pairs
         )
-    return _strong(evaluator, evaluator.apply(_UFUNCS[name], *values))
+    return _strong(evaluator, evaluator.apply(_MEANINGS[name], *values))
 
 
 @macro(np.where)

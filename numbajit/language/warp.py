@@ -4,48 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from llvmlite import ir
-
 from numbajit.compiler.frontend.calls import builtin
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import Tuple, Value, describe, is_number, is_tuple, known
-from numbajit.compiler.ir.instructions import I32, call_external
+from numbajit.compiler.ir.operations import SHUFFLES
 from numbajit.errors import error
-from numbajit.extending import intrinsic, overload, types
+from numbajit.extending import overload
 from numbajit.language.indexing import WARP
-from numbajit.language.scalars import make_complex
+from numbajit.language.scalars import make_complex, operation
 from numbajit.language.sync import lanes_of
 from numbajit.primitives import internal
 from numbajit.primitives import warp as stubs
 from numbajit.primitives.casts import cast, int16, int32, int64, uint32
 from numbajit.primitives.internal import dtype_of, is_weak, reinterpret, with_weakness
 
-_FROM_LANE, UP, _DOWN, _BUTTERFLY = range(4)
+_FROM_LANE, UP, _DOWN, _BUTTERFLY = SHUFFLES
 _WIDTHS = 1, 2, 4, 8, 16, 32
-
-
-@intrinsic
-def _shuffle_word(
-    typing_context: Any, mask: Any, mode: Any, word: Any, operand: Any, limits: Any
-) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        operands = [arguments[0], I32(mode.literal_value), *arguments[2:]]
-        result = ir.LiteralStructType([I32, ir.IntType(1)])
-        return builder.extract_value(
-            call_external(builder, "llvm.nvvm.shfl.sync.i32", result, operands), 0
-        )
-
-    if not isinstance(mode, types.IntegerLiteral):
-        return None
-    return types.int32(types.uint32, mode, types.int32, types.int32, types.int32), codegen
-
-
-@intrinsic
-def _ballot(typing_context: Any, mask: Any, predicate: Any) -> Any:
-    def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return call_external(builder, "llvm.nvvm.vote.ballot.sync", I32, arguments)
-
-    return types.uint32(types.uint32, types.boolean), codegen
 
 
 @builtin
@@ -77,12 +51,12 @@ def _through_words(move: Any, value: Any) -> Any:
     return cast(move(int32(value)), dtype)
 
 
-def shuffle(mode: int, mask: Any, value: Any, operand: Any, width: Any = WARP) -> Any:
+def shuffle(mode: str, mask: Any, value: Any, operand: Any, width: Any = WARP) -> Any:
     # PTX's last operand: which bits of a lane's number name its group, and the furthest lane.
     limits = (WARP - int(width)) << 8 | (0 if mode == UP else WARP - 1)
 
     def move(word: Any) -> Any:
-        return _shuffle_word(cast(mask, uint32), mode, word, cast(operand, int32), int32(limits))
+        return operation(mode, cast(mask, uint32), word, cast(operand, int32), limits)
 
     return each_number(lambda x: with_weakness(_through_words(move, x), is_weak(x)), value)
 
@@ -103,7 +77,7 @@ def _check_operands(evaluator: Evaluator, name: Value, lane: Value, width: Value
     return width
 
 
-def _define_shuffle(stub: Any, mode: int) -> None:
+def _define_shuffle(stub: Any, mode: str) -> None:
     name = stub.__name__
 
     def implementation(mask: Any, var: Any, val_id: Any, width: Any = WARP) -> Any:
@@ -128,16 +102,20 @@ def _shuffle_xor(value: Any, lane_mask: Any) -> Any:
     return lambda value, lane_mask: shuffle(_BUTTERFLY, stubs.ALL_LANES, value, lane_mask)
 
 
+def _ballot(name: str, mask: Any, predicate: Any) -> Any:
+    return operation("ballot", lanes_of(name, mask), bool(predicate))
+
+
 @overload(stubs.ballot_sync)
 def _ballot_sync(mask: Any, predicate: Any) -> Any:
-    return lambda mask, predicate: _ballot(lanes_of("ballot_sync", mask), bool(predicate))
+    return lambda mask, predicate: _ballot("ballot_sync", mask, predicate)
 
 
 @overload(stubs.any_sync)
 def _any_sync(mask: Any, predicate: Any) -> Any:
-    return lambda mask, predicate: bool(_ballot(lanes_of("any_sync", mask), bool(predicate)))
+    return lambda mask, predicate: bool(_ballot("any_sync", mask, predicate))
 
 
 @overload(stubs.all_sync)
 def _all_sync(mask: Any, predicate: Any) -> Any:
-    return lambda mask, predicate: not _ballot(lanes_of("all_sync", mask), not predicate)
+    return lambda mask, predicate: not _ballot("all_sync", mask, not predicate)

@@ -63,6 +63,9 @@ define i32 @vprintf(ptr %template, ptr %arguments) {
   ret i32 0
 }
 
+define i64 @numbajit_clock() { %r = call i64 @llvm.readcyclecounter()  ret i64 %r }
+declare i64 @llvm.readcyclecounter()
+
 define void @nvvm.membar.gl() {
   fence seq_cst
   call i64 @numbajit_observe(i64 $FENCE, i64 0, i64 0, i64 0, i64 0)

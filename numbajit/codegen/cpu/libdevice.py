@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from numbajit.language.math import FUNCTIONS, OPERAND_COUNTS
+from numbajit.compiler.ir.operations import MATH
 
 # These are instructions, which LLVM can vectorise.
 _INTRINSICS = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "fma")
@@ -30,16 +30,16 @@ _OPAQUE_SIGNS = {
 
 
 def in_libm(name: str) -> bool:
-    return name in FUNCTIONS or name.removesuffix("f") in (*FUNCTIONS, "ldexp")
+    return name in MATH or name.removesuffix("f") in (*MATH, "ldexp")
 
 
 def _forwards() -> dict[str, tuple[str, list[str], str]]:
     """For each of libdevice's names: its result, its parameters, and what it calls."""
     table = {}
     for suffix, (type_, short) in _FLOATS.items():
-        for name in FUNCTIONS:
+        for name in MATH:
             callee = f"llvm.{name}.{short}" if name in _INTRINSICS else name + suffix
-            entry = type_, [type_] * OPERAND_COUNTS[name], callee
+            entry = type_, [type_] * MATH[name], callee
             table[f"__nv_{name}{suffix}"] = table[f"__nv_fast_{name}{suffix}"] = entry
         table[f"__nv_ldexp{suffix}"] = type_, [type_, "i32"], f"ldexp{suffix}"
         for name, (operation, result) in _CONVERSIONS.items():

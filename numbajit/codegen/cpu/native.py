@@ -16,8 +16,8 @@ from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import Array, Constant, Opaque, Value, known
 from numbajit.compiler.ir.graph import Call, Operand
 from numbajit.compiler.ir.instructions import BYTES, I32, I64, call_external
+from numbajit.compiler.ir.operations import Pointer
 from numbajit.compiler.kernel import Lowered, lower
-from numbajit.compiler.numba_bridge.boundary import POINTER
 from numbajit.config import Options
 from numbajit.request import LaunchFacts, Request, ScalarSpec
 
@@ -39,8 +39,9 @@ def _integers(evaluator: Evaluator, *values: Value) -> list[Operand]:
 @builtin
 def array_at(evaluator: Evaluator, address: Value, dtype: Constant, *shape: Value) -> Array:
     """A contiguous array of one or two axes."""
-    call = Call(lambda _, builder, values: [builder.inttoptr(values[0], BYTES)], True, "array_at")
-    [pointer] = evaluator.builder.emit("call", _integers(evaluator, address), [POINTER], call)
+    [pointer] = evaluator.builder.emit(
+        "from_address", _integers(evaluator, address), [Pointer.GENERIC]
+    )
     return Array(dtypes.resolve(dtype.value), Opaque(pointer), shape, (*shape[1:], Constant(1)))
 
 

@@ -24,13 +24,14 @@ from numbajit.compiler.frontend.values import (
 )
 from numbajit.compiler.ir.builder import Builder
 from numbajit.compiler.ir.graph import Block, Operand, Operation, Variable
+from numbajit.compiler.ir.operations import MATH
 from numbajit.dtypes import float64
 from numbajit.errors import Location
 from numbajit.reports.details import Listing
 from numbajit.request import ArraySpec, Spec, leaves
 
 # Converting is left out: every Python float that is passed to a kernel arrives as a float64.
-_ARITHMETIC = frozenset(("add", "sub", "mul", "div", "call"))
+_ARITHMETIC = {"add", "sub", "mul", "div", "ldexp", "atomic_add", "call", "ptx", *MATH}
 _LONGEST_SPELLED_TUPLE = 3
 
 

@@ -16,7 +16,7 @@ from numbajit.compiler.frontend.values import (
 )
 from numbajit.compiler.ir.builder import Builder
 from numbajit.compiler.ir.graph import Bounds, Literal, Operand, Variable
-from numbajit.compiler.numba_bridge.boundary import POINTER
+from numbajit.compiler.ir.operations import Pointer
 from numbajit.dtypes import DType, int64
 from numbajit.request import SMALL, ArraySpec, ScalarSpec, Spec, Static, TupleSpec
 
@@ -57,7 +57,7 @@ class Parameters:
     def _array(self, spec: ArraySpec) -> Value:
         builder = self.builder
         if spec.buffer not in self.pointers:
-            self.pointers[spec.buffer] = self.add(POINTER)
+            self.pointers[spec.buffer] = self.add(Pointer.GLOBAL)
         bounds = _SMALL_BOUNDS if spec.small else (0, int64.limits[1])
         shape = [self.add(spec.index_type, bounds) for _ in range(spec.ndim)]
         strides: list[Operand] = [self.add(spec.index_type) for _ in range(spec.passed_strides)]

@@ -27,9 +27,8 @@ from numbajit.compiler.frontend.values import (
     Opaque,
     Value,
 )
-from numbajit.compiler.ir import instructions
-from numbajit.compiler.ir.graph import Call, Literal, Operand, Raise
-from numbajit.compiler.numba_bridge.boundary import POINTER
+from numbajit.compiler.ir.graph import Literal, Operand, Raise
+from numbajit.compiler.ir.operations import Pointer
 from numbajit.config import Options
 from numbajit.dtypes import DType
 from numbajit.errors import Error, Location, error, is_ours
@@ -197,9 +196,7 @@ class Evaluator:
         if not (isinstance(value, Constant) and type(value.value) is np.ndarray):
             return value
         table, dtype = value.value.copy(order="C"), dtypes.resolve(value.value.dtype)
-        contents = table.tobytes()
-        emit = lambda context, builder, _: [instructions.constant_bytes(builder, contents)]  # noqa: E731
-        [pointer] = self.builder.emit("call", [], [POINTER], Call(emit, True, "table"))
+        [pointer] = self.builder.emit("constant", [], [Pointer.GLOBAL], table.tobytes())
         return Array(
             dtype,
             Opaque(pointer),

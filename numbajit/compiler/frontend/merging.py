@@ -21,6 +21,7 @@ from numbajit.compiler.frontend.values import (
     known,
 )
 from numbajit.compiler.ir.graph import Block, Jump, Operand, Variable
+from numbajit.compiler.ir.operations import Pointer
 from numbajit.dtypes import DType
 from numbajit.request import constant_key
 
@@ -98,6 +99,8 @@ class Meeting:
                         if checks:
                             self.evaluator.check_fits(given, parameter.dtype)
                         given = self.builder.convert(given, parameter.dtype)
+                    elif _operands(parameter)[0].type is Pointer.GENERIC:
+                        given = Opaque(self.builder.generic(*_operands(given)))
                     operands += _operands(given)
             self.builder.block.terminator = Jump(target, operands, unroll)
 
@@ -127,9 +130,11 @@ class Meeting:
         if self.evaluator.dialect:
             old, new = self._in_one_form(old, new)
         if isinstance(old, Opaque) and isinstance(new, Opaque):
-            if old.operand.type == new.operand.type:
-                if old not in self._parameters:
-                    self._parameters.add(old := Opaque(Variable(old.operand.type)))
+            types = {old.operand.type, new.operand.type}
+            if len(types) == 1 or types <= {*Pointer}:
+                type_ = types.pop() if len(types) == 1 else Pointer.GENERIC
+                if old not in self._parameters or old.operand.type != type_:
+                    self._parameters.add(old := Opaque(Variable(type_)))
                 return old
         elif isinstance(old, Composite) and isinstance(new, Composite) and old.form == new.form:
             return self._join_members(old, new)

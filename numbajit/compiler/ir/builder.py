@@ -30,6 +30,7 @@ from numbajit.compiler.ir.graph import (
     Variable,
     multiple_of,
 )
+from numbajit.compiler.ir.operations import SIGNATURES, Pointer
 from numbajit.dtypes import DType, bool_
 from numbajit.errors import error
 
@@ -73,6 +74,19 @@ class Builder:
         results = [Variable(type_) for type_ in types]
         self.block.operations.append(Operation(name, list(operands), results, attribute))
         return results
+
+    def apply(self, name: str, *operands: Operand, attribute: Any = None) -> list[Variable]:
+        """An operation whose results' types follow from its signature and its operands."""
+        signature = SIGNATURES[name]
+        chosen = dict(zip(signature.operands, (each.type for each in operands), strict=True))
+        types = [chosen.get(word) or dtypes.BY_NAME[word] for word in signature.results]
+        return self.emit(name, operands, types, attribute)
+
+    def generic(self, pointer: Operand) -> Operand:
+        """The same address, without its address space."""
+        if pointer.type is Pointer.GENERIC:
+            return pointer
+        return self.emit("to_generic", [pointer], [Pointer.GENERIC])[0]
 
     def compute(self, name: str, *operands: Operand, exact: bool = False) -> Operand:
         """An arithmetic operation or a comparison on operands of one type, folded if it can be.

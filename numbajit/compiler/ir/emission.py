@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 
 from numbajit import dtypes
-from numbajit.compiler.ir import instructions
+from numbajit.compiler.ir import instructions, intrinsics
 from numbajit.compiler.ir.builder import wrap
 from numbajit.compiler.ir.graph import (
     Block,
@@ -24,8 +24,8 @@ from numbajit.compiler.ir.graph import (
     Return,
     Variable,
 )
-from numbajit.compiler.ir.instructions import I32
-from numbajit.compiler.numba_bridge.boundary import llvm_type
+from numbajit.compiler.ir.instructions import I32, llvm_type
+from numbajit.compiler.ir.operations import Pointer
 from numbajit.dtypes import DType
 
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
@@ -85,7 +85,9 @@ class Emitter:
             builder.position_at_end(self.blocks[block])
             for parameter in block.parameters:
                 held = _narrowed(parameter.type, parameter.bounds)
-                self.values[parameter] = builder.phi(llvm_type(held))
+                is_ours = isinstance(held, DType | Pointer)
+                type_ = llvm_type(held) if is_ours else self.context.get_value_type(held)
+                self.values[parameter] = builder.phi(type_)
         for block in graph.blocks:
             builder.position_at_end(self.blocks[block])
             self.begun.add(block)
@@ -133,6 +135,9 @@ class Emitter:
 
     def _operation(self, step: Operation) -> list[Any]:
         builder, name, operands = self.builder, step.name, step.operands
+        if lowering := intrinsics.LOWERINGS.get(name):
+            result = lowering(self.context, builder, step, *map(self._get, operands))
+            return result if isinstance(result, list) else [result] * len(step.results)
         match name:
             case "call":
                 return list(step.attribute.emit(self.context, builder, [*map(self._get, operands)]))

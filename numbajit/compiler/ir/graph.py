@@ -1,19 +1,6 @@
 """The typed SSA graph that a kernel becomes once every call in it is inlined.
 
-Operations, with `T` the type of their operands:
-
-    add sub mul neg        wrapping on integers; the attribute True promises no overflow
-    div                    floats
-    floordiv mod shl shr   integers, with NumPy's results for zero divisors and long shifts
-    and or xor min max     integers and bools
-    lt le eq ne            -> bool
-    select                 (bool, T, T) -> T
-    convert, reinterpret   to the result's type
-    advance                (pointer, offset) -> pointer; the attribute is the element type
-    load, store            one or several adjacent elements
-    call                   an intrinsic or a Numba function; the attribute is a `Call`
-
-16-bit floats are only loaded, stored, selected and converted. A complex number is two floats.
+`operations.py` lists the operations. `str(graph)` prints it.
 """
 
 from __future__ import annotations
@@ -24,12 +11,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from numbajit.artifact import Site
+from numbajit.compiler.ir.operations import SIGNATURES
 
 Bounds = tuple[int, int]
 
 
 class Variable:
-    """An SSA value. Its type is a `DType` for a number and a Numba type for anything else."""
+    """An SSA value. Its type is a `DType`, a `Pointer`, or for a foreign value a Numba type."""
 
     __slots__ = ("bounds", "multiple", "type")
 
@@ -57,7 +45,9 @@ def multiple_of(operand: Operand) -> int:
 
 
 class Call(NamedTuple):
-    # Takes Numba's target context, an IR builder and the operands; returns the result, if any.
+    """What a "call" runs: an intrinsic, a Numba or C function, or a hook of the run time."""
+
+    # Takes Numba's target context, an IR builder and the operands, and returns the results.
     emit: Callable[[Any, Any, list[Any]], Any]
     pure: bool
     name: str
@@ -74,7 +64,8 @@ class Operation:
 
     @property
     def has_effect(self) -> bool:
-        return self.name == "store" or (self.name == "call" and not self.attribute.pure)
+        declared = SIGNATURES[self.name].has_effect
+        return not self.attribute.pure if declared is None else declared
 
 
 @dataclass(slots=True, eq=False)
@@ -136,58 +127,26 @@ class Graph:
         return sum(len(block.operations) for block in self.blocks[first_block:])
 
     def __str__(self) -> str:
-        numbers: dict[Any, int] = {}
+        labels = {block: f"block{number}" for number, block in enumerate(self.blocks)}
+        names: dict[Operand, str] = {}
 
-        def show(*items: Any) -> str:
-            return ", ".join(
-                repr(item.value)
-                if isinstance(item, Literal)
-                else f"{'block' if isinstance(item, Block) else '%'}"
-                f"{numbers.setdefault(item, len(numbers))}"
-                for item in items
-            )
+        def show(operand: Operand) -> str:
+            if isinstance(operand, Literal):
+                return f"{operand.type}({operand.value})"
+            return names.setdefault(operand, f"%{len(names)}")
 
         def declare(variables: list[Variable]) -> str:
             return ", ".join(f"{show(variable)}: {variable.type}" for variable in variables)
 
         lines = []
         for block in self.blocks:
-            lines.append(f"{show(block)}({declare(block.parameters)}):")
+            lines.append(f"{labels[block]}({declare(block.parameters)}):")
             for step in block.operations:
-                name = step.attribute.name if step.name == "call" else step.name
-                lines.append(f"  {declare(step.results) or '_'} = {name} {show(*step.operands)}")
-            end = block.terminator
-            lines.append(f"  {type(end).__name__} {show(*block.successors(), *end.operands)}")
+                detail = step.attribute.name if step.name == "call" else step.attribute
+                call = f"{step.name}[{detail!s:.60}]" if detail else step.name
+                call += f"({', '.join(map(show, step.operands))})"
+                lines.append(f"  {declare(step.results)} = {call}" if step.results else f"  {call}")
+            end, targets = block.terminator, (labels.get(to, "?") for to in block.successors())
+            parts = ", ".join([*targets, *map(show, end.operands)])
+            lines.append(f"  {type(end).__name__.lower()} {parts}".rstrip())
         return "\n".join(lines)
-
-
-def remove_dead_code(graph: Graph) -> None:
-    """Drop the operations and block parameters that no effect or branch depends on."""
-    sources: dict[Variable, list[Operand]] = {}
-    needed: list[Operand] = list(graph.parameters)
-    for block in graph.blocks:
-        for operation in block.operations:
-            sources.update(dict.fromkeys(operation.results, operation.operands))
-            if operation.has_effect:
-                needed += operation.operands
-        end = block.terminator
-        if isinstance(end, Jump):
-            for parameter, operand in zip(end.target.parameters, end.operands, strict=True):
-                sources.setdefault(parameter, []).append(operand)
-        else:
-            needed += end.operands
-    live: set[Variable] = set()
-    while needed:
-        operand = needed.pop()
-        if isinstance(operand, Variable) and operand not in live:
-            live.add(operand)
-            needed += sources.get(operand, ())
-    for block in graph.blocks:
-        block.operations = [
-            step for step in block.operations if step.has_effect or live.intersection(step.results)
-        ]
-        if isinstance(end := block.terminator, Jump):
-            pairs = zip(end.target.parameters, end.operands, strict=True)
-            end.operands = [operand for parameter, operand in pairs if parameter in live]
-    for block in graph.blocks:
-        block.parameters = [parameter for parameter in block.parameters if parameter in live]

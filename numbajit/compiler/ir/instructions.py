@@ -12,14 +12,25 @@ from typing import Any
 from llvmlite import ir
 
 from numbajit import dtypes
-from numbajit.compiler.numba_bridge.boundary import llvm_type
+from numbajit.compiler.ir.operations import Pointer
 from numbajit.dtypes import DType
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
 BYTES = I8.as_pointer()
 WIDEST_ACCESS = 16
+SHARED_SPACE = 3
+_DYNAMIC_SYMBOL = "numbajit_dynamic_shared"
 _REGISTERS = {ir.IntType(1): "b", I16: "h", I32: "r", I64: "l", FLOAT: "f", DOUBLE: "d", BYTES: "l"}
+
+
+def llvm_type(type_: DType | Pointer) -> ir.Type:
+    """How a value is held in a register. Every pointer is generic, and NVVM infers its space."""
+    if isinstance(type_, Pointer):
+        return BYTES
+    if type_.kind == "f" and not type_.is_half:
+        return FLOAT if type_.itemsize == 4 else DOUBLE
+    return ir.IntType(1 if type_.kind == "b" else type_.bits)
 
 
 def call_external(
@@ -50,9 +61,10 @@ def call_ptx(
 
 
 def constraint_of(signature: ir.FunctionType, pure: bool) -> str:
-    """The kinds of register that inline PTX holds its result and its arguments in."""
+    """The kinds of register that inline PTX holds its results and its arguments in."""
     result = signature.return_type
-    outputs = [] if result == ir.VoidType() else [f"={_REGISTERS[result]}"]
+    results = getattr(result, "elements", [] if result == ir.VoidType() else [result])
+    outputs = [f"={_REGISTERS[type_]}" for type_ in results]
     inputs = [_REGISTERS[type_] for type_ in signature.args]
     return ",".join([*outputs, *inputs, *([] if pure else ["~{memory}"])])
 
@@ -69,6 +81,30 @@ def constant_bytes(builder: Any, contents: bytes) -> Any:
         table.initializer = type_(bytearray(contents or b"\0"))
         table.linkage, table.global_constant, table.align = "internal", True, WIDEST_ACCESS
     return builder.bitcast(table, BYTES)
+
+
+def allocate(builder: Any, space: Pointer, dtype: DType, count: int | None, alignment: int) -> Any:
+    """Each call gets memory of its own, but a count of None gives the dynamic shared memory."""
+    if space is Pointer.LOCAL:
+        # Numba's alloca_once would zero it in one store, on which LLVM spends quadratic time.
+        with builder.goto_entry_block():
+            slot = builder.alloca(ir.ArrayType(_element_type(dtype), count))
+        slot.align = WIDEST_ACCESS
+        return builder.bitcast(slot, BYTES)
+    module = builder.module
+    name = _DYNAMIC_SYMBOL if count is None else module.get_unique_name("numbajit_shared")
+    if (variable := module.globals.get(name)) is None:
+        type_ = ir.ArrayType(I8, 0 if count is None else count * dtype.itemsize or 1)
+        variable = ir.GlobalVariable(module, type_, name, SHARED_SPACE)
+        if count is not None:
+            variable.linkage, variable.initializer = "internal", type_(ir.Undefined)
+    variable.align = max(variable.align or WIDEST_ACCESS, alignment)
+    return builder.addrspacecast(variable, BYTES)
+
+
+def dynamic_shared_size(builder: Any) -> Any:
+    text = "mov.u32 $0, %dynamic_smem_size;"
+    return call_ptx(builder, "numbajit_dynamic_shared_size", text, I32, [])
 
 
 def resize(builder: Any, value: Any, type_: ir.IntType, signed: bool) -> Any:
@@ -166,9 +202,12 @@ def stored_type(dtype: DType) -> ir.Type:
     return I8 if dtype.kind == "b" else llvm_type(dtype)
 
 
+def _element_type(dtype: DType) -> ir.Type:
+    return ir.ArrayType(stored_type(dtype.real), 2) if dtype.kind == "c" else stored_type(dtype)
+
+
 def advance(builder: Any, pointer: Any, offset: Any, dtype: DType) -> Any:
-    element = ir.ArrayType(stored_type(dtype.real), 2) if dtype.kind == "c" else stored_type(dtype)
-    typed = builder.bitcast(pointer, element.as_pointer())
+    typed = builder.bitcast(pointer, _element_type(dtype).as_pointer())
     return builder.bitcast(builder.gep(typed, [builder.sext(offset, I64)], inbounds=True), BYTES)
 
 

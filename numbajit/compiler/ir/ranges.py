@@ -143,8 +143,8 @@ class _Analysis:
             if _is_tracked(result.type):
                 least, greatest = result.type.limits
                 exact = result.bounds
-                if len(inputs) == len(step.operands) and step.name != "call":
-                    exact = _exact_result(step.name, inputs, result.type)
+                if len(inputs) == len(step.operands):
+                    exact = _exact_result(step.name, inputs, result.type) or exact
                 if exact and step.attribute is True:  # overflow is promised not to happen
                     exact = min(max(exact[0], least), greatest), max(min(exact[1], greatest), least)
                 fits = exact is not None and least <= exact[0] and exact[1] <= greatest

@@ -27,18 +27,20 @@ from numbajit.compiler.frontend.values import (
 )
 from numbajit.compiler.ir.builder import Builder
 from numbajit.compiler.ir.graph import Operand
+from numbajit.compiler.ir.operations import Pointer
 from numbajit.compiler.numba_bridge import cudf_masked
-from numbajit.compiler.numba_bridge.numba_cuda import cgutils, cuda_target, types
-from numbajit.dtypes import DType, int64
+from numbajit.compiler.numba_bridge.numba_cuda import cgutils, types
+from numbajit.dtypes import int64
 from numbajit.errors import error
 
-POINTER = types.voidptr
+POINTER = Pointer.GENERIC
 # Numba's 16-bit floats serve as labels only: their operators need C++ and cannot run on a CPU.
-NUMBA_TYPES = {
+NUMBA_TYPES: dict[Any, Any] = {
     dtype: types.boolean if dtype is dtypes.bool_ else getattr(types, dtype.name)
     for dtype in dtypes.ALL
 }
 DTYPES = {numba: dtype for dtype, numba in NUMBA_TYPES.items()}
+NUMBA_TYPES |= dict.fromkeys(Pointer, types.voidptr)
 # The type that an overload sees for a value that Numba has no type for, such as a closure.
 _COMPILE_TIME = types.Opaque("compile-time value")
 
@@ -128,7 +130,7 @@ def flatten(builder: Builder, value: Value, type_: Any) -> list[Operand]:
         if value.casts:
             raise error(TypeError, "A view made by cast() cannot be passed to a Numba function.")
         numbers = (builder.convert(number, int64) for number in (*value.shape, *value.strides))
-        return [value.pointer.operand, *(number.operand for number in numbers)]
+        return [builder.generic(value.pointer.operand), *(number.operand for number in numbers)]
     assert isinstance(value, Opaque)
     return [value.operand]
 
@@ -194,12 +196,3 @@ def unpack(context: Any, builder: Any, type_: Any, value: Any) -> list[Any]:
 
 def _itemsize(array_type: Any) -> llvm.Constant:
     return llvm.IntType(64)(DTYPES[array_type.dtype].itemsize)
-
-
-def llvm_type(type_: Any) -> llvm.Type:
-    """How a graph value is held in a register."""
-    if not isinstance(type_, DType):
-        return cuda_target.target_context.get_value_type(type_)
-    if type_.kind == "f" and not type_.is_half:
-        return llvm.FloatType() if type_.itemsize == 4 else llvm.DoubleType()
-    return llvm.IntType(1 if type_.kind == "b" else type_.bits)

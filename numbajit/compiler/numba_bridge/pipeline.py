@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, Protocol
 
 from numbajit.compiler.frontend import bytecode
-from numbajit.compiler.ir import ranges
+from numbajit.compiler.ir import passes
 from numbajit.compiler.ir.emission import Emitter
-from numbajit.compiler.ir.graph import Graph, Raise, Return, remove_dead_code
+from numbajit.compiler.ir.graph import Graph, Raise, Return
 from numbajit.compiler.numba_bridge.numba_cuda import (
     CUDAFlags,
     compiler,
@@ -60,10 +60,7 @@ class _Narrow(_Pass):
     _name = "numbajit_narrow"
 
     def run_pass(self, state: Any) -> bool:
-        graph = state.metadata["unit"].graph
-        remove_dead_code(graph)
-        ranges.narrow(graph)
-        remove_dead_code(graph)
+        passes.optimize(state.metadata["unit"].graph)
         return True
 
 
