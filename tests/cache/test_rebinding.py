@@ -92,7 +92,7 @@ _IN_KERNELS = {
     "partial method": (
         "model",
         ".twice()",
-        "Model.twice = Model.thrice",
+        "Model.twice = vars(Model)['thrice']",
     ),
     "base's method": ("model", ".inherited()", f"Base.inherited = {_FIVE}"),
     "base's attribute": ("model", ".N", "Base.N = 5"),
