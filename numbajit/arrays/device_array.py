@@ -9,18 +9,39 @@ from typing import Any
 from numbajit.arrays import dlpack
 from numbajit.arrays.view import View, contiguous_strides
 from numbajit.driver import devices, memory, streams
-from numbajit.driver.api import driver
+from numbajit.driver.api import call, driver
 from numbajit.dtypes import DType
 from numbajit.errors import error
+
+# Dropped while a capture barred the default stream, on which they are freed.
+_postponed: list[tuple[devices.Device, int, set[int]]] = []
+
+
+def _allocate(device: devices.Device, size: int) -> int:
+    streams.release_for_graphs()
+    with device.current(), streams.outside_captures():
+        if streams.is_default_blocked():
+            pointer = memory.allocate(device, size, streams.spare(device))
+            call("cuStreamSynchronize", streams.spare(device))
+            return pointer
+        while _postponed:
+            _release(*_postponed.pop())
+        return memory.allocate(device, size, streams.LEGACY)
 
 
 def _release(device: devices.Device, pointer: int, other_streams: set[int]) -> None:
     api = driver()
     if api.cuCtxPushCurrent(device.context)[0]:  # in a forked child
         return
-    if other_streams:  # they may still be using it, and may no longer exist to be waited for
-        api.cuCtxSynchronize()
-    memory.free(device, pointer, streams.LEGACY)
+    with streams.outside_captures():
+        if streams.is_default_blocked():
+            _postponed.append((device, pointer, other_streams))
+        else:
+            if (
+                other_streams
+            ):  # they may still be using it, and may no longer exist to be waited for
+                api.cuMemFree(api.cuMemAlloc(1)[1])
+            memory.free(device, pointer, streams.LEGACY)
     api.cuCtxPopCurrent()
 
 
@@ -35,8 +56,7 @@ class DeviceArray:
         self._dtype = dtype
         self._device = devices.get(ordinal)
         self._other_streams: set[int] = set()
-        with self._device.current():
-            self._pointer = memory.allocate(self._device, self.nbytes, streams.LEGACY)
+        self._pointer = _allocate(self._device, self.nbytes)
         weakref.finalize(
             self, _release, self._device, self._pointer, self._other_streams
         ).atexit = False

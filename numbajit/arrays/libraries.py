@@ -45,13 +45,18 @@ class NumPy(Library):
     keeps_layout = True
 
     def view(self, array: Any) -> View:
-        if type(array).__name__ == "MaskedArray":
+        if isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
             raise error(
                 TypeError, "is a masked array, whose mask would be ignored. Pass .filled()."
             )
         dtype = element_type(array.dtype)
         strides = element_strides(array.shape, array.strides, dtype)
-        return View(array.ctypes.data, dtype, array.shape, strides, HOST, not array.flags.writeable)
+        view = View(array.ctypes.data, dtype, array.shape, strides, HOST, not array.flags.writeable)
+        # What NumPy computes from a managed array has its class, but not its kind of memory.
+        if is_managed(array) and devices.can_reach(view.pointer):
+            stream = streams.handle_of(getattr(array, "stream", None) or None)
+            return view._replace(stream=stream or streams.LEGACY, owner=array)
+        return view
 
     def reader(self) -> Reader:
         key = "{0}.dtype", "{0}.shape", "{0}.strides", "{0}.flags.writeable"
@@ -161,6 +166,9 @@ class Numba(Library):
 
         return allocate
 
+    def allocating_on(self, device: int, stream: int) -> contextlib.AbstractContextManager[Any]:
+        return streams.outside_captures()
+
 
 class Jax(Foreign):
     name = "JAX"
@@ -168,12 +176,17 @@ class Jax(Foreign):
     def view(self, array: Any) -> View:
         return dlpack.view(array)._replace(readonly=True)
 
-    def finish(self, allocated: Any) -> Any:
+    def finish(self, allocated: Any, operands: Sequence[Any] = ()) -> Any:
         jax = sys.modules["jax"]
         # Otherwise JAX would silently narrow a 64-bit result.
         with (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True):
             if not isinstance(allocated, DeviceArray):
-                return jax.device_put(allocated, jax.devices("cpu")[0])
+                # As in JAX, an array that is committed to a device commits the result to it.
+                own = [each for each in operands if isinstance(each, jax.Array)]
+                committed = [each for each in own if each.committed]
+                [place] = (committed or own)[0].devices() if own else jax.devices("cpu")[:1]
+                with jax.default_device(place):
+                    return jax.device_put(allocated, place if committed else None)
             result = jax.dlpack.from_dlpack(allocated)
         allocated._other_streams.clear()  # JAX holds a buffer until it has finished with it
         return result
@@ -201,6 +214,18 @@ def library_of(value: Any) -> Library | None:
     if hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__"):
         return FOREIGN
     return None
+
+
+def is_managed(value: Any) -> bool:
+    """Whether it is one of Numba's managed or mapped arrays, which are NumPy's too."""
+    return hasattr(type(value), "__cuda_ndarray__") and library_of(value) is NUMPY
+
+
+def seen_from_gpu(gpu: int, library: Library, view: View) -> tuple[Library, View]:
+    """A managed array, the only kind with a stream on the host, joins a call's device arrays."""
+    if library is NUMPY and view.stream:
+        return _NUMBA, view._replace(device=gpu)
+    return library, view
 
 
 def is_dasks(value: Any) -> bool:

@@ -2,6 +2,7 @@
 
 Reading and allocating them through the public API takes longer than a launch. So the warm path
 borrows two helpers from the code that `torch.compile` generates, and does without if they are gone.
+A kernel bypasses PyTorch's dispatcher, so whatever would have to see its work there is refused.
 """
 
 from __future__ import annotations
@@ -11,7 +12,15 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbajit.arrays.view import HOST, Library, Reader, View, contiguous_strides, element_type
+from numbajit.arrays.view import (
+    HOST,
+    Library,
+    Reader,
+    View,
+    contiguous_strides,
+    element_type,
+    offset_range,
+)
 from numbajit.driver import devices, streams
 from numbajit.dtypes import DType
 from numbajit.errors import error
@@ -23,10 +32,11 @@ def _borrowed(name: str) -> Any:
 
 
 def _matcher(*tensors: Any) -> Callable[..., bool]:
-    """A test, in one call, of other tensors' dtypes, shapes, strides, devices and flags."""
-    if any(tensor.requires_grad for tensor in tensors):  # the test ignores `no_grad`
-        return lambda *tensors: False
+    """A test, in one call, of other tensors' types, dtypes, shapes, strides, devices and flags."""
     guards = _borrowed("TensorGuards")(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+    if any(tensor.requires_grad for tensor in tensors):  # the test ignores `no_grad`
+        records_gradients = sys.modules["torch"].is_grad_enabled
+        return lambda *others: not records_gradients() and guards.check(*others)
     return guards.check
 
 
@@ -39,10 +49,58 @@ def _matcher_works() -> bool:
             model = torch.zeros(2, 2, dtype=torch.complex64, device="cpu")
             others = [model[:1], model.T, model.to(torch.complex128), model.to("meta")]
             others += [model.conj(), torch._neg_view(model), model.clone().requires_grad_()]
+            others += [torch._efficientzerotensor(2, 2, dtype=model.dtype, device="cpu"), None]
             matches = _matcher(model)
+            with torch._C._IncludeDispatchKeyGuard(torch._C.DispatchKey.PreDispatch):
+                others.append(model if matches(model) else None)
             return matches(model.clone()) and not any(map(matches, others))
     except Exception:
         return False
+
+
+def _interceptor() -> str | None:
+    """What is recording or transforming this thread's operations, other than a plain mode."""
+    torch = sys.modules["torch"]
+    if torch._C._is_tracing():
+        return "torch.jit.trace"
+    if torch._C._are_functorch_transforms_active():
+        return "a torch.func transform"
+    is_included = torch._C._dispatch_tls_is_dispatch_key_included
+    # The first test is the quicker one.
+    if torch._C._is_torch_function_mode_enabled() and is_included(torch._C.DispatchKey.PreDispatch):
+        return "torch.export or make_fx"
+    return None
+
+
+def _refuse_hidden_work(tensor: Any) -> None:
+    """Raise if PyTorch would have to record a kernel's work on this tensor."""
+    torch = sys.modules["torch"]
+    advice = "Wrap the call in a torch.library.custom_op, or make it outside."
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        message = f"is a {type(tensor).__name__}, which only PyTorch's own operations can read."
+        raise error(TypeError, f"{message} Pass a plain tensor, or use a torch.library.custom_op.")
+    has_mode = torch._C._len_torch_dispatch_stack()
+    if name := _interceptor() or (has_mode and "make_fx or another TorchDispatchMode"):
+        raise error(RuntimeError, f"is used under {name}, which cannot see kernels. {advice}")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise error(
+            ValueError,
+            "requires grad, and kernels record no gradients. Call under torch.no_grad(), or "
+            "pass tensor.detach().",
+        )
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        message = "has a forward-mode tangent, which a kernel would drop. Pass tensor.detach()."
+        raise error(ValueError, message)
+
+
+def _require_memory(tensor: Any) -> None:
+    start, size = tensor.storage_offset() * tensor.element_size(), tensor.element_size()
+    needed = start + (offset_range(tensor.shape, tensor.stride())[1] + 1) * size
+    # A storage with no memory gives its views their offsets as pointers.
+    held = len(tensor.untyped_storage()) if tensor.data_ptr() != start else 0
+    if held < needed and tensor.numel():
+        message = f"needs {needed} bytes of memory, but its storage holds {held}."
+        raise error(ValueError, f"{message} Pass a tensor that has its data.")
 
 
 class PyTorch(Library):
@@ -51,12 +109,7 @@ class PyTorch(Library):
 
     def view(self, array: Any) -> View:
         torch = sys.modules["torch"]
-        if array.requires_grad and torch.is_grad_enabled():
-            raise error(
-                ValueError,
-                "requires grad, and kernels record no gradients. Call under torch.no_grad(), or "
-                "pass tensor.detach().",
-            )
+        _refuse_hidden_work(array)
         if (
             array.layout is not torch.strided
             or array.is_nested
@@ -65,6 +118,7 @@ class PyTorch(Library):
             raise error(TypeError, "must be a dense tensor on the CPU or a CUDA device.")
         if array.is_conj() or array.is_neg():
             raise error(ValueError, "is a lazy view. Pass tensor.resolve_conj().resolve_neg().")
+        _require_memory(array)
         device = array.get_device()
         stream = None if device == HOST else torch._C._cuda_getCurrentRawStream(device)
         shape, dtype = tuple(array.shape), element_type(array.dtype)
@@ -80,10 +134,27 @@ class PyTorch(Library):
             "records_gradients": torch.is_grad_enabled,
             # The public torch.cuda.current_stream() alone takes as long as a launch.
             "current_stream": getattr(torch._C, "_cuda_getCurrentRawStream", None),
+            "dispatch_modes": torch._C._len_torch_dispatch_stack,
+            "forward_ad": torch.autograd.forward_ad,
+            "interceptor": _interceptor,
         }
-        stream = "current_stream(device) if device >= 0 else 0"
-        matcher = _matcher if _matcher_works() else None
-        return Reader("{0}.data_ptr()", key, stream, names, "{0}.numel()", matcher)
+        can_try = not (_interceptor() or torch._C._len_torch_dispatch_stack())
+        return Reader(
+            "{0}.data_ptr()",
+            key,
+            "current_stream(device) if device >= 0 else 0",
+            names,
+            "{0}.numel()",
+            _matcher if can_try and _matcher_works() else None,
+            thread_key="interceptor()",
+            is_in_mode="dispatch_modes() or forward_ad._current_level >= 0",
+            lacks_memory="{pointer} == (start := {0}.storage_offset() * {itemsize}) "
+            "or len({0}.untyped_storage()) - start < {end}",
+        )
+
+    def write_notifier(self) -> Callable[[list[Any]], None]:
+        # `torch.autograd.graph.increment_version`, less its Python frame.
+        return sys.modules["torch"]._C._increment_version
 
     def allocator(
         self, dtype: DType, shape: tuple[int, ...], order: Sequence[int], device: int

@@ -26,13 +26,11 @@ def to_device(array: Any) -> DeviceArray | Any:
         result = DeviceArray(source.shape, dtypes.resolve(source.dtype), devices.current_ordinal())
         if source.size:
             with result._device.current():
-                api.call(
-                    "cuMemcpyHtoDAsync",
-                    result._pointer,
-                    source.ctypes.data,
-                    source.nbytes,
-                    streams.LEGACY,
-                )
+                start = source.ctypes.data
+                api.call("cuMemcpyHtoDAsync", result._pointer, start, source.nbytes, streams.LEGACY)
+                # Only ordinary memory has been read by now.
+                if devices.can_reach(start):
+                    api.call("cuStreamSynchronize", streams.LEGACY)
         return result
     except Error as problem:
         raise for_user(problem) from None
@@ -50,6 +48,8 @@ def to_host(array: Any) -> Any:
 def _as_numpy(array: Any, view: View | None) -> Any:
     import numpy as np
 
+    if view and view.device == HOST and view.stream:
+        streams.wait(view.stream)
     return np.asarray(array) if view is None or isinstance(array, np.ndarray) else read_view(view)
 
 

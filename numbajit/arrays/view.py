@@ -52,6 +52,12 @@ class Reader(NamedTuple):
     # some arrays, a test of whether others have the same keys. The test may wrongly say no.
     rough_key: str | None = None
     matcher: Callable[..., Callable[..., bool]] | None = None
+    # A part of the key that describes the thread and no array. A matcher's test covers it.
+    thread_key: str | None = None
+    # True while the library is in a mode that no key tells of, so that `Library.view` must judge.
+    is_in_mode: str | None = None
+    # Whether the array at `{pointer}` lacks some of the `{end}` bytes from there on.
+    lacks_memory: str | None = None
 
 
 class Library:
@@ -67,6 +73,10 @@ class Library:
         raise NotImplementedError
 
     def reader(self) -> Reader | None:
+        return None
+
+    def write_notifier(self) -> Callable[[list[Any]], None] | None:
+        """A function that tells the library which of its arrays a kernel is about to write."""
         return None
 
     def allocator(
@@ -86,8 +96,8 @@ class Library:
         """Make results safe to write on `stream`. Without streams, they live on the default one."""
         streams.order(streams.LEGACY, stream)
 
-    def finish(self, allocated: Any) -> Any:
-        """Hand over a result, once the kernels that write it are queued."""
+    def finish(self, allocated: Any, operands: Sequence[Any] = ()) -> Any:
+        """Hand over a result of these arrays, once the kernels that write it are queued."""
         return allocated
 
 

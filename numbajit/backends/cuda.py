@@ -6,8 +6,9 @@ import ctypes
 import math
 import struct
 import threading
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from numbajit.artifact import FAULT_WORDS, Artifact
 from numbajit.backends.contract import Geometry, Launch
@@ -15,6 +16,9 @@ from numbajit.driver import api, devices, memory, streams
 from numbajit.errors import Error, error
 
 _MOST_STREAMS = 64
+# Asking whether a stream is being captured slows a launch, so after this many on streams that
+# could be, a kernel is taken to be in a graph for good.
+_MOST_WATCHED_LAUNCHES = 64
 # With one GPU this fails only in a thread that has not yet made its context current.
 _WITHOUT_A_CONTEXT_SWITCH = (
     "buffer, table = {staging}.areas",
@@ -22,6 +26,28 @@ _WITHOUT_A_CONTEXT_SWITCH = (
     "if {launch}({configurations}[stream], {function}, table, None):",
     "    {in_context}(stream, {parameters})",
 )
+
+
+class _LoadedModule:
+    """A cubin on a GPU. It is unloaded once no kernel, and no graph, can launch it."""
+
+    pinned: ClassVar[set[_LoadedModule]] = set()
+
+    def __init__(self, code: bytes) -> None:
+        self.code, self.handle = code, api.call("cuModuleLoadData", code)
+        self._watched_launches = 0
+
+    def needs_watching(self, stream: int) -> bool:
+        """Note a launch on a stream, and say whether the next one there must be noted too."""
+        if streams.are_same(stream, streams.LEGACY):  # which cannot be captured
+            return False
+        self._watched_launches += 1
+        if self._watched_launches > _MOST_WATCHED_LAUNCHES:
+            self.pinned.add(self)
+            return False
+        if api.driver().cuStreamIsCapturing(stream)[1]:
+            streams.keep_for_graph(stream, self)
+        return True
 
 
 class CudaBackend:
@@ -32,16 +58,25 @@ class CudaBackend:
         self.device = devices.get(ordinal)
         self.arch = self.device.arch
         self.most_shared_bytes = self.device.most_shared_bytes
-        self._modules: dict[int, tuple[bytes, Any]] = {}
+        self._modules: weakref.WeakValueDictionary[int, _LoadedModule] = (
+            weakref.WeakValueDictionary()
+        )
+        self._dropped: list[Any] = []
 
     def load(self, artifact: Artifact, codes: Sequence[str], name: str) -> CudaProgram:
         return CudaProgram(self, artifact, codes, name)
 
-    def module_of(self, code: bytes) -> Any:
+    def module_of(self, code: bytes) -> _LoadedModule:
         """Kernels that come from the same object share a module, and so its variables."""
-        if id(code) not in self._modules:
-            self._modules[id(code)] = code, api.call("cuModuleLoadData", code)
-        return self._modules[id(code)][1]
+        if (module := self._modules.get(id(code))) is None:
+            streams.release_for_graphs()
+            # Unloading waits for the GPU, as loading does, so it is not left to the collector.
+            with streams.outside_captures():
+                while self._dropped:
+                    api.driver().cuModuleUnload(self._dropped.pop())
+            module = self._modules[id(code)] = _LoadedModule(code)
+            weakref.finalize(module, self._dropped.append, module.handle).atexit = False
+        return module
 
     def allocate(self, size: int, stream: int) -> int:
         with self.device.current():
@@ -91,20 +126,21 @@ class _Configuration(ctypes.Structure):
 class _Configurations(dict[int, Any]):
     """A launch's sizes as the driver takes them, for each stream. Passing numbers is slower."""
 
-    def __init__(self, geometry: Geometry, is_cooperative: bool) -> None:
-        self.geometry = geometry
+    def __init__(self, module: _LoadedModule, geometry: Geometry, is_cooperative: bool) -> None:
+        self.module, self.geometry = module, geometry
         self.attributes = (ctypes.addressof(_COOPERATIVE), 1) if is_cooperative else ()
 
     def __missing__(self, stream: int) -> Any:
         made = ctypes.byref(_Configuration(*self.geometry, stream, *self.attributes))
         if len(self) >= _MOST_STREAMS:
             self.clear()
-        self[stream] = made
+        if not self.module.needs_watching(stream):
+            self[stream] = made
         return made
 
 
 class CudaProgram:
-    """Its module is never unloaded, because a captured graph may still launch it."""
+    """A kernel of a loaded module."""
 
     def __init__(
         self, backend: CudaBackend, artifact: Artifact, codes: Sequence[str], name: str
@@ -117,8 +153,8 @@ class CudaProgram:
         self.staging = _Staging(codes)
         try:
             with self.device.current():
-                module = backend.module_of(artifact.code)
-                self.function = api.call("cuModuleGetFunction", module, artifact.symbol.encode())
+                self.module, symbol = backend.module_of(artifact.code), artifact.symbol.encode()
+                self.function = api.call("cuModuleGetFunction", self.module.handle, symbol)
                 attributes = api.driver().CUfunction_attribute
                 static = api.call(
                     "cuFuncGetAttribute",
@@ -140,7 +176,8 @@ class CudaProgram:
         return int(each) * self.device.multiprocessors
 
     def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> Launch:
-        staging, configurations = self.staging, _Configurations(geometry, self.is_cooperative)
+        staging = self.staging
+        configurations = _Configurations(self.module, geometry, self.is_cooperative)
         function = ctypes.c_void_p.from_param(int(self.function))
         launch_kernel = api.bare_launch()
         # Other kernels never read their last parameter.

@@ -181,7 +181,7 @@ class _Recorded(ThreadKernel):
         settings: Any,
         operands: tuple[Any, ...],
         device: int,
-        library: Library,
+        libraries: tuple[Library, ...],
         values: Sequence[Any],
     ) -> tuple[Runner, bool]:
         given = *(getattr(form, "value", form) for form in pytree.leaves(settings)), *operands
@@ -189,21 +189,21 @@ class _Recorded(ThreadKernel):
         recording = self._record(settings, operands, values)
         recording.guards = without_own_writes(self._guards(given), before)
         tape = recording.tape
-        launch, _ = super()._new_runner(recording, operands, device, library, tape.values)
+        launch, _ = super()._new_runner(recording, operands, device, libraries, tape.values)
         if not tape.entries:
             return launch, False
         others: dict[Fork, Runner] = {}
 
-        def run(stream: int | None, *values: Any) -> Any:
+        def run(stream: int | None, arrays: Any, *values: Any) -> Any:
             if not isinstance(more := tape.replay(values), Fork):
-                return launch(stream, *values, *more)
+                return launch(stream, arrays, *values, *more)
             if (other := others.get(more)) is None:
                 try:
-                    other, _ = self._new_runner(settings, operands, device, library, values)
+                    other, _ = self._new_runner(settings, operands, device, libraries, values)
                 except Error as problem:
                     raise for_user(problem) from None
                 remember(others, more, other, _MOST_REMEMBERED)
-            return other(stream, *values)
+            return other(stream, arrays, *values)
 
         return run, False
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from numbajit.dataframe import columns, device_arrays, grouping, interface, kinds
+from numbajit.dataframe import columns, device_arrays, grouping, kinds
 from numbajit.dataframe.columns import Column
 from numbajit.dataframe.device_arrays import ArrowDeviceArray
 from numbajit.dataframe.grouping import Grouping
 from numbajit.dataframe.interface import Node
-from numbajit.dataframe.libraries import Data, column_of_arrow, converted
+from numbajit.dataframe.libraries import Data, column_of_arrow, converted, read_on_device
 from numbajit.dataframe.results import Result
 from numbajit.driver import devices
 
@@ -110,7 +110,7 @@ def _array_like(result: Result, read: list[Any]) -> Any:
 
 def _node_of(values: Any) -> Node:
     """Of cuDF's Series or Index."""
-    return interface.read(values.to_pylibcudf()[0])
+    return read_on_device(values.to_pylibcudf()[0])
 
 
 def _on_host(series: Any) -> Any:

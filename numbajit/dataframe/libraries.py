@@ -240,6 +240,18 @@ def is_a(value: Any, module: str, *names: str) -> bool:
     return library is not None and isinstance(value, tuple(getattr(library, n) for n in names))
 
 
+def read_on_device(producer: Any) -> Node:
+    """cuDF exports a slice with the nulls and text of the first rows, so a slice is copied."""
+    if is_a(producer, "pylibcudf", "Column", "Table"):
+        parts = producer.columns() if is_a(producer, "pylibcudf", "Table") else [producer]
+        producer = producer.copy() if any(map(_is_sliced, parts)) else producer
+    return interface.read(producer)
+
+
+def _is_sliced(column: Any) -> bool:
+    return bool(column.offset()) or any(map(_is_sliced, column.children()))
+
+
 def data_of(value: Any) -> Data | None:
     """None for what is neither a column nor a frame."""
     from numbajit.dataframe.indexed import CuDF, Pandas
@@ -251,7 +263,7 @@ def data_of(value: Any) -> Data | None:
             return kind(value, is_a(value, module, "DataFrame"))
     is_pyarrows = is_a(value, "pyarrow", "Array", "ChunkedArray", "RecordBatch", "Table")
     if hasattr(value, "__arrow_c_device_array__") and not (is_pyarrows and value.is_cpu):
-        return OnDevice(interface.read(value))
+        return OnDevice(read_on_device(value))
     if not is_pyarrows and hasattr(value, "__arrow_c_array__"):
         value, is_pyarrows = kinds.pyarrow().array(value), True
     elif not is_pyarrows and hasattr(value, "__arrow_c_stream__"):

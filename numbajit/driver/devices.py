@@ -86,6 +86,12 @@ def current_ordinal() -> int:
     return 0 if status else int(device)
 
 
+def can_reach(pointer: int) -> bool:
+    """Whether memory is a GPU's, managed or pinned."""
+    key = driver().CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+    return not driver().cuPointerGetAttribute(key, pointer)[0]
+
+
 def ordinal_of(pointer: int) -> int:
     if not pointer:  # an empty array
         return current_ordinal()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from numbajit.driver import streams
 from numbajit.driver.api import call, driver
 from numbajit.driver.devices import Device
 
@@ -20,16 +21,10 @@ def _pool(device: Device) -> Any:
     properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
     properties.location.id = device.ordinal
-    # The first use may come during a graph capture, which must not be broken by this.
-    mode = call(
-        "cuThreadExchangeStreamCaptureMode", api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-    )
-    try:
+    with streams.outside_captures():  # the first use may come during one
         pool = call("cuMemPoolCreate", properties)
         threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         call("cuMemPoolSetAttribute", pool, threshold, api.cuuint64_t(_RETAINED_BYTES))
-    finally:
-        api.cuThreadExchangeStreamCaptureMode(mode)
     return pool
 
 

@@ -96,13 +96,15 @@ class SourceKernel(GridKernel):
         return plan
 
     def _step(self, operands: Sequence[Any], geometry: Geometry, limits: list[Limit]) -> Step:
-        codes, values = [], []
+        codes, values, written = [], [], set()
         subjects = self._subjects(None, len(operands))
         for parameter, operand, subject in zip(self._parameters, operands, subjects, strict=True):
             is_address = isinstance(operand, Buffer) or operand == Static(None)
             if parameter.is_pointer or (parameter.is_pointer is None and is_address):
                 codes.append("Q")
                 values.append(_address(parameter, operand, subject))
+                if isinstance(operand, Buffer) and not parameter.is_const:
+                    written.add(operand.slot)
             else:
                 dtype, lanes = _lanes(parameter, operand, subject)
                 parts = [part for lane in lanes for part in _parts(lane, dtype, subject, limits)]
@@ -118,7 +120,7 @@ class SourceKernel(GridKernel):
                     self._loaded[key] = artifact, program
                 return self._loaded[key]
 
-        return Step(Precompiled(load, values), (), geometry)
+        return Step(Precompiled(load, values, written), (), geometry)
 
 
 class _Struct(NamedTuple):

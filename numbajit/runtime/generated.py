@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any, NamedTuple
 
+from numbajit.arrays.libraries import FOREIGN
 from numbajit.arrays.view import HOST, Library
 from numbajit.backends.contract import Backend, Launch
 from numbajit.cache.guards import MISSING, Guard, attribute_of, item_of
@@ -19,12 +20,13 @@ from numbajit.errors import caller, error
 from numbajit.runtime.ordering import stream_on_host
 from numbajit.runtime.plan import ALIGNMENT, Buffer, FromSlot, Limit, Plan
 
-# Takes a stream handle (None for the arrays' current one) and the run-time values.
+# Takes a stream handle (None for the arrays' current one), the arrays, and the run-time values.
 Runner = Callable[..., Any]
 
 
 class Stale(Exception):
-    """What a runner raises, having done nothing, once a name that its kernels read is rebound."""
+    """What a runner raises, having done nothing, once the call needs a closer look: a name that
+    its kernels read is rebound, or an array has lost its memory."""
 
 
 class Watch(NamedTuple):
@@ -89,18 +91,28 @@ class Source:
 def runner(
     prepared: Prepared,
     backend: Backend,
-    library: Library,
+    arrays: Sequence[tuple[Buffer, Library]],
     device: int,
     watches: Sequence[Watch] = (),
     on_overlap: Runner | None = None,
 ) -> Runner:
     """Check that the plan still stands, allocate, and launch."""
-    plan, reader = prepared.plan, library.reader()
+    plan, library = prepared.plan, arrays[0][1] if arrays else FOREIGN
+    reader = library.reader()
     source = Source(Stale=Stale, device=device, backend=backend, **(reader.names if reader else {}))
     lines, given = source.lines, [f"v{slot}" for slot in range(plan.given)]
     if guards := prepared.guards:
         lines += ["try:", f"    if not ({' and '.join(map(source.holds, guards))}): raise Stale"]
         lines += ["except Exception: raise Stale"]
+    for number, (buffer, owner) in enumerate(arrays):
+        if reader and reader.lacks_memory and owner is library and buffer.size:
+            test = reader.lacks_memory.format(
+                f"arrays[{number}]",
+                pointer=f"v{buffer.slot}",
+                itemsize=buffer.dtype.itemsize,
+                end=source.name(buffer.byte_range[1]),
+            )
+            lines.append(f"if {test}: raise Stale")
     if device == HOST:
         lines.append(f"if stream: raise {source.name(stream_on_host)}()")
     if watches:
@@ -109,12 +121,22 @@ def runner(
             for w in watches
         )
         lines.append(
-            f"if {' or '.join(tests)}: return {source.name(on_overlap)}(stream, {', '.join(given)})"
+            f"if {' or '.join(tests)}: "
+            f"return {source.name(on_overlap)}(stream, arrays, {', '.join(given)})"
         )
     for limit in plan.limits:
         low, high = map(source.name, limit.dtype.limits)
         refuse = source.name(functools.partial(_does_not_fit, limit))
         lines.append(f"if not {low} <= v{limit.slot} <= {high}: raise {refuse}(v{limit.slot})")
+    # Before the launch, as a kernel that raises may have written too.
+    for owner in dict.fromkeys(owner for _, owner in arrays):
+        written = [
+            f"arrays[{number}]"
+            for number, (buffer, its_owner) in enumerate(arrays)
+            if its_owner is owner and buffer.slot in prepared.written
+        ]
+        if written and (notify := owner.write_notifier()):
+            lines.append(f"{source.name(notify)}([{', '.join(written)}])")
     if reader:
         lines.append(f"if stream is None: stream = {reader.stream}")
     for buffer, order in plan.results:
@@ -132,7 +154,7 @@ def runner(
     lines.append(
         f"return {', '.join(results) or None}{',' * (plan.returns_tuple and bool(results))}"
     )
-    run = source.define("run", ["stream", *given])
+    run = source.define("run", ["stream", "arrays", *given])
     run.source = source
     return run
 

@@ -23,7 +23,7 @@ from numbajit.runtime import generated, launches
 from numbajit.runtime.generated import Prepared, Runner, Stale, Watch
 from numbajit.runtime.operands import Operands
 from numbajit.runtime.ordering import ordered
-from numbajit.runtime.plan import Packing, Plan, Step, buffers_in
+from numbajit.runtime.plan import Packing, Plan, Precompiled, Step, buffers_in
 from numbajit.runtime.programs import Programs, codegen
 from numbajit.runtime.shortcuts import Shortcut, shortcut_for
 
@@ -109,18 +109,17 @@ class Kernel(DeviceFunction):
     def _launch(self, settings: Any, named_stream: int | None, arguments: tuple[Any, ...]) -> Any:
         operands = self._operands(settings, arguments)
         device = _device_of(operands)
-        library = operands.arrays[0][1] if operands.arrays else FOREIGN
-        key = self._validated(settings), operands.described, device, library
+        libraries = tuple(library for _, library, _ in operands.arrays)
+        key = self._validated(settings), operands.described, device, libraries
         for _ in range(_MOST_RECOMPILES):
             if (found := self._runners.get(key)) is None:
                 found = self._new_runner(*key, operands.values)
                 remember(self._runners, key, found, _MOST_PLANS)
             run, allocates = found
-            with ordered(
-                operands.arrays, device, named_stream, library if allocates else None
-            ) as stream:
+            allocating = (*libraries, FOREIGN)[0] if allocates else None
+            with ordered(operands.arrays, device, named_stream, allocating) as (stream, held):
                 try:
-                    result = run(stream, *operands.values)
+                    held.append(result := run(stream, operands.given, *operands.values))
                     break
                 except Stale:
                     self._runners.pop(key, None)
@@ -130,9 +129,11 @@ class Kernel(DeviceFunction):
                 f"A global that {self.__name__} reads is rebound each time it compiles.",
             )
         self._remember_shortcut(settings, arguments, run)
+        if allocating is None:
+            return result
         if isinstance(result, tuple):
-            return tuple(map(library.finish, result))
-        return library.finish(result) if allocates else None
+            return tuple(allocating.finish(each, operands.given) for each in result)
+        return allocating.finish(result, operands.given)
 
     def _remember_shortcut(self, settings: Any, arguments: tuple[Any, ...], run: Runner) -> None:
         types = tuple(map(type, arguments))
@@ -151,28 +152,31 @@ class Kernel(DeviceFunction):
         settings: Any,
         operands: tuple[Any, ...],
         device: int,
-        library: Library,
+        libraries: tuple[Library, ...],
         values: Sequence[Any],
     ) -> tuple[Runner, bool]:
         """A runner that assumes no overlap, and hands over to another when it finds some."""
         backend, slots = backends.for_device(device), len(values)
+        arrays = list(zip(buffers_in(operands), libraries, strict=True))
+        keeps_layout = bool(libraries) and libraries[0].keeps_layout
 
         def prepare(overlaps: Mapping[tuple[int, int], bool]) -> Prepared:
             guards: list[Guard] = []
             infer = functools.partial(self._infer, guards)
-            facts = slots, backend.has_warps, library.keeps_layout, overlaps, infer
+            facts = slots, backend.has_warps, keeps_layout, overlaps, infer
             plan = self._plan(Situation(settings, tuple(operands), *facts))
             return launches.prepare(
                 self.__name__, plan, self._request, self._programs, backend, guards
             )
 
         prepared = prepare({})
-        arrays = [buffer for buffer in buffers_in(operands) if buffer.size]
-        pairs = itertools.combinations(arrays, 2)
+        # C++ is compiled once, whatever overlaps.
+        is_watched = not any(isinstance(step.function, Precompiled) for step in prepared.plan.steps)
+        pairs = itertools.combinations((b for b, _ in arrays if b.size and is_watched), 2)
         watches = [Watch.of(a, b) for a, b in pairs if {a.slot, b.slot} & prepared.written]
         overlapping: dict[tuple[Any, ...], Runner] = {}
 
-        def on_overlap(stream: int | None, *values: Any) -> Any:
+        def on_overlap(stream: int | None, given: Sequence[Any], *values: Any) -> Any:
             found = tuple(
                 ((first, second), not distance)
                 for first, second, low, high in watches
@@ -181,13 +185,13 @@ class Kernel(DeviceFunction):
             if found not in overlapping:
                 try:
                     overlapping[found] = generated.runner(
-                        prepare(dict(found)), backend, library, device
+                        prepare(dict(found)), backend, arrays, device
                     )
                 except Error as problem:
                     raise for_user(problem) from None
-            return overlapping[found](stream, *values)
+            return overlapping[found](stream, given, *values)
 
-        run = generated.runner(prepared, backend, library, device, watches, on_overlap)
+        run = generated.runner(prepared, backend, arrays, device, watches, on_overlap)
         return run, bool(prepared.plan.results)
 
     def _request(self, function: Any, packing: Packing, facts: LaunchFacts) -> Request:

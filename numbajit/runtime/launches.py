@@ -44,6 +44,7 @@ def prepare(
     for step in plan.steps:
         if isinstance(step.function, Precompiled):
             (artifact, program), parameters = step.function.load(backend), step.function.parameters
+            written |= step.function.written
         else:
             request, packing = specialise(step, make_request)
             artifact, program, more_guards = programs.load(request, backend)

@@ -10,6 +10,7 @@ from typing import Any
 
 from numbajit import dtypes
 from numbajit.arrays import describe_place, view_of
+from numbajit.arrays.libraries import seen_from_gpu
 from numbajit.arrays.view import HOST, Library, View
 from numbajit.errors import Error, error
 from numbajit.primitives.base import Constexpr, DeviceFunction, Primitive
@@ -39,12 +40,16 @@ class Operands:
     ) -> None:
         self.values: list[Any] = []
         self.arrays: list[tuple[str, Library, View]] = []
+        # The array objects themselves, in the order of `arrays`.
+        self.given: list[Any] = []
         self._tuple_classes: list[type] = []
         self.described = _Described(
             static(value, subject) if position in fixed else self._add(value, subject)
             for position, (value, subject) in enumerate(zip(arguments, subjects, strict=True))
         )
         self.described.classes = self._tuple_classes
+        if gpus := [view.device for _, _, view in self.arrays if view.device != HOST]:
+            self.arrays = [(name, *seen_from_gpu(gpus[0], a, b)) for name, a, b in self.arrays]
 
     def _add(self, value: Any, subject: str) -> Any:
         slot = len(self.values)
@@ -67,6 +72,7 @@ class Operands:
             view = found[1]
             self.values.append(view.pointer)
             self.arrays.append((subject, *found))
+            self.given.append(value)
             remainder = view.pointer % ALIGNMENT
             return Buffer(slot, view.dtype, view.shape, view.strides, remainder, view.readonly)
         if is_always_static(value):

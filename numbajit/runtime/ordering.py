@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from numbajit.arrays.device_array import DeviceArray
 from numbajit.arrays.view import HOST, Library, View
@@ -21,12 +22,18 @@ def stream_on_host() -> Exception:
 @contextlib.contextmanager
 def ordered(
     arrays: Arrays, device: int, named: int | None, allocating: Library | None
-) -> Iterator[int]:
-    """Give the stream to launch on. `allocating` is the library of the call's results, if any."""
+) -> Iterator[tuple[int, list[Any]]]:
+    """Give the stream to launch on, and a list to put the results in.
+
+    `allocating` is the library of the call's results, if any.
+    """
+    results: list[Any] = []
     if device == HOST:
         if named:
             raise stream_on_host()
-        yield 0
+        for stream in {view.stream for _, _, view in arrays if view.stream}:  # managed memory
+            streams.wait(stream)
+        yield 0, results
         return
     # Naming a stream overrides the current streams of CuPy and PyTorch, as it does for their own
     # operations. Other arrays state a stream that must be waited for.
@@ -37,11 +44,7 @@ def ordered(
     if allocating and not allocating.follows_streams:
         others.append(streams.LEGACY)
     # These libraries cannot tell that our stream is still using their memory.
-    owners = [
-        view.owner
-        for view in views
-        if view.owner is not None and not isinstance(view.owner, DeviceArray)
-    ]
+    owners = [view.owner for view in views if view.owner is not None]
     gpu = devices.get(device)
     with contextlib.ExitStack() as stack:
         if allocating and named is not None:
@@ -49,8 +52,12 @@ def ordered(
         stack.enter_context(gpu.current())
         for other in others:
             streams.order(other, stream)
-        yield stream
-        for other in others:
+        yield stream, results
+        is_captured = streams.is_capturing(stream)
+        # Waiting for a captured launch would draw another stream into the capture.
+        for other in filter(streams.is_capturing, others) if is_captured else others:
             streams.order(stream, other)
-        if owners:
-            streams.keep_until_done(gpu, stream, owners)
+        if owners and is_captured:
+            streams.keep_for_graph(stream, (owners, results))
+        elif foreign := [owner for owner in owners if not isinstance(owner, DeviceArray)]:
+            streams.keep_until_done(gpu, stream, foreign)

@@ -150,6 +150,8 @@ class Precompiled(NamedTuple):
 
     load: Callable[[Backend], tuple[Artifact, Program]]
     parameters: list[FromSlot | int]
+    # The slots whose arrays it may write.
+    written: set[int]
 
 
 class Packing:

@@ -24,6 +24,8 @@ from numbajit.request import Request, parameter_format
 from numbajit.runtime.compiling import Compiler, turn
 
 _MOST_REMEMBERED = 256
+# This much loaded code outlives its kernels, for a function that defines one in every call.
+_MOST_SHARED = 64
 
 
 class Loaded(NamedTuple):
@@ -38,7 +40,7 @@ class Inferred(NamedTuple):
 
 
 class _Process:
-    """What every kernel in the process shares. Equal code is loaded once."""
+    """What every kernel in the process shares. Equal code that is asked for soon is loaded once."""
 
     loaded: dict[tuple[str, Backend], tuple[Artifact, Program, str]] = {}  # noqa: RUF012
     inferences: dict[str, Inference] = {}  # noqa: RUF012
@@ -155,5 +157,5 @@ def _load_artifact(
         warnings.warn_explicit(message, kind, places[-1].filename, places[-1].line)
     program = backend.load(artifact, parameter_format(request.arguments), request.name)
     if key:
-        _Process.loaded[key, backend] = artifact, program, found.places
+        remember(_Process.loaded, (key, backend), (artifact, program, found.places), _MOST_SHARED)
     return Loaded(artifact, program, found.guards)

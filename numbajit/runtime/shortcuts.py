@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from numbajit.arrays.libraries import library_of
+from numbajit.arrays.libraries import is_managed, library_of
 from numbajit.arrays.view import Reader
 from numbajit.memo import remember
 from numbajit.request import SMALL, constant_key
@@ -18,6 +18,9 @@ _MOST_RUNNERS = 2048
 
 class _Absent:
     """The default of every parameter: named parameters are quicker than unpacking `*arguments`."""
+
+    def differs_from(self, argument: Any) -> bool:
+        return argument is not self
 
 
 class _Arguments(NamedTuple):
@@ -36,7 +39,13 @@ class _Arguments(NamedTuple):
 
     @property
     def array_keys(self) -> list[str]:
-        return [part.format(name) for name in self.arrays for part in self.reader.key]
+        keys = [part.format(name) for name in self.arrays for part in self.reader.key]
+        return [*keys, self.reader.thread_key] if self.reader.thread_key else keys
+
+    @property
+    def array_tuple(self) -> str:
+        """Only a library that hears of writes needs its arrays passed to the runner."""
+        return f"({', '.join(self.arrays)},)" if self.reader.lacks_memory else "()"
 
 
 class Shortcut:
@@ -57,6 +66,8 @@ class Shortcut:
         self._likely: dict[Any, tuple[Callable[..., bool], Runner]] = {}
         self._names = {"miss": miss, "constant_key": constant_key, "ABSENT": _Absent()}
         self._names["other_types"] = other_types
+        self._listed = f"({', '.join(arguments.types)},)"
+        self._as_given = f"*filter(ABSENT.differs_from, {self._listed}), *more, **keywords"
         reader, arrays = arguments.reader, ", ".join(arguments.arrays)
         source = Source(**self._names, **reader.names, Stale=Stale)
         source.names.update(runners=self._runners, likely=self._likely, matcher=reader.matcher)
@@ -76,11 +87,16 @@ class Shortcut:
         self._describe = source.define("describe", ["settings", *arguments.types])
         lines = [
             "try:",
+            *([f"    if {reader.is_in_mode}: raise Stale"] if reader.is_in_mode else []),
             *indented(arguments.pointer_reads + look_up),
             "except Exception: pass",  # a new key, or bad input, which the miss will explain
             "else:",
-            f"    try: return run(stream, {', '.join(arguments.values)})",
+            f"    try: return run(stream, {arguments.array_tuple}, {', '.join(arguments.values)})",
             "    except Stale: pass",
+        ]
+        lines[:0] = [
+            f"if more or keywords or {' or '.join(self._type_tests(source, arguments.types))}:",
+            f"    return other_types(settings, stream, {self._as_given})",
         ]
         self.call = self._define(source, ["settings", "stream"], lines)
 
@@ -103,13 +119,21 @@ class Shortcut:
             _test(source, part, value)
             for part, value in zip(found.keys + found.array_keys, expected, strict=True)
         ]
-        if matches:
-            tests[len(found.keys) :] = [f"{source.name(matches)}({', '.join(found.arrays)})"]
+        typed, entry = found.types, ["more", "keywords"]
+        if found.reader.is_in_mode:
+            entry.append(found.reader.is_in_mode)
+        if matches:  # which tests the arrays' types too
+            del tests[len(found.keys) :]
+            typed = {name: kind for name, kind in typed.items() if name not in found.arrays}
+            entry.append(f"not {source.name(matches)}({', '.join(found.arrays)})")
+        look_up = f"return look_up(settings, None, {self._as_given})"
         lines = [
+            f"if {' or '.join([*entry, *self._type_tests(source, typed)])}: {look_up}",
             "try:",
             *indented([*found.pointer_reads, f"is_expected = {' and '.join(tests)}"]),
             "except Exception: is_expected = False",
             f"if not is_expected: return look_up(settings, None, {', '.join(found.types)})",
+            f"stream, arrays = None, {found.array_tuple}",
             *(f"v{slot} = {value}" for slot, value in enumerate(found.values)),
             "try:",
             *indented(runner.lines),
@@ -117,20 +141,14 @@ class Shortcut:
         ]
         return self._define(source, [], lines)
 
+    @staticmethod
+    def _type_tests(source: Source, types: dict[str, type]) -> list[str]:
+        return [f"type({name}) is not {source.name(kind)}" for name, kind in types.items()]
+
     def _define(self, source: Source, leading: list[str], lines: list[str]) -> Callable[..., Any]:
-        """A function that runs `lines` on arguments of our types, and misses if they end."""
-        types = self._arguments.types
-        differs = " or ".join(f"type({n}) is not {source.name(t)}" for n, t in types.items())
-        listed = f"({', '.join(types)},)"
-        source.lines = [
-            *([] if "stream" in leading else ["stream = None"]),
-            f"if more or keywords or {differs}:",
-            f"    given = [a for a in {listed} if a is not ABSENT]",
-            "    return other_types(settings, stream, *given, *more, **keywords)",
-            *lines,
-            f"return miss(settings, stream, {listed})",
-        ]
-        optional = [f"{name}=ABSENT" for name in types]
+        """A function that runs `lines` on the arguments, and misses if they end."""
+        source.lines = [*lines, f"return miss(settings, stream, {self._listed})"]
+        optional = [f"{name}=ABSENT" for name in self._arguments.types]
         return source.define("call", [*leading, *optional, "/", "*more", "**keywords"])
 
 
@@ -152,6 +170,8 @@ def shortcut_for(
             values.append(name)
         elif isinstance(value, float | bool) or _is_real_numpy_scalar(value):
             values.append(name)
+        elif is_managed(value):
+            return None
         elif (library := library_of(value)) and (reader := library.reader()):
             readers[library] = reader
             arrays.append(name)

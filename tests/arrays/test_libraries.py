@@ -6,7 +6,7 @@ import weakref
 import ml_dtypes
 import numpy as np
 import pytest
-from oracle import assert_same
+from oracle import assert_same, run_python
 
 import numbajit as jit
 from numbajit.arrays import pytorch
@@ -262,3 +262,51 @@ def test_a_raw_kernel_keeps_a_launcher_for_each_library(torch):
         launchers.append(count[1, 1])
     assert [float(array[0]) for array in arrays] == [2, 2]
     assert launchers[:2] == launchers[2:] and launchers[0] is not launchers[1]
+
+
+def test_every_masked_array_is_refused():
+    class Measured(np.ma.MaskedArray):
+        pass
+
+    double(np.ones(2))
+    for masked in (np.ma.array([1.0, 2], mask=[0, 1]), Measured([1.0, 2], [0, 1]), np.ma.masked):
+        with pytest.raises(TypeError, match="mask would be ignored"):
+            double(masked)
+
+
+def test_a_jax_result_is_on_its_arguments_cpu_device(tmp_path):
+    pytest.importorskip("jax")
+    script = """
+        import jax, jax.numpy as jnp, numbajit as jit
+        plain = lambda x, y: x * 2 + y
+        second = jax.devices("cpu")[1]
+        with jax.default_device(second):
+            made_there = jnp.ones(3)
+        free, committed = jnp.ones(3), jax.device_put(jnp.ones(3), second)
+        for ours in (jit.elementwise(plain), jit(plain)):
+            for pair in [(free, free), (committed, committed), (free, committed)] * 2:
+                result, expected = ours(*pair), plain(*pair)
+                assert result.devices() == expected.devices()
+                assert result.committed == expected.committed
+            assert ours(made_there, made_there).devices() == {second}
+    """
+    flags = "--xla_force_host_platform_device_count=2"
+    run_python(script, tmp_path, XLA_FLAGS=flags, JAX_PLATFORMS="cpu")
+
+
+@pytest.mark.parametrize("kind", ["managed_array", "mapped_array"])
+def test_numbas_managed_memory_goes_where_the_other_arrays_are(gpu, kind):
+    from numba import cuda
+
+    add = jit.elementwise(lambda x, y: x + y)
+    managed, ones = getattr(cuda, kind)(8, "float64"), np.ones(8)
+    managed[:] = expected = np.arange(8.0)
+    for _ in range(2):
+        assert_same(add(managed, cuda.to_device(ones)).copy_to_host(), expected + 1)
+        assert_same(add(gpu.put(ones[2:]), managed[2:]).get(), expected[2:] + 1)
+        add(gpu.put(ones), managed, out=managed)
+        on_host, expected = add(managed, ones), expected + 1
+        assert type(on_host) is np.ndarray
+        assert_same(on_host, expected + 1)
+    with pytest.raises(ValueError, match="on the host"):
+        add(managed.copy(), gpu.put(ones))

@@ -169,6 +169,43 @@ def test_a_producers_event_is_waited_for(gpu):
     assert doubled(values).to_host().to_pylist() == [42]
 
 
+class PylibcudfColumn:
+    """As in cuDF 26.10, the export of a slice has no offset, and moves only fixed-width data."""
+
+    def __init__(self, array, put):
+        self.array, self.put = array, put
+
+    def offset(self):
+        return self.array.offset
+
+    def children(self):
+        return []
+
+    def copy(self):
+        return PylibcudfColumn(pa.array(self.array.to_pylist(), self.array.type), self.put)
+
+    def __arrow_c_device_array__(self, requested_schema=None, **options):
+        kind, buffers = self.array.type, self.array.buffers()
+        if kind != pa.string():
+            buffers[1] = buffers[1][self.offset() * kind.byte_width :]
+        exported = pa.Array.from_buffers(kind, len(self.array), buffers)
+        return self.put(exported).__arrow_c_device_array__()
+
+
+def _pylibcudf():
+    PylibcudfColumn.from_arrow = lambda array: array
+    return types.SimpleNamespace(Column=PylibcudfColumn, Table=type("Table", (), {}))
+
+
+@pytest.mark.parametrize("values", [[None, 2, 3, None, 5], ["a", None, "ccc", "dd", None]])
+def test_a_sliced_cudf_column_gives_its_own_rows(device, monkeypatch, values):
+    monkeypatch.setitem(sys.modules, "pylibcudf", _pylibcudf())
+    put = jit.udf.to_device if device.is_gpu else lambda array: array
+    result = doubled(PylibcudfColumn(pa.array(values)[2:], put))
+    result = result.to_host() if device.is_gpu else result
+    assert result.to_pylist() == [value and value + value for value in values[2:]]
+
+
 def test_cudf_through_a_stand_in(gpu, monkeypatch):
     """The stand-in has the few calls that we make, with the signatures of cuDF 26.10."""
 
@@ -180,21 +217,21 @@ def test_cudf_through_a_stand_in(gpu, monkeypatch):
             return len(self.index)
 
         def to_pylibcudf(self):
-            return Exported(self.column), {"name": self.name, "index": self.index}
+            return PylibcudfColumn(self.column, jit.udf.to_device), {
+                "name": self.name,
+                "index": self.index,
+            }
 
         from_pylibcudf = classmethod(lambda cls, col, metadata: cls(col, **metadata))
 
-    columns = types.SimpleNamespace(from_arrow=lambda obj: obj)
     monkeypatch.setitem(
         sys.modules, "cudf", types.SimpleNamespace(Series=Series, DataFrame=Exported)
     )
-    monkeypatch.setitem(sys.modules, "pylibcudf", types.SimpleNamespace(Column=columns))
-    result = doubled(Series(jit.udf.to_device(pa.array([1, None])), pd.Index([5, 6]), "n"))
+    monkeypatch.setitem(sys.modules, "pylibcudf", _pylibcudf())
+    result = doubled(Series(pa.array([None, 0, 1, None])[2:], pd.Index([5, 6]), "n"))
     assert (result.name, list(result.index)) == ("n", [5, 6])
     assert result.column.to_host().to_pylist() == [2, None]
-    codes, listed = (
-        Series(jit.udf.to_device(pa.array(x)), [5, 6], "n") for x in ([1, None], [3, 4])
-    )
+    codes, listed = (Series(pa.array([None, *x])[1:], [5, 6], "n") for x in ([1, None], [3, 4]))
     categorical = Series(None, [5, 6], "n")
     categorical.dtype = types.SimpleNamespace(categories=listed)
     categorical.cat = types.SimpleNamespace(codes=codes)

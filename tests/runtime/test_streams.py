@@ -9,6 +9,7 @@ import pytest
 from oracle import assert_same, run_python
 
 import numbajit as jit
+from numbajit.runtime import programs
 
 _SLOW_FILL = """extern "C" __global__ void fill(float* x, int n, float value) {
   long long start = clock64();
@@ -200,6 +201,97 @@ def test_pytorch_graph_capture(torch):
     x.fill_(3)
     graph.replay()
     assert result.item() == 6 << 20
+
+
+def test_a_pinned_array_can_be_refilled_as_soon_as_it_is_copied(cupy, fill_slowly, x):
+    import cupyx
+
+    pinned = cupyx.zeros_pinned(1 << 20, "float32")
+    jit.to_device(pinned)
+    fill_slowly(x, 1)
+    copy = jit.to_device(pinned)
+    pinned[:] = 9
+    assert not jit.to_host(copy).any()
+
+
+def _to_numba(array):
+    from numba import cuda
+
+    return cuda.to_device(array)
+
+
+@pytest.mark.parametrize("non_blocking", [True, False])
+@pytest.mark.parametrize("put", [jit.to_device, _to_numba], ids=["numbajit", "numba"])
+def test_graph_capture_on_arrays_of_the_default_stream(cupy, put, non_blocking):
+    x, summed = put(np.zeros(256, "float32")), put(np.zeros((1,), "float32"))
+    stream = cupy.cuda.Stream(non_blocking=non_blocking)
+
+    def launch():
+        increment[1, 256, stream](x)
+        total(add(x, x, stream=stream), out=summed, keepdims=True, stream=stream)
+        return add(x, 1, stream=stream)
+
+    launch()
+    stream.begin_capture(cupy.cuda.runtime.streamCaptureModeGlobal)
+    result = launch()
+    graph = stream.end_capture()
+    # These would take the memory of the sum's input, if the graph did not hold it.
+    others = [put(np.full(256, 5, "float32")) for _ in range(8)]
+    for _ in range(3):
+        graph.launch(stream)
+    stream.synchronize()
+    assert (jit.to_host(result)[9], jit.to_host(summed)[0]) == (5, 8 * 256)
+    assert all(jit.to_host(other)[9] == 5 for other in others)
+
+
+@pytest.mark.parametrize("non_blocking", [True, False])
+@pytest.mark.parametrize("is_exported", [True, False])
+def test_dropping_an_array_leaves_a_capture_alone(cupy, x, non_blocking, is_exported):
+    doomed = jit.to_device(np.ones(256))
+    if is_exported:
+        cupy.asarray(doomed)
+    with cupy.cuda.Stream(non_blocking=non_blocking) as stream:
+        stream.begin_capture(cupy.cuda.runtime.streamCaptureModeGlobal)
+        del doomed
+        increment[1, 256](x)
+        stream.end_capture().launch()
+        assert_same(x, np.ones(256, "float32"))
+
+
+def test_an_array_that_another_stream_is_writing_is_not_reused(cupy, fill_slowly):
+    doomed = jit.to_device(np.ones(256, "float32"))
+    with cupy.cuda.Stream(non_blocking=True):
+        fill_slowly(cupy.asarray(doomed), 7)
+    del doomed
+    fresh = jit.to_device(np.zeros(256, "float32"))
+    cupy.cuda.runtime.deviceSynchronize()
+    assert not jit.to_host(fresh).any()
+
+
+def test_a_graph_holds_its_arrays_and_kernels_for_as_long_as_it_exists(cupy, empty_cache):
+    kernel, x = jit.rawkernel(increment.py_func), jit.to_device(np.zeros(256, "float32"))
+    stream = cupy.cuda.Stream(non_blocking=True)
+    kernel[1, 256](x)
+    stream.begin_capture()
+    kernel[1, 256, stream](x)
+    graph, array = stream.end_capture(), weakref.ref(x)
+    [(_, program, _)] = programs._Process.loaded.values()
+    module = weakref.ref(program.module)
+    del kernel, x, program
+    programs._Process.loaded.clear()
+    gc.collect()
+    jit.elementwise(lambda x: x - 3)(cupy.ones(2))  # loading one module unloads the dropped
+    graph.launch(stream)
+    stream.synchronize()
+    assert module() and jit.to_host(array())[9] == 2
+    del graph
+    for _ in range(500):
+        jit.to_device(np.ones(1))
+        gc.collect()
+        if array() is module() is None:
+            break
+        time.sleep(0.01)
+    assert array() is module() is None
 
 
 def test_a_kernel_that_can_raise_is_refused_during_capture(cupy, x):
