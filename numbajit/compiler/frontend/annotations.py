@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from types import CodeType
-from typing import Any
+from typing import Any, NamedTuple
 
 from numbajit.compiler.frontend import listings
 from numbajit.compiler.frontend.listings import Assignment
@@ -35,54 +35,64 @@ _ARITHMETIC = {"add", "sub", "mul", "div", "ldexp", "atomic_add", "call", "ptx",
 _LONGEST_SPELLED_TUPLE = 3
 
 
+class _Assigned(NamedTuple):
+    code: CodeType
+    # None for a call's parameters.
+    line: int | None
+    values: dict[str, Value]
+
+
+# What a block assigns, or the line of an operation in float64.
+Note = tuple[Block | Operation, _Assigned | Location]
+
+
 class AnnotatingBuilder(Builder):
     """`locations` gives the user's lines that are being compiled, outermost first."""
 
     def __init__(self, mode: str, locations: Callable[[], tuple[Location, ...]]) -> None:
         super().__init__(mode)
         self._locations = locations
-        self._functions: list[tuple[Block, CodeType]] = []
-        self._assigned: list[tuple[Block, CodeType, int | None, str, Value]] = []
-        self._in_float64: dict[Operation, Location] = {}
+        self.notes: list[Note] = []
 
     def emit(
         self, name: str, operands: Sequence[Operand], types: Sequence[Any], attribute: Any = None
     ) -> list[Variable]:
         results = super().emit(name, operands, types, attribute)
         if float64 in types and name in _ARITHMETIC and (locations := self._locations()):
-            self._in_float64[self.block.operations[-1]] = locations[-1]
+            self.notes.append((self.block.operations[-1], locations[-1]))
         return results
 
-    def note_call(self, code: CodeType, arguments: dict[str, Value]) -> None:
-        self._functions.append((self.block, code))
-        self._assigned += ((self.block, code, None, *pair) for pair in arguments.items())
+    def note_values(self, code: CodeType, line: int | None, values: dict[str, Value]) -> None:
+        self.notes.append((self.block, _Assigned(code, line, values)))
 
-    def note_assignment(self, code: CodeType, line: int, name: str, value: Value) -> None:
-        self._assigned.append((self.block, code, line, name, value))
+    def _assigned(self) -> list[_Assigned]:
+        kept = set(self.graph.blocks)
+        return [fact for place, fact in self.notes if place in kept and type(fact) is _Assigned]
 
     def listings(self) -> tuple[Listing, ...]:
-        kept = set(self.graph.blocks)
+        notes = self._assigned()
         assignments = [
             Assignment(code, line, name, _spelled(value))
-            for block, code, line, name, value in self._assigned
-            if block in kept
+            for code, line, values in notes
+            for name, value in values.items()
         ]
-        functions = [code for block, code in self._functions if block in kept]
-        return listings.annotated(functions, assignments)
+        return listings.annotated([note.code for note in notes if note.line is None], assignments)
 
     def widening_lines(
         self, arguments: tuple[Spec, ...], written: Sequence[int]
     ) -> tuple[Location, ...]:
         """The lines that compute in float64, if the kernel's data is narrower."""
-        if not (self._in_float64 and self._has_narrow_data(arguments, written)):
+        lines = {place: fact for place, fact in self.notes if type(fact) is Location}
+        if not (lines and self._has_narrow_data(arguments, written)):
             return ()
         steps = (step for block in self.graph.blocks for step in block.operations)
-        return tuple(sorted(set(filter(None, map(self._in_float64.get, steps)))))
+        return tuple(sorted(set(filter(None, map(lines.get, steps)))))
 
     def _has_narrow_data(self, arguments: tuple[Spec, ...], written: Sequence[int]) -> bool:
         # The result of an elementwise function, which its code never sees as an array, does not
         # count: it may be float64 through the very mistake that is looked for.
-        seen = {buffer for *_, value in self._assigned for buffer in _buffers(value)}
+        values = (value for note in self._assigned() for value in note.values.values())
+        seen = {buffer for value in values for buffer in _buffers(value)}
         types = [
             spec.dtype.real
             for spec in leaves(arguments)

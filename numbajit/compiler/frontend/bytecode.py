@@ -1,4 +1,4 @@
-"""Numba's reading of a code object, with its loops and live variables.
+"""Reads a code object as blocks of statements, and refuses Python that kernels cannot run.
 
 The result depends on the code alone: globals, closures and defaults are looked up later.
 """
@@ -8,13 +8,12 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
-from collections import Counter
-from types import CellType, CodeType, FunctionType
+from types import CodeType
 from typing import Any, NamedTuple
 
+from numbajit.compiler.frontend.control_flow import ControlFlow
 from numbajit.compiler.frontend.tail_merging import rejoined
-from numbajit.compiler.frontend.text import FORMAT_WITH_SPEC, with_plain_formats
-from numbajit.compiler.numba_bridge.numba_cuda import analysis, bytecode, compiler, ir
+from numbajit.compiler.numba_bridge.interpreter import FORMAT_WITH_SPEC, translate
 from numbajit.errors import Location, error, is_ours
 
 LIST_ADVICE = (
@@ -41,147 +40,27 @@ _UNSUPPORTED_OPCODES = {
     "LOAD_BUILD_CLASS": "Kernels cannot define classes. Use a tuple or a NamedTuple.",
     "UNPACK_EX": "Kernels cannot unpack into '*rest', which is a list. Slice the tuple instead.",
 }
-# Stands for the value of a global, which is looked up by name when the code runs.
-GLOBAL = object()
+# In the argument of a FORMAT_VALUE.
+_HAS_SPEC = 4
 
 
-class Loop(NamedTuple):
-    blocks: list[int]
-    assigned: frozenset[str]
-    # The variable that holds a `for` loop's iterator.
-    iterator: str | None
+class Translation(NamedTuple):
+    flow: ControlFlow
+    # What Numba's lowering asks for.
+    numba_ir: Any
 
 
-class Body(NamedTuple):
-    function_ir: Any
-    # The labels of the blocks, each after all that lead to it other than by a back edge.
-    order: list[int]
-    loops: dict[int, Loop]
-    live: dict[int, set[str]]
-
-
-class _Interpreter(compiler.CUDABytecodeInterpreter):
-    """Translates literally. Numba's own renaming and copy propagation break `nonlocal`."""
-
-    def store(self, value: Any, name: str, redefine: bool = False) -> Any:
-        scope = self.current_scope
-        target = (scope.redefine if redefine else scope.get_or_define)(name, loc=self.loc)
-        self.current_block.append(ir.Assign(value=value, target=target, loc=self.loc))
-        self.definitions[target.name].append(value)
-        return target
-
-    def get(self, name: str) -> Any:
-        return self.current_scope.get_or_define(name, loc=self.loc)
-
-    def get_global_value(self, name: str) -> Any:
-        return GLOBAL
-
-    def post_process(self, peepholes: Any, func_ir: Any) -> Any:
-        return func_ir
-
-    def _remove_unused_temporaries(self) -> None:
-        pass
-
-    def _cell_name(self, inst: Any) -> str:
-        return str(self.func_id.code._varname_from_oparg(inst.arg))
-
-    def op_LOAD_DEREF(self, inst: Any, res: str) -> None:
-        self.store(ir.Expr("load_cell", self.loc, name=self._cell_name(inst)), res)
-
-    def op_STORE_DEREF(self, inst: Any, value: str) -> None:
-        name = self._cell_name(inst)
-        self.store(ir.Expr("store_cell", self.loc, name=name, value=self.get(value)), "$unused")
-
-    def op_LOAD_CLOSURE(self, inst: Any, res: str) -> None:
-        # An inner function finds its cells by name.
-        self.store(ir.Const(None, self.loc), res)
-
-    def op_LOAD_FAST(self, inst: Any, res: str, as_load_deref: bool = False) -> None:
-        name = self._cell_name(inst)
-        if name in self.code_cellvars or name in self.code_freevars:
-            self.op_LOAD_CLOSURE(inst, res)  # how Python 3.13 spells it
-        else:
-            self.store(self.get(name), res)
-
-    def op_DELETE_FAST(self, inst: Any) -> None:
-        self.store(ir.Expr.undef(self.loc), self.code_locals[inst.arg])
-
-    def _format(self, fields: list[tuple[str, str | None]], res: str) -> None:
-        pairs = [(self.get(value), spec and self.get(spec)) for value, spec in fields]
-        self.store(ir.Expr("format", self.loc, fields=pairs), res)
-
-    def op_FORMAT_VALUE(self, inst: Any, value: str, res: str, **_: Any) -> None:
-        self._format([(value, None)], res)
-
-    op_FORMAT_SIMPLE = op_FORMAT_VALUE
-
-    def op_BUILD_STRING(self, inst: Any, strings: list[str], tmps: list[str]) -> None:
-        self._format([(string, None) for string in strings], tmps[-1])
-
-    def op_IS_OP(self, inst: Any, lhs: str, rhs: str, res: str) -> None:
-        if inst.arg == FORMAT_WITH_SPEC:
-            self._format([(lhs, rhs)], res)
-        else:
-            super().op_IS_OP(inst, lhs, rhs, res)
-
-    # Python builds `(*a, b)` and `f(*a, b)` through a temporary list.
-
-    def op_LIST_EXTEND(self, inst: Any, target: str, value: str, **_: str) -> None:
-        self.store(ir.Expr("extend", self.loc, list=self.get(target), more=self.get(value)), target)
-
-    def op_LIST_APPEND(self, inst: Any, target: str, value: str, appendvar: str, res: str) -> None:
-        self.store(ir.Expr.build_tuple([self.get(value)], self.loc), appendvar)
-        self.op_LIST_EXTEND(inst, target, appendvar)
-
-    def op_LIST_TO_TUPLE(self, inst: Any, const_list: str, res: str) -> None:
-        self.store(ir.Expr("list_to_tuple", self.loc, list=self.get(const_list)), res)
-
-    # Python passes `f(*a, key=b)` and an inner function's keyword defaults through a dict.
-
-    def op_BUILD_MAP(self, inst: Any, items: list[tuple[str, str]], size: int, res: str) -> None:
-        keys = ir.Expr.build_tuple([self.get(key) for key, _ in items], self.loc)
-        self.store(keys, f"{res}_keys")
-        self.op_BUILD_CONST_KEY_MAP(inst, f"{res}_keys", [value for _, value in items], res)
-
-    def op_BUILD_CONST_KEY_MAP(
-        self, inst: Any, keys: str, values: list[str], res: str, **_: Any
-    ) -> None:
-        items = [*map(self.get, values)]
-        self.store(ir.Expr("build_dict", self.loc, keys=self.get(keys), items=items), res)
-
-    def op_MAKE_FUNCTION(
-        self, inst: Any, code: str, kwdefaults: str | None, defaults: str | None, res: str, **_: Any
-    ) -> None:
-        made = ir.Expr(
-            "make_function",
-            self.loc,
-            code=self.get(code),
-            defaults=defaults and self.get(defaults),
-            keyword_defaults=kwdefaults and self.get(kwdefaults),
-        )
-        self.store(made, res)
-
-
-def bare_function(code: CodeType, defaults: tuple[Any, ...] = ()) -> FunctionType:
-    """A function with this code, but no globals or closure values."""
-    cells = tuple(CellType(None) for _ in code.co_freevars)
-    return FunctionType(code, {"__name__": "numbajit"}, argdefs=defaults, closure=cells)
-
-
-def read(code: CodeType) -> Body:
+def read(code: CodeType) -> Translation:
     return _read(code, code.co_filename)
 
 
 # Code objects compare equal across files, so the file is part of the key.
 @functools.lru_cache(maxsize=1024)
-def _read(code: CodeType, filename: str) -> Body:
+def _read(code: CodeType, filename: str) -> Translation:
     if not is_ours(filename):
         _refuse_unsupported(code)
-    identity = bytecode.FunctionIdentity.from_function(
-        bare_function(with_plain_formats(rejoined(code)))
-    )
     try:
-        function_ir = _Interpreter(identity).interpret(bytecode.ByteCode(identity))
+        blocks, numba_ir = translate(_with_plain_formats(rejoined(code)))
     except Exception as problem:  # Numba refuses bytecode with errors of many classes
         if is_ours(filename):
             message = f"Kernels cannot call {code.co_name}(). Call it outside the kernel."
@@ -189,53 +68,24 @@ def _read(code: CodeType, filename: str) -> Body:
         reason = str(problem).strip().partition("\n")[0]
         where = Location(filename, code.co_firstlineno, code.co_name)
         raise error(TypeError, f"Kernels cannot run this Python: {reason}", [where]) from None
-    blocks = function_ir.blocks
-    _join_split_headers(blocks)
-    graph = analysis.compute_cfg_from_blocks(blocks)
-    uses = analysis.compute_use_defs(blocks)
-    order = list(graph.topo_order())
-    loops = {}
-    for header, loop in graph.loops().items():
-        loops[header] = Loop(
-            blocks=[label for label in order if label in loop.body],
-            assigned=frozenset().union(*(uses.defmap[label] for label in loop.body)),
-            iterator=_iterator_of(blocks[header]),
-        )
-    # A `for` loop whose body always leaves it has no back edge, but still steps its iterator.
-    for label, block in blocks.items():
-        if label not in loops and (iterator := _iterator_of(block)):
-            loops[label] = Loop([label], frozenset(), iterator)
-    live = analysis.compute_live_map(graph, blocks, uses.usemap, uses.defmap)
-    return Body(function_ir, order, loops, live)
+    return Translation(ControlFlow(blocks), numba_ir)
 
 
-def _join_split_headers(blocks: dict[int, Any]) -> None:
-    """A long `for` loop starts with an EXTENDED_ARG, of which Numba makes a block of its own."""
-    entries = Counter(
-        target for block in blocks.values() for target in block.terminator.get_targets()
-    )
-    for label in sorted(blocks, reverse=True):
-        end = blocks[label].terminator
-        if (
-            isinstance(end, ir.Jump)
-            and entries[end.target] == 1
-            and _iterator_of(blocks[end.target])
-            and entries[label] > 1
-            and all(isinstance(step.value, ir.Var) for step in blocks[label].body[:-1])
-        ):
-            blocks[label].body[-1:] = blocks.pop(end.target).body
+def _with_plain_formats(code: CodeType) -> CodeType:
+    """Numba refuses to read an f-string's options, so respell them as instructions that it takes.
 
-
-def _iterator_of(block: Any) -> str | None:
-    """The variable that holds the iterator when a `for` loop's header begins."""
-    name = None
-    for statement in reversed(block.body[:-1]):
-        source: Any = getattr(statement, "value", None)
-        if getattr(source, "op", None) == "iternext":
-            name = source.value.name
-        elif name and isinstance(statement, ir.Assign) and statement.target.name == name:
-            name = source.name
-    return name
+    A conversion, such as `!r`, is dropped: it makes no difference to a number.
+    """
+    rewritten = bytearray(code.co_code)
+    for step in dis.get_instructions(code):
+        has_spec = step.opname == "FORMAT_VALUE" and (step.arg or 0) & _HAS_SPEC
+        if has_spec or step.opname == "FORMAT_WITH_SPEC":
+            rewritten[step.offset : step.offset + 2] = dis.opmap["IS_OP"], FORMAT_WITH_SPEC
+        elif step.opname == "FORMAT_VALUE":
+            rewritten[step.offset + 1] = 0
+        elif step.opname == "CONVERT_VALUE":
+            rewritten[step.offset : step.offset + 2] = dis.opmap["NOP"], 0
+    return code if rewritten == code.co_code else code.replace(co_code=bytes(rewritten))
 
 
 def _refuse_unsupported(code: CodeType) -> None:

@@ -9,7 +9,7 @@ from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from numbajit import dtypes
-from numbajit.compiler.frontend import bytecode, dialects, records, staging
+from numbajit.compiler.frontend import dialects, records, staging
 from numbajit.compiler.frontend.statements import is_exception_class
 from numbajit.compiler.frontend.values import (
     UNKNOWN,
@@ -25,6 +25,7 @@ from numbajit.compiler.frontend.values import (
     tuple_kind,
 )
 from numbajit.compiler.numba_bridge import boundary, foreign
+from numbajit.compiler.numba_bridge.interpreter import bare_function
 from numbajit.compiler.numba_bridge.registrations import has_numba_overload
 from numbajit.errors import Error, error, plural
 from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive, bind
@@ -262,7 +263,7 @@ def _parameter_values(
             return [*arguments[:count], Tuple(tuple(arguments[count:]))]
         if len(arguments) == count:
             return list(arguments)
-    bare = bytecode.bare_function(code, function.defaults)
+    bare = bare_function(code, function.defaults)
     bare.__kwdefaults__ = dict(function.keyword_defaults or {})
     bound = bind(code.co_name, inspect.signature(bare), arguments, keywords)
     bound.apply_defaults()

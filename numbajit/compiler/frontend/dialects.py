@@ -40,7 +40,7 @@ def widened(evaluator: Evaluator, value: Value, like: Value) -> Value:
     """In a form that can meet `like`, if the dialect knows of one."""
     if (dialect := evaluator.dialect) is None:
         return value
-    found = staging.run(evaluator, dialect.widened, [value, like], {})
+    found = staging.run(evaluator, dialect.widened, [value, like], {}, keeps_symbols=False)
     return value if known(found) is NotImplemented else found
 
 

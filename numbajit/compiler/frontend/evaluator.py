@@ -16,6 +16,9 @@ from numbajit.artifact import FAULT_VALUES, Site
 from numbajit.compiler.frontend import calls, text
 from numbajit.compiler.frontend.annotations import AnnotatingBuilder
 from numbajit.compiler.frontend.flow import Flow, NeverReturns
+from numbajit.compiler.frontend.merging import Meeting
+from numbajit.compiler.frontend.signatures import Signature, Signatures
+from numbajit.compiler.frontend.specializations import Specializations
 from numbajit.compiler.frontend.statements import Frame
 from numbajit.compiler.frontend.values import (
     Allocation,
@@ -31,7 +34,7 @@ from numbajit.compiler.ir.graph import Literal, Operand, Raise
 from numbajit.compiler.ir.operations import Pointer
 from numbajit.config import Options
 from numbajit.dtypes import DType
-from numbajit.errors import Error, Location, error, is_ours
+from numbajit.errors import Error, Location, error
 from numbajit.primitives.records import Dialect
 from numbajit.request import SMALL, LaunchFacts
 from numbajit.toolkit.device_functions import Wrapper
@@ -68,6 +71,12 @@ class Evaluator:
         self.watched_sites: dict[Site, int] = {}
         # Whether an array goes to code whose accesses the checker cannot see.
         self.lends_arrays = False
+        # Whether staged code has run. It can keep symbols where no signature shows them.
+        self.has_symbols = False
+        self.signatures = Signatures()
+        self.specializations = Specializations(self)
+        # The types that each loop settled on, by those that it started with.
+        self.settled_loops: dict[Any, Meeting] = {}
 
     def call(
         self, callee: Value, arguments: Sequence[Value], keywords: Mapping[str, Value] | None = None
@@ -79,6 +88,9 @@ class Evaluator:
         return calls.call_object(self, function, arguments, {})
 
     def inline(self, function: Function, arguments: list[Value]) -> Value:
+        return self.specializations.call(function, arguments, self._evaluate)
+
+    def _evaluate(self, function: Function, arguments: Sequence[Value]) -> Value:
         if len(self.frames) >= _DEEPEST_CALL:
             raise self._too_deep()
         try:
@@ -117,12 +129,17 @@ class Evaluator:
 
     def locations(self) -> tuple[Location, ...]:
         """The user's lines that are being compiled, outermost first."""
-        codes = ((frame.function.code, frame.line) for frame in self.frames)
         return tuple(
-            Location(code.co_filename, line, code.co_name)
-            for code, line in codes
-            if not is_ours(code.co_filename)
+            Location(frame.function.code.co_filename, frame.line, frame.function.code.co_name)
+            for frame in self.frames
+            if frame.is_users
         )
+
+    def signature(self, form: Any, values: Sequence[Value | Cell]) -> Signature:
+        """The signature of values, and of all else that code run from here depends on."""
+        # Errors, warnings and the checker's reports name the lines of the callers.
+        form = form, self.locations(), *self.ambient
+        return self.signatures.joined(form, (*values, *self.ambient.values()))
 
     def warn(self, message: str) -> None:
         site = Site(RuntimeWarning, message, self.locations())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from numbajit.compiler.frontend import iteration
-from numbajit.compiler.frontend.bytecode import Loop
+from numbajit.compiler.frontend.control_flow import Loop
 from numbajit.compiler.frontend.merging import Edge, Meeting, merge
 from numbajit.compiler.frontend.statements import Frame
 from numbajit.compiler.frontend.values import (
@@ -21,7 +21,7 @@ from numbajit.compiler.frontend.values import (
 )
 from numbajit.compiler.ir.builder import Builder
 from numbajit.compiler.ir.graph import Literal, Variable
-from numbajit.compiler.numba_bridge.numba_cuda import ir
+from numbajit.compiler.numba_bridge.interpreter import Statement
 from numbajit.errors import Error
 
 if TYPE_CHECKING:
@@ -83,23 +83,23 @@ class Flow:
 
     def _run_block(self, label: int, environment: Environment, pending: Pending) -> None:
         self._resume(environment)
-        block = self.body.function_ir.blocks[label]
+        block = self.body.blocks[label]
         if (loop := self.body.loops.get(label)) and loop.iterator:
             self._step_iterator(block, loop.iterator, pending)
             return
         try:
-            self.frame.execute(block.body[:-1])
-            self._end_block(block.terminator, pending)
+            self.frame.execute(block[:-1])
+            self._end_block(block[-1], pending)
         except NeverReturns:
             pass
 
-    def _end_block(self, end: Any, pending: Pending) -> None:
-        if isinstance(end, ir.Jump):
+    def _end_block(self, end: Statement, pending: Pending) -> None:
+        if end.op == "jump":
             self._leave(end.target, pending)
-        elif isinstance(end, ir.Return):
-            self.frame.locals[_RESULT] = self.frame.locals[end.value.name]
+        elif end.op == "return":
+            self.frame.locals[_RESULT] = self.frame.locals[end.value]
             self._leave(_RETURN, pending)
-        elif isinstance(end, ir.Branch):
+        elif end.op == "branch":
             for taken, block in self._fork(self.evaluator.truth(self.frame.read(end.cond))):
                 self.builder.block = block
                 self._leave(end.truebr if taken else end.falsebr, pending)
@@ -111,9 +111,9 @@ class Flow:
             return [(bool(condition.value), self.builder.block)]
         return list(zip((True, False), self.builder.branch(condition), strict=True))
 
-    def _step_iterator(self, block: Any, iterator: str, pending: Pending) -> None:
+    def _step_iterator(self, block: list[Statement], iterator: str, pending: Pending) -> None:
         """Run a `for` loop's header. The item is read, and the cursor moves, after the test."""
-        evaluator, end = self.evaluator, block.terminator
+        evaluator, end = self.evaluator, block[-1]
         cell = self._cursor_cell(iterator, self.frame.locals)
         cursor = evaluator.cells[cell]
         for taken, graph_block in self._fork(iteration.has_next(self.builder, cursor)):
@@ -123,7 +123,7 @@ class Flow:
                 evaluator.cells[cell] = iteration.advance(self.builder, cursor)
             else:
                 del evaluator.cells[cell]
-            self.frame.execute(block.body[:-1])
+            self.frame.execute(block[:-1])
             self._leave(end.truebr if taken else end.falsebr, pending)
 
     @staticmethod
@@ -145,28 +145,32 @@ class Flow:
         return back_edges
 
     def _run_loop(self, header: int, entry: Edge, pending: Pending) -> None:
-        loop = self.body.loops[header]
-        asked = self.frame.function.unroll
+        loop, asked, steps = self.body.loops[header], self.frame.function.unroll, None
         if loop.iterator:
             cell = self._cursor_cell(loop.iterator, entry.environment)
             cursor, asked = entry.environment[cell], self.frame.unroll_counts.get(cell, asked)
             steps = iteration.steps_left(cursor)
-            required = iteration.walks_a_tuple(cursor) or (
-                steps is not None and steps <= (asked or 0)
-            )
-            if required:
+            if iteration.walks_a_tuple(cursor) or (steps is not None and steps <= (asked or 0)):
                 self._unroll(header, entry, pending, limit=None)
                 return
-            is_short = not asked and steps is not None and steps <= _MOST_UNROLLED_STEPS
-            if is_short and self._try_unrolling(header, entry, pending, steps or 1):
+        # An outer loop comes here in each of its passes. Nothing is worth finding out twice.
+        key = self._loop_key(header, entry.environment), asked
+        is_new = key not in self.evaluator.settled_loops
+        is_short = not asked and steps is not None and steps <= _MOST_UNROLLED_STEPS
+        if is_new and is_short and self._try_unrolling(header, entry, pending, steps or 1):
+            return
+        unassigned = (self.body.live[header] & loop.assigned) - entry.environment.keys()
+        if steps and any(not name.startswith("$") for name in unassigned):
+            # The first pass is sure to happen, and assigns what is read after the loop.
+            if not (back_edges := self._run_pass(header, entry, pending)):
                 return
-            unassigned = (self.body.live[header] & loop.assigned) - entry.environment.keys()
-            if steps and any(not name.startswith("$") for name in unassigned):
-                # The first pass is sure to happen, and assigns what is read after the loop.
-                if not (back_edges := self._run_pass(header, entry, pending)):
-                    return
-                entry = self._merged(back_edges)
-        self._run_rolled(header, entry, pending, asked)
+            entry = self._merged(back_edges)
+        meeting = Meeting(self.evaluator, entry.environment)
+        meeting.include(self._expected_changes(loop, entry.environment))
+        if not is_new:
+            meeting.include_types(self.evaluator.settled_loops[key])
+        self._run_rolled(header, entry, meeting, pending, asked)
+        self.evaluator.settled_loops[key] = meeting
 
     def _merged(self, edges: list[Edge]) -> Edge:
         environment = merge(self.evaluator, edges)
@@ -201,10 +205,10 @@ class Flow:
         del self.builder.graph.blocks[blocks:], entry.block.operations[operations:]
         return False
 
-    def _run_rolled(self, header: int, entry: Edge, pending: Pending, unroll: int | None) -> None:
+    def _run_rolled(
+        self, header: int, entry: Edge, meeting: Meeting, pending: Pending, unroll: int | None
+    ) -> None:
         """Compile the body again and again, until the types at the header cover the back edges."""
-        meeting = Meeting(self.evaluator, entry.environment)
-        meeting.include(self._expected_changes(self.body.loops[header], entry.environment))
         blocks, allocations = len(self.builder.graph.blocks), len(self.evaluator.allocations)
         while True:
             exits: Pending = {}
@@ -218,6 +222,16 @@ class Flow:
         meeting.enter(block, [entry])
         meeting.repeat(block, back_edges, unroll)
         _add(pending, exits)
+
+    def _loop_key(self, header: int, environment: Environment) -> Any:
+        """Equal if all that the loop can read or assign starts with the same types."""
+        loop, frame = self.body.loops[header], self.frame
+        cells = [key for key in environment if type(key) is Cell]
+        names = [key for key in environment if key in loop.read or key in loop.assigned]
+        values = [environment[key] for key in (*names, *cells)]
+        frame.line = self.body.blocks[header][0].line
+        visible = frame.function, *frame.cells.values(), *cells, *values
+        return self.evaluator.signature((header, *names), visible).exact_key
 
     def _expected_changes(self, loop: Loop, environment: Environment) -> Environment:
         """Make the numbers that the loop assigns unknown, to save a pass that would find so."""
@@ -239,7 +253,7 @@ class Flow:
                 isinstance(key, Cell) or self.evaluator.in_user_code
             ):
                 name = key if isinstance(key, str) else key.name
-                self.frame.line = self.body.function_ir.blocks[header].loc.line
+                self.frame.line = self.body.blocks[header][0].line
                 self.evaluator.warn(
                     f"'{name}' starts as a Python number and becomes {describe(new)} in this loop, "
                     f"as in NumPy, so it may overflow. Start it {typed_starts(self.builder, new)}"

@@ -138,11 +138,16 @@ def _counters(cursor: Value) -> list[Tuple]:
     return [counter for part in cursor.items for counter in _counters(part)]
 
 
+def _known_span(counter: Tuple) -> range | None:
+    span = [*map(known, counter.items[:3])]
+    return None if UNKNOWN in span else range(*span)
+
+
 def steps_left(cursor: Value) -> int | None:
-    spans = [[known(value) for value in counter.items[:3]] for counter in _counters(cursor)]
-    if any(value is UNKNOWN for span in spans for value in span):
+    spans = [span for span in map(_known_span, _counters(cursor)) if span is not None]
+    if len(spans) < len(_counters(cursor)):
         return None
-    return min(max(0, -((first - stop) // step)) for first, stop, step in spans)
+    return min(max(0, -((span.start - span.stop) // span.step)) for span in spans)
 
 
 def walks_a_tuple(cursor: Value) -> bool:
@@ -152,6 +157,9 @@ def walks_a_tuple(cursor: Value) -> bool:
 def has_next(builder: Builder, cursor: Value) -> Operand:
     answer: Operand = _YES
     for counter in _counters(cursor):
+        if counter.items[4] is NONE and (span := _known_span(counter)) is not None:
+            answer = answer if span else _NO
+            continue
         position, stop, step = _operands(builder, counter)
         more = _is_before(builder, position, stop, step)
         if (carried := counter.items[4]) is not NONE:
@@ -173,6 +181,8 @@ def advance(builder: Builder, cursor: Value) -> Tuple:
     assert isinstance(cursor, Tuple)
     if cursor.kind is Zipped:
         return Tuple(tuple(advance(builder, part) for part in cursor.items), Zipped)
+    if cursor.items[4] is NONE and (span := _known_span(cursor)):
+        return Tuple((Constant(span.start + span.step), *cursor.items[1:]), Counting)
     position, stop, step = _operands(builder, cursor)
     # If this overflows, `more` ends the loop before anything reads it.
     following = builder.integer(builder.compute("add", position, step, exact=True))

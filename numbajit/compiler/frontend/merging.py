@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numbajit.compiler.frontend import dialects
 from numbajit.compiler.frontend.values import (
     Array,
+    Cell,
     Composite,
     Constant,
     Environment,
@@ -19,6 +20,8 @@ from numbajit.compiler.frontend.values import (
     describe,
     is_number,
     known,
+    operand_key,
+    operands_of,
 )
 from numbajit.compiler.ir.graph import Block, Jump, Operand, Variable
 from numbajit.compiler.ir.operations import Pointer
@@ -36,7 +39,10 @@ class Edge(NamedTuple):
     environment: Environment
 
 
-def _same_constant(first: Value, second: Value) -> bool:
+def _is_same(first: Value, second: Value) -> bool:
+    if isinstance(first, Number | Opaque) and type(first) is type(second):
+        keys = [[*map(operand_key, operands_of(value))] for value in (first, second)]
+        return keys[0] == keys[1] and getattr(first, "weak", 0) == getattr(second, "weak", 0)
     if not (isinstance(first, Constant) and isinstance(second, Constant)):
         return False
     if isinstance(first.value, int | float | complex | str):
@@ -56,6 +62,7 @@ class Meeting:
         self.evaluator = evaluator
         self.builder = evaluator.builder
         self.environment = dict(environment)
+        self._first = environment
         self._parameters: set[Value] = set()
 
     def include(self, environment: Environment) -> bool:
@@ -70,11 +77,32 @@ class Meeting:
                 changed = True
         return changed
 
+    def include_types(self, earlier: Meeting) -> None:
+        """Widen the variables as an earlier meeting did, which began with the same types."""
+
+        def like(settled: Value, value: Value) -> Value:
+            if not isinstance(settled, Composite):
+                is_widened = settled in earlier._parameters or isinstance(settled, Unusable)
+                return settled if is_widened else value
+            if not (isinstance(value, Composite) and settled.form == value.form):
+                return settled
+            return settled.with_members([*map(like, settled.members, value.members)])
+
+        # Each call has cells of its own, so only their order is the same.
+        cells = ([key for key in each._first if type(key) is Cell] for each in (earlier, self))
+        current: dict[Any, Any] = dict(zip(*cells, strict=True))
+        widened = dict(self.environment)
+        for former, settled in earlier.environment.items():
+            if settled is not earlier._first[former]:
+                key = current.get(former, former)
+                widened[key] = like(settled, widened[key])
+        self.include(widened)
+
     def open(self) -> Block:
         block = self.builder.new_block()
         for value in self.environment.values():
             for parameter, _ in self._pairs(value, value):
-                block.parameters += _operands(parameter)  # type: ignore[arg-type]
+                block.parameters += operands_of(parameter)  # type: ignore[arg-type]
         return block
 
     def enter(self, target: Block, edges: Sequence[Edge]) -> None:
@@ -99,9 +127,9 @@ class Meeting:
                         if checks:
                             self.evaluator.check_fits(given, parameter.dtype)
                         given = self.builder.convert(given, parameter.dtype)
-                    elif _operands(parameter)[0].type is Pointer.GENERIC:
-                        given = Opaque(self.builder.generic(*_operands(given)))
-                    operands += _operands(given)
+                    elif operands_of(parameter)[0].type is Pointer.GENERIC:
+                        given = Opaque(self.builder.generic(*operands_of(given)))
+                    operands += operands_of(given)
             self.builder.block.terminator = Jump(target, operands, unroll)
 
     def _pairs(self, value: Value, given: Value) -> Iterator[tuple[Value, Value]]:
@@ -119,7 +147,7 @@ class Meeting:
         return number
 
     def _join(self, old: Value, new: Value) -> Value:
-        if old is new or isinstance(old, Unusable) or _same_constant(old, new):
+        if old is new or isinstance(old, Unusable) or _is_same(old, new):
             return old
         if isinstance(new, Unusable):
             return new
@@ -176,11 +204,6 @@ class Meeting:
             if any(getattr(joined, name) != fact for name, fact in facts.items()):
                 return joined.replace(**facts)
         return joined
-
-
-def _operands(value: Value) -> tuple[Operand, ...]:
-    assert isinstance(value, Number | Opaque)
-    return value.parts if isinstance(value, Number) else (value.operand,)
 
 
 def merge(evaluator: Evaluator, edges: Sequence[Edge]) -> Environment:

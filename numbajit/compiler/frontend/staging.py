@@ -80,7 +80,9 @@ def run(
     function: Callable[..., Any],
     arguments: Sequence[Value],
     keywords: Mapping[str, Value],
+    keeps_symbols: bool = True,
 ) -> Value:
+    evaluator.has_symbols |= keeps_symbols
     outer = STAGE.set(_Stage(evaluator))
     try:
         named = {name: to_python(value) for name, value in keywords.items()}

@@ -26,7 +26,7 @@ from numbajit.compiler.frontend.values import (
     is_tuple,
     known,
 )
-from numbajit.compiler.numba_bridge.numba_cuda import ir
+from numbajit.compiler.numba_bridge.interpreter import GLOBAL, Statement
 from numbajit.errors import Error, error, is_ours
 
 if TYPE_CHECKING:
@@ -34,49 +34,48 @@ if TYPE_CHECKING:
 
 
 class Frame:
-    def __init__(self, evaluator: Evaluator, function: Function, arguments: list[Value]) -> None:
+    def __init__(
+        self, evaluator: Evaluator, function: Function, arguments: Sequence[Value]
+    ) -> None:
         code = function.code
         self.evaluator = evaluator
         self.function = function
         self.is_users = not is_ours(code.co_filename)
         self.line = code.co_firstlineno
-        self.body = bytecode.read(code)
+        self.body = bytecode.read(code).flow
         self.locals: dict[str, Value] = {}
         # The current item of the `for` loop whose header is running.
         self.item: Value = NONE
         # For the iterators over a `range(..., unroll=)`.
         self.unroll_counts: dict[Cell, int] = {}
         self._arguments = dict(zip(code.co_varnames, arguments, strict=False))
-        self._cells = dict(function.cells)
+        self.cells = dict(function.cells)
         for name in code.co_cellvars:
-            self._cells[name] = cell = Cell(name)
+            self.cells[name] = cell = Cell(name)
             if name in self._arguments:
                 evaluator.cells[cell] = self._arguments[name]
         if self.is_users:
-            evaluator.builder.note_call(code, self._arguments)
+            evaluator.builder.note_values(code, None, self._arguments)
 
-    def execute(self, statements: Sequence[Any]) -> None:
+    def execute(self, statements: Sequence[Statement]) -> None:
         variables = self.locals
         for statement in statements:
-            self.line = statement.loc.line or self.line
-            if type(statement) is ir.Assign:
-                source = statement.value
-                value = _EVALUATE[getattr(source, "op", None) or type(source)](self, source)
-                if value is None:
-                    variables.pop(statement.target.name, None)
+            self.line = statement.line or self.line
+            if name := statement.result:
+                if (value := _EVALUATE[statement.op](self, statement)) is None:
+                    variables.pop(name, None)
                 else:
-                    variables[statement.target.name] = value
-                    if self.is_users and type(source) is not ir.Arg:
-                        self._note(statement.target.name, value)
-            elif type(statement) is ir.SetItem:
-                operands = statement.target, statement.index, statement.value
-                self.evaluator.apply(operator.setitem, *map(self.read, operands))
+                    variables[name] = value
+                    if self.is_users and statement.op != "arg":
+                        self._note(name, value)
+            elif statement.op == "setitem":
+                self._apply(operator.setitem, statement.target, statement.index, statement.value)
             else:
                 message = "Kernels cannot set attributes or delete items. Store into an array."
                 raise error(TypeError, message)
 
-    def execute_raise(self, statement: Any) -> None:
-        self.line = statement.loc.line or self.line
+    def execute_raise(self, statement: Statement) -> None:
+        self.line = statement.line or self.line
         raised = self.read(statement.exception) if statement.exception else NONE
         kind, arguments = (
             (raised.function, raised.arguments) if isinstance(raised, Partial) else (raised, ())
@@ -85,26 +84,26 @@ class Frame:
             raise error(TypeError, "A kernel can raise only an exception class or a call of one.")
         self.evaluator.raise_(kind.value, *arguments)
 
-    def read(self, variable: Any) -> Value:
-        return _usable(variable.name, self.locals.get(variable.name))
+    def read(self, name: str) -> Value:
+        return _usable(name, self.locals.get(name))
 
     def _note(self, name: str, value: Value) -> None:
         # Numba's temporaries start with $, and it tells a variable's versions apart by a suffix.
         if self.is_users and (name := name.partition(".")[0]).isidentifier():
-            self.evaluator.builder.note_assignment(self.function.code, self.line, name, value)
+            self.evaluator.builder.note_values(self.function.code, self.line, {name: value})
 
-    def _returned(self, expression: Any) -> Value:
+    def _returned(self, expression: Statement) -> Value:
         value = self.read(expression.value)
         if self.is_users and known(value) is not None:
             self._note("return", value)
         return value
 
-    def _copy(self, variable: Any) -> Value | None:
+    def _copy(self, variable: Statement) -> Value | None:
         # Numba passes the stack between blocks in temporaries, which may be unset and never read.
         name = variable.name
         if name.startswith("$"):
             return self.locals.get(name)
-        return self._named(name, self.read(variable))
+        return self._named(name, self.read(name))
 
     def _named(self, name: str, value: Value) -> Value:
         """Let the checker's reports call an array what this line calls it."""
@@ -119,11 +118,11 @@ class Frame:
             return value if named == value.items else value.with_members(named)
         return value.replace(name=name) if isinstance(value, Array) else value
 
-    def _argument(self, argument: Any) -> Value:
+    def _argument(self, argument: Statement) -> Value:
         return self._arguments[argument.name]
 
-    def _global(self, source: Any) -> Value:
-        if source.value is not bytecode.GLOBAL:
+    def _global(self, source: Statement) -> Value:
+        if source.value is not GLOBAL:
             return constant(source.value)
         namespaces = self.function.namespace, vars(builtins)
         for namespace in namespaces:
@@ -133,13 +132,13 @@ class Frame:
         message = f"The name '{source.name}' is not defined.{suggest(source.name, names)}"
         raise error(NameError, message)
 
-    def _load_cell(self, expression: Any) -> Value:
-        cell = self._cells.get(expression.name)
+    def _load_cell(self, expression: Statement) -> Value:
+        cell = self.cells.get(expression.name)
         held = self.evaluator.cells.get(cell) if isinstance(cell, Cell) else cell
         return self._named(expression.name, _usable(expression.name, held))
 
-    def _store_cell(self, expression: Any) -> None:
-        cell = self._cells.get(expression.name)
+    def _store_cell(self, expression: Statement) -> None:
+        cell = self.cells.get(expression.name)
         if not isinstance(cell, Cell):
             raise error(
                 TypeError,
@@ -149,14 +148,14 @@ class Frame:
         self.evaluator.cells[cell] = value = self.read(expression.value)
         self._note(expression.name, value)
 
-    def _make_function(self, expression: Any) -> Value:
+    def _make_function(self, expression: Statement) -> Value:
         code, given = known(self.read(expression.code)), expression.defaults
         defaults = self._items(self.read(given)) if given else ()
-        cells = {name: self._cells[name] for name in code.co_freevars if name in self._cells}
+        cells = {name: self.cells[name] for name in code.co_freevars if name in self.cells}
         named = self._dict_items(expression.keyword_defaults)
         return Function(code, self.function.namespace, cells, defaults, named)
 
-    def _call(self, expression: Any) -> Value:
+    def _call(self, expression: Statement) -> Value:
         arguments = [self.read(argument) for argument in expression.args]
         if expression.vararg is not None:
             arguments += self._items(self.read(expression.vararg))
@@ -170,7 +169,7 @@ class Frame:
         assert isinstance(value, Tuple)
         return value.items
 
-    def _unpack(self, expression: Any) -> Value:
+    def _unpack(self, expression: Statement) -> Value:
         value = self.read(expression.value)
         items = self.evaluator.apply(tuple, value) if not is_tuple(value) else value
         if len(self._items(items)) != expression.count:
@@ -178,35 +177,35 @@ class Frame:
             raise error(ValueError, message)
         return items
 
-    def _iterate(self, expression: Any) -> Value:
+    def _iterate(self, expression: Statement) -> Value:
         iterable = self.read(expression.value)
         self.evaluator.cells[cell := Cell("iterator")] = iteration.start(self.evaluator, iterable)
         if isinstance(iterable, UnrolledRange):
             self.unroll_counts[cell] = iterable.count
         return iteration.Iterator(cell)
 
-    def _list_items(self, expression: Any) -> tuple[Value, ...]:
-        building = self.locals[expression.list.name]
+    def _list_items(self, expression: Statement) -> tuple[Value, ...]:
+        building = self.locals[expression.list]
         assert isinstance(building, Unusable)
         return building.items
 
-    def _build_dict(self, expression: Any) -> Value:
+    def _build_dict(self, expression: Statement) -> Value:
         items = self.read(expression.keys), *map(self.read, expression.items)
         return Unusable(bytecode.DICT_ADVICE, items)
 
-    def _dict_items(self, variable: Any) -> dict[str, Value]:
+    def _dict_items(self, variable: str | None) -> dict[str, Value]:
         if variable is None:
             return {}
-        built = self.locals[variable.name]
+        built = self.locals[variable]
         assert isinstance(built, Unusable)
         return dict(zip(known(built.items[0]), built.items[1:], strict=True))
 
-    def _format(self, expression: Any) -> Value:
+    def _format(self, expression: Statement) -> Value:
         specs = (self.read(spec) if spec else Constant("") for _, spec in expression.fields)
         values = (self.read(value) for value, _ in expression.fields)
         return text.formatted(list(zip(values, specs, strict=True)))
 
-    def _apply(self, function: Any, *variables: Any) -> Value:
+    def _apply(self, function: Any, *variables: str) -> Value:
         return self.evaluator.apply(function, *map(self.read, variables))
 
 
@@ -238,11 +237,11 @@ def _list(items: Sequence[Value]) -> Value:
     return Unusable(bytecode.LIST_ADVICE, tuple(items))
 
 
-_EVALUATE: dict[Any, Callable[[Frame, Any], Value | None]] = {
-    ir.Var: Frame._copy,
-    ir.Arg: Frame._argument,
-    ir.Const: lambda frame, source: constant(source.value),
-    ir.Global: Frame._global,
+_EVALUATE: dict[str, Callable[[Frame, Statement], Value | None]] = {
+    "var": Frame._copy,
+    "arg": Frame._argument,
+    "const": lambda frame, source: constant(source.value),
+    "global": Frame._global,
     "load_cell": Frame._load_cell,
     "store_cell": Frame._store_cell,
     "make_function": Frame._make_function,

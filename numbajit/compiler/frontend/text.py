@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import dis
 from collections.abc import Iterator, Sequence
-from types import CodeType
 from typing import NamedTuple
 
 from numbajit.compiler.frontend.staging import to_python
@@ -21,10 +19,6 @@ from numbajit.compiler.frontend.values import (
 )
 from numbajit.errors import error
 
-# The argument of an IS_OP that stands for formatting a value with a specification.
-FORMAT_WITH_SPEC = 2
-_HAS_SPEC = 4
-
 
 class FormattedString:
     """The kind of a `Tuple` that holds an f-string: a value and its specification, and so on."""
@@ -38,23 +32,6 @@ class Field(NamedTuple):
 
     number: Number
     spec: str
-
-
-def with_plain_formats(code: CodeType) -> CodeType:
-    """Numba refuses to read an f-string's options, so respell them as instructions that it takes.
-
-    A conversion, such as `!r`, is dropped: it makes no difference to a number.
-    """
-    rewritten = bytearray(code.co_code)
-    for step in dis.get_instructions(code):
-        has_spec = step.opname == "FORMAT_VALUE" and (step.arg or 0) & _HAS_SPEC
-        if has_spec or step.opname == "FORMAT_WITH_SPEC":
-            rewritten[step.offset : step.offset + 2] = dis.opmap["IS_OP"], FORMAT_WITH_SPEC
-        elif step.opname == "FORMAT_VALUE":
-            rewritten[step.offset + 1] = 0
-        elif step.opname == "CONVERT_VALUE":
-            rewritten[step.offset : step.offset + 2] = dis.opmap["NOP"], 0
-    return code if rewritten == code.co_code else code.replace(co_code=bytes(rewritten))
 
 
 def formatted(fields: Sequence[tuple[Value, Value]]) -> Value:

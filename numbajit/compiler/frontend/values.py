@@ -17,6 +17,7 @@ from numbajit.compiler.ir.graph import Literal, Operand
 from numbajit.dtypes import DType
 from numbajit.errors import error
 from numbajit.primitives.records import Record, Symbol, fields_of
+from numbajit.request import constant_key
 
 
 class Value:
@@ -259,6 +260,16 @@ def known(value: Value) -> Any:
                 return value.kind._make(items)
             return tuple(items) if value.kind is tuple else value.kind(*items)
     return UNKNOWN
+
+
+def operands_of(value: Value) -> tuple[Operand, ...]:
+    assert isinstance(value, Number | Opaque)
+    return value.parts if isinstance(value, Number) else (value.operand,)
+
+
+def operand_key(operand: Operand) -> Any:
+    """Equal only for the same variable, or literals with the same bits."""
+    return (operand.type, constant_key(operand.value)) if isinstance(operand, Literal) else operand
 
 
 def is_number(value: Value) -> bool:

@@ -18,7 +18,7 @@ _NVVM_IR_VERSION = (2, 0, 3, 2)
 
 
 @contextlib.contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
+def replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
     original = vars(owner).get(name, _MISSING)
     setattr(owner, name, value)
     try:
@@ -37,12 +37,12 @@ def _importable() -> Iterator[None]:
         warnings.simplefilter("ignore", DeprecationWarning)
         if "row_stack" not in vars(np):
             # numba-cuda declares an overload of this function, which NumPy 2.5 removed.
-            stack.enter_context(_replaced(np, "row_stack", lambda tup: None))
+            stack.enter_context(replaced(np, "row_stack", lambda tup: None))
         try:
             runtime.getLocalRuntimeVersion()
         except RuntimeError:
             # numba-cuda asks only to choose a format of debug information.
-            stack.enter_context(_replaced(runtime, "getLocalRuntimeVersion", lambda: (0, 12000)))
+            stack.enter_context(replaced(runtime, "getLocalRuntimeVersion", lambda: (0, 12000)))
         yield
 
 
@@ -51,10 +51,10 @@ with _importable():
     from numba.core.errors import NumbaError as CoreNumbaError
     from numba.cuda import cgutils, compiler, dispatcher, extending, lowering, types, typing, utils
     from numba.cuda.core import (
-        analysis,
         bytecode,
         callconv,
         compiler_machinery,
+        controlflow,
         errors,
         funcdesc,
         ir,
@@ -71,12 +71,12 @@ with _importable():
 __all__ = [
     "CUDAFlags",
     "ConfigStack",
-    "analysis",
     "bytecode",
     "callconv",
     "cgutils",
     "compiler",
     "compiler_machinery",
+    "controlflow",
     "cuda",
     "cuda_target",
     "dispatcher",
@@ -116,8 +116,8 @@ def compiling(compute_capability: tuple[int, int]) -> Iterator[None]:
     """Hold Numba's compiler lock, and let it compile with no device and perhaps no libNVVM."""
     device = SimpleNamespace(compute_capability=compute_capability)
     with global_compiler_lock, contextlib.ExitStack() as stack:
-        stack.enter_context(_replaced(dispatcher, "get_current_device", lambda: device))
+        stack.enter_context(replaced(dispatcher, "get_current_device", lambda: device))
         if not _has_nvvm():
-            stack.enter_context(_replaced(nvvm.NVVM, "get_ir_version", lambda _: _NVVM_IR_VERSION))
+            stack.enter_context(replaced(nvvm.NVVM, "get_ir_version", lambda _: _NVVM_IR_VERSION))
         stack.enter_context(utils.numba_target_override())
         yield

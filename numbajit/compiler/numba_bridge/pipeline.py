@@ -49,7 +49,7 @@ class _Evaluate(_Pass):
 
     def run_pass(self, state: Any) -> bool:
         unit: Unit = state.metadata["unit"]
-        state.func_ir = bytecode.read(unit.function.__code__).function_ir
+        state.func_ir = bytecode.read(unit.function.__code__).numba_ir
         unit.evaluate()
         state.args, state.return_type = unit.argument_types, unit.return_type
         return True
