@@ -56,7 +56,7 @@ _RESULTS = {
     "jit.udf": "dataframe.functions:Udf dataframe.device_arrays:ArrowDeviceArray",
     "jit.Module": "kernels.source:SourceKernel toolkit.compiled:CompiledModule",
     "jit.to_device": "arrays.device_array:DeviceArray",
-    "jit.benchmark": "profiling.timing:Timing profiling.comparison:Comparison",
+    "jit.benchmark": "profiling.timing:Timing profiling.timing:Comparison",
     "cute.kernel": "cute.launching:CuteKernel cute.launching:Launch",
     "cute.jit": "cute.launching:HostFunction",
     "cute.TiledCopy": "cute.copying:ThrCopy",

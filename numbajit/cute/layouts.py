@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
-from numbajit.cute import shapes
+from numbajit.cute import drawing, shapes
 from numbajit.cute.integers import choose, integer, is_known, is_static, surely
 from numbajit.cute.shapes import Basis, Mode, Printable, Shape, leaves, printed, text, top_level
 from numbajit.errors import error
@@ -56,7 +55,22 @@ class Arranged(Printable):
         return text(self)
 
     def _repr_html_(self) -> str | None:
-        return importlib.import_module("numbajit.cute.drawing").html(self)
+        if not all(map(is_known, leaves((self._plain.shape, self._plain.stride)))):
+            return None
+        return getattr(self, "layout", self)._drawn(text(self))
+
+    def _drawn(self, title: str) -> str | None:
+        """A layout's offsets as a grid."""
+        first, *others = self._plain._modes or [self._plain]
+        # One mode reads best as a row, and further ones go along the columns.
+        rows, columns = (first, joined(others)) if others else (joined([]), first)
+        start, permute = getattr(self, "offset", 0), getattr(self, "inner", int)
+
+        def cell(row: int, column: int) -> drawing.Cell:
+            offset = permute(start + rows(row) + columns(column))
+            return str(offset), offset
+
+        return drawing.grid(title, size(rows), size(columns), cell)
 
 
 class Layout(Arranged):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,13 +12,13 @@ from numbajit import dtypes
 from numbajit.arrays.transfer import read_view
 from numbajit.arrays.view import View
 from numbajit.cute import shapes
-from numbajit.cute.integers import integer, is_static, multiple_of, surely
+from numbajit.cute.integers import integer, is_static, multiple_of
 from numbajit.cute.layouts import Layout, Swizzle
 from numbajit.cute.shapes import Basis, Printable, printed
 from numbajit.errors import error
 from numbajit.primitives.casts import ScalarType
 from numbajit.primitives.internal import load_at, store_at
-from numbajit.primitives.records import STAGE, Deferred, Symbol, emit
+from numbajit.primitives.records import STAGE, Symbol, branch, emit
 from numbajit.runtime.plan import ALIGNMENT, Buffer
 
 GLOBAL, SHARED, REGISTERS = "gmem", "smem", "rmem"
@@ -76,7 +76,7 @@ class Counter(Printable):
         return printed(self.start)
 
 
-class _Run(NamedTuple):
+class _Access(NamedTuple):
     """Neighbours in memory, which one access moves."""
 
     position: Any
@@ -109,7 +109,7 @@ def read_on_host(pointer: Pointer, view: View) -> Any:
     return read_view(view._replace(pointer=address, shape=(), strides=()))[()]
 
 
-def _runs(pointer: Pointer, layout: Layout, most_bytes: int) -> Iterator[_Run]:
+def _runs(pointer: Pointer, layout: Layout, most_bytes: int) -> Iterator[_Access]:
     """Cover a layout of static extents with the widest accesses that are sure to be aligned."""
     widest = max(1, min(most_bytes, ALIGNMENT) // dtypes.resolve(pointer.dtype).itemsize)
     if pointer.space == REGISTERS or not is_static(pointer.alignment):
@@ -137,17 +137,7 @@ def _runs(pointer: Pointer, layout: Layout, most_bytes: int) -> Iterator[_Run]:
             while not all(first + step in waiting for step in range(width)):
                 width //= 2
             elements = [waiting.pop(first + step) for step in range(width)]
-            yield _Run(pointer._position(offset), elements)
-
-
-def _either(condition: bool, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-    return if_true() if condition else if_false()
-
-
-def _branch(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-    if surely(condition):
-        return if_true()
-    return emit(_either, condition, Deferred(if_true), Deferred(if_false))
+            yield _Access(pointer._position(offset), elements)
 
 
 def read(pointer: Pointer, layout: Layout, wanted: Sequence[Any], most_bytes: int) -> list[Any]:
@@ -161,7 +151,7 @@ def read(pointer: Pointer, layout: Layout, wanted: Sequence[Any], most_bytes: in
             return tuple(load(position + step, [flag])[0] for step, flag in enumerate(flags))
 
         whole = lambda: emit(load_at, memory, position, len(flags))  # noqa: E731
-        return _branch(shapes.all_of(flags), whole, singly)
+        return branch(shapes.all_of(flags), whole, singly)
 
     values = [zero] * len(wanted)
     for position, elements in _runs(pointer, layout, most_bytes):
@@ -183,7 +173,7 @@ def write(
                 store(position + step, [element])
 
         whole = lambda: emit(store_at, memory, position, tuple(values[e] for e in elements))  # noqa: E731
-        _branch(shapes.all_of(wanted[element] for element in elements), whole, singly)
+        branch(shapes.all_of(wanted[element] for element in elements), whole, singly)
 
     for run in _runs(pointer, layout, most_bytes):
         store(*run)

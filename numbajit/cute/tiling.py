@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from numbajit.cute import shapes
+from numbajit.cute import drawing, shapes
 from numbajit.cute.algebra import A, by_mode, compose, fill_in, right_inverse
 from numbajit.cute.integers import integer
-from numbajit.cute.layouts import Layout, arranged, cosize, joined, plain, size
+from numbajit.cute.layouts import Layout, arranged, cosize, joined, offsets_of, plain, size
 from numbajit.cute.shapes import Shape, are_same, text, top_level
 from numbajit.errors import error
 from numbajit.primitives.records import staged
+
+_MOST_DRAWN = 1 << 16
 
 
 def _divide(layout: Layout, tile: Layout) -> Layout:
@@ -109,6 +111,21 @@ class ThreadValueLayout(Layout):
 
     def __hash__(self) -> int:
         return super().__hash__()
+
+    def _drawn(self, title: str) -> str | None:
+        """The tile as a grid, with the thread and the value that own each element."""
+        threads, (height, *others) = size(self, 0), shapes.sizes_of(self.tiler)
+        if size(self) > _MOST_DRAWN:
+            return None
+        owners = {at: divmod(n, threads) for n, at in reversed(list(enumerate(offsets_of(self))))}
+        height, width = (height, size(tuple(others))) if others else (1, height)
+
+        def cell(row: int, column: int) -> drawing.Cell:
+            if (owner := owners.get(row + column * height)) is None:
+                return "", None
+            return f"T{owner[1]}<br>V{owner[0]}", owner[1] * 7  # neighbours get distant colours
+
+        return drawing.grid(f"{self} over a tile of {text(self.tiler)}", height, width, cell)
 
 
 class Tiling(NamedTuple):

@@ -14,7 +14,7 @@ from numbajit.cute.shapes import Printable, Shape, are_same, text
 from numbajit.dtypes import resolve, summed_as
 from numbajit.errors import error
 from numbajit.primitives import casts
-from numbajit.primitives.collectives import NAMED_OPS
+from numbajit.primitives.collectives import function_of
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import dtype_of
 from numbajit.primitives.records import emit, staged
@@ -56,13 +56,9 @@ class TensorSSA(Printable):
 
     def reduce(self, op: Any = "sum") -> Any:
         """Combine all the values with "sum", "prod", "min", "max" or a function of two."""
-        if isinstance(op, str) and op not in NAMED_OPS:
-            message = f"op must be 'sum', 'prod', 'min', 'max' or a function, got {op!r}."
-            raise error(ValueError, message)
-        items = self._some_items()
+        combine, items = function_of(op), self._some_items()
         if isinstance(op, str) and op in ("sum", "prod"):
             items = self.to(summed_as(emit(dtype_of, items[0])))._items
-        combine = NAMED_OPS[op] if isinstance(op, str) else op
         return functools.reduce(functools.partial(emit, combine), items)
 
     def __getitem__(self, coordinate: Any) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,22 +13,20 @@ from numbajit.arrays import describe_place
 from numbajit.cache.guards import all_hold
 from numbajit.dataframe import columns, kinds, libraries
 from numbajit.dataframe.columns import Column
+from numbajit.dataframe.data import Data, is_a
 from numbajit.dataframe.grouping import Grouping
+from numbajit.dataframe.kernel import UdfKernel
 from numbajit.dataframe.kinds import Kind
 from numbajit.dataframe.language import nulls, readers, rows, schedules, text
 from numbajit.dataframe.language.dialect import DIALECT
 from numbajit.dataframe.language.groups import Groups
 from numbajit.dataframe.language.readers import OneString, Placeholder, Same, Source, Values
 from numbajit.dataframe.language.rows import Job, Parameter, Unreadable
-from numbajit.dataframe.libraries import Data
 from numbajit.errors import Error, error
 from numbajit.memo import remember
 from numbajit.request import ScalarSpec, Static
 from numbajit.runtime import operands
 from numbajit.runtime.plan import Scalar
-
-if TYPE_CHECKING:
-    from numbajit.dataframe.functions import Udf
 
 _MOST_REMEMBERED, _MOST_LISTED = 256, 20
 # What a row or a group has in pandas, beside its columns.
@@ -75,7 +73,7 @@ class Argument:
                 rows.CONSTANT, operands.static(time if time is nulls.NA else value, self.subject)
             )
         advice = "Pass a column, a frame, a number, a string, a time, or a tuple of constants."
-        if libraries.is_a(value, "polars", "LazyFrame", "Expr"):
+        if is_a(value, "polars", "LazyFrame", "Expr"):
             advice = "Collect it first, or call the udf from map_batches()."
         message = f"{self.subject} has the type {type(value).__name__}, which a udf cannot take."
         raise error(TypeError, f"{message} {advice}")
@@ -109,7 +107,7 @@ class Argument:
 class Call:
     def __init__(
         self,
-        udf: Udf,
+        udf: UdfKernel,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         *,

@@ -4,42 +4,21 @@ from __future__ import annotations
 
 import functools
 import importlib
-import inspect
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
 from numbajit.arrays.libraries import is_dasks
 from numbajit.arrays.view import HOST
 from numbajit.artifact import Compiled
-from numbajit.config import Options
+from numbajit.dataframe.kernel import UdfKernel
 from numbajit.driver import devices
 from numbajit.errors import Error, caller, error, for_user
-from numbajit.kernels import parameters
-from numbajit.primitives.base import DeviceFunction, bind
-from numbajit.runtime.kernel import Kernel, Situation
-from numbajit.runtime.operands import constexpr_positions
-from numbajit.runtime.plan import Plan, Step
+from numbajit.primitives.base import DeviceFunction
 
 
-def _part(name: str) -> Any:
-    return sys.modules.get(name := f"numbajit.dataframe.{name}") or importlib.import_module(name)
-
-
-class Udf(Kernel):
+class Udf(UdfKernel):
     """`f(column, ...)` or `f(frame, ...)`, with any further scalars. Other udfs can call it."""
-
-    def __init__(self, function: FunctionType) -> None:
-        super().__init__(function, Options())
-        parameters.check_kinds(function)
-        self._signature = inspect.signature(function, follow_wrapped=False)
-        names = list(self._signature.parameters)
-        self._constants = {names[at] for at in constexpr_positions(function)}
-        # By the kinds of arguments: the columns that were read, and whether strings name them.
-        self._reads: dict[Any, tuple[tuple[Any, ...], bool]] = {}
-        # By job: what a probe found, and the guards under which that holds.
-        self._findings: dict[Any, tuple[Any, list[Any]]] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Run the function on each row of some columns or a frame, and give a column."""
@@ -62,49 +41,27 @@ class Udf(Kernel):
 
     def compile(self, /, *example_args: Any, arch: str | None = None, **keywords: Any) -> Compiled:
         """Compile for data like this. With `arch`, such as "sm_90", no GPU is needed."""
+        from numbajit.dataframe import calls, running
+
         try:
-            call = _part("calls").Call(self, example_args, keywords)
-            settings, arguments = _part("running").first_launch(call, arch)
+            settings, arguments = running.first_launch(
+                calls.Call(self, example_args, keywords), arch
+            )
         except Error as problem:
             raise for_user(problem) from None
         return self._compile(settings, arguments, {}, arch)
 
     def _apply(self, args: tuple[Any, ...], kwargs: dict[str, Any], **options: Any) -> Any:
+        from numbajit.dataframe import calls, running
+
         try:
             if any(map(is_dasks, (*args, *kwargs.values()))):
                 return importlib.import_module("numbajit.interop.dask.udf").lazily(
                     self, args, kwargs, options
                 )
-            return _part("running").run(_part("calls").Call(self, args, kwargs, **options))
+            return running.run(calls.Call(self, args, kwargs, **options))
         except Error as problem:
             raise for_user(problem) from None
-
-    def _described(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Iterator[tuple[Any, str, str | None, bool]]:
-        """Each argument's value, how errors name it, its keyword, and whether it is Constexpr."""
-        names = parameters.positional_names(self.py_func)
-        if kwargs or len(args) != len(names) or len(names) < len(self._signature.parameters):
-            bind(self.__name__, self._signature, args, kwargs)
-        for at, value in enumerate(args):
-            name = names[at] if at < len(names) else None
-            subject = f"Argument {name or at + 1!r}"
-            yield value, subject, None, name in self._constants
-        for name, value in kwargs.items():
-            yield value, f"Argument '{name}'", name, name in self._constants
-
-    def _bind(self, settings: Any, arguments: tuple[Any, ...], keywords: Any) -> tuple[Any, ...]:
-        return arguments
-
-    def _subjects(self, settings: Any, count: int) -> list[str]:
-        return ["An argument"] * count
-
-    def _validated(self, settings: Any) -> Any:
-        return settings
-
-    def _plan(self, situation: Situation) -> Plan:
-        (schedule, *statics), geometry = situation.settings
-        return Plan(situation.slots, [Step(schedule, (*statics, *situation.operands), geometry)])
 
 
 @functools.lru_cache(maxsize=256)
@@ -114,7 +71,9 @@ def _udf_of(function: Any) -> Udf:
     if isinstance(function, DeviceFunction | FunctionType):
         plain = function.in_kernel() if isinstance(function, DeviceFunction) else function
         return Udf(plain)  # type: ignore[arg-type]
-    meant = _part("language.dialect").DIALECT.function(function)
+    from numbajit.dataframe.language.dialect import DIALECT
+
+    meant = DIALECT.function(function)
     return Udf(lambda *values: meant(*values))  # type: ignore[arg-type]
 
 
@@ -153,13 +112,15 @@ class _Decorator:
     @staticmethod
     def to_device(data: Any) -> Any:
         """Copy a column or a frame to the current GPU, as an Arrow device array."""
+        from numbajit.dataframe import device_arrays, libraries
+
         try:
-            if (found := _part("libraries").data_of(data)) is None:
+            if (found := libraries.data_of(data)) is None:
                 raise error(TypeError, f"Expected a column or a frame, got {type(data).__name__}.")
             if found.device != HOST:
                 return data
-            arrays = _part("device_arrays")
-            return arrays.ArrowDeviceArray(arrays.upload(found.whole(), devices.current_ordinal()))
+            node = device_arrays.upload(found.whole(), devices.current_ordinal())
+            return device_arrays.ArrowDeviceArray(node)
         except Error as problem:
             raise for_user(problem) from None
 

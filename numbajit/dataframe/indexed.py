@@ -11,10 +11,10 @@ import numpy as np
 
 from numbajit.dataframe import columns, device_arrays, grouping, kinds
 from numbajit.dataframe.columns import Column
+from numbajit.dataframe.data import Data, column_of_arrow, converted, read_on_device
 from numbajit.dataframe.device_arrays import ArrowDeviceArray
 from numbajit.dataframe.grouping import Grouping
 from numbajit.dataframe.interface import Node
-from numbajit.dataframe.libraries import Data, column_of_arrow, converted, read_on_device
 from numbajit.dataframe.results import Result
 from numbajit.driver import devices
 

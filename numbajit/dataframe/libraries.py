@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -11,80 +10,15 @@ import numpy as np
 
 from numbajit.arrays.libraries import library_of
 from numbajit.arrays.view import HOST
-from numbajit.dataframe import columns, device_arrays, grouping, interface, kinds
+from numbajit.dataframe import columns, device_arrays, kinds
 from numbajit.dataframe.columns import Column
+from numbajit.dataframe.data import Data, converted, is_a, read_on_device
 from numbajit.dataframe.device_arrays import ArrowDeviceArray
 from numbajit.dataframe.grouping import Grouping
+from numbajit.dataframe.indexed import CuDF, Pandas
 from numbajit.dataframe.interface import STRUCT, Node
 from numbajit.dataframe.results import Result
 from numbajit.errors import error
-
-
-class Data:
-    """A column or a frame. `None` is the label of a column's only self."""
-
-    # What names its rows, if anything does.
-    index: Any = None
-
-    def __init__(self, value: Any, is_frame: bool = False) -> None:
-        self.value, self.is_frame = value, is_frame
-        # The dtypes of the columns that have been read, if the result's depends on them.
-        self.dtypes: list[Any] = []
-
-    def __len__(self) -> int:
-        return len(self.value)
-
-    def __bool__(self) -> bool:
-        return True
-
-    @property
-    def device(self) -> int:
-        return HOST
-
-    @property
-    def needs_long_offsets(self) -> bool:
-        """Whether it would have to convert a result's strings if their offsets had 32 bits."""
-        return False
-
-    def labels(self) -> Sequence[Any]:
-        raise NotImplementedError
-
-    def count(self, label: Any) -> int:
-        """How many columns have this label."""
-        return list(self.labels()).count(label)
-
-    def column(self, label: Any, subject: str, in_one_chunk: bool) -> Column:
-        return column_of_arrow(self.as_arrow(label, subject), subject, in_one_chunk)
-
-    def as_arrow(self, label: Any, subject: str) -> Any:
-        raise NotImplementedError
-
-    def may_have_nulls(self, label: Any) -> bool:
-        """Going by its type alone."""
-        values = self.value[label] if self.is_frame else self.value
-        is_plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"
-        return not is_plain or isinstance(values, np.ma.MaskedArray)
-
-    def finished(self, result: Result, name: str, inputs: Sequence[Data]) -> Any:
-        """`name` is the function's, and `inputs` all the call's data."""
-        raise NotImplementedError
-
-    def grouped(self, keys: list[Any]) -> Grouping:
-        return grouping.of_arrow({key: self.as_arrow(key, f"The key {key!r}") for key in keys})
-
-    def finished_groups(self, result: Result, name: str, groups: Grouping) -> Any:
-        """The keys' columns, and the result's."""
-        return groups.keys.append_column(name, result.to_arrow())
-
-    def whole(self) -> Any:
-        """As one pyarrow array."""
-        arrow = kinds.pyarrow()
-        labels = list(self.labels()) if self.is_frame else [None]
-        arrays = [self.as_arrow(label, f"The column {label!r}") for label in labels]
-        arrays = [a.combine_chunks() if isinstance(a, arrow.ChunkedArray) else a for a in arrays]
-        if not self.is_frame:
-            return arrays[0]
-        return arrow.StructArray.from_arrays(arrays, list(map(str, labels)))
 
 
 class PyArrow(Data):
@@ -156,42 +90,6 @@ class NumPy(Data):
         return np.ma.MaskedArray(numbers, result.nulls()) if result.kind.nullable else numbers
 
 
-def column_of_arrow(array: Any, subject: str, in_one_chunk: bool) -> Column:
-    chunks = getattr(array, "chunks", [array])
-    if len(chunks) != 1 and (in_one_chunk or not chunks):
-        chunks = [array.combine_chunks()]
-    return columns.of_nodes(list(map(interface.read, chunks)), subject, array.type)
-
-
-def converted(values: Any, subject: str, from_pandas: bool) -> Any:
-    arrow = kinds.pyarrow()
-    try:
-        array = arrow.array(values, from_pandas=from_pandas)
-        if values.dtype == object and arrow.types.is_temporal(array.type):
-            return _exact_times(np.asarray(values), array)
-        return array
-    except (arrow.ArrowException, TypeError, OverflowError, UnicodeError):
-        mixed = " with mixed or unusual values" if values.dtype == object else ""
-        raise columns.unsupported(subject, f"{values.dtype}{mixed}") from None
-
-
-def _exact_times(objects: Any, array: Any) -> Any:
-    """pyarrow forces every object into the type of the first, and drops nanoseconds."""
-    arrow, present = kinds.pyarrow(), objects[np.asarray(array.is_valid())]
-    forms = {(type(each), str(getattr(each, "tzinfo", ""))) for each in present}
-    classes = datetime.datetime, datetime.date, datetime.timedelta, np.generic
-    if len({(zone, *(issubclass(kind, c) for c in classes)) for kind, zone in forms}) > 1:
-        raise TypeError
-    if any(hasattr(kind, "asm8") for kind, _ in forms) and any(map(_has_nanoseconds, present)):
-        finer = kinds.of_format(interface.read(array).format)._replace(unit="ns")  # type: ignore[union-attr]
-        return arrow.array(objects, kinds.arrow_type(finer), from_pandas=True)
-    return array
-
-
-def _has_nanoseconds(time: Any) -> bool:
-    return bool(getattr(time, "nanosecond", 0) or getattr(time, "nanoseconds", 0))
-
-
 class OnDevice(Data):
     """A producer of `__arrow_c_device_array__`."""
 
@@ -235,27 +133,8 @@ class OnDevice(Data):
         return ArrowDeviceArray(keys._replace(children=children))
 
 
-def is_a(value: Any, module: str, *names: str) -> bool:
-    library = sys.modules.get(module)
-    return library is not None and isinstance(value, tuple(getattr(library, n) for n in names))
-
-
-def read_on_device(producer: Any) -> Node:
-    """cuDF exports a slice with the nulls and text of the first rows, so a slice is copied."""
-    if is_a(producer, "pylibcudf", "Column", "Table"):
-        parts = producer.columns() if is_a(producer, "pylibcudf", "Table") else [producer]
-        producer = producer.copy() if any(map(_is_sliced, parts)) else producer
-    return interface.read(producer)
-
-
-def _is_sliced(column: Any) -> bool:
-    return bool(column.offset()) or any(map(_is_sliced, column.children()))
-
-
 def data_of(value: Any) -> Data | None:
     """None for what is neither a column nor a frame."""
-    from numbajit.dataframe.indexed import CuDF, Pandas
-
     if isinstance(value, ArrowDeviceArray):
         return OnDevice(value._node)
     for module, kind in (("pandas", Pandas), ("polars", Polars), ("cudf", CuDF)):

@@ -13,7 +13,7 @@ from numbajit.errors import Error, caller, error, plural
 from numbajit.kernels import parameters
 from numbajit.kernels import signature as signatures
 from numbajit.kernels.mapped_call import Call, result_types, stand_in
-from numbajit.primitives.collectives import NAMED_OPS
+from numbajit.primitives.collectives import NAMED_OPS, function_of
 from numbajit.primitives.internal import call_with, reject
 from numbajit.request import Static
 from numbajit.runtime.plan import Buffer
@@ -49,9 +49,7 @@ def _call(role: str, function: Any, *values: Any) -> Any:
 
 class Combining:
     def __init__(self, op: Any, identity: Any, post: Any) -> None:
-        if not (callable(op) or (isinstance(op, str) and op in NAMED_OPS)):
-            message = f"op must be 'sum', 'prod', 'min', 'max' or a function, got {op!r}."
-            raise error(ValueError, message, caller())
+        function_of(op, caller())
         if name := _array_reduction(op):
             message = f"{name}() reduces an array, but op combines two values. Write op='{name}'."
             raise error(TypeError, message, caller())

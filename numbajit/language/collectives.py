@@ -8,7 +8,6 @@ from numbajit import dtypes
 from numbajit.compiler.frontend.calls import builtin, require_known
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import Constant, Function, Partial, Value, describe, known
-from numbajit.errors import error
 from numbajit.extending import overload, types
 from numbajit.language.checks import note_wait
 from numbajit.language.indexing import WARP
@@ -127,14 +126,8 @@ def _function_of(evaluator: Evaluator, name: Constant, op: Value) -> Value:
     if isinstance(op, Function | Partial):
         return op
     given = require_known(op, f"The op of {name.value}()")
-    if isinstance(given, str) and given in stubs.NAMED_OPS:
-        return Constant(stubs.NAMED_OPS[given])
-    if not callable(given):
-        shown = repr(given) if isinstance(given, str) else describe(op)
-        raise error(
-            ValueError, f"op must be 'sum', 'prod', 'min', 'max' or a function, got {shown}."
-        )
-    return op
+    function = stubs.function_of(given, shown=None if isinstance(given, str) else describe(op))
+    return Constant(function) if isinstance(given, str) else op
 
 
 @builtin

@@ -7,6 +7,7 @@ or a tuple of them.
 import operator
 from typing import Any
 
+from numbajit.errors import Location, error
 from numbajit.primitives import math
 from numbajit.primitives.base import in_kernel
 
@@ -16,6 +17,14 @@ NAMED_OPS: dict[str, Any] = {
     "min": math.min,
     "max": math.max,
 }
+
+
+def function_of(op: Any, where: tuple[Location, ...] = (), shown: str | None = None) -> Any:
+    """The function of two values that an `op` is or names. An error calls `op` by `shown`."""
+    if not callable(function := NAMED_OPS.get(op) if isinstance(op, str) else op):
+        message = f"op must be 'sum', 'prod', 'min', 'max' or a function, got {shown or repr(op)}."
+        raise error(ValueError, message, where)
+    return function
 
 
 @in_kernel

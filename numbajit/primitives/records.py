@@ -126,6 +126,17 @@ def emit(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     return stage.call(function, *arguments, **keywords)
 
 
+def _either(condition: bool, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    return if_true() if condition else if_false()
+
+
+def branch(condition: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """From a staged function, run one of two closures, by a condition that may be a `Symbol`."""
+    if condition is True:
+        return if_true()
+    return emit(_either, condition, Deferred(if_true), Deferred(if_false))
+
+
 @dataclass_transform(frozen_default=True)
 class Record:
     """The base of a class of immutable values that kernels can make, pass and compute with.

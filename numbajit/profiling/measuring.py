@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numbajit import pytree
 from numbajit.arrays.view import HOST
 from numbajit.driver import devices, streams
 from numbajit.errors import Error, caller, error, for_user
 from numbajit.primitives.base import DeviceFunction
-from numbajit.profiling.timing import Timing
 from numbajit.profiling.traffic import Traffic
+
+if TYPE_CHECKING:
+    from numbajit.profiling.timing import Timing
 
 
 def benchmark(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Timing:
@@ -38,7 +40,11 @@ def benchmark(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Tim
 
 
 def _measure(name: str, call: Callable[[], Any], traffic: Traffic) -> Timing:
-    from numbajit.profiling import clocks, copying  # `import numbajit` can do without them
+    from numbajit.profiling import (  # `import numbajit` can do without them
+        bandwidth,
+        clocks,
+        timing,
+    )
 
     gpus, times = [devices.get(ordinal) for ordinal in traffic.gpus], None
     if traffic.has_jax_arrays:  # JAX works in threads and streams of its own
@@ -52,8 +58,8 @@ def _measure(name: str, call: Callable[[], Any], traffic: Traffic) -> Timing:
         gpus = devices.in_use()  # the call may launch on arrays that it does not show
     clock = "device" if times else "host"
     times = times or clocks.on_host(call, gpus)
-    rate = copying.copy_rate(gpus[0].ordinal if gpus else HOST)
-    return Timing(name, times, traffic.bytes, rate, gpus[0].name if gpus else "CPU", clock)
+    rate = bandwidth.copy_rate(gpus[0].ordinal if gpus else HOST)
+    return timing.Timing(name, times, traffic.bytes, rate, gpus[0].name if gpus else "CPU", clock)
 
 
 def _until_ready(call: Callable[[], Any]) -> None:

@@ -64,8 +64,9 @@ def _at(term: Any, row: int) -> Any:
 
 @staged
 def _example(term: Term, rows: Rows) -> Any:
-    """For its type. On a row that is filtered out, the term might raise."""
-    return nulls.example_of(lambda: _at(term, 0), rows.last < rows.first)
+    """A value of a term's type. The term is not run, as it may raise on a row that is left out."""
+    blank = nulls.only_if(never := rows.last < rows.first, lambda: _at(term, 0))
+    return blank._value if nulls.parts(blank)[1] is never else blank
 
 
 def _nullable_kinds(term: Any) -> list[Kind]:

@@ -14,9 +14,9 @@ from numbajit.primitives.records import (
     BINARY,
     STAGE,
     UNARY,
-    Deferred,
     Record,
     Symbol,
+    branch,
     emit,
     propagating,
     staged,
@@ -195,20 +195,19 @@ def either(condition: bool, if_true: Any, if_false: Any) -> Any:
     return if_true if condition else if_false
 
 
-def only_if(valid: bool, compute: Any) -> Any:
-    return compute() if valid else NA
-
-
-def example_of(compute: Any, never: Any) -> Any:
-    """A value of the type that `compute` gives, without running it: `never` is always false."""
-    found = []
+def only_if(valid: Any, compute: Any) -> Any:
+    """From a staged function: what `compute` gives where `valid` holds, and elsewhere a null."""
+    own_nulls = []
 
     def noted() -> Any:
-        found.append(compute())
-        return found[-1]
+        own_nulls.append(may_be_null(result := compute()))
+        return result
 
-    blank = emit(only_if, never, Deferred(noted))
-    return blank if may_be_null(found[-1]) else parts(blank)[0]
+    result = branch(valid, noted, lambda: NA)
+    if any(own_nulls) or not isinstance(result, Nullable):
+        return result
+    # With the flag that came in, the compiler sees that a test of the input covers the result.
+    return Nullable(result._value, valid)
 
 
 def is_flag(value: Any) -> bool:
@@ -232,17 +231,7 @@ def lifted(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return NA
     if function in _HARMLESS and all(map(is_number, values)):
         return nullable(emit(function, *values), valid)
-    own_nulls = []
-
-    def compute() -> Any:
-        own_nulls.append(may_be_null(result := emit(function, *values, **keywords)))
-        return result
-
-    result = emit(only_if, valid, Deferred(compute))
-    if any(own_nulls) or not isinstance(result, Nullable):
-        return result
-    # With the flag that came in, the compiler sees that a test of the input covers the result.
-    return Nullable(result._value, valid)
+    return only_if(valid, lambda: emit(function, *values, **keywords))
 
 
 @staged

@@ -13,7 +13,7 @@ from numbajit.dataframe.language.text import String, as_string
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
 from numbajit.errors import error
 from numbajit.primitives.internal import call_with, conclude, dtype_of
-from numbajit.primitives.records import Deferred, Record, Symbol, emit, staged
+from numbajit.primitives.records import Record, Symbol, emit, staged
 from numbajit.request import Static
 
 # What a parameter gets: a value from a reader, a number as it is, a constant, a row or a group.
@@ -114,8 +114,8 @@ def _call(job: Job, arguments: tuple[Any, ...]) -> Any:
     if not job.skips_missing:
         result = emit(function, *given, **named)
     else:
-        call = Deferred(lambda: emit(function, nulls.parts(given[0])[0], *given[1:], **named))
-        result = emit(nulls.only_if, nulls.is_present(given[0]), call)
+        first, is_present = nulls.parts(given[0])[0], nulls.is_present(given[0])
+        result = nulls.only_if(is_present, lambda: emit(function, first, *given[1:], **named))
     result = DIALECT.adopted(result)
     value, valid = (0.0, False) if nulls.is_null(result) else nulls.parts(result)
     return as_string(value) if isinstance(value, str) else value, valid

@@ -12,8 +12,9 @@ import numpy as np
 from numbajit.arrays.libraries import is_dasks
 from numbajit.dataframe import running
 from numbajit.dataframe.calls import Call
-from numbajit.dataframe.functions import Udf
-from numbajit.dataframe.libraries import data_of, is_a
+from numbajit.dataframe.data import is_a
+from numbajit.dataframe.kernel import UdfKernel
+from numbajit.dataframe.libraries import data_of
 from numbajit.errors import Location, caller, error
 from numbajit.interop.dask.snapshot import Snapshot
 from numbajit.interop.dask.tasks import ReportedAt, aligned
@@ -74,7 +75,7 @@ def _example(collection: Any) -> Any:
     return getattr(collection, "_meta_nonempty", collection._meta)
 
 
-def lazily(udf: Udf, args: tuple[Any, ...], kwargs: dict[str, Any], options: Any) -> Any:
+def lazily(udf: UdfKernel, args: tuple[Any, ...], kwargs: dict[str, Any], options: Any) -> Any:
     given: dict[Any, Any] = dict(enumerate(args)) | kwargs
     lazy = {place: x for place, x in given.items() if is_dasks(x)}
     scalars = {place: x for place, x in given.items() if place not in lazy}
