@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from numbajit.errors import Location
 from numbajit.reports.details import Details, KernelDetails, Usage
-from numbajit.reports.shown import Shown
+from numbajit.reports.display import Displayable
 
 # The fault record is int64s. A failing thread writes its site's number + 1, block x y z, thread
 # x y z, and the site's values. The last word counts the blocks that come to a grid's barrier.
@@ -74,7 +74,7 @@ class _CompiledFields(NamedTuple):
         )
 
 
-class Compiled(Shown, _CompiledFields):
+class Compiled(Displayable, _CompiledFields):
     """The result of `compile`. Print it, or let a notebook show it.
 
     For the CPU, `ptx` and `cubin` are empty and `registers` is 0.

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 from numbajit.cute import shapes
 from numbajit.cute.integers import choose, integer, is_known, is_static, require, surely
 from numbajit.cute.layouts import (
-    Arranged,
     ComposedLayout,
     Layout,
+    LayoutLike,
     Swizzle,
     arranged,
     cosize,
@@ -24,11 +24,11 @@ from numbajit.cute.shapes import Mode, Shape, are_same, text
 from numbajit.errors import error
 from numbajit.primitives.records import staged
 
-A = TypeVar("A", bound=Arranged)
+A = TypeVar("A", bound=LayoutLike)
 
 
 def _merged(modes: Iterable[Mode]) -> list[Mode]:
-    """Without modes of one element, and with neighbours joined where one continues the other."""
+    """The modes without those of one element, and joined where one continues another."""
     result: list[Mode] = []
     for extent, stride in modes:
         if are_same(extent, 1):
@@ -45,7 +45,7 @@ def by_mode(operation: Callable[[Layout, Layout], Layout], layout: Layout, tiler
     if tiler is None:
         return layout
     if not isinstance(tiler, tuple | list):
-        is_layout = isinstance(tiler, Arranged)
+        is_layout = isinstance(tiler, LayoutLike)
         tile = plain(tiler, "A tiler") if is_layout else make_layout(integer(tiler, "A tiler"))
         return operation(layout, tile)
     if len(tiler) > len(modes := layout._modes):

@@ -113,7 +113,7 @@ def make_copy_atom(op: Any, dtype: Any, num_bits_per_copy: int | None = None) ->
 
 @staged
 def make_tiled_copy(atom: CopyAtom, layout_tv: Layout, tiler_mn: Shape) -> TiledCopy:
-    """`layout_tv` maps (thread, value) to an index into a tile of the shape `tiler_mn`."""
+    """A tiled copy whose `layout_tv` maps (thread, value) into a tile of the shape `tiler_mn`."""
     if not isinstance(atom, CopyAtom):
         raise error(TypeError, f"atom must come from make_copy_atom(), got {atom!r}.")
     if len(plain(layout_tv, "layout_tv")._modes) != 2:
@@ -135,7 +135,7 @@ def make_tiled_copy_tv(atom: CopyAtom, thr_layout: Layout, val_layout: Layout) -
 
 
 def _flags(pred: Any, source: Tensor, atom: CopyAtom) -> tuple[Any, ...] | None:
-    """One for each element, from a predicate that has one for each element or for each atom."""
+    """A flag for each element, from a predicate that has one for each element or for each atom."""
     if pred is None:
         return None
     if not isinstance(pred, Tensor | TensorSSA):

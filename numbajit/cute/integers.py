@@ -92,7 +92,7 @@ def _check_at_run_time(index: int, count: int, whole: str) -> None:
 
 
 def check_index(index: Any, count: Any, whole: object) -> None:
-    """Now if that is possible, and otherwise in a kernel that has its checks on."""
+    """Check an index now if that is possible, and otherwise in a kernel that has its checks on."""
     if is_known(index) and (is_known(count) or index < 0):
         if index < 0 or index >= count:
             message = f"Index {index} is out of bounds for a mode of size {count} in {whole}."

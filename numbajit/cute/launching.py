@@ -16,7 +16,7 @@ from numbajit.artifact import Compiled
 from numbajit.cache.fingerprint import guards_of
 from numbajit.cache.guards import Guard, without_own_writes
 from numbajit.config import Options
-from numbajit.cute import forms
+from numbajit.cute import specialization
 from numbajit.cute.layouts import Layout
 from numbajit.cute.numbers import Fork
 from numbajit.cute.recording import RECORDING, Recording, Stream, as_annotated
@@ -36,13 +36,13 @@ from numbajit.runtime.kernel import Situation
 _MOST_REMEMBERED = 2048
 _BY_NAME = {"Tensor": Tensor, "Layout": Layout, "int": int, "float": float}
 # The form of an argument that is a stream.
-_STREAM = forms.Form(None)
+_STREAM = specialization.Form(None)
 
 
 def _is_stream(value: Any) -> bool:
     kind = type(value)
     is_named_so = kind.__name__.lower().endswith(("stream", "stream_t"))
-    return hasattr(kind, "__cuda_stream__") or (is_named_so and not forms.has_form(kind))
+    return hasattr(kind, "__cuda_stream__") or (is_named_so and not specialization.has_form(kind))
 
 
 def _is_array(value: Any) -> bool:
@@ -50,7 +50,7 @@ def _is_array(value: Any) -> bool:
 
 
 def _holds_array(value: Any) -> bool:
-    return any(map(_holds_array, forms.items_of(value))) or _is_array(value)
+    return any(map(_holds_array, specialization.items_of(value))) or _is_array(value)
 
 
 def _annotation(parameter: inspect.Parameter) -> Any:
@@ -116,7 +116,7 @@ class _Recorded(ThreadKernel):
         if (found := self._sorted.get(kinds)) is None:
             names = [*self._names, *[""] * len(kinds)]
             found = (
-                [at for at, kind in enumerate(kinds) if forms.has_form(kind)],
+                [at for at, kind in enumerate(kinds) if specialization.has_form(kind)],
                 [
                     at
                     for at, value in enumerate(arguments)
@@ -133,8 +133,8 @@ class _Recorded(ThreadKernel):
         """The settings, the stream's handle, and the arguments that are left."""
         settings, left, handle = [sizes] + [None] * len(arguments), list(arguments), None
         for at in with_forms:
-            if at not in self._fixed or not forms.is_container(left[at]):
-                settings[at + 1], left[at] = forms.split(left[at])
+            if at not in self._fixed or not specialization.is_container(left[at]):
+                settings[at + 1], left[at] = specialization.split(left[at])
         for at in streams:
             if handle not in (None, handle := handle_of(left[at])):
                 message = f"{self.__name__} got two streams, but a call's launches all go to one."
@@ -153,7 +153,9 @@ class _Recorded(ThreadKernel):
         outer = RECORDING.set(recording)
         try:
             arguments = [
-                recording.stream if form is _STREAM else forms.rejoined(form, x, recording, subject)
+                recording.stream
+                if form is _STREAM
+                else specialization.rejoined(form, x, recording, subject)
                 for form, x, subject in zip(shapes, operands, subjects, strict=True)
             ]
             self._body(recording, sizes, self._as_annotated(arguments))

@@ -12,7 +12,7 @@ from numbajit.errors import error
 from numbajit.primitives.records import staged
 
 
-class Arranged(Printable):
+class LayoutLike(Printable):
     """What the algebra works on: a plain layout, perhaps with a swizzle or a tensor around it."""
 
     @property
@@ -73,7 +73,7 @@ class Arranged(Printable):
         return drawing.grid(title, size(rows), size(columns), cell)
 
 
-class Layout(Arranged):
+class Layout(LayoutLike):
     """A shape and a stride of the same nesting. Call it on an index or a coordinate."""
 
     shape: Shape
@@ -146,7 +146,7 @@ class Swizzle(Printable):
         yield f"S<{self.bits},{self.base},{self.shift}>"
 
 
-class ComposedLayout(Arranged):
+class ComposedLayout(LayoutLike):
     """A swizzled layout: it maps a coordinate `c` to `inner(offset + outer(c))`."""
 
     inner: Any
@@ -155,7 +155,7 @@ class ComposedLayout(Arranged):
 
     @property
     def shape(self) -> Shape:
-        """That of `outer`."""
+        """The shape of `outer`."""
         return self.outer.shape
 
     @property
@@ -212,8 +212,8 @@ def plain(value: Any, what: str) -> Layout:
     return value
 
 
-def arranged(value: Any, name: str) -> Arranged:
-    if not isinstance(value, Arranged):
+def arranged(value: Any, name: str) -> LayoutLike:
+    if not isinstance(value, LayoutLike):
         message = f"{name}() takes a layout or a tensor, got {value!r}."
         raise error(TypeError, message + " Make one with cute.make_layout or cute.from_dlpack.")
     return value
@@ -333,7 +333,7 @@ def cosize(layout: Any) -> Any:
 
 
 def offsets_of(layout: Layout, start: Any = 0) -> list[Any]:
-    """Of every element in turn. The extents must be known."""
+    """The offset of every element in turn. The extents must be known."""
     offsets = [start]
     for extent, stride in layout._flat:
         offsets = [offset + place * stride for place in range(extent) for offset in offsets]

@@ -25,7 +25,7 @@ class Printable(Record):
     _is_staged = True
 
     def _printed(self) -> Iterator[Any]:
-        """Its text, as strings and integers."""
+        """The record's text, as strings and integers."""
         raise NotImplementedError
 
     def __repr__(self) -> str:

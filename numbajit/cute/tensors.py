@@ -11,9 +11,9 @@ from numbajit.arrays.view import offset_range
 from numbajit.cute import pointers, shapes
 from numbajit.cute.integers import Extent, check_index, is_known, is_static, multiple_of, require
 from numbajit.cute.layouts import (
-    Arranged,
     ComposedLayout,
     Layout,
+    LayoutLike,
     checked_shape,
     make_layout,
     offsets_of,
@@ -33,7 +33,7 @@ from numbajit.runtime.plan import ALIGNMENT, Buffer
 MOST_VALUES = 1024
 
 
-class Tensor(Arranged):
+class Tensor(LayoutLike):
     """Elements that a layout arranges. Index it with a coordinate; None in one keeps a mode."""
 
     iterator: Any
@@ -184,7 +184,7 @@ def _view(array: Any) -> Any:
 
 
 def tensor_over(memory: HostMemory) -> Tensor:
-    """With an array's own shape and strides, as constants."""
+    """The tensor over an array, with the array's own shape and strides as constants."""
     buffer = memory.buffer
     low, itemsize = pointers.flat(buffer).offset, buffer.dtype.itemsize
     alignment = max(1, multiple_of(buffer.remainder + low * itemsize, ALIGNMENT) // itemsize)

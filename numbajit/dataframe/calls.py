@@ -11,17 +11,17 @@ import numpy as np
 from numbajit import dtypes
 from numbajit.arrays import describe_place
 from numbajit.cache.guards import all_hold
-from numbajit.dataframe import columns, kinds, libraries
+from numbajit.dataframe import columns, libraries, schema
 from numbajit.dataframe.columns import Column
 from numbajit.dataframe.data import Data, is_a
 from numbajit.dataframe.grouping import Grouping
 from numbajit.dataframe.kernel import UdfKernel
-from numbajit.dataframe.kinds import Kind
-from numbajit.dataframe.language import nulls, readers, rows, schedules, text
+from numbajit.dataframe.language import nulls, readers, rows, schedules, strings
 from numbajit.dataframe.language.dialect import DIALECT
 from numbajit.dataframe.language.groups import Groups
-from numbajit.dataframe.language.readers import OneString, Placeholder, Same, Source, Values
-from numbajit.dataframe.language.rows import Job, Parameter, Unreadable
+from numbajit.dataframe.language.readers import OneString, Placeholder, Reader, Same, Values
+from numbajit.dataframe.language.rows import UdfParameter, UdfSpec, Unreadable
+from numbajit.dataframe.schema import ColumnType
 from numbajit.errors import Error, error
 from numbajit.memo import remember
 from numbajit.request import ScalarSpec, Static
@@ -37,7 +37,7 @@ class Outcome(NamedTuple):
     """What probing a function has found."""
 
     job: Static
-    kind: Kind
+    kind: ColumnType
     needs_room: bool
     operations: int
 
@@ -51,9 +51,9 @@ class Argument:
         self.data = None if is_constant else libraries.data_of(value)
         self.columns: dict[Any, Column | Unreadable] = {}
 
-    def parameter(self, role: str, strings_are_constant: bool) -> Parameter:
-        def made(role: str, about: Any = None) -> Parameter:
-            return Parameter(role, about, self.keyword)
+    def parameter(self, role: str, strings_are_constant: bool) -> UdfParameter:
+        def made(role: str, about: Any = None) -> UdfParameter:
+            return UdfParameter(role, about, self.keyword)
 
         if self.data is not None:
             found = tuple(
@@ -62,8 +62,8 @@ class Argument:
             return made(role, found) if self.data.is_frame else made(rows.VALUE, found[0][1])
         value = self.value
         if isinstance(value, str) and not (self.is_constant or strings_are_constant):
-            return made(rows.VALUE, kinds.STRINGS)
-        if isinstance(time := DIALECT.adopted(value), nulls.Scalar) and not self.is_constant:
+            return made(rows.VALUE, schema.STRINGS)
+        if isinstance(time := DIALECT.adopted(value), nulls.NonNumeric) and not self.is_constant:
             return made(rows.VALUE, rows.kind_of_scalar(time))
         if not self.is_constant and (spec := operands.scalar_spec(value, self.subject)):
             return made(rows.NUMBER, (spec.dtype, spec.weak))
@@ -78,7 +78,7 @@ class Argument:
         message = f"{self.subject} has the type {type(value).__name__}, which a udf cannot take."
         raise error(TypeError, f"{message} {advice}")
 
-    def example(self, parameter: Parameter) -> Any:
+    def example(self, parameter: UdfParameter) -> Any:
         """What a probe passes, which has nothing but types."""
         if parameter.role == rows.VALUE:
             return readers.placeholder(parameter.about)
@@ -87,24 +87,24 @@ class Argument:
         if parameter.role == rows.CONSTANT:
             return None
         sources = tuple(
-            readers.placeholder(kind) if isinstance(kind, Kind) else None
+            readers.placeholder(kind) if isinstance(kind, ColumnType) else None
             for _, kind in parameter.about
         )
         numbers = Placeholder(dtypes.int64)
         return sources if parameter.role == rows.ROW else Groups(sources, numbers, numbers)
 
-    def scalar(self, parameter: Parameter, device: int) -> Any:
+    def scalar(self, parameter: UdfParameter, device: int) -> Any:
         """What a launch passes for an argument that is the same in every row."""
         if parameter.role != rows.VALUE:
             return self.value if parameter.role == rows.NUMBER else None
         if isinstance(self.value, str):
-            encoded = columns.placed(text.encoded(self.value), device)
-            return Source(OneString(columns.start_of(encoded), len(encoded) - 1))
+            encoded = columns.placed(strings.encoded(self.value), device)
+            return Reader(OneString(columns.start_of(encoded), len(encoded) - 1))
         time = DIALECT.adopted(self.value)
-        return Source(Same(np.int64(getattr(time, time._fields[0]))))
+        return Reader(Same(np.int64(getattr(time, time._fields[0]))))
 
 
-class Call:
+class UdfCall:
     def __init__(
         self,
         udf: UdfKernel,
@@ -179,7 +179,7 @@ class Call:
         argument.columns[label] = column
 
     def _probed(self) -> Outcome:
-        """Each probe stops at a column that it has not been told of. The cache keeps those too."""
+        """Probe until the result's type is found. A probe stops at the first column new to it."""
         shape = self.keys is None, *((each.keyword, _hint(each)) for each in self.arguments)
         if (last := self.udf._reads.get(shape)) and (found := self._as_before(*last)):
             return found
@@ -197,7 +197,7 @@ class Call:
         return found
 
     def _as_before(self, reads: tuple[Any, ...], names_columns: bool) -> Outcome | None:
-        """If it is known to read just what the last such call did."""
+        """The outcome, if this call is known to read the columns that the last such call did."""
         for read in reads:
             self._read(*read)
         if isinstance(found := self._recalled(self._job(names_columns)), Outcome):
@@ -208,16 +208,16 @@ class Call:
                 data.dtypes.clear()
         return None
 
-    def _job(self, names_columns: bool) -> Job:
+    def _job(self, names_columns: bool) -> UdfSpec:
         role = rows.ROW if self.keys is None else rows.GROUP
         parameters = tuple(each.parameter(role, names_columns) for each in self.arguments)
-        return Job(self.udf.py_func, parameters, self._skips_missing)
+        return UdfSpec(self.udf.py_func, parameters, self._skips_missing)
 
-    def _recalled(self, job: Job) -> Any:
+    def _recalled(self, job: UdfSpec) -> Any:
         finding, guards = self.udf._findings.get(job, (None, []))
         return finding if all_hold(guards) else None
 
-    def _probe(self, job: Job) -> Any:
+    def _probe(self, job: UdfSpec) -> Any:
         if (finding := self._recalled(job)) is not None:
             return finding
         examples = tuple(map(Argument.example, self.arguments, job.parameters))
@@ -225,7 +225,7 @@ class Call:
         inference = self.udf._infer(guards, schedules.probe, (Static(job), examples))
         finding, ambient = inference.result
         if finding[0] == rows.RETURNS:
-            kind = Kind(finding[1], dtypes.BY_NAME[finding[2]], *finding[3:])
+            kind = ColumnType(finding[1], dtypes.BY_NAME[finding[2]], *finding[3:])
             finding = Outcome(Static(job), kind, "arena" in ambient, inference.operations)
         remember(self.udf._findings, job, (finding, guards), _MOST_REMEMBERED)
         return finding
@@ -278,9 +278,9 @@ class _Cursor:
             self._start, self._end = self._end, self._end + length
         return self._end
 
-    def source_at(self, row: int) -> Source:
+    def source_at(self, row: int) -> Reader:
         old = self._source
-        return Source(old.values, old.validity, old.first + row - self._start, old.categories)
+        return Reader(old.values, old.validity, old.first + row - self._start, old.categories)
 
 
 def _hint(argument: Argument) -> Any:

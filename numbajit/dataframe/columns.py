@@ -12,21 +12,21 @@ from numbajit.arrays import view_of
 from numbajit.arrays.device_array import DeviceArray
 from numbajit.arrays.transfer import to_device
 from numbajit.arrays.view import HOST, Borrowed, View
-from numbajit.dataframe import kinds
-from numbajit.dataframe.interface import Node
-from numbajit.dataframe.kinds import Kind
-from numbajit.dataframe.language.readers import Bits, Same, Source, Strings, StringViews, Values
-from numbajit.dataframe.language.text import String
+from numbajit.dataframe import schema
+from numbajit.dataframe.arrow_c import ArrowArray
+from numbajit.dataframe.language.readers import Bits, Reader, Same, Strings, StringViews, Values
+from numbajit.dataframe.language.strings import String
+from numbajit.dataframe.schema import ColumnType
 from numbajit.driver import devices, streams
 from numbajit.dtypes import DType
 from numbajit.errors import Error, error
 
 
 class Column(NamedTuple):
-    kind: Kind
+    kind: ColumnType
     device: int
     # Each chunk's length and source.
-    chunks: list[tuple[int, Source]]
+    chunks: list[tuple[int, Reader]]
     # Whether its strings have 64-bit offsets.
     is_large: bool = False
 
@@ -37,7 +37,7 @@ def address(pointer: int, dtype: DType, device: int, owner: Any) -> Borrowed:
 
 
 def start_of(array: Any, dtype: DType | None = None, offset: int = 0) -> Borrowed:
-    """Of a contiguous NumPy array or `DeviceArray` that we made. `offset` counts elements."""
+    """The address `offset` elements into a contiguous NumPy array or `DeviceArray` of ours."""
     if isinstance(array, DeviceArray):
         pointer, own, device = array._pointer, array._dtype, array._device.ordinal
     else:
@@ -59,27 +59,29 @@ def placed(array: Any, device: int) -> Any:
 
 def unsupported(subject: str, type_name: object) -> Error:
     message = f"{subject} has the type {type_name}, which a udf cannot read. It takes"
-    return error(TypeError, f"{message} {kinds.SUPPORTED}.")
+    return error(TypeError, f"{message} {schema.SUPPORTED}.")
 
 
-def _has_nulls(node: Node) -> bool:
+def _has_nulls(node: ArrowArray) -> bool:
     return node.format == "n" or bool(node.null_count and node.length and node.buffers[0])
 
 
-def _source(node: Node, stored: Kind, with_validity: bool, listed: Kind | None = None) -> Source:
-    """`listed` is the kind of the categories, if the node has any."""
+def _source(
+    node: ArrowArray, stored: ColumnType, with_validity: bool, listed: ColumnType | None = None
+) -> Reader:
+    """A chunk's reader. `listed` is the type of the categories, if the chunk has any."""
 
     def buffer(number: int, dtype: DType) -> Borrowed:
         return address(node.buffers[number], dtype, node.device, node.owner)
 
     values: Any
     if node.format == "n" or not node.length:  # the codes of nulls lead to an empty dictionary too
-        blank = String(0, 0) if stored.family == kinds.TEXT else stored.dtype.to_numpy().type(0)
-        return Source(Same(blank), Same(False) if with_validity else None)
+        blank = String(0, 0) if stored.family == schema.TEXT else stored.dtype.to_numpy().type(0)
+        return Reader(Same(blank), Same(False) if with_validity else None)
     if node.format == "vu":
         addresses = placed(np.array([*node.buffers[2:-1], 0], "int64"), node.device)
         values = StringViews(buffer(1, dtypes.int32), start_of(addresses), len(node.buffers) - 3)
-    elif stored.family == kinds.TEXT:
+    elif stored.family == schema.TEXT:
         offsets = buffer(1, dtypes.int64 if node.format == "U" else dtypes.int32)
         values = Strings(offsets, buffer(2, dtypes.uint8))
     else:
@@ -94,14 +96,14 @@ def _source(node: Node, stored: Kind, with_validity: bool, listed: Kind | None =
     categories = None
     if node.dictionary and listed:
         categories = _source(node.dictionary, listed, listed.nullable)
-    return Source(values, validity, node.offset, categories)
+    return Reader(values, validity, node.offset, categories)
 
 
-def of_nodes(nodes: Sequence[Node], subject: str, type_name: object = None) -> Column:
-    """From chunks of one type, of which there is at least one."""
+def of_nodes(nodes: Sequence[ArrowArray], subject: str, type_name: object = None) -> Column:
+    """The column that one or more Arrow chunks of one type make up."""
     first = nodes[0]
     holder = first.dictionary or first
-    stored, kind = kinds.of_format(first.format), kinds.of_format(holder.format)
+    stored, kind = schema.of_format(first.format), schema.of_format(holder.format)
     if stored is None or kind is None or holder.dictionary:
         raise unsupported(subject, type_name or f"'{holder.format.strip()}' of Arrow")
     has_nulls = any(map(_has_nulls, nodes))
@@ -115,15 +117,15 @@ def of_nodes(nodes: Sequence[Node], subject: str, type_name: object = None) -> C
 
 
 def of_array(array: Any, subject: str) -> Column:
-    """From any library's 1-d array of numbers."""
+    """The column over any library's 1-d array of numbers."""
     found = view_of(array, subject)
     assert found is not None
     view = found[1]
-    if not kinds.is_storable(view.dtype):
+    if not schema.is_storable(view.dtype):
         raise unsupported(subject, view.dtype)
     values = Borrowed(
         view._replace(shape=(), strides=(), readonly=False, owner=(array, view.owner))
     )
-    source = Source(Values(values, None if view.strides[0] == 1 else view.strides[0]))
+    source = Reader(Values(values, None if view.strides[0] == 1 else view.strides[0]))
     chunks = [(view.shape[0], source)] if view.shape[0] else []
-    return Column(Kind(kinds.NUMBER, view.dtype), view.device, chunks)
+    return Column(ColumnType(schema.NUMBER, view.dtype), view.device, chunks)

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from numbajit.arrays.view import HOST
-from numbajit.dataframe import columns, grouping, interface, kinds
+from numbajit.dataframe import arrow_c, columns, grouping, schema
+from numbajit.dataframe.arrow_c import ArrowArray
 from numbajit.dataframe.columns import Column
 from numbajit.dataframe.grouping import Grouping
-from numbajit.dataframe.interface import Node
-from numbajit.dataframe.results import Result
+from numbajit.dataframe.results import ResultColumn
 
 
 class Data:
@@ -57,25 +57,25 @@ class Data:
         raise NotImplementedError
 
     def may_have_nulls(self, label: Any) -> bool:
-        """Going by its type alone."""
+        """Whether a column's type allows nulls."""
         values = self.value[label] if self.is_frame else self.value
         is_plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"
         return not is_plain or isinstance(values, np.ma.MaskedArray)
 
-    def finished(self, result: Result, name: str, inputs: Sequence[Data]) -> Any:
-        """`name` is the function's, and `inputs` all the call's data."""
+    def finished(self, result: ResultColumn, name: str, inputs: Sequence[Data]) -> Any:
+        """The result as this library's column. `name` is the udf's, and `inputs` its data."""
         raise NotImplementedError
 
     def grouped(self, keys: list[Any]) -> Grouping:
         return grouping.of_arrow({key: self.as_arrow(key, f"The key {key!r}") for key in keys})
 
-    def finished_groups(self, result: Result, name: str, groups: Grouping) -> Any:
+    def finished_groups(self, result: ResultColumn, name: str, groups: Grouping) -> Any:
         """The keys' columns, and the result's."""
         return groups.keys.append_column(name, result.to_arrow())
 
     def whole(self) -> Any:
-        """As one pyarrow array."""
-        arrow = kinds.pyarrow()
+        """The column or frame as one pyarrow array."""
+        arrow = schema.pyarrow()
         labels = list(self.labels()) if self.is_frame else [None]
         arrays = [self.as_arrow(label, f"The column {label!r}") for label in labels]
         arrays = [a.combine_chunks() if isinstance(a, arrow.ChunkedArray) else a for a in arrays]
@@ -88,11 +88,11 @@ def column_of_arrow(array: Any, subject: str, in_one_chunk: bool) -> Column:
     chunks = getattr(array, "chunks", [array])
     if len(chunks) != 1 and (in_one_chunk or not chunks):
         chunks = [array.combine_chunks()]
-    return columns.of_nodes(list(map(interface.read, chunks)), subject, array.type)
+    return columns.of_nodes(list(map(arrow_c.read, chunks)), subject, array.type)
 
 
 def converted(values: Any, subject: str, from_pandas: bool) -> Any:
-    arrow = kinds.pyarrow()
+    arrow = schema.pyarrow()
     try:
         array = arrow.array(values, from_pandas=from_pandas)
         if values.dtype == object and arrow.types.is_temporal(array.type):
@@ -105,14 +105,14 @@ def converted(values: Any, subject: str, from_pandas: bool) -> Any:
 
 def _exact_times(objects: Any, array: Any) -> Any:
     """pyarrow forces every object into the type of the first, and drops nanoseconds."""
-    arrow, present = kinds.pyarrow(), objects[np.asarray(array.is_valid())]
+    arrow, present = schema.pyarrow(), objects[np.asarray(array.is_valid())]
     forms = {(type(each), str(getattr(each, "tzinfo", ""))) for each in present}
     classes = datetime.datetime, datetime.date, datetime.timedelta, np.generic
     if len({(zone, *(issubclass(kind, c) for c in classes)) for kind, zone in forms}) > 1:
         raise TypeError
     if any(hasattr(kind, "asm8") for kind, _ in forms) and any(map(_has_nanoseconds, present)):
-        finer = kinds.of_format(interface.read(array).format)._replace(unit="ns")  # type: ignore[union-attr]
-        return arrow.array(objects, kinds.arrow_type(finer), from_pandas=True)
+        finer = schema.of_format(arrow_c.read(array).format)._replace(unit="ns")  # type: ignore[union-attr]
+        return arrow.array(objects, schema.arrow_type(finer), from_pandas=True)
     return array
 
 
@@ -125,12 +125,12 @@ def is_a(value: Any, module: str, *names: str) -> bool:
     return library is not None and isinstance(value, tuple(getattr(library, n) for n in names))
 
 
-def read_on_device(producer: Any) -> Node:
+def read_on_device(producer: Any) -> ArrowArray:
     """cuDF exports a slice with the nulls and text of the first rows, so a slice is copied."""
     if is_a(producer, "pylibcudf", "Column", "Table"):
         parts = producer.columns() if is_a(producer, "pylibcudf", "Table") else [producer]
         producer = producer.copy() if any(map(_is_sliced, parts)) else producer
-    return interface.read(producer)
+    return arrow_c.read(producer)
 
 
 def _is_sliced(column: Any) -> bool:

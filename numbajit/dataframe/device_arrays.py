@@ -9,9 +9,9 @@ import numpy as np
 from numbajit import dtypes
 from numbajit.arrays.transfer import read_view, to_host
 from numbajit.arrays.view import HOST, Borrowed
-from numbajit.dataframe import columns, interface, kinds
-from numbajit.dataframe.interface import STRUCT, Node
-from numbajit.dataframe.results import Result
+from numbajit.dataframe import arrow_c, columns, schema
+from numbajit.dataframe.arrow_c import STRUCT, ArrowArray
+from numbajit.dataframe.results import ResultColumn
 from numbajit.driver import api, devices, streams
 from numbajit.errors import error
 from numbajit.kernels.reduction import reduction
@@ -24,7 +24,7 @@ class ArrowDeviceArray:
     Pass it to a `udf`, or to anything that takes `__arrow_c_device_array__`, such as pylibcudf.
     """
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: ArrowArray) -> None:
         self._node = node
 
     @property
@@ -35,7 +35,7 @@ class ArrowDeviceArray:
     def to_host(self) -> Any:
         """A copy as a pyarrow `Array`, or for a frame a `Table`."""
         array = download(self._node)
-        return kinds.pyarrow().Table.from_struct_array(array) if self._node.children else array
+        return schema.pyarrow().Table.from_struct_array(array) if self._node.children else array
 
     def __len__(self) -> int:
         return self._node.length
@@ -49,24 +49,24 @@ class ArrowDeviceArray:
         self._node = _counted(self._node)
         with devices.get(self._node.device).current():
             api.call("cuStreamSynchronize", streams.LEGACY)
-        return interface.export(self._node, _empty_like(self._node))
+        return arrow_c.export(self._node, _empty_like(self._node))
 
 
-def _type_of(node: Node) -> Any:
-    arrow = kinds.pyarrow()
+def _type_of(node: ArrowArray) -> Any:
+    arrow = schema.pyarrow()
     if node.format == STRUCT:
         return arrow.struct([(child.name, _type_of(child)) for child in node.children])
     if node.format == "n":
         return arrow.null()
-    if (kind := kinds.of_format(node.format)) is None or node.format == "vu":
+    if (kind := schema.of_format(node.format)) is None or node.format == "vu":
         message = f"Cannot copy '{node.name}', of the Arrow type '{node.format.strip()}'."
-        raise error(TypeError, f"{message} A udf takes {kinds.SUPPORTED}.")
-    own = kinds.arrow_type(kind, node.format == "U")
+        raise error(TypeError, f"{message} A udf takes {schema.SUPPORTED}.")
+    own = schema.arrow_type(kind, node.format == "U")
     return arrow.dictionary(own, _type_of(node.dictionary)) if node.dictionary else own
 
 
-def _assembled(node: Node, buffers: list[Any], part: Any, length: int, offset: int) -> Any:
-    arrow, own = kinds.pyarrow(), _type_of(node)
+def _assembled(node: ArrowArray, buffers: list[Any], part: Any, length: int, offset: int) -> Any:
+    arrow, own = schema.pyarrow(), _type_of(node)
     if node.format == "n":
         return arrow.nulls(length)
     if node.dictionary:
@@ -76,20 +76,20 @@ def _assembled(node: Node, buffers: list[Any], part: Any, length: int, offset: i
     return arrow.Array.from_buffers(own, length, buffers, offset=offset, children=children)
 
 
-def _empty_like(node: Node) -> Any:
+def _empty_like(node: ArrowArray) -> Any:
     zeros = np.zeros(1, "int64")
-    holding = kinds.pyarrow().foreign_buffer(zeros.ctypes.data, 8, base=(zeros, node.owner))
+    holding = schema.pyarrow().foreign_buffer(zeros.ctypes.data, 8, base=(zeros, node.owner))
     return _assembled(node, [None] + [holding] * (len(node.buffers) - 1), _empty_like, 0, 0)
 
 
-def _view(node: Node, number: int, dtype: dtypes.DType, count: int) -> Any:
+def _view(node: ArrowArray, number: int, dtype: dtypes.DType, count: int) -> Any:
     start = columns.address(node.buffers[number], dtype, node.device, node.owner)
     return start.view._replace(shape=(count,), strides=(1,))
 
 
-def download(node: Node) -> Any:
+def download(node: ArrowArray) -> Any:
     """A copy on the host, as a pyarrow array."""
-    kind, end = kinds.of_format(node.format), node.offset + node.length
+    kind, end = schema.of_format(node.format), node.offset + node.length
     _type_of(node)
 
     def copied(number: int, dtype: dtypes.DType, count: int) -> Any:
@@ -98,30 +98,30 @@ def download(node: Node) -> Any:
         return np.zeros(count, dtype.name) if number else None
 
     arrays = [copied(0, dtypes.uint8, ceiling(end, 8))] if node.buffers else []
-    if kind == kinds.STRINGS:
+    if kind == schema.STRINGS:
         arrays.append(copied(1, dtypes.int64 if node.format == "U" else dtypes.int32, end + 1))
         arrays.append(copied(2, dtypes.uint8, int(arrays[1][-1])))
     elif node.format == "b":
         arrays.append(copied(1, dtypes.uint8, ceiling(end, 8)))
     elif kind and node.format != "n":
         arrays.append(copied(1, kind.dtype, end))
-    buffers = [None if each is None else kinds.pyarrow().py_buffer(each) for each in arrays]
+    buffers = [None if each is None else schema.pyarrow().py_buffer(each) for each in arrays]
     return _assembled(node, buffers, download, node.length, node.offset)
 
 
-def upload(array: Any, device: int, name: str = "") -> Node:
+def upload(array: Any, device: int, name: str = "") -> ArrowArray:
     """A copy of a pyarrow array on a GPU."""
-    arrow = kinds.pyarrow()
+    arrow = schema.pyarrow()
     if arrow.types.is_string_view(array.type):
         array = array.cast(arrow.large_string())
-    node = interface.read(array)._replace(name=name, device=device)
+    node = arrow_c.read(array)._replace(name=name, device=device)
     if node.format == STRUCT:
         if array.null_count:
             raise error(ValueError, "A frame cannot have null rows. Put the nulls in its columns.")
         parts = [
             upload(array.field(n), device, child.name) for n, child in enumerate(node.children)
         ]
-        return Node(STRUCT, len(array), (0,), device, None, 0, 0, name, tuple(parts))
+        return ArrowArray(STRUCT, len(array), (0,), device, None, 0, 0, name, tuple(parts))
     if node.dictionary:
         node = node._replace(dictionary=upload(array.dictionary, device))
     _type_of(node)
@@ -136,13 +136,13 @@ def _addresses(arrays: Any) -> tuple[int, ...]:
     return tuple(0 if each is None else each._pointer for each in arrays)
 
 
-def node_of(result: Result, name: str = "") -> Node:
+def node_of(result: ResultColumn, name: str = "") -> ArrowArray:
     assert result.device != HOST
     [(length, *arrays)] = result.pieces
-    arrays = arrays[: 2 + (result.kind.family == kinds.TEXT)]
-    text = kinds.format_of(result.kind, arrays[1]._dtype is dtypes.int64)
+    arrays = arrays[: 2 + (result.kind.family == schema.TEXT)]
+    text = schema.format_of(result.kind, arrays[1]._dtype is dtypes.int64)
     nulls = -1 if result.kind.nullable and length else 0
-    return Node(text, length, _addresses(arrays), result.device, arrays, 0, nulls, name)
+    return ArrowArray(text, length, _addresses(arrays), result.device, arrays, 0, nulls, name)
 
 
 @reduction
@@ -150,7 +150,7 @@ def _count_ones(word: Any) -> Any:
     return np.bitwise_count(word)
 
 
-def _counted(node: Node) -> Node:
+def _counted(node: ArrowArray) -> ArrowArray:
     """Some consumers take an unknown count of nulls for a real one. Only our results have it."""
     if node.null_count < 0:
         words = Borrowed(_view(node, 0, dtypes.uint32, ceiling(node.length, 32)))

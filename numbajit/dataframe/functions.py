@@ -41,25 +41,25 @@ class Udf(UdfKernel):
 
     def compile(self, /, *example_args: Any, arch: str | None = None, **keywords: Any) -> Compiled:
         """Compile for data like this. With `arch`, such as "sm_90", no GPU is needed."""
-        from numbajit.dataframe import calls, running
+        from numbajit.dataframe import calls, execution
 
         try:
-            settings, arguments = running.first_launch(
-                calls.Call(self, example_args, keywords), arch
+            settings, arguments = execution.first_launch(
+                calls.UdfCall(self, example_args, keywords), arch
             )
         except Error as problem:
             raise for_user(problem) from None
         return self._compile(settings, arguments, {}, arch)
 
     def _apply(self, args: tuple[Any, ...], kwargs: dict[str, Any], **options: Any) -> Any:
-        from numbajit.dataframe import calls, running
+        from numbajit.dataframe import calls, execution
 
         try:
             if any(map(is_dasks, (*args, *kwargs.values()))):
                 return importlib.import_module("numbajit.interop.dask.udf").lazily(
                     self, args, kwargs, options
                 )
-            return running.run(calls.Call(self, args, kwargs, **options))
+            return execution.run(calls.UdfCall(self, args, kwargs, **options))
         except Error as problem:
             raise for_user(problem) from None
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbajit.config import Options
-from numbajit.dataframe import columns, kinds
+from numbajit.dataframe import columns, schema
 from numbajit.errors import error
 from numbajit.kernels.raw import RawKernel
 
@@ -37,7 +37,7 @@ _PLACE_ROWS = RawKernel(_place_rows, Options())  # type: ignore[arg-type]
 
 
 def _sorted(keys: Any, numbers: Any, groups: int) -> Grouping:
-    """`numbers` has each row's group, or -1. Counting is many times quicker than `argsort`."""
+    """Sort rows by their group's number, or -1 for none. Counting far outruns `argsort`."""
     starts = np.bincount(numbers + 1, minlength=groups + 1)
     starts[0] = 0
     order = np.empty(np.cumsum(starts, out=starts)[-1], "int64")
@@ -46,7 +46,7 @@ def _sorted(keys: Any, numbers: Any, groups: int) -> Grouping:
 
 
 def of_pandas(keys: dict[Any, Any]) -> Grouping:
-    """From each key's Series. Their index is dropped, for it may have a key's name too."""
+    """Group by pandas Series. Their index is dropped, for it may have a key's name too."""
     plain = {name: series.reset_index(drop=True) for name, series in keys.items()}
     frame = sys.modules["pandas"].DataFrame(plain, copy=False)
     groups = frame.groupby(list(keys), sort=True, dropna=True, observed=True)
@@ -58,8 +58,8 @@ def of_pandas(keys: dict[Any, Any]) -> Grouping:
 
 
 def _comparable(array: Any) -> Any:
-    """In a type that pyarrow can hash and sort, with NaN as a null and one zero."""
-    arrow, compute = kinds.pyarrow(), importlib.import_module("pyarrow.compute")
+    """A key in a type that pyarrow can hash and sort, with NaN as a null and one zero."""
+    arrow, compute = schema.pyarrow(), importlib.import_module("pyarrow.compute")
     array = array.combine_chunks() if isinstance(array, arrow.ChunkedArray) else array
     if arrow.types.is_dictionary(array.type):
         return _comparable(array.dictionary).take(array.indices)
@@ -72,7 +72,7 @@ def _comparable(array: Any) -> Any:
 
 
 def of_arrow(keys: dict[str, Any]) -> Grouping:
-    arrow, compute = kinds.pyarrow(), importlib.import_module("pyarrow.compute")
+    arrow, compute = schema.pyarrow(), importlib.import_module("pyarrow.compute")
     numbers, groups, arrays = None, 0, {}
     for name, given in keys.items():
         try:

@@ -10,14 +10,14 @@ import numpy as np
 
 from numbajit.arrays.libraries import library_of
 from numbajit.arrays.view import HOST
-from numbajit.dataframe import columns, device_arrays, kinds
+from numbajit.dataframe import columns, device_arrays, schema
+from numbajit.dataframe.arrow_c import STRUCT, ArrowArray
 from numbajit.dataframe.columns import Column
 from numbajit.dataframe.data import Data, converted, is_a, read_on_device
 from numbajit.dataframe.device_arrays import ArrowDeviceArray
 from numbajit.dataframe.grouping import Grouping
-from numbajit.dataframe.indexed import CuDF, Pandas
-from numbajit.dataframe.interface import STRUCT, Node
-from numbajit.dataframe.results import Result
+from numbajit.dataframe.pandas_like import CuDF, Pandas
+from numbajit.dataframe.results import ResultColumn
 from numbajit.errors import error
 
 
@@ -28,8 +28,8 @@ class PyArrow(Data):
     def as_arrow(self, label: Any, subject: str) -> Any:
         return self.value.column(label) if self.is_frame else self.value
 
-    def finished(self, result: Result, name: str, inputs: Sequence[Data]) -> Any:
-        arrow, chunked = kinds.pyarrow(), result.to_arrow()
+    def finished(self, result: ResultColumn, name: str, inputs: Sequence[Data]) -> Any:
+        arrow, chunked = schema.pyarrow(), result.to_arrow()
         is_chunked = any(isinstance(x.value, arrow.ChunkedArray | arrow.Table) for x in inputs)
         return chunked if is_chunked or chunked.num_chunks > 1 else chunked.chunk(0)
 
@@ -45,7 +45,7 @@ class Polars(Data):
     def as_arrow(self, label: Any, subject: str) -> Any:
         series, arrow = (
             self.value.get_column(label) if self.is_frame else self.value,
-            kinds.pyarrow(),
+            schema.pyarrow(),
         )
         if series.dtype.is_object():
             raise columns.unsupported(subject, series.dtype)
@@ -54,16 +54,16 @@ class Polars(Data):
         except arrow.ArrowException:
             raise columns.unsupported(subject, series.dtype) from None
 
-    def finished(self, result: Result, name: str, inputs: Sequence[Data]) -> Any:
+    def finished(self, result: ResultColumn, name: str, inputs: Sequence[Data]) -> Any:
         series = sys.modules["polars"].from_arrow(result.to_arrow(), rechunk=False)
         return series.alias(name if self.is_frame else self.value.name)
 
-    def finished_groups(self, result: Result, name: str, groups: Grouping) -> Any:
+    def finished_groups(self, result: ResultColumn, name: str, groups: Grouping) -> Any:
         keys = self.value.select(groups.keys.column_names)[groups.first_rows]
         return keys.with_columns(self.finished(result, name, ()))
 
 
-class NumPy(Data):
+class PlainArray(Data):
     """Any library's 1-d array."""
 
     @property
@@ -81,10 +81,10 @@ class NumPy(Data):
     def as_arrow(self, label: Any, subject: str) -> Any:
         return converted(self.value, subject, from_pandas=False)
 
-    def finished(self, result: Result, name: str, inputs: Sequence[Data]) -> Any:
+    def finished(self, result: ResultColumn, name: str, inputs: Sequence[Data]) -> Any:
         if result.device != HOST:
             return ArrowDeviceArray(device_arrays.node_of(result))
-        if result.kind.family != kinds.NUMBER:
+        if result.kind.family != schema.NUMBER:
             return result.to_arrow().to_numpy()
         numbers = result.numbers()
         return np.ma.MaskedArray(numbers, result.nulls()) if result.kind.nullable else numbers
@@ -93,7 +93,7 @@ class NumPy(Data):
 class OnDevice(Data):
     """A producer of `__arrow_c_device_array__`."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: ArrowArray) -> None:
         super().__init__(node, node.format == STRUCT)
         if self.is_frame and node.null_count and node.buffers[0]:
             raise error(ValueError, "A frame cannot have null rows. Put the nulls in its columns.")
@@ -108,7 +108,7 @@ class OnDevice(Data):
     def labels(self) -> Sequence[Any]:
         return [child.name for child in self.value.children]
 
-    def _node(self, label: Any) -> Node:
+    def _node(self, label: Any) -> ArrowArray:
         if not self.is_frame:
             return self.value
         child = self.value.children[self.labels().index(label)]
@@ -120,12 +120,12 @@ class OnDevice(Data):
     def as_arrow(self, label: Any, subject: str) -> Any:
         return device_arrays.download(self._node(label))
 
-    def finished(self, result: Result, name: str, inputs: Sequence[Data]) -> Any:
+    def finished(self, result: ResultColumn, name: str, inputs: Sequence[Data]) -> Any:
         if result.device == HOST:
             return result.to_arrow().combine_chunks()
         return ArrowDeviceArray(device_arrays.node_of(result))
 
-    def finished_groups(self, result: Result, name: str, groups: Grouping) -> Any:
+    def finished_groups(self, result: ResultColumn, name: str, groups: Grouping) -> Any:
         if result.device == HOST:
             return super().finished_groups(result, name, groups)
         keys = device_arrays.upload(PyArrow(groups.keys, True).whole(), result.device)
@@ -134,7 +134,7 @@ class OnDevice(Data):
 
 
 def data_of(value: Any) -> Data | None:
-    """None for what is neither a column nor a frame."""
+    """The adapter for a column or a frame, or None for anything else."""
     if isinstance(value, ArrowDeviceArray):
         return OnDevice(value._node)
     for module, kind in (("pandas", Pandas), ("polars", Polars), ("cudf", CuDF)):
@@ -144,14 +144,14 @@ def data_of(value: Any) -> Data | None:
     if hasattr(value, "__arrow_c_device_array__") and not (is_pyarrows and value.is_cpu):
         return OnDevice(read_on_device(value))
     if not is_pyarrows and hasattr(value, "__arrow_c_array__"):
-        value, is_pyarrows = kinds.pyarrow().array(value), True
+        value, is_pyarrows = schema.pyarrow().array(value), True
     elif not is_pyarrows and hasattr(value, "__arrow_c_stream__"):
-        value, is_pyarrows = kinds.pyarrow().chunked_array(value), True
+        value, is_pyarrows = schema.pyarrow().chunked_array(value), True
     if is_pyarrows:
-        arrow = kinds.pyarrow()
+        arrow = schema.pyarrow()
         if isinstance(getattr(value, "type", None), arrow.StructType):
             frame = arrow.RecordBatch if isinstance(value, arrow.Array) else arrow.Table
             names = [field.name for field in value.type]
             value = frame.from_arrays(value.flatten(), names)
         return PyArrow(value, hasattr(value, "column_names"))
-    return NumPy(value) if library_of(value) else None
+    return PlainArray(value) if library_of(value) else None

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from numbajit.dataframe import kinds
-from numbajit.dataframe.kinds import Kind
+from numbajit.dataframe import schema
+from numbajit.dataframe.schema import ColumnType
 
 
 class Piece(NamedTuple):
@@ -19,8 +19,8 @@ class Piece(NamedTuple):
     data: Any = None
 
 
-class Result(NamedTuple):
-    kind: Kind
+class ResultColumn(NamedTuple):
+    kind: ColumnType
     device: int
     pieces: list[Piece]
     # All the values in one array, of which the pieces are parts, unless they are bits or offsets.
@@ -28,11 +28,11 @@ class Result(NamedTuple):
 
     def to_arrow(self) -> Any:
         """A pyarrow `ChunkedArray` over the same memory."""
-        arrow, chunks = kinds.pyarrow(), []
+        arrow, chunks = schema.pyarrow(), []
         is_large = any(piece.values.dtype == "int64" for piece in self.pieces)
         for length, *arrays in self.pieces:
             buffers = [None if each is None else arrow.py_buffer(each) for each in arrays]
-            own = kinds.arrow_type(self.kind, arrays[1].dtype == "int64")
+            own = schema.arrow_type(self.kind, arrays[1].dtype == "int64")
             chunk = arrow.Array.from_buffers(own, length, buffers[: own.num_buffers])
             chunks.append(
                 chunk.cast(arrow.large_string()) if is_large and arrays[2] is not None else chunk

@@ -47,7 +47,7 @@ def python_floats(evaluator: Evaluator, name: str, values: tuple[Value, ...]) ->
 
 
 def log_to_base(evaluator: Evaluator, x: Value, base: Value) -> Value:
-    """Both logarithms are at least as precise as the result, and a weak one stays weak."""
+    """`log(x) / log(base)`, in at least the result's precision. A weak logarithm stays weak."""
     builder = evaluator.builder
     dtype, weak = builder.common_type(x, base)
     operands = (v if builder.type_of(v)[1] else working(builder, v, dtype) for v in (x, base))

@@ -38,7 +38,7 @@ from numbajit.primitives.casts import ScalarType
 
 
 class _Rule(NamedTuple):
-    """For each kind of operand: a graph operation's name, a function, or None if it is refused."""
+    """An operator, for each kind of operand: an operation's name, a function, or None to refuse."""
 
     symbol: str
     on_integers: Any = None
@@ -234,7 +234,7 @@ def _compare_numbers(builder: Builder, name: str, x: Value, y: Value) -> Operand
 
 
 def _compare_integers(builder: Builder, name: str, x: Value, y: Value) -> Operand:
-    """Exactly, whatever the widths and signs."""
+    """Compare two integers exactly, whatever their widths and signs."""
     for fixed, other in ((x, y), (y, x)):
         if is_python_number(fixed):
             dtype, _ = builder.type_of(other)

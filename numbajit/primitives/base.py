@@ -57,7 +57,7 @@ class Primitive(Generic[P, R]):
 
     @property
     def __doc__(self) -> str:  # type: ignore[override]
-        """With the signature, which `help()` shows by itself only for a real function."""
+        """The docstring with the signature, which `help()` finds only for a real function."""
         function = self.__wrapped__
         return f"{self.__name__}{inspect.signature(function)}\n\n{inspect.getdoc(function) or ''}"
 
@@ -128,7 +128,7 @@ class DeviceFunction:
         return f"<numbajit {type(self).__name__} {self.__qualname__}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name if another process can import it, and otherwise by value."""
+        """Pickle by name if another process can import the function, and otherwise by value."""
         if is_importable(self):
             return self.__qualname__
         pickling = importlib.import_module("numbajit.primitives.pickling")

@@ -24,11 +24,11 @@ class Snippet(NamedTuple):
 def call_external_code(
     name: str, prototype: Prototype, code: Any, cpu: Any, arguments: tuple[Any, ...]
 ) -> Any:
-    """`code` is a `Snippet`, or the C++ source that has the function."""
+    """Call foreign code: a `Snippet`, or a function in C++ source."""
 
 
 class ExternalFunction(DeviceFunction):
-    """Only kernels call it."""
+    """A PTX snippet or a C++ function, which only kernels can call."""
 
     @classmethod
     def of(

@@ -35,7 +35,7 @@ def declare(member: Member) -> None:
 
 
 def users_overloads(target: Any) -> tuple[tuple[FunctionType, bool], ...]:
-    """Each definition, oldest first, with its `prefer_literal`."""
+    """The user's overloads of a function, oldest first, each with its `prefer_literal`."""
     try:
         definitions = [f for f in OVERLOADS.get(target, ()) if not is_ours(f.__code__.co_filename)]
     except TypeError:  # what has no hash has no overload

@@ -74,7 +74,7 @@ def loads(payload: bytes) -> Any:
 
 
 def _declare_unless_known(members: tuple[Member, ...]) -> None:
-    """In the process that made them, copies would hide what was declared since."""
+    """Declare the new members. A copy of a known one would hide what was declared since."""
     known = [(m.owner, m.definition.__code__) for m in USERS_MEMBERS.get(members[0].name, ())]
     for member in members:
         if (member.owner, member.definition.__code__) not in known:

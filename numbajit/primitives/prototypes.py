@@ -31,7 +31,7 @@ class Prototype(NamedTuple):
 
 
 def parse(text: str, has_shapes: bool = False) -> Prototype:
-    """With `has_shapes`, an array reads `float32[:]`. Otherwise it reads `float32*`."""
+    """Read a signature. An array reads `float32[:]` with `has_shapes`, and else `float32*`."""
     example = f"float32(int32, const float32{'[:]' if has_shapes else '*'})"
 
     def refusal(reason: str) -> Error:

@@ -24,7 +24,7 @@ def copy_rate(device: int) -> float:
 
 
 def _on_host() -> tuple[int, tuple[float, ...]]:
-    """With as many threads as a kernel gets, since one cannot keep the memory busy."""
+    """Time a copy with as many threads as a kernel gets, since one cannot keep the memory busy."""
     threads = config.cpu_threads()
     part = _HOST_BYTES // threads
     targets, sources = ([ctypes.create_string_buffer(part) for _ in range(threads)] for _ in "ts")

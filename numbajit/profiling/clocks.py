@@ -22,7 +22,7 @@ _STRAY_SECONDS, _STRAY_SHARE = 200e-6, 0.1
 
 
 def on_host(call: Call, gpus: Sequence[Device] = ()) -> tuple[float, ...]:
-    """Each batch lasts until these GPUs are idle."""
+    """Time a call by the host's clock. Each batch lasts until these GPUs are idle."""
 
     def sample(calls: int) -> float:
         start = time.perf_counter()
@@ -38,7 +38,7 @@ def on_host(call: Call, gpus: Sequence[Device] = ()) -> tuple[float, ...]:
 
 
 def on_gpu(call: Call, gpu: Device, stream: int) -> tuple[float, ...] | None:
-    """None if the call leaves work in some other stream, which this one's events would miss."""
+    """Time a call by a stream's events. None if it leaves work in some other stream."""
     strayed = []
     with events.stopwatch(gpu, stream) as watch:
 

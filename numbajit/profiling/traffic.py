@@ -13,7 +13,7 @@ from numbajit.errors import Error
 
 
 class Traffic:
-    """It keeps no array alive, and so must be given all of them while they are."""
+    """The bytes and places of arrays. It keeps none alive, so it must get them all at once."""
 
     def __init__(self, values: Any) -> None:
         # The size of each distinct piece of memory.

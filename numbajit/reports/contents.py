@@ -14,7 +14,7 @@ _BLOCK_SIZES = 32, 64, 128, 256, 512, 1024
 
 
 class Summary(NamedTuple):
-    """Of one kernel."""
+    """One kernel's figures and advice."""
 
     name: str
     # Each is a value and what it measures.

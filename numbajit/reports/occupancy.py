@@ -45,7 +45,7 @@ class Occupancy(NamedTuple):
 
 
 def occupancy(arch: str, usage: Usage, threads: int) -> Occupancy | None:
-    """None for an architecture whose limits are unknown."""
+    """How full blocks of this size keep a multiprocessor. None for an unknown architecture."""
     if (limits := _LIMITS.get(arch.rstrip("af"))) is None:
         return None
     warps = -(-threads // _WARP)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from numbajit.errors import Error
 from numbajit.reports.details import Details, KernelDetails, Line, Listing
-from numbajit.reports.shown import Shown
+from numbajit.reports.display import Displayable
 from numbajit.toolkit import linker, ptx
 from numbajit.toolkit.reflection import CType
 from numbajit.toolkit.sources import UNNAMED, Source
@@ -26,7 +26,7 @@ class _Fields(NamedTuple):
         return f"<compiled module: {', '.join(map(ptx.readable, ptx.entries(self.ptx)))}>"
 
 
-class CompiledModule(Shown, _Fields):
+class CompiledModule(Displayable, _Fields):
     """Print it, or let a notebook show it."""
 
     # Not fields, so that it still unpacks into three.

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import numbajit as jit
-from numbajit.dataframe import interface
+from numbajit.dataframe import arrow_c
 
 pa, pd = pytest.importorskip("pyarrow"), pytest.importorskip("pandas")
 
@@ -131,7 +131,7 @@ class Exported:
         capsules = self.array.__arrow_c_device_array__()
         if self.event:
             self.handle = ctypes.c_uint64(self.event.ptr)
-            interface._device_array(capsules[1]).sync_event = ctypes.pointer(self.handle)
+            arrow_c._device_array(capsules[1]).sync_event = ctypes.pointer(self.handle)
         return capsules
 
 
@@ -140,7 +140,7 @@ def test_device_arrays_go_through_the_protocol(arrow):
     whole = arrow.put(table if arrow.is_gpu else table.to_batches()[0])
     result = jit.udf(lambda row: row.s * row.n)(Exported(whole))
     assert arrow.get(result).to_pylist() == ["é", None, None]
-    node = interface.read(result)
+    node = arrow_c.read(result)
     del result
     gc.collect()
     assert (node.format, node.length, node.null_count, node.device) == ("u", 3, 2, arrow.is_gpu - 1)

@@ -59,7 +59,7 @@ def _constant(type_: DType, value: Any) -> ir.Constant:
 
 
 class Emitter:
-    """`finish` ends a path: it takes the `Return` or `Raise`, and its operands."""
+    """Writes a graph as LLVM IR. `finish` gets each `Return` or `Raise`, and its operands."""
 
     def __init__(
         self, context: Any, builder: Any, finish: Callable[[Return | Raise, list[Any]], None]

@@ -78,7 +78,7 @@ class Jump:
 
 @dataclass(slots=True, eq=False)
 class Branch:
-    """Both targets have this as their only predecessor, and no parameters."""
+    """A conditional jump. Its targets have no other predecessor, and no parameters."""
 
     operands: list[Operand]
     if_true: Block
@@ -115,7 +115,7 @@ class Block:
 
 @dataclass(eq=False)
 class Graph:
-    """Each block comes after all that lead to it other than by a back edge."""
+    """A function's blocks, each after all that lead to it other than by a back edge."""
 
     blocks: list[Block] = field(default_factory=lambda: [Block()])
 

@@ -84,7 +84,7 @@ def constant_bytes(builder: Any, contents: bytes) -> Any:
 
 
 def allocate(builder: Any, space: Pointer, dtype: DType, count: int | None, alignment: int) -> Any:
-    """Each call gets memory of its own, but a count of None gives the dynamic shared memory."""
+    """A pointer to new memory, or for a count of None to the dynamic shared memory."""
     if space is Pointer.LOCAL:
         # Numba's alloca_once would zero it in one store, on which LLVM spends quadratic time.
         with builder.goto_entry_block():

@@ -9,7 +9,7 @@ import re
 import zoneinfo
 from typing import Any
 
-from numbajit.dataframe.language.letters import how_many_up_to
+from numbajit.dataframe.language.unicode import how_many_up_to
 from numbajit.errors import error
 from numbajit.primitives.internal import compile_time
 
@@ -44,7 +44,7 @@ def month_length(year: int, month: int) -> int:
 
 
 def zone_name(zone: datetime.tzinfo) -> str:
-    """As Arrow spells it."""
+    """A time zone's name, as Arrow spells it."""
     if name := getattr(zone, "key", None) or getattr(zone, "zone", None):
         return str(name)
     if (offset := zone.utcoffset(None)) is None:

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from numbajit.dataframe.language import nulls, text, times
-from numbajit.dataframe.language.nulls import NA, Nullable, Scalar, is_null
-from numbajit.dataframe.language.text import String
+from numbajit.dataframe.language import nulls, strings, times
+from numbajit.dataframe.language.nulls import NA, NonNumeric, Nullable, is_null
+from numbajit.dataframe.language.strings import String
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
 from numbajit.errors import error
 from numbajit.primitives.control import if_then_else
@@ -68,12 +68,12 @@ def _make_time(kind: Any, /, *arguments: Any, **keywords: Any) -> Any:
 def _call_on_constant(owner: str, name: str, /, *arguments: Any, **keywords: Any) -> Any:
     if _is_constant((*arguments, *keywords.values())):
         return _computed(getattr(owner, name), arguments, keywords)
-    return emit(emit(getattr, text.as_string(owner), name), *arguments, **keywords)
+    return emit(emit(getattr, strings.as_string(owner), name), *arguments, **keywords)
 
 
 @staged
 def _call_method(name: str, owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    """`str.upper(s)`"""
+    """Call a method of `str` through its class, as in `str.upper(s)`."""
     if isinstance(owner, str):
         return _call_on_constant(owner, name, *arguments, **keywords)
     return emit(emit(getattr, owner, name), *arguments, **keywords)
@@ -85,7 +85,7 @@ def _is_of(value: Any, classes: Any) -> bool:
 
 
 def _classes_of(value: Any) -> list[type]:
-    """Those that pandas might give a function for this value."""
+    """The classes in which pandas might give a function this value."""
     pandas = sys.modules.get("pandas")
     if is_null(value):
         # Not NaT's, which is a `datetime`.
@@ -116,13 +116,13 @@ def _blank(like: Any) -> Any:
     """What lies under a null of this type."""
     if isinstance(like, Timestamp | Timedelta):
         return type(like)(0, like._clock)
-    return like._make([0] * len(like._fields)) if isinstance(like, Scalar) else False
+    return like._make([0] * len(like._fields)) if isinstance(like, NonNumeric) else False
 
 
 _REPLACEMENTS: dict[Any, Any] = {
     if_then_else: nulls.choose,
     np.where: nulls.choose,
-    str: text.to_string,
+    str: strings.to_string,
     isinstance: _is_instance,
 }
 
@@ -160,7 +160,7 @@ class _Dialect:
                 return NotImplemented if isinstance(original, nulls.NAType) else NA
             return Nullable(_blank(String(0, 0) if isinstance(other, str) else other), False)
         if isinstance(value, str) and (isinstance(other, str | String) or is_null(like)):
-            value = text.as_string(value)
+            value = strings.as_string(value)
         elif isinstance(inner, Timestamp | Timedelta) and type(other) is type(inner):
             value = _in_finer_unit(value, other)
         if (is_null(like) or isinstance(like, Nullable)) and not isinstance(value, Nullable):
@@ -169,13 +169,13 @@ class _Dialect:
 
 
 def _is_scalar(value: Any) -> bool:
-    return nulls.is_number(value) or isinstance(value, str | Scalar)
+    return nulls.is_number(value) or isinstance(value, str | NonNumeric)
 
 
 def _nan_as_null(value: Any, like: Any) -> Any:
     """pandas' users write `np.nan` for a missing string or time."""
     is_nan = isinstance(value, float) and math.isnan(value)
-    return NA if is_nan and isinstance(nulls.parts(like)[0], str | Scalar) else value
+    return NA if is_nan and isinstance(nulls.parts(like)[0], str | NonNumeric) else value
 
 
 def _in_finer_unit(value: Any, other: Any) -> Any:

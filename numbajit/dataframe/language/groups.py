@@ -8,10 +8,10 @@ import operator
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.dataframe.kinds import Kind
 from numbajit.dataframe.language import nulls, readers
 from numbajit.dataframe.language.nulls import NA
 from numbajit.dataframe.language.rows import Labelled
+from numbajit.dataframe.schema import ColumnType
 from numbajit.errors import error
 from numbajit.primitives.casts import cast, float64, int64
 from numbajit.primitives.internal import compile_time, dtype_of, reinterpret, reject
@@ -23,7 +23,7 @@ _COMPARISONS = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, 
 _NOT_A_CONDITION = "A group is indexed by a condition. For a position, use .iloc[i]."
 
 
-class Rows(Record):
+class Selection(Record):
     """Some of a frame's rows: `order[first:last]`, where a mask is true if there is one."""
 
     order: Any
@@ -41,7 +41,7 @@ class Groups(Record):
 
     def group(self, position: int, columns: Static, number: int) -> Group:
         first, last = (emit(int, emit(self.starts.get, number + step)) for step in (0, 1))
-        return Group(position, columns, self.sources, Rows(self.order, first, last))
+        return Group(position, columns, self.sources, Selection(self.order, first, last))
 
 
 class Term(Record):
@@ -63,14 +63,14 @@ def _at(term: Any, row: int) -> Any:
 
 
 @staged
-def _example(term: Term, rows: Rows) -> Any:
+def _example(term: Term, rows: Selection) -> Any:
     """A value of a term's type. The term is not run, as it may raise on a row that is left out."""
     blank = nulls.only_if(never := rows.last < rows.first, lambda: _at(term, 0))
     return blank._value if nulls.parts(blank)[1] is never else blank
 
 
-def _nullable_kinds(term: Any) -> list[Kind]:
-    """Of the columns that a term reads."""
+def _nullable_kinds(term: Any) -> list[ColumnType]:
+    """The types of the nullable columns that a term reads."""
     if not isinstance(term, Term):
         return []
     if isinstance(term.function, Static):
@@ -97,27 +97,27 @@ def _plain(value: Any) -> Any:
     return nulls.parts(value)[0]
 
 
-def _filtered(rows: Rows, mask: Any) -> Rows:
+def _filtered(rows: Selection, mask: Any) -> Selection:
     if not isinstance(mask, Series):
         raise error(TypeError, _NOT_A_CONDITION)
     both = mask._term if rows.mask is None else Term(operator.and_, (rows.mask, mask._term))
-    return Rows(rows.order, rows.first, rows.last, both)
+    return Selection(rows.order, rows.first, rows.last, both)
 
 
-def _fold(rows: Rows, step: Any, state: Any) -> Any:
+def _fold(rows: Selection, step: Any, state: Any) -> Any:
     for place in range(rows.first, rows.last):
         if _holds(rows.mask, row := int(rows.order.get(place))):
             state = step(state, row)
     return state
 
 
-def _length(rows: Rows) -> int:
+def _length(rows: Selection) -> int:
     return rows.last - rows.first if rows.mask is None else _fold(rows, lambda n, _: n + 1, 0)
 
 
 class Group(Labelled):
     _sources: tuple[Any, ...]
-    _rows: Rows
+    _rows: Selection
 
     def _column(self, number: int) -> Series:
         kind = Static(self._columns.value[number][1])
@@ -173,7 +173,7 @@ class Series(Record):
     """One column of a group. As in pandas, reductions skip nulls and NaN."""
 
     _term: Term
-    _rows: Rows
+    _rows: Selection
 
     @staged
     def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:

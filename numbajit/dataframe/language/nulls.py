@@ -28,7 +28,7 @@ _HARMLESS = {*BINARY, *UNARY, abs} - {operator.pow}
 _MEMBERS: dict[str, Any] = {}
 
 
-class Scalar(Record):
+class NonNumeric(Record):
     """The base of a string or a time. Its methods give a null if any argument is one."""
 
     def __init_subclass__(cls) -> None:
@@ -129,7 +129,9 @@ class Nullable(_MayBeNull):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        member = getattr(type(self._value), name, None) if isinstance(self._value, Scalar) else None
+        member = (
+            getattr(type(self._value), name, None) if isinstance(self._value, NonNumeric) else None
+        )
         if isinstance(member, FunctionType):
             return MethodType(member, self)
         if name in ("astype", "conjugate"):
@@ -236,7 +238,7 @@ def lifted(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
 
 @staged
 def is_missing(value: Any) -> Any:
-    """`pd.isna`"""
+    """Whether a value is a null or NaN, as `pd.isna` says."""
     if hasattr(type(value), "isna"):
         return value.isna()
     inner, valid = parts(value)
@@ -246,7 +248,7 @@ def is_missing(value: Any) -> Any:
 
 @staged
 def is_present(value: Any) -> Any:
-    """`pd.notna`"""
+    """Whether a value is neither a null nor NaN, as `pd.notna` says."""
     return emit(operator.xor, is_missing(value), True)
 
 

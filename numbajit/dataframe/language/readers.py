@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.dataframe import kinds
-from numbajit.dataframe.kinds import Kind
+from numbajit.dataframe import schema
 from numbajit.dataframe.language.nulls import nullable
-from numbajit.dataframe.language.text import String
+from numbajit.dataframe.language.strings import String
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp, clock
+from numbajit.dataframe.schema import ColumnType
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import address_of, advance, at_address
 from numbajit.primitives.records import Record, emit, staged
@@ -80,7 +80,7 @@ class StringViews(Record):
 
 
 class Placeholder(Record):
-    """Has only a type, for finding out what a function does."""
+    """A reader that has only a type, for probing a function."""
 
     dtype: Any
 
@@ -90,11 +90,11 @@ class Placeholder(Record):
         return at_address(row, self.dtype)[()]
 
 
-class Source(Record):
+class Reader(Record):
     values: Any
     validity: Any = None
     first: int = 0
-    # For a categorical, whose values are then codes: the `Source` of its categories.
+    # For a categorical, whose values are then codes: the `Reader` of its categories.
     categories: Any = None
 
     def get(self, row: int) -> tuple[Any, Any]:
@@ -107,20 +107,20 @@ class Source(Record):
         return value, valid if self.categories.validity is None else valid & is_listed
 
 
-def placeholder(kind: Kind) -> Source:
+def placeholder(kind: ColumnType) -> Reader:
     validity = Placeholder(dtypes.bool_) if kind.nullable else None
-    return Source(Placeholder(None if kind.family == kinds.TEXT else kind.dtype), validity)
+    return Reader(Placeholder(None if kind.family == schema.TEXT else kind.dtype), validity)
 
 
 @staged
-def read(source: Source, kind: Kind, row: int) -> Any:
+def read(source: Reader, kind: ColumnType, row: int) -> Any:
     """A row's value, as the function sees it."""
     value, valid = emit(source.get, row)
-    if kind.family == kinds.NUMBER and kind.dtype is dtypes.bool_:
+    if kind.family == schema.NUMBER and kind.dtype is dtypes.bool_:
         value = emit(dtypes.bool_, value)
-    elif kind.family == kinds.DAY:
+    elif kind.family == schema.DAY:
         value = Date(emit(int, value) // (_DAY_MILLISECONDS if kind.unit else 1))
-    elif kind.family in (kinds.MOMENT, kinds.SPAN):
-        record = Timestamp if kind.family == kinds.MOMENT else Timedelta
+    elif kind.family in (schema.MOMENT, schema.SPAN):
+        record = Timestamp if kind.family == schema.MOMENT else Timedelta
         value = record(emit(int, value), clock(kind.unit, kind.zone))
     return nullable(value, valid)

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
-from numbajit.dataframe import kinds
-from numbajit.dataframe.kinds import Kind
+from numbajit.dataframe import schema
 from numbajit.dataframe.language import nulls, readers
 from numbajit.dataframe.language.dialect import DIALECT
-from numbajit.dataframe.language.text import String, as_string
+from numbajit.dataframe.language.strings import String, as_string
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
+from numbajit.dataframe.schema import ColumnType
 from numbajit.errors import error
 from numbajit.primitives.internal import call_with, conclude, dtype_of
 from numbajit.primitives.records import Record, Symbol, emit, staged
@@ -30,23 +30,23 @@ class Unreadable(NamedTuple):
     message: str
 
 
-class Parameter(NamedTuple):
+class UdfParameter(NamedTuple):
     role: str
-    # A value's `Kind`; a number's dtype, and whether that is weak; a `Static`; or a frame's
-    # labels, each with a `Kind` or an `Unreadable`.
+    # A value's `ColumnType`; a number's dtype, and whether that is weak; a `Static`; or a frame's
+    # labels, each with a `ColumnType` or an `Unreadable`.
     about: Any = None
     keyword: str | None = None
 
 
-class Job(NamedTuple):
+class UdfSpec(NamedTuple):
     function: Any
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[UdfParameter, ...]
     # Whether a null or NaN in the first argument gives a null, without a call.
     skips_missing: bool = False
 
 
 class Labelled(Record):
-    """What has a frame's columns as its items and attributes."""
+    """The base of a row or a group, which has a frame's columns as its items and attributes."""
 
     _is_staged = True
     # The parameter's position, and its `about`, which a `Static` keeps in one piece.
@@ -85,13 +85,13 @@ class Row(Labelled):
 
 
 @staged
-def fetch(job: Job, inputs: tuple[Any, ...], row: int) -> tuple[Any, ...]:
+def fetch(job: UdfSpec, inputs: tuple[Any, ...], row: int) -> tuple[Any, ...]:
     """The arguments for one row."""
 
-    def read(source: Any, kind: Kind) -> Any:
-        return nulls.NA if kind.family == kinds.UNTYPED else readers.read(source, kind, row)
+    def read(source: Any, kind: ColumnType) -> Any:
+        return nulls.NA if kind.family == schema.UNTYPED else readers.read(source, kind, row)
 
-    def argument(position: int, parameter: Parameter, given: Any) -> Any:
+    def argument(position: int, parameter: UdfParameter, given: Any) -> Any:
         if parameter.role == VALUE:
             return read(given, parameter.about)
         if parameter.role == GROUP:
@@ -106,7 +106,7 @@ def fetch(job: Job, inputs: tuple[Any, ...], row: int) -> tuple[Any, ...]:
 
 
 @staged
-def _call(job: Job, arguments: tuple[Any, ...]) -> Any:
+def _call(job: UdfSpec, arguments: tuple[Any, ...]) -> Any:
     pairs = list(zip(job.parameters, arguments, strict=True))
     named = {parameter.keyword: value for parameter, value in pairs if parameter.keyword}
     given = [value for parameter, value in pairs if not parameter.keyword]
@@ -121,26 +121,26 @@ def _call(job: Job, arguments: tuple[Any, ...]) -> Any:
     return as_string(value) if isinstance(value, str) else value, valid
 
 
-def evaluate(job: Job, arguments: tuple[Any, ...], index: int, arena: Any) -> tuple[Any, Any]:
+def evaluate(job: UdfSpec, arguments: tuple[Any, ...], index: int, arena: Any) -> tuple[Any, Any]:
     """The function's result, and whether that is valid."""
     in_dialect = "dialect", DIALECT, _call, (job, arguments)
     return call_with("index", index, call_with, ("arena", arena, call_with, in_dialect))
 
 
-def kind_of_scalar(value: nulls.Scalar) -> Kind:
+def kind_of_scalar(value: nulls.NonNumeric) -> ColumnType:
     if not isinstance(value, Timestamp | Timedelta):
-        return kinds.DAYS if isinstance(value, Date) else kinds.STRINGS
-    family = kinds.MOMENT if isinstance(value, Timestamp) else kinds.SPAN
-    return Kind(family, dtypes.int64, value._clock.unit, value._clock.zone)
+        return schema.DAYS if isinstance(value, Date) else schema.STRINGS
+    family = schema.MOMENT if isinstance(value, Timestamp) else schema.SPAN
+    return ColumnType(family, dtypes.int64, value._clock.unit, value._clock.zone)
 
 
 @staged
-def kind_of(job: Job, value: Any, valid: Any) -> tuple[Any, ...]:
-    """The fields of a result's `Kind`, in a form that the cache can keep."""
-    if isinstance(value, nulls.Scalar):
+def kind_of(job: UdfSpec, value: Any, valid: Any) -> tuple[Any, ...]:
+    """The fields of a result's `ColumnType`, in a form that the cache can keep."""
+    if isinstance(value, nulls.NonNumeric):
         kind = kind_of_scalar(value)
-    elif nulls.is_number(value) and kinds.is_storable(emit(dtype_of, value)):
-        kind = Kind(kinds.NUMBER, emit(dtype_of, value))
+    elif nulls.is_number(value) and schema.is_storable(emit(dtype_of, value)):
+        kind = ColumnType(schema.NUMBER, emit(dtype_of, value))
     else:
         shown = value if isinstance(value, Symbol) else f"a {type(value).__name__}"
         raise error(

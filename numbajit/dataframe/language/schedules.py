@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from numbajit import dtypes
 from numbajit.dataframe.language import rows, utf8
 from numbajit.dataframe.language.readers import item
-from numbajit.dataframe.language.rows import Job
-from numbajit.dataframe.language.text import String
+from numbajit.dataframe.language.rows import UdfSpec
+from numbajit.dataframe.language.strings import String
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
 from numbajit.primitives import control
 from numbajit.primitives.casts import uint64
@@ -25,7 +25,7 @@ THREADS, WORD_BITS = 256, 64
 SCANNED = 16 * THREADS
 
 
-class Output(NamedTuple):
+class OutputBuffers(NamedTuple):
     """Strings take two launches: one for their sizes, and then, given offsets, one for `data`."""
 
     values: Any = None
@@ -35,14 +35,14 @@ class Output(NamedTuple):
     data: Any = None
 
 
-class Room(NamedTuple):
+class ArenaPool(NamedTuple):
     """Memory with an arena of `size` bytes for each thread."""
 
     memory: Any
     size: int
 
 
-def _arena(room: Room | None, thread: int) -> utf8.Arena | None:
+def _arena(room: ArenaPool | None, thread: int) -> utf8.Arena | None:
     if room is None:
         return None
     start, cursor = address_of(room.memory) + thread * room.size, local_memory(1, dtypes.int64)
@@ -50,15 +50,15 @@ def _arena(room: Room | None, thread: int) -> utf8.Arena | None:
     return utf8.Arena(cursor, start + room.size)
 
 
-def probe(job: Job, inputs: tuple[Any, ...]) -> None:
+def probe(job: UdfSpec, inputs: tuple[Any, ...]) -> None:
     row = int(at_address(0, dtypes.int64)[()])
     arena = utf8.Arena(local_memory(1, dtypes.int64), row)
     result = rows.evaluate(job, rows.fetch(job, inputs, row), row, arena)
     conclude((rows.RETURNS, *rows.kind_of(job, *result)))
 
 
-def _store(output: Output, row: int, value: Any, valid: Any) -> Any:
-    """Return a bool result, for the caller to pack."""
+def _store(output: OutputBuffers, row: int, value: Any, valid: Any) -> Any:
+    """Write a row's result, but return a bool result for the caller to pack."""
     if output.flags is not None:
         return value & valid
     if isinstance(value, String):
@@ -75,16 +75,21 @@ def _store(output: Output, row: int, value: Any, valid: Any) -> Any:
     return False
 
 
-def _store_words(output: Output, word: int, flags: Any, validity: Any) -> None:
+def _store_words(output: OutputBuffers, word: int, flags: Any, validity: Any) -> None:
     for array, bits in ((output.flags, flags), (output.validity, validity)):
         if array is not None:
             advance(array, word)[()] = bits
 
 
 def in_runs(
-    job: Job, inputs: tuple[Any, ...], output: Output, room: Room | None, before: int, count: int
+    job: UdfSpec,
+    inputs: tuple[Any, ...],
+    output: OutputBuffers,
+    room: ArenaPool | None,
+    before: int,
+    count: int,
 ) -> None:
-    """For a CPU: each block is one thread, with a run of rows."""
+    """The CPU's schedule: each block is one thread, with a run of rows."""
     block, words = blockIdx().x, ceiling(count, WORD_BITS)
     share = ceiling(words, gridDim().x)
     for word in range(block * share, min((block + 1) * share, words)):
@@ -100,14 +105,14 @@ def in_runs(
 
 def in_warps(
     depth: int,
-    job: Job,
+    job: UdfSpec,
     inputs: tuple[Any, ...],
-    output: Output,
-    room: Room | None,
+    output: OutputBuffers,
+    room: ArenaPool | None,
     before: int,
     count: int,
 ) -> None:
-    """For a GPU: a warp has a run of `depth` words of rows, and loads them before it uses any."""
+    """The GPU's schedule: a warp has `depth` words of rows, and loads all before it uses any."""
     lane, thread = lane_id(), blockIdx().x * THREADS + threadIdx().x
 
     def finish(row: int, arguments: tuple[Any, ...]) -> tuple[Any, Any]:

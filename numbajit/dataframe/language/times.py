@@ -9,7 +9,7 @@ from typing import Any
 
 from numbajit.dataframe.language import calendars
 from numbajit.dataframe.language.calendars import DAY_SECONDS
-from numbajit.dataframe.language.nulls import NA, Scalar, is_number
+from numbajit.dataframe.language.nulls import NA, NonNumeric, is_number
 from numbajit.errors import error
 from numbajit.primitives.internal import compile_time, dtype_of, reject
 from numbajit.primitives.records import staged
@@ -33,7 +33,7 @@ _MICROSECONDS = clock("us", None)
 
 @compile_time
 def finer(first: Clock, second: Clock) -> Clock:
-    """With the first's zone."""
+    """The clock with the finer unit of the two, and the first one's zone."""
     return clock(max(first.unit, second.unit, key=_PER_SECOND.__getitem__), first.zone)
 
 
@@ -81,7 +81,7 @@ def _aligned(first: Any, second: Any) -> tuple[int, int, Clock]:
     return ticks_in(first, common), ticks_in(second, common), common
 
 
-class _Ordered(Scalar):
+class _Ordered(NonNumeric):
     def _compared(self, compare: Any, other: Any) -> Any:
         raise NotImplementedError
 
@@ -263,7 +263,7 @@ class Timestamp(_OnADay):
 
     @property
     def _seconds(self) -> int:
-        """On the wall's clock."""
+        """The seconds since 1970 on the zone's wall clock."""
         return calendars.local_seconds(self._ticks // self._clock.per_second, self._clock.zone)
 
     @property

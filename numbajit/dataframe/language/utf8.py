@@ -8,7 +8,7 @@ from numbajit import dtypes
 from numbajit.primitives.internal import ambient, at_address
 
 
-class OutOfRoom(MemoryError):
+class ArenaFull(MemoryError):
     """A row's new strings do not fit its thread's arena, so the launch must be repeated."""
 
 
@@ -24,7 +24,7 @@ def reserve(size: int) -> int:
     """Where so many bytes can go. `commit` then keeps those that were used."""
     arena = ambient("arena")
     if size > arena.end - int(arena.cursor[0]):
-        raise OutOfRoom
+        raise ArenaFull
     return int(arena.cursor[0])
 
 
@@ -41,7 +41,7 @@ def put(address: int, value: int) -> None:
 
 
 def copy(target: int, source: int, size: int) -> int:
-    """Return the address after the copy."""
+    """Copy bytes, and return the address after the copy."""
     for at in range(size):
         put(target + at, byte(source + at))
     return target + size
@@ -52,7 +52,7 @@ def continues(address: int) -> bool:
 
 
 def count(address: int, size: int) -> int:
-    """Of code points."""
+    """The number of code points in some bytes."""
     total = 0
     for at in range(size):
         total += not continues(address + at)
@@ -88,7 +88,7 @@ def decode(address: int, end: int) -> tuple[int, int]:
 
 
 def difference(first: int, second: int, size: int) -> int:
-    """Of the first bytes that differ, or 0."""
+    """The difference of the first two bytes that differ, or 0."""
     for at in range(size):
         if gap := byte(first + at) - byte(second + at):
             return gap

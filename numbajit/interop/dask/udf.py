@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from numbajit.arrays.libraries import is_dasks
-from numbajit.dataframe import running
-from numbajit.dataframe.calls import Call
+from numbajit.dataframe import execution
+from numbajit.dataframe.calls import UdfCall
 from numbajit.dataframe.data import is_a
 from numbajit.dataframe.kernel import UdfKernel
 from numbajit.dataframe.libraries import data_of
@@ -88,8 +88,8 @@ def lazily(udf: UdfKernel, args: tuple[Any, ...], kwargs: dict[str, Any], option
             "all Dask arrays. Convert the others, and compute any lazy scalar first.",
         )
     examples = scalars | {place: _example(x) for place, x in lazy.items()}
-    call = Call(udf, *_separated(examples), **options, expects_nulls=True)
-    like = running.run(call, for_type_only=True)[:0]
+    call = UdfCall(udf, *_separated(examples), **options, expects_nulls=True)
+    like = execution.run(call, for_type_only=True)[:0]
     snapshot = Snapshot((udf, scalars), (udf, tuple(scalars.items())))
     task = _Task(snapshot, tuple(lazy), options, like, caller())
     if are_arrays:

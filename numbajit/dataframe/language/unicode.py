@@ -28,7 +28,7 @@ _CLASSES: dict[str, Callable[[str], bool]] = {
 
 
 def _letters() -> Iterator[str]:
-    """Those of the planes that have any."""
+    """The characters of Unicode's planes that have any letters."""
     return map(chr, itertools.chain(range(0x40000), range(0xE0000, 0xE0200)))
 
 
@@ -66,7 +66,7 @@ def how_many_up_to(table: Any, value: int) -> int:
 
 
 def is_in_class(name: str, code: int) -> bool:
-    """`name` is a test of `str`, such as "isdigit"."""
+    """Whether a code point passes a test of `str`, such as "isdigit"."""
     return how_many_up_to(_cached(_edges, name), code) & 1 == 1
 
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from numbajit.reports.contents import Contents
 
 
-class Shown:
+class Displayable:
     """The report's modules load on first use, since most programs never look at one.
 
     A short `__repr__` belongs in a later base, since IPython takes whichever hook comes first.

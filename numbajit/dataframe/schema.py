@@ -19,7 +19,7 @@ _NUMBERS |= {"c": "int8", "s": "int16", "i": "int32", "l": "int64"}
 _NUMBERS |= {"C": "uint8", "S": "uint16", "I": "uint32", "L": "uint64"}
 
 
-class Kind(NamedTuple):
+class ColumnType(NamedTuple):
     family: str
     # How a value is stored. A string has its bytes.
     dtype: DType
@@ -30,24 +30,28 @@ class Kind(NamedTuple):
     compares_as_nan: bool = False
 
 
-STRINGS = Kind(TEXT, dtypes.uint8)
-DAYS = Kind(DAY, dtypes.int32)
+STRINGS = ColumnType(TEXT, dtypes.uint8)
+DAYS = ColumnType(DAY, dtypes.int32)
 
 
-def of_format(text: str) -> Kind | None:
-    """From a format string of Arrow's C interface."""
+def of_format(text: str) -> ColumnType | None:
+    """The column type that a format string of Arrow's C interface stands for."""
     if text in _NUMBERS:
-        return Kind(NUMBER, dtypes.BY_NAME[_NUMBERS[text]])
+        return ColumnType(NUMBER, dtypes.BY_NAME[_NUMBERS[text]])
     if text[:2] == "ts":
-        return Kind(MOMENT, dtypes.int64, _UNITS[text[2]], text[4:] or None)
+        return ColumnType(MOMENT, dtypes.int64, _UNITS[text[2]], text[4:] or None)
     if text[:2] == "tD":
-        return Kind(SPAN, dtypes.int64, _UNITS[text[2]])
-    others = {"tdD": DAYS, "tdm": Kind(DAY, dtypes.int64, "ms"), "n": Kind(UNTYPED, dtypes.float64)}
+        return ColumnType(SPAN, dtypes.int64, _UNITS[text[2]])
+    others = {
+        "tdD": DAYS,
+        "tdm": ColumnType(DAY, dtypes.int64, "ms"),
+        "n": ColumnType(UNTYPED, dtypes.float64),
+    }
     return STRINGS if text in ("u", "U", "vu") else others.get(text)
 
 
-def format_of(kind: Kind, has_long_offsets: bool) -> str:
-    """Of a result."""
+def format_of(kind: ColumnType, has_long_offsets: bool) -> str:
+    """The format string of Arrow's C interface for a result's type."""
     if kind.family == NUMBER:
         return next(text for text, name in _NUMBERS.items() if name == kind.dtype.name)
     unit = next((letter for letter, name in _UNITS.items() if name == kind.unit), "")
@@ -67,7 +71,7 @@ def pyarrow() -> Any:
         raise error(ImportError, message) from None
 
 
-def arrow_type(kind: Kind, has_long_offsets: bool = False) -> Any:
+def arrow_type(kind: ColumnType, has_long_offsets: bool = False) -> Any:
     arrow = pyarrow()
     if kind.family == TEXT:
         return arrow.large_string() if has_long_offsets else arrow.string()

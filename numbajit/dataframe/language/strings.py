@@ -5,8 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import Any, NoReturn
 
-from numbajit.dataframe.language import letters, utf8
-from numbajit.dataframe.language.nulls import Nullable, Scalar, is_number, nullable_slice
+from numbajit.dataframe.language import unicode, utf8
+from numbajit.dataframe.language.nulls import NonNumeric, Nullable, is_number, nullable_slice
 from numbajit.errors import error
 from numbajit.primitives.casts import uint64
 from numbajit.primitives.internal import address_of, dtype_of, reject
@@ -15,7 +15,7 @@ from numbajit.primitives.records import emit, propagating, staged
 _MOST_DIGITS = 20
 
 
-class String(Scalar):
+class String(NonNumeric):
     """UTF-8 bytes in a column, in a constant or in the thread's arena."""
 
     _start: int
@@ -184,9 +184,9 @@ class String(Scalar):
         return String(self._start, self._size - as_string(suffix)._size * self.endswith(suffix))
 
     def _is_stripped(self, chars: Any) -> bool:
-        """Of a string of one letter."""
+        """Whether `strip(chars)` removes this string of one letter."""
         if chars is None:
-            return letters.is_in_class("isspace", utf8.decode(self._start, self._end)[0])
+            return unicode.is_in_class("isspace", utf8.decode(self._start, self._end)[0])
         return self in as_string(chars)
 
     def lstrip(self, chars: Any = None) -> String:
@@ -211,8 +211,8 @@ class String(Scalar):
         return self.lstrip(chars).rstrip(chars)
 
     def _in_case(self, name: str) -> String:
-        start = utf8.reserve(letters.GROWTH * self._size)
-        return _kept(start, letters.change_case(name, self._start, self._end, start))
+        start = utf8.reserve(unicode.GROWTH * self._size)
+        return _kept(start, unicode.change_case(name, self._start, self._end, start))
 
     def upper(self) -> String:
         return self._in_case("upper")
@@ -238,7 +238,7 @@ class String(Scalar):
         address = self._start
         while address < self._end:
             code, address = utf8.decode(address, self._end)
-            if not letters.is_in_class(name, code):
+            if not unicode.is_in_class(name, code):
                 return False
         return self._size > 0
 
@@ -276,7 +276,7 @@ def _is_string(value: Any) -> bool:
 
 
 def encoded(text: str) -> Any:
-    """Its bytes as an array, with one more, so that no two strings touch."""
+    """A string's bytes as an array, with one more, so that no two strings touch."""
     try:
         return importlib.import_module("numpy").frombuffer(text.encode() + b"\0", "uint8")
     except UnicodeEncodeError:
@@ -307,7 +307,7 @@ def _decimal(number: int) -> String:
 @propagating
 @staged
 def to_string(value: Any) -> Any:
-    """`str`"""
+    """The meaning of `str(value)` in a udf."""
     if isinstance(value, String):
         return value
     return (

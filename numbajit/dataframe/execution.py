@@ -11,14 +11,20 @@ from numbajit import backends, config, dtypes
 from numbajit.arrays.transfer import to_host
 from numbajit.backends.contract import Geometry
 from numbajit.config import Options
-from numbajit.dataframe import columns, kinds, libraries
-from numbajit.dataframe.calls import Call
+from numbajit.dataframe import columns, libraries, schema
+from numbajit.dataframe.calls import UdfCall
 from numbajit.dataframe.columns import allocate, start_of
 from numbajit.dataframe.grouping import Grouping
 from numbajit.dataframe.language import schedules
-from numbajit.dataframe.language.schedules import SCANNED, THREADS, WORD_BITS, Output, Room
-from numbajit.dataframe.language.utf8 import OutOfRoom
-from numbajit.dataframe.results import Piece, Result
+from numbajit.dataframe.language.schedules import (
+    SCANNED,
+    THREADS,
+    WORD_BITS,
+    ArenaPool,
+    OutputBuffers,
+)
+from numbajit.dataframe.language.utf8 import ArenaFull
+from numbajit.dataframe.results import Piece, ResultColumn
 from numbajit.driver import devices
 from numbajit.errors import Error, error
 from numbajit.kernels.raw import RawKernel
@@ -37,23 +43,23 @@ _SUM_PARTS, _SCAN_PARTS = (
 )
 
 
-class _Run:
-    def __init__(self, call: Call) -> None:
+class _Execution:
+    def __init__(self, call: UdfCall) -> None:
         self.call, self.kind, self.device = call, call.outcome.kind, call.device
         self.has_warps = backends.for_device(call.device).has_warps
         self.launch: Any = call.udf._call_in_full
         self.room = _FIRST_ROOM if call.outcome.needs_room else 0
-        self.is_text = self.kind.family == kinds.TEXT
+        self.is_text = self.kind.family == schema.TEXT
         self.is_large = any(column.is_large for column in call.columns) or any(
             each.needs_long_offsets for each in call.data
         )
 
-    def result(self, groups: Grouping | None, count: int) -> Result:
+    def result(self, groups: Grouping | None, count: int) -> ResultColumn:
         is_plain = not self.is_text and self.kind.dtype is not dtypes.bool_
         values = allocate(count, self.kind.dtype, self.device) if is_plain else None
         segments = list(self.call.segments(groups)) if count else [(0, 0, ())]
         pieces = [self._piece(values, *segment) for segment in segments]
-        return Result(self.kind, self.device, pieces, values)
+        return ResultColumn(self.kind, self.device, pieces, values)
 
     def _piece(self, whole: Any, first: int, count: int, inputs: tuple[Any, ...]) -> Piece:
         def bitmap() -> tuple[Any, Any]:
@@ -63,21 +69,27 @@ class _Run:
         validity, validity_start = bitmap() if self.kind.nullable else (None, None)
         if whole is not None:
             self._launch(
-                inputs, Output(start_of(whole, None, first), None, validity_start), first, count
+                inputs,
+                OutputBuffers(start_of(whole, None, first), None, validity_start),
+                first,
+                count,
             )
             return Piece(
                 count, validity, whole if count == len(whole) else whole[first : first + count]
             )
         if not self.is_text:
             flags, flags_start = bitmap()
-            self._launch(inputs, Output(None, flags_start, validity_start), first, count)
+            self._launch(inputs, OutputBuffers(None, flags_start, validity_start), first, count)
             return Piece(count, validity, flags)
         sizes = allocate(count + 1, dtypes.int64 if self.is_large else dtypes.int32, self.device)
-        self._launch(inputs, Output(start_of(sizes), None, validity_start), first, count)
+        self._launch(inputs, OutputBuffers(start_of(sizes), None, validity_start), first, count)
         offsets, total = self._summed(sizes, count)
         data = allocate(total, dtypes.uint8, self.device)
         self._launch(
-            inputs, Output(start_of(offsets), data=start_of(data)), first, count if total else 0
+            inputs,
+            OutputBuffers(start_of(offsets), data=start_of(data)),
+            first,
+            count if total else 0,
         )
         return Piece(count, validity, offsets, data)
 
@@ -101,17 +113,19 @@ class _Run:
             np.cumsum(sizes, dtype=offsets.dtype, out=offsets)
         return offsets, total
 
-    def _launch(self, inputs: tuple[Any, ...], output: Output, first: int, count: int) -> None:
+    def _launch(
+        self, inputs: tuple[Any, ...], output: OutputBuffers, first: int, count: int
+    ) -> None:
         while count:
             statics, geometry = self._schedule(count)
             room = None
             if self.room:
                 size = self.room * geometry.grid[0] * geometry.block[0]
-                room = Room(start_of(allocate(size, dtypes.uint8, self.device)), self.room)
+                room = ArenaPool(start_of(allocate(size, dtypes.uint8, self.device)), self.room)
             try:
                 self.launch((statics, geometry), None, (inputs, output, room, first, count))
                 return
-            except OutOfRoom as problem:
+            except ArenaFull as problem:
                 if self.room * geometry.block[0] >= _MOST_ROOM:
                     message = f"The strings that one row makes take over {self.room} bytes."
                     raise error(MemoryError, message, problem.locations) from None  # type: ignore[attr-defined]
@@ -137,13 +151,13 @@ class _Planned(Exception):
     pass
 
 
-def first_launch(call: Call, arch: str | None) -> tuple[Any, tuple[Any, ...]]:
+def first_launch(call: UdfCall, arch: str | None) -> tuple[Any, tuple[Any, ...]]:
     """The settings and the arguments that it would have."""
 
     def stop(settings: Any, stream: None, arguments: tuple[Any, ...]) -> None:
         raise _Planned(settings, arguments)
 
-    planned = _Run(call)
+    planned = _Execution(call)
     planned.launch = stop
     planned.has_warps = arch != "cpu" if arch else bool(devices.count())
     try:
@@ -168,11 +182,11 @@ def _name_the_row(problem: Error, labels: Any, noun: str) -> None:
         problem.args = (f"{noun} {position}{known_as} {problem.args[0][match.end() :]}",)
 
 
-def run(call: Call, for_type_only: bool = False) -> Any:
-    """With `for_type_only`, nothing runs, and the result has no rows."""
+def run(call: UdfCall, for_type_only: bool = False) -> Any:
+    """Run a call. With `for_type_only`, nothing is launched, and the result has no rows."""
     data, name = call.data, call.udf.__name__
     chief = next((each for each in data if each.index is not None), None) or next(
-        (each for each in data if not isinstance(each, libraries.NumPy)), data[0]
+        (each for each in data if not isinstance(each, libraries.PlainArray)), data[0]
     )
     groups = None if call.keys is None else chief.grouped(call.keys)
     count = len(chief) if groups is None else len(groups.starts) - 1
@@ -180,7 +194,7 @@ def run(call: Call, for_type_only: bool = False) -> Any:
         count, chief.index = 0, None if chief.index is None else chief.index[:0]
         groups = groups and groups._replace(keys=groups.keys[:0])
     try:
-        result = _Run(call).result(groups, count)
+        result = _Execution(call).result(groups, count)
     except Error as problem:
         _name_the_row(problem, *((groups.keys, "Group") if groups else (chief.index, "Row")))
         raise

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from numbajit.dataframe import columns, device_arrays, grouping, kinds
+from numbajit.dataframe import columns, device_arrays, grouping, schema
+from numbajit.dataframe.arrow_c import ArrowArray
 from numbajit.dataframe.columns import Column
 from numbajit.dataframe.data import Data, column_of_arrow, converted, read_on_device
 from numbajit.dataframe.device_arrays import ArrowDeviceArray
 from numbajit.dataframe.grouping import Grouping
-from numbajit.dataframe.interface import Node
-from numbajit.dataframe.results import Result
+from numbajit.dataframe.results import ResultColumn
 from numbajit.driver import devices
 
 
@@ -33,14 +33,16 @@ class _Indexed(Data):
         return series
 
     def _name(self, inputs: Sequence[Data]) -> Any:
-        """As for an operator: the name that all the inputs share."""
+        """The result's name, which as for an operator is the one that all the inputs share."""
         names = [None if x.is_frame else x.value.name for x in inputs if isinstance(x, _Indexed)]
         return names[0] if len({*names}) == 1 else None
 
-    def _series_of(self, result: Result, index: Any, name: Any, inputs: Sequence[Data]) -> Any:
+    def _series_of(
+        self, result: ResultColumn, index: Any, name: Any, inputs: Sequence[Data]
+    ) -> Any:
         raise NotImplementedError
 
-    def finished(self, result: Result, name: str, inputs: Sequence[Data]) -> Any:
+    def finished(self, result: ResultColumn, name: str, inputs: Sequence[Data]) -> Any:
         return self._series_of(result, self.index, self._name(inputs), inputs)
 
 
@@ -64,10 +66,12 @@ class Pandas(_Indexed):
     def grouped(self, keys: list[Any]) -> Grouping:
         return grouping.of_pandas({key: self.value[key] for key in keys})
 
-    def finished_groups(self, result: Result, name: str, groups: Grouping) -> Any:
+    def finished_groups(self, result: ResultColumn, name: str, groups: Grouping) -> Any:
         return self._series_of(result, groups.keys, None, [self])
 
-    def _series_of(self, result: Result, index: Any, name: Any, inputs: Sequence[Data]) -> Any:
+    def _series_of(
+        self, result: ResultColumn, index: Any, name: Any, inputs: Sequence[Data]
+    ) -> Any:
         read = [dtype for each in inputs for dtype in each.dtypes]
         return sys.modules["pandas"].Series(_array_like(result, read), index, name=name, copy=False)
 
@@ -87,16 +91,16 @@ def _has_na(dtype: Any) -> bool:
     return getattr(dtype, "na_value", None) is sys.modules["pandas"].NA
 
 
-def _array_like(result: Result, read: list[Any]) -> Any:
+def _array_like(result: ResultColumn, read: list[Any]) -> Any:
     """Backed by Arrow if an input is, else masked if an input is or the result may be null."""
     pandas, kind = sys.modules["pandas"], result.kind
-    if any(map(_is_arrows, read)) or kind.family == kinds.DAY:
+    if any(map(_is_arrows, read)) or kind.family == schema.DAY:
         return pandas.arrays.ArrowExtensionArray(result.to_arrow())
     is_masked = any(map(_has_na, read))
-    if kind.family == kinds.TEXT:
+    if kind.family == schema.TEXT:
         dtype = pandas.StringDtype("pyarrow", pandas.NA if is_masked else np.nan)
         return dtype.__from_arrow__(result.to_arrow())
-    if kind.family != kinds.NUMBER:
+    if kind.family != schema.NUMBER:
         return result.to_arrow().to_pandas().array
     numbers = result.numbers()
     if not (is_masked or kind.nullable):
@@ -108,8 +112,8 @@ def _array_like(result: Result, read: list[Any]) -> Any:
     return masked(numbers, result.nulls())
 
 
-def _node_of(values: Any) -> Node:
-    """Of cuDF's Series or Index."""
+def _node_of(values: Any) -> ArrowArray:
+    """The Arrow array under cuDF's Series or Index."""
     return read_on_device(values.to_pylibcudf()[0])
 
 
@@ -138,10 +142,12 @@ class CuDF(_Indexed):
     def grouped(self, keys: list[Any]) -> Grouping:
         return grouping.of_pandas({key: _on_host(self.value[key]) for key in keys})
 
-    def finished_groups(self, result: Result, name: str, groups: Grouping) -> Any:
+    def finished_groups(self, result: ResultColumn, name: str, groups: Grouping) -> Any:
         return self._series_of(result, sys.modules["cudf"].from_pandas(groups.keys), None, [self])
 
-    def _series_of(self, result: Result, index: Any, name: Any, inputs: Sequence[Data]) -> Any:
+    def _series_of(
+        self, result: ResultColumn, index: Any, name: Any, inputs: Sequence[Data]
+    ) -> Any:
         zone, naive = result.kind.zone, result._replace(kind=result.kind._replace(zone=None))
         array = ArrowDeviceArray(device_arrays.node_of(naive))
         column = importlib.import_module("pylibcudf").Column.from_arrow(array)

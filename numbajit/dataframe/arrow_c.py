@@ -49,7 +49,7 @@ class _DeviceArray(ctypes.Structure):
     )
 
 
-class Node(NamedTuple):
+class ArrowArray(NamedTuple):
     """An array. Its first buffer is the validity bitmap, whose address may be 0."""
 
     format: str
@@ -62,8 +62,8 @@ class Node(NamedTuple):
     # -1 if unknown.
     null_count: int = -1
     name: str = ""
-    children: tuple[Node, ...] = ()
-    dictionary: Node | None = None
+    children: tuple[ArrowArray, ...] = ()
+    dictionary: ArrowArray | None = None
 
 
 def _extension_name(metadata: int | None) -> str | None:
@@ -79,7 +79,7 @@ def _extension_name(metadata: int | None) -> str | None:
     return name.decode() if (name := pairs.get(b"ARROW:extension:name")) else None
 
 
-def _node(schema: _Schema, array: _Array, device: int, owner: Any) -> Node:
+def _node(schema: _Schema, array: _Array, device: int, owner: Any) -> ArrowArray:
     children = tuple(
         _node(schema.children[at].contents, array.children[at].contents, device, owner)
         for at in range(schema.n_children)
@@ -89,7 +89,7 @@ def _node(schema: _Schema, array: _Array, device: int, owner: Any) -> Node:
         dictionary = _node(schema.dictionary.contents, array.dictionary.contents, device, owner)
     # An extension's storage means something else, so it gets a format that nothing reads.
     extension = _extension_name(schema.metadata)
-    return Node(
+    return ArrowArray(
         f" {extension}" if extension else schema.format.decode(),
         array.length,
         tuple(array.buffers[: array.n_buffers]) if array.n_buffers else (),
@@ -103,7 +103,7 @@ def _device_array(capsule: Any) -> _DeviceArray:
     return _DeviceArray.from_address(dlpack.capsule_pointer(capsule, b"arrow_device_array"))
 
 
-def read(producer: Any) -> Node:
+def read(producer: Any) -> ArrowArray:
     """The capsules stay unconsumed, as the owner, so dropping them releases the array."""
     capsules = producer.__arrow_c_device_array__()
     schema = _Schema.from_address(dlpack.capsule_pointer(capsules[0], b"arrow_schema"))
@@ -121,14 +121,14 @@ def read(producer: Any) -> Node:
     return _node(schema, exported.array, device, capsules)
 
 
-def export(node: Node, empty: Any) -> tuple[Any, Any]:
+def export(node: ArrowArray, empty: Any) -> tuple[Any, Any]:
     """Capsules for a GPU's array whose contents are ready.
 
     `empty` is a pyarrow array of its type that holds its owner. pyarrow exports that, and we
     relabel it, which leaves the release callbacks, called from any thread, to pyarrow's C++.
     """
 
-    def relabel(array: _Array, part: Node) -> None:
+    def relabel(array: _Array, part: ArrowArray) -> None:
         array.length, array.offset, array.null_count = part.length, part.offset, part.null_count
         for at, address in enumerate(part.buffers):
             array.buffers[at] = address
