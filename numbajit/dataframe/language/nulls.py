@@ -41,6 +41,29 @@ class NonNumeric(Record):
                     _MEMBERS[name] = member
 
 
+class Ordered(NonNumeric):
+    def _compared(self, compare: Any, other: Any) -> Any:
+        raise NotImplementedError
+
+    def __eq__(self, other: Any) -> Any:
+        return self._compared(operator.eq, other)
+
+    def __ne__(self, other: Any) -> Any:
+        return self._compared(operator.ne, other)
+
+    def __lt__(self, other: Any) -> Any:
+        return self._compared(operator.lt, other)
+
+    def __le__(self, other: Any) -> Any:
+        return self._compared(operator.le, other)
+
+    def __gt__(self, other: Any) -> Any:
+        return self._compared(operator.gt, other)
+
+    def __ge__(self, other: Any) -> Any:
+        return self._compared(operator.ge, other)
+
+
 def _refuse_null(valid: bool, use: str) -> None:
     if not valid:
         row = ambient("index")

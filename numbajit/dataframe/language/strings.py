@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import importlib
+import operator
 from typing import Any, NoReturn
 
 from numbajit.dataframe.language import unicode, utf8
-from numbajit.dataframe.language.nulls import NonNumeric, Nullable, is_number, nullable_slice
+from numbajit.dataframe.language.nulls import (
+    Nullable,
+    Ordered,
+    is_number,
+    nullable_slice,
+)
 from numbajit.errors import error
 from numbajit.primitives.casts import uint64
 from numbajit.primitives.internal import address_of, dtype_of, reject
@@ -15,7 +21,7 @@ from numbajit.primitives.records import emit, propagating, staged
 _MOST_DIGITS = 20
 
 
-class String(NonNumeric):
+class String(Ordered):
     """UTF-8 bytes in a column, in a constant or in the thread's arena."""
 
     _start: int
@@ -41,10 +47,14 @@ class String(NonNumeric):
         last = length if end is None else min(_from_start(end, length), length)
         return self._letters(first, last), first, first <= last
 
-    def _order(self, other: Any) -> int:
+    def _compared(self, compare: Any, other: Any) -> Any:
+        if not _is_string(other):
+            return NotImplemented
         other = as_string(other)
-        shared = min(self._size, other._size)
-        return utf8.difference(self._start, other._start, shared) or self._size - other._size
+        gap, shared = self._size - other._size, min(self._size, other._size)
+        if compare in (operator.eq, operator.ne) and gap:
+            return compare is operator.ne
+        return compare(utf8.difference(self._start, other._start, shared) or gap, 0)
 
     def _printed(self) -> NoReturn:
         raise error(TypeError, "A column's string cannot be printed or formatted. Join with +.")
@@ -57,26 +67,6 @@ class String(NonNumeric):
 
     def __bool__(self) -> bool:
         return self._size > 0
-
-    def __eq__(self, other: Any) -> Any:
-        if not _is_string(other):
-            return NotImplemented
-        return self._size == as_string(other)._size and self._order(other) == 0
-
-    def __ne__(self, other: Any) -> Any:
-        return not self == other if _is_string(other) else NotImplemented
-
-    def __lt__(self, other: Any) -> Any:
-        return self._order(other) < 0 if _is_string(other) else NotImplemented
-
-    def __le__(self, other: Any) -> Any:
-        return self._order(other) <= 0 if _is_string(other) else NotImplemented
-
-    def __gt__(self, other: Any) -> Any:
-        return self._order(other) > 0 if _is_string(other) else NotImplemented
-
-    def __ge__(self, other: Any) -> Any:
-        return self._order(other) >= 0 if _is_string(other) else NotImplemented
 
     def __contains__(self, part: Any) -> bool:
         part = as_string(part)

@@ -9,7 +9,7 @@ from typing import Any
 
 from numbajit.dataframe.language import calendars
 from numbajit.dataframe.language.calendars import DAY_SECONDS
-from numbajit.dataframe.language.nulls import NA, NonNumeric, is_number
+from numbajit.dataframe.language.nulls import NA, Ordered, is_number
 from numbajit.errors import error
 from numbajit.primitives.internal import compile_time, dtype_of, reject
 from numbajit.primitives.records import staged
@@ -81,30 +81,7 @@ def _aligned(first: Any, second: Any) -> tuple[int, int, Clock]:
     return ticks_in(first, common), ticks_in(second, common), common
 
 
-class _Ordered(NonNumeric):
-    def _compared(self, compare: Any, other: Any) -> Any:
-        raise NotImplementedError
-
-    def __eq__(self, other: Any) -> Any:
-        return self._compared(operator.eq, other)
-
-    def __ne__(self, other: Any) -> Any:
-        return self._compared(operator.ne, other)
-
-    def __lt__(self, other: Any) -> Any:
-        return self._compared(operator.lt, other)
-
-    def __le__(self, other: Any) -> Any:
-        return self._compared(operator.le, other)
-
-    def __gt__(self, other: Any) -> Any:
-        return self._compared(operator.gt, other)
-
-    def __ge__(self, other: Any) -> Any:
-        return self._compared(operator.ge, other)
-
-
-class Timedelta(_Ordered):
+class Timedelta(Ordered):
     _ticks: int
     _clock: Clock
 
@@ -185,7 +162,7 @@ def _nanoseconds(value: Any) -> int:
     return value._ticks % per_second * (10**9 // per_second)
 
 
-class _OnADay(_Ordered):
+class _OnADay(Ordered):
     @property
     def _day(self) -> int:
         raise NotImplementedError
