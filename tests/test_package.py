@@ -1,7 +1,9 @@
 """The package's public face, and what an installation must contain."""
 
+import ast
 import builtins
 import fnmatch
+import graphlib
 import importlib
 import inspect
 import pydoc
@@ -14,6 +16,36 @@ import pytest
 import numbajit
 
 _SHADOWING = {"abs", "bool", "max", "min", "pow", "range"}
+_ROOT = Path(numbajit.__file__).parent
+# Lower layers load these by name, when something needs them.
+_LOADED_LATE = r"numbajit\.(codegen|language|extending|interop|primitives\.pickling)\b"
+
+
+def _sources():
+    for path in _ROOT.rglob("*.py"):
+        name = ".".join(path.relative_to(_ROOT.parent).with_suffix("").parts)
+        yield name.removesuffix(".__init__"), ast.parse(path.read_text(encoding="utf-8"))
+
+
+def _imported(node, modules):
+    """The modules that some code imports when it runs, with a statement or by name."""
+    match node:
+        case ast.If(test=ast.Name("TYPE_CHECKING") | ast.Attribute(attr="TYPE_CHECKING")):
+            node = ast.Module(node.orelse, [])
+        case ast.ImportFrom(module, names):
+            paths = (f"{module}.{alias.name}" for alias in names)
+            yield from (path if path in modules else module for path in paths)
+        case ast.Call(ast.Attribute(attr="import_module"), [ast.Constant(name)]):
+            yield from () if re.match(_LOADED_LATE, name) else [name]
+    for child in ast.iter_child_nodes(node):
+        yield from _imported(child, modules)
+
+
+def test_no_modules_import_each_other_even_by_name():
+    trees = dict(_sources())
+    graph = {name: set(_imported(tree, trees)) - {name} for name, tree in trees.items()}
+    assert "numbajit.cute.drawing" in graph["numbajit.cute.layouts"]
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_all_lists_the_public_names_but_shadows_no_builtin():
