@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -41,6 +42,11 @@ class DType:
         if self.kind == "i":
             return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
         return 0, 1 if self.kind == "b" else (1 << self.bits) - 1
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        """Values that no other of this type is less than, and greater than."""
+        return self.limits if self.kind in "biu" else (-math.inf, math.inf)
 
     @property
     def real(self) -> DType:
@@ -155,6 +161,12 @@ def inexact(dtype: DType) -> DType:
 def summed_as(dtype: DType) -> DType:
     """The type of `np.sum`'s result."""
     return {"b": int64, "i": int64, "u": uint64}.get(dtype.kind, dtype)
+
+
+def sum_accumulator(element: DType, result: DType | None = None) -> DType:
+    """The type in which a sum or product runs. Its result has `np.sum`'s type, unless given."""
+    result = result or summed_as(element)
+    return float32 if result.is_half else result
 
 
 def can_cast_same_kind(source: DType, target: DType) -> bool:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from numbajit.arrays.view import contiguous_strides
+from numbajit.arrays.view import contiguous_strides, offset_range
 
 Shape = tuple[int, ...]
 INDEX, TRANSPOSE, BROADCAST, RESHAPE = "index", "transpose", "broadcast", "reshape"
@@ -37,6 +37,11 @@ class StridedLayout(NamedTuple):
     def dense(cls, shape: Shape, order: Sequence[int] | None = None) -> StridedLayout:
         return cls.of(shape, contiguous_strides(shape, order))
 
+    @classmethod
+    def counting(cls, shape: Shape, axes: Sequence[int]) -> StridedLayout:
+        """The layout whose offsets are each element's flat index along some axes, in order."""
+        return cls.dense(tuple(shape[axis] for axis in axes)).spread(shape, axes)
+
     @property
     def size(self) -> int:
         return math.prod(self.shape)
@@ -44,13 +49,42 @@ class StridedLayout(NamedTuple):
     @property
     def order(self) -> Shape:
         """The axes from the slowest in memory to the fastest. Those of length 1 stay in place."""
-        long = [axis for axis, extent in enumerate(self.shape) if extent > 1]
-        moving = iter(sorted(long, key=lambda axis: -abs(self.strides[axis])))
-        return tuple(next(moving) if axis in long else axis for axis in range(len(self.shape)))
+        return _ordered(self.shape, self.strides)
 
     @property
     def repeats(self) -> bool:
         return any(n > 1 and not stride for n, stride in zip(self.shape, self.strides, strict=True))
+
+    @property
+    def distinct(self) -> StridedLayout:
+        """The layout without its repeats."""
+        pairs = zip(self.shape, self.strides, strict=True)
+        return self._replace(shape=tuple(n if stride else 1 for n, stride in pairs))
+
+    @property
+    def may_overlap_itself(self) -> bool:
+        """In any slice of a real array, each stride steps past all that the smaller ones reach."""
+        reach = 0
+        for stride, extent in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if extent > 1 and stride <= reach:
+                return bool(self.size)
+            reach += (extent - 1) * stride
+        return False
+
+    def byte_range(self, itemsize: int) -> tuple[int, int]:
+        """The first byte and the one past the last, for a shape with no zero in it."""
+        low, high = offset_range(self.shape, self.strides)
+        return (self.offset + low) * itemsize, (self.offset + high + 1) * itemsize
+
+    def broadcast(self, shape: Shape) -> StridedLayout:
+        strides = (0,) * (len(shape) - len(self.shape)) + self.strides
+        return StridedLayout(shape, strides, self.offset)
+
+    def spread(self, shape: Shape, axes: Sequence[int]) -> StridedLayout:
+        """The layout along `axes` of a larger shape, and repeated along the other axes."""
+        own = (stride for n, stride in zip(self.shape, self.strides, strict=True) if n != 1)
+        strides = (next(own) if axis in axes and n != 1 else 0 for axis, n in enumerate(shape))
+        return StridedLayout(shape, tuple(strides), self.offset)
 
     def viewed(self, view: ViewOp) -> StridedLayout | None:
         """None for a reshape that no strides can express."""
@@ -60,7 +94,7 @@ class StridedLayout(NamedTuple):
             shape, strides = (tuple(part[axis] for axis in argument) for part in (shape, strides))
             return StridedLayout(shape, strides, offset)
         if view.kind == BROADCAST:
-            return StridedLayout(argument, (0,) * (len(argument) - len(shape)) + strides, offset)
+            return self.broadcast(argument)
         return self._indexed(argument) if view.kind == INDEX else self._reshaped(argument)
 
     def _indexed(self, items: tuple[Any, ...]) -> StridedLayout:
@@ -92,6 +126,30 @@ class StridedLayout(NamedTuple):
             if left > extent:
                 runs.append((left // extent, stride * extent))
         return StridedLayout(shape, tuple(strides), self.offset)
+
+
+def _ordered(shape: Shape, strides: Shape) -> Shape:
+    long = [axis for axis, extent in enumerate(shape) if extent > 1]
+    moving = iter(sorted(long, key=lambda axis: -abs(strides[axis])))
+    return tuple(next(moving) if axis in long else axis for axis in range(len(shape)))
+
+
+def memory_order(shape: Shape, strides: Sequence[Shape]) -> Shape:
+    """The order of axes for a result: C order if an array that spans `shape` has it, or else the
+    first such array's. Sharing an input's order leaves one array fewer to transpose."""
+    c_order = tuple(range(len(shape)))
+    orders = [_ordered(shape, each) for each in strides if not StridedLayout(shape, each).repeats]
+    return orders[0] if orders and c_order not in orders else c_order
+
+
+def ranges_overlap(ranges: Iterable[tuple[int, int]]) -> bool:
+    """Whether any two of some ranges of bytes share one."""
+    reached = -math.inf
+    for start, end in sorted(ranges):
+        if start < reached:
+            return True
+        reached = end
+    return False
 
 
 def as_slices(items: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -5,20 +5,34 @@ from __future__ import annotations
 import contextlib
 import math
 import operator
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from numbajit import dtypes
 from numbajit.dtypes import DType
 from numbajit.errors import Error, caller, error, plural
 from numbajit.kernels import parameters
 from numbajit.kernels import signature as signatures
-from numbajit.kernels.mapped_call import Call, result_types, stand_in
+from numbajit.kernels.mapped_call import MappedCall, result_types, stand_in
 from numbajit.primitives.collectives import NAMED_OPS, function_of
 from numbajit.primitives.internal import call_with, reject
 from numbajit.request import Static
 from numbajit.runtime.plan import Buffer
-from numbajit.schedules.accumulating import Reducer
-from numbajit.schedules.indexing import Body, as_tuple
+from numbajit.schedules.combiner import Combiner, named_combiner
+from numbajit.schedules.indexing import as_tuple
+from numbajit.schedules.program import Callee, unchanged
+
+
+class ReductionTypes(NamedTuple):
+    # The types of the values that are combined, and whether `op` and `post` take them as a tuple.
+    totals: tuple[DType, ...]
+    is_tuple: bool
+    outputs: tuple[DType, ...]
+    returns_tuple: bool
+    # If not, `post` is left out, so that the outputs can be combined with others.
+    is_final: bool = True
+
+    def partial(self) -> ReductionTypes:
+        return self._replace(outputs=self.totals, returns_tuple=True, is_final=False)
 
 
 def _array_reduction(op: Any) -> str | None:
@@ -28,11 +42,8 @@ def _array_reduction(op: Any) -> str | None:
     return name if is_one and (name := getattr(op, "__name__", None)) in NAMED_OPS else None
 
 
-def neutral_value(op: str, dtype: DType) -> Any:
-    if op in ("sum", "prod"):
-        return int(op == "prod")
-    least, greatest = dtype.limits if dtype.kind in "biu" else (-math.inf, math.inf)
-    return greatest if op == "min" else least
+def _neutral(op: str, dtype: DType) -> Any:
+    return cast(tuple[Any], named_combiner(op, dtype).neutral)[0]
 
 
 def _widened(own: DType, asked: DType, across_kinds: bool = True) -> DType:
@@ -65,8 +76,7 @@ class Combining:
         if self._adds:
             self._check_neutral([dtypes.int64] * len(self._identity or ()))
 
-    def reducer(self, call: Call) -> tuple[Reducer, bool]:
-        """The types at each stage, and whether the call returns a tuple."""
+    def types(self, call: MappedCall) -> ReductionTypes:
         types, is_tuple = result_types(call.inference, call.name)
         if self._identity and len(self._identity) not in (1, len(types)):
             raise error(
@@ -78,7 +88,7 @@ class Combining:
             types = list(map(dtypes.summed_as, types))
         elif self._named:
             self._check_neutral(types)
-            if len(types) > 1 and call.body.uses_index:
+            if len(types) > 1 and call.callee.uses_index:
                 raise error(
                     TypeError,
                     f"op='{self._named}' treats each item of a tuple on its own, so it would not "
@@ -89,29 +99,29 @@ class Combining:
             types = self._closed_under_op(call, types, is_tuple)
         outputs, returns_tuple = self._outputs(call, types, is_tuple)
         types = self._accumulated_as(call, types, is_tuple, outputs)
-        return self.assemble(call.body, tuple(types), is_tuple, outputs), returns_tuple
+        return ReductionTypes(tuple(types), is_tuple, outputs, returns_tuple)
 
-    def assemble(
-        self, body: Body, types: tuple[DType, ...], is_tuple: bool, outputs: tuple[DType, ...]
-    ) -> Reducer:
-        """The reducer for types that are already settled."""
-        op, neutral = self._op, None
-        if self._named:
-            op = NAMED_OPS[self._named]
-            neutral = Static(tuple(neutral_value(self._named, dtype) for dtype in types))
-        return Reducer(body, op, neutral, types, is_tuple, self._post, outputs)
+    def combiners(self, types: ReductionTypes) -> list[tuple[Combiner, slice]]:
+        """Each combiner, and which of the function's results it takes."""
+        if not self._named:
+            return [(Combiner("op", self._op, types.totals, None, types.is_tuple), slice(None))]
+        totals = enumerate(types.totals)
+        return [(named_combiner(self._named, dtype), slice(n, n + 1)) for n, dtype in totals]
 
-    def value_of_nothing(self, name: str, reducer: Reducer) -> tuple[Any, ...]:
+    def post(self, types: ReductionTypes) -> Callee:
+        return Callee((types.is_final and self._post) or unchanged, takes_tuple=types.is_tuple)
+
+    def value_of_nothing(self, name: str, types: ReductionTypes) -> tuple[Any, ...]:
         if self._identity is None and not self._adds:
             raise error(
                 ValueError,
                 f"{name} has no identity, so it cannot reduce an axis of length 0. "
                 "Give it identity=.",
             )
-        if reducer.neutral is not None:
-            return tuple(reducer.neutral.value)
-        values = self._identity_for(len(reducer.types))
-        for value, dtype in zip(values, reducer.types, strict=True):
+        if self._named:
+            return tuple(_neutral(self._named, dtype) for dtype in types.totals)
+        values = self._identity_for(len(types.totals))
+        for value, dtype in zip(values, types.totals, strict=True):
             if not _holds(dtype, value):
                 raise error(
                     ValueError,
@@ -120,7 +130,7 @@ class Combining:
                 )
         return values
 
-    def _closed_under_op(self, call: Call, types: list[DType], is_tuple: bool) -> list[DType]:
+    def _closed_under_op(self, call: MappedCall, types: list[DType], is_tuple: bool) -> list[DType]:
         """The narrowest types from `types` up that hold what `op` makes of them."""
         while True:
             combined, as_tuple_too = _returned(call, "op", self._op, is_tuple, types, types)
@@ -131,7 +141,7 @@ class Combining:
             types = wider
 
     def _outputs(
-        self, call: Call, types: list[DType], is_tuple: bool
+        self, call: MappedCall, types: list[DType], is_tuple: bool
     ) -> tuple[tuple[DType, ...], bool]:
         if self._post:
             types, is_tuple = _returned(call, "post", self._post, is_tuple, types)
@@ -144,7 +154,7 @@ class Combining:
         return tuple(types), is_tuple
 
     def _accumulated_as(
-        self, call: Call, types: list[DType], is_tuple: bool, outputs: tuple[DType, ...]
+        self, call: MappedCall, types: list[DType], is_tuple: bool, outputs: tuple[DType, ...]
     ) -> list[DType]:
         """Accumulate in the output types where those are wider, so that what fits them is right."""
         wider = types
@@ -153,7 +163,7 @@ class Combining:
             across_kinds = not self._post or (self._adds and not is_tuple)
             wider = [_widened(*pair, across_kinds) for pair in zip(types, outputs, strict=True)]
         if self._adds:
-            return [dtypes.float32 if dtype.is_half else dtype for dtype in wider]
+            return list(map(dtypes.sum_accumulator, types, wider))
         if not self._named and wider != types:
             with contextlib.suppress(Error):  # a bitwise op takes no floats, and cannot overflow
                 return self._closed_under_op(call, wider, is_tuple)
@@ -167,7 +177,7 @@ class Combining:
         assert self._named
         beyond = {"min": operator.gt, "max": operator.lt}.get(self._named)
         for value, dtype in zip(self._identity_for(len(types)), types, strict=False):
-            neutral = neutral_value(self._named, dtype)
+            neutral = _neutral(self._named, dtype)
             if value != neutral and not (beyond and not value.imag and beyond(value.real, neutral)):
                 raise error(
                     ValueError,
@@ -178,7 +188,7 @@ class Combining:
 
 
 def _returned(
-    call: Call, role: str, function: Any, is_tuple: bool, *types: list[DType]
+    call: MappedCall, role: str, function: Any, is_tuple: bool, *types: list[DType]
 ) -> tuple[list[DType], bool]:
     values = (tuple(map(stand_in, each)) if is_tuple else stand_in(each[0]) for each in types)
     return result_types(call.situation.infer(_call, (role, Static(function), *values)), role)

@@ -7,17 +7,16 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, overload
 
-from numbajit.arrays.view import contiguous_strides
 from numbajit.artifact import Compiled
 from numbajit.errors import caller, error
 from numbajit.kernels import geometry
-from numbajit.kernels.broadcasting import broadcast_strides, memory_order
 from numbajit.kernels.mapped import MappedKernel
-from numbajit.kernels.mapped_call import Call, result_types
+from numbajit.kernels.mapped_call import MappedCall, result_types
 from numbajit.kernels.signature import typed
 from numbajit.runtime.kernel import Situation
 from numbajit.runtime.plan import Buffer, Plan
-from numbajit.schedules.indexing import FIXED, SCALAR
+from numbajit.schedules.indexing import FIXED
+from numbajit.schedules.program_builder import ProgramBuilder
 
 _PLAIN_CALL = 0, None
 _SEQUENCES = tuple, list
@@ -71,21 +70,18 @@ class Elementwise(MappedKernel):
         return outs, size
 
     def _plan(self, situation: Situation) -> Plan:
-        call = Call(self, situation, self._mapper, raw_is_writable=True)
-        types, is_tuple = result_types(call.inference, self.__name__)
+        call, builder = self._mapped_call(situation, raw_is_writable=True), ProgramBuilder()
+        types, call.planner.plan.returns_tuple = result_types(call.inference, self.__name__)
         shape = self._shape(call, situation.settings[1])
+        axes = tuple(range(len(shape)))
+        targets = call.targets(types, shape, shape, axes)
+        program = builder.build(
+            call.mapped(builder, self._positions(situation.settings, shape, axes))
+        )
+        call.planner.add(program, call.inference.operations, (), list(builder.sources), targets)
+        return call.planner.plan
 
-        def in_place(source: Buffer, out: Buffer) -> bool:
-            same_steps = broadcast_strides(source, shape) == broadcast_strides(out, shape)
-            return same_steps and source.dtype.itemsize == out.dtype.itemsize
-
-        layouts = [broadcast_strides(value, shape) for value, kind in call.inputs if kind == SCALAR]
-        targets = call.targets(types, shape, memory_order(shape, layouts), in_place)
-        numbering = self._numbering(situation.settings, contiguous_strides(shape))
-        call.add_elementwise(call.body, shape, *call.sources(shape, *numbering), targets)
-        return call.finished(is_tuple)
-
-    def _shape(self, call: Call, size: tuple[int, ...] | None) -> tuple[int, ...]:
+    def _shape(self, call: MappedCall, size: tuple[int, ...] | None) -> tuple[int, ...]:
         if size is not None:
             if call.broadcast_shape(("size", size)) != size:
                 raise error(

@@ -9,19 +9,18 @@ from types import FunctionType
 from typing import Any, NoReturn, cast
 
 from numbajit.arrays.libraries import is_dasks
+from numbajit.arrays.strided import Shape, StridedLayout
 from numbajit.config import Options
 from numbajit.driver.streams import handle_of
 from numbajit.errors import Error, caller, error, for_user, plural
 from numbajit.kernels import outputs, parameters
 from numbajit.kernels import signature as signatures
-from numbajit.kernels.broadcasting import Shape
-from numbajit.kernels.mapped_call import (
-    unchanged,
-)
+from numbajit.kernels.mapped_call import MappedCall
 from numbajit.kernels.signature import Signature
-from numbajit.runtime.kernel import Kernel
+from numbajit.runtime.kernel import Kernel, Situation
 from numbajit.runtime.operands import constexpr_positions
 from numbajit.schedules.indexing import as_tuple
+from numbajit.schedules.program import unchanged
 
 
 class MappedKernel(Kernel):
@@ -46,8 +45,6 @@ class MappedKernel(Kernel):
         # Any later position may hold an `out` array.
         named = range(min(len(self._names), self._mapper.__code__.co_argcount))
         self._fixed = constexpr_positions(self._mapper).intersection(named)
-        # What Dask's tasks carry in the place of this kernel, by its compile-time arguments.
-        self._snapshots: dict[Any, Any] = {}
 
     def _take_inputs_from(self, signature: Signature) -> None:
         names, (least, most) = tuple(each.name for each in signature.inputs), self._counts
@@ -94,15 +91,21 @@ class MappedKernel(Kernel):
     def _call_in_full(self, settings: Any, stream: int | None, arguments: tuple[Any, ...]) -> Any:
         if "dask" not in sys.modules or not any(map(is_dasks, arguments)):
             return super()._call_in_full(settings, stream, arguments)
-        partitioned = importlib.import_module("numbajit.interop.dask")
+        interop = importlib.import_module("numbajit.interop.dask")
         try:
-            return partitioned.call(self, settings, stream, self._bind(settings, arguments, {}))
+            return interop.call(self, settings, stream, self._bind(settings, arguments, {}))
         except Error as problem:
             raise for_user(problem) from None
 
-    def _numbering(self, settings: Any, strides: Shape) -> tuple[int, Shape]:
-        """The first `index()` and its strides, given those of arrays that are not part of more."""
-        return 0, strides
+    def _mapped_call(self, situation: Situation, raw_is_writable: bool = False) -> MappedCall:
+        settings, count = situation.settings, len(situation.operands)
+        subjects = self._subjects(settings, count)[: count - settings[0]]
+        kernel = self.__name__, self._mapper, self._signature, subjects, self._fixed
+        return MappedCall(*kernel, situation, raw_is_writable)
+
+    def _positions(self, settings: Any, shape: Shape, axes: Shape) -> StridedLayout:
+        """The value of `index()` at each element, when it counts along `axes`."""
+        return StridedLayout.counting(shape, axes)
 
     def _bind(
         self, settings: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]

@@ -25,7 +25,7 @@ def check(out: Any, dtype: DType, shape: tuple[int, ...]) -> None:
         )
     if out.readonly:
         raise error(ValueError, "out= is read-only. Pass a writable array, or leave out= out.")
-    if _may_overlap_itself(out):
+    if out.layout.may_overlap_itself:
         raise error(
             ValueError,
             "out= is a broadcast or sliding view, whose elements share memory. Pass a copy.",
@@ -51,15 +51,3 @@ def check_apart(outs: Sequence[Buffer], overlaps: Mapping[tuple[int, int], bool]
 def _is_dense(array: Buffer) -> bool:
     start, end = array.byte_range
     return end - start == array.size * array.dtype.itemsize
-
-
-def _may_overlap_itself(array: Buffer) -> bool:
-    """In any slice of a real array, each stride steps past all that the smaller ones reach."""
-    if not array.size:
-        return False
-    reach = 0
-    for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if extent > 1 and stride <= reach:
-            return True
-        reach += (extent - 1) * stride
-    return False

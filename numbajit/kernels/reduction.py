@@ -8,22 +8,17 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, overload
 
-from numbajit.arrays.view import contiguous_strides
+from numbajit.arrays.strided import Shape
 from numbajit.artifact import Compiled
 from numbajit.errors import AxisError, caller, error, plural
 from numbajit.kernels import geometry, parameters
 from numbajit.kernels import signature as signatures
-from numbajit.kernels.broadcasting import Shape, dimensions_of, memory_order
-from numbajit.kernels.combining import Combining
+from numbajit.kernels.combining import Combining, ReductionTypes
 from numbajit.kernels.mapped import MappedKernel
-from numbajit.kernels.mapped_call import Call
-from numbajit.request import Static
+from numbajit.kernels.mapped_call import MappedCall, result_types
 from numbajit.runtime.kernel import Situation
 from numbajit.runtime.plan import Plan
-from numbajit.schedules import reduction_plan
-from numbajit.schedules.accumulating import Reducer, converted, results
-from numbajit.schedules.indexing import FIXED, SCALAR, Body
-from numbajit.schedules.loop_nest import Operand
+from numbajit.schedules.program_builder import ProgramBuilder
 
 
 class _Default(str):
@@ -31,10 +26,6 @@ class _Default(str):
 
 
 _SUM = _Default("sum")
-
-
-def _of_nothing(reducer: Reducer, identity: tuple[Any, ...]) -> Any:
-    return results(reducer, converted(identity, reducer.types))
 
 
 class Reduction(MappedKernel):
@@ -109,10 +100,10 @@ class Reduction(MappedKernel):
             raise error(TypeError, f"keepdims must be True or False, got {keepdims!r}.")
         return outs, None if axis is None else geometry.integers("axis", axis), bool(keepdims)
 
-    def _reducer(self, call: Call) -> tuple[Reducer, bool]:
-        return self._combining.reducer(call)
+    def _types(self, call: MappedCall) -> ReductionTypes:
+        return self._combining.types(call)
 
-    def _shape(self, call: Call) -> Shape:
+    def _shape(self, call: MappedCall) -> Shape:
         if (shape := call.broadcast_shape()) is None:
             raise error(
                 TypeError,
@@ -122,62 +113,38 @@ class Reduction(MappedKernel):
 
     def _plan(self, situation: Situation) -> Plan:
         axis, keepdims = situation.settings[1:3]
-        call = Call(self, situation, self._mapper, raw_is_writable=False)
+        call, builder = self._mapped_call(situation), ProgramBuilder()
         shape = self._shape(call)
         reduced = reduced_axes(axis, len(shape))
         kept = [axis for axis in range(len(shape)) if axis not in reduced]
-        reducer, returns_tuple = self._reducer(call)
-        counting = dict(
-            zip(reduced, contiguous_strides([shape[axis] for axis in reduced]), strict=True)
-        )
-        steps = tuple(counting.get(axis, 0) for axis in range(len(shape)))
-        operands, strides = call.sources(shape, *self._numbering(situation.settings, steps))
-
+        types, combining = self._types(call), self._combining
         shown = range(len(shape)) if keepdims else kept
         result_shape = tuple(1 if axis in reduced else shape[axis] for axis in shown)
-        layouts = [
-            tuple(each[axis] for axis in shown)
-            for each, o in zip(strides, operands, strict=True)
-            if o.kind == SCALAR
-        ]
-        targets = call.targets(
-            reducer.outputs or (),
-            result_shape,
-            memory_order(result_shape, layouts),
-            lambda *_: False,
-        )
+        targets = call.targets(types.outputs, shape, result_shape, shown)
 
-        if not all(shape[axis] for axis in reduced):
-            start = (
-                Operand(reducer._replace(map=None), FIXED),
-                Operand(Static(self._combining.value_of_nothing(call.name, reducer)), FIXED),
-            )
-            call.add_elementwise(
-                Body(_of_nothing, False),
-                result_shape,
-                list(start),
-                [(0,) * len(shown)] * 2,
-                targets,
-            )
-        elif all(shape):
-            for target in targets:
-                by_axis = dict(zip(shown, target.strides, strict=True))
-                strides.append(
-                    tuple(by_axis[axis] if axis in kept else 0 for axis in range(len(shape)))
-                )
-            dimensions = dimensions_of(shape, strides)
-            groups = [dimensions[axis] for axis in kept], [dimensions[axis] for axis in reduced]
-            machine = situation.has_warps, call.inference.operations
-            for step in reduction_plan.steps(
-                reducer, *groups, operands, targets, call.plan, *machine
-            ):
-                call.add(step)
-        return call.finished(returns_tuple)
+        def finished(totals: list[int]) -> list[int]:
+            post = combining.post(types)
+            return [builder.call(post, totals, *output) for output in enumerate(types.outputs)]
+
+        if all(shape[axis] for axis in reduced):
+            items = call.mapped(builder, self._positions(situation.settings, shape, reduced))
+            given, totals = result_types(call.inference, call.name)[0], []
+            for combiner, part in combining.combiners(types):
+                totals += builder.reduce(combiner, items[part], given[part])
+            program = builder.build((), finished(totals))
+            targets = [target.laid_out(target.layout.spread(shape, kept)) for target in targets]
+        else:
+            identity = map(builder.constant, combining.value_of_nothing(call.name, types))
+            program = builder.build(finished(list(map(builder.assigned, identity, types.totals))))
+            reduced = ()
+        call.planner.add(program, call.inference.operations, reduced, [*builder.sources], targets)
+        call.planner.plan.returns_tuple = types.returns_tuple
+        return call.planner.plan
 
 
-def reduced_axes(axis: Shape | None, ndim: int) -> list[int]:
+def reduced_axes(axis: Shape | None, ndim: int) -> Shape:
     if axis is None:
-        return list(range(ndim))
+        return tuple(range(ndim))
     for each in axis:
         if not -ndim <= each < ndim:
             fix = f"Use {-ndim} to {ndim - 1}." if ndim else "Leave it out."
@@ -185,7 +152,7 @@ def reduced_axes(axis: Shape | None, ndim: int) -> list[int]:
                 AxisError,
                 f"axis {each} is out of range for inputs with {plural(ndim, 'dimension')}. {fix}",
             )
-    axes = sorted({each % ndim for each in axis})
+    axes = tuple(sorted({each % ndim for each in axis}))
     if len(axes) < len(axis):
         raise error(ValueError, f"axis={axis} names an axis twice. Name each once.")
     return axes

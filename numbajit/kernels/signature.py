@@ -14,7 +14,7 @@ from numbajit.primitives.internal import assign_as, compile_time, dtype_of, is_w
 from numbajit.schedules.indexing import as_tuple
 
 
-class Parameter(NamedTuple):
+class SignatureEntry(NamedTuple):
     # A dtype, or a placeholder's letter.
     type: DType | str
     name: str
@@ -22,8 +22,8 @@ class Parameter(NamedTuple):
 
 
 class Signature(NamedTuple):
-    inputs: tuple[Parameter, ...]
-    outputs: tuple[Parameter, ...]
+    inputs: tuple[SignatureEntry, ...]
+    outputs: tuple[SignatureEntry, ...]
 
 
 def parse(text: Any) -> Signature:
@@ -31,7 +31,7 @@ def parse(text: Any) -> Signature:
         message = f"Malformed signature {text!r}: {reason}. One reads 'T x, float32 y -> T'."
         return error(ValueError if isinstance(text, str) else TypeError, message, caller())
 
-    def parameter(part: str, number: int) -> Parameter:
+    def parameter(part: str, number: int) -> SignatureEntry:
         words = part.split()
         raw = words[:1] == ["raw"]
         if not 1 <= len(words := words[raw:]) <= 2 or not all(
@@ -41,7 +41,7 @@ def parse(text: Any) -> Signature:
         type_ = words[0] if len(words[0]) == 1 else dtypes.find(words[0])
         if type_ is None:
             raise malformed(f"{words[0]!r} is neither a dtype's name nor a one-letter placeholder")
-        return Parameter(type_, words[1] if len(words) == 2 else f"#{number + 1}", raw)
+        return SignatureEntry(type_, words[1] if len(words) == 2 else f"#{number + 1}", raw)
 
     if not isinstance(text, str) or text.count("->") != 1:
         raise malformed("it needs one '->' between the inputs and the outputs")

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
+from numbajit.arrays.strided import StridedLayout
 from numbajit.arrays.view import contiguous_strides, offset_range
 from numbajit.artifact import Artifact
 from numbajit.backends.contract import Backend, Geometry, Program
@@ -39,12 +40,19 @@ class Buffer(NamedTuple):
         return math.prod(self.shape)
 
     @property
+    def layout(self) -> StridedLayout:
+        return StridedLayout.of(self.shape, self.strides, self.offset)
+
+    def laid_out(self, layout: StridedLayout) -> Buffer:
+        return self._replace(**layout._asdict())
+
+    def broadcast(self, shape: tuple[int, ...]) -> Buffer:
+        return self.laid_out(self.layout.broadcast(shape))
+
+    @property
     def byte_range(self) -> tuple[int, int]:
         """The first byte and the one past the last, counted from the slot's pointer."""
-        low, high = offset_range(self.shape, self.strides)
-        return (self.offset + low) * self.dtype.itemsize, (
-            self.offset + high + 1
-        ) * self.dtype.itemsize
+        return StridedLayout(self.shape, self.strides, self.offset).byte_range(self.dtype.itemsize)
 
     def spec(self, buffer: int) -> ArraySpec:
         # The stride of an axis of length 1 never matters, and libraries disagree about it.

@@ -8,7 +8,6 @@ from numbajit.primitives.casts import cast
 from numbajit.primitives.indexing import blockIdx, threadIdx
 from numbajit.primitives.internal import (
     advance,
-    call_with,
     dtype_of,
     load_vector,
     multiply_high,
@@ -39,29 +38,23 @@ class Axes(NamedTuple):
     divisors: tuple[Divisor, ...]
 
 
-class Walker(NamedTuple):
+class Cursor(NamedTuple):
+    """An operand in a kernel: where it starts, and how it moves."""
+
     data: Any
     # A tuple of strides for each group of dimensions.
     strides: tuple[tuple[Any, ...], ...]
     kind: str
 
 
-class Body(NamedTuple):
-    """The user's function. If it uses index(), that is the last of the values read for it."""
-
-    function: Any
-    uses_index: bool
-
-
-def evaluate(body: Body, values: Values) -> Any:
-    if body.uses_index:
-        return call_with("index", int(values[-1]), body.function, values[:-1])
-    return call_with("index", None, body.function, values)
-
-
 def upto(count: int) -> tuple[int, ...]:
     """A range that always unrolls."""
     return tuple(range(count))
+
+
+def share_of(number: int, each: int, total: int) -> range:
+    """One of the stretches of length `each` into which `range(total)` is cut."""
+    return range(number * each, min((number + 1) * each, total))
 
 
 def block_coordinates(blocks: Axes) -> Values:
@@ -82,90 +75,90 @@ def coordinates(axes: Axes, position: Any) -> Values:
     return position, *found
 
 
-def offset(walker: Walker, group: int, place: Values) -> Any:
-    if walker.kind == FIXED:
+def offset(cursor: Cursor, group: int, place: Values) -> Any:
+    if cursor.kind == FIXED:
         return 0
     total = 0
-    for coordinate, stride in zip(place, walker.strides[group]):
+    for coordinate, stride in zip(place, cursor.strides[group]):
         total += coordinate * stride
     return total
 
 
-def moved(walkers: tuple[Walker, ...], group: int, place: Values) -> tuple[Walker, ...]:
+def moved(cursors: tuple[Cursor, ...], group: int, place: Values) -> tuple[Cursor, ...]:
     """The operands, starting from a place in one of their groups of dimensions."""
     result: Values = ()
-    for walker in walkers:
-        distance = offset(walker, group, place)
-        if walker.kind == INDEX:
-            walker = Walker(walker.data + distance, walker.strides, INDEX)
-        elif walker.kind != FIXED:
-            walker = Walker(advance(walker.data, distance), walker.strides, walker.kind)
-        result += (walker,)
+    for cursor in cursors:
+        distance = offset(cursor, group, place)
+        if cursor.kind == INDEX:
+            cursor = Cursor(cursor.data + distance, cursor.strides, INDEX)
+        elif cursor.kind != FIXED:
+            cursor = Cursor(advance(cursor.data, distance), cursor.strides, cursor.kind)
+        result += (cursor,)
     return result
 
 
-def read(walker: Walker, start: Any, further: Any = 0) -> Any:
+def read(cursor: Cursor, start: Any, further: Any = 0) -> Any:
     """Apart from `start`, a constant `further` becomes part of the instruction."""
-    if walker.kind == FIXED:
-        return walker.data
-    if walker.kind == INDEX:
-        return walker.data + start + further
-    return advance(advance(walker.data, start), further)[()]
+    if cursor.kind == FIXED:
+        return cursor.data
+    if cursor.kind == INDEX:
+        return cursor.data + start + further
+    return advance(advance(cursor.data, start), further)[()]
 
 
-def read_all(walkers: tuple[Walker, ...], group: int, place: Values) -> Values:
+def read_all(cursors: tuple[Cursor, ...], group: int, place: Values) -> Values:
     values: Values = ()
-    for walker in walkers:
-        values += (read(walker, offset(walker, group, place)),)
+    for cursor in cursors:
+        values += (read(cursor, offset(cursor, group, place)),)
     return values
 
 
-def write_all(walkers: tuple[Walker, ...], group: int, place: Values, values: Values) -> None:
-    for walker, value in zip(walkers, values):
-        advance(walker.data, offset(walker, group, place))[()] = value
+def write_all(cursors: tuple[Cursor, ...], group: int, place: Values, values: Values) -> None:
+    for cursor, value in zip(cursors, values):
+        advance(cursor.data, offset(cursor, group, place))[()] = value
 
 
-def read_run(walker: Walker, group: int, start: Any, width: int) -> Values:
+def read_run(cursor: Cursor, group: int, start: Any, width: int) -> Values:
     """`width` consecutive elements along the last dimension of a group."""
-    if walker.kind == FIXED:
-        return (walker.data,) * width
-    stride = walker.strides[group][-1]
-    if walker.kind == VECTOR:
-        return load_vector(advance(walker.data, start + min(stride, 0) * (width - 1)), width)[
+    if cursor.kind == FIXED:
+        return (cursor.data,) * width
+    stride = cursor.strides[group][-1]
+    if cursor.kind == VECTOR:
+        return load_vector(advance(cursor.data, start + min(stride, 0) * (width - 1)), width)[
             ::stride
         ]
     values: Values = ()
     for number in upto(width):
-        values += (read(walker, start, number * stride),)
+        values += (read(cursor, start, number * stride),)
     return values
 
 
-def read_pack(walkers: tuple[Walker, ...], group: int, starts: Values, width: int) -> Values:
+def read_pack(cursors: tuple[Cursor, ...], group: int, starts: Values, width: int) -> Values:
     """The operands' values at each of `width` consecutive places."""
     runs: Values = ()
-    for walker, start in zip(walkers, starts):
-        runs += (read_run(walker, group, start, width),)
+    for cursor, start in zip(cursors, starts):
+        runs += (read_run(cursor, group, start, width),)
     pack: Values = ()
     for number in upto(width):
         pack += (column(runs, number),)
     return pack
 
 
-def offsets(walkers: tuple[Walker, ...], group: int, place: Values) -> Values:
+def offsets(cursors: tuple[Cursor, ...], group: int, place: Values) -> Values:
     found: Values = ()
-    for walker in walkers:
-        found += (offset(walker, group, place),)
+    for cursor in cursors:
+        found += (offset(cursor, group, place),)
     return found
 
 
-def write_pack(walkers: tuple[Walker, ...], group: int, starts: Values, pack: Values) -> None:
+def write_pack(cursors: tuple[Cursor, ...], group: int, starts: Values, pack: Values) -> None:
     """Store the operands' values at each of some consecutive places."""
-    for number, (walker, start) in enumerate(zip(walkers, starts)):
-        if walker.kind == VECTOR:
-            store_vector(advance(walker.data, start), column(pack, number))
+    for number, (cursor, start) in enumerate(zip(cursors, starts)):
+        if cursor.kind == VECTOR:
+            store_vector(advance(cursor.data, start), column(pack, number))
             continue
         for step, value in enumerate(column(pack, number)):
-            advance(advance(walker.data, start), step * walker.strides[group][-1])[()] = value
+            advance(advance(cursor.data, start), step * cursor.strides[group][-1])[()] = value
 
 
 def column(rows: tuple[Values, ...], number: int) -> Values:

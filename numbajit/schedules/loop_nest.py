@@ -10,8 +10,9 @@ from numbajit import dtypes
 from numbajit.backends.contract import Geometry
 from numbajit.dtypes import DType
 from numbajit.request import SMALL, ScalarSpec, Static
-from numbajit.runtime.plan import ALIGNMENT, Buffer, Step
-from numbajit.schedules.indexing import FIXED, INDEX, SCALAR, Axes, Divisor, Walker
+from numbajit.runtime.plan import ALIGNMENT, Buffer, Scalar, Step
+from numbajit.schedules.indexing import FIXED, INDEX, SCALAR, VECTOR, Axes, Cursor, Divisor, Values
+from numbajit.schedules.program import Program
 
 _MOST_OPERATIONS = 2000
 
@@ -23,19 +24,19 @@ class Dimension(NamedTuple):
 
 
 class Operand(NamedTuple):
-    """A `Buffer` that is walked, the integer at which `index()` starts, or a fixed value."""
+    """A `Buffer` of elements, the `StridedLayout` whose offsets `index()` is, or a fixed value."""
 
     value: Any
-    kind: str
+    kind: str = SCALAR
 
     @property
     def itemsize(self) -> int:
         return int(self.value.dtype.itemsize) if self.kind == SCALAR else 0
 
     def moved(self, offset: int) -> Operand:
-        if self.kind == SCALAR:
-            return self._replace(value=self.value._replace(offset=self.value.offset + offset))
-        return self._replace(value=self.value + offset) if self.kind == INDEX else self
+        if self.kind == FIXED:
+            return self
+        return self._replace(value=self.value._replace(offset=self.value.offset + offset))
 
     def misalignment(self, width: int, offset: int = 0) -> int:
         """How many bytes after a boundary for `width` elements the one at `offset` lies."""
@@ -43,7 +44,78 @@ class Operand(NamedTuple):
         return int(start % min(ALIGNMENT, width * self.itemsize))
 
 
+def operand_of(value: Any) -> Operand:
+    """How a program reads an argument that is not raw."""
+    # Marking an array as read-only, or a number as small, would compile a second kernel in vain.
+    if isinstance(value, Buffer):
+        return Operand(value._replace(readonly=False))
+    if isinstance(value, Scalar):
+        value = value._replace(spec=value.spec._replace(small=False))
+    return Operand(value, FIXED)
+
+
 Group = list[Dimension]
+
+
+class LoopNest(NamedTuple):
+    """A program's loops. The operands are its sources and then its outputs. No group is empty."""
+
+    program: Program
+    # About how many instructions the program takes for an element.
+    operations: int
+    kept: Group
+    reduced: Group
+    operands: list[Operand]
+
+    @property
+    def dimensions(self) -> Group:
+        return self.kept + self.reduced
+
+    @property
+    def sources(self) -> int:
+        return len(self.program.sources)
+
+    @property
+    def most_copies(self) -> int:
+        """How often a thread's code may repeat the program, past which only compiling slows."""
+        return power_of_two_from(_MOST_OPERATIONS // (2 * self.operations + 2))
+
+    @property
+    def accumulator_bytes(self) -> int:
+        return sum(dtype.itemsize for dtype in self.program.reducing[0].types)
+
+    @property
+    def leaders(self) -> list[int]:
+        """The numbers of the source arrays, largest first."""
+        return largest_first(self.dimensions, self.operands[: self.sources])
+
+    @property
+    def reduces_fastest(self) -> bool:
+        """Whether the dimension that is densest in memory is a reduced one."""
+        reduced, kept = (pace(group[-1], self.leaders) for group in (self.reduced, self.kept))
+        return self.reduced[-1].extent > 1 and (reduced <= kept or self.kept[-1].extent == 1)
+
+
+class ReductionSchedule:
+    """One pass. The reduced dimensions may be split into parts, each with outputs of its own."""
+
+    # How many blocks there are for each part.
+    groups: int
+    # Parts are added until there are this many blocks, but no block gets fewer bytes than this.
+    wanted_blocks: int
+    least_block_bytes: int
+
+    def usable_parts(self, wanted: int) -> int:
+        return wanted
+
+    def step(self, nest: LoopNest, parts: Dimension) -> Step:
+        """`nest` is what the schedule was made for, but perhaps with other outputs."""
+        raise NotImplementedError
+
+
+def split_runs(runs: int, parts: int) -> tuple[int, int]:
+    """Into how many parts to cut the runs of a reduction, and each run."""
+    return (parts, 1) if parts <= runs else (runs, parts // runs)
 
 
 def size(group: Sequence[Dimension]) -> int:
@@ -57,11 +129,6 @@ def ceiling(count: int, each: int) -> int:
 def power_of_two_from(number: int) -> int:
     """The least power of two that is at least `number`."""
     return 1 << max(number - 1, 0).bit_length()
-
-
-def most_copies(operations: int) -> int:
-    """How often a thread's code may repeat a function, past which only the compiler is slowed."""
-    return power_of_two_from(_MOST_OPERATIONS // (2 * operations + 2))
 
 
 def footprint(dimensions: Sequence[Dimension], operand: int) -> int:
@@ -113,20 +180,15 @@ def padded(group: Group, operands: int) -> Group:
     return group or [Dimension(1, (0,) * operands)]
 
 
-class Writer:
-    """Builds a step's arguments. Its arithmetic is 32 bits wide if every offset fits."""
+class StepWriter:
+    """Writes a loop nest as a step, whose arithmetic is 32 bits wide if every offset fits."""
 
-    def __init__(
-        self,
-        dimensions: Sequence[Dimension],
-        operands: Sequence[Operand],
-        narrowest: DType = dtypes.int32,
-    ) -> None:
-        self.operands = operands
+    def __init__(self, nest: LoopNest, narrowest: DType = dtypes.int32) -> None:
+        self.nest, dimensions = nest, nest.dimensions
         spans = (
             sum((d.extent - 1) * abs(d.strides[k]) for d in dimensions)
-            + (operand.value if operand.kind == INDEX else 0)
-            for k, operand in enumerate(operands)
+            + (operand.value.offset if operand.kind == INDEX else 0)
+            for k, operand in enumerate(nest.operands)
         )
         self.index_type: DType = (
             narrowest if max(size(dimensions), *spans) < SMALL else dtypes.int64
@@ -143,45 +205,39 @@ class Writer:
         multiplier = (((1 << shift) - extent) << bits) // extent + 1
         return Divisor(extent, multiplier - (multiplier >> bits - 1 << bits), shift)
 
-    def walker(
+    def cursor(
         self,
         number: int,
         groups: Sequence[Sequence[Dimension]],
         kind: str | None = None,
         fast: Collection[int] = (),
-    ) -> Walker:
+    ) -> Cursor:
         """In the groups numbered `fast`, a last stride of 0, 1 or -1 is compiled in."""
-        value, own_kind = self.operands[number]
+        value, own_kind = self.nest.operands[number]
         if own_kind == FIXED:
-            return Walker(value, (), FIXED)
-        strides: list[list[Any]] = [
-            [dimension.strides[number] for dimension in group] for group in groups
-        ]
+            return Cursor(value, (), FIXED)
+        strides: list[list[Any]] = [[d.strides[number] for d in group] for group in groups]
         for group in fast:
             if abs(strides[group][-1]) <= 1:
                 strides[group][-1] = Static(strides[group][-1])
-        data = value._replace(shape=(), strides=()) if isinstance(value, Buffer) else value
-        return Walker(data, tuple(map(tuple, strides)), kind or own_kind)
+        data = value._replace(shape=(), strides=()) if own_kind == SCALAR else value.offset
+        return Cursor(data, tuple(map(tuple, strides)), kind or own_kind)
 
-    def walkers(
-        self,
-        groups: Sequence[Sequence[Dimension]],
-        fast: Collection[int],
-        kind: str | None = None,
-        chosen: Collection[int] = (),
-    ) -> tuple[Walker, ...]:
-        """A walker for each operand. Those numbered in `chosen` are read as `kind`."""
-        kinds = (kind if k in chosen else None for k in range(len(self.operands)))
-        return tuple(self.walker(k, groups, own, fast) for k, own in enumerate(kinds))
+    def cursors(
+        self, groups: Sequence[Group], fast: Collection[int], vectors: Collection[int] = ()
+    ) -> list[Cursor]:
+        """A cursor for each operand. Those numbered in `vectors` move whole packs at once."""
+        count = len(self.nest.operands)
+        groups = [padded(group, count) for group in groups]
+        return [
+            self.cursor(k, groups, VECTOR if k in vectors else None, fast) for k in range(count)
+        ]
 
     def step(
-        self,
-        function: Any,
-        arguments: tuple[Any, ...],
-        blocks: int,
-        threads: int,
-        resident_blocks: int = 0,
+        self, function: Any, cursors: list[Cursor], rest: Values, blocks: int, threads: int = 1
     ) -> Step:
+        """Launch `function(program, sources, targets, *rest)`."""
+        sources, targets = cursors[: self.nest.sources], cursors[self.nest.sources :]
+        arguments = Static(self.nest.program), tuple(sources), tuple(targets), *rest
         geometry = Geometry((blocks, 1, 1), (threads, 1, 1))
-        step = Step(function, arguments, geometry, ScalarSpec(self.index_type), small_grid=False)
-        return step._replace(resident_blocks=resident_blocks)
+        return Step(function, arguments, geometry, ScalarSpec(self.index_type), small_grid=False)

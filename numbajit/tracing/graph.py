@@ -25,17 +25,9 @@ from typing import Any, NamedTuple
 
 from numbajit.arrays.strided import Shape, StridedLayout
 from numbajit.dtypes import DType
+from numbajit.schedules.combiner import Combiner
 
 _NUMBERS = itertools.count()
-
-
-class Combiner(NamedTuple):
-    """Its function joins two values of `types`, or two tuples if there are several."""
-
-    name: str
-    function: Any
-    types: tuple[DType, ...]
-    neutral: tuple[Any, ...]
 
 
 class Reducing(NamedTuple):

@@ -27,6 +27,8 @@ class Meaning(NamedTuple):
     # A function in the kernel language, and about how many instructions it takes.
     function: Any
     cost: int = 1
+    # The function of a CALL is a `Callee`, and this is which of its results the map gives.
+    part: int = 0
 
 
 class Map(NamedTuple):

@@ -58,8 +58,8 @@ def test_scratch_is_a_hundredth_of_the_input_or_a_megabyte(monkeypatch, has_warp
     class Planned(Exception):
         pass
 
-    def only_plan(reducer, kept, reduced, sources, targets, plan, *more):
-        steps(reducer, kept, reduced, sources, targets, plan, *more)
+    def only_plan(nest, plan, has_warps):
+        steps(nest, plan, has_warps)
         plans.append(plan)
         raise Planned
 

@@ -14,9 +14,9 @@ from dask.array.utils import meta_from_array
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
+from numbajit.arrays.strided import Shape
 from numbajit.errors import error
 from numbajit.interop.dask.tasks import ArrayInput, ChunkTask
-from numbajit.kernels.broadcasting import Shape
 
 _FIND_SIZES = "Use compute_chunk_sizes() on an array, or to_dask_array(lengths=True) on a frame."
 

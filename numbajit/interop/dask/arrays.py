@@ -11,12 +11,11 @@ import dask.array as da
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
+from numbajit.arrays.strided import Shape
 from numbajit.dtypes import DType
 from numbajit.interop.dask.alignment import Alignment
-from numbajit.interop.dask.chunk_kernels import Stage
 from numbajit.interop.dask.describing import Description
 from numbajit.interop.dask.tasks import MapChunk, Merge, ReduceChunk
-from numbajit.kernels.broadcasting import Shape
 from numbajit.kernels.elementwise import Elementwise
 from numbajit.kernels.mapped import MappedKernel
 from numbajit.kernels.mapped_call import result_types
@@ -47,7 +46,7 @@ def _mapped(
     axes, has_size = tuple(range(len(shape))), size is not None
     if has_size:
         aligned.require_known("size=")
-    counted = axes if described.call.body.uses_index else ()
+    counted = axes if described.call.callee.uses_index else ()
     spanned = aligned.spanned(axes if has_size else counted)
     task = MapChunk(described.binding, len(shape), counted, spanned, aligned.unknown, has_size)
     blocks = aligned.blocks(task, task_prefix(kernel), described.meta(len(shape), types[0]))
@@ -62,20 +61,19 @@ def _reduced(
     keepdims: bool,
 ) -> Any:
     binding, shape = described.binding, kernel._shape(described.call)
-    reduced = tuple(reduced_axes(axis, len(shape)))
-    reducer, returns_tuple = kernel._reducer(described.call)
+    reduced = reduced_axes(axis, len(shape))
+    types = kernel._types(described.call)
     aligned = Alignment(binding.arrays, arguments, shape)
     if not all(shape[each] for each in reduced):
-        kernel._combining.value_of_nothing(kernel.__name__, reducer)  # to raise now, if ever
-    counted = reduced if described.call.body.uses_index else ()
+        kernel._combining.value_of_nothing(kernel.__name__, types)  # to raise now, if ever
+    counted = reduced if described.call.callee.uses_index else ()
     places = counted, aligned.spanned(counted), aligned.unknown
-    task = ReduceChunk(binding, len(shape), *places, reduced, reducer.types)
-    prefix, outputs = task_prefix(kernel), reducer.outputs or ()
-    partials = aligned.blocks(task, f"{prefix}-chunk", described.meta(len(shape), reducer.types[0]))
+    task = ReduceChunk(binding, len(shape), *places, reduced, types.totals)
+    prefix, outputs = task_prefix(kernel), types.outputs
+    partials = aligned.blocks(task, f"{prefix}-chunk", described.meta(len(shape), types.totals[0]))
 
-    stage = Stage(reducer.types, reducer.is_tuple, outputs)
-    merge = Merge(binding.snapshot, stage._replace(outputs=None), (0,), binding.called_from)
-    finish = Merge(binding.snapshot, stage, reduced if keepdims else (), binding.called_from)
+    merge = Merge(binding.snapshot, types.partial(), (0,), binding.called_from)
+    finish = Merge(binding.snapshot, types, reduced if keepdims else (), binding.called_from)
     shown = [each for each in range(len(shape)) if keepdims or each not in reduced]
     name = f"{prefix}-{tokenize(partials.name, keepdims)}"
     groups: dict[Any, list[Any]] = {}
@@ -85,7 +83,7 @@ def _reduced(
     graph = HighLevelGraph.from_collections(name, _trees(groups, merge, finish), [partials])
     chunks = tuple((1,) if each in reduced else aligned.chunks[each] for each in shown)
     blocks = da.Array(graph, name, chunks, meta=described.meta(len(shown), outputs[0]))
-    return _outputs(blocks, described, outputs, returns_tuple)
+    return _outputs(blocks, described, outputs, types.returns_tuple)
 
 
 def _trees(groups: dict[Any, list[Any]], merge: Merge, finish: Merge) -> dict[Any, Any]:

@@ -18,7 +18,6 @@ from numbajit.interop.dask.chunk_kernels import ChunkElementwise, ChunkReduction
 from numbajit.interop.dask.snapshot import Snapshot
 from numbajit.interop.dask.tasks import ArrayInput, Binding
 from numbajit.kernels.mapped import MappedKernel
-from numbajit.kernels.mapped_call import Call
 from numbajit.kernels.reduction import Reduction
 from numbajit.memo import remember
 from numbajit.request import Static
@@ -41,7 +40,7 @@ class Description:
         described = tuple(map(_with_whole_shape, operands.described, arguments))
         situation = kernel._imagined(settings, described, len(operands.values))
         # Other tasks may share a chunk, or compute it again, so none is ever written to.
-        self.call = Call(kernel, situation, kernel._mapper, raw_is_writable=False)
+        self.call = kernel._mapped_call(situation, raw_is_writable=False)
         self._like = min(filter(library_of, samples), key=lambda a: isinstance(a, np.ndarray))
 
         inputs = list(enumerate(zip(self.call.inputs, self.call.subjects, strict=True)))
@@ -67,7 +66,9 @@ def _with_whole_shape(described: Any, argument: Any) -> Any:
 
 
 def _snapshot(kernel: MappedKernel, constants: tuple[tuple[int, Static], ...]) -> Snapshot:
-    found = kernel._snapshots.get(constants)
+    # They are kept in the kernel, so as to last no longer than it.
+    snapshots = vars(kernel).setdefault("_dask_snapshots", {})
+    found: Snapshot | None = snapshots.get(constants)
     if found is None or not found.is_current:
         kind: Any = ChunkReduction if isinstance(kernel, Reduction) else ChunkElementwise
         options = kernel._decorator_arguments()
@@ -75,5 +76,5 @@ def _snapshot(kernel: MappedKernel, constants: tuple[tuple[int, Static], ...]) -
         plain_options = tuple(str(each) if isinstance(each, str) else each for each in options)
         meaning = kernel.py_func, plain_options, values
         found = Snapshot((kind(kernel.py_func, *options), values), meaning)
-        remember(kernel._snapshots, constants, found, _MOST_SNAPSHOTS)
+        remember(snapshots, constants, found, _MOST_SNAPSHOTS)
     return found

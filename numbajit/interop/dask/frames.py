@@ -19,14 +19,13 @@ from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
 from numbajit import dtypes
+from numbajit.arrays.strided import Shape
 from numbajit.errors import caller, error
 from numbajit.interop.dask import arrays, partitions
 from numbajit.interop.dask.alignment import whole
-from numbajit.interop.dask.chunk_kernels import Stage
 from numbajit.interop.dask.describing import Description
 from numbajit.interop.dask.partitions import ColumnGroup, RowTask
 from numbajit.interop.dask.tasks import MapChunk, Merge, ReduceChunk
-from numbajit.kernels.broadcasting import Shape
 from numbajit.kernels.mapped import MappedKernel
 from numbajit.kernels.mapped_call import result_types
 from numbajit.kernels.reduction import Reduction, reduced_axes
@@ -82,7 +81,7 @@ class _FrameCall:
         if self.reduces:
             needs_other_rows = 0 in self.reduced or self.settings[2]
         else:
-            needs_other_rows = self.described.call.body.uses_index or self.settings[1] is not None
+            needs_other_rows = self.described.call.callee.uses_index or self.settings[1] is not None
         if spans_rows or needs_other_rows or any(math.isnan(a.size) for a in others):
             return self._through_arrays()
         return self._by_partition()
@@ -154,11 +153,10 @@ class _FrameCall:
         if not isinstance(self.kernel, Reduction):
             group = ColumnGroup(positions, MapChunk(binding, ndim), None)
             return group, *result_types(described.call.inference, self.kernel.__name__)
-        reducer, is_tuple = self.kernel._reducer(described.call)
-        task = ReduceChunk(binding, ndim, reduced=self.reduced, types=reducer.types)
-        stage = Stage(reducer.types, reducer.is_tuple, reducer.outputs)
-        finish = Merge(binding.snapshot, stage, (), binding.called_from)
-        return ColumnGroup(None, task, finish), reducer.outputs or (), is_tuple
+        types = self.kernel._types(described.call)
+        task = ReduceChunk(binding, ndim, reduced=self.reduced, types=types.totals)
+        finish = Merge(binding.snapshot, types, (), binding.called_from)
+        return ColumnGroup(None, task, finish), types.outputs, types.returns_tuple
 
     def _through_arrays(self) -> Any:
         if len(self._column_groups()) > 1:

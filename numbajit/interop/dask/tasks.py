@@ -11,12 +11,11 @@ import numpy as np
 from dask.array.dispatch import concatenate_lookup
 
 from numbajit.arrays.libraries import NUMPY, library_of
-from numbajit.arrays.view import contiguous_strides
+from numbajit.arrays.strided import Shape, StridedLayout
 from numbajit.dtypes import DType
 from numbajit.errors import Error, Location, caller, error
-from numbajit.interop.dask.chunk_kernels import Stage
 from numbajit.interop.dask.snapshot import Snapshot
-from numbajit.kernels.broadcasting import Shape
+from numbajit.kernels.combining import ReductionTypes
 from numbajit.schedules.indexing import as_tuple
 
 Arrays = tuple[Any, ...]
@@ -150,13 +149,12 @@ class ChunkTask:
                 chunks[number] = chunks[number][part]
         return chunks
 
-    def _numbering(self, spans: dict[int, Span]) -> tuple[int, Shape] | None:
+    def _numbering(self, spans: dict[int, Span]) -> tuple[Shape, int] | None:
         if not self.counted:
             return None
-        steps = contiguous_strides([spans[axis].total for axis in self.counted])
-        strides = dict(zip(self.counted, steps, strict=True))
-        first = sum(spans[axis].start * stride for axis, stride in strides.items())
-        return first, tuple(strides.get(axis, 0) for axis in range(self.ndim))
+        whole = tuple(spans[axis].total if axis in self.counted else 1 for axis in range(self.ndim))
+        strides = StridedLayout.dense(whole).strides
+        return strides, sum(spans[axis].start * strides[axis] for axis in self.counted)
 
 
 @dataclass(frozen=True)
@@ -193,23 +191,23 @@ class Merge:
     """Combines partial results into another, or in the last stage into the outputs."""
 
     snapshot: Snapshot
-    stage: Stage
+    types: ReductionTypes
     # The axes of length 1 to put into the results.
     new_axes: Shape
     called_from: tuple[Location, ...]
 
     def __dask_tokenize__(self) -> Any:
-        return self.snapshot.token, repr(self.stage), self.new_axes
+        return self.snapshot.token, repr(self.types), self.new_axes
 
     def __call__(self, partials: Sequence[Arrays]) -> Arrays:
         partials = [partial for partial in partials if len(partial[0])] or partials[:1]
-        if len(partials) == 1 and self.stage.outputs is None:
+        if len(partials) == 1 and not self.types.is_final:
             return partials[0]
         concatenate = concatenate_lookup.dispatch(type(partials[0][0]))
         items = [concatenate(list(parts), axis=0) for parts in zip(*partials, strict=True)]
         with ReportedAt(self.called_from):
             kernel = self.snapshot.value[0].merging
-            results = kernel._call((0, (0,), False, self.stage), None, *items)
+            results = kernel._call((0, (0,), False, self.types), None, *items)
         shape = list(results[0].shape)
         for axis in self.new_axes:
             shape.insert(axis, 1)

@@ -8,17 +8,23 @@ from numbajit.schedules import loop_nest
 from numbajit.schedules.indexing import (
     SCALAR,
     Axes,
-    Body,
     Values,
-    as_tuple,
     block_coordinates,
     coordinates,
-    evaluate,
     moved,
     read_all,
+    share_of,
     write_all,
 )
-from numbajit.schedules.loop_nest import Group, Operand, Writer
+from numbajit.schedules.loop_nest import (
+    LoopNest,
+    StepWriter,
+    ceiling,
+)
+from numbajit.schedules.program import (
+    Program,
+    outputs_for,
+)
 
 _CHUNK_ELEMENTS = 1 << 15
 # A crosswise input's cache lines are used up within a tile of this many columns.
@@ -27,7 +33,7 @@ _SHORT_ROW = 8
 
 
 def in_chunks(
-    body: Body,
+    program: Program,
     sources: Values,
     targets: Values,
     blocks: Axes,
@@ -37,17 +43,15 @@ def in_chunks(
     wide: int,
 ) -> None:
     top, left = block_coordinates(blocks)
-    for row in range(top * high, min((top + 1) * high, rows.size)):
+    for row in share_of(top, high, rows.size):
         place = coordinates(rows, row)
         inputs, outputs = moved(sources, 0, place), moved(targets, 0, place)
-        for at in range(left * wide, min((left + 1) * wide, length)):
-            write_all(outputs, 1, (at,), as_tuple(evaluate(body, read_all(inputs, 1, (at,)))))
+        for at in share_of(left, wide, length):
+            write_all(outputs, 1, (at,), outputs_for(program, read_all(inputs, 1, (at,))))
 
 
-def schedule(
-    body: Body, dimensions: Group, operands: list[Operand], targets: int, operations: int
-) -> Step:
-    """The last `targets` operands are the outputs."""
+def schedule(nest: LoopNest) -> Step:
+    _, operations, dimensions, _, operands = nest
     *outer, inner = dimensions
     # Costlier functions get smaller chunks, so that short arrays of them still use every core.
     chunk = max(_TILE_COLUMNS * 8, min(_CHUNK_ELEMENTS, _CHUNK_ELEMENTS * 8 // (operations + 1)))
@@ -63,13 +67,7 @@ def schedule(
                 outer = [*(d for d in outer if d is not fastest), fastest]
                 wide = min(inner.extent, _TILE_COLUMNS)
                 break
-    rows, high = loop_nest.padded(outer, len(operands)), max(1, chunk // wide)
-    writer = Writer(dimensions, operands, dtypes.int64)
-    walkers = writer.walkers([rows, [inner]], fast=[1])
-    blocks = writer.axes(
-        [loop_nest.ceiling(loop_nest.size(rows), high), loop_nest.ceiling(inner.extent, wide)]
-    )
-    layout = blocks, writer.axes_of(rows), inner.extent, high, wide
-    return writer.step(
-        in_chunks, (body, walkers[:-targets], walkers[-targets:], *layout), blocks.size, 1
-    )
+    high, writer = max(1, chunk // wide), StepWriter(nest, dtypes.int64)
+    blocks = writer.axes([ceiling(loop_nest.size(outer), high), ceiling(inner.extent, wide)])
+    grid = blocks, writer.axes_of(outer), inner.extent, high, wide
+    return writer.step(in_chunks, writer.cursors([outer, [inner]], fast=[1]), grid, blocks.size)

@@ -6,10 +6,10 @@ from typing import Any
 
 from numbajit import dtypes
 from numbajit.primitives.memory import local_memory
-from numbajit.request import Static
 from numbajit.runtime.plan import Step
-from numbajit.schedules import accumulating, loop_nest, programs
-from numbajit.schedules.accumulating import converted, get, put
+from numbajit.schedules import loop_nest
+from numbajit.schedules.combiner import allocate, combine, converted, get, put
+from numbajit.schedules.cpu.reduction import clear, total_of
 from numbajit.schedules.indexing import (
     Axes,
     Values,
@@ -17,46 +17,50 @@ from numbajit.schedules.indexing import (
     coordinates,
     moved,
     read_all,
+    share_of,
     write_all,
 )
-from numbajit.schedules.loop_nest import Group, Operand, Writer, ceiling
-from numbajit.schedules.programs import Program, Stage, combined, for_element, picked
+from numbajit.schedules.loop_nest import (
+    LoopNest,
+    StepWriter,
+    ceiling,
+)
+from numbajit.schedules.program import (
+    Program,
+    Sweep,
+    after_sweep,
+    empty,
+    for_element,
+    picked,
+    row_outputs,
+    start_row,
+)
 
 # Independent accumulators let LLVM vectorise, and keep each sum short and so accurate.
 _LANES = 256
 _BLOCK_OPERATIONS = 1 << 18
-# The groups of strides that each walker has.
+# The groups of strides that each cursor has.
 KEPT, RUNS, RUN = range(3)
 
 
-def _wanted(program: Program, stage: Stage, sources: Values, known: Values, at: Any) -> Values:
-    inputs = read_all(picked(sources, stage.loads), RUN, (at,))
-    return for_element(program, stage, (known,), inputs)[1]
+def _wanted(program: Program, sweep: Sweep, sources: Values, known: Values, at: Any) -> Values:
+    inputs = read_all(picked(sources, sweep.loads), RUN, (at,))
+    return for_element(program, sweep, (known,), inputs)[1]
 
 
 def _total(
-    program: Program, stage: Stage, sources: Values, known: Values, runs: Axes, length: int
+    program: Program, sweep: Sweep, sources: Values, known: Values, runs: Axes, length: int
 ) -> Values:
-    lanes, used = (
-        accumulating.allocate(local_memory, _LANES, programs.neutral(stage)),
-        min(length, _LANES),
-    )
-    for lane in range(used):
-        put(lanes, lane, programs.neutral(stage))
+    lanes, used = allocate(local_memory, _LANES, empty(sweep)), min(length, _LANES)
+    clear(sweep, lanes, used)
     for run in range(runs.size):
         inputs = moved(sources, RUNS, coordinates(runs, run))
         for first in range(0, length, _LANES):
             for lane in range(min(length - first, _LANES)):
-                values = converted(
-                    _wanted(program, stage, inputs, known, first + lane), stage.types
-                )
-                put(lanes, lane, combined(stage.combiners, get(lanes, lane), values))
-    while used > 1:
-        half = (used + 1) // 2
-        for lane in range(used - half):
-            put(lanes, lane, combined(stage.combiners, get(lanes, lane), get(lanes, lane + half)))
-        used = half
-    return get(lanes, 0)
+                values = _wanted(program, sweep, inputs, known, first + lane)
+                values = converted(values, sweep.types)
+                put(lanes, lane, combine(sweep.combiners, get(lanes, lane), values))
+    return total_of(sweep, lanes, used)
 
 
 def row_by_row(
@@ -70,39 +74,24 @@ def row_by_row(
     share: int,
 ) -> None:
     block, split = block_coordinates(blocks)[0], len(program.last.wanted)
-    for number in range(block * share, min((block + 1) * share, kept.size)):
+    for number in share_of(block, share, kept.size):
         place = coordinates(kept, number)
         inputs, outputs = moved(sources, KEPT, place), moved(targets, KEPT, place)
-        known = programs.start_row(program, inputs, RUN)
-        for position, stage in enumerate(program.stages):
-            total = _total(program, stage, inputs, known, runs, length)
-            known = programs.after_stage(program, position, known, total)
+        known = start_row(program, inputs, RUN)
+        for position, sweep in enumerate(program.reducing):
+            total = _total(program, sweep, inputs, known, runs, length)
+            known = after_sweep(program, position, known, total)
         for run in range(runs.size):
             place = coordinates(runs, run)
             read, written = moved(inputs, RUNS, place), moved(outputs[:split], RUNS, place)
             for at in range(length):
                 write_all(written, RUN, (at,), _wanted(program, program.last, read, known, at))
-        write_all(outputs[split:], RUN, (0,), programs.row_outputs(program, known))
+        write_all(outputs[split:], RUN, (0,), row_outputs(program, known))
 
 
-def schedule(
-    program: Program, kept: Group, row: Group, operands: list[Operand], operations: int
-) -> Step:
-    """The operands after the program's sources are its outputs."""
-    count, runs = len(program.sources), loop_nest.padded(row[:-1], len(operands))
-    share = max(1, _BLOCK_OPERATIONS // (loop_nest.size(row) * (operations + 1)))
-    writer, blocks = (
-        Writer(kept + row, operands, dtypes.int64),
-        ceiling(loop_nest.size(kept), share),
-    )
-    walkers = writer.walkers([kept, runs, row[-1:]], fast=[RUN])
-    layout = (
-        writer.axes([blocks]),
-        writer.axes_of(kept),
-        writer.axes_of(runs),
-        row[-1].extent,
-        share,
-    )
-    return writer.step(
-        row_by_row, (Static(program), walkers[:count], walkers[count:], *layout), blocks, 1
-    )
+def schedule(nest: LoopNest) -> Step:
+    _, operations, kept, (*runs, run), _ = nest
+    share = max(1, _BLOCK_OPERATIONS // (loop_nest.size(nest.reduced) * (operations + 1)))
+    writer, blocks = StepWriter(nest, dtypes.int64), ceiling(loop_nest.size(kept), share)
+    grid = writer.axes([blocks]), writer.axes_of(kept), writer.axes_of(runs), run.extent, share
+    return writer.step(row_by_row, writer.cursors([kept, runs, [run]], [RUN]), grid, blocks)

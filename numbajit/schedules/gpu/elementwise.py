@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from numbajit.arrays.view import contiguous_strides
@@ -19,14 +18,11 @@ from numbajit.schedules.indexing import (
     THREADS,
     VECTOR,
     Axes,
-    Body,
+    Cursor,
     Values,
-    Walker,
-    as_tuple,
     block_coordinates,
     column,
     coordinates,
-    evaluate,
     offset,
     read,
     read_run,
@@ -34,7 +30,17 @@ from numbajit.schedules.indexing import (
     upto,
     write_pack,
 )
-from numbajit.schedules.loop_nest import Group, Operand, Writer
+from numbajit.schedules.loop_nest import (
+    Group,
+    LoopNest,
+    Operand,
+    StepWriter,
+    ceiling,
+)
+from numbajit.schedules.program import (
+    Program,
+    outputs_for,
+)
 
 # A thread needs about this many bytes in flight for the memory system to stay busy.
 BYTES_IN_FLIGHT = 32
@@ -59,33 +65,33 @@ def _places(axes: Axes, position: Any, width: int, crossing: str) -> tuple[Value
     return places
 
 
-def _start(walker: Walker, position: Any, place: Values) -> Any:
+def _start(cursor: Cursor, position: Any, place: Values) -> Any:
     # An operand with a single stride is laid out as the loop is, and needs no coordinates.
     return offset(
-        walker, 0, (position,) if walker.kind != FIXED and len(walker.strides[0]) == 1 else place
+        cursor, 0, (position,) if cursor.kind != FIXED and len(cursor.strides[0]) == 1 else place
     )
 
 
 def _read_pack(
-    walker: Walker, axes: Axes, position: Any, places: tuple[Values, ...], width: int
+    cursor: Cursor, axes: Axes, position: Any, places: tuple[Values, ...], width: int
 ) -> Values:
-    first = _start(walker, position, places[0])
-    if len(places) == 1 or walker.kind == FIXED or len(walker.strides[0]) == 1:
-        return read_run(walker, 0, first, width)
-    stride, values = walker.strides[0][-1], ()
+    first = _start(cursor, position, places[0])
+    if len(places) == 1 or cursor.kind == FIXED or len(cursor.strides[0]) == 1:
+        return read_run(cursor, 0, first, width)
+    stride, values = cursor.strides[0][-1], ()
     for number in upto(width):
         if len(places) == width:
-            at = offset(walker, 0, places[number])
+            at = offset(cursor, 0, places[number])
         else:
-            next_row = offset(walker, 0, places[1]) - (width - 1) * stride
+            next_row = offset(cursor, 0, places[1]) - (width - 1) * stride
             in_first_row = number < axes.divisors[-1].extent - places[0][-1]
             at = if_then_else(in_first_row, first, next_row) + number * stride
-        values += (read(walker, at),)  # type: ignore[assignment]
+        values += (read(cursor, at),)  # type: ignore[assignment]
     return values
 
 
 def _compute_packs(
-    body: Body,
+    program: Program,
     sources: Values,
     targets: Values,
     axes: Axes,
@@ -103,7 +109,7 @@ def _compute_packs(
     for position, (place, packs) in zip(positions, loaded):
         results: Values = ()
         for number in upto(width):
-            results += (as_tuple(evaluate(body, column(packs, number))),)
+            results += (outputs_for(program, column(packs, number)),)
         starts: Values = ()
         for target in targets:
             starts += (_start(target, position, place),)
@@ -111,14 +117,16 @@ def _compute_packs(
 
 
 @unroll(1)
-def _compute_rest(body: Body, sources: Values, targets: Values, axes: Axes, position: Any) -> None:
+def _compute_rest(
+    program: Program, sources: Values, targets: Values, axes: Axes, position: Any
+) -> None:
     while position < axes.size:
-        _compute_packs(body, sources, targets, axes, (position,), 1, NEVER)
+        _compute_packs(program, sources, targets, axes, (position,), 1, NEVER)
         position += THREADS
 
 
 def in_packs(
-    body: Body,
+    program: Program,
     sources: Values,
     targets: Values,
     blocks: Axes,
@@ -132,17 +140,17 @@ def in_packs(
         thread_number(axes.size),
     )
     if start + THREADS * packs * width > axes.size:
-        _compute_rest(body, sources, targets, axes, start + thread)
+        _compute_rest(program, sources, targets, axes, start + thread)
         return
     positions: Values = ()
     for pack in upto(packs):
         positions += (start + (pack * THREADS + thread) * width,)
-    _compute_packs(body, sources, targets, axes, positions, width, crossing)
+    _compute_packs(program, sources, targets, axes, positions, width, crossing)
 
 
 @unroll(1)
 def in_bands(
-    body: Body,
+    program: Program,
     sources: Values,
     targets: Values,
     blocks: Axes,
@@ -161,12 +169,12 @@ def in_bands(
     if first + (packs - 1) * apart + width <= axes.size:
         for pack in upto(packs):
             positions += (first + pack * apart,)  # type: ignore[assignment]
-        _compute_packs(body, sources, targets, axes, positions, width, crossing)
+        _compute_packs(program, sources, targets, axes, positions, width, crossing)
         return
     for number in range(packs * width):
         position = first + cast(number // width, dtype_of(apart)) * apart + number % width
         if position < axes.size:
-            _compute_packs(body, sources, targets, axes, (position,), 1, NEVER)
+            _compute_packs(program, sources, targets, axes, (position,), 1, NEVER)
 
 
 def _is_stencil(dimensions: Group, sources: list[Operand]) -> bool:
@@ -178,19 +186,16 @@ def _is_stencil(dimensions: Group, sources: list[Operand]) -> bool:
     return any(steps[k] and (slot, at + steps[k]) in starts for (slot, at), k in starts.items())
 
 
-def schedule(
-    body: Body, dimensions: Group, operands: list[Operand], targets: int, operations: int
-) -> Step:
-    """The last `targets` operands are the outputs."""
-    sources = len(operands) - targets
-    most = min(MOST_ELEMENTS_PER_THREAD, loop_nest.most_copies(operations))
-    for number in loop_nest.largest_first(dimensions, operands[:sources]):
-        if tiling := transpose.tiling_for(dimensions, number, operands[number].itemsize):
-            return transpose.schedule(body, tiling, operands, sources, most)
-    return _packs(body, dimensions, operands, sources, most)
+def schedule(nest: LoopNest) -> Step:
+    most = min(MOST_ELEMENTS_PER_THREAD, nest.most_copies)
+    for number in nest.leaders:
+        if axes := transpose.tile_axes_for(nest.kept, number, nest.operands[number].itemsize):
+            return transpose.schedule(nest, axes, most)
+    return _packs(nest, most)
 
 
-def _packs(body: Body, dimensions: Group, operands: list[Operand], sources: int, most: int) -> Step:
+def _packs(nest: LoopNest, most: int) -> Step:
+    dimensions, operands, sources = nest.kept, nest.operands, nest.sources
     inner = dimensions[-1]
     arrays = [k for k, operand in enumerate(operands) if operand.kind == SCALAR]
     dense = contiguous_strides([dimension.extent for dimension in dimensions])
@@ -229,35 +234,21 @@ def _packs(body: Body, dimensions: Group, operands: list[Operand], sources: int,
     count = loop_nest.size(dimensions)
     streamed = [k for k in arrays if k < sources and loop_nest.footprint(dimensions, k) == count]
     read_bytes = width * (sum(operands[k].itemsize for k in streamed) or operands[-1].itemsize)
-    packs = min(
-        most // width, loop_nest.power_of_two_from(loop_nest.ceiling(BYTES_IN_FLIGHT, read_bytes))
-    )
+    packs = min(most // width, loop_nest.power_of_two_from(ceiling(BYTES_IN_FLIGHT, read_bytes)))
 
-    writer = Writer(dimensions, operands)
-    walkers = tuple(
-        writer.walker(
-            k,
-            [[inner] if is_flat(k) else dimensions],
-            VECTOR if k in arrays and width > 1 and is_vector(k, width) else None,
-            fast=[0],
-        )
+    writer = StepWriter(nest)
+    kinds = {k: VECTOR for k in arrays if width > 1 and is_vector(k, width)}
+    cursors = [
+        writer.cursor(k, [[inner] if is_flat(k) else dimensions], kinds.get(k), [0])
         for k in range(len(operands))
-    )
+    ]
+    axes = writer.axes_of(dimensions)
     if is_stencil:
         packs = min(_STENCIL_PACKS, most // width)
         apart = inner.extent + -inner.extent % _STENCIL_ROUNDING
-        bands = loop_nest.ceiling(count, packs * apart), loop_nest.ceiling(apart, THREADS * width)
-        shape = writer.axes(bands), writer.axes_of(dimensions), Static(width), Static(packs)
-        arguments = body, walkers[:sources], walkers[sources:], *shape, crossing, apart
-        return writer.step(in_bands, arguments, math.prod(bands), THREADS)
-    blocks = loop_nest.ceiling(count, THREADS * packs * width)
-    layout = (
-        writer.axes([blocks]),
-        writer.axes_of(dimensions),
-        Static(width),
-        Static(packs),
-        crossing,
-    )
-    return writer.step(
-        in_packs, (body, walkers[:sources], walkers[sources:], *layout), blocks, THREADS
-    )
+        bands = writer.axes([ceiling(count, packs * apart), ceiling(apart, THREADS * width)])
+        grid = bands, axes, Static(width), Static(packs), crossing, apart
+        return writer.step(in_bands, cursors, grid, bands.size, THREADS)
+    blocks = writer.axes([ceiling(count, THREADS * packs * width)])
+    shares = Static(width), Static(packs), crossing
+    return writer.step(in_packs, cursors, (blocks, axes, *shares), blocks.size, THREADS)

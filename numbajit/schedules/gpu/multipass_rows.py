@@ -9,18 +9,15 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from numbajit.primitives.control import if_then_else, unroll
-from numbajit.primitives.internal import compile_time, shuffle_xor
-from numbajit.primitives.memory import shared_memory
-from numbajit.primitives.sync import syncthreads
+from numbajit.primitives.internal import compile_time
 from numbajit.request import MOST_THREADS_PER_BLOCK, Static
 from numbajit.runtime.plan import ALIGNMENT, Step
-from numbajit.schedules import accumulating, loop_nest, programs
-from numbajit.schedules.accumulating import converted
-from numbajit.schedules.gpu.reduction import WARP
+from numbajit.schedules import loop_nest
+from numbajit.schedules.combiner import combine, converted
+from numbajit.schedules.gpu.reduction import team_total
 from numbajit.schedules.indexing import (
     SCALAR,
     THREADS,
-    VECTOR,
     Axes,
     Values,
     block_coordinates,
@@ -33,10 +30,24 @@ from numbajit.schedules.indexing import (
     write_all,
     write_pack,
 )
-from numbajit.schedules.loop_nest import Group, Operand, Writer, ceiling, power_of_two_from
-from numbajit.schedules.programs import Program, Stage, combined, for_element, picked
+from numbajit.schedules.loop_nest import (
+    LoopNest,
+    StepWriter,
+    ceiling,
+    power_of_two_from,
+)
+from numbajit.schedules.program import (
+    Program,
+    Sweep,
+    after_sweep,
+    empty,
+    for_element,
+    picked,
+    row_outputs,
+    start_row,
+)
 
-# The groups of strides that each walker has.
+# The groups of strides that each cursor has.
 KEPT, ROW = range(2)
 # A thread holds about this many elements, or twice as many to keep a long row in registers.
 _USUAL_ELEMENTS = 16
@@ -53,9 +64,9 @@ class Team(NamedTuple):
     holds_row: bool
 
 
-def _loaded(stage: Stage, sources: Values, row: Axes, team: Team, first: Any, sure: int) -> Values:
+def _loaded(sweep: Sweep, sources: Values, row: Axes, team: Team, first: Any, sure: int) -> Values:
     """For each pack: whether it exists, its place, and its inputs. The first `sure` all exist."""
-    walkers, packs = picked(sources, stage.loads), ()
+    cursors, packs = picked(sources, sweep.loads), ()
     for number in upto(team.packs):
         position = first + number * team.threads * team.width
         exists = number < sure or position < row.size
@@ -63,23 +74,25 @@ def _loaded(stage: Stage, sources: Values, row: Axes, team: Team, first: Any, su
         place = coordinates(
             row, position if number < sure else min(position, row.size - team.width)
         )
-        inputs = read_pack(walkers, ROW, offsets(walkers, ROW, place), team.width)
+        inputs = read_pack(cursors, ROW, offsets(cursors, ROW, place), team.width)
         packs += ((exists, place, inputs),)  # type: ignore[assignment]
     return packs
 
 
 @unroll(1)
-def _sweep(visit: Any, stage: Stage, sources: Values, row: Axes, team: Team, first: Any) -> None:
+def _visit_packs(
+    visit: Any, sweep: Sweep, sources: Values, row: Axes, team: Team, first: Any
+) -> None:
     """Call `visit` on the thread's packs, as many at once as it takes."""
     if team.holds_row:
-        visit(_loaded(stage, sources, row, team, first, _fewer_packs(team.packs)))
+        visit(_loaded(sweep, sources, row, team, first, _fewer_packs(team.packs)))
         return
     apart = team.threads * team.width
     while first + (team.packs - 1) * apart < row.size:
-        visit(_loaded(stage, sources, row, team, first, team.packs))
+        visit(_loaded(sweep, sources, row, team, first, team.packs))
         first += team.packs * apart
     if first < row.size:
-        visit(_loaded(stage, sources, row, team, first, 1))
+        visit(_loaded(sweep, sources, row, team, first, 1))
 
 
 @compile_time
@@ -89,15 +102,15 @@ def _fewer_packs(packs: int) -> int:
 
 
 def _add(
-    program: Program, stage: Stage, packs: Values, held: Values, row: Values, total: Values
+    program: Program, sweep: Sweep, packs: Values, held: Values, row: Values, total: Values
 ) -> tuple[Values, Values]:
     """Return what is then known of each element, and the new total."""
     known: Values = ()
     for exists, _, pack in packs:
         grown = total
         for inputs in pack:
-            values, wanted = for_element(program, stage, (held[len(known)], row), inputs)
-            grown = combined(stage.combiners, grown, converted(wanted, stage.types))
+            values, wanted = for_element(program, sweep, (held[len(known)], row), inputs)
+            grown = combine(sweep.combiners, grown, converted(wanted, sweep.types))
             known += (values,)
         total = if_then_else(exists, grown, total)
     return known, total
@@ -111,26 +124,6 @@ def _store(program: Program, packs: Values, held: Values, row: Values, targets: 
             results += (for_element(program, program.last, known, inputs)[1],)
         if exists:
             write_pack(targets, ROW, offsets(targets, ROW, place), results)
-
-
-def _among_lanes(stage: Stage, total: Values, lanes: int) -> Values:
-    for distance in (16, 8, 4, 2, 1):
-        if distance < lanes:
-            total = combined(stage.combiners, total, shuffle_xor(total, distance))
-    return total
-
-
-def _team_total(stage: Stage, total: Values, thread: Any, threads: int) -> Values:
-    """Every thread of the team gets it."""
-    total, warps = _among_lanes(stage, total, threads), threads // WARP
-    if warps <= 1:
-        return total
-    slots = accumulating.allocate(shared_memory, max(threads, THREADS) // WARP, total)
-    if thread % WARP == 0:
-        accumulating.put(slots, thread // WARP, total)
-    syncthreads()
-    own = accumulating.get(slots, thread // threads * warps + thread % warps)
-    return _among_lanes(stage, own, warps)
 
 
 def in_teams(
@@ -148,21 +141,21 @@ def in_teams(
     place = coordinates(kept, min(number, kept.size - 1))
     sources, targets = moved(sources, KEPT, place), moved(targets, KEPT, place)
     first = thread % team.threads * team.width
-    known, held = programs.start_row(program, sources, ROW), ((),) * (team.packs * team.width)
+    known, held = start_row(program, sources, ROW), ((),) * (team.packs * team.width)
 
-    def reduced(stage: Stage) -> Values:
-        total = programs.neutral(stage)
+    def reduced(sweep: Sweep) -> Values:
+        total = empty(sweep)
 
         def add(packs: Values) -> None:
             nonlocal held, total
-            more, total = _add(program, stage, packs, held, known, total)
+            more, total = _add(program, sweep, packs, held, known, total)
             held = more if team.holds_row else held
 
-        _sweep(add, stage, sources, row, team, first)
-        return _team_total(stage, total, thread, team.threads)
+        _visit_packs(add, sweep, sources, row, team, first)
+        return team_total(sweep, total, thread, team.threads, max(team.threads, THREADS))
 
-    for position, stage in enumerate(program.stages):
-        known = programs.after_stage(program, position, known, reduced(stage))
+    for position, sweep in enumerate(program.reducing):
+        known = after_sweep(program, position, known, reduced(sweep))
     if number >= kept.size:
         return
     if split := len(program.last.wanted):
@@ -170,9 +163,9 @@ def in_teams(
         def store(packs: Values) -> None:
             _store(program, packs, held, known, targets[:split])
 
-        _sweep(store, program.last, sources, row, team, first)
+        _visit_packs(store, program.last, sources, row, team, first)
     if first == 0:
-        write_all(targets[split:], ROW, (0,), programs.row_outputs(program, known))
+        write_all(targets[split:], ROW, (0,), row_outputs(program, known))
 
 
 def _team(length: int, width: int, most_elements: int, streamed_bytes: int) -> Team:
@@ -187,17 +180,14 @@ def _team(length: int, width: int, most_elements: int, streamed_bytes: int) -> T
     return Team(threads, usual, width, holds_row=False)
 
 
-def schedule(
-    program: Program, kept: Group, row: Group, operands: list[Operand], operations: int
-) -> Step:
-    """The operands after the program's sources are its outputs."""
-    count, dimensions = len(program.sources), kept + row
+def schedule(nest: LoopNest) -> Step:
+    (_, _, kept, row, operands), dimensions = nest, nest.dimensions
     moving = [k for k, o in enumerate(operands) if o.kind == SCALAR and row[-1].strides[k]]
     streamed = [
         k for k in moving if loop_nest.footprint(dimensions, k) == loop_nest.size(dimensions)
     ]
-    most_elements = loop_nest.most_copies(operations)
-    width = min(most_elements, ALIGNMENT // max((operands[k].itemsize for k in moving), default=4))
+    widest = ALIGNMENT // max((operands[k].itemsize for k in moving), default=4)
+    width = min(nest.most_copies, widest)
 
     def vectors(width: int) -> list[int]:
         return [k for k in moving if loop_nest.is_vector(operands, k, dimensions, width)]
@@ -205,11 +195,10 @@ def schedule(
     while width > 1 and (row[-1].extent % width or not set(streamed) <= set(vectors(width))):
         width //= 2
     # A 16-bit value is held in 32 bits.
-    held_bytes = sum(max(operands[k].itemsize, 4) for k in streamed if k < count) or 4
-    team = _team(loop_nest.size(row), width, most_elements, held_bytes)
-    writer, threads = Writer(dimensions, operands), max(team.threads, THREADS)
-    walkers = writer.walkers([kept, row], [ROW], VECTOR, vectors(width) if width > 1 else ())
+    held_bytes = sum(max(operands[k].itemsize, 4) for k in streamed if k < nest.sources) or 4
+    team = _team(loop_nest.size(row), width, nest.most_copies, held_bytes)
+    writer, threads = StepWriter(nest), max(team.threads, THREADS)
+    cursors = writer.cursors([kept, row], [ROW], vectors(width) if width > 1 else ())
     blocks = ceiling(loop_nest.size(kept) * team.threads, threads)
-    layout = writer.axes([blocks]), writer.axes_of(kept), writer.axes_of(row), Static(team)
-    arguments = Static(program), walkers[:count], walkers[count:], *layout
-    return writer.step(in_teams, arguments, blocks, threads)
+    grid = writer.axes([blocks]), writer.axes_of(kept), writer.axes_of(row), Static(team)
+    return writer.step(in_teams, cursors, grid, blocks, threads)

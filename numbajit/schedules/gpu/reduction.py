@@ -1,17 +1,30 @@
-"""What the two GPU reduction schedules share: how much a thread loads at once.
+"""What the GPU's reductions share: how much a thread loads at once, and how a team combines.
 
-Neither uses atomics, and the order of combination depends only on the layout, so results repeat.
+None uses atomics, and the order of combination depends only on the layout, so results repeat.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from numbajit.primitives.internal import shuffle_xor
+from numbajit.primitives.memory import shared_memory
+from numbajit.primitives.sync import syncthreads
 from numbajit.runtime.plan import ALIGNMENT
-from numbajit.schedules.loop_nest import ceiling, power_of_two_from
-from numbajit.schedules.reducing import Reduction, Schedule
+from numbajit.schedules.combiner import allocate, combine, get, put
+from numbajit.schedules.indexing import Values
+from numbajit.schedules.loop_nest import (
+    LoopNest,
+    ReductionSchedule,
+    ceiling,
+    power_of_two_from,
+)
+from numbajit.schedules.program import (
+    Sweep,
+)
 
 WARP = 32
+_MOST_COPIES = 64
 WANTED_BLOCKS = 4096
 LEAST_BLOCK_BYTES = 32 << 10
 # A thread loads up to this much before it uses any.
@@ -31,15 +44,38 @@ class Batches(NamedTuple):
     last: int
 
 
-class GpuSchedule(Schedule):
-    def __init__(self, work: Reduction) -> None:
+def _among_lanes(sweep: Sweep, total: Values, lanes: Any) -> Values:
+    distance = lanes >> 1
+    while distance > 0:
+        total = combine(sweep.combiners, total, shuffle_xor(total, distance))
+        distance >>= 1
+    return total
+
+
+def team_total(sweep: Sweep, total: Values, thread: Any, members: Any, block: int) -> Values:
+    """Combine a block's threads in teams of a power of two. Every member gets its team's total."""
+    total = _among_lanes(sweep, total, min(members, WARP))
+    if members > WARP:
+        slots = allocate(shared_memory, block // WARP, total)
+        warp, warps = thread // WARP, members // WARP
+        if thread % WARP == 0:
+            put(slots, warp, total)
+        syncthreads()
+        # Masks, since the size of a team may be known only at run time.
+        own = get(slots, (warp & block // WARP - warps) | (thread & warps - 1))
+        total = _among_lanes(sweep, own, warps)
+    return total
+
+
+class GpuSchedule(ReductionSchedule):
+    def __init__(self, nest: LoopNest) -> None:
         self.wanted_blocks, self.least_block_bytes = WANTED_BLOCKS, LEAST_BLOCK_BYTES
-        sizes = [work.operands[k].itemsize for k in work.leaders]
+        sizes = [nest.operands[k].itemsize for k in nest.leaders]
         self.element_bytes = sum(sizes) or 1
-        self.widest = min(work.most_copies, ALIGNMENT // max(sizes, default=ALIGNMENT))
-        self.most_copies = work.most_copies
+        self.most_copies = min(nest.most_copies, _MOST_COPIES)
+        self.widest = min(self.most_copies, ALIGNMENT // max(sizes, default=ALIGNMENT))
         is_light = (
-            work.most_copies >= LIGHT_COPIES and work.accumulator_bytes <= LIGHT_ACCUMULATOR_BYTES
+            nest.most_copies >= LIGHT_COPIES and nest.accumulator_bytes <= LIGHT_ACCUMULATOR_BYTES
         )
         self.resident_blocks = RESIDENT_BLOCKS if is_light else 0
 

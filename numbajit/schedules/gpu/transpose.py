@@ -18,14 +18,11 @@ from numbajit.schedules.indexing import (
     THREADS,
     VECTOR,
     Axes,
-    Body,
+    Cursor,
     Values,
-    Walker,
-    as_tuple,
     block_coordinates,
     column,
     coordinates,
-    evaluate,
     moved,
     offset,
     read_run,
@@ -33,7 +30,17 @@ from numbajit.schedules.indexing import (
     upto,
     write_pack,
 )
-from numbajit.schedules.loop_nest import Dimension, Group, Operand, Writer, ceiling
+from numbajit.schedules.loop_nest import (
+    Dimension,
+    Group,
+    LoopNest,
+    StepWriter,
+    ceiling,
+)
+from numbajit.schedules.program import (
+    Program,
+    outputs_for,
+)
 
 TILE_ELEMENTS = 2048
 # What it costs to cut a row, as a number of bytes.
@@ -48,11 +55,11 @@ LONG_SIDE = 512
 # Narrower elements move in packs of this size, which is also that of a shared memory bank.
 WORD_BYTES = 4
 _MOST_TILE_BYTES = 40 << 10
-# The groups of strides that each walker has.
+# The groups of strides that each cursor has.
 BATCH, ACROSS, DOWN = range(3)
 
 
-class Tiling(NamedTuple):
+class TileAxes(NamedTuple):
     """The outputs lie along `across`, and the crosswise input along `down`."""
 
     batch: Group
@@ -61,7 +68,7 @@ class Tiling(NamedTuple):
     crosswise: int
 
 
-class Layout(NamedTuple):
+class TileGrid(NamedTuple):
     blocks: Axes
     across: Axes
     down: Axes
@@ -88,11 +95,11 @@ def _spots(thread: Any, fast: int, slow: int) -> tuple[Values, ...]:
     return spots
 
 
-def _starts(sources: Values, layout: Layout, x: Any, y: Any, tile: Tile, goes: int) -> Values:
+def _starts(sources: Values, grid: TileGrid, x: Any, y: Any, tile: Tile, goes: int) -> Values:
     """Where a pack starts. Clamping rather than branching keeps all loads in flight together."""
-    x = min(x, layout.across.size - (tile.across_pack if goes == ACROSS else 1))
-    y = min(y, layout.down.size - (tile.down_pack if goes == DOWN else 1))
-    column_at, row_at = coordinates(layout.across, x), coordinates(layout.down, y)
+    x = min(x, grid.across.size - (tile.across_pack if goes == ACROSS else 1))
+    y = min(y, grid.down.size - (tile.down_pack if goes == DOWN else 1))
+    column_at, row_at = coordinates(grid.across, x), coordinates(grid.down, y)
     starts: Values = ()
     for source in sources:
         starts += (offset(source, ACROSS, column_at) + offset(source, DOWN, row_at),)
@@ -104,14 +111,14 @@ def _shelf(y: Any, tile: Tile) -> Any:
     return y % tile.down_pack * (tile.high // tile.down_pack) + y // tile.down_pack
 
 
-def _stage(source: Walker, layout: Layout, tile: Tile, left: Any, top: Any) -> Any:
+def _stage(source: Cursor, grid: TileGrid, tile: Tile, left: Any, top: Any) -> Any:
     """Copy a crosswise input's tile to shared memory."""
     dtype, pack = dtype_of(source.data), tile.down_pack
     # The padding puts each row in different banks.
     shared = shared_memory((tile.high, tile.wide + max(1, WORD_BYTES // dtype.itemsize)), dtype)
-    source = Walker(source.data, source.strides, VECTOR if pack > 1 else SCALAR)
+    source = Cursor(source.data, source.strides, VECTOR if pack > 1 else SCALAR)
     for step, x in _spots(thread_number(left), tile.high // pack, tile.wide):
-        [start] = _starts((source,), layout, left + x, top + step * pack, tile, DOWN)
+        [start] = _starts((source,), grid, left + x, top + step * pack, tile, DOWN)
         for number, value in enumerate(read_run(source, DOWN, start, pack)):
             shared[number * (tile.high // pack) + step, x] = value
     return shared
@@ -126,8 +133,10 @@ def _read_staged(shared: Any, row: Any, x: Any, pack: int) -> Values:
     return values
 
 
-def in_tiles(body: Body, sources: Values, targets: Values, layout: Layout, tile: Tile) -> None:
-    block, pack = block_coordinates(layout.blocks), tile.across_pack
+def in_tiles(
+    program: Program, sources: Values, targets: Values, grid: TileGrid, tile: Tile
+) -> None:
+    block, pack = block_coordinates(grid.blocks), tile.across_pack
     sources, targets = moved(sources, BATCH, block[:-2]), moved(targets, BATCH, block[:-2])
     top, left = block[-2] * tile.high, block[-1] * tile.wide
     spots = _spots(thread_number(left), tile.wide // pack, tile.high)
@@ -135,14 +144,14 @@ def in_tiles(body: Body, sources: Values, targets: Values, layout: Layout, tile:
     for source in sources:
         runs: Values = ()
         for step, y in () if source.kind == STAGED else spots:
-            [start] = _starts((source,), layout, left + step * pack, top + y, tile, ACROSS)
+            [start] = _starts((source,), grid, left + step * pack, top + y, tile, ACROSS)
             runs += (read_run(source, ACROSS, start, pack),)
-        held += (_stage(source, layout, tile, left, top) if source.kind == STAGED else runs,)
+        held += (_stage(source, grid, tile, left, top) if source.kind == STAGED else runs,)
     syncthreads()
     for number, (step, y) in enumerate(spots):
         x = step * pack
-        starts = _starts(targets, layout, left + x, top + y, tile, ACROSS)
-        if (left + x < layout.across.size) & (top + y < layout.down.size):
+        starts = _starts(targets, grid, left + x, top + y, tile, ACROSS)
+        if (left + x < grid.across.size) & (top + y < grid.down.size):
             runs = ()
             for source, values in zip(sources, held):
                 if source.kind == STAGED:
@@ -151,11 +160,11 @@ def in_tiles(body: Body, sources: Values, targets: Values, layout: Layout, tile:
                     runs += (values[number],)
             results: Values = ()
             for item in upto(pack):
-                results += (as_tuple(evaluate(body, column(runs, item))),)
+                results += (outputs_for(program, column(runs, item)),)
             write_pack(targets, ACROSS, starts, results)
 
 
-def tiling_for(dimensions: Group, operand: int, itemsize: int) -> Tiling | None:
+def tile_axes_for(dimensions: Group, operand: int, itemsize: int) -> TileAxes | None:
     """A tiling, if walking the output in order would scatter the reads of this input."""
 
     def pace(dimension: Dimension) -> float:
@@ -179,10 +188,10 @@ def tiling_for(dimensions: Group, operand: int, itemsize: int) -> Tiling | None:
     if not down or loop_nest.size(across) * loop_nest.size(down) < THREADS:
         return None
     batch = [dimension for dimension in rest if not any(dimension is chosen for chosen in down)]
-    return Tiling(batch, across, down, operand)
+    return TileAxes(batch, across, down, operand)
 
 
-def _lengthened(tiling: Tiling) -> Tiling:
+def _lengthened(tiling: TileAxes) -> TileAxes:
     """A short side that tiles do not divide takes in more dimensions, to leave few places idle."""
     batch, across, down = map(list, tiling[:3])
     while batch and (
@@ -193,11 +202,12 @@ def _lengthened(tiling: Tiling) -> Tiling:
         side = min(ragged, key=loop_nest.size)
         nearest = min(batch, key=lambda d: loop_nest.pace(d, [tiling.crosswise]))
         side.insert(0, batch.pop(-1 if side is across else batch.index(nearest)))
-    return Tiling(batch, across, down, tiling.crosswise)
+    return TileAxes(batch, across, down, tiling.crosswise)
 
 
-def schedule(body: Body, tiling: Tiling, operands: list[Operand], sources: int, most: int) -> Step:
+def schedule(nest: LoopNest, tiling: TileAxes, most: int) -> Step:
     """A thread computes at most `most` elements."""
+    operands, sources = nest.operands, nest.sources
 
     def lies_down(k: int) -> bool:
         longest = max(abs(dimension.strides[k]) for dimension in tiling.across)
@@ -231,15 +241,11 @@ def schedule(body: Body, tiling: Tiling, operands: list[Operand], sources: int, 
         is_vector = across_pack > 1 and loop_nest.is_vector(operands, k, loop, across_pack)
         return STAGED if k in staged else VECTOR if is_vector else None
 
-    writer = Writer(loop, operands)
-    walkers = tuple(
-        writer.walker(k, [batch, across, down], kind(k), [ACROSS, DOWN])
-        for k in range(len(operands))
-    )
+    writer, groups = StepWriter(nest), [batch, across, down]
+    cursors = [writer.cursor(k, groups, kind(k), [ACROSS, DOWN]) for k in range(len(operands))]
     blocks = writer.axes([*(d.extent for d in batch), ceiling(height, high), ceiling(width, wide)])
-    layout = Layout(blocks, writer.axes_of(across), writer.axes_of(down))
-    arguments = body, walkers[:sources], walkers[sources:], layout, Static(tile)
-    return writer.step(in_tiles, arguments, blocks.size, THREADS)
+    grid = TileGrid(blocks, writer.axes_of(across), writer.axes_of(down))
+    return writer.step(in_tiles, cursors, (grid, Static(tile)), blocks.size, THREADS)
 
 
 def _tile_shape(

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from numbajit import pytree
+from numbajit.arrays.strided import memory_order
 from numbajit.cache.origins import package_of
-from numbajit.kernels.broadcasting import memory_order
 from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.describing import is_array, is_random
 from numbajit.tracing.capture.trace import Trace

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from numbajit import dtypes
-from numbajit.arrays.strided import BROADCAST, Shape, ViewOp
+from numbajit.arrays.strided import BROADCAST, Shape, ViewOp, memory_order
 from numbajit.dtypes import DType
 from numbajit.errors import caller, error
-from numbajit.kernels.broadcasting import memory_order
 from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.describing import is_number
 from numbajit.tracing.capture.trace import Trace

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Sequence
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.arrays.strided import StridedLayout
+from numbajit.arrays.strided import Shape, StridedLayout
+from numbajit.dtypes import DType
 from numbajit.errors import Error, for_user
 from numbajit.kernels.elementwise import Elementwise
 from numbajit.kernels.mapped import MappedKernel
-from numbajit.kernels.mapped_call import Call, result_types
+from numbajit.kernels.mapped_call import MappedCall, result_types
 from numbajit.kernels.reduction import Reduction
 from numbajit.primitives.casts import ScalarType
 from numbajit.request import Static
 from numbajit.runtime.kernel import Kernel
 from numbajit.runtime.operands import Operands
 from numbajit.runtime.plan import Buffer
-from numbajit.schedules import accumulating
-from numbajit.schedules.accumulating import Reducer
-from numbajit.schedules.indexing import FIXED, Body, as_tuple, evaluate
 from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.trace import Trace, storages_in
 from numbajit.tracing.capture.values import Array, Number
-from numbajit.tracing.graph import Combiner, Node
+from numbajit.tracing.graph import Node
 from numbajit.tracing.maps import CALL, Map, Meaning
 from numbajit.tracing.ops import operations
 from numbajit.tracing.ops.dialects import Unfusable
@@ -69,31 +67,7 @@ def _launch(trace: Trace, kernel: Kernel, settings: Any, stream: Any, arguments:
     return breakpoints.library_call(trace, kernel.__name__, launch, given, {}, kind="kernel")
 
 
-def _element(fixed: tuple[Any, ...], body: Body, part: int, *values: Any) -> Any:
-    """One of a function's results. `fixed` has its compile-time arguments in tuples, or None."""
-    inputs: tuple[Any, ...] = ()
-    for argument in fixed:
-        inputs, values = (
-            (inputs + argument, values) if argument else ((*inputs, values[0]), values[1:])
-        )
-    return as_tuple(evaluate(body, inputs + values))[part]
-
-
-def _finished(reducer: Reducer, part: int, *totals: Any) -> Any:
-    return accumulating.finish(reducer, totals)[part]
-
-
-def _combined(reducer: Reducer, first: Any, second: Any) -> Any:
-    return accumulating.combine(reducer, first, second)
-
-
-@functools.lru_cache(maxsize=256)
-def _bound(function: Any, *leading: Static) -> Any:
-    """Equal for equal arguments, so that equal kernels are found to be."""
-    return functools.partial(function, *(argument.value for argument in leading))
-
-
-def _typed_call(kernel: MappedKernel, settings: Any, arguments: tuple[Any, ...]) -> Call:
+def _typed_call(kernel: MappedKernel, settings: Any, arguments: tuple[Any, ...]) -> MappedCall:
     """The kernel's own planning, which needs only the arguments' types and shapes."""
     samples = [
         0 if isinstance(x, Array) else x._value if isinstance(x, Number) else x for x in arguments
@@ -106,7 +80,7 @@ def _typed_call(kernel: MappedKernel, settings: Any, arguments: tuple[Any, ...])
         )
     ]
     situation = kernel._imagined(settings, described, len(arguments))
-    return Call(kernel, situation, kernel._mapper, raw_is_writable=False)
+    return kernel._mapped_call(situation)
 
 
 def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) -> Any:
@@ -126,33 +100,37 @@ def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) ->
         for position, x in enumerate(arguments)
     )
     call = _typed_call(kernel, settings, arguments)
-    fixed = tuple(
-        (value.value,) if kind == FIXED and isinstance(value, Static) else None
-        for value, kind in call.inputs
-    )
-    operands = operations.operands_of(
-        trace, [x for x, f in zip(arguments, fixed, strict=True) if not f]
-    )
-    if call.plan.limits:
+    inputs = [value for value, _ in call.inputs]
+    varying = [
+        x for x, value in zip(arguments, inputs, strict=True) if not isinstance(value, Static)
+    ]
+    operands = operations.operands_of(trace, varying)
+    if call.planner.plan.limits:
         raise Unfusable
     shape = operations.common_shape(operands)
     layout = StridedLayout.dense(shape, operations.order_of(operands, shape))
     rows = ReducedAxes(trace, layout, settings[1]) if isinstance(kernel, Reduction) else None
-    keepdims = bool(rows and settings[2])
-    nodes = operations.nodes_of(trace, operands, shape)
-    if call.body.uses_index:
+    rest = iter(operations.nodes_of(trace, operands, shape))
+    nodes = [Node("constant", (), x) if isinstance(x, Static) else next(rest) for x in inputs]
+    if call.callee.uses_index:
         flat = Node("index", (), None, shape, dtypes.int64, StridedLayout.dense(shape))
         nodes.append(rows.positions() if rows else flat)
-    types, is_tuple = result_types(call.inference, kernel.__name__)
-    items = []
-    for part, dtype in enumerate(types):
-        function = _bound(_element, *map(Static, (fixed, call.body, part)))
-        cost = call.inference.operations
-        operation = Map(CALL, (None,) * len(nodes), Meaning(kernel.__name__, function, cost))
-        items.append(trace.node("map", nodes, operation, shape, dtype))
+    given, is_tuple = result_types(call.inference, call.name)
+    items = _called(
+        trace, Meaning(call.name, call.callee, call.inference.operations), nodes, shape, given
+    )
     if rows and isinstance(kernel, Reduction):
-        reducer, is_tuple = kernel._combining.reducer(call)
-        results = _reduced(rows, kernel.__name__, reducer, items, keepdims)
+        types, combining = kernel._types(call), kernel._combining
+        totals = [
+            rows.combined(combiner, items[taken], part)
+            for combiner, taken in combining.combiners(types)
+            for part in range(len(combiner.types))
+        ]
+        post, is_tuple = Meaning(f"finish {call.name}", combining.post(types)), types.returns_tuple
+        finished = zip(
+            _called(trace, post, totals, rows.kept, types.outputs), types.outputs, strict=True
+        )
+        results = [rows.result(node, dtype, settings[2]) for node, dtype in finished]
     else:
         results = [trace.new(item, layout.order) for item in items]
     for result in results:
@@ -160,26 +138,12 @@ def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) ->
     return tuple(results) if is_tuple else results[0]
 
 
-def _reduced(
-    rows: ReducedAxes, name: str, reducer: Reducer, items: list[Node], keepdims: bool
-) -> Any:
-    trace, types = rows.trace, reducer.types
-    if reducer.neutral is None:
-        flag = operations.cast_node(trace, trace.number_node(True), dtypes.bool_, rows.shape)
-        neutral, types = (False, *[0] * len(types)), (dtypes.bool_, *types)
-        combiner = Combiner(name, _bound(_combined, Static(reducer)), types, neutral)
-        totals = [rows.combined(combiner, [flag, *items], part) for part in range(len(types))]
-    else:
-        reducer = reducer._replace(neutral=reducer.neutral.value)
-        parts = zip(items, types, reducer.neutral, strict=True)
-        totals = [
-            rows.combined(Combiner(name, reducer.op, (dtype,), (neutral,)), [item])
-            for item, dtype, neutral in parts
-        ]
-    results = []
-    for part, dtype in enumerate(reducer.outputs or ()):
-        function = _bound(_finished, Static(reducer), Static(part))
-        operation = Map(CALL, (None,) * len(totals), Meaning(f"finish {name}", function))
-        node = trace.node("map", totals, operation, rows.kept, dtype)
-        results.append(rows.result(node, dtype, keepdims))
-    return results
+def _called(
+    trace: Trace, meaning: Meaning, operands: list[Node], shape: Shape, types: Sequence[DType]
+) -> list[Node]:
+    """A node for each result of a user's function."""
+    casts = (None,) * len(operands)
+    return [
+        trace.node("map", operands, Map(CALL, casts, meaning._replace(part=part)), shape, dtype)
+        for part, dtype in enumerate(types)
+    ]

@@ -9,12 +9,11 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.arrays.strided import BROADCAST, RESHAPE, Shape, StridedLayout, ViewOp
 from numbajit.dtypes import DType
-from numbajit.kernels.combining import neutral_value
-from numbajit.primitives.collectives import NAMED_OPS
 from numbajit.primitives.control import if_then_else
+from numbajit.schedules.combiner import Combiner, named_combiner
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import Array
-from numbajit.tracing.graph import Combiner, Node, Reducing
+from numbajit.tracing.graph import Node, Reducing
 from numbajit.tracing.ops import operations, shaping
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.operations import cast_node, map_node
@@ -55,8 +54,7 @@ class ReducedAxes:
         return self.trace.node("reduce", nodes, reducing, self.kept, combiner.types[part])
 
     def total(self, op: str, node: Node, dtype: DType) -> Node:
-        combiner = Combiner(op, NAMED_OPS[op], (dtype,), (neutral_value(op, dtype),))
-        return self.combined(combiner, [node])
+        return self.combined(named_combiner(op, dtype), [node])
 
     def mean(self, node: Node, dtype: DType, correction: Any = 0) -> Node:
         count = self.trace.constant_slot(max(self.length - correction, 0))
@@ -74,11 +72,8 @@ class ReducedAxes:
 
     def positions(self) -> Node:
         """Each element's flat index along the axes."""
-        along = iter(StridedLayout.dense(tuple(self.shape[axis] for axis in self.axes)).strides)
-        strides = tuple(next(along) if axis in self.axes else 0 for axis in range(len(self.shape)))
-        return self.trace.node(
-            "index", (), None, self.shape, dtypes.int64, StridedLayout(self.shape, strides)
-        )
+        layout = StridedLayout.counting(self.shape, self.axes)
+        return self.trace.node("index", (), None, self.shape, dtypes.int64, layout)
 
     def spread(self, node: Node) -> Node:
         return self.trace.node(
@@ -93,10 +88,6 @@ class ReducedAxes:
             node = self.trace.node("view", [node], ViewOp(RESHAPE, shape), shape, dtype)
             order = tuple(axes.index(axis) for axis in order if axis in axes)
         return self.trace.new(node, order, is_weak)
-
-
-def _at_least_single(dtype: DType) -> DType:
-    return dtypes.float32 if dtype.is_half else dtype
 
 
 def reduced(
@@ -115,7 +106,7 @@ def reduced(
         None if dtype is None else trace.dialect.dtype(dtype),
     )
     result = trace.dialect.result(name, [x._kind], asked)
-    source, dtype, wide = x._dtype, result.dtype, _at_least_single(result.dtype)
+    source, dtype, wide = x._dtype, result.dtype, dtypes.sum_accumulator(x._dtype, result.dtype)
     is_averaging = name in ("mean", "var", "std")
     if source.kind == "c" and (name not in ("sum", "prod", "mean") or dtype.kind != "c"):
         raise Unfusable
@@ -143,8 +134,8 @@ def _best(rows: ReducedAxes, op: str, node: Node, dtype: DType, part: int) -> No
     # Narrow positions take half the shuffles.
     index = dtypes.int32 if dtypes.int32.holds(rows.length) else dtypes.int64
     function = _first_smallest if op == "min" else _first_largest
-    neutral = neutral_value(op, dtype), index.limits[1]
-    combiner = Combiner(f"arg{op}", function, (dtype, index), neutral)
+    neutral = dtype.extremes[op == "min"], index.limits[1]
+    combiner = Combiner(f"arg{op}", function, (dtype, index), neutral, is_tuple=True)
     return rows.combined(combiner, [node, rows.positions()], part)
 
 
@@ -152,7 +143,7 @@ def _floats(trace: Trace, x: Any, axis: Any) -> tuple[Array, ReducedAxes, Node, 
     [x] = operations.operands_of(trace, [x])
     if x._dtype.kind != "f":
         raise Unfusable
-    rows, wide = ReducedAxes(trace, x._layout, axis), _at_least_single(x._dtype)
+    rows, wide = ReducedAxes(trace, x._layout, axis), dtypes.sum_accumulator(x._dtype)
     return x, rows, cast_node(trace, trace.array_node(x), wide), wide
 
 

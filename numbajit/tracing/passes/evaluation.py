@@ -32,7 +32,7 @@ def actions_of(
         numbers = dict.fromkeys(source.argument for source in reads if source.argument is not None)
         event = Event(
             "kernel",
-            f"{fusion.schedule} over {fusion.shape}"
+            f"{fusion.program.schedule} over {fusion.shape}"
             + (f" along axes {fusion.axes}" if fusion.axes else ""),
             tuple(slot_of(launch.arguments[number]) for number in numbers),
             tuple(map(slot_of, launch.stores)),

@@ -10,8 +10,7 @@ import itertools
 from collections import Counter
 from collections.abc import Collection
 
-from numbajit.arrays.strided import BROADCAST, StridedLayout, ViewOp
-from numbajit.kernels.broadcasting import memory_order
+from numbajit.arrays.strided import BROADCAST, StridedLayout, ViewOp, memory_order
 from numbajit.tracing.graph import ArrayGraph, Node, Target, reached
 from numbajit.tracing.maps import COSTLY
 

@@ -49,14 +49,8 @@ class FusionGroup:
 
     def spread(self, layout: StridedLayout, is_per_row: bool) -> StridedLayout:
         """A layout over the whole domain."""
-        if not is_per_row:
-            return layout
-        own = (stride for n, stride in zip(layout.shape, layout.strides, strict=True) if n != 1)
-        strides = (
-            0 if extent == 1 or axis in (self.axes or ()) else next(own)
-            for axis, extent in enumerate(self.shape)
-        )
-        return StridedLayout(self.shape, tuple(strides), layout.offset)
+        kept = [axis for axis in range(len(self.shape)) if axis not in (self.axes or ())]
+        return layout.spread(self.shape, kept) if is_per_row else layout
 
     def _is_per_row(self, store: Node) -> bool | None:
         """Whether a store's tree has a value for each row or each element. None for neither."""

@@ -43,10 +43,10 @@ def _reusing(launch: FusedLaunch, spare: list[int]) -> FusedLaunch:
     for number, argument in enumerate(launch.arguments):
         if slot_of(argument) not in spare or argument.kind == "scalar":
             continue
-        reads = {source[1:] for source in fusion.sources if source.argument == number}
+        reads = {source.layout for source in fusion.sources if source.argument == number}
         for position, (output, store) in enumerate(zip(outputs, launch.stores, strict=True)):
             is_alike = (store.layout, store.dtype) == (argument.layout, argument.dtype)
             is_free = all(other.argument != number for other in outputs)
-            if output.argument is None and is_alike and is_free and reads == {output[1:3]}:
+            if output.argument is None and is_alike and is_free and reads == {output.layout}:
                 outputs[position] = output._replace(argument=number)
     return launch._replace(fusion=fusion._replace(outputs=tuple(outputs)))

@@ -1,0 +1,81 @@
+"""How a reduction combines values. The functions of accumulators are in the kernel language.
+
+An *accumulator* is a flat tuple of numbers: the items of one combiner after those of another.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from numbajit.dtypes import DType
+from numbajit.primitives.casts import bool as boolean
+from numbajit.primitives.collectives import NAMED_OPS
+from numbajit.primitives.internal import assign_as
+from numbajit.schedules.indexing import Values, as_tuple
+
+
+class Combiner(NamedTuple):
+    name: str
+    # It joins two numbers, or with `is_tuple` two tuples, of these types.
+    op: Any
+    types: tuple[DType, ...]
+    # Without a neutral value, the first item is a flag: whether the others hold anything yet.
+    neutral: Values | None
+    is_tuple: bool = False
+
+
+def named_combiner(name: str, dtype: DType) -> Combiner:
+    """The combiner of "sum", "prod", "min" or "max"."""
+    least, greatest = dtype.extremes
+    neutral = {"sum": 0, "prod": 1, "min": greatest, "max": least}[name]
+    return Combiner(name, NAMED_OPS[name], (dtype,), (neutral,))
+
+
+def converted(values: Values, types: tuple[DType, ...]) -> Values:
+    result: Values = ()
+    for value, dtype in zip(values, types):
+        result += (assign_as(value, dtype),)
+    return result
+
+
+def combine(combiners: tuple[Combiner, ...], first: Values, second: Values) -> Values:
+    total: Values = ()
+    for _, op, types, neutral, is_tuple in combiners:
+        at = len(total)
+        if neutral is None:
+            end = at + 1 + len(types)
+            total += _combine_flagged(op, types, is_tuple, first[at:end], second[at:end])
+        elif is_tuple:
+            total += op(first[at : at + len(types)], second[at : at + len(types)])
+        else:
+            total += (op(first[at], second[at]),)
+    return total
+
+
+def _combine_flagged(op: Any, types: Any, is_tuple: bool, first: Values, second: Values) -> Values:
+    if not second[0]:
+        return first
+    if not first[0]:
+        return second
+    both = op(first[1:], second[1:]) if is_tuple else op(first[1], second[1])
+    return boolean(True), *converted(as_tuple(both), types)
+
+
+def allocate(memory: Any, shape: Any, like: Values) -> Values:
+    """An array of accumulators, in `shared_memory` or `local_memory`: one array for each item."""
+    arrays: Values = ()
+    for item in like:
+        arrays += (memory(shape, item.dtype),)
+    return arrays
+
+
+def get(arrays: Values, at: Any) -> Values:
+    total: Values = ()
+    for array in arrays:
+        total += (array[at],)
+    return total
+
+
+def put(arrays: Values, at: Any, total: Values) -> None:
+    for array, item in zip(arrays, total):
+        array[at] = item

@@ -1,0 +1,107 @@
+"""The planner: turns a program and its operands into launches, on the schedule that suits it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from numbajit.arrays.strided import Shape, ranges_overlap
+from numbajit.runtime.kernel import Situation
+from numbajit.runtime.plan import Buffer, Plan, Step
+from numbajit.schedules import loop_nest, reduction_plan
+from numbajit.schedules.cpu import elementwise as cpu_elementwise
+from numbajit.schedules.cpu import multipass_rows as cpu_multipass_rows
+from numbajit.schedules.gpu import elementwise as gpu_elementwise
+from numbajit.schedules.gpu import multipass_rows as gpu_multipass_rows
+from numbajit.schedules.indexing import FIXED, SCALAR
+from numbajit.schedules.loop_nest import Dimension, LoopNest, Operand
+from numbajit.schedules.program import ELEMENTWISE, REDUCTION, Program, Sweep
+
+_COPY = Program(ELEMENTWISE, (None,), (0,), (), (), Sweep(wanted=(0,)), ())
+
+
+class Planner:
+    """NumPy's rule holds: the result is as if every source had been read before any write."""
+
+    def __init__(self, situation: Situation, returns_tuple: bool = False) -> None:
+        self.plan = Plan(situation.slots, returns_tuple=returns_tuple)
+        self._has_warps, self._overlaps = situation.has_warps, situation.overlaps
+
+    def add(
+        self,
+        program: Program,
+        operations: int,
+        axes: Shape,
+        sources: Sequence[Operand],
+        targets: Sequence[Buffer],
+    ) -> None:
+        """Sources and targets are laid out over one shape, of which `axes` are reduced.
+
+        `operations` is about how many instructions the program takes for an element.
+        """
+        if not targets[0].size:
+            return
+        if program.schedule == ELEMENTWISE:
+            sources = [self._in_place(source, targets) for source in sources]
+        written, copies = [], []
+        for target in targets:
+            if any(self._disturbs(target, source) for source in sources):
+                own = target.layout.distinct
+                staging = self.plan.add_scratch(target.dtype, own.shape, own.order)
+                copies += self._steps(_COPY, 0, (), [Operand(staging)], [target.laid_out(own)])
+                target = staging.broadcast(target.shape)
+            written.append(target)
+        # Any other overlap is of a raw array that the user's function writes.
+        slots = {target.slot for target in targets}
+        disjoint = all(slots.intersection(pair) for pair in self._overlaps)
+        steps = self._steps(program, operations, axes, sources, written) + copies
+        self.plan.steps += (step._replace(disjoint=disjoint) for step in steps)
+
+    def _in_place(self, source: Operand, targets: Sequence[Buffer]) -> Operand:
+        """A source that is a target gets its pointer, so that LLVM sees that the two are one."""
+        array = source.value
+        for target in targets if source.kind == SCALAR else ():
+            is_alike = (array.layout, source.itemsize) == (target.layout, target.dtype.itemsize)
+            if is_alike and self._overlaps.get(_pair(array, target)):
+                return Operand(array._replace(slot=target.slot))
+        return source
+
+    def _disturbs(self, target: Buffer, source: Operand) -> bool:
+        """Whether writing one element may change what another element reads."""
+        if not isinstance(array := source.value, Buffer):
+            return False
+        if array.slot != target.slot:
+            return _pair(array, target) in self._overlaps
+        is_shifted = array.layout != target.layout
+        return is_shifted and ranges_overlap([array.byte_range, target.byte_range])
+
+    def _steps(
+        self,
+        program: Program,
+        operations: int,
+        axes: Shape,
+        sources: Sequence[Operand],
+        targets: Sequence[Buffer],
+    ) -> list[Step]:
+        operands = [*sources, *map(Operand, targets)]
+        dimensions = [
+            Dimension(extent, tuple(0 if o.kind == FIXED else o.value.strides[a] for o in operands))
+            for a, extent in enumerate(targets[0].shape)
+        ]
+        # The loops follow the first target through memory, or the largest arrays if they reduce.
+        leaders = [len(sources)]
+        if program.schedule != ELEMENTWISE:
+            moving = operands[: len(sources)] if program.schedule == REDUCTION else operands
+            leaders = loop_nest.largest_first(dimensions, moving)
+        kept = [dimension for axis, dimension in enumerate(dimensions) if axis not in axes]
+        kept, operands = loop_nest.simplified(kept, operands, leaders)
+        reduced, operands = loop_nest.simplified([dimensions[a] for a in axes], operands, leaders)
+        nest = LoopNest(program, operations, kept, reduced, operands)
+        if program.schedule == REDUCTION:
+            return reduction_plan.steps(nest, self.plan, self._has_warps)
+        if program.schedule == ELEMENTWISE:
+            return [(gpu_elementwise if self._has_warps else cpu_elementwise).schedule(nest)]
+        return [(gpu_multipass_rows if self._has_warps else cpu_multipass_rows).schedule(nest)]
+
+
+def _pair(first: Buffer, second: Buffer) -> tuple[int, int]:
+    return min(first.slot, second.slot), max(first.slot, second.slot)
