@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any, TypeVar
 
 from numbajit.compiler.frontend.members import BUILT_IN
-from numbajit.compiler.numba_bridge import numba_cuda
+from numbajit.compiler.numba_bridge import boundary
 from numbajit.compiler.numba_bridge.device_function import register_overload
 from numbajit.compiler.numba_bridge.foreign import Intrinsic
 from numbajit.errors import caller, error
@@ -29,7 +29,7 @@ __all__ = [
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-types: Any = numba_cuda.types
+types: Any = boundary.types
 """Numba's types, as an overload is shown them, with `float16` and `bfloat16`."""
 
 

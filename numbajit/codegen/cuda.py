@@ -8,7 +8,7 @@ from typing import Any
 from cuda.bindings import nvjitlink, nvvm
 
 from numbajit.compiler.kernel import Lowered
-from numbajit.compiler.numba_bridge.numba_cuda import libdevice
+from numbajit.compiler.numba_bridge.environment import libdevice
 from numbajit.errors import error
 from numbajit.reports.details import Usage
 from numbajit.request import ExportRequest, Request

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -26,29 +27,12 @@ from numbajit.compiler.frontend.values import (
 from numbajit.compiler.ir import instructions
 from numbajit.compiler.ir.graph import Literal, Operand, Raise, Return
 from numbajit.compiler.numba_bridge import boundary
-from numbajit.compiler.numba_bridge.numba_cuda import types
 from numbajit.dtypes import DType, int64
 from numbajit.errors import error
 from numbajit.primitives.prototypes import Parameter
 from numbajit.request import ExportRequest, LaunchFacts
 
 _READ_ONLY = "the signature calls it const."
-
-
-def _trap(builder: Any) -> None:
-    instructions.call_external(builder, "llvm.trap", ir.VoidType(), [])
-    builder.unreachable()
-
-
-class _CConvention(kernel.KernelConvention):
-    def get_function_type(self, restype: Any, argtypes: Any) -> ir.FunctionType:
-        parameters = super().get_function_type(restype, argtypes).args
-        is_void = restype == types.none
-        result = ir.VoidType() if is_void else instructions.stored_type(boundary.DTYPES[restype])
-        return ir.FunctionType(result, parameters)
-
-    def _return_errcode_raw(self, builder: Any, code: Any) -> None:
-        _trap(builder)
 
 
 class _ExportUnit:
@@ -59,7 +43,7 @@ class _ExportUnit:
         self.parameters = Parameters(self.evaluator.builder)
         self.argument_types: tuple[Any, ...] = ()
         result = request.prototype.result
-        self.return_type = boundary.NUMBA_TYPES[result] if result else types.none
+        self.return_type = boundary.NUMBA_TYPES[result] if result else boundary.types.none
 
     def evaluate(self) -> None:
         request, given = self.request, self._arguments()
@@ -123,19 +107,20 @@ class _ExportUnit:
         name, said = self.function.__name__, wanted or "void"
         raise error(TypeError, f"{name} returns {describe(value)}, but its signature says {said}.")
 
-    def arguments(self, lower: Any) -> list[Any]:
+    def arguments(self, context: Any, builder: Any, given: Sequence[Any]) -> list[Any]:
         # C widens a narrow integer to an int, by its sign.
-        places = [*lower.function.args, lower.function.return_value]
+        places = [*builder.function.args, builder.function.return_value]
         dtypes_ = [*(each.type for each in self.graph.parameters), self.request.prototype.result]
         for place, dtype in zip(places, dtypes_, strict=True):
             if isinstance(dtype, DType) and dtype.itemsize < 4 and not self.request.is_kernel:
                 place.add_attribute("signext" if dtype.kind == "i" else "zeroext")
-        return list(lower.fnargs)
+        return list(given)
 
-    def finish(self, lower: Any, end: Return | Raise, operands: list[Any]) -> None:
-        builder, result = lower.builder, lower.function.ftype.return_type
+    def finish(self, context: Any, builder: Any, end: Return | Raise, operands: list[Any]) -> None:
+        result = builder.function.ftype.return_type
         if isinstance(end, Raise):
-            _trap(builder)
+            instructions.call_external(builder, "llvm.trap", ir.VoidType(), [])
+            builder.unreachable()
         elif not operands:
             builder.ret_void()
         else:
@@ -145,4 +130,4 @@ class _ExportUnit:
 
 def lower(request: ExportRequest, arch: str) -> kernel.Lowered:
     unit = _ExportUnit(request, arch)
-    return kernel.lower_unit(unit, _CConvention, request.name, request.is_kernel, [])
+    return kernel.lower_unit(unit, request.name, request.is_kernel, [])

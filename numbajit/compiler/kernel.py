@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from llvmlite import binding, ir
@@ -29,8 +30,7 @@ from numbajit.compiler.frontend.values import (
 from numbajit.compiler.ir import instructions
 from numbajit.compiler.ir.graph import Raise, Return
 from numbajit.compiler.ir.instructions import BYTES, I32, I64
-from numbajit.compiler.numba_bridge import boundary, pipeline
-from numbajit.compiler.numba_bridge.numba_cuda import callconv, compiling, nvvm, types
+from numbajit.compiler.numba_bridge import boundary, environment, pipeline
 from numbajit.errors import Location, error, is_ours
 from numbajit.request import MOST_STATIC_SHARED_BYTES, LaunchFacts, Request
 from numbajit.toolkit import compute_capability
@@ -85,7 +85,7 @@ class Lowered(NamedTuple):
             (variable, variable.value_type.get_abi_size(data))
             for module in self.modules
             for variable in module.global_values
-            if getattr(variable, "addrspace", 0) == nvvm.ADDRSPACE_SHARED
+            if getattr(variable, "addrspace", 0) == instructions.SHARED_SPACE
         ]
 
     @property
@@ -94,28 +94,7 @@ class Lowered(NamedTuple):
 
     @property
     def texts(self) -> list[str]:
-        return [nvvm.llvm_replace(str(module)) for module in self.modules]
-
-
-class KernelConvention(callconv.CUDACallConv):
-    """No result and no status: `void kernel(parameters...)`."""
-
-    needs_env = False
-
-    def get_function_type(self, restype: Any, argtypes: Any) -> ir.FunctionType:
-        return ir.FunctionType(ir.VoidType(), self._get_arg_packer(argtypes).argument_types)
-
-    def decorate_function(
-        self, fn: Any, args: Any, fe_argtypes: Any, noalias: bool = False
-    ) -> None:
-        pass
-
-    def get_arguments(self, func: Any) -> Any:
-        return func.args
-
-    def _return_errcode_raw(self, builder: Any, code: Any) -> None:
-        # Another library's device function raised, and its exception has no description here.
-        builder.unit.report(builder, Site(RuntimeError, "A Numba device function raised.", ()), [])
+        return [*map(environment.nvvm_text, self.modules)]
 
 
 class _KernelUnit:
@@ -126,7 +105,7 @@ class _KernelUnit:
         self.graph = self.evaluator.builder.graph
         self.parameters = Parameters(self.evaluator.builder)
         self.argument_types: tuple[Any, ...] = ()
-        self.return_type = types.none
+        self.return_type = boundary.types.none
         self.faults: list[Site] = []
         self.returns = False
 
@@ -153,25 +132,23 @@ class _KernelUnit:
         parameters = self.graph.parameters
         self.argument_types = tuple(boundary.NUMBA_TYPES.get(p.type, p.type) for p in parameters)
 
-    def arguments(self, lower: Any) -> list[Any]:
-        lower.builder.unit = self
+    def arguments(self, context: Any, builder: Any, given: Sequence[Any]) -> list[Any]:
         if self.request.facts.disjoint:
             # Read-only loads are faster. Written arrays get no such promise, because LLVM would
             # then move their accesses across barriers.
+            places = dict(zip(self.graph.parameters, builder.function.args, strict=True))
             for buffer, pointer in self.parameters.pointers.items():
                 if buffer not in self.evaluator.written:
-                    lower.function.args[self.graph.parameters.index(pointer)].add_attribute(
-                        "noalias"
-                    )
-        return list(lower.fnargs)
+                    places[pointer].add_attribute("noalias")
+        return list(given)
 
-    def finish(self, lower: Any, end: Return | Raise, operands: list[Any]) -> None:
+    def finish(self, context: Any, builder: Any, end: Return | Raise, operands: list[Any]) -> None:
         if isinstance(end, Raise):
-            self.report(lower.builder, end.site, operands)
+            self._report(builder, end.site, operands)
         else:
-            lower.builder.ret_void()
+            builder.ret_void()
 
-    def report(self, builder: Any, site: Site, values: list[Any]) -> None:
+    def _report(self, builder: Any, site: Site, values: list[Any]) -> None:
         """End the thread. The first to fail fills in the fault record."""
         if site not in self.faults:
             self.faults.append(site)
@@ -198,19 +175,14 @@ def lower(request: Request, arch: str = "cpu") -> Lowered:
     # The suffix keeps the name clear of PTX's keywords and of the C library's functions.
     symbol = re.sub(r"[^A-Za-z0-9_]|^(?=\d)", "_", request.name) + "_kernel"
     # The mark of a kernel would give it a calling convention that only a GPU has.
-    return lower_unit(unit, KernelConvention, symbol, arch != "cpu", unit.faults)
+    return lower_unit(unit, symbol, arch != "cpu", unit.faults)
 
 
-def lower_unit(
-    unit: Any, convention: type, symbol: str, is_marked: bool, faults: list[Site]
-) -> Lowered:
+def lower_unit(unit: Any, symbol: str, is_marked: bool, faults: list[Site]) -> Lowered:
     """`faults` fills while the unit is lowered."""
     evaluator, request = unit.evaluator, unit.request
     capability = ANY_DEVICE if evaluator.arch == "cpu" else compute_capability(evaluator.arch)
-    with compiling(capability):
-        fastmath = request.options.fastmath
-        library = pipeline.run(unit, convention, capability, fastmath, symbol).library
-    modules = list(dict.fromkeys(library.modules))
+    modules = pipeline.lower(unit, capability, request.options.fastmath, symbol)
     if is_marked:
         _mark_as_kernel(modules[0].get_global(symbol), evaluator.facts)
     written, warnings = tuple(sorted(evaluator.written)), tuple(evaluator.warnings)
@@ -250,7 +222,7 @@ def infer(request: Request) -> tuple[Inference, Provenance]:
     unit = _KernelUnit(request)
     result: Any
     try:
-        with compiling(ANY_DEVICE):
+        with environment.compiling(ANY_DEVICE):
             result = unit.call()
     except Concluded as early:
         result = early

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import importlib
 import os
 import threading
@@ -64,13 +65,22 @@ class Compiler:
     """`numbajit.codegen`, which imports Numba and so is not loaded before a miss."""
 
     def build(self, request: Request, arch: str) -> Any:
-        with turn(compiles=True):
-            return importlib.import_module("numbajit.codegen").build(request, arch)
+        return _run("build", request, arch)
 
     def infer(self, request: Request) -> Any:
-        with turn(compiles=True):
-            return importlib.import_module("numbajit.codegen").infer(request)
+        return _run("infer", request)
 
     def export(self, request: ExportRequest, arch: str, output: str) -> Any:
-        with turn(compiles=True):
-            return importlib.import_module("numbajit.codegen").export(request, arch, output)
+        return _run("export", request, arch, output)
+
+
+def _run(name: str, *arguments: Any) -> Any:
+    with turn(compiles=True):
+        # What importing and compiling allocate stays alive, so looking for cycles is wasted time.
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            return getattr(importlib.import_module("numbajit.codegen"), name)(*arguments)
+        finally:
+            if was_enabled:
+                gc.enable()

@@ -166,7 +166,8 @@ def test_either_may_be_imported_first(cudf, first, tmp_path):
     script = f"""
 import sys, {first}
 import numbajit as jit
-from numbajit.compiler.numba_bridge.numba_cuda import compiling, cuda, types
+from numbajit.compiler.numba_bridge.environment import compiling
+from numbajit.compiler.numba_bridge.numba_cuda import cuda, types
 
 def result_for(type_):
     with compiling((9, 0)):

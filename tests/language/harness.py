@@ -12,7 +12,8 @@ import pytest
 from oracle import NUMBERS, assert_same, edge_values
 
 import numbajit as jit
-from numbajit.compiler.numba_bridge.numba_cuda import compiling, cuda, types
+from numbajit.compiler.numba_bridge.environment import compiling
+from numbajit.compiler.numba_bridge.numba_cuda import cuda, types
 from numbajit.errors import is_ours
 
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)

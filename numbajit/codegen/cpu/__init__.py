@@ -17,9 +17,9 @@ from llvmlite import binding, ir
 from numbajit import checker_events, host
 from numbajit.artifact import FAULT_WORDS, GRID_BARRIER
 from numbajit.codegen.cpu import checker, libdevice, native, scheduler
-from numbajit.compiler.ir.instructions import stored_type
+from numbajit.compiler.ir.instructions import SHARED_SPACE, stored_type
 from numbajit.compiler.kernel import Lowered
-from numbajit.compiler.numba_bridge.numba_cuda import global_compiler_lock, nvvm
+from numbajit.compiler.numba_bridge.environment import COMPILER_LOCK
 from numbajit.errors import error
 from numbajit.request import Request, parameter_types
 
@@ -54,7 +54,7 @@ def generate(lowered: Lowered, request: Request) -> tuple[bytes, str]:
     names = lowered.functions
     files, routines = _support(names)
     kernel_texts = _host_texts(lowered)
-    with global_compiler_lock:
+    with COMPILER_LOCK:
         context = binding.create_context()
         launcher = _inlining(_launcher(lowered, request, files))
         texts = [launcher, *kernel_texts, _inlining(libdevice.definitions(names))]
@@ -100,7 +100,7 @@ def _host_texts(lowered: Lowered, attribute: str | None = None) -> list[str]:
                 source := cast.operands[0], ir.GlobalVariable
             ):
                 continue
-            if source.addrspace == nvvm.ADDRSPACE_SHARED:
+            if source.addrspace == SHARED_SPACE:
                 offset, _ = places.get(source.name, (_dynamic_shared_offset(lowered), 0))
                 call = f"{cast.get_reference()} = call ptr @numbajit.shared(i64 {offset})"
                 text = text.replace(str(cast), call)

@@ -228,7 +228,7 @@ class Flow:
         loop, frame = self.body.loops[header], self.frame
         cells = [key for key in environment if type(key) is Cell]
         names = [key for key in environment if key in loop.read or key in loop.assigned]
-        values = [environment[key] for key in (*names, *cells)]
+        values = [environment[key] for key in names] + [environment[key] for key in cells]
         frame.line = self.body.blocks[header][0].line
         visible = frame.function, *frame.cells.values(), *cells, *values
         return self.evaluator.signature((header, *names), visible).exact_key

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from numbajit.compiler.frontend import calls
-from numbajit.compiler.frontend.values import Constant, Opaque, Partial, Value
+from numbajit.compiler.frontend.values import Constant, Partial, Value
 from numbajit.compiler.numba_bridge import boundary, foreign
-from numbajit.compiler.numba_bridge.numba_cuda import cuda_target, types
+from numbajit.compiler.numba_bridge.boundary import types
 from numbajit.primitives.overloads import OWN_MEMBERS, USERS_MEMBERS, Member
 
 if TYPE_CHECKING:
@@ -43,26 +43,15 @@ def names_on(owner: Value) -> list[str]:
 
 def find(evaluator: Evaluator, owner: Value, name: str) -> Value | None:
     """An attribute's value, or a method that is bound to its owner."""
+    first: Any
     if members := _declared(owner, name):
         function, first, is_method = _call_declared, name, members[0].is_method
-    elif template := _numbas(owner, name):
-        function, first, is_method = _call_numbas, template._overload_func, template.is_method
+    elif found := foreign.overloaded_member(owner, name):
+        function, first, is_method = _call_numbas, *found
     else:
         return None
     bound = Partial(Constant(function), (Constant(first), owner))
     return bound if is_method else evaluator.call(bound, ())
-
-
-def _numbas(owner: Value, name: str) -> Any:
-    """Numba's stock methods of arrays and numbers do not count: many allocate, or type wrongly."""
-    context = cuda_target.typing_context
-    context.refresh()
-    for template in reversed(list(context._get_attribute_templates(boundary.numba_type(owner)))):
-        if getattr(template, "_attr", None) == name:
-            is_stock = (template._overload_func.__module__ or "").partition(".")[0] == "numba"
-            if isinstance(owner, Opaque) or not is_stock:
-                return template
-    return None
 
 
 @calls.builtin

@@ -29,7 +29,8 @@ from numbajit.compiler.ir.builder import Builder
 from numbajit.compiler.ir.graph import Operand
 from numbajit.compiler.ir.operations import Pointer
 from numbajit.compiler.numba_bridge import cudf_masked
-from numbajit.compiler.numba_bridge.numba_cuda import cgutils, types
+from numbajit.compiler.numba_bridge.numba_cuda import cgutils
+from numbajit.compiler.numba_bridge.numba_cuda import types as types  # Numba's are public
 from numbajit.dtypes import int64
 from numbajit.errors import error
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -14,11 +14,10 @@ from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.flow import NeverReturns
 from numbajit.compiler.frontend.values import Value
 from numbajit.compiler.ir.graph import Raise, Return, Variable
-from numbajit.compiler.numba_bridge import boundary, cudf_masked, foreign, pipeline
+from numbajit.compiler.numba_bridge import boundary, cudf_masked, environment, foreign, pipeline
 from numbajit.compiler.numba_bridge.numba_cuda import (
     ConfigStack,
     callconv,
-    cuda_target,
     dispatcher,
     errors,
     templates,
@@ -66,25 +65,21 @@ class _DeviceUnit:
             call(list(map(cudf_masked.values_of, arguments))), cudf_masked.VALID
         )
 
-    def arguments(self, lower: Any) -> list[Any]:
-        pairs = zip(self.argument_types, lower.fnargs, strict=True)
-        return [
-            flat for pair in pairs for flat in boundary.unpack(lower.context, lower.builder, *pair)
-        ]
+    def arguments(self, context: Any, builder: Any, given: Sequence[Any]) -> list[Any]:
+        pairs = zip(self.argument_types, given, strict=True)
+        return [flat for pair in pairs for flat in boundary.unpack(context, builder, *pair)]
 
-    def finish(self, lower: Any, end: Return | Raise, operands: list[Any]) -> None:
-        context, builder = lower.context, lower.builder
+    def finish(self, context: Any, builder: Any, end: Return | Raise, operands: list[Any]) -> None:
+        convention = context.fndesc.call_conv
         if cudf_masked.may_hold_null(self.return_type) and (isinstance(end, Raise) or not operands):
             # cuDF's kernels drop an exception, and would pass off unwritten memory as the result.
             value = context.get_constant_null(self.return_type)
         elif isinstance(end, Raise):
-            lower.call_conv.return_user_exc(builder, end.site.kind, (end.site.message,))
+            convention.return_user_exc(builder, end.site.kind, (end.site.message,))
             return
         else:
             value = boundary.pack(context, builder, self.return_type, iter(operands))
-        lower.call_conv.return_value(
-            builder, context.get_return_value(builder, self.return_type, value)
-        )
+        convention.return_value(builder, context.get_return_value(builder, self.return_type, value))
 
 
 class Dispatcher(dispatcher.CUDADispatcher):
@@ -95,9 +90,8 @@ class Dispatcher(dispatcher.CUDADispatcher):
         if args not in self.overloads:
             capability = ConfigStack().top().compute_capability
             try:
-                result = pipeline.run(
-                    _DeviceUnit(self.py_func, args), callconv.CUDACallConv, capability
-                )
+                unit = _DeviceUnit(self.py_func, args)
+                result = pipeline.run(unit, callconv.CUDACallConv, capability)
             except Error as problem:
                 raise errors.TypingError(str(problem)) from None
             self.overloads[args] = result
@@ -141,6 +135,4 @@ def _seeing_through_masks(key: Any, definition: Callable[..., Any]) -> Callable[
 
 
 def type_of_global(key: Any) -> Any:
-    cuda_target.typing_context.refresh()
-    cuda_target.target_context.refresh()
-    return cuda_target.typing_context.resolve_value_type(key)
+    return environment.typing_context().resolve_value_type(key)

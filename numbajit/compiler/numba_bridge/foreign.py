@@ -8,9 +8,10 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from numbajit.compiler.frontend.values import Array, Tuple, Value, constant, describe
+from numbajit.compiler.frontend.values import Array, Opaque, Tuple, Value, constant, describe
 from numbajit.compiler.ir.graph import Call
 from numbajit.compiler.numba_bridge import boundary
+from numbajit.compiler.numba_bridge.environment import typing_context
 from numbajit.compiler.numba_bridge.numba_cuda import (
     NUMBA_ERRORS,
     cuda,
@@ -109,7 +110,7 @@ def call_intrinsic(
     for literally in (definition in PREFER_LITERAL, definition not in PREFER_LITERAL):
         given = [boundary.numba_type(value, literally) for value in arguments]
         with plain_errors(name):
-            found = definition(cuda_target.typing_context, *given)
+            found = definition(typing_context(), *given)
         if found is not None:
             signature, codegen = found
             return _emit(
@@ -132,10 +133,8 @@ def _positional(
 
 
 def function_type_of(target: Any) -> Any:
-    context = cuda_target.typing_context
-    context.refresh()
     try:
-        return context.resolve_value_type(target)
+        return typing_context().resolve_value_type(target)
     except (ValueError, *NUMBA_ERRORS):
         return None
 
@@ -169,7 +168,7 @@ def call(
 def attribute(evaluator: Evaluator, owner: Value | None, name: str) -> Value | None:
     """An attribute that Numba knows: of a value, or with no owner of the `numba.cuda` module."""
     owner_type = boundary.numba_type(owner) if owner else types.Module(cuda)
-    result = cuda_target.typing_context.resolve_getattr(owner_type, name)
+    result = typing_context().resolve_getattr(owner_type, name)
     if result is None or isinstance(result, types.Callable):
         return None
     evaluator.used_foreign_code = True
@@ -182,9 +181,24 @@ def attribute(evaluator: Evaluator, owner: Value | None, name: str) -> Value | N
     return _emit(evaluator, Call(codegen, False, name), result(*given), owners, given)
 
 
+def overloaded_member(owner: Value, name: str) -> tuple[Callable[..., Any], bool] | None:
+    """The definition that Numba has for an attribute, and whether that is a method.
+
+    Numba's stock methods of arrays and numbers do not count: many allocate, or type wrongly.
+    """
+    templates = typing_context()._get_attribute_templates(boundary.numba_type(owner))
+    for template in reversed(list(templates)):
+        if getattr(template, "_attr", None) == name:
+            is_stock = (template._overload_func.__module__ or "").partition(".")[0] == "numba"
+            if isinstance(owner, Opaque) or not is_stock:
+                return template._overload_func, template.is_method
+    return None
+
+
 def is_special_register(module: Any, name: str) -> bool:
-    context = cuda_target.target_context
-    return module is cuda and (types.Module(cuda), name) in context.nonconst_module_attrs
+    return module is cuda and (
+        (types.Module(cuda), name) in cuda_target.target_context.nonconst_module_attrs
+    )
 
 
 def _emit(

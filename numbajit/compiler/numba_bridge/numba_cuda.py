@@ -1,20 +1,19 @@
-"""Imports numba-cuda, also under NumPy 2.5 and with nothing of NVIDIA's installed."""
+"""Imports numba-cuda, also under NumPy 2.5 and with nothing of NVIDIA's installed.
+
+Much of this is private to Numba, so import-linter keeps it from all but this package.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import warnings
 from collections.abc import Iterator
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from cuda.bindings import runtime
 
 _MISSING = object()
-# What libNVVM 12 and 13 report.
-_NVVM_IR_VERSION = (2, 0, 3, 2)
 
 
 @contextlib.contextmanager
@@ -91,33 +90,8 @@ __all__ = [
     "templates",
     "types",
     "typing",
+    "utils",
 ]
 
 # Numba and numba-cuda each have a hierarchy of their own.
 NUMBA_ERRORS = (errors.NumbaError, CoreNumbaError)
-
-
-@functools.cache
-def _has_nvvm() -> bool:
-    try:
-        nvvm.NVVM()
-    except Exception:  # each layer of the bindings has its own "not found" class
-        return False
-    return True
-
-
-@functools.cache
-def libdevice() -> bytes:
-    return bytes(nvvm.LibDevice().get())
-
-
-@contextlib.contextmanager
-def compiling(compute_capability: tuple[int, int]) -> Iterator[None]:
-    """Hold Numba's compiler lock, and let it compile with no device and perhaps no libNVVM."""
-    device = SimpleNamespace(compute_capability=compute_capability)
-    with global_compiler_lock, contextlib.ExitStack() as stack:
-        stack.enter_context(replaced(dispatcher, "get_current_device", lambda: device))
-        if not _has_nvvm():
-            stack.enter_context(replaced(nvvm.NVVM, "get_ir_version", lambda _: _NVVM_IR_VERSION))
-        stack.enter_context(utils.numba_target_override())
-        yield

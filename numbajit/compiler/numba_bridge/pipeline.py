@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
+from llvmlite import ir
+
+from numbajit.artifact import Site
 from numbajit.compiler.frontend import bytecode
 from numbajit.compiler.ir import passes
 from numbajit.compiler.ir.emission import Emitter
 from numbajit.compiler.ir.graph import Graph, Raise, Return
+from numbajit.compiler.numba_bridge.environment import compiling
 from numbajit.compiler.numba_bridge.numba_cuda import (
     CUDAFlags,
+    callconv,
     compiler,
     compiler_machinery,
     cuda_target,
     funcdesc,
     lowering,
+    replaced,
+    types,
 )
 
 _register = compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
@@ -31,11 +40,38 @@ class Unit(Protocol):
     def evaluate(self) -> None:
         """Set the graph and the types."""
 
-    def arguments(self, lower: Any) -> list[Any]:
+    def arguments(self, context: Any, builder: Any, given: Sequence[Any]) -> list[Any]:
         """The graph's parameters, from those of the LLVM function."""
 
-    def finish(self, lower: Any, end: Return | Raise, operands: list[Any]) -> None:
+    def finish(self, context: Any, builder: Any, end: Return | Raise, operands: list[Any]) -> None:
         """End a path through the LLVM function."""
+
+
+class _CConvention(callconv.CUDACallConv):
+    """C's calling convention, with no status: a unit's `finish` deals with exceptions."""
+
+    needs_env = False
+
+    def __init__(self, unit: Unit, context: Any) -> None:
+        super().__init__(context)
+        self.unit = unit
+
+    def get_function_type(self, restype: Any, argtypes: Any) -> ir.FunctionType:
+        result = ir.VoidType() if restype == types.none else self.context.get_data_type(restype)
+        return ir.FunctionType(result, self._get_arg_packer(argtypes).argument_types)
+
+    def decorate_function(
+        self, fn: Any, args: Any, fe_argtypes: Any, noalias: bool = False
+    ) -> None:
+        pass
+
+    def get_arguments(self, func: Any) -> Any:
+        return func.args
+
+    def _return_errcode_raw(self, builder: Any, code: Any) -> None:
+        # Another library's device function raised, and its exception has no description here.
+        site = Site(RuntimeError, "A Numba device function raised.", ())
+        self.unit.finish(self.context, builder, Raise(site), [])
 
 
 class _Pass(compiler_machinery.LoweringPass):
@@ -69,12 +105,12 @@ class _GraphLower(lowering.BaseLower):
         unit: Unit = self.metadata["unit"]
         self.setup_function(fndesc)
         self.extract_function_arguments()
-        arguments = unit.arguments(self)
+        arguments = unit.arguments(self.context, self.builder, self.fnargs)
         # Intrinsics put their stack slots in the entry block, so the graph starts in the next.
         self.builder.branch(body := self.function.append_basic_block("body"))
         self.builder.position_at_end(body)
-        emitter = Emitter(self.context, self.builder, lambda *path: unit.finish(self, *path))
-        emitter.emit(unit.graph, arguments)
+        finish = functools.partial(unit.finish, self.context, self.builder)
+        Emitter(self.context, self.builder, finish).emit(unit.graph, arguments)
 
 
 @_register
@@ -110,7 +146,17 @@ class _Lower(_Pass):
         return True
 
 
+def _skip(context: Any) -> None:
+    pass
+
+
 class _Compiler(compiler.CUDACompiler):
+    def __init__(self, **options: Any) -> None:
+        typing, target = cuda_target.typing_context, cuda_target.target_context
+        # Numba would load all its registries here. Calls of foreign code do that for themselves.
+        with replaced(type(typing), "refresh", _skip), replaced(type(target), "refresh", _skip):
+            super().__init__(typing, target, None, (), None, locals={}, **options)
+
     def define_pipelines(self) -> list[Any]:
         manager = compiler_machinery.PassManager("numbajit")
         for step in (_Evaluate, _Narrow, compiler.CreateLibrary, _Lower, compiler.CUDABackend):
@@ -121,7 +167,7 @@ class _Compiler(compiler.CUDACompiler):
 
 def run(
     unit: Unit,
-    calling_convention: type,
+    calling_convention: Callable[[Any], Any],
     compute_capability: tuple[int, int],
     fastmath: bool = False,
     symbol: str | None = None,
@@ -134,16 +180,9 @@ def run(
     flags.fastmath = fastmath
     flags.forceinline = symbol is None
     flags.nvvm_options = {"opt": 3}
-    context = cuda_target.target_context
     pipeline = _Compiler(
-        cuda_target.typing_context,
-        context,
-        library=None,
-        args=(),
-        return_type=None,
         flags=flags,
-        locals={},
-        call_conv=calling_convention(context),
+        call_conv=calling_convention(cuda_target.target_context),
         abi_info={"abi_name": symbol} if symbol else {},
     )
     pipeline.state.metadata["unit"] = unit
@@ -151,3 +190,10 @@ def run(
     result = pipeline.compile_extra(unit.function)
     result.library.finalize()
     return result
+
+
+def lower(unit: Unit, capability: tuple[int, int], fastmath: bool, symbol: str) -> list[ir.Module]:
+    """A unit as a C function: its own module, then those of the Numba functions that it calls."""
+    with compiling(capability):
+        result = run(unit, functools.partial(_CConvention, unit), capability, fastmath, symbol)
+    return list(dict.fromkeys(result.library.modules))

@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from numbajit.compiler.numba_bridge import boundary, cudf_masked
+from numbajit.compiler.numba_bridge import boundary, cudf_masked, environment
 from numbajit.compiler.numba_bridge.device_function import Dispatcher
 from numbajit.compiler.numba_bridge.numba_cuda import (
-    cuda_target,
     extending,
     models,
     templates,
@@ -64,5 +63,5 @@ class _Attributes(templates.AttributeTemplate):
 def scalar_class(dtype: DType) -> Any:
     if not cudf_masked.is_cudf_loaded():
         return types.NumberClass(boundary.NUMBA_TYPES[dtype])
-    cuda_target.typing_context.refresh()
+    environment.typing_context()  # which learns of `_Attributes`
     return _MaskedClass(boundary.NUMBA_TYPES[dtype])
