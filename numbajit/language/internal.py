@@ -24,6 +24,7 @@ from numbajit.compiler.ir.operations import Pointer
 from numbajit.errors import error
 from numbajit.language import arrays, scalars
 from numbajit.language.casts import convert
+from numbajit.language.math import elementary
 from numbajit.primitives import internal as stubs
 from numbajit.primitives.records import STAGED_FUNCTIONS
 
@@ -33,6 +34,11 @@ def _dtype_of(evaluator: Evaluator, value: Value) -> Value:
     return Constant(
         value.dtype if isinstance(value, Array) else evaluator.builder.type_of(value)[0]
     )
+
+
+@macro(stubs.multiply_add)
+def _multiply_add(evaluator: Evaluator, *values: Value) -> Value:
+    return elementary(evaluator, Constant("fma"), *values)
 
 
 @macro(stubs.is_weak)

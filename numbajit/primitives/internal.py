@@ -125,6 +125,11 @@ def is_checked() -> bool:
 
 
 @in_kernel
+def multiply_add(x: Any, y: Any, z: Any) -> Any:
+    """`x * y + z` of floats, rounded once."""
+
+
+@in_kernel
 def multiply_high(x: Any, y: Any) -> Any:
     """The upper half of the unsigned product of two 32-bit or two 64-bit integers."""
 

@@ -14,6 +14,7 @@ import numpy as np
 from numbajit.dtypes import DType
 from numbajit.primitives import math as primitives
 from numbajit.primitives.control import if_then_else
+from numbajit.primitives.internal import multiply_add
 
 # The one name that is not in the table: a map of the user's own function.
 CALL = "call"
@@ -58,6 +59,16 @@ def _logistic(x: Any) -> Any:
     return 1 / (1 + math.exp(-x))
 
 
+def _sigmoid_unit(x: Any) -> Any:
+    return x / (1 + math.exp(-x))
+
+
+def _signed_remainder(x: Any, y: Any) -> Any:
+    """PyTorch's `%`. A zero has the sign of `x`, where NumPy's has that of `y`."""
+    rest = np.fmod(x, y)
+    return if_then_else((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
+
+
 def _gaussian_unit(x: Any) -> Any:
     return x * 0.5 * (1 + math.erf(x * 0.5**0.5))
 
@@ -91,6 +102,7 @@ SPECIAL_FUNCTIONS: dict[str, Any] = {
     "erfc": math.erfc,
     "rsqrt": _reciprocal_root,
     "sigmoid": _logistic,
+    "silu": _sigmoid_unit,
     "gelu": _gaussian_unit,
 }
 TRANSCENDENTAL_UFUNCS = (
@@ -104,6 +116,8 @@ _FUNCTIONS = {
     **SPECIAL_FUNCTIONS,
     "minimum": primitives.min,
     "maximum": primitives.max,
+    "fma": multiply_add,
+    "signed_remainder": _signed_remainder,
     "where": if_then_else,
     "real": np.real,
     "imag": np.imag,
@@ -111,7 +125,7 @@ _FUNCTIONS = {
     "cast": _same,
 }
 _COSTS = dict.fromkeys((*TRANSCENDENTAL_UFUNCS, *SPECIAL_FUNCTIONS), COSTLY)
-_COSTS |= dict.fromkeys(("divide", "power", "remainder"), 4)
+_COSTS |= dict.fromkeys(("divide", "power", "remainder", "signed_remainder"), 4)
 MEANINGS = {
     name: Meaning(name, function, _COSTS.get(name, 1)) for name, function in _FUNCTIONS.items()
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -146,7 +147,7 @@ class TracedArray(Array, _Protocols):
                 name, operator.attrgetter(name), lambda t, x: operations.part(t, name, x)
             )
         if name == "data" and is_torch:
-            return self
+            return self._do(name, operator.attrgetter(name), torch_api.detached)
         if name == "at" and not self._trace.dialect.is_mutable:
             return _At(self, ())
         self._trace.require_current()
@@ -158,7 +159,7 @@ class TracedArray(Array, _Protocols):
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_"):
             object.__setattr__(self, name, value)
-        elif name != "data" or value is not self:  # as at the end of `p.data -= step`
+        elif name != "data" or not _is_same_view(value, self):  # as after `p.data -= step`
             self._refuse(f"given a new .{name}")
 
     @property  # type: ignore[misc]
@@ -209,12 +210,15 @@ class TracedArray(Array, _Protocols):
     def __contains__(self, value: Any) -> bool:
         return self._do("in", operator.contains, None, value)
 
-    def __copy__(self, memo: Any = None) -> Any:
+    def __copy__(self) -> Any:
+        if self._trace.dialect.module_name == "torch":  # a shallow copy shares the storage
+            return self._do("copy", copy.copy, torch_api.detached)
+        return self.__deepcopy__()
+
+    def __deepcopy__(self, memo: Any = None) -> Any:
         return self._do(
             "copy", None, lambda t, x: operations.converted(t, x, x._dtype, x._layout.order)
         )
-
-    __deepcopy__ = __copy__
 
     def __array_namespace__(self, api_version: Any = None) -> Any:
         self._trace.require_current()
@@ -226,6 +230,10 @@ class TracedArray(Array, _Protocols):
         return np.asarray(guarded(self._trace, "array", lambda number: number, self), *args)
 
     __cupy_get_ndarray__ = __array__
+
+
+def _is_same_view(x: Any, y: Array) -> bool:
+    return isinstance(x, Array) and x._storage is y._storage and x._layout == y._layout
 
 
 def _set_item(trace: Trace, x: Array, index: Any, value: Any) -> None:
@@ -258,7 +266,7 @@ class _At:
 
 def _operator(name: str, function: Callable[..., Any], is_reflected: bool = False) -> Any:
     def fusing(trace: Trace, *operands: Any) -> Any:
-        return operations.mapped(trace, name, *operands, is_operator=name in OPERATORS)
+        return numpy_api.operated(trace, name, *operands)
 
     can_fuse = name in operations.COMMON_UFUNCS
 
@@ -273,9 +281,7 @@ def _operator(name: str, function: Callable[..., Any], is_reflected: bool = Fals
 
 def _in_place(name: str, plain: Any, function: Callable[..., Any]) -> Any:
     def fusing(trace: Trace, x: Array, y: Any) -> Any:
-        return operations.into(
-            trace, x, lambda: operations.mapped(trace, name, x, y, is_operator=True)
-        )
+        return operations.into(trace, x, lambda: numpy_api.operated(trace, name, x, y))
 
     def method(self: TracedArray, other: Any) -> Any:
         if self._is_scalar or not self._trace.dialect.is_mutable:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -12,13 +13,26 @@ import numpy as np
 
 from numbajit import dtypes
 from numbajit.arrays import view_of
-from numbajit.arrays.strided import BROADCAST, INDEX, TRANSPOSE, ViewOp, as_slices
+from numbajit.arrays.strided import (
+    BROADCAST,
+    INDEX,
+    TRANSPOSE,
+    Shape,
+    StridedLayout,
+    ViewOp,
+    as_slices,
+)
 from numbajit.arrays.view import Library
 from numbajit.dtypes import DType
+from numbajit.memo import remember
+from numbajit.request import constant_key
+
+_MOST_REMEMBERED = 1024
+_RESULTS: dict[Any, Kind] = {}
 
 
 class Unfusable(Exception):
-    """The library must do this itself. If the call is wrong, its own error then says so."""
+    """The library must run an operation itself. If the call is wrong, it raises the error."""
 
 
 class Kind(NamedTuple):
@@ -28,6 +42,16 @@ class Kind(NamedTuple):
     has_axes: bool = True
     # JAX's: it promotes like a Python number.
     is_weak: bool = False
+
+
+class Detach(ViewOp):
+    """A view that moves no element, and that PyTorch's autograd does not see through."""
+
+
+def _ranked_strides(layout: StridedLayout) -> Shape:
+    """Strides in the same order as a layout's, for an array with at most 2 along each axis."""
+    ranks = sorted({abs(stride) for stride in layout.strides} - {0})
+    return tuple(stride and 2 ** ranks.index(abs(stride)) for stride in layout.strides)
 
 
 class Dialect:
@@ -40,6 +64,8 @@ class Dialect:
     # Whether a result without axes is a number, and not an array.
     has_scalars = False
     has_views = False
+    # Whether a reduction's result keeps the order that the axes have in memory.
+    reduces_in_order = True
 
     def __init__(self, library: Library) -> None:
         self.library = library
@@ -67,11 +93,34 @@ class Dialect:
 
     def result(self, function: Any, operands: Sequence[Any], dtype: DType | None = None) -> Kind:
         """What a function, or NumPy's name for one, gives for some `Kind`s and numbers."""
-        with _asking():
-            found = self._function(function) if isinstance(function, str) else function
-            options = {"dtype": self.native(dtype)} if dtype else {}
-            sample = self._run(lambda *samples: found(*samples, **options), operands)
-            return Kind(dtypes.resolve(sample.dtype), True, getattr(sample, "weak_type", False))
+        key = self.library, self.state(), function, constant_key(tuple(operands)), dtype
+        if (kind := _RESULTS.get(key)) is None:
+            with _asking():
+                found = self._function(function) if isinstance(function, str) else function
+                options = {"dtype": self.native(dtype)} if dtype else {}
+                sample = self._run(lambda *samples: found(*samples, **options), operands)
+                kind = Kind(dtypes.resolve(sample.dtype), True, getattr(sample, "weak_type", False))
+            remember(_RESULTS, key, kind, _MOST_REMEMBERED)
+        return kind
+
+    def order(self, layouts: Sequence[StridedLayout]) -> Shape | None:
+        """The order in memory of the axes of an elementwise result, or None for C order."""
+        steps = tuple(map(_ranked_strides, layouts))
+        long = [[stride for stride in each if stride] for each in steps]
+        if all(each == sorted(each, reverse=True) for each in long):
+            return None
+        shape = tuple(min(extent, 2) for extent in layouts[0].shape)
+        return StridedLayout.of(shape, self._result_strides(shape, steps)).order
+
+    @staticmethod
+    @functools.lru_cache(maxsize=_MOST_REMEMBERED)
+    def _result_strides(shape: Shape, strides: tuple[Shape, ...]) -> Shape:
+        memory = np.zeros(len(shape) << len(shape), "uint8")
+        samples = [np.lib.stride_tricks.as_strided(memory, shape, each) for each in strides]
+        return np.nditer([*samples, None], ["zerosize_ok"]).operands[-1].strides
+
+    def copy_order(self, layout: StridedLayout) -> Shape | None:
+        return layout.order
 
     def state(self) -> Any:
         """The library's settings that change results."""
@@ -111,11 +160,15 @@ class _NumPy(Dialect):
 class _CuPy(Dialect):
     module_name = "cupy"
     has_views = True
+    reduces_in_order = False
+
+    def order(self, layouts: Sequence[StridedLayout]) -> Shape | None:
+        return None
 
 
 class _PyTorch(Dialect):
     module_name = "torch"
-    promotes_as_kernels_do = False
+    promotes_as_kernels_do = reduces_in_order = False
     has_views = True
     _NAMES = {  # noqa: RUF012
         "power": "pow",
@@ -138,9 +191,18 @@ class _PyTorch(Dialect):
         return self.module.ones((1,) * kind.has_axes, dtype=self.native(kind.dtype), device="cpu")
 
     def _function(self, name: str) -> Any:
-        if name in ("minimum", "maximum"):  # they take no numbers, and promote as a sum does
-            return self.module.add
         return getattr(self.module, self._NAMES.get(name, name))
+
+    @staticmethod
+    @functools.lru_cache(maxsize=_MOST_REMEMBERED)
+    def _result_strides(shape: Shape, strides: tuple[Shape, ...]) -> Shape:
+        torch = sys.modules["torch"]
+        memory = torch.zeros(len(shape) << len(shape), dtype=torch.float32, device="cpu")
+        function = (torch.neg, torch.add, torch.addcmul)[len(strides) - 1]
+        return function(*(memory.as_strided(shape, each) for each in strides)).stride()
+
+    def copy_order(self, layout: StridedLayout) -> Shape | None:
+        return self.order([layout])
 
     def state(self) -> Any:
         return self.module.get_default_dtype(), self.overrides_types()
@@ -159,6 +221,8 @@ class _PyTorch(Dialect):
         return bool(self.module.can_cast(self.native(source), self.native(target)))
 
     def viewed(self, array: Any, view: ViewOp) -> Any:
+        if isinstance(view, Detach):
+            return array.detach()
         if view.kind == TRANSPOSE:
             return array.permute(view.argument)
         return super().viewed(array, view)

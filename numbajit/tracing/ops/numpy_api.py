@@ -15,7 +15,8 @@ import numpy as np
 
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import Array
-from numbajit.tracing.ops import operations, reductions, shaping
+from numbajit.tracing.maps import OPERATORS
+from numbajit.tracing.ops import operations, reductions, shaping, torch_arithmetic
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.operations import into
 from numbajit.tracing.ops.reductions import reduced
@@ -47,11 +48,19 @@ def on_array(function: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
+def operated(trace: Trace, name: str, *operands: Any, is_operator: bool = True) -> Array:
+    """An operator, by its ufunc's name. A NumPy scalar's operators come here as ufuncs."""
+    if trace.dialect.module_name == "torch":
+        return torch_arithmetic.operated(trace, name, *operands)
+    function = OPERATORS.get(name) if is_operator else None
+    return operations.mapped(trace, name, *operands, function=function)
+
+
 def _ufunc(name: str, count: int, trace: Trace, *args: Any, out: Any = None) -> Any:
     if len(args) not in (count, count + (out is None)):
         raise Unfusable
     out = (*args, out)[count]
-    return into(trace, out, lambda: operations.mapped(trace, name, *args[:count]))
+    return into(trace, out, lambda: operated(trace, name, *args[:count], is_operator=False))
 
 
 def _adding(
@@ -139,7 +148,7 @@ def _copy(default: str, trace: Trace, x: Array, order: Any = None) -> Array:
 
 def like(value: Any, trace: Trace, x: Array, dtype: Any = None) -> Array:
     found = x._dtype if dtype is None else trace.dialect.dtype(dtype)
-    made = operations.filled(trace, x._shape, found, value, x._layout.order)
+    made = operations.filled(trace, x._shape, found, value, operations.copy_order(trace, x))
     made._is_weak = x._is_weak and dtype is None
     return made
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,17 +37,29 @@ def operands_of(trace: Trace, values: Sequence[Any]) -> list[Any]:
     for operand in operands:
         if not (isinstance(operand, Array | Number | bool | np.bool_) or is_number(operand)):
             raise Unfusable
-        if type(number := _sample(operand)) is int and not dtypes.int64.holds(number):
+        if type(number := sample_of(operand)) is int and not dtypes.int64.holds(number):
             raise Unfusable
     if not any(isinstance(operand, Array) for operand in operands):
         raise Unfusable
     return operands
 
 
-def _sample(operand: Any) -> Any:
+def sample_of(operand: Any) -> Any:
+    """All of an operand that a result's type may depend on."""
     if isinstance(operand, Number):
         return type(operand._value)(1)  # its value must decide nothing
     return operand._kind if isinstance(operand, Array) else operand
+
+
+def result_of(trace: Trace, function: Any, operands: Sequence[Any]) -> Kind:
+    return trace.dialect.result(function, list(map(sample_of, operands)))
+
+
+def on_numbers(trace: Trace, function: Callable[..., Any], *numbers: Any) -> Any:
+    """`function(*numbers)`, computed in every call if one of them is a run-time number."""
+    if any(isinstance(number, Number) for number in numbers):
+        return breakpoints.on_numbers(trace, function, *numbers)
+    return function(*numbers)
 
 
 def common_shape(operands: Sequence[Any]) -> Shape:
@@ -68,8 +81,20 @@ def nodes_of(trace: Trace, operands: Sequence[Any], shape: Shape) -> list[Node]:
 
 
 def order_of(operands: Sequence[Any], shape: Shape) -> Shape:
+    """The order in memory of the axes of a result of one of our own kernels."""
     layouts = (x._layout.viewed(ViewOp(BROADCAST, shape)) for x in operands if isinstance(x, Array))
     return memory_order(shape, [layout.strides for layout in layouts if layout])
+
+
+def result_order(trace: Trace, operands: Sequence[Any], shape: Shape) -> Shape | None:
+    """The order in memory of the axes of a result of one of the library's elementwise functions."""
+    layouts = (x._layout.viewed(ViewOp(BROADCAST, shape)) for x in operands if isinstance(x, Array))
+    return trace.dialect.order([layout for layout in layouts if layout])
+
+
+def copy_order(trace: Trace, x: Array) -> Shape | None:
+    """The order in memory of the axes of a copy that keeps the layout."""
+    return trace.dialect.copy_order(x._layout)
 
 
 def map_node(trace: Trace, name: str, nodes: Sequence[Node], dtype: DType) -> Node:
@@ -80,7 +105,11 @@ def map_node(trace: Trace, name: str, nodes: Sequence[Node], dtype: DType) -> No
 def cast_node(trace: Trace, node: Node, dtype: DType, shape: Shape | None = None) -> Node:
     if node.dtype is dtype:
         return node
-    operation = Map("cast", (None,))
+    is_wide = node.dtype is not None and node.dtype.itemsize >= 4 and node.dtype.kind != "c"
+    # A library that computes a 16-bit float in float32 also converts through that.
+    operation = Map(
+        "cast", (trace.dialect.computes_in(dtype) if is_wide and dtype.is_half else None,)
+    )
     return trace.node("map", [node], operation, node.shape if shape is None else shape, dtype)
 
 
@@ -97,13 +126,19 @@ def _checked(trace: Trace, operand: Any, dtype: DType) -> Any:
     return operand
 
 
-def mapped(trace: Trace, name: str, *values: Any, is_operator: bool = False) -> Array:
-    """One of NumPy's ufuncs, or `where`, with the result type that the arrays' library gives."""
+def mapped(
+    trace: Trace, name: str, *values: Any, function: Any = None, unrounded: Collection[int] = ()
+) -> Array:
+    """One of NumPy's ufuncs, or `where`, with the result type that the arrays' library gives.
+
+    `function` is how the user spelled it. The operands at the positions `unrounded` are converted
+    to the type that the library computes in, and not to the result's.
+    """
     if name not in MEANINGS:
         raise Unfusable
     dialect, operands = trace.dialect, operands_of(trace, values)
-    samples, shape = list(map(_sample, operands)), common_shape(operands)
-    result = dialect.result(OPERATORS[name] if is_operator else name, samples)
+    samples, shape = list(map(sample_of, operands)), common_shape(operands)
+    result = dialect.result(function or name, samples)
     dtype, kinds = result.dtype, {x.dtype.kind for x in samples if isinstance(x, Kind)}
     is_complex = "c" in kinds or any(isinstance(x, complex | np.complexfloating) for x in samples)
     if (is_complex and name not in _ON_COMPLEX) or (name == "reciprocal" and dtype.kind != "f"):
@@ -112,20 +147,21 @@ def mapped(trace: Trace, name: str, *values: Any, is_operator: bool = False) -> 
     if dialect.promotes_as_kernels_do:
         if name != "where":
             operands = [_checked(trace, operand, dtype) for operand in operands]
-    elif name not in (*COMMON_UFUNCS, "where") or _differs_from_numpy(name, dtype):
+    elif name not in (*COMMON_UFUNCS, "where", "signed_remainder") or _differs_from_numpy(
+        name, dtype
+    ):
         raise Unfusable
     elif name in _COMPARISONS:
         casts = [dialect.result(operator.add, samples).dtype] * 2
     elif name not in _TESTS.split() and (name, is_complex) != ("absolute", True):
-        is_scaling = name in ("multiply", "divide")  # PyTorch does not round a number to 16 bits
-        casts = [dialect.computes_in(dtype) if is_scaling else dtype] * len(operands)
+        casts = [dialect.computes_in(dtype) if n in unrounded else dtype for n in range(len(casts))]
     if name == "where":
         casts = [None, dtype, dtype]
     nodes = nodes_of(trace, operands, shape)
     if name == "power" and is_number(exponent := operands[1]) and exponent in (-1, 0.5, 2, 3):
         nodes[1] = trace.number_node(exponent, is_compiled_in=True)
     node = trace.node("map", nodes, Map(name, tuple(casts)), shape, dtype)
-    return trace.new(node, order_of(operands, shape), result.is_weak)
+    return trace.new(node, result_order(trace, operands, shape), result.is_weak)
 
 
 def _differs_from_numpy(name: str, dtype: DType) -> bool:
@@ -143,7 +179,9 @@ def special(trace: Trace, name: str, x: Any) -> Array:
         raise Unfusable
     wide = dtypes.promote(x._dtype, dtypes.float32)
     node = map_node(trace, "sigmoid" if name == "expit" else name, [trace.array_node(x)], wide)
-    return trace.new(cast_node(trace, node, x._dtype), x._layout.order, x._is_weak)
+    return trace.new(
+        cast_node(trace, node, x._dtype), result_order(trace, [x], x._shape), x._is_weak
+    )
 
 
 def clipped(trace: Trace, x: Any, low: Any, high: Any) -> Array:
@@ -151,7 +189,7 @@ def clipped(trace: Trace, x: Any, low: Any, high: Any) -> Array:
     operands = operands_of(trace, [x, *(limit for _, limit in limits)])
     if not limits or not isinstance(operands[0], Array):
         raise Unfusable
-    samples, shape = list(map(_sample, operands)), common_shape(operands)
+    samples, shape = list(map(sample_of, operands)), common_shape(operands)
     rest = iter(samples[1:])
     both = [None if limit is None else next(rest) for limit in (low, high)]
     result = trace.dialect.result("clip", [samples[0], *both])
@@ -164,7 +202,7 @@ def clipped(trace: Trace, x: Any, low: Any, high: Any) -> Array:
     node, *others = nodes_of(trace, operands, shape)
     for (name, _), other in zip(limits, others, strict=True):
         node = map_node(trace, name, [node, other], result.dtype)
-    return trace.new(node, order_of(operands, shape), result.is_weak)
+    return trace.new(node, result_order(trace, operands, shape), result.is_weak)
 
 
 def converted(trace: Trace, x: Array, dtype: DType, order: Shape | None) -> Array:
@@ -179,7 +217,9 @@ def converted(trace: Trace, x: Array, dtype: DType, order: Shape | None) -> Arra
 
 def part(trace: Trace, name: str, x: Array) -> Array:
     """The real or imaginary part, which cannot be written through."""
-    if x._dtype.kind != "c" and name == "real":
+    if x._dtype.kind != "c":
+        if name == "imag":
+            raise Unfusable
         return x
     node = trace.node("map", [trace.array_node(x)], Map(name, (None,)), x._shape, x._dtype.real)
     made = trace.new(node, x._layout.order)
@@ -189,14 +229,14 @@ def part(trace: Trace, name: str, x: Array) -> Array:
 
 
 def with_mask_filled(trace: Trace, x: Array, mask: Any, value: Any) -> Array:
-    """`x`, with `value` stored wherever `mask` is true."""
+    """A C-ordered `x`, with `value` stored wherever `mask` is true."""
     mask, value = trace.own(mask), trace.own(value)
     is_mask = isinstance(mask, Array) and mask._dtype is dtypes.bool_
     is_one_value = not isinstance(value, Array) or not value._shape
     if not (is_mask and is_one_value) or common_shape([x, mask]) != x._shape:
         raise Unfusable
     assign(trace, filling := filled(trace, x._shape, x._dtype, 0, None), value)
-    return mapped(trace, "where", mask, filling, x)
+    return converted(trace, mapped(trace, "where", mask, filling, x), x._dtype, None)
 
 
 def filled(trace: Trace, shape: Shape, dtype: DType, value: Any, order: Shape | None) -> Array:
@@ -207,14 +247,21 @@ def filled(trace: Trace, shape: Shape, dtype: DType, value: Any, order: Shape | 
     return made
 
 
+def _overflows(number: Any, dtype: DType) -> bool:
+    return bool((65504 if dtype is dtypes.float16 else 3.38e38) < abs(number) < math.inf)
+
+
 def _number_as(trace: Trace, number: Any, dtype: DType, shape: Shape) -> Node:
-    sample = _sample(number)
+    sample = sample_of(number)
     if not (is_number(sample) or isinstance(sample, bool | np.bool_)):
         raise Unfusable
     loses_kind = dtypes.loses_kind(dtypes.resolve(type(sample)), dtype)
     if loses_kind or (
         type(sample) is int and not (dtype if dtype.is_integer else dtypes.int64).holds(sample)
     ):
+        raise Unfusable
+    # PyTorch refuses such a number in some places, and NumPy warns.
+    if dtype.is_half and on_numbers(trace, _overflows, number, dtype):
         raise Unfusable
     is_plain = type(number) is int and number in (0, 1)
     node = trace.number_node(_checked(trace, number, dtype), is_compiled_in=is_plain)

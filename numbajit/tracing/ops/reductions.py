@@ -127,6 +127,8 @@ def reduced(
         node = map_node(trace, "sqrt", [node], wide) if name == "std" else node
     else:
         node = rows.total(name, node, wide if name in ("sum", "prod") else dtype)
+    if name.startswith("arg") or not trace.dialect.reduces_in_order:
+        rows.order = tuple(range(len(rows.shape)))
     return rows.result(node, dtype, keepdims, result.is_weak)
 
 
@@ -158,7 +160,8 @@ def softmax(trace: Trace, x: Any, axis: Any, is_logarithm: bool) -> Array:
         node = map_node(trace, "subtract", [shifted, total], wide)
     else:
         node = map_node(trace, "divide", [weights, rows.spread(total)], wide)
-    return trace.new(cast_node(trace, node, x._dtype))
+    order = rows.order if trace.dialect.reduces_in_order else None
+    return trace.new(cast_node(trace, node, x._dtype), order)
 
 
 def layer_norm(trace: Trace, x: Any, shape: Shape, weight: Any, bias: Any, eps: Any) -> Array:

@@ -48,12 +48,12 @@ def axes_of(given: Any, ndim: int) -> Shape:
     return tuple(axis % ndim for axis in axes)
 
 
-def _viewed(trace: Trace, x: Array, view: ViewOp) -> Array:
+def viewed(trace: Trace, x: Array, view: ViewOp) -> Array:
     if x._is_scalar:
         x = operations.converted(trace, x, x._dtype, None)
     if (layout := x._layout.viewed(view)) is None:
         copy = operations.converted(trace, x, x._dtype, None)
-        return _viewed(trace, copy, view)
+        return viewed(trace, copy, view)
     return trace.array_class(trace, x._storage, (*x._views, view), layout, x._is_weak)
 
 
@@ -82,7 +82,7 @@ def basic_index(trace: Trace, x: Array, index: Any) -> Array:
             plain.append(range(next(extents))[item if isinstance(item, slice) else integer(item)])
         except (IndexError, ValueError):
             raise Unfusable from None
-    return _viewed(trace, x, ViewOp(INDEX, tuple(plain)))
+    return viewed(trace, x, ViewOp(INDEX, tuple(plain)))
 
 
 def indexed(trace: Trace, x: Array, index: Any) -> Array:
@@ -98,7 +98,7 @@ def transposed(trace: Trace, x: Array, axes: Any = None) -> Array:
     order = tuple(reversed(range(ndim))) if axes is None else axes_of(axes, ndim)
     if len(order) != ndim:
         raise Unfusable
-    return _viewed(trace, x, ViewOp(TRANSPOSE, order))
+    return viewed(trace, x, ViewOp(TRANSPOSE, order))
 
 
 def swapped(trace: Trace, x: Array, first: Any, second: Any) -> Array:
@@ -129,7 +129,7 @@ def reshaped(trace: Trace, x: Array, shape: Sequence[int], must_be_view: bool = 
     view = ViewOp(RESHAPE, tuple(shape))
     if must_be_view and x._layout.viewed(view) is None:
         raise Unfusable
-    return _viewed(trace, x, view)
+    return viewed(trace, x, view)
 
 
 def is_contiguous(x: Array) -> bool:
@@ -151,6 +151,8 @@ def squeezed(trace: Trace, x: Array, axis: Any = None, is_strict: bool = True) -
     axes = range(ndim) if axis is None else axes_of(axis, ndim)
     if is_strict and axis is not None and any(x._shape[a] != 1 for a in axes):
         raise Unfusable
+    if is_strict and not any(x._shape[a] == 1 for a in axes):
+        return x
     return reshaped(trace, x, [n for a, n in enumerate(x._shape) if n != 1 or a not in axes])
 
 
@@ -161,12 +163,16 @@ def broadcast(trace: Trace, x: Array, shape: Shape) -> Array:
         fits = False
     if not fits:
         raise Unfusable
-    return _viewed(trace, x, ViewOp(BROADCAST, shape))
+    return viewed(trace, x, ViewOp(BROADCAST, shape))
 
 
 def flipped(trace: Trace, x: Array, axis: Any = None) -> Array:
     axes = range(len(x._shape)) if axis is None else axes_of(axis, len(x._shape))
     steps = (range(n)[::-1] if a in axes else range(n) for a, n in enumerate(x._shape))
-    view = _viewed(trace, x, ViewOp(INDEX, tuple(steps)))
+    view = viewed(trace, x, ViewOp(INDEX, tuple(steps)))
     is_copied = trace.dialect.module_name == "torch"
-    return operations.converted(trace, view, x._dtype, x._layout.order) if is_copied else view
+    return (
+        operations.converted(trace, view, x._dtype, operations.copy_order(trace, x))
+        if is_copied
+        else view
+    )

@@ -8,11 +8,12 @@ from functools import partial
 from typing import Any
 
 from numbajit import dtypes
+from numbajit.arrays.strided import TRANSPOSE
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import Array
 from numbajit.tracing.maps import SPECIAL_FUNCTIONS
-from numbajit.tracing.ops import numpy_api, operations, reductions, shaping
-from numbajit.tracing.ops.dialects import Unfusable
+from numbajit.tracing.ops import numpy_api, operations, reductions, shaping, torch_arithmetic
+from numbajit.tracing.ops.dialects import Detach, Unfusable
 from numbajit.tracing.ops.numpy_api import Spelling, on_array
 from numbajit.tracing.ops.operations import COMMON_UFUNCS, into, mapped
 from numbajit.tracing.ops.reductions import reduced
@@ -25,33 +26,6 @@ _UFUNCS |= {"eq": "equal", "ne": "not_equal", "round": "rint", "conj": "conjugat
 _UFUNCS |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
 _CASTS = {"float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16"}
 _CASTS |= {"long": "int64", "int": "int32", "short": "int16", "byte": "uint8", "bool": "bool"}
-
-
-def _scaled(trace: Trace, x: Any, factor: Any) -> Any:
-    if type(factor) is int and factor == 1:
-        return x
-    [x] = operations.operands_of(trace, [x])
-    if x._dtype.kind != "f":
-        raise Unfusable
-    return mapped(trace, "multiply", x, factor)
-
-
-def _sum_of(name: str, trace: Trace, input: Any, other: Any, *, alpha: Any = 1) -> Array:
-    return mapped(trace, name, input, _scaled(trace, other, alpha))
-
-
-def _add_product(
-    name: str, trace: Trace, input: Any, x: Any, y: Any, /, *, value: Any = 1
-) -> Array:
-    return mapped(trace, "add", input, mapped(trace, name, _scaled(trace, x, value), y))
-
-
-def _lerp(trace: Trace, input: Array, end: Any, weight: Any) -> Array:
-    """From the nearer end, so that both ends are exact."""
-    if input._dtype.kind != "f" or input._dtype.is_half or isinstance(trace.own(weight), Array):
-        raise Unfusable
-    start, share = (input, weight) if abs(weight) < 0.5 else (end, weight - 1)
-    return mapped(trace, "add", start, _scaled(trace, mapped(trace, "subtract", end, input), share))
 
 
 def _axes(dim: Any) -> Any:
@@ -69,6 +43,8 @@ def _reduction(
     axis: Any = None,
     keepdims: Any = False,
 ) -> Array:
+    if name == "prod":
+        _require_float32_totals(trace, input, dtype)
     return reduced(
         trace, name, input, _axes(axis if dim is None else dim), keepdim or keepdims, dtype
     )
@@ -116,13 +92,23 @@ def _to(trace: Trace, x: Array, dtype: Any) -> Array:
     found = dtypes.find(dtype._dtype if isinstance(dtype, Array) else dtype)
     if found is None or not isinstance(dtype, Array | dtypes.DType | sys.modules["torch"].dtype):
         raise Unfusable
-    return x if found is x._dtype else operations.converted(trace, x, found, x._layout.order)
+    return x if found is x._dtype else _copy(trace, x, found)
+
+
+def _copy(trace: Trace, x: Array, dtype: dtypes.DType | None = None) -> Array:
+    return operations.converted(trace, x, dtype or x._dtype, operations.copy_order(trace, x))
+
+
+def detached(trace: Trace, x: Array) -> Array:
+    return shaping.viewed(trace, x, Detach(TRANSPOSE, tuple(range(len(x._shape)))))
 
 
 def _flatten(trace: Trace, x: Array, start_dim: Any = 0, end_dim: Any = -1) -> Array:
     [first], [last] = (shaping.axes_of(axis, len(x._shape)) for axis in (start_dim, end_dim))
     if first > last:
         raise Unfusable
+    if first == last:
+        return x
     return shaping.reshaped(trace, x, [*x._shape[:first], -1, *x._shape[last + 1 :]])
 
 
@@ -134,7 +120,16 @@ def _expand(trace: Trace, x: Array, *sizes: Any) -> Array:
     )
 
 
+def _require_float32_totals(trace: Trace, x: Any, dtype: Any = None) -> None:
+    """For a reduction whose totals PyTorch rounds to 16 bits on the CPU."""
+    found = dtypes.find(dtype) or getattr(trace.own(x), "_dtype", None)
+    if found and found.is_half and not trace.anchor.is_cuda:
+        raise Unfusable
+
+
 def _softmax(is_logarithm: bool, trace: Trace, input: Any, dim: Any) -> Array:
+    if is_logarithm:
+        _require_float32_totals(trace, input)
     return reductions.softmax(trace, input, shaping.integer(dim), is_logarithm)
 
 
@@ -161,10 +156,14 @@ def _special(name: str, trace: Trace, input: Any) -> Array:
     return operations.special(trace, name, input)
 
 
+def _silu(trace: Trace, input: Any, inplace: bool = False) -> Array:
+    if inplace:
+        raise Unfusable
+    return operations.special(trace, "silu", input)
+
+
 def _ufunc(name: str, trace: Trace, *operands: Any) -> Array:
-    if name == "conjugate" and getattr(operands[0], "_dtype", dtypes.bool_).kind != "c":
-        raise Unfusable  # it gives the tensor itself
-    return mapped(trace, name, *operands)
+    return torch_arithmetic.computed(trace, name, *operands)
 
 
 def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -188,11 +187,10 @@ def _set(trace: Trace, x: Array, value: Any = 0, /) -> Array:
 _WITHOUT_OUT: Spelling = {
     **{name: partial(_ufunc, ufunc) for name, ufunc in _UFUNCS.items()},
     **{name: partial(_special, name) for name in (*SPECIAL_FUNCTIONS, "expit")},
-    "add": partial(_sum_of, "add"),
-    **dict.fromkeys(("sub", "subtract"), partial(_sum_of, "subtract")),
-    "addcmul": partial(_add_product, "multiply"),
-    "addcdiv": partial(_add_product, "divide"),
-    "lerp": on_array(_lerp),
+    "add": partial(torch_arithmetic.scaled_sum, "add"),
+    **dict.fromkeys(("sub", "subtract"), partial(torch_arithmetic.scaled_sum, "subtract")),
+    **{name: partial(torch_arithmetic.product_sum, name) for name in ("addcmul", "addcdiv")},
+    "lerp": torch_arithmetic.lerp,
     **dict.fromkeys(
         ("clamp", "clip"),
         lambda trace, input, min=None, max=None: operations.clipped(trace, input, min, max),
@@ -200,7 +198,7 @@ _WITHOUT_OUT: Spelling = {
     "clamp_min": lambda trace, input, min: operations.clipped(trace, input, min, None),
     "clamp_max": lambda trace, input, max: operations.clipped(trace, input, None, max),
     "relu": on_array(_relu),
-    "silu": lambda trace, x: mapped(trace, "multiply", x, _special("sigmoid", trace, x)),
+    "silu": _silu,
     "masked_fill": on_array(operations.with_mask_filled),
 }
 _ELEMENTWISE = {name: _with_out(function) for name, function in _WITHOUT_OUT.items()}
@@ -216,7 +214,7 @@ _ON_ARRAYS: Spelling = {
     "squeeze": lambda trace, x, dim=None: shaping.squeezed(trace, x, dim, is_strict=False),
     "broadcast_to": _expand,
     "flip": lambda trace, x, *dims: shaping.flipped(trace, x, shaping.integers(*dims)),
-    "clone": lambda trace, x: operations.converted(trace, x, x._dtype, x._layout.order),
+    "clone": lambda trace, x: _copy(trace, x),
     "numel": lambda trace, x: x._layout.size,
     "is_floating_point": lambda trace, x: x._dtype.kind == "f",
 }
@@ -252,7 +250,7 @@ METHODS: Spelling = {
     "expand": _expand,
     "contiguous": shaping.contiguous,
     "is_contiguous": lambda trace, x: shaping.is_contiguous(x),
-    "detach": lambda trace, x: x,
+    "detach": detached,
     "dim": lambda trace, x: len(x._shape),
     "size": lambda trace, x, dim=None: x.shape if dim is None else x.shape[dim],
     "t": lambda trace, x: shaping.transposed(trace, x, (1, 0)),

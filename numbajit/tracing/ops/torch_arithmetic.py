@@ -1,0 +1,177 @@
+"""PyTorch's arithmetic on floats, with the rounding steps of its eager kernels.
+
+Those compute a 16-bit float in float32, and round once. What varies, by operation and by device,
+is whether a number is first rounded to 16 bits, and which products are fused into a sum.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numbajit import dtypes
+from numbajit.dtypes import DType
+from numbajit.tracing.capture.trace import Trace
+from numbajit.tracing.capture.values import Array
+from numbajit.tracing.graph import Node
+from numbajit.tracing.maps import OPERATORS, Map
+from numbajit.tracing.ops import operations
+from numbajit.tracing.ops.dialects import Unfusable
+from numbajit.tracing.ops.operations import mapped, on_numbers
+
+# PyTorch has a formula of its own for each of these exponents.
+_SPECIAL_EXPONENTS = 2, 3, -1, -2, 0.5, -0.5
+
+
+class _Formula:
+    """Several steps on some operands, which together are one operation of PyTorch's."""
+
+    def __init__(self, trace: Trace, function: Any, *values: Any, count: int = 3) -> None:
+        """The first `count` values get a node, converted to the result's type."""
+        self._trace, self._operands = trace, operations.operands_of(trace, values)
+        self._shape = operations.common_shape(self._operands)
+        self.dtype = operations.result_of(trace, function, self._operands).dtype
+        if self.dtype.kind != "f":
+            raise Unfusable
+        self.wide = trace.dialect.computes_in(self.dtype)
+        nodes = operations.nodes_of(trace, self._operands[:count], self._shape)
+        self.nodes = [
+            x if x.is_number else operations.cast_node(trace, x, self.dtype) for x in nodes
+        ]
+
+    def number(self, number: Any) -> Node:
+        if isinstance(number, Array) or isinstance(operations.sample_of(number), complex):
+            raise Unfusable
+        operations.operands_of(self._trace, [number, *self._operands])
+        return self._trace.number_node(number)
+
+    def step(self, name: str, *nodes: Node, dtype: DType | None = None) -> Node:
+        dtype = dtype or self.wide
+        return self._trace.node("map", nodes, Map(name, (dtype,) * len(nodes)), self._shape, dtype)
+
+    def result(self, node: Node) -> Array:
+        order = operations.result_order(self._trace, self._operands, self._shape)
+        return self._trace.new(operations.cast_node(self._trace, node, self.dtype), order)
+
+
+def _is_on_gpu(trace: Trace) -> bool:
+    return bool(trace.anchor.is_cuda)
+
+
+def _is_one(number: Any) -> bool:
+    """Whether a factor is the default, which is not the same as a run-time number that is 1."""
+    return type(number) is int and number == 1
+
+
+def operated(trace: Trace, name: str, *values: Any) -> Array:
+    """One of Python's operators, by its ufunc's name."""
+    first, *rest = operands = operations.operands_of(trace, values)
+    if rest and not isinstance(first, Array):  # a reflected method of the tensor runs
+        if name == "divide":
+            return computed(trace, "multiply", computed(trace, "reciprocal", *rest), first)
+        if name == "multiply":
+            operands.reverse()
+    return computed(trace, name, *operands, function=OPERATORS.get(name))
+
+
+def computed(trace: Trace, name: str, *values: Any, function: Any = None) -> Array:
+    """A ufunc, by NumPy's name. `function` is PyTorch's spelling, which gives the result's type."""
+    operands = operations.operands_of(trace, values)
+    dtype = operations.result_of(trace, function or name, operands).dtype
+    first, last = operands[0], operands[-1]
+    if name == "conjugate" and dtype.kind == "c":
+        raise Unfusable  # PyTorch gives a view
+    if name in ("positive", "conjugate"):
+        return first
+    if dtype.kind != "f":
+        return mapped(trace, name, *operands, function=function)
+    on_gpu = _is_on_gpu(trace)
+    numbers = [position for position, x in enumerate(operands) if not isinstance(x, Array)]
+    if name == "power" and numbers == [1] and on_numbers(trace, _is_special, last):
+        return _power(trace, first, float(last))
+    if name == "floor_divide" and (dtype.is_half or (on_gpu and numbers)):
+        raise Unfusable  # each step is rounded, or the divisor is inverted
+    if name == "remainder":
+        name, function = "signed_remainder", function or operator.mod
+    if on_gpu and name == "divide" and numbers == [1]:
+        inverse = on_numbers(trace, _inverse, last)
+        return mapped(trace, "multiply", first, inverse, function=operator.truediv, unrounded=[1])
+    if on_gpu:
+        unrounded = numbers if name in ("add", "subtract", "multiply") else []
+    else:
+        is_one_value = 1 in numbers or math.prod(getattr(last, "_shape", ())) == 1
+        unrounded = [1] if name in ("multiply", "divide") and is_one_value else []
+    return mapped(trace, name, *operands, function=function, unrounded=unrounded)
+
+
+def _inverse(number: float) -> float:
+    return 1 / float(number) if number else math.copysign(math.inf, number)
+
+
+def _is_special(exponent: float) -> bool:
+    return bool(exponent in _SPECIAL_EXPONENTS)
+
+
+def _power(trace: Trace, base: Array, exponent: float) -> Array:
+    formula = _Formula(trace, operator.pow, base, exponent, count=1)
+    [x], step = formula.nodes, formula.step
+    is_general = formula.dtype is dtypes.float16 and not _is_on_gpu(trace)
+    if abs(exponent) == 0.5 and is_general:
+        raise Unfusable  # a true power, which differs from a root at -0.0 and -inf
+    if name := {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}.get(exponent):
+        return formula.result(step(name, x))
+    square = step("multiply", x, x, dtype=formula.wide if is_general else formula.dtype)
+    if exponent == 2:
+        return formula.result(square)
+    return formula.result(
+        step("multiply", square, x) if exponent == 3 else step("reciprocal", square)
+    )
+
+
+def scaled_sum(name: str, trace: Trace, input: Any, other: Any, *, alpha: Any = 1) -> Array:
+    """`add` and `sub`."""
+    if _is_one(alpha):
+        return computed(trace, name, input, other)
+    formula = _Formula(trace, name, input, other)
+    if formula.dtype.is_half and not _is_on_gpu(trace):
+        raise Unfusable  # the CPU rounds the product, but only where its loop is not vectorised
+    factor = formula.number(alpha)
+    if name == "subtract":
+        factor = formula.number(on_numbers(trace, operator.neg, alpha))
+    return formula.result(formula.step("fma", factor, *formula.nodes[::-1]))
+
+
+def product_sum(
+    name: str, trace: Trace, input: Any, tensor1: Any, tensor2: Any, *, value: Any = 1
+) -> Array:
+    """`addcmul` and `addcdiv`."""
+    formula = _Formula(trace, name, input, tensor1, tensor2)
+    (total, x, y), step, factor = formula.nodes, formula.step, formula.number(value)
+    if _is_on_gpu(trace):
+        if name == "addcmul" and on_numbers(trace, operator.eq, value, 1):
+            return formula.result(step("fma", x, y, total))
+        product = step("multiply" if name == "addcmul" else "divide", x, y)
+        return formula.result(step("fma", factor, product, total))
+    x = step("multiply", x, factor)
+    if name == "addcmul":
+        return formula.result(step("fma", x, y, total))
+    return formula.result(step("add", total, step("divide", x, y)))
+
+
+def lerp(trace: Trace, input: Any, end: Any, weight: Any) -> Array:
+    """An interpolation, taken from the nearer end so that both ends are exact."""
+    formula = _Formula(trace, "lerp", input, end, weight, count=2)
+    (start, stop), share = formula.nodes, formula.number(weight := trace.own(weight))
+    distance = formula.step("subtract", stop, start)
+    if not abs(weight) < 0.5:
+        rounded: Callable[[Any], Any] = float if formula.wide is dtypes.float64 else np.float32
+        start, share = stop, formula.number(on_numbers(trace, _less_one, weight, rounded))
+    return formula.result(formula.step("fma", share, distance, start))
+
+
+def _less_one(weight: float, rounded: Callable[[Any], Any]) -> float:
+    return float(rounded(weight)) - 1
