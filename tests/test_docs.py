@@ -1,6 +1,7 @@
 """Runs the Python blocks of the README and the manual: in order, with one namespace a page."""
 
 import importlib.util
+import itertools
 import re
 import runpy
 import sys
@@ -53,10 +54,17 @@ def test_the_examples_run(page, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     blocks = _blocks(page)
     assert len(blocks) == page.read_text(encoding="utf-8").count("```python"), "an unclosed block"
-    for block in blocks:
-        code = compile(block, str(page), "exec", dont_inherit=True)
-        if _can_run(block):
-            exec(code, vars(script))
+    codes = [compile(block, str(page), "exec", dont_inherit=True) for block in blocks]
+    if not any(runnable := list(map(_can_run, blocks))):
+        pytest.skip("each example needs a GPU or a library that is missing")
+    for code in itertools.compress(codes, runnable):
+        exec(code, vars(script))
+
+
+def test_a_page_that_runs_no_example_is_skipped(monkeypatch, tmp_path):
+    (page := tmp_path / "page.md").write_text("```python\n# needs nothing_installed\n1 / 0\n```\n")
+    with pytest.raises(pytest.skip.Exception):
+        test_the_examples_run(page, monkeypatch, tmp_path)
 
 
 def test_a_block_is_skipped_only_for_what_is_missing():
