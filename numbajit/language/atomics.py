@@ -44,11 +44,6 @@ def _bits_type(dtype: dtypes.DType) -> dtypes.DType:
 
 
 @compile_time
-def _operation_name(op: str) -> str:
-    return f"atomic_{op}"
-
-
-@compile_time
 def _combiner(name: str) -> Any:
     return _COMBINE[name]
 
@@ -98,22 +93,20 @@ def _operand(name: str, op: str, element: Any, value: Any) -> Any:
     return assign_as(checked(value, dtype), dtype)
 
 
-def _atomic(name: str, element: Any, value: Any) -> Any:
+def _bits(value: Any) -> Any:
+    return reinterpret(value, _bits_type(dtype_of(value)))
+
+
+def _atomic(op: str, element: Any, value: Any) -> Any:
     dtype = dtype_of(element)
-    if _is_native(name, dtype):
-        return operation(_operation_name(name), element, value)
-    bits = _bits_type(dtype)
-    if name == "xchg" and not dtype.is_half:
-        return reinterpret(
-            operation(_operation_name(name), element, reinterpret(value, bits)), dtype
-        )
-    seen = reinterpret(element[()], bits)
+    if _is_native(op, dtype):
+        return operation("atomic_" + op, element, value)
+    if op == "xchg" and not dtype.is_half:
+        return reinterpret(operation("atomic_xchg", element, _bits(value)), dtype)
+    seen = _bits(element[()])
     while True:
-        old = reinterpret(seen, dtype)
-        expected = seen
-        seen = operation(
-            "atomic_cas", element, expected, reinterpret(_combiner(name)(old, value), bits)
-        )
+        old, expected = reinterpret(seen, dtype), seen
+        seen = operation("atomic_cas", element, expected, _bits(_combiner(op)(old, value)))
         # Comparing bits ends the loop even when the element is NaN.
         if seen == expected:
             return old
@@ -148,10 +141,7 @@ def _atomic_cas(array: Any, index: Any, compare: Any, value: Any) -> Any:
         element = _target("cas", array, index)
         expected = _operand("atomic_cas", "cas", element, compare)
         desired = _operand("atomic_cas", "cas", element, value)
-        bits = _bits_type(dtype_of(element))
-        old = operation(
-            "atomic_cas", element, reinterpret(expected, bits), reinterpret(desired, bits)
-        )
+        old = operation("atomic_cas", element, _bits(expected), _bits(desired))
         return reinterpret(old, dtype_of(element))
 
     return implementation

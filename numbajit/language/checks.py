@@ -15,7 +15,7 @@ from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import NONE, Array, Value, known
 from numbajit.compiler.ir import instructions
 from numbajit.compiler.ir.graph import Call, Literal, Operand, Raise
-from numbajit.compiler.ir.instructions import I64
+from numbajit.compiler.ir.instructions import DOUBLE, FLOAT, I32, I64
 from numbajit.dtypes import int64
 
 # Takes an IR builder and the operands. It gives the event's integers, or None for no event.
@@ -94,9 +94,7 @@ def watch(
 def _same_bits(builder: Any, olds: Sequence[Any], news: Sequence[Any]) -> Any:
     same = ir.IntType(1)(1)
     for old, new in zip(olds, news, strict=True):
-        bits = {instructions.FLOAT: instructions.I32, instructions.DOUBLE: I64}.get(
-            old.type, old.type
-        )
+        bits = {FLOAT: I32, DOUBLE: I64}.get(old.type, old.type)
         pair = builder.bitcast(old, bits), builder.bitcast(new, bits)
         same = builder.and_(same, builder.icmp_unsigned("==", *pair))
     return same

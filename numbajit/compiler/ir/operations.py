@@ -22,7 +22,7 @@ class Pointer(enum.StrEnum):
     LOCAL = "local*"
 
 
-class Signature(NamedTuple):
+class OperationType(NamedTuple):
     operands: list[str]
     results: list[str]
     # Whether the operation stays although nothing uses its results. None if its attribute says.
@@ -104,7 +104,7 @@ _WITH_EFFECTS = {
 _OPAQUE = {"ptx call": "any... -> any..."}
 
 SIGNATURES = {
-    name: Signature(operands.split(), results.split(), has_effect)
+    name: OperationType(operands.split(), results.split(), has_effect)
     for table, has_effect in ((_PURE, False), (_WITH_EFFECTS, True), (_OPAQUE, None))
     for names, text in table.items()
     for operands, results in [text.split("->")]
