@@ -19,7 +19,7 @@ _postponed: list[tuple[devices.Device, int, set[int]]] = []
 
 def _allocate(device: devices.Device, size: int) -> int:
     streams.release_for_graphs()
-    with device.current(), streams.outside_captures():
+    with device.current(), streams.OutsideCaptures():
         if streams.is_default_blocked():
             pointer = memory.allocate(device, size, streams.spare(device))
             call("cuStreamSynchronize", streams.spare(device))
@@ -33,13 +33,13 @@ def _release(device: devices.Device, pointer: int, other_streams: set[int]) -> N
     api = driver()
     if api.cuCtxPushCurrent(device.context)[0]:  # in a forked child
         return
-    with streams.outside_captures():
+    with streams.OutsideCaptures():
         if streams.is_default_blocked():
             _postponed.append((device, pointer, other_streams))
         else:
-            if (
-                other_streams
-            ):  # they may still be using it, and may no longer exist to be waited for
+            # Other streams may still be using it, and may no longer exist to be waited for. Freeing
+            # plain memory waits for the whole GPU, and unlike cuCtxSynchronize breaks no capture.
+            if other_streams:
                 api.cuMemFree(api.cuMemAlloc(1)[1])
             memory.free(device, pointer, streams.LEGACY)
     api.cuCtxPopCurrent()

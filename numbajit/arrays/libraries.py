@@ -53,7 +53,7 @@ class NumPy(Library):
         strides = element_strides(array.shape, array.strides, dtype)
         view = View(array.ctypes.data, dtype, array.shape, strides, HOST, not array.flags.writeable)
         # What NumPy computes from a managed array has its class, but not its kind of memory.
-        if is_managed(array) and devices.can_reach(view.pointer):
+        if _is_managed(array) and devices.can_reach(view.pointer):
             stream = streams.handle_of(getattr(array, "stream", None) or None)
             return view._replace(stream=stream or streams.LEGACY, owner=array)
         return view
@@ -130,9 +130,7 @@ class Foreign(Library):
         return functools.partial(DeviceArray, shape, dtype, device)
 
     def pointer(self, allocated: Any) -> int:
-        return (
-            allocated._pointer if isinstance(allocated, DeviceArray) else NUMPY.pointer(allocated)
-        )
+        return allocated._pointer if isinstance(allocated, DeviceArray) else allocated.ctypes.data
 
 
 def _interface_view(array: Any) -> View:
@@ -167,7 +165,7 @@ class Numba(Library):
         return allocate
 
     def allocating_on(self, device: int, stream: int) -> contextlib.AbstractContextManager[Any]:
-        return streams.outside_captures()
+        return streams.OutsideCaptures()
 
 
 class Jax(Foreign):
@@ -216,7 +214,16 @@ def library_of(value: Any) -> Library | None:
     return None
 
 
-def is_managed(value: Any) -> bool:
+def reader_of(value: Any) -> Reader | None:
+    """How a warm launch reads an array, unless that needs ordering with a stream of its own."""
+    if type(value) is DeviceArray:
+        key = "{0}._dtype", "{0}.shape", "{0}._device"
+        return Reader("{0}._pointer", key, str(streams.LEGACY), {}, is_in_mode="stream is not None")
+    library = library_of(value)
+    return library.reader() if library and not _is_managed(value) else None
+
+
+def _is_managed(value: Any) -> bool:
     """Whether it is one of Numba's managed or mapped arrays, which are NumPy's too."""
     return hasattr(type(value), "__cuda_ndarray__") and library_of(value) is NUMPY
 

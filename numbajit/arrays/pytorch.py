@@ -152,7 +152,7 @@ class PyTorch(Library):
             "or len({0}.untyped_storage()) - start < {end}",
         )
 
-    def write_notifier(self) -> Callable[[list[Any]], None]:
+    def write_notifier(self) -> Callable[[Sequence[Any]], None]:
         # `torch.autograd.graph.increment_version`, less its Python frame.
         return sys.modules["torch"]._C._increment_version
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -54,7 +55,7 @@ class Reader(NamedTuple):
     matcher: Callable[..., Callable[..., bool]] | None = None
     # A part of the key that describes the thread and no array. A matcher's test covers it.
     thread_key: str | None = None
-    # True while the library is in a mode that no key tells of, so that `Library.view` must judge.
+    # True when a call needs a closer look for a reason that no key tells of.
     is_in_mode: str | None = None
     # Whether the array at `{pointer}` lacks some of the `{end}` bytes from there on.
     lacks_memory: str | None = None
@@ -75,7 +76,7 @@ class Library:
     def reader(self) -> Reader | None:
         return None
 
-    def write_notifier(self) -> Callable[[list[Any]], None] | None:
+    def write_notifier(self) -> Callable[[Sequence[Any]], None] | None:
         """A function that tells the library which of its arrays a kernel is about to write."""
         return None
 
@@ -115,6 +116,7 @@ def offset_range(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int
     return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
 
 
+@functools.lru_cache(typed=True)  # NumPy takes microseconds to name a dtype
 def element_type(dtype: Any) -> DType:
     if found := dtypes.find(dtype):
         return found

@@ -71,7 +71,7 @@ class CudaBackend:
         if (module := self._modules.get(id(code))) is None:
             streams.release_for_graphs()
             # Unloading waits for the GPU, as loading does, so it is not left to the collector.
-            with streams.outside_captures():
+            with streams.OutsideCaptures():
                 while self._dropped:
                     api.driver().cuModuleUnload(self._dropped.pop())
             module = self._modules[id(code)] = _LoadedModule(code)

@@ -21,7 +21,7 @@ def _pool(device: Device) -> Any:
     properties.allocType = api.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.location.type = api.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
     properties.location.id = device.ordinal
-    with streams.outside_captures():  # the first use may come during one
+    with streams.OutsideCaptures():  # the first use may come during one
         pool = call("cuMemPoolCreate", properties)
         threshold = api.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         call("cuMemPoolSetAttribute", pool, threshold, api.cuuint64_t(_RETAINED_BYTES))

@@ -9,7 +9,6 @@ import os
 import queue
 import threading
 from collections import deque
-from collections.abc import Iterator
 from typing import Any
 
 from numbajit.driver import devices
@@ -73,15 +72,19 @@ def spare(device: Device) -> int:
     return int(call("cuStreamCreate", _NON_BLOCKING))
 
 
-@contextlib.contextmanager
-def outside_captures() -> Iterator[None]:
-    """Allow this thread the calls, such as allocating and waiting, that a capture forbids."""
-    relaxed = driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-    mode = call("cuThreadExchangeStreamCaptureMode", relaxed)
-    try:
-        yield
-    finally:
-        driver().cuThreadExchangeStreamCaptureMode(mode)
+class OutsideCaptures:
+    """Allows this thread the calls, such as allocating and waiting, that a capture forbids."""
+
+    def __enter__(self) -> None:
+        self._mode = driver().cuThreadExchangeStreamCaptureMode(_relaxed_mode())[1]
+
+    def __exit__(self, *exception: object) -> None:
+        driver().cuThreadExchangeStreamCaptureMode(self._mode)
+
+
+@functools.cache
+def _relaxed_mode() -> Any:
+    return driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
 
 
 def wait(stream: int) -> None:
@@ -109,7 +112,7 @@ def order(earlier: int, later: int) -> None:
     # A graph cannot depend on work outside it, so that must be over first. A blocking stream
     # follows the default one anyway.
     elif not (are_same(earlier, LEGACY) and is_default_blocked()):
-        with outside_captures():
+        with OutsideCaptures():
             call("cuStreamSynchronize", earlier)
 
 
@@ -155,7 +158,7 @@ def _releases() -> queue.SimpleQueue[tuple[Device, Any, object]]:
 
     def serve() -> None:
         # Otherwise waiting here would break another thread's graph capture.
-        with outside_captures():
+        with OutsideCaptures():
             while True:
                 release_next()
 

@@ -13,20 +13,24 @@ from types import MethodType
 from typing import Any, NamedTuple
 
 from numbajit.arrays.libraries import FOREIGN
-from numbajit.arrays.view import HOST, Library
+from numbajit.arrays.view import HOST, Library, Reader
 from numbajit.backends.contract import Backend, Launch
 from numbajit.cache.guards import MISSING, Guard, attribute_of, item_of
+from numbajit.driver.streams import LEGACY
 from numbajit.errors import caller, error
+from numbajit.memo import remember
 from numbajit.runtime.ordering import stream_on_host
 from numbajit.runtime.plan import ALIGNMENT, Buffer, FromSlot, Limit, Plan
 
 # Takes a stream handle (None for the arrays' current one), the arrays, and the run-time values.
 Runner = Callable[..., Any]
+Arrays = Sequence[tuple[Buffer, Library]]
+_MOST_PASSED = 512
 
 
 class Stale(Exception):
     """What a runner raises, having done nothing, once the call needs a closer look: a name that
-    its kernels read is rebound, or an array has lost its memory."""
+    its kernels read is rebound, or an array has lost its memory or its alignment."""
 
 
 class Watch(NamedTuple):
@@ -91,7 +95,7 @@ class Source:
 def runner(
     prepared: Prepared,
     backend: Backend,
-    arrays: Sequence[tuple[Buffer, Library]],
+    arrays: Arrays,
     device: int,
     watches: Sequence[Watch] = (),
     on_overlap: Runner | None = None,
@@ -104,41 +108,25 @@ def runner(
     if guards := prepared.guards:
         lines += ["try:", f"    if not ({' and '.join(map(source.holds, guards))}): raise Stale"]
         lines += ["except Exception: raise Stale"]
-    for number, (buffer, owner) in enumerate(arrays):
-        if reader and reader.lacks_memory and owner is library and buffer.size:
-            test = reader.lacks_memory.format(
-                f"arrays[{number}]",
-                pointer=f"v{buffer.slot}",
-                itemsize=buffer.dtype.itemsize,
-                end=source.name(buffer.byte_range[1]),
-            )
-            lines.append(f"if {test}: raise Stale")
     if device == HOST:
         lines.append(f"if stream: raise {source.name(stream_on_host)}()")
+    tests = _memory_tests(source, arrays, reader)
+    remembers_pointers = bool(tests) and device != HOST
     if watches:
-        tests = (
+        overlaps = (
             f"{source.name(w.low)} < v{w.second} - v{w.first} < {source.name(w.high)}"
             for w in watches
         )
-        lines.append(
-            f"if {' or '.join(tests)}: "
-            f"return {source.name(on_overlap)}(stream, arrays, {', '.join(given)})"
-        )
+        hand_over = f"{source.name(on_overlap)}(stream, arrays, {', '.join(given)})"
+        tests.append(f"if {' or '.join(overlaps)}: return {hand_over}")
+    lines += _for_new_pointers(source, arrays, tests) if remembers_pointers else tests
     for limit in plan.limits:
         low, high = map(source.name, limit.dtype.limits)
         refuse = source.name(functools.partial(_does_not_fit, limit))
         lines.append(f"if not {low} <= v{limit.slot} <= {high}: raise {refuse}(v{limit.slot})")
     # Before the launch, as a kernel that raises may have written too.
-    for owner in dict.fromkeys(owner for _, owner in arrays):
-        written = [
-            f"arrays[{number}]"
-            for number, (buffer, its_owner) in enumerate(arrays)
-            if its_owner is owner and buffer.slot in prepared.written
-        ]
-        if written and (notify := owner.write_notifier()):
-            lines.append(f"{source.name(notify)}([{', '.join(written)}])")
-    if reader:
-        lines.append(f"if stream is None: stream = {reader.stream}")
+    lines += _write_notices(source, arrays, prepared.written)
+    lines.append(f"if stream is None: stream = {reader.stream if reader else LEGACY}")
     for buffer, order in plan.results:
         allocate = source.name(library.allocator(buffer.dtype, buffer.shape, order, device))
         pointer = reader.pointer if reader else source.name(library.pointer) + "({0})"
@@ -155,12 +143,48 @@ def runner(
         f"return {', '.join(results) or None}{',' * (plan.returns_tuple and bool(results))}"
     )
     run = source.define("run", ["stream", "arrays", *given])
-    run.source = source
+    run.source, run.tests_alignment = source, remembers_pointers
     return run
 
 
-def source_of(run: Any) -> Source:
-    return run.source
+def source_of(run: Any) -> tuple[Source, bool]:
+    """A runner's text, and whether that tests its pointers' alignment."""
+    return run.source, run.tests_alignment
+
+
+def _memory_tests(source: Source, arrays: Arrays, reader: Reader | None) -> list[str]:
+    if not (reader and reader.lacks_memory):
+        return []
+    tests = [
+        reader.lacks_memory.format(
+            f"arrays[{number}]",
+            pointer=f"v{buffer.slot}",
+            itemsize=buffer.dtype.itemsize,
+            end=source.name(buffer.byte_range[1]),
+        )
+        for number, (buffer, library) in enumerate(arrays)
+        if library is arrays[0][1] and buffer.size
+    ]
+    return [f"if {test}: raise Stale" for test in tests]
+
+
+def _for_new_pointers(source: Source, arrays: Arrays, tests: list[str]) -> list[str]:
+    """Asking for the storages would add a quarter to a GPU launch. Resizing one moves it, and
+    allocators reuse addresses, so only pointers that have not passed before are tested."""
+    pointers, passed = ", ".join(f"v{buffer.slot}" for buffer, _ in arrays), source.name({})
+    moved = (f"v{b.slot} % {ALIGNMENT} != {source.name(b.remainder)}" for b, _ in arrays)
+    note = f"{source.name(remember)}({passed}, ({pointers}), None, {_MOST_PASSED})"
+    tests = [f"if {' or '.join(moved)}: raise Stale", *tests, note]
+    return [f"if ({pointers}) not in {passed}:", *indented(tests)]
+
+
+def _write_notices(source: Source, arrays: Arrays, written: set[int]) -> list[str]:
+    by_library: dict[Library, list[str]] = {}
+    for number, (buffer, library) in enumerate(arrays):
+        if buffer.slot in written:
+            by_library.setdefault(library, []).append(f"arrays[{number}]")
+    notices = ((library.write_notifier(), names) for library, names in by_library.items())
+    return [f"{source.name(notify)}(({', '.join(names)},))" for notify, names in notices if notify]
 
 
 def indented(lines: Sequence[str]) -> list[str]:

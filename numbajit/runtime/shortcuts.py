@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from numbajit.arrays.libraries import is_managed, library_of
+from numbajit.arrays.libraries import library_of, reader_of
 from numbajit.arrays.view import Reader
 from numbajit.memo import remember
 from numbajit.request import SMALL, constant_key
@@ -29,7 +29,7 @@ class _Arguments(NamedTuple):
     reader: Reader
     types: dict[str, type]
     arrays: list[str]
-    # The part of the key that the reader does not give.
+    # The part of the key that the reader does not give. It ends with the pointers' alignment.
     keys: list[str]
     values: list[str]
 
@@ -66,8 +66,14 @@ class Shortcut:
         self._likely: dict[Any, tuple[Callable[..., bool], Runner]] = {}
         self._names = {"miss": miss, "constant_key": constant_key, "ABSENT": _Absent()}
         self._names["other_types"] = other_types
-        self._listed = f"({', '.join(arguments.types)},)"
-        self._as_given = f"*filter(ABSENT.differs_from, {self._listed}), *more, **keywords"
+        listed = f"({', '.join(arguments.types)},)"
+        self._parameters = [
+            *(f"{name}=ABSENT" for name in arguments.types),
+            "/",
+            "*more",
+            "**keywords",
+        ]
+        self._as_given = f"*filter(ABSENT.differs_from, {listed}), *more, **keywords"
         reader, arrays = arguments.reader, ", ".join(arguments.arrays)
         source = Source(**self._names, **reader.names, Stale=Stale)
         source.names.update(runners=self._runners, likely=self._likely, matcher=reader.matcher)
@@ -85,7 +91,9 @@ class Shortcut:
             ]
         source.lines = [*arguments.pointer_reads, f"return ({key}), ({rough_key}), {matches}"]
         self._describe = source.define("describe", ["settings", *arguments.types])
-        lines = [
+        others = ["more", "keywords", *_type_tests(source, arguments.types)]
+        source.lines = [
+            f"if {' or '.join(others)}: return other_types(settings, stream, {self._as_given})",
             "try:",
             *([f"    if {reader.is_in_mode}: raise Stale"] if reader.is_in_mode else []),
             *indented(arguments.pointer_reads + look_up),
@@ -93,63 +101,55 @@ class Shortcut:
             "else:",
             f"    try: return run(stream, {arguments.array_tuple}, {', '.join(arguments.values)})",
             "    except Stale: pass",
+            f"return miss(settings, stream, {listed})",
         ]
-        lines[:0] = [
-            f"if more or keywords or {' or '.join(self._type_tests(source, arguments.types))}:",
-            f"    return other_types(settings, stream, {self._as_given})",
-        ]
-        self.call = self._define(source, ["settings", "stream"], lines)
+        self.call = source.define("call", ["settings", "stream", *self._parameters])
 
     def remember(
         self, settings: Any, arguments: Sequence[Any], run: Runner, with_launcher: bool
     ) -> None:
         key, rough_key, matches = self._describe(settings, *arguments)
+        is_new = self._runners.get(key) is not run or settings not in self.launchers
         remember(self._runners, key, run, _MOST_RUNNERS)
         if matches:
             remember(self._likely, rough_key, (matches, run), _MOST_RUNNERS)
-        if with_launcher:
+        if with_launcher and is_new:
             remember(self.launchers, settings, self._launcher(key, matches, run), _MOST_RUNNERS)
 
     def _launcher(self, key: tuple[Any, ...], matches: Any, run: Runner) -> Callable[..., Any]:
         """A function that compares its arguments with `key`, and holds `run`'s own lines."""
         settings, *expected = key
-        found, runner = self._arguments, source_of(run)
+        found, (runner, tests_alignment) = self._arguments, source_of(run)
         source = Source(**runner.names, **self._names, settings=settings, look_up=self.call)
-        tests = [
-            _test(source, part, value)
-            for part, value in zip(found.keys + found.array_keys, expected, strict=True)
-        ]
-        typed, entry = found.types, ["more", "keywords"]
-        if found.reader.is_in_mode:
-            entry.append(found.reader.is_in_mode)
+        keys = found.keys + found.array_keys
+        tests = [_test(source, *pair) for pair in zip(keys, expected, strict=True)]
+        typed, first = found.types, []
         if matches:  # which tests the arrays' types too
-            del tests[len(found.keys) :]
+            del tests[len(found.keys) - tests_alignment :]
             typed = {name: kind for name, kind in typed.items() if name not in found.arrays}
-            entry.append(f"not {source.name(matches)}({', '.join(found.arrays)})")
-        look_up = f"return look_up(settings, None, {self._as_given})"
-        lines = [
-            f"if {' or '.join([*entry, *self._type_tests(source, typed)])}: {look_up}",
-            "try:",
-            *indented([*found.pointer_reads, f"is_expected = {' and '.join(tests)}"]),
-            "except Exception: is_expected = False",
-            f"if not is_expected: return look_up(settings, None, {', '.join(found.types)})",
-            f"stream, arrays = None, {found.array_tuple}",
-            *(f"v{slot} = {value}" for slot, value in enumerate(found.values)),
-            "try:",
-            *indented(runner.lines),
-            "except Stale: stream = None",
+            first.append(f"not {source.name(matches)}({', '.join(found.arrays)})")
+        first += filter(None, [found.reader.is_in_mode, *_type_tests(source, typed)])
+        source.lines = [
+            "stream = None",
+            f"if not (more or keywords or {' or '.join(first)}):",
+            "    try:",
+            *indented(indented(found.pointer_reads)),
+            f"        is_expected = {' and '.join(tests) or True}",
+            "    except Exception: is_expected = False",
+            "    if is_expected:",
+            f"        arrays = {found.array_tuple}",
+            *(f"        v{slot} = {value}" for slot, value in enumerate(found.values)),
+            "        try:",
+            *indented(indented(indented(runner.lines))),
+            "        except Stale: pass",
+            f"    return look_up(settings, None, {', '.join(found.types)})",
+            f"return look_up(settings, None, {self._as_given})",
         ]
-        return self._define(source, [], lines)
+        return source.define("call", self._parameters)
 
-    @staticmethod
-    def _type_tests(source: Source, types: dict[str, type]) -> list[str]:
-        return [f"type({name}) is not {source.name(kind)}" for name, kind in types.items()]
 
-    def _define(self, source: Source, leading: list[str], lines: list[str]) -> Callable[..., Any]:
-        """A function that runs `lines` on the arguments, and misses if they end."""
-        source.lines = [*lines, f"return miss(settings, stream, {self._listed})"]
-        optional = [f"{name}=ABSENT" for name in self._arguments.types]
-        return source.define("call", [*leading, *optional, "/", "*more", "**keywords"])
+def _type_tests(source: Source, types: dict[str, type]) -> list[str]:
+    return [f"type({name}) is not {source.name(kind)}" for name, kind in types.items()]
 
 
 def shortcut_for(
@@ -170,10 +170,8 @@ def shortcut_for(
             values.append(name)
         elif isinstance(value, float | bool) or _is_real_numpy_scalar(value):
             values.append(name)
-        elif is_managed(value):
-            return None
-        elif (library := library_of(value)) and (reader := library.reader()):
-            readers[library] = reader
+        elif reader := reader_of(value):
+            readers[library_of(value)] = reader
             arrays.append(name)
             values.append(f"p{name}")
         else:
