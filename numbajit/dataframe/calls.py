@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ from numbajit.runtime import operands
 from numbajit.runtime.plan import Scalar
 
 _MOST_REMEMBERED, _MOST_LISTED = 256, 20
+_MOST_COLUMNS_ONE_BY_ONE = 6
 # What a row or a group has in pandas, beside its columns.
 _ONLY_IN_PANDAS = "name", "index", "values", "loc", "iloc", "get", "shape", "empty", "size", "sum"
 
@@ -40,6 +42,7 @@ class Outcome(NamedTuple):
     kind: ColumnType
     needs_room: bool
     operations: int
+    ambient_reads: frozenset[str]
 
 
 class Argument:
@@ -183,18 +186,44 @@ class UdfCall:
         shape = self.keys is None, *((each.keyword, _hint(each)) for each in self.arguments)
         if (last := self.udf._reads.get(shape)) and (found := self._as_before(*last)):
             return found
-        reads, names_columns = [], False
+        reads: list[tuple[Any, ...]] = []
+        names_columns = False
         while not isinstance(found := self._probe(self._job(names_columns)), Outcome):
             if found[0] == rows.READS:
                 reads.append(tuple(found[1:]))
                 self._read(*reads[-1])
+                if len(reads) > _MOST_COLUMNS_ONE_BY_ONE:
+                    reads += self._read_ahead(*reads[-1])
             elif names_columns or not any(isinstance(x.value, str) for x in self.arguments):
                 message = "A column's name must be a constant, and not a string that varies by row."
                 raise error(TypeError, message)
             else:
                 names_columns = True
-        remember(self.udf._reads, shape, (tuple(reads), names_columns), _MOST_REMEMBERED)
+        used = tuple(read for read in reads if rows.column_mark(*read) in found.ambient_reads)
+        if len(used) < len(reads):
+            self._forget_columns()
+            for read in used:
+                self._read(*read)
+            found = self._probe(self._job(names_columns))
+        remember(self.udf._reads, shape, (used, names_columns), _MOST_REMEMBERED)
         return found
+
+    def _read_ahead(self, position: int, last: Any) -> list[tuple[int, Any]]:
+        """Guess at the next columns, since a probe for each would take quadratic time.
+
+        They are those that the code names, or else as many again as were read, in their order.
+        """
+        argument, code = self.arguments[position], self.udf.py_func.__code__
+        assert argument.data is not None
+        labels = [label for label in argument.data.labels() if type(label) in (str, int)]
+        start = labels.index(last) if last in labels else 0
+        unread = [each for each in labels[start:] + labels[:start] if each not in argument.columns]
+        words = {*code.co_names, *(each for each in code.co_consts if type(each) is str)}
+        guesses = [label for label in unread if label in words] or unread[: len(argument.columns)]
+        for label in guesses:
+            with contextlib.suppress(Exception):  # a column that is never used must do no harm
+                self._read(position, label)
+        return [(position, label) for label in guesses if label in argument.columns]
 
     def _as_before(self, reads: tuple[Any, ...], names_columns: bool) -> Outcome | None:
         """The outcome, if this call is known to read the columns that the last such call did."""
@@ -202,11 +231,14 @@ class UdfCall:
             self._read(*read)
         if isinstance(found := self._recalled(self._job(names_columns)), Outcome):
             return found
+        self._forget_columns()
+        return None
+
+    def _forget_columns(self) -> None:
         for each, data in zip(self._with_data, self.data, strict=True):
             if data.is_frame:
                 each.columns.clear()
                 data.dtypes.clear()
-        return None
 
     def _job(self, names_columns: bool) -> UdfSpec:
         role = rows.ROW if self.keys is None else rows.GROUP
@@ -226,7 +258,9 @@ class UdfCall:
         finding, ambient = inference.result
         if finding[0] == rows.RETURNS:
             kind = ColumnType(finding[1], dtypes.BY_NAME[finding[2]], *finding[3:])
-            finding = Outcome(Static(job), kind, "arena" in ambient, inference.operations)
+            finding = Outcome(
+                Static(job), kind, "arena" in ambient, inference.operations, frozenset(ambient)
+            )
         remember(self.udf._findings, job, (finding, guards), _MOST_REMEMBERED)
         return finding
 

@@ -12,7 +12,7 @@ from numbajit.dataframe.language.strings import String, as_string
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
 from numbajit.dataframe.schema import ColumnType
 from numbajit.errors import error
-from numbajit.primitives.internal import call_with, conclude, dtype_of
+from numbajit.primitives.internal import ambient, call_with, conclude, dtype_of
 from numbajit.primitives.records import Record, Symbol, emit, staged
 from numbajit.request import Static
 
@@ -45,6 +45,11 @@ class UdfSpec(NamedTuple):
     skips_missing: bool = False
 
 
+def column_mark(position: int, label: str | int) -> str:
+    """The ambient name whose reading tells a probe that a parameter's column is used."""
+    return f"{position}[{label!r}]"
+
+
 class Labelled(Record):
     """The base of a row or a group, which has a frame's columns as its items and attributes."""
 
@@ -66,6 +71,7 @@ class Labelled(Record):
             raise error(TypeError, f"A column's name must be a constant str or int, got {shown}.")
         for number, (known, kind) in enumerate(self._columns.value):
             if known == label:
+                emit(ambient, column_mark(self._position, label))
                 if isinstance(kind, Unreadable):
                     raise error(*kind)
                 return self._column(number)
