@@ -1,4 +1,4 @@
-"""How long the first result takes in a new process, the library's import included."""
+"""How long the first result takes in a new process, and a new kernel in a warm one."""
 
 import os
 import subprocess
@@ -20,6 +20,26 @@ for formula, expected in (("x * y + 1", 10), ("x * y - y", 6)):
     assert cupy.asarray(result).get()[2] == expected
     print(time.perf_counter() - start)
     start = time.perf_counter()
+"""
+# The first three warm the process with other functions of each kind.
+_WARM_SCRIPT = """
+import time, cupy, numbajit as jit
+x = cupy.ones((1024, 4096), "float32")
+def softmax(x):
+    e = cupy.exp(x - x.max(axis=-1, keepdims=True))
+    return e / e.sum(axis=-1, keepdims=True)
+for kernel in (
+    jit.elementwise(lambda x: x + 2),
+    jit.reduction(lambda x: x + 2),
+    jit(lambda x: x / cupy.sqrt((x * x).sum(axis=-1, keepdims=True))),
+    jit.elementwise(lambda x: x * x + 1),
+    jit.reduction(lambda x: x * x + 1),
+    jit(softmax),
+):
+    start = time.perf_counter()
+    kernel(x)
+    cupy.cuda.runtime.deviceSynchronize()
+    print(time.perf_counter() - start)
 """
 CONTENDERS = {
     OURS: ("import numbajit as jit", 'jit.elementwise("T x, T y -> T")(function)(x, x)'),
@@ -57,4 +77,10 @@ def run(options):
         runs = [in_new_processes(script, 2) for _ in range(2)]
         for case, times in zip(("empty caches", "a second function", "filled caches"), zip(*runs)):
             table.add(case, contender, min(times))
+    warm = [in_new_processes(_WARM_SCRIPT, 1)[3:] for _ in range(3)]
+    unit, reduction, softmax = map(min, zip(*warm))
+    table.summary = (
+        f"In a warm process, a new elementwise function takes {unit:.3f} s, a full reduction "
+        f"{reduction / unit:.1f} times that, and a softmax under `jit` {softmax / unit:.1f} times."
+    )
     return table

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _MOST_LOCATIONS = 3
+DEEPEST_CALL = 48
 # All that `exec` compiles has this name, under which Python 3.13 keeps the text of `python -c`.
 ANONYMOUS_SOURCE = "<string>"
 
@@ -71,6 +72,15 @@ def error(kind: type[BaseException], message: str, locations: Sequence[Location]
     made = _error_class(kind)(message)
     made.locations = tuple(locations)
     return made
+
+
+def too_deep(locations: Sequence[Location] = ()) -> Error:
+    """The error for code that uses up Python's stack, or nests more calls than a kernel may."""
+    message = (
+        f"This code nests too deeply. A kernel's calls go at most {DEEPEST_CALL} deep, and must "
+        f"fit Python's recursion limit of {sys.getrecursionlimit()}. Merge some of the functions."
+    )
+    return error(RecursionError, message, locations)
 
 
 def describe(message: str, locations: Sequence[Location]) -> str:

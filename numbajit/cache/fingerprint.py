@@ -27,7 +27,7 @@ from numbajit.cache.guards import (
 from numbajit.cache.members import IMPLICIT_METHODS, member_names, users_classes
 from numbajit.cache.origins import CALENDARS, STABLE, is_calendar_value, is_installed, package_of
 from numbajit.cache.reads import reads_of
-from numbajit.errors import is_ours
+from numbajit.errors import is_ours, too_deep
 from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive, StandIn, find_by_name
 from numbajit.primitives.control import UNROLL_ATTRIBUTE
 from numbajit.primitives.overloads import (
@@ -70,11 +70,14 @@ def guards_of(value: Any) -> tuple[Guard, ...]:
 
 
 def _finished(walk: _Walk, value: Any) -> Fingerprint:
-    walk.add(value)
-    walk.add_extended_primitives()
-    walk.add_members()
-    while walk.add_declared_members():
+    try:
+        walk.add(value)
+        walk.add_extended_primitives()
         walk.add_members()
+        while walk.add_declared_members():
+            walk.add_members()
+    except RecursionError:
+        raise too_deep() from None
     digest = walk.contents.hexdigest() if walk.complete else None
     guards = tuple(walk.guards.values())
     return Fingerprint(digest, walk.places.hexdigest(), guards, frozenset(walk.assigned))

@@ -21,6 +21,7 @@ from numbajit.compiler.frontend.values import (
     Function,
     Number,
     Partial,
+    StubResult,
     Tuple,
     Value,
     constant,
@@ -78,6 +79,9 @@ macro(float)(functools.partial(_to_python, float))
 
 @macro(bool)
 def _bool(evaluator: Evaluator, value: Value = _ZERO) -> Value:
+    if isinstance(value, StubResult):
+        message = f"{value.function}() has an empty body, so its result is no condition."
+        raise error(TypeError, f"{message} Return True or False from it, or give it an overload.")
     if isinstance(value, Tuple) and is_tuple(value):
         return Constant(bool(value.items))
     if isinstance(value, Tuple) and value.kind is range:

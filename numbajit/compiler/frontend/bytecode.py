@@ -40,6 +40,7 @@ _UNSUPPORTED_OPCODES = {
     "LOAD_BUILD_CLASS": "Kernels cannot define classes. Use a tuple or a NamedTuple.",
     "UNPACK_EX": "Kernels cannot unpack into '*rest', which is a list. Slice the tuple instead.",
 }
+_DOING_NOTHING = "RESUME", "NOP", "RETURN_VALUE"
 # In the argument of a FORMAT_VALUE.
 _HAS_SPEC = 4
 
@@ -69,6 +70,15 @@ def _read(code: CodeType, filename: str) -> Translation:
         where = Location(filename, code.co_firstlineno, code.co_name)
         raise error(TypeError, f"Kernels cannot run this Python: {reason}", [where]) from None
     return Translation(ControlFlow(blocks), numba_ir)
+
+
+def is_empty(code: CodeType) -> bool:
+    """Whether a `def` has only a docstring, `pass` or `...`, or else just returns None."""
+    steps = dis.get_instructions(code)
+    return code.co_name != "<lambda>" and all(
+        step.opname in _DOING_NOTHING or (step.opcode in dis.hasconst and step.argval is None)
+        for step in steps
+    )
 
 
 def _with_plain_formats(code: CodeType) -> CodeType:

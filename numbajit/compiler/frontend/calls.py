@@ -9,13 +9,14 @@ from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from numbajit import dtypes
-from numbajit.compiler.frontend import dialects, records, staging
+from numbajit.compiler.frontend import bytecode, dialects, records, staging
 from numbajit.compiler.frontend.statements import is_exception_class
 from numbajit.compiler.frontend.values import (
     UNKNOWN,
     Constant,
     Function,
     Partial,
+    StubResult,
     Tuple,
     Value,
     constant,
@@ -142,7 +143,12 @@ def _call_python(
         raise foreign.unsupported(function)
     if package != "numbajit" and has_numba_overload(function):
         return foreign.call(evaluator, function, arguments, keywords)
-    return call(evaluator, function_value(function), arguments, keywords)
+    # A stub, such as those of `numba.cuda.libdevice`, may have a meaning in Numba's registries.
+    is_stub = package != "numbajit" and bytecode.is_empty(function.__code__)
+    if is_stub and (package == "numba" or foreign.function_type_of(function)):
+        return foreign.call(evaluator, function, arguments, keywords)
+    result = call(evaluator, function_value(function), arguments, keywords)
+    return StubResult(None, function.__name__) if is_stub else result
 
 
 def _call_other(

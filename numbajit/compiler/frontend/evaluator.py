@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from numbajit import dtypes
+from numbajit.arrays.view import contiguous_strides
 from numbajit.artifact import FAULT_VALUES, Site
 from numbajit.compiler.frontend import calls, text
 from numbajit.compiler.frontend.annotations import AnnotatingBuilder
@@ -34,12 +35,13 @@ from numbajit.compiler.ir.graph import Literal, Operand, Raise
 from numbajit.compiler.ir.operations import Pointer
 from numbajit.config import Options
 from numbajit.dtypes import DType
-from numbajit.errors import Error, Location, error
+from numbajit.errors import DEEPEST_CALL, Error, Location, error, is_ours, too_deep
 from numbajit.primitives.records import Dialect
 from numbajit.request import SMALL, LaunchFacts
 from numbajit.toolkit.device_functions import Wrapper
 
-_DEEPEST_CALL = 48
+# Tables become text for LLVM and NVVM, at a great cost in time and memory.
+_MOST_TABLE_BYTES = 16 << 20
 
 
 class Concluded(Exception):
@@ -73,6 +75,8 @@ class Evaluator:
         self.lends_arrays = False
         # Whether staged code has run. It can keep symbols where no signature shows them.
         self.has_symbols = False
+        # By `id`: each NumPy array that has become a constant, and its bytes.
+        self._tables: dict[int, tuple[Any, bytes]] = {}
         self.signatures = Signatures()
         self.specializations = Specializations(self)
         # The types that each loop settled on, by those that it started with.
@@ -91,7 +95,7 @@ class Evaluator:
         return self.specializations.call(function, arguments, self._evaluate)
 
     def _evaluate(self, function: Function, arguments: Sequence[Value]) -> Value:
-        if len(self.frames) >= _DEEPEST_CALL:
+        if len(self.locations()) >= DEEPEST_CALL and not is_ours(function.code.co_filename):
             raise self._too_deep()
         try:
             frame = Frame(self, function, arguments)
@@ -111,13 +115,13 @@ class Evaluator:
 
     def _too_deep(self) -> Error:
         locations = self.locations()
-        name = f"{locations[-1].function}()" if locations else "This function"
-        return error(
-            RecursionError,
-            f"{name} nests calls too deeply, or to a depth that is unknown at compile time. "
-            "Kernels cannot recurse: write a loop.",
-            tuple(dict.fromkeys(locations)),
+        if len(lines := tuple(dict.fromkeys(locations))) == len(locations):
+            return too_deep(locations)
+        message = (
+            f"{lines[-1].function}() calls itself more than {DEEPEST_CALL} deep, or to a depth "
+            "that is unknown at compile time. Kernels cannot recurse like that: write a loop."
         )
+        return error(RecursionError, message, lines)
 
     @property
     def in_user_code(self) -> bool:
@@ -212,13 +216,22 @@ class Evaluator:
         """Turn a NumPy array that is a global or a closure value into a constant in the code."""
         if not (isinstance(value, Constant) and type(value.value) is np.ndarray):
             return value
-        table, dtype = value.value.copy(order="C"), dtypes.resolve(value.value.dtype)
-        [pointer] = self.builder.emit("constant", [], [Pointer.GLOBAL], table.tobytes())
+        table, dtype = value.value, dtypes.resolve(value.value.dtype)
+        if id(table) not in self._tables:
+            size = table.nbytes + sum(map(len, {contents for _, contents in self._tables.values()}))
+            if size > _MOST_TABLE_BYTES:
+                raise error(
+                    ValueError,
+                    f"The arrays that this kernel reads from outside take {size} bytes, and the "
+                    f"limit is {_MOST_TABLE_BYTES}. Pass large arrays as arguments.",
+                )
+            self._tables[id(table)] = table, table.tobytes()
+        [pointer] = self.builder.emit("constant", [], [Pointer.GLOBAL], self._tables[id(table)][1])
         return Array(
             dtype,
             Opaque(pointer),
             tuple(map(Constant, table.shape)),
-            tuple(Constant(stride // table.itemsize) for stride in table.strides),
+            tuple(map(Constant, contiguous_strides(table.shape))),
             small=table.size < SMALL,
             name="a constant table",
             hidden=True,

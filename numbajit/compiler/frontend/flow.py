@@ -228,7 +228,10 @@ class Flow:
         loop, frame = self.body.loops[header], self.frame
         cells = [key for key in environment if type(key) is Cell]
         names = [key for key in environment if key in loop.read or key in loop.assigned]
-        values = [environment[key] for key in names] + [environment[key] for key in cells]
+        own = self._cursor_cell(loop.iterator, environment) if loop.iterator else None
+        # Where the loops around this one stand, only their own headers can tell.
+        seen = [key for key in cells if key is own or not iteration.is_cursor(environment[key])]
+        values = [environment[key] for key in names] + [environment[key] for key in seen]
         frame.line = self.body.blocks[header][0].line
         visible = frame.function, *frame.cells.values(), *cells, *values
         return self.evaluator.signature((header, *names), visible).exact_key

@@ -131,6 +131,10 @@ def _step_before(builder: Builder, stop: Operand, step: Operand) -> Operand:
     return builder.compute("sub", clamped, step)
 
 
+def is_cursor(value: Value) -> bool:
+    return isinstance(value, Tuple) and value.kind in (Counting, Zipped)
+
+
 def _counters(cursor: Value) -> list[Tuple]:
     assert isinstance(cursor, Tuple)
     if cursor.kind is Counting:

@@ -32,6 +32,13 @@ class Constant(Value):
 
 
 @dataclass(slots=True, eq=False)
+class StubResult(Constant):
+    """The None from a function with an empty body, which may stand for code that is elsewhere."""
+
+    function: str
+
+
+@dataclass(slots=True, eq=False)
 class Number(Value):
     """A scalar: one operand, or two for a complex number."""
 

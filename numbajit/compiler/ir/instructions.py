@@ -74,7 +74,10 @@ def special_register(builder: Any, name: str) -> Any:
 
 
 def constant_bytes(builder: Any, contents: bytes) -> Any:
-    name = f"numbajit_table_{hashlib.sha256(contents).hexdigest()[:32]}"
+    # Bytes remember their own hash, so a table that is used many times is digested once.
+    names = vars(builder.module).setdefault("table_names", {})
+    if (name := names.get(contents)) is None:
+        name = names[contents] = f"numbajit_table_{hashlib.sha256(contents).hexdigest()[:32]}"
     if (table := builder.module.globals.get(name)) is None:
         type_ = ir.ArrayType(I8, len(contents) or 1)
         table = ir.GlobalVariable(builder.module, type_, name)
