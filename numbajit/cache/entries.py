@@ -10,7 +10,7 @@ from numbajit.primitives.base import find_by_name
 
 
 def encode(artifact: Artifact, places: str) -> tuple[Any, bytes] | None:
-    """None if it raises a class that another process could not find by name."""
+    """An artifact's entry, or None if it raises a class that cannot be found by name."""
     sites = artifact.faults + artifact.warnings
     if any(
         find_by_name(site.kind.__module__, site.kind.__qualname__) is not site.kind
@@ -27,7 +27,7 @@ def encode(artifact: Artifact, places: str) -> tuple[Any, bytes] | None:
 
 
 def decode(header: Any, code: bytes, places: str) -> Artifact | None:
-    """None if the lines that it reports have moved, or a class that it raises is gone."""
+    """An entry's artifact, or None if its lines have moved or a class that it raises is gone."""
     if header.pop("places") not in (None, places):
         return None
     for field in ("faults", "warnings"):

@@ -59,7 +59,7 @@ class Fingerprint(NamedTuple):
 
 
 def fingerprint(value: Any, is_opaque: Callable[[FunctionType], bool]) -> Fingerprint:
-    """`is_opaque` says which functions mean something other than their code."""
+    """The digest and the guards of a value. An opaque function does not mean what its code says."""
     return _finished(_Walk(is_opaque), value)
 
 
@@ -93,6 +93,8 @@ class _Holder(NamedTuple):
 
 
 class _Walk:
+    """A walk over all that a value reaches, which feeds the digests and gathers the guards."""
+
     def __init__(self, is_opaque: Callable[[FunctionType], bool]) -> None:
         self.is_opaque = is_opaque
         self.contents = hashlib.sha256()
@@ -276,13 +278,13 @@ class _Walk:
             self.watch(OVERLOADS, target)
 
     def add_extended_primitives(self) -> None:
-        """Our own code calls primitives too, and is not searched for them."""
+        """Add the primitives that the user has overloaded: our own code may call them, unseen."""
         for target in tuple(OVERLOADS):
             if isinstance(target, Primitive) and users_overloads(target):
                 self.add(target)
 
     def add_declared_members(self) -> bool:
-        """The user's methods and attributes with names that some code reads. Were any new?"""
+        """Add the user's overloaded members whose names some code reads. Say if any were new."""
         names = (self.attributes & {*USERS_MEMBERS, *ARRAY_METHODS}) - self.declared
         self.declared |= names
         for name in sorted(names):
@@ -308,7 +310,7 @@ class _Walk:
         self.add(value)
 
     def add_library_read(self, value: Any, attributes: Sequence[str]) -> None:
-        """A library's member is known by name, unless the user has overloaded or replaced it."""
+        """Add a library's member: by name, unless the user has overloaded or replaced it."""
         self.add(value)
         for name in attributes:
             if isinstance(value, ModuleType):
@@ -320,13 +322,13 @@ class _Walk:
             self.add_overloads(value)
 
     def hold(self, value: Any, implicit: frozenset[str] = frozenset()) -> None:
-        """`implicit` are the special methods that Python may call on it, unnamed by any code."""
+        """Note an object that is handled whole. Python may call its `implicit` methods unasked."""
         names = member_names(value)
         if names or not isinstance(value, FunctionType):
             self.holders.append(_Holder(value, names, implicit, set()))
 
     def add_members(self) -> None:
-        """An object that is passed around may have any attribute read that some code names."""
+        """Add each held object's attributes that some code names, since any may be read."""
         while wanted := [(each, name) for each in self.holders for name in self.wanted(each)]:
             for holder, name in wanted:
                 holder.added.add(name)

@@ -21,7 +21,7 @@ def item_of(namespace: Any, name: Any) -> Any:
 
 
 def attribute_of(holder: Any, path: str) -> Any:
-    """`path` is a name, or several with dots between them."""
+    """An attribute, or MISSING. `path` is a name, or several with dots between them."""
     try:
         return functools.reduce(getattr, path.split("."), holder)
     except Exception:  # an empty cell, or a property that fails: the compiler will report it
@@ -34,7 +34,7 @@ def own_attribute_of(holder: Any, name: str) -> Any:
 
 
 class Guard(NamedTuple):
-    """Holds while `read(holder, name)` gives the same object."""
+    """A test that `read(holder, name)` still gives the same object."""
 
     holder: Any
     name: Any

@@ -68,7 +68,7 @@ class Stage(Protocol):
         """Add a call to the kernel that is being compiled."""
 
 
-class Dialect(Protocol):
+class LanguageDialect(Protocol):
     """Widens the language for a call, as `call_with("dialect", ...)`."""
 
     def function(self, target: Any) -> Any:

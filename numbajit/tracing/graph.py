@@ -35,8 +35,6 @@ class Reducing(NamedTuple):
     axes: Shape
     # Which of the combiner's values the node is.
     part: int
-    # Whether neighbours in memory are combined with each other.
-    is_fastest: bool
 
     def __str__(self) -> str:
         return f"{self.combiner.name} over {self.axes}"

@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 import pytest
-from tracing.comparing import compare
+from tracing.comparing import compare, floats
 from tracing.eager import ANY_ZERO, CLOSE, EXACT, assert_as_eager
 
 import numbajit as jit
@@ -99,9 +99,13 @@ _VIEWS |= _rows(EXACT, "a[...] a[:,1:] torch.zeros_like(a) a.masked_fill(a>0,1) 
 _VIEWS |= _rows(EXACT, "copy.copy(a) copy.deepcopy(b)", "$")
 _VIEWS |= _rows(CLOSE, "sum(1) amax(1,True) argmax(1) max(1) softmax(1) sigmoid()", "a.$")
 # What goes to PyTorch, because its result has steps or errors that kernels do not copy.
-_UNFUSED = {
-    "f": {"sign", "floor_divide", "select"},
-    "half": {"add", "sub", "prod", "log_softmax", "masked_fill", "fill_", "full_like", "power"},
+_UNFUSED = {"sign", "floor_divide"}
+_UNFUSED_IN_16_BITS = {
+    "fused products": {"add", "sub"},
+    "division and powers": {"power"},
+    "signs and choices": {"masked_fill", "where"},
+    "conversions": {"fill_", "full_like"},
+    "reductions": {"prod", "log_softmax"},
 }
 _DTYPES = "float32", "float16", "bfloat16", "float64", "int32", "uint8", "bool"
 
@@ -131,24 +135,23 @@ def _tensors(torch_on, name):
     }
 
 
-def _unfused(name):
+def _unfused(group, dtype):
     """None for integers, many of whose operations go to PyTorch."""
-    if "float" in name:
-        return _UNFUSED["f"] | (_UNFUSED["half"] if "16" in name else set())
-    return None
+    more = _UNFUSED_IN_16_BITS.get(group, ()) if "16" in dtype else ()
+    return {*_UNFUSED, *more} if "float" in dtype else None
 
 
 @pytest.mark.parametrize("dtype", _DTYPES)
 @pytest.mark.parametrize("group", _ELEMENTWISE)
 def test_pytorchs_elementwise_functions(torch_on, group, dtype):
     library, arguments = _library(torch_on.torch), _tensors(torch_on, dtype)
-    assert_as_eager(_ELEMENTWISE[group], arguments, library, _unfused(dtype))
+    assert_as_eager(_ELEMENTWISE[group], arguments, library, _unfused(group, dtype))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16", "uint8"])
 def test_pytorchs_reductions(torch_on, dtype):
     library, arguments = _library(torch_on.torch), _tensors(torch_on, dtype)
-    assert_as_eager(_REDUCTIONS, arguments, library, _unfused(dtype))
+    assert_as_eager(_REDUCTIONS, arguments, library, _unfused("reductions", dtype))
 
 
 def test_every_name_of_pytorchs_that_fuses_has_a_row():
@@ -220,6 +223,21 @@ _NUMPYS_VIEWS = {
 def test_numpys_and_cupys_views_and_strides(xp, name):
     rows = _PAIRS if name == "pairs" else _with_first(_NUMPYS_VIEWS, name)
     assert_as_eager(rows, _laid_out(xp.array, xp.broadcast_to), {"xp": xp}, {"imag"})
+
+
+def test_a_transformers_pieces_are_one_kernel_each(torch_on):
+    torch = torch_on.torch
+
+    def rms_norm(x, gain):
+        wide = x.float()
+        return (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype) * gain
+
+    def swiglu(x, gain):
+        return torch.nn.functional.silu(x) * gain
+
+    for function in (rms_norm, swiglu, lambda x, gain: (x / 8 + gain).softmax(-1)):
+        arrays = floats(4, 64), floats(64)
+        compare(function, lambda x: torch_on.put(x).bfloat16(), *arrays, kernels=1)
 
 
 def test_pytorchs_complex_views(torch_on):

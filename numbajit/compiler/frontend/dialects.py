@@ -1,4 +1,4 @@
-"""What a `Dialect` changes: constants become records, values widen, and indices are checked."""
+"""What a dialect changes: constants become records, values widen, and indices are checked."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ from numbajit.compiler.frontend.values import (
 from numbajit.compiler.numba_bridge import foreign
 from numbajit.primitives import internal
 from numbajit.primitives.base import OVERLOADS, Primitive
-from numbajit.primitives.records import Dialect
+from numbajit.primitives.records import LanguageDialect
 
 if TYPE_CHECKING:
     from numbajit.compiler.frontend.evaluator import Evaluator
 
 
-def adopted(dialect: Dialect, value: Value) -> Value:
+def adopted(dialect: LanguageDialect, value: Value) -> Value:
     if isinstance(value, Constant) and (found := dialect.adopted(value.value)) is not value.value:
         return constant(found)
     return value

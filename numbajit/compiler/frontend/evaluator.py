@@ -36,7 +36,7 @@ from numbajit.compiler.ir.operations import Pointer
 from numbajit.config import Options
 from numbajit.dtypes import DType
 from numbajit.errors import DEEPEST_CALL, Error, Location, error, is_ours, too_deep
-from numbajit.primitives.records import Dialect
+from numbajit.primitives.records import LanguageDialect
 from numbajit.request import SMALL, LaunchFacts
 from numbajit.toolkit.device_functions import Wrapper
 
@@ -128,7 +128,7 @@ class Evaluator:
         return bool(self.frames) and self.frames[-1].is_users
 
     @property
-    def dialect(self) -> Dialect | None:
+    def dialect(self) -> LanguageDialect | None:
         return getattr(self.ambient.get("dialect"), "value", None)
 
     def locations(self) -> tuple[Location, ...]:

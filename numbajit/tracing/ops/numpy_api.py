@@ -37,7 +37,7 @@ _signature = functools.lru_cache(maxsize=1024)(inspect.signature)
 
 
 def on_array(function: Callable[..., Any]) -> Callable[..., Any]:
-    """For a function whose first argument must be an array."""
+    """Wrap a spelling, so that it fuses only if its first argument is an array."""
 
     def checked(trace: Trace, x: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not isinstance(x := trace.own(x), Array):

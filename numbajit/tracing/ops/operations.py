@@ -32,7 +32,7 @@ _ON_COMPLEX |= {"not_equal", "absolute", "conjugate", "where", "exp", "log", "sq
 
 
 def operands_of(trace: Trace, values: Sequence[Any]) -> list[Any]:
-    """Stand-ins and numbers, among which there is an array."""
+    """The values as operands: stand-ins and numbers, among which there must be an array."""
     operands = list(map(trace.own, values))
     for operand in operands:
         if not (isinstance(operand, Array | Number | bool | np.bool_) or is_number(operand)):
@@ -98,7 +98,7 @@ def copy_order(trace: Trace, x: Array) -> Shape | None:
 
 
 def map_node(trace: Trace, name: str, nodes: Sequence[Node], dtype: DType) -> Node:
-    """A function of operands that are all cast to the result's type. The first is no number."""
+    """A map of nodes that are all cast to `dtype`. The first node must not be a number."""
     return trace.node("map", nodes, Map(name, (dtype,) * len(nodes)), nodes[0].shape, dtype)
 
 
@@ -120,7 +120,7 @@ def _fitting(number: int, dtype: DType) -> int:
 
 
 def _checked(trace: Trace, operand: Any, dtype: DType) -> Any:
-    """NumPy refuses a Python integer that its array's type cannot hold."""
+    """The operand, checked in every call if it is a Python integer that must fit `dtype`."""
     if isinstance(operand, Number) and type(operand._value) is int and dtype.is_integer:
         return breakpoints.on_numbers(trace, _fitting, operand, dtype)
     return operand
@@ -165,7 +165,7 @@ def mapped(
 
 
 def _differs_from_numpy(name: str, dtype: DType) -> bool:
-    """In PyTorch or JAX: at zero divisors, negative exponents or NaN, or by taking bools at all."""
+    """Whether PyTorch's or JAX's ufunc differs: at zero divisors, negative powers, NaN or bools."""
     if dtype is dtypes.bool_:
         return name in ("absolute", "square", "power", "subtract", "sign", "conjugate")
     return name == "sign" or (
@@ -206,7 +206,7 @@ def clipped(trace: Trace, x: Any, low: Any, high: Any) -> Array:
 
 
 def converted(trace: Trace, x: Array, dtype: DType, order: Shape | None) -> Array:
-    """A copy, whose axes lie in `order`."""
+    """A copy of `x` as `dtype`, whose axes lie in `order` in memory."""
     loses_a_part = x._dtype.kind == "c" and dtype.kind not in "bc"
     if loses_a_part or not trace.dialect.casts_like_numpy(x._dtype, dtype):
         raise Unfusable
@@ -240,11 +240,17 @@ def with_mask_filled(trace: Trace, x: Array, mask: Any, value: Any) -> Array:
 
 
 def filled(trace: Trace, shape: Shape, dtype: DType, value: Any, order: Shape | None) -> Array:
-    """With no value it is left uninitialised."""
+    """A new array that is filled with `value`, or is left uninitialised if that is None."""
     node = _number_as(trace, 0 if value is None else value, dtype, shape)
     made = trace.new(node, order)
     made._is_scalar, made._storage.is_empty = False, value is None and trace.dialect.is_mutable
     return made
+
+
+def require_in_range(trace: Trace, number: Any, dtype: DType) -> None:
+    """Leave a number that overflows a 16-bit float to the library, which may refuse it."""
+    if dtype.is_half and on_numbers(trace, _overflows, number, dtype):
+        raise Unfusable
 
 
 def _overflows(number: Any, dtype: DType) -> bool:
@@ -260,9 +266,7 @@ def _number_as(trace: Trace, number: Any, dtype: DType, shape: Shape) -> Node:
         type(sample) is int and not (dtype if dtype.is_integer else dtypes.int64).holds(sample)
     ):
         raise Unfusable
-    # PyTorch refuses such a number in some places, and NumPy warns.
-    if dtype.is_half and on_numbers(trace, _overflows, number, dtype):
-        raise Unfusable
+    require_in_range(trace, number, dtype)
     is_plain = type(number) is int and number in (0, 1)
     node = trace.number_node(_checked(trace, number, dtype), is_compiled_in=is_plain)
     return cast_node(trace, node, dtype, shape)
@@ -293,7 +297,7 @@ def assign(trace: Trace, target: Array, value: Any) -> None:
 
 
 def into(trace: Trace, out: Any, compute: Callable[[], Any]) -> Any:
-    """A result, or `out` with that written to it."""
+    """The result of `compute`, or else `out` with that result written to it."""
     if isinstance(out, tuple) and len(out) == 1:
         [out] = out
     if out is None:

@@ -46,11 +46,9 @@ class ReducedAxes:
             raise Unfusable
         self.length = math.prod(self.shape[axis] for axis in self.axes)
         self.kept = tuple(1 if axis in self.axes else n for axis, n in enumerate(self.shape))
-        long = [axis for axis in self.order if self.shape[axis] > 1]
-        self._is_fastest = not long or long[-1] in self.axes
 
     def combined(self, combiner: Combiner, nodes: Sequence[Node], part: int = 0) -> Node:
-        reducing = Reducing(combiner, self.axes, part, self._is_fastest)
+        reducing = Reducing(combiner, self.axes, part)
         return self.trace.node("reduce", nodes, reducing, self.kept, combiner.types[part])
 
     def total(self, op: str, node: Node, dtype: DType) -> Node:
@@ -90,6 +88,11 @@ class ReducedAxes:
         return self.trace.new(node, order, is_weak)
 
 
+def _library_order(trace: Trace, x: Array) -> Shape | None:
+    """The order in memory of the axes of the library's own reduction of `x`."""
+    return trace.dialect.order([x._layout]) if trace.dialect.reduces_in_order else None
+
+
 def reduced(
     trace: Trace,
     name: str,
@@ -127,8 +130,8 @@ def reduced(
         node = map_node(trace, "sqrt", [node], wide) if name == "std" else node
     else:
         node = rows.total(name, node, wide if name in ("sum", "prod") else dtype)
-    if name.startswith("arg") or not trace.dialect.reduces_in_order:
-        rows.order = tuple(range(len(rows.shape)))
+    order = None if name.startswith("arg") else _library_order(trace, x)
+    rows.order = order or tuple(range(len(rows.shape)))
     return rows.result(node, dtype, keepdims, result.is_weak)
 
 
@@ -160,8 +163,7 @@ def softmax(trace: Trace, x: Any, axis: Any, is_logarithm: bool) -> Array:
         node = map_node(trace, "subtract", [shifted, total], wide)
     else:
         node = map_node(trace, "divide", [weights, rows.spread(total)], wide)
-    order = rows.order if trace.dialect.reduces_in_order else None
-    return trace.new(cast_node(trace, node, x._dtype), order)
+    return trace.new(cast_node(trace, node, x._dtype), _library_order(trace, x))
 
 
 def layer_norm(trace: Trace, x: Any, shape: Shape, weight: Any, bias: Any, eps: Any) -> Array:

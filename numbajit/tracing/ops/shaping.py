@@ -25,7 +25,7 @@ from numbajit.tracing.ops.dialects import Unfusable
 
 
 def integer(value: Any) -> int:
-    """If it is a run-time number, the path holds only for this value."""
+    """An argument as an integer. A run-time number gets a guard on its value."""
     if isinstance(value, Array | bool) or hasattr(type(value), "__len__"):
         raise Unfusable
     try:
@@ -35,7 +35,7 @@ def integer(value: Any) -> int:
 
 
 def integers(*given: Any) -> Shape:
-    """Several integers, or one sequence of them."""
+    """The arguments as integers, whether they are several or one sequence."""
     return tuple(
         map(integer, given[0] if len(given) == 1 and isinstance(given[0], tuple | list) else given)
     )

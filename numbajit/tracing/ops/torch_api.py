@@ -121,7 +121,7 @@ def _expand(trace: Trace, x: Array, *sizes: Any) -> Array:
 
 
 def _require_float32_totals(trace: Trace, x: Any, dtype: Any = None) -> None:
-    """For a reduction whose totals PyTorch rounds to 16 bits on the CPU."""
+    """Leave to PyTorch a reduction whose totals it rounds to 16 bits, as it does on the CPU."""
     found = dtypes.find(dtype) or getattr(trace.own(x), "_dtype", None)
     if found and found.is_half and not trace.anchor.is_cuda:
         raise Unfusable
@@ -164,6 +164,15 @@ def _silu(trace: Trace, input: Any, inplace: bool = False) -> Array:
 
 def _ufunc(name: str, trace: Trace, *operands: Any) -> Array:
     return torch_arithmetic.computed(trace, name, *operands)
+
+
+def _where(trace: Trace, condition: Any, input: Any, other: Any) -> Array:
+    operands = operations.operands_of(trace, [condition, input, other])
+    dtype = operations.result_of(trace, "where", operands).dtype
+    for number in operands[1:]:
+        if not isinstance(number, Array):
+            operations.require_in_range(trace, number, dtype)
+    return mapped(trace, "where", *operands)
 
 
 def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -236,7 +245,7 @@ FUNCTIONS: Spelling = {
         name: numpy_api.FUNCTIONS[name]
         for name in ("zeros_like", "ones_like", "empty_like", "full_like")
     },
-    "where": lambda trace, condition, input, other: mapped(trace, "where", condition, input, other),
+    "where": _where,
     "layer_norm": _layer_norm,
 }
 METHODS: Spelling = {
@@ -245,7 +254,7 @@ METHODS: Spelling = {
     **{name: partial(_to, dtype=dtypes.BY_NAME[dtype]) for name, dtype in _CASTS.items()},
     **dict.fromkeys(("to", "type_as"), _to),
     **dict.fromkeys(("copy_", "fill_", "zero_"), _set),
-    "where": lambda trace, x, condition, other: mapped(trace, "where", condition, x, other),
+    "where": lambda trace, x, condition, other: _where(trace, condition, x, other),
     "view": lambda trace, x, *shape: shaping.reshaped(trace, x, shaping.integers(*shape), True),
     "expand": _expand,
     "contiguous": shaping.contiguous,

@@ -169,9 +169,12 @@ def lerp(trace: Trace, input: Any, end: Any, weight: Any) -> Array:
     distance = formula.step("subtract", stop, start)
     if not abs(weight) < 0.5:
         rounded: Callable[[Any], Any] = float if formula.wide is dtypes.float64 else np.float32
-        start, share = stop, formula.number(on_numbers(trace, _less_one, weight, rounded))
+        rest = on_numbers(trace, _less_one, weight, rounded, _is_on_gpu(trace))
+        start, share = stop, formula.number(rest)
     return formula.result(formula.step("fma", share, distance, start))
 
 
-def _less_one(weight: float, rounded: Callable[[Any], Any]) -> float:
-    return float(rounded(weight)) - 1
+def _less_one(weight: float, rounded: Callable[[Any], Any], on_gpu: bool) -> float:
+    """`weight - 1`. The devices differ in the sign of a zero."""
+    weight = float(rounded(weight))
+    return -(1 - weight) if on_gpu else weight - 1

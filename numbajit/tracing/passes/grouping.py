@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection
 
-from numbajit.arrays.strided import Shape, StridedLayout
+from numbajit.arrays.strided import Shape, StridedLayout, memory_order
 from numbajit.tracing.graph import ArrayGraph, Node, Reducing
 from numbajit.tracing.passes.folding import tree_of
 
@@ -28,9 +28,11 @@ def _domain(store: Node) -> Shape:
     return store.operands[0].operands[0].shape if _reducing(store) else store.shape
 
 
-def _suits_rows(shape: Shape, reducing: Reducing) -> bool:
+def _suits_rows(shape: Shape, reducing: Reducing, loads: list[Node]) -> bool:
     size, length = math.prod(shape), math.prod(shape[axis] for axis in reducing.axes)
-    if reducing.is_fastest:
+    order = memory_order(shape, [load.attribute.strides for load in loads])
+    long = [axis for axis in order if shape[axis] > 1]
+    if not long or long[-1] in reducing.axes:  # neighbours in memory are combined
         return size // length >= _ENOUGH_ROWS or length <= _LONG_ROW
     return length <= _SHORT_ROW or size <= _FEW_ELEMENTS
 
@@ -77,7 +79,7 @@ class FusionGroup:
         if is_per_row:
             return bool(inner) and (self.revisits_rows or len(inner) == len(loads))
         if self.axes is None:
-            if not reducing or _suits_rows(self.shape, reducing):
+            if not reducing or _suits_rows(self.shape, reducing, loads):
                 return True
             return not any(member in in_memory for member in self.members)
         follows_a_reduction = any(self.members[load.operands[0]] for load in inner)
@@ -87,7 +89,7 @@ class FusionGroup:
 
     def add(self, store: Node, loads: list[Node]) -> None:
         if (reducing := _reducing(store)) and self.axes is None:
-            self.axes, self.revisits_rows = reducing.axes, _suits_rows(self.shape, reducing)
+            self.axes, self.revisits_rows = reducing.axes, _suits_rows(self.shape, reducing, loads)
         self.members[store] = bool(reducing or self._is_per_row(store))
         self.operations += len(tree_of(store)) - len(loads)
         self.loads += sum(load.operands[0] not in self.members for load in loads)
