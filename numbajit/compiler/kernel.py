@@ -133,6 +133,7 @@ class _KernelUnit:
         self.argument_types = tuple(boundary.NUMBA_TYPES.get(p.type, p.type) for p in parameters)
 
     def arguments(self, context: Any, builder: Any, given: Sequence[Any]) -> list[Any]:
+        builder.unit = self  # which tells a grid's barrier that the last parameter is the record
         if self.request.facts.disjoint:
             # Read-only loads are faster. Written arrays get no such promise, because LLVM would
             # then move their accesses across barriers.
