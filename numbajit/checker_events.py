@@ -8,7 +8,6 @@ from typing import NamedTuple
 OBSERVE = "numbajit_observe"
 (
     BEGIN_LAUNCH,  # the number of blocks, and the fault record's address
-    END_LAUNCH,
     ENTER_BLOCK,  # whether it is starting, and if so the bytes of static shared memory
     PASS_GRID,
     PASS_BARRIER,
@@ -19,7 +18,7 @@ OBSERVE = "numbajit_observe"
     ARRIVE,  # the site of a barrier, or of a warp's operation
     COUNT_ARRIVALS,
     STUCK,  # the first thread of a warp that cannot go on
-) = range(12)
+) = range(11)
 
 # The kinds of access. A COMPARING atomic is one that kernels commonly precede with a plain read.
 # A REPEATED write is one that another thread has made too, with the same value.
@@ -29,7 +28,7 @@ VERBS = "reads", "writes", "atomically updates", "atomically updates"
 # of the kernel's accesses are made by code that the checker cannot see.
 UNCHANGED, INITIALISES, PARTLY_HIDDEN = 1, 2, 4
 
-RACE, UNINITIALISED, OTHER_BARRIER, MISSED_BARRIER, OUT_OF_MEMORY = range(1, 6)
+RACE, UNINITIALISED, OTHER_BARRIER, MISSED_BARRIER = range(1, 5)
 
 # An access and a finding both hold a thread's number in their lowest bits, then a site's, then
 # their kind. Above those, an access has its time and a finding the other thread's block.

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from numbajit import dtypes
 from numbajit.config import Options
 from numbajit.dtypes import DType
+from numbajit.errors import Error, error
 from numbajit.primitives.prototypes import Prototype
 
 # A "small" integer lies in [0, SMALL), so the sum of two still fits 32 bits.
@@ -19,6 +20,7 @@ SMALL = 1 << 30
 SMALL_GRID = 1 << 20
 MOST_THREADS_PER_BLOCK = 1024
 MOST_STATIC_SHARED_BYTES = 48 << 10
+MOST_LOCAL_BYTES = 512 << 10
 # Up to this many threads in a block, each can have every register that a thread may.
 THREADS_WITH_ALL_REGISTERS = 256
 
@@ -176,3 +178,8 @@ class ExportRequest(NamedTuple):
     options: Options
     name: str
     is_kernel: bool
+
+
+def too_much_local_memory(kernel: str, size: int, where: str, limit: int) -> Error:
+    message = f"The local arrays of {kernel} take {size} bytes in all, and the limit on {where}"
+    return error(ValueError, f"{message} is {limit}. Pass a scratch array as an argument.")

@@ -16,14 +16,14 @@ from llvmlite import binding
 from numbajit import config, host
 from numbajit.artifact import FAULT_WORDS, STUCK_IN_GRID, STUCK_IN_WARP, Artifact
 from numbajit.backends.contract import Geometry, Launch
-from numbajit.backends.printing import PRINTER
-from numbajit.backends.workers import WORKERS
+from numbajit.backends.supervisor import ONE_BATCH, UNTIL_DONE, Supervisor
 from numbajit.errors import caller, error
 
 # Waking other threads costs about this long, so shorter launches stay on the caller's.
 _WORTH_SHARING_SECONDS = 100e-6
 _MOST_BATCHES_PER_THREAD = 64
-_UNTIL_DONE, _ONE_BATCH = 0, 1
+# Less than this is taken to be there, without asking the system.
+_LITTLE_MEMORY = 64 << 20
 _DEADLOCKS = {
     STUCK_IN_WARP: "some lanes wait in syncwarp(), a shuffle or a vote for lanes that wait "
     "elsewhere. Every lane in a mask must make the call with that mask.",
@@ -32,7 +32,6 @@ _DEADLOCKS = {
 }
 # What an H100 holds at once: multiprocessors, and on each blocks, warps and shared memory.
 _MULTIPROCESSORS, _MOST_BLOCKS, _MOST_WARPS, _MOST_SHARED_BYTES = 132, 32, 64, 228 << 10
-_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_int64)
 
 
 @functools.cache
@@ -48,8 +47,8 @@ def _record_type(slices: int) -> Any:
             ("sizes", ctypes.c_int32 * 7),
             ("slices", ctypes.c_int32),
             ("all_taken", ctypes.c_int64),
-            ("fault", ctypes.c_int64 * FAULT_WORDS),
-            ("printer", ctypes.c_void_p),
+            ("fault_site", ctypes.c_int64),
+            ("fault_details", ctypes.c_int64 * (FAULT_WORDS - 1)),
             ("taken", ctypes.c_int64 * 8 * slices),
         )
 
@@ -65,18 +64,16 @@ class CpuBackend:
     def __init__(self) -> None:
         self.identity: tuple[str, ...] = host.description()
         self._jit = host.new_linker()
+        self._supervisor = Supervisor(self._jit)
         self._library_numbers = itertools.count()
         self._scratch: dict[int, Any] = {}
 
     def load(self, artifact: Artifact, codes: Sequence[str], name: str) -> CpuProgram:
-        library = (
-            binding.JITLibraryBuilder()
-            .add_object_img(artifact.code)
-            .add_current_process()
-            .export_symbol(host.ENTRY_SYMBOL)
-            .link(self._jit, f"kernel{next(self._library_numbers)}")
-        )
-        return CpuProgram(library, artifact, "".join(codes), name)
+        builder = binding.JITLibraryBuilder().add_object_img(artifact.code).add_current_process()
+        self._supervisor.offer_to(builder)
+        builder.export_symbol(host.ENTRY_SYMBOL).export_symbol(host.FRAME_SYMBOL)
+        library = builder.link(self._jit, f"kernel{next(self._library_numbers)}")
+        return CpuProgram(self._supervisor, library, artifact, "".join(codes), name)
 
     def allocate(self, size: int, stream: int) -> int:
         import numpy as np
@@ -91,11 +88,15 @@ class CpuBackend:
 
 
 class CpuProgram:
-    def __init__(self, library: Any, artifact: Artifact, parameter_format: str, name: str) -> None:
+    def __init__(
+        self, supervisor: Supervisor, library: Any, artifact: Artifact, codes: str, name: str
+    ) -> None:
+        self.supervisor = supervisor
         self.library = library  # the code lives as long as this does
-        self.address = library[host.ENTRY_SYMBOL]
-        self.entry = _ENTRY(self.address)
-        self.pack = struct.Struct(parameter_format).pack
+        self.entry = ctypes.c_void_p.from_param(library[host.ENTRY_SYMBOL])
+        self.frame_bytes = ctypes.c_int64.from_address(library[host.FRAME_SYMBOL]).value
+        self.pack = struct.Struct(codes).pack
+        self.is_cooperative = artifact.cooperative
         self.name = name
         self.serial = artifact.serial
         self.shared_bytes = artifact.shared_bytes
@@ -109,39 +110,58 @@ class CpuProgram:
     def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> Launch:
         blocks = math.prod(geometry.grid)
         threads = 1 if self.serial else min(config.cpu_threads(), blocks)
+        self._require_memory(
+            (blocks if self.is_cooperative else threads) * math.prod(geometry.block)
+        )
         batch = max(1, blocks // (threads * _MOST_BATCHES_PER_THREAD))
         sizes = *geometry.grid, *geometry.block, geometry.shared_bytes
         record_type = _record_type(threads)
-        template = record_type(0, blocks, batch, 0, sizes, threads, printer=PRINTER)
+        template = record_type(0, blocks, batch, 0, sizes, threads)
+        new_record, fault_offset = record_type.from_buffer_copy, record_type.fault_site.offset
+        entry, pack, run = self.entry, self.pack, self.supervisor.launch
         last_seconds = 0.0
 
         def launch(stream: int, *parameters: Any) -> None:
             nonlocal last_seconds
-            record = record_type.from_buffer_copy(template)
-            address = ctypes.addressof(record)
-            packed = self.pack(*parameters, address + record_type.fault.offset)
+            record = new_record(template)
+            packed = pack(*parameters, ctypes.addressof(record) + fault_offset)
             if threads == 1:
-                self.entry(packed, address, _UNTIL_DONE)
+                lacks_memory = run(entry, packed, ctypes.byref(record), UNTIL_DONE, None)
             else:
-                last_seconds = self._run(packed, record, last_seconds >= _WORTH_SHARING_SECONDS)
-            if record.fault[0]:
-                on_fault(list(record.fault))
+                start = time.perf_counter()
+                lacks_memory = self._run(packed, record, start, last_seconds)
+                last_seconds = time.perf_counter() - start
+            if lacks_memory:
+                message = f"{self.name} ran out of memory, for its threads or for the checker."
+                raise error(MemoryError, f"{message} Use smaller arrays or blocks.", caller())
+            if record.fault_site:
+                on_fault([record.fault_site, *record.fault_details])
             if record.deadlocked:
                 reason = _DEADLOCKS[record.deadlocked]
                 raise error(RuntimeError, f"{self.name} is deadlocked: {reason}", caller())
 
         return Launch.calling(launch)
 
-    def _run(self, packed: bytes, record: Any, is_long: bool) -> float:
-        """Run the grid, on every core if it is long, and return the seconds that it took."""
-        start, address = time.perf_counter(), ctypes.addressof(record)
-        if not is_long:
-            self.entry(packed, address, _ONE_BATCH)
+    def _require_memory(self, threads: int) -> None:
+        """The system would grant more than it has, and kill the process once that is used."""
+        needed = threads * self.frame_bytes
+        if needed > _LITTLE_MEMORY and needed > (free := host.free_bytes()):
+            raise error(
+                MemoryError,
+                f"{self.name} has {threads} threads that wait at once, with {self.frame_bytes} "
+                f"bytes each. That is {needed >> 20} MiB, and the limit is the {free >> 20} MiB "
+                "that are free. Use smaller local arrays, or fewer threads.",
+            )
+
+    def _run(self, packed: bytes, record: Any, start: float, last_seconds: float) -> int:
+        """Run the grid, on every core if it is long, and return whether memory ran out."""
+        run, entry, reference = self.supervisor.launch, self.entry, ctypes.byref(record)
+        lacks_memory = 0
+        if last_seconds < _WORTH_SHARING_SECONDS:
+            lacks_memory = run(entry, packed, reference, ONE_BATCH, None)
             expected = (time.perf_counter() - start) * record.blocks / record.batch
-            is_long = expected >= _WORTH_SHARING_SECONDS
-        if not is_long:
-            self.entry(packed, address, _UNTIL_DONE)
-        while not record.all_taken:
-            if not WORKERS.finish(self.address, packed, address):
-                self.entry(packed, address, _ONE_BATCH)
-        return time.perf_counter() - start
+            if expected < _WORTH_SHARING_SECONDS:
+                return lacks_memory or run(entry, packed, reference, UNTIL_DONE, None)
+        while not (lacks_memory or record.all_taken):
+            lacks_memory = self.supervisor.share(entry, packed, reference)
+        return lacks_memory

@@ -15,8 +15,7 @@ _ARGUMENT_TYPES = {
 }
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p)
-def _print(template: bytes, address: int) -> None:
+def vprintf(template: bytes, address: int) -> None:
     def converted(match: re.Match[str]) -> str:
         nonlocal address
         options, letter = match.groups()
@@ -29,6 +28,3 @@ def _print(template: bytes, address: int) -> None:
         return f"%{options}{letter}" % (value.decode() if letter == "s" else value)
 
     print(_CONVERSION.sub(converted, template.decode()), end="", file=sys.stdout)
-
-
-PRINTER = ctypes.cast(_print, ctypes.c_void_p).value

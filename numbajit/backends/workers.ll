@@ -1,25 +1,14 @@
 ; Native threads that join in a launch. Python's would each have to wait for the GIL first.
 
 ; a mutex and a condition variable; the turn, which is odd while a launch is open; how many
-; workers are inside it; and its entry point, parameters and record
-%Pool = type { [16 x i64], [16 x i64], i64, i64, ptr, ptr, ptr }
+; workers are inside it; and its %Call, of supervisor.ll
+%Pool = type { [16 x i64], [16 x i64], i64, i64, ptr }
 
 declare i32 @pthread_mutex_lock(ptr)
 declare i32 @pthread_mutex_unlock(ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @sched_yield()
-
-define internal void @run_blocks(ptr %pool) {
-  %entry_field = getelementptr %Pool, ptr %pool, i32 0, i32 4
-  %parameters_field = getelementptr %Pool, ptr %pool, i32 0, i32 5
-  %record_field = getelementptr %Pool, ptr %pool, i32 0, i32 6
-  %entry = load ptr, ptr %entry_field
-  %parameters = load ptr, ptr %parameters_field
-  %record = load ptr, ptr %record_field
-  call void %entry(ptr %parameters, ptr %record, i64 0)
-  ret void
-}
 
 ; Polls for a moment before it sleeps, as launches tend to come in runs.
 define internal i64 @next_turn(ptr %pool, i64 %seen) {
@@ -56,6 +45,8 @@ awake:
 
 define ptr @serve(ptr %pool) {
 start:
+  %part = alloca %Part, align 16
+  %call_field = getelementptr %Pool, ptr %pool, i32 0, i32 4
   %turn = getelementptr %Pool, ptr %pool, i32 0, i32 2
   %inside = getelementptr %Pool, ptr %pool, i32 0, i32 3
   br label %wait
@@ -71,30 +62,27 @@ enter:
   %is_in_time = icmp eq i64 %current, %next
   br i1 %is_in_time, label %work, label %leave
 work:
-  call void @run_blocks(ptr %pool)
+  %call = load ptr, ptr %call_field
+  call void @take_part(ptr %part, ptr %call, i1 false, i32 0)
   br label %leave
 leave:
   atomicrmw sub ptr %inside, i64 1 seq_cst
   br label %wait
 }
 
-; One thread at a time may call this. It returns when the whole grid has run.
-define void @share(ptr %pool, ptr %entry, ptr %parameters, ptr %record) {
+; One thread at a time may call this. It returns when the whole grid has run, or has stopped.
+define internal void @share(ptr %pool, ptr %part, ptr %call) {
 start:
   %condition = getelementptr %Pool, ptr %pool, i32 0, i32 1
   %turn = getelementptr %Pool, ptr %pool, i32 0, i32 2
   %inside = getelementptr %Pool, ptr %pool, i32 0, i32 3
-  %entry_field = getelementptr %Pool, ptr %pool, i32 0, i32 4
-  %parameters_field = getelementptr %Pool, ptr %pool, i32 0, i32 5
-  %record_field = getelementptr %Pool, ptr %pool, i32 0, i32 6
-  store ptr %entry, ptr %entry_field
-  store ptr %parameters, ptr %parameters_field
-  store ptr %record, ptr %record_field
+  %call_field = getelementptr %Pool, ptr %pool, i32 0, i32 4
+  store ptr %call, ptr %call_field
   call i32 @pthread_mutex_lock(ptr %pool)
   atomicrmw add ptr %turn, i64 1 seq_cst
   call i32 @pthread_mutex_unlock(ptr %pool)
   call i32 @pthread_cond_broadcast(ptr %condition)
-  call void @run_blocks(ptr %pool)
+  call void @take_part(ptr %part, ptr %call, i1 true, i32 0)
   atomicrmw add ptr %turn, i64 1 seq_cst
   br label %test
 test:
@@ -103,6 +91,7 @@ test:
   br i1 %are_gone, label %done, label %pause
 pause:
   call i32 @sched_yield()
+  call void @handle_signals(ptr %part)
   br label %test
 done:
   ret void

@@ -11,8 +11,8 @@ from numbajit.compiler.kernel import Lowered
 from numbajit.compiler.numba_bridge.environment import libdevice
 from numbajit.errors import error
 from numbajit.reports.details import Usage
-from numbajit.request import ExportRequest, Request
-from numbajit.toolkit import INSTALL_ADVICE, device_functions, linker
+from numbajit.request import MOST_LOCAL_BYTES, ExportRequest, Request, too_much_local_memory
+from numbajit.toolkit import INSTALL_ADVICE, device_functions, linker, refuse_old_gpu
 from numbajit.toolkit.linker import as_text, fetched
 
 _REGISTERS_PER_BLOCK = 1 << 16
@@ -48,6 +48,8 @@ def generate(lowered: Lowered, request: Request, arch: str) -> tuple[str, bytes,
     if linker.resources(log, lowered.symbol).registers > most_registers:
         cubin, log = _link(ptx, request, arch, f"-maxrregcount={most_registers}")
     usage = linker.resources(log, lowered.symbol)
+    if usage.local_bytes > MOST_LOCAL_BYTES:
+        raise too_much_local_memory(request.name, usage.local_bytes, "a GPU", MOST_LOCAL_BYTES)
     return ptx, cubin, usage._replace(shared_bytes=lowered.shared_bytes)
 
 
@@ -91,6 +93,7 @@ def _nvvm(lowered: Lowered, request: Request | ExportRequest, arch: str, *more: 
         return fetched(program, nvvm.get_compiled_result_size, nvvm.get_compiled_result)
     except nvvm.nvvmError as problem:
         log = as_text(fetched(program, nvvm.get_program_log_size, nvvm.get_program_log))
+        refuse_old_gpu(arch, log)
         summary = "\n".join((log or str(problem)).strip().splitlines()[:4])
         message = f"NVVM could not compile {request.name} for {arch}: {summary}"
         raise error(RuntimeError, message) from None

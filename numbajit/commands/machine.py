@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from numbajit.driver import api, devices
 from numbajit.errors import Error
+from numbajit.toolkit import needs_cuda_12
 
 
 def why_no_gpu() -> str | None:
@@ -31,6 +32,9 @@ def compiler_versions() -> dict[str, str | None]:
 
 
 def how_to_get_the_compiler() -> str:
-    extras = ["cu13", "cu12"] if why_no_gpu() else ["cu13" if driver_version()[0] > 12 else "cu12"]
+    extras = ["cu13", "cu12"]
+    if not why_no_gpu():
+        has_old_gpu = any(needs_cuda_12(devices.get(n).arch) for n in range(devices.count()))
+        extras = ["cu12" if has_old_gpu or driver_version()[0] <= 12 else "cu13"]
     commands = " or ".join(f'pip install ".[{extra}]"' for extra in extras)
     return f"To get NVIDIA's compiler, run {commands} in numbajit's source folder."

@@ -36,9 +36,8 @@ from numbajit.language.indexing import require_own_threads
 from numbajit.primitives import control
 from numbajit.primitives import memory as stubs
 from numbajit.primitives.internal import Template, local_zeros, reserve_shared
-from numbajit.request import MOST_STATIC_SHARED_BYTES
+from numbajit.request import MOST_LOCAL_BYTES, MOST_STATIC_SHARED_BYTES
 
-_MOST_LOCAL_BYTES = 512 << 10
 _MOST_REGISTERS = 256
 _ALIGNMENTS = 1, 2, 4, 8, 16, 32, 64, 128
 
@@ -98,10 +97,10 @@ def _allocate(evaluator: Evaluator, shape: Value, dtype: Value, alignment: int =
         if not all(type(extent) is int and extent >= 0 for extent in extents):
             message = f"The shape of {name}() must be integers from 0 up, got {known(shape)}."
             raise error(ValueError, message)
-        if not shared and (size := math.prod(extents) * element.itemsize) > _MOST_LOCAL_BYTES:
+        if not shared and (size := math.prod(extents) * element.itemsize) > MOST_LOCAL_BYTES:
             raise error(
                 ValueError,
-                f"local_memory() of {size} bytes is over a thread's limit of {_MOST_LOCAL_BYTES}. "
+                f"local_memory() of {size} bytes is over a thread's limit of {MOST_LOCAL_BYTES}. "
                 "Pass a scratch array as an argument.",
             )
     taken = None if extents is None else _padded(math.prod(extents) * element.itemsize)

@@ -73,8 +73,6 @@ def _explained(
                 f"Uninitialised memory: {what}, which nothing has written.\n"
                 "Shared and local arrays do not start as zeros: fill them first."
             )
-        case checker_events.OUT_OF_MEMORY:
-            return error(MemoryError, "The checker is out of memory. Use smaller arrays.", lines)
         case _:
             where = (
                 "has ended" if finding.kind == checker_events.MISSED_BARRIER else "is at another"

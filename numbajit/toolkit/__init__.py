@@ -20,6 +20,20 @@ def compute_capability(arch: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def needs_cuda_12(arch: str) -> bool:
+    return compute_capability(arch) < (7, 5)
+
+
+def refuse_old_gpu(arch: str, log: str) -> None:
+    """Explain a compiler's log, if it complains of an architecture that CUDA 13 has dropped."""
+    if needs_cuda_12(arch) and re.search(r"-arch\b|UNSUPPORTED_ARCH", log):
+        raise error(
+            RuntimeError,
+            f"CUDA 13 no longer compiles for {arch}. In an environment without the cu13 extra, "
+            "install numbajit's cu12: pip install '.[cu12]'.",
+        ) from None
+
+
 def current_arch() -> str:
     """For a caller who names none."""
     if not devices.count():

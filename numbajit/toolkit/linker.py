@@ -13,7 +13,7 @@ from typing import Any
 from numbajit.cache import store, toolchain
 from numbajit.errors import Error, error
 from numbajit.reports.details import Usage
-from numbajit.toolkit import INSTALL_ADVICE
+from numbajit.toolkit import INSTALL_ADVICE, refuse_old_gpu
 
 _MOST_LINES = 4
 
@@ -60,6 +60,7 @@ def link(inputs: str | Sequence[bytes], arch: str, *more_options: str) -> tuple[
     try:
         linker = nvjitlink.create(len(options), options)
     except nvjitlink.nvJitLinkError as problem:
+        refuse_old_gpu(arch, str(problem))
         raise Failure(str(problem), ptx) from None
     try:
         kind = nvjitlink.InputType.PTX if ptx else nvjitlink.InputType.LTOIR
@@ -93,7 +94,7 @@ def assembled(ptx: str, arch: str, or_else_ptx: bool) -> bytes:
         return entry[1]
     try:
         cubin, _ = link(ptx, arch)
-    except Error:  # there is no nvJitLink
+    except Error:  # there is no nvJitLink for this GPU
         if not or_else_ptx:
             raise
     except Failure as failure:

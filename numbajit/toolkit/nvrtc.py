@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from numbajit.cache import store, toolchain
 from numbajit.errors import Error, error
-from numbajit.toolkit import INSTALL_ADVICE, compute_capability
+from numbajit.toolkit import INSTALL_ADVICE, compute_capability, refuse_old_gpu
 from numbajit.toolkit.sources import UNNAMED, Source
 
 _MOST_LINES = 16
@@ -138,6 +138,7 @@ def _compile(job: Job) -> Output:
             [status] = nvrtc.nvrtcCompileProgram(program, len(encoded), encoded)
             log = _text(program, "ProgramLog").replace(path, source.name)
             if status:
+                refuse_old_gpu(job.arch, log)
                 raise Failure(log or status.name)
             symbols = [
                 nvrtc.nvrtcGetLoweredName(program, n.encode())[1].decode() for n in job.names

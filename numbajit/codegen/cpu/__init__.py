@@ -16,13 +16,15 @@ from llvmlite import binding, ir
 
 from numbajit import checker_events, host
 from numbajit.artifact import FAULT_WORDS, GRID_BARRIER
-from numbajit.codegen.cpu import checker, libdevice, native, scheduler
+from numbajit.codegen.cpu import checker, libdevice, native, polling, scheduler
 from numbajit.compiler.ir.instructions import SHARED_SPACE, stored_type
 from numbajit.compiler.kernel import Lowered
 from numbajit.compiler.numba_bridge.environment import COMPILER_LOCK
 from numbajit.errors import error
-from numbajit.request import Request, parameter_types
+from numbajit.request import Request, parameter_types, too_much_local_memory
 
+# Half of a thread's usual stack.
+_MOST_LOCAL_BYTES = 4 << 20
 _WAITS = ("llvm.nvvm.barrier", "llvm.nvvm.bar.", "llvm.nvvm.shfl", "llvm.nvvm.vote")
 # The head of a definition in our own text, other than the two functions that remain.
 _HELPER = re.compile(
@@ -51,6 +53,7 @@ def _support(names: set[str]) -> tuple[list[str], list[Any]]:
 
 def generate(lowered: Lowered, request: Request) -> tuple[bytes, str]:
     """The object code, and the optimised LLVM IR."""
+    _refuse_large_local_arrays(lowered, request.name)
     names = lowered.functions
     files, routines = _support(names)
     kernel_texts = _host_texts(lowered)
@@ -68,7 +71,28 @@ def generate(lowered: Lowered, request: Request) -> tuple[bytes, str]:
         passes = binding.create_pass_builder(machine, tuning)
         passes.getModulePassManager().run(module, passes)
         llvm = str(module)
+        module = binding.parse_assembly(polling.with_polls(llvm) + _frame_size(llvm), context)
+        _inline(module, "sroa")
         return machine.emit_object(module), llvm
+
+
+def _frame_size(llvm: str) -> str:
+    size = re.search(r"^define .*thread\.resume\(.*dereferenceable\((\d+)\)", llvm, re.MULTILINE)
+    return f"@{host.FRAME_SYMBOL} = constant i64 {size[1] if size else 0}"
+
+
+def _refuse_large_local_arrays(lowered: Lowered, kernel: str) -> None:
+    """They lie on the stack."""
+    data = binding.create_target_data(lowered.modules[0].data_layout)
+    blocks = (
+        block for m in lowered.modules for function in m.functions for block in function.blocks
+    )
+    slots = (step for block in blocks for step in block.instructions if step.opname == "alloca")
+    arrays = (
+        slot.allocated_type for slot in slots if isinstance(slot.allocated_type, ir.ArrayType)
+    )
+    if (size := sum(array.get_abi_size(data) for array in arrays)) > _MOST_LOCAL_BYTES:
+        raise too_much_local_memory(kernel, size, "the CPU", _MOST_LOCAL_BYTES)
 
 
 def _inlining(text: str) -> str:
@@ -154,17 +178,21 @@ def _link(texts: list[str], context: Any) -> Any:
     for value in (*linked.functions, *linked.global_variables):
         if not value.is_declaration and value.name != host.ENTRY_SYMBOL:
             value.linkage = "internal"
-    passes = binding.create_pass_builder(machine, binding.create_pipeline_tuning_options(0))
-    manager = binding.create_new_module_pass_manager()
-    manager.add_always_inliner_pass()
-    manager.add_global_dead_code_eliminate_pass()
-    manager.run(linked, passes)
+    _inline(linked)
     return linked
+
+
+def _inline(module: Any, *more_passes: str) -> None:
+    tuning = binding.create_pipeline_tuning_options(0)
+    manager = binding.create_new_module_pass_manager()
+    for name in ("always_inliner", "global_dead_code_eliminate", *more_passes):
+        getattr(manager, f"add_{name}_pass")()
+    manager.run(module, binding.create_pass_builder(host.target_machine(), tuning))
 
 
 def _refuse_gpu_only_code(module: Any, kernel: str) -> None:
     # An unknown name could bind to an unrelated function of this process, as vprintf would.
-    allowed = ("llvm.", "numbajit.leave", "aligned_alloc", "calloc", "free")
+    allowed = ("llvm.", "numbajit.leave", *host.SUPERVISOR_SYMBOLS)
     missing = [
         function.name
         for function in module.functions

@@ -36,22 +36,20 @@ from numbajit.language.indexing import WARP
     _READ_TOO_EARLY,
     _EARLY_READ,
     _COUNTED_ROUND,
-    _NEWEST_PAGE,
     _BUCKETS,
-) = range(ORDERING_WORDS, ORDERING_WORDS + 11)
+) = range(ORDERING_WORDS, ORDERING_WORDS + 10)
 _BUCKET_BITS = 16
 _STATE_WORDS = _BUCKETS + (1 << _BUCKET_BITS)
-# A page has its key, the next page in its bucket, the page before it, and then its cells.
-_KEY, _SAME_BUCKET, _OLDER, _CELLS = range(4)
+# A page has its key, the next page in its bucket, and then its cells.
+_KEY, _SAME_BUCKET, _CELLS = range(3)
 _CELLS_PER_PAGE, _CELL_WORDS = 256, 3
 # Stands in a local element's cell for the write that it has not had yet.
 _UNWRITTEN = -1
 _GOLDEN_RATIO = 0x61C8864680B583EB
-_NO_MEMORY = packed(0, checker_events.OUT_OF_MEMORY, 0, 0)
 
 
 def _cell(state: Any, address: int, size: int) -> int:
-    """The address of an element's cell, or 0 if there is no memory for it."""
+    """The address of an element's cell."""
     page_number, position = divmod(address // size, _CELLS_PER_PAGE)
     key = page_number << 5 | size
     bucket = _BUCKETS + (key * _GOLDEN_RATIO >> 64 - _BUCKET_BITS & (1 << _BUCKET_BITS) - 1)
@@ -59,11 +57,9 @@ def _cell(state: Any, address: int, size: int) -> int:
     while page and words_at(page, _CELLS)[_KEY] != key:
         page = int(words_at(page, _CELLS)[_SAME_BUCKET])
     if not page:
-        if not (page := zeroed_words(_CELLS + _CELLS_PER_PAGE * _CELL_WORDS)):
-            return 0
+        page = zeroed_words(_CELLS + _CELLS_PER_PAGE * _CELL_WORDS)
         head = words_at(page, _CELLS)
-        head[_KEY], head[_SAME_BUCKET], head[_OLDER] = key, state[bucket], state[_NEWEST_PAGE]
-        state[bucket] = state[_NEWEST_PAGE] = page
+        head[_KEY], head[_SAME_BUCKET], state[bucket] = key, state[bucket], page
     return page + 8 * (_CELLS + position * _CELL_WORDS)
 
 
@@ -136,8 +132,7 @@ def _access(state: Any, thread: int, address: int, size: int, site: int, flags: 
     step = 1 if is_shared and address >= state[_DYNAMIC] else size
     finding, end = 0, address + size
     while address < end and not finding:
-        cell = _cell(state, address, step)
-        finding = _touch(state, cell, access, flags, is_shared) if cell else _NO_MEMORY
+        finding = _touch(state, _cell(state, address, step), access, flags, is_shared)
         address += step
     if unpacked(site).kind >= ATOMIC:
         ordering.acquire(state, thread)
@@ -146,8 +141,7 @@ def _access(state: Any, thread: int, address: int, size: int, site: int, flags: 
 
 def _allocate(state: Any, address: int, size: int, count: int) -> None:
     for position in range(count):
-        if cell := _cell(state, address + position * size, size):
-            words_at(cell, 1)[0] = _UNWRITTEN
+        words_at(_cell(state, address + position * size, size), 1)[0] = _UNWRITTEN
 
 
 def _enter_block(state: Any, block: int, is_new: int, static_bytes: int) -> None:
@@ -206,31 +200,18 @@ def _report_stuck_warp(state: Any, block: int, first: int) -> None:
 
 def _begin(blocks: int, fault_record: int) -> int:
     address, table = zeroed_words(_STATE_WORDS), zeroed_words(2 * blocks)
-    if not address or not table:
-        native.free(address)
-        native.free(table)
-        return 0
     state = words_at(address, _STATE_WORDS)
     state[ordering.BLOCKS], state[_FAULT_RECORD] = table, fault_record
     state[ordering.GRID_PASSED] = ordering.tick(state)
     return address
 
 
-def _end(state: Any) -> None:
-    while page := state[_NEWEST_PAGE]:
-        state[_NEWEST_PAGE] = words_at(page, _CELLS)[_OLDER]
-        native.free(page)
-    native.free(state[ordering.BLOCKS])
-
-
 def observe(block: int, thread: int, event: int, a: int, b: int, c: int, d: int) -> None:
-    """Take an event of `findings` with its integers, and leave the answer in the block."""
+    """Take an event of `checker_events` with its integers, and leave the answer in the block."""
     fields, answer = words_at(block, native.BLOCK_WORDS), 0
     state, round_number = words_at(fields[native.CHECKER], _STATE_WORDS), fields[native.ROUNDS]
     if event == checker_events.BEGIN_LAUNCH:
         fields[native.CHECKER] = _begin(a, b)
-    elif not fields[native.CHECKER]:
-        answer = _NO_MEMORY
     elif event == checker_events.ACCESS:
         answer = _access(state, thread, a, b, c, d)
     elif event == checker_events.ALLOCATE:
@@ -251,7 +232,4 @@ def observe(block: int, thread: int, event: int, a: int, b: int, c: int, d: int)
         _enter_block(state, block, a, b)
     elif event == checker_events.PASS_GRID:
         state[ordering.GRID_PASSED] = ordering.tick(state)
-    else:
-        _end(state)
-        native.free(fields[native.CHECKER])
     fields[native.ANSWER] = answer

@@ -4,8 +4,8 @@
 ; each becomes the local variable %local.* of that function.
 
 ; gridDim, blockDim, dynamic shared bytes, blockIdx; shared memory; the scheduler's table, frames
-; and count of rounds; the checker's state and answer; the function that prints; the next block
-%Block = type { [3 x i32], [3 x i32], i32, [3 x i32], ptr, ptr, ptr, i64, ptr, i64, ptr, ptr }
+; and count of rounds; the checker's state and answer; the next block
+%Block = type { [3 x i32], [3 x i32], i32, [3 x i32], ptr, ptr, ptr, i64, ptr, i64, ptr }
 
 @numbajit.local.block = external global ptr
 @numbajit.local.x = external global i32
@@ -55,11 +55,10 @@ define i64 @numbajit_observe(i64 %event, i64 %a, i64 %b, i64 %c, i64 %d) {
   ret i64 %answer
 }
 
+declare void @numbajit.print(ptr, ptr)
+
 define i32 @vprintf(ptr %template, ptr %arguments) {
-  %block = load ptr, ptr @numbajit.local.block
-  %field = getelementptr %Block, ptr %block, i32 0, i32 10
-  %printer = load ptr, ptr %field
-  call void %printer(ptr %template, ptr %arguments)
+  call void @numbajit.print(ptr %template, ptr %arguments)
   ret i32 0
 }
 

@@ -2,14 +2,13 @@
 ; pages. A worker takes batches of blocks from its own slice, and then helps with the next ones.
 
 ; workers that have arrived, block count, blocks in a batch, status; gridDim, blockDim and dynamic
-; shared bytes; slice count; whether every block is taken; the fault record; the function that
-; prints; and for each slice, on its own cache line, how many of its blocks are taken
-%Launch = type { i64, i64, i64, i64, [7 x i32], i32, i64, [$fault_words x i64], ptr, [0 x [8 x i64]] }
+; shared bytes; slice count; whether every block is taken; the fault record; and for each slice, on
+; its own cache line, how many of its blocks are taken
+%Launch = type { i64, i64, i64, i64, [7 x i32], i32, i64, [$fault_words x i64], [0 x [8 x i64]] }
 
 $declare_kernel
-declare void @free(ptr)
 
-define void @$entry(ptr noalias %parameters, ptr %launch, i64 %how_far) {
+define void @$entry(ptr noalias %parameters, ptr %launch, i32 %how_far) {
 entry:
   %block = alloca %Block
   store %Block zeroinitializer, ptr %block
@@ -32,10 +31,6 @@ entry:
   %shared = alloca i8, i32 %shared_bytes, align 128
   %shared_field = getelementptr %Block, ptr %block, i32 0, i32 4
   store ptr %shared, ptr %shared_field
-  %printer_field = getelementptr %Launch, ptr %launch, i32 0, i32 8
-  %printer = load ptr, ptr %printer_field
-  %own_printer = getelementptr %Block, ptr %block, i32 0, i32 10
-  store ptr %printer, ptr %own_printer
   %record = getelementptr %Launch, ptr %launch, i32 0, i32 7
   %record_address = ptrtoint ptr %record to i64
   call i64 @numbajit.tell(ptr %block, i32 0, i64 $BEGIN_LAUNCH, i64 %count, i64 %record_address, i64 0, i64 0)
@@ -43,7 +38,7 @@ entry:
   %grid_y_word = extractvalue [7 x i32] %sizes, 1
   %grid_x = zext i32 %grid_x_word to i64
   %grid_y = zext i32 %grid_y_word to i64
-  %only_one = icmp ne i64 %how_far, 0
+  %only_one = icmp ne i32 %how_far, 0
   %arrives = select i1 %only_one, i64 0, i64 1
   %own_slice = atomicrmw add ptr %launch, i64 %arrives monotonic
   br label %visit
@@ -55,7 +50,7 @@ visit:
   %slice_start = mul i64 %slice, %slice_length
   %slice_past = add i64 %slice_start, %slice_length
   %slice_end = call i64 @llvm.smin.i64(i64 %slice_past, i64 %count)
-  %taken_field = getelementptr %Launch, ptr %launch, i32 0, i32 9, i64 %slice
+  %taken_field = getelementptr %Launch, ptr %launch, i32 0, i32 8, i64 %slice
   br label %take
 
 take:
@@ -95,10 +90,6 @@ all_taken:
 
 done:
   call void @numbajit.finish_blocks(ptr %block, ptr %status)
-  call i64 @numbajit.tell(ptr %block, i32 0, i64 $END_LAUNCH, i64 0, i64 0, i64 0, i64 0)
-  %frames_field = getelementptr %Block, ptr %block, i32 0, i32 6
-  %frames = load ptr, ptr %frames_field
-  call void @free(ptr %frames)
   ret void
 }
 

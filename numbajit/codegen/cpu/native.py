@@ -22,7 +22,7 @@ from numbajit.config import Options
 from numbajit.request import LaunchFacts, Request, ScalarSpec
 
 # `%Block` in `device.ll`, counted in int64s. Ten int32s come first.
-SHARED, TABLE, FRAMES, ROUNDS, CHECKER, ANSWER, PRINTER, NEXT, BLOCK_WORDS = range(5, 14)
+SHARED, TABLE, FRAMES, ROUNDS, CHECKER, ANSWER, NEXT, BLOCK_WORDS = range(5, 13)
 # Those int32s: three each for the grid, the block and the block's index.
 GRID_SIZE, BLOCK_SIZE, DYNAMIC_BYTES, BLOCK_INDEX = 0, 3, 6, 7
 # The columns of a thread's row, and the values of its STATE. `waiting_thread.ll` uses the same.
@@ -81,12 +81,8 @@ def call_c(evaluator: Evaluator, name: Constant, signature: Constant, *arguments
 
 
 def zeroed_words(count: int) -> int:
-    """Their address, or 0 if there is no memory for them."""
-    return call_c("calloc", "pll", count, 8)
-
-
-def free(address: int) -> None:
-    call_c("free", "vp", address)
+    """Their address. They last for the launch, which ends here if there is no memory for them."""
+    return call_c("numbajit.allocate", "pli", 8 * count, 1)
 
 
 @functools.cache

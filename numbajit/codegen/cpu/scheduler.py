@@ -17,7 +17,6 @@ from numbajit.codegen.cpu.native import (
     DELIVERED,
     DYNAMIC_BYTES,
     FINISHED,
-    FRAMES,
     HANDLE,
     MASK,
     NEXT,
@@ -29,7 +28,6 @@ from numbajit.codegen.cpu.native import (
     TABLE,
     block_sizes,
     call_c,
-    free,
     rows_of,
     volume,
     words_at,
@@ -141,8 +139,3 @@ def finish_lasting_blocks(template: int, status: int) -> None:
             _observe(block, checker_events.ENTER_BLOCK)
             _resume_all(block, rows_of(block), AT_GRID)
             call_c("run_threads_kernel", "vllp", block, status, 0)
-    following = _next(template)
-    while block := following:
-        following = _next(block)
-        free(words_at(block, BLOCK_WORDS)[FRAMES])
-        free(block)

@@ -5,7 +5,7 @@
 
 @numbajit.local.row = external global ptr
 
-declare ptr @aligned_alloc(i64, i64)
+declare noalias ptr @numbajit.allocate(i64, i32)
 declare void @numbajit.leave()
 
 define void @numbajit.thread(ptr %parameters, ptr %block, i32 %x, i32 %y, i32 %z, i32 %number, i32 %count) presplitcoroutine {
@@ -45,7 +45,7 @@ entry:
 allocate:
   %threads = zext i32 %count to i64
   %bytes = mul i64 %stride, %threads
-  %fresh = call ptr @aligned_alloc(i64 64, i64 %bytes)
+  %fresh = call ptr @numbajit.allocate(i64 %bytes, i32 0)
   store ptr %fresh, ptr %field
   br label %place
 
