@@ -98,14 +98,20 @@ def computed(trace: Trace, name: str, *values: Any, function: Any = None) -> Arr
     if name == "remainder":
         name, function = "signed_remainder", function or operator.mod
     if on_gpu and name == "divide" and numbers == [1]:
-        inverse = on_numbers(trace, _inverse, last)
-        return mapped(trace, "multiply", first, inverse, function=operator.truediv, unrounded=[1])
+        return _times_inverse(trace, first, last)
     if on_gpu:
         unrounded = numbers if name in ("add", "subtract", "multiply") else []
     else:
         is_one_value = 1 in numbers or math.prod(getattr(last, "_shape", ())) == 1
         unrounded = [1] if name in ("multiply", "divide") and is_one_value else []
     return mapped(trace, name, *operands, function=function, unrounded=unrounded)
+
+
+def _times_inverse(trace: Trace, dividend: Array, divisor: Any) -> Array:
+    formula = _Formula(trace, operator.truediv, dividend, divisor)
+    x, number = formula.nodes
+    inverse = trace.number_node(on_numbers(trace, _inverse, divisor), number.kind == "constant")
+    return formula.result(formula.step("multiply", x, inverse))
 
 
 def _inverse(number: float) -> float:
