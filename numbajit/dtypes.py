@@ -57,6 +57,11 @@ class DType:
         least, greatest = self.limits
         return least <= number <= greatest
 
+    def wrap(self, number: int) -> int:
+        """The value of this integer type that has the low bits of `number`."""
+        least = self.limits[0]
+        return (number - least) % (1 << self.bits) + least
+
     def to_numpy(self) -> Any:
         if self is bfloat16:
             try:

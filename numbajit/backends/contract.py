@@ -10,7 +10,7 @@ from numbajit.artifact import Artifact
 Dimensions = tuple[int, int, int]
 
 
-class Launch(NamedTuple):
+class LaunchCode(NamedTuple):
     """Python statements that launch a kernel. They are pasted into the warm path, to save a call.
 
     In them `stream` is a stream handle, `{parameters}` stands for the kernel's parameters but for
@@ -21,7 +21,7 @@ class Launch(NamedTuple):
     values: dict[str, Any]
 
     @classmethod
-    def calling(cls, function: Callable[..., None]) -> Launch:
+    def calling(cls, function: Callable[..., None]) -> LaunchCode:
         return cls(["{function}(stream, {parameters})"], {"function": function})
 
 
@@ -31,10 +31,10 @@ class Geometry(NamedTuple):
     shared_bytes: int = 0
 
 
-class Program(Protocol):
+class LoadedKernel(Protocol):
     """A loaded artifact."""
 
-    def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> Launch:
+    def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> LaunchCode:
         """Prepare launches. One that a thread fails in passes its fault record to `on_fault`."""
 
     def resident_blocks(self, geometry: Geometry) -> int:
@@ -50,7 +50,7 @@ class Backend(Protocol):
     has_warps: bool
     most_shared_bytes: int
 
-    def load(self, artifact: Artifact, codes: Sequence[str], name: str) -> Program:
+    def load(self, artifact: Artifact, codes: Sequence[str], name: str) -> LoadedKernel:
         """`codes` has the `struct` format of each parameter, whose values are of one type."""
 
     def allocate(self, size: int, stream: int) -> int:

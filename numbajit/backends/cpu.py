@@ -15,7 +15,7 @@ from llvmlite import binding
 
 from numbajit import config, host
 from numbajit.artifact import FAULT_WORDS, STUCK_IN_GRID, STUCK_IN_WARP, Artifact
-from numbajit.backends.contract import Geometry, Launch
+from numbajit.backends.contract import Geometry, LaunchCode
 from numbajit.backends.supervisor import ONE_BATCH, UNTIL_DONE, Supervisor
 from numbajit.errors import caller, error
 
@@ -37,7 +37,7 @@ _MULTIPROCESSORS, _MOST_BLOCKS, _MOST_WARPS, _MOST_SHARED_BYTES = 132, 32, 64, 2
 @functools.cache
 def _record_type(slices: int) -> Any:
     class LaunchRecord(ctypes.Structure):
-        """`%Launch` in `codegen/cpu/launch.ll`."""
+        """`%LaunchCode` in `codegen/cpu/launch.ll`."""
 
         _fields_ = (
             ("arrivals", ctypes.c_int64),
@@ -107,7 +107,7 @@ class CpuProgram:
         by_memory = _MOST_SHARED_BYTES // (self.shared_bytes + geometry.shared_bytes + 1024)
         return _MULTIPROCESSORS * min(_MOST_BLOCKS, _MOST_WARPS // warps, by_memory)
 
-    def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> Launch:
+    def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> LaunchCode:
         blocks = math.prod(geometry.grid)
         threads = 1 if self.serial else min(config.cpu_threads(), blocks)
         self._require_memory(
@@ -140,7 +140,7 @@ class CpuProgram:
                 reason = _DEADLOCKS[record.deadlocked]
                 raise error(RuntimeError, f"{self.name} is deadlocked: {reason}", caller())
 
-        return Launch.calling(launch)
+        return LaunchCode.calling(launch)
 
     def _require_memory(self, threads: int) -> None:
         """The system would grant more than it has, and kill the process once that is used."""

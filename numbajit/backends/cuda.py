@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from numbajit.artifact import FAULT_WORDS, Artifact
-from numbajit.backends.contract import Geometry, Launch
+from numbajit.backends.contract import Geometry, LaunchCode
 from numbajit.driver import api, devices, memory, streams
 from numbajit.errors import Error, error
 
@@ -175,7 +175,7 @@ class CudaProgram:
             each = api.call("cuOccupancyMaxActiveBlocksPerMultiprocessor", self.function, *sizes)
         return int(each) * self.device.multiprocessors
 
-    def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> Launch:
+    def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> LaunchCode:
         staging = self.staging
         configurations = _Configurations(self.module, geometry, self.is_cooperative)
         function = ctypes.c_void_p.from_param(int(self.function))
@@ -202,10 +202,10 @@ class CudaProgram:
                 on_fault(record)
 
         if needs_record or devices.count() > 1:
-            return Launch.calling(with_record if needs_record else in_context)
+            return LaunchCode.calling(with_record if needs_record else in_context)
         values = {"staging": staging, "pack": pack, "launch": launch_kernel, "function": function}
         values |= {"configurations": configurations, "in_context": in_context}
-        return Launch(_WITHOUT_A_CONTEXT_SWITCH, values)
+        return LaunchCode(_WITHOUT_A_CONTEXT_SWITCH, values)
 
     def _run_with_record(self, launch: Callable[[int], None], stream: int) -> list[int]:
         record = (ctypes.c_int64 * FAULT_WORDS)()

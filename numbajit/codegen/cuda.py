@@ -106,5 +106,5 @@ def _link(
 ) -> tuple[bytes, str]:
     try:
         return linker.link(inputs, arch, *options)
-    except linker.Failure as failure:
+    except linker.LinkFailure as failure:
         raise failure.for_user(request.name, arch, _MIXED_RELEASES * failure.is_too_new) from None

@@ -20,7 +20,7 @@ from numbajit.dataframe.kernel import UdfKernel
 from numbajit.dataframe.language import nulls, readers, rows, schedules, strings
 from numbajit.dataframe.language.dialect import DIALECT
 from numbajit.dataframe.language.groups import Groups
-from numbajit.dataframe.language.readers import OneString, Placeholder, Reader, Same, Values
+from numbajit.dataframe.language.readers import ChunkReader, OneString, Placeholder, Same, Values
 from numbajit.dataframe.language.rows import UdfParameter, UdfSpec, Unreadable
 from numbajit.dataframe.schema import ColumnType
 from numbajit.errors import Error, error
@@ -102,9 +102,9 @@ class Argument:
             return self.value if parameter.role == rows.NUMBER else None
         if isinstance(self.value, str):
             encoded = columns.placed(strings.encoded(self.value), device)
-            return Reader(OneString(columns.start_of(encoded), len(encoded) - 1))
+            return ChunkReader(OneString(columns.start_of(encoded), len(encoded) - 1))
         time = DIALECT.adopted(self.value)
-        return Reader(Same(np.int64(getattr(time, time._fields[0]))))
+        return ChunkReader(Same(np.int64(getattr(time, time._fields[0]))))
 
 
 class UdfCall:
@@ -312,9 +312,9 @@ class _Cursor:
             self._start, self._end = self._end, self._end + length
         return self._end
 
-    def source_at(self, row: int) -> Reader:
+    def source_at(self, row: int) -> ChunkReader:
         old = self._source
-        return Reader(old.values, old.validity, old.first + row - self._start, old.categories)
+        return ChunkReader(old.values, old.validity, old.first + row - self._start, old.categories)
 
 
 def _hint(argument: Argument) -> Any:

@@ -14,7 +14,14 @@ from numbajit.arrays.transfer import to_device
 from numbajit.arrays.view import HOST, Borrowed, View
 from numbajit.dataframe import schema
 from numbajit.dataframe.arrow_c import ArrowArray
-from numbajit.dataframe.language.readers import Bits, Reader, Same, Strings, StringViews, Values
+from numbajit.dataframe.language.readers import (
+    Bits,
+    ChunkReader,
+    Same,
+    Strings,
+    StringViews,
+    Values,
+)
 from numbajit.dataframe.language.strings import String
 from numbajit.dataframe.schema import ColumnType
 from numbajit.driver import devices, streams
@@ -26,7 +33,7 @@ class Column(NamedTuple):
     kind: ColumnType
     device: int
     # Each chunk's length and source.
-    chunks: list[tuple[int, Reader]]
+    chunks: list[tuple[int, ChunkReader]]
     # Whether its strings have 64-bit offsets.
     is_large: bool = False
 
@@ -68,7 +75,7 @@ def _has_nulls(node: ArrowArray) -> bool:
 
 def _source(
     node: ArrowArray, stored: ColumnType, with_validity: bool, listed: ColumnType | None = None
-) -> Reader:
+) -> ChunkReader:
     """A chunk's reader. `listed` is the type of the categories, if the chunk has any."""
 
     def buffer(number: int, dtype: DType) -> Borrowed:
@@ -77,7 +84,7 @@ def _source(
     values: Any
     if node.format == "n" or not node.length:  # the codes of nulls lead to an empty dictionary too
         blank = String(0, 0) if stored.family == schema.TEXT else stored.dtype.to_numpy().type(0)
-        return Reader(Same(blank), Same(False) if with_validity else None)
+        return ChunkReader(Same(blank), Same(False) if with_validity else None)
     if node.format == "vu":
         addresses = placed(np.array([*node.buffers[2:-1], 0], "int64"), node.device)
         values = StringViews(buffer(1, dtypes.int32), start_of(addresses), len(node.buffers) - 3)
@@ -96,7 +103,7 @@ def _source(
     categories = None
     if node.dictionary and listed:
         categories = _source(node.dictionary, listed, listed.nullable)
-    return Reader(values, validity, node.offset, categories)
+    return ChunkReader(values, validity, node.offset, categories)
 
 
 def of_nodes(nodes: Sequence[ArrowArray], subject: str, type_name: object = None) -> Column:
@@ -126,6 +133,6 @@ def of_array(array: Any, subject: str) -> Column:
     values = Borrowed(
         view._replace(shape=(), strides=(), readonly=False, owner=(array, view.owner))
     )
-    source = Reader(Values(values, None if view.strides[0] == 1 else view.strides[0]))
+    source = ChunkReader(Values(values, None if view.strides[0] == 1 else view.strides[0]))
     chunks = [(view.shape[0], source)] if view.shape[0] else []
     return Column(ColumnType(schema.NUMBER, view.dtype), view.device, chunks)

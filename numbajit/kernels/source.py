@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from numbajit import dtypes
 from numbajit.arrays.view import HOST
 from numbajit.artifact import Artifact, Compiled
-from numbajit.backends.contract import Backend, Geometry, Program
+from numbajit.backends.contract import Backend, Geometry, LoadedKernel
 from numbajit.config import Options
 from numbajit.driver import devices
 from numbajit.dtypes import DType
@@ -46,7 +46,7 @@ class SourceKernel(GridKernel):
         self.__doc__ = SourceKernel.__doc__
         self._module, self._unit = module, unit
         self._parameters = unit.parameters_of(name)
-        self._loaded: dict[tuple[Backend, tuple[str, ...]], tuple[Artifact, Program]] = {}
+        self._loaded: dict[tuple[Backend, tuple[str, ...]], tuple[Artifact, LoadedKernel]] = {}
 
     def in_kernel(self) -> None:
         return None
@@ -111,7 +111,7 @@ class SourceKernel(GridKernel):
                 codes.append(("H" if dtype.is_half else struct_code(dtype.real)) * len(parts))
                 values += parts
 
-        def load(backend: Backend) -> tuple[Artifact, Program]:
+        def load(backend: Backend) -> tuple[Artifact, LoadedKernel]:
             with turn(compiles=False):
                 if (key := (backend, tuple(codes))) not in self._loaded:
                     artifact = self._unit.artifact(self.__name__, backend.arch)

@@ -9,6 +9,7 @@ from typing import Any
 
 from numbajit import checker_events, dtypes
 from numbajit.compiler.frontend import records
+from numbajit.compiler.frontend.builder import Builder
 from numbajit.compiler.frontend.calls import macro, require_known
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import (
@@ -26,7 +27,6 @@ from numbajit.compiler.frontend.values import (
     is_tuple,
     known,
 )
-from numbajit.compiler.ir.builder import Builder
 from numbajit.compiler.ir.graph import Literal, Operand
 from numbajit.errors import error, plural
 from numbajit.language.checks import watch

@@ -8,7 +8,6 @@ from numbajit import dtypes
 from numbajit.compiler.frontend.calls import CALL_DTYPE, builtin, macro, require_known
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import Array, Constant, Value, is_python_number, literal
-from numbajit.compiler.ir.builder import wrap
 from numbajit.errors import error
 from numbajit.extending import overload
 from numbajit.primitives import casts as stubs
@@ -23,7 +22,7 @@ def convert(evaluator: Evaluator, value: Value, dtype: Value) -> Value:
     if isinstance(value, Constant) and is_python_number(value) and target.is_integer:
         # Like astype, and unlike calling the type, a cast wraps a constant that does not fit.
         if isinstance(value.value, int):
-            return literal(target, wrap(value.value, target))
+            return literal(target, target.wrap(value.value))
         value = evaluator.builder.convert(value, dtypes.OF_PYTHON[type(value.value)])
     return evaluator.builder.convert(value, target)
 

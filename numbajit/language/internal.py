@@ -20,7 +20,7 @@ from numbajit.compiler.frontend.values import (
     known,
 )
 from numbajit.compiler.ir.graph import Literal
-from numbajit.compiler.ir.operations import Pointer
+from numbajit.compiler.ir.operations import PointerType
 from numbajit.errors import error
 from numbajit.language import arrays, scalars
 from numbajit.language.casts import convert
@@ -142,7 +142,7 @@ def _address_of(evaluator: Evaluator, array: Value) -> Value:
 @macro(stubs.at_address)
 def _at_address(evaluator: Evaluator, address: Value, dtype: Constant) -> Value:
     number = evaluator.builder.convert(address, dtypes.int64).operand
-    [pointer] = evaluator.builder.emit("from_address", [number], [Pointer.GENERIC])
+    [pointer] = evaluator.builder.emit("from_address", [number], [PointerType.GENERIC])
     return Array(dtypes.resolve(dtype.value), Opaque(pointer), (), (), hidden=True)
 
 

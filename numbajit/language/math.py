@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from numbajit import dtypes
+from numbajit.compiler.frontend.builder import Builder
 from numbajit.compiler.frontend.calls import builtin
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import (
@@ -23,7 +24,6 @@ from numbajit.compiler.frontend.values import (
     known,
     literal,
 )
-from numbajit.compiler.ir.builder import Builder
 from numbajit.compiler.ir.operations import MATH
 from numbajit.dtypes import DType
 from numbajit.errors import error, plural

@@ -26,7 +26,7 @@ from numbajit.compiler.frontend.values import (
 from numbajit.compiler.ir import instructions
 from numbajit.compiler.ir.graph import Literal, Variable
 from numbajit.compiler.ir.instructions import I32, I64, WIDEST_ACCESS
-from numbajit.compiler.ir.operations import Pointer
+from numbajit.compiler.ir.operations import PointerType
 from numbajit.compiler.numba_bridge.boundary import DTYPES, pack
 from numbajit.errors import error
 from numbajit.extending import intrinsic, types
@@ -42,11 +42,11 @@ _MOST_REGISTERS = 256
 _ALIGNMENTS = 1, 2, 4, 8, 16, 32, 64, 128
 
 
-def _allocation(shape: Any, dtype: Any, space: Pointer) -> Any:
+def _allocation(shape: Any, dtype: Any, space: PointerType) -> Any:
     given = shape, dtype
     if isinstance(shape, types.DTypeSpec):
         shape, dtype = dtype, shape
-    is_dynamic = space is Pointer.SHARED and shape == types.none
+    is_dynamic = space is PointerType.SHARED and shape == types.none
     extents = [] if is_dynamic else list(shape) if isinstance(shape, types.BaseTuple) else [shape]
     if not isinstance(dtype, types.DTypeSpec) or not all(
         isinstance(e, types.IntegerLiteral) for e in extents
@@ -69,12 +69,12 @@ def _allocation(shape: Any, dtype: Any, space: Pointer) -> Any:
 
 @intrinsic(prefer_literal=True, pure=True)
 def _shared_memory(typing_context: Any, shape: Any, dtype: Any) -> Any:
-    return _allocation(shape, dtype, Pointer.SHARED)
+    return _allocation(shape, dtype, PointerType.SHARED)
 
 
 @intrinsic(prefer_literal=True, pure=True)
 def _local_memory(typing_context: Any, shape: Any, dtype: Any) -> Any:
-    return _allocation(shape, dtype, Pointer.LOCAL)
+    return _allocation(shape, dtype, PointerType.LOCAL)
 
 
 INTRINSICS = {stubs.shared_memory: _shared_memory, stubs.local_memory: _local_memory}
@@ -107,7 +107,7 @@ def _allocate(evaluator: Evaluator, shape: Value, dtype: Value, alignment: int =
     evaluator.allocations.append(
         allocation := Allocation(len(evaluator.allocations), shared, taken)
     )
-    builder, space = evaluator.builder, Pointer.SHARED if shared else Pointer.LOCAL
+    builder, space = evaluator.builder, PointerType.SHARED if shared else PointerType.LOCAL
     count = None if extents is None else math.prod(extents)
     [pointer] = builder.emit("allocate", [], [space], (element, count, alignment or 1))
     pointer.multiple = WIDEST_ACCESS

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbajit import dtypes
+from numbajit.compiler.frontend.builder import Builder
 from numbajit.compiler.frontend.calls import macro
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import (
@@ -28,7 +29,6 @@ from numbajit.compiler.frontend.values import (
     is_tuple,
     known,
 )
-from numbajit.compiler.ir.builder import Builder
 from numbajit.compiler.ir.graph import Literal, Operand
 from numbajit.dtypes import DType, bool_
 from numbajit.errors import Error, error

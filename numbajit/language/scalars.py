@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from numbajit import dtypes
+from numbajit.compiler.frontend.builder import Builder
 from numbajit.compiler.frontend.calls import builtin
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import (
@@ -19,7 +20,6 @@ from numbajit.compiler.frontend.values import (
     is_number,
     known,
 )
-from numbajit.compiler.ir.builder import Builder
 from numbajit.compiler.ir.graph import Operand
 from numbajit.compiler.ir.operations import SIGNATURES
 from numbajit.dtypes import DType

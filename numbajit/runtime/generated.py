@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from numbajit.arrays.libraries import FOREIGN
 from numbajit.arrays.view import HOST, Library, Reader
-from numbajit.backends.contract import Backend, Launch
+from numbajit.backends.contract import Backend, LaunchCode
 from numbajit.cache.guards import MISSING, Guard, attribute_of, item_of
 from numbajit.driver.streams import LEGACY
 from numbajit.errors import caller, error
@@ -51,7 +51,7 @@ class Prepared(NamedTuple):
     """A plan with its kernels loaded."""
 
     plan: Plan
-    launches: list[tuple[Launch, list[FromSlot | int]]]
+    launches: list[tuple[LaunchCode, list[FromSlot | int]]]
     guards: list[Guard]
     # The slots whose arrays are written.
     written: set[int]
@@ -192,7 +192,7 @@ def indented(lines: Sequence[str]) -> list[str]:
 
 
 def _launch_lines(
-    source: Source, launch: Launch, parameters: Sequence[FromSlot | int]
+    source: Source, launch: LaunchCode, parameters: Sequence[FromSlot | int]
 ) -> list[str]:
     names = {name: source.name(value) for name, value in launch.values.items()}
     names["parameters"] = ", ".join(_expression(source, parameter) for parameter in parameters)

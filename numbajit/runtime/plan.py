@@ -14,7 +14,7 @@ from numbajit import dtypes
 from numbajit.arrays.strided import StridedLayout
 from numbajit.arrays.view import contiguous_strides, offset_range
 from numbajit.artifact import Artifact
-from numbajit.backends.contract import Backend, Geometry, Program
+from numbajit.backends.contract import Backend, Geometry, LoadedKernel
 from numbajit.cache.guards import Guard
 from numbajit.dtypes import DType
 from numbajit.request import SMALL, ArraySpec, ScalarSpec, Spec, Static, TupleSpec
@@ -156,7 +156,7 @@ class FromSlot(NamedTuple):
 class Precompiled(NamedTuple):
     """A step's function, when that is not Python."""
 
-    load: Callable[[Backend], tuple[Artifact, Program]]
+    load: Callable[[Backend], tuple[Artifact, LoadedKernel]]
     parameters: list[FromSlot | int]
     # The slots whose arrays it may write.
     written: set[int]

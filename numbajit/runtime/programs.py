@@ -7,7 +7,7 @@ import warnings
 from typing import Any, NamedTuple
 
 from numbajit.artifact import Artifact, Inference
-from numbajit.backends.contract import Backend, Program
+from numbajit.backends.contract import Backend, LoadedKernel
 from numbajit.cache import entries, store, toolchain
 from numbajit.cache.fingerprint import Fingerprint, fingerprint
 from numbajit.cache.guards import (
@@ -30,7 +30,7 @@ _MOST_SHARED = 64
 
 class Loaded(NamedTuple):
     artifact: Artifact
-    program: Program
+    program: LoadedKernel
     guards: tuple[Guard, ...]
 
 
@@ -42,7 +42,7 @@ class Inferred(NamedTuple):
 class _Process:
     """What every kernel in the process shares. Equal code that is asked for soon is loaded once."""
 
-    loaded: dict[tuple[str, Backend], tuple[Artifact, Program, str]] = {}  # noqa: RUF012
+    loaded: dict[tuple[str, Backend], tuple[Artifact, LoadedKernel, str]] = {}  # noqa: RUF012
     inferences: dict[str, Inference] = {}  # noqa: RUF012
 
 

@@ -49,7 +49,7 @@ class CompiledModule(Displayable, _Fields):
             names[symbol] += f" ({symbol})" * (all_names.count(name) > 1)
         try:
             details = self._details(names)
-        except (Error, linker.Failure):  # the code is worth showing without nvJitLink's figures
+        except (Error, linker.LinkFailure):  # the code is worth showing without nvJitLink's figures
             details = self._details({})
         return details, "", self.ptx, self.cubin
 

@@ -46,7 +46,7 @@ def wrapper(source: Source, name: str, prototype: Prototype, arch: str) -> Wrapp
     """Whatever is narrower than an `int` travels as one."""
     try:
         [result, *parameters], _ = reflection.types_of(source, name, arch)
-    except nvrtc.Failure:  # C++ must choose among overloads, or else will say what is wrong
+    except nvrtc.NvrtcFailure:  # C++ must choose among overloads, or else will say what is wrong
         is_checked = False
     else:
         _compare(name, prototype, result, parameters)

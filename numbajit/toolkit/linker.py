@@ -18,7 +18,7 @@ from numbajit.toolkit import INSTALL_ADVICE, refuse_old_gpu
 _MOST_LINES = 4
 
 
-class Failure(Exception):
+class LinkFailure(Exception):
     """The arguments are the log, and the PTX if that was the input."""
 
     @property
@@ -61,7 +61,7 @@ def link(inputs: str | Sequence[bytes], arch: str, *more_options: str) -> tuple[
         linker = nvjitlink.create(len(options), options)
     except nvjitlink.nvJitLinkError as problem:
         refuse_old_gpu(arch, str(problem))
-        raise Failure(str(problem), ptx) from None
+        raise LinkFailure(str(problem), ptx) from None
     try:
         kind = nvjitlink.InputType.PTX if ptx else nvjitlink.InputType.LTOIR
         for code in [inputs.encode()] if isinstance(inputs, str) else inputs:
@@ -73,7 +73,7 @@ def link(inputs: str | Sequence[bytes], arch: str, *more_options: str) -> tuple[
         return fetched(linker, nvjitlink.get_linked_cubin_size, nvjitlink.get_linked_cubin), log
     except nvjitlink.nvJitLinkError as problem:
         log = as_text(fetched(linker, nvjitlink.get_error_log_size, nvjitlink.get_error_log))
-        raise Failure(log or str(problem), ptx) from None
+        raise LinkFailure(log or str(problem), ptx) from None
     finally:
         nvjitlink.destroy(linker)
 
@@ -97,7 +97,7 @@ def assembled(ptx: str, arch: str, or_else_ptx: bool) -> bytes:
     except Error:  # there is no nvJitLink for this GPU
         if not or_else_ptx:
             raise
-    except Failure as failure:
+    except LinkFailure as failure:
         if not (or_else_ptx and failure.is_too_new):
             advice = "This PTX is too new: generate it with an older CUDA, or upgrade nvJitLink."
             raise failure.for_user("the PTX", arch, advice * failure.is_too_new) from None

@@ -41,7 +41,7 @@ class Output(NamedTuple):
     code: bytes
 
 
-class Failure(Exception):
+class NvrtcFailure(Exception):
     """The source does not compile. The argument is NVRTC's log."""
 
     def lines(self) -> list[str]:
@@ -72,7 +72,7 @@ def build(job: Job) -> Output:
     """Like `attempt`, but with an error for the user."""
     try:
         return attempt(job)
-    except Failure as failure:
+    except NvrtcFailure as failure:
         raise failure.for_user(job.source) from None
 
 
@@ -139,7 +139,7 @@ def _compile(job: Job) -> Output:
             log = _text(program, "ProgramLog").replace(path, source.name)
             if status:
                 refuse_old_gpu(job.arch, log)
-                raise Failure(log or status.name)
+                raise NvrtcFailure(log or status.name)
             symbols = [
                 nvrtc.nvrtcGetLoweredName(program, n.encode())[1].decode() for n in job.names
             ]

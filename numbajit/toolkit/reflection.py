@@ -56,7 +56,7 @@ def _appendix() -> str:
 def types_of(
     source: Source, name: str, arch: str, *kernels: str
 ) -> tuple[list[CType], nvrtc.Output]:
-    """The result's type and then each parameter's. It raises `nvrtc.Failure`.
+    """The result's type and then each parameter's. It raises `nvrtc.NvrtcFailure`.
 
     The output has the symbols of `kernels`.
     """

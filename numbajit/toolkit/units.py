@@ -50,13 +50,13 @@ class Unit:
     def _look_up(self, name: str) -> _Found:
         if isinstance(source := self.source, str):
             return _by_symbol(name, source, [], "")
-        with contextlib.suppress(nvrtc.Failure):
+        with contextlib.suppress(nvrtc.NvrtcFailure):
             return _reflected(source, name, source.arch or _USUAL_ARCH)
         arch = self._arch(None if source.arch or devices.count() else _USUAL_ARCH)
         text = nvrtc.build(nvrtc.Job(source, arch, "ptx")).ptx  # the source may be at fault
         try:
             return _reflected(source, name, arch)
-        except nvrtc.Failure as failure:
+        except nvrtc.NvrtcFailure as failure:
             if "__nv_name_map" not in (first := failure.lines()[0]):  # a template is at fault
                 raise failure.for_user(source) from None
         texts = source.text, *(text for _, text in source.headers + source.files)
@@ -113,7 +113,7 @@ class Unit:
         compiled, symbols = self.build(arch := self._arch(arch))
         try:
             details = compiled._details({symbols[name]: name}, self.found[name].parameters)
-        except linker.Failure as failure:
+        except linker.LinkFailure as failure:
             raise failure.for_user(name, arch) from None
         return Compiled._of("", compiled.ptx, compiled.cubin, details._replace(name=name))
 

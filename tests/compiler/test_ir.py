@@ -21,7 +21,7 @@ from numbajit.compiler.ir.graph import (
     Return,
     Variable,
 )
-from numbajit.compiler.ir.operations import Pointer
+from numbajit.compiler.ir.operations import PointerType
 from numbajit.compiler.ir.verify import verify
 from numbajit.dtypes import bool_, float32, int32, uint32
 from numbajit.language.scalars import operation
@@ -76,7 +76,12 @@ def test_a_pointer_keeps_its_address_space_until_it_meets_another(device, operat
         kernel[1, 32](device.put(X), out := device.zeros(32, "float32"), turns)
         assert_same(out, expected)
     spaces = [step.operands[0].type for step in operations if step.name == "load"]
-    assert spaces == [Pointer.GLOBAL, Pointer.SHARED, Pointer.LOCAL, Pointer.GENERIC]
+    assert spaces == [
+        PointerType.GLOBAL,
+        PointerType.SHARED,
+        PointerType.LOCAL,
+        PointerType.GENERIC,
+    ]
 
 
 @builtin

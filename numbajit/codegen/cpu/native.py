@@ -16,7 +16,7 @@ from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import Array, Constant, Opaque, Value, known
 from numbajit.compiler.ir.graph import Call, Operand
 from numbajit.compiler.ir.instructions import BYTES, I32, I64, call_external
-from numbajit.compiler.ir.operations import Pointer
+from numbajit.compiler.ir.operations import PointerType
 from numbajit.compiler.kernel import Lowered, lower
 from numbajit.config import Options
 from numbajit.request import LaunchFacts, Request, ScalarSpec
@@ -40,7 +40,7 @@ def _integers(evaluator: Evaluator, *values: Value) -> list[Operand]:
 def array_at(evaluator: Evaluator, address: Value, dtype: Constant, *shape: Value) -> Array:
     """A contiguous array of one or two axes."""
     [pointer] = evaluator.builder.emit(
-        "from_address", _integers(evaluator, address), [Pointer.GENERIC]
+        "from_address", _integers(evaluator, address), [PointerType.GENERIC]
     )
     return Array(dtypes.resolve(dtype.value), Opaque(pointer), shape, (*shape[1:], Constant(1)))
 

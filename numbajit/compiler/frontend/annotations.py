@@ -11,6 +11,7 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 from numbajit.compiler.frontend import listings
+from numbajit.compiler.frontend.builder import Builder
 from numbajit.compiler.frontend.listings import Assignment
 from numbajit.compiler.frontend.staging import to_python
 from numbajit.compiler.frontend.values import (
@@ -22,7 +23,6 @@ from numbajit.compiler.frontend.values import (
     is_tuple,
     known,
 )
-from numbajit.compiler.ir.builder import Builder
 from numbajit.compiler.ir.graph import Block, Operand, Operation, Variable
 from numbajit.compiler.ir.operations import MATH
 from numbajit.dtypes import float64

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numbajit.compiler.frontend.builder import Builder
 from numbajit.compiler.frontend.values import (
     Array,
     Number,
@@ -14,9 +15,8 @@ from numbajit.compiler.frontend.values import (
     constant,
     tuple_kind,
 )
-from numbajit.compiler.ir.builder import Builder
 from numbajit.compiler.ir.graph import Bounds, Literal, Operand, Variable
-from numbajit.compiler.ir.operations import Pointer
+from numbajit.compiler.ir.operations import PointerType
 from numbajit.dtypes import DType, int64
 from numbajit.request import SMALL, ArraySpec, ScalarSpec, Spec, Static, TupleSpec
 
@@ -57,7 +57,7 @@ class Parameters:
     def _array(self, spec: ArraySpec) -> Value:
         builder = self.builder
         if spec.buffer not in self.pointers:
-            self.pointers[spec.buffer] = self.add(Pointer.GLOBAL)
+            self.pointers[spec.buffer] = self.add(PointerType.GLOBAL)
         bounds = _SMALL_BOUNDS if spec.small else (0, int64.limits[1])
         shape = [self.add(spec.index_type, bounds) for _ in range(spec.ndim)]
         strides: list[Operand] = [self.add(spec.index_type) for _ in range(spec.passed_strides)]

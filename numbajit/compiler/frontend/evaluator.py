@@ -18,7 +18,7 @@ from numbajit.compiler.frontend import calls, text
 from numbajit.compiler.frontend.annotations import AnnotatingBuilder
 from numbajit.compiler.frontend.flow import Flow, NeverReturns
 from numbajit.compiler.frontend.merging import Meeting
-from numbajit.compiler.frontend.signatures import Signature, Signatures
+from numbajit.compiler.frontend.signatures import Signatures, ValueSignature
 from numbajit.compiler.frontend.specializations import Specializations
 from numbajit.compiler.frontend.statements import Frame
 from numbajit.compiler.frontend.values import (
@@ -32,7 +32,7 @@ from numbajit.compiler.frontend.values import (
     Value,
 )
 from numbajit.compiler.ir.graph import Literal, Operand, Raise
-from numbajit.compiler.ir.operations import Pointer
+from numbajit.compiler.ir.operations import PointerType
 from numbajit.config import Options
 from numbajit.dtypes import DType
 from numbajit.errors import DEEPEST_CALL, Error, Location, error, is_ours, too_deep
@@ -139,7 +139,7 @@ class Evaluator:
             if frame.is_users
         )
 
-    def signature(self, form: Any, values: Sequence[Value | Cell]) -> Signature:
+    def signature(self, form: Any, values: Sequence[Value | Cell]) -> ValueSignature:
         """The signature of values, and of all else that code run from here depends on."""
         # Errors, warnings and the checker's reports name the lines of the callers.
         form = form, self.locations(), *self.ambient
@@ -226,7 +226,9 @@ class Evaluator:
                     f"limit is {_MOST_TABLE_BYTES}. Pass large arrays as arguments.",
                 )
             self._tables[id(table)] = table, table.tobytes()
-        [pointer] = self.builder.emit("constant", [], [Pointer.GLOBAL], self._tables[id(table)][1])
+        [pointer] = self.builder.emit(
+            "constant", [], [PointerType.GLOBAL], self._tables[id(table)][1]
+        )
         return Array(
             dtype,
             Opaque(pointer),

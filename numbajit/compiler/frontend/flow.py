@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from numbajit.compiler.frontend import iteration
+from numbajit.compiler.frontend.builder import Builder
 from numbajit.compiler.frontend.control_flow import Loop
 from numbajit.compiler.frontend.merging import Edge, Meeting, merge
 from numbajit.compiler.frontend.statements import Frame
@@ -19,7 +20,6 @@ from numbajit.compiler.frontend.values import (
     describe,
     is_number,
 )
-from numbajit.compiler.ir.builder import Builder
 from numbajit.compiler.ir.graph import Literal, Variable
 from numbajit.compiler.numba_bridge.interpreter import Statement
 from numbajit.errors import Error

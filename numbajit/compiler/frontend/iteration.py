@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from numbajit.compiler.frontend import records
+from numbajit.compiler.frontend.builder import Builder
 from numbajit.compiler.frontend.values import (
     NONE,
     UNKNOWN,
@@ -19,7 +20,6 @@ from numbajit.compiler.frontend.values import (
     is_tuple,
     known,
 )
-from numbajit.compiler.ir.builder import Builder
 from numbajit.compiler.ir.graph import Literal, Operand, Variable
 from numbajit.dtypes import bool_
 from numbajit.errors import error

@@ -24,7 +24,7 @@ from numbajit.compiler.frontend.values import (
     operands_of,
 )
 from numbajit.compiler.ir.graph import Block, Jump, Operand, Variable
-from numbajit.compiler.ir.operations import Pointer
+from numbajit.compiler.ir.operations import PointerType
 from numbajit.dtypes import DType
 from numbajit.request import constant_key
 
@@ -127,7 +127,7 @@ class Meeting:
                         if checks:
                             self.evaluator.check_fits(given, parameter.dtype)
                         given = self.builder.convert(given, parameter.dtype)
-                    elif operands_of(parameter)[0].type is Pointer.GENERIC:
+                    elif operands_of(parameter)[0].type is PointerType.GENERIC:
                         given = Opaque(self.builder.generic(*operands_of(given)))
                     operands += operands_of(given)
             self.builder.block.terminator = Jump(target, operands, unroll)
@@ -159,8 +159,8 @@ class Meeting:
             old, new = self._in_one_form(old, new)
         if isinstance(old, Opaque) and isinstance(new, Opaque):
             types = {old.operand.type, new.operand.type}
-            if len(types) == 1 or types <= {*Pointer}:
-                type_ = types.pop() if len(types) == 1 else Pointer.GENERIC
+            if len(types) == 1 or types <= {*PointerType}:
+                type_ = types.pop() if len(types) == 1 else PointerType.GENERIC
                 if old not in self._parameters or old.operand.type != type_:
                     self._parameters.add(old := Opaque(Variable(type_)))
                 return old

@@ -25,7 +25,7 @@ from numbajit.request import constant_key
 _ARRAY_FACTS = [name for name in Array.__slots__ if name not in ("pointer", "shape", "strides")]
 
 
-class Signature(NamedTuple):
+class ValueSignature(NamedTuple):
     # Equal for values that differ only in their `variables`.
     key: int
     variables: tuple[Variable | Cell, ...]
@@ -47,35 +47,37 @@ class Signatures:
     def __init__(self) -> None:
         self._keys: dict[Any, int] = {}
         # This also keeps alive the objects whose `id` is in a key.
-        self._known: dict[Value | Cell, Signature] = {}
+        self._known: dict[Value | Cell, ValueSignature] = {}
 
-    def of(self, value: Value | Cell) -> Signature:
+    def of(self, value: Value | Cell) -> ValueSignature:
         if (found := self._known.get(value)) is None:
             found = self._known[value] = self._find(value)
         return found
 
-    def joined(self, form: Any, members: Iterable[Value | Cell], is_data: bool = True) -> Signature:
+    def joined(
+        self, form: Any, members: Iterable[Value | Cell], is_data: bool = True
+    ) -> ValueSignature:
         keys, variables, is_closed = [form], list[Variable | Cell](), True
         for member in map(self.of, members):
             keys.append(member.key)
             variables += member.variables
             is_data, is_closed = is_data and member.is_data, is_closed and member.is_closed
-        return Signature(self._key(*keys), tuple(variables), is_data, is_closed)
+        return ValueSignature(self._key(*keys), tuple(variables), is_data, is_closed)
 
     def _key(self, *parts: Any) -> int:
         return self._keys.setdefault(parts, len(self._keys))
 
-    def _find(self, value: Value | Cell) -> Signature:
+    def _find(self, value: Value | Cell) -> ValueSignature:
         if type(value) is Constant:
             is_simple = type(held := value.value) in (bool, int, float, complex, str)
             key = self._key(Constant, constant_key(held) if is_simple else id(held))
-            return Signature(key, (), True, True)
+            return ValueSignature(key, (), True, True)
         if type(value) is Tuple:
             return self.joined(value.kind, value.items)
         if isinstance(value, Number | Opaque):
             parts = operands_of(value)
             key = self._key(getattr(value, "weak", None), *map(_type_key, parts))
-            return Signature(key, tuple(p for p in parts if type(p) is Variable), True, True)
+            return ValueSignature(key, tuple(p for p in parts if type(p) is Variable), True, True)
         if type(value) is Array:
             return self.joined(tuple(getattr(value, name) for name in _ARRAY_FACTS), value.members)
         if type(value) is Partial:
@@ -88,7 +90,7 @@ class Signatures:
         if isinstance(value, UnrolledRange):
             return self.joined((range, value.count), value.items, is_data=False)
         cells = (value,) if isinstance(value, Cell) else ()
-        return Signature(self._key(type(value)), cells, False, False)
+        return ValueSignature(self._key(type(value)), cells, False, False)
 
 
 def _type_key(operand: Any) -> Any:

@@ -10,7 +10,6 @@ from llvmlite import ir
 
 from numbajit import dtypes
 from numbajit.compiler.ir import instructions, intrinsics
-from numbajit.compiler.ir.builder import wrap
 from numbajit.compiler.ir.graph import (
     Block,
     Bounds,
@@ -25,7 +24,7 @@ from numbajit.compiler.ir.graph import (
     Variable,
 )
 from numbajit.compiler.ir.instructions import I32, llvm_type
-from numbajit.compiler.ir.operations import Pointer
+from numbajit.compiler.ir.operations import PointerType
 from numbajit.dtypes import DType
 
 _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!="}
@@ -54,7 +53,7 @@ def _constant(type_: DType, value: Any) -> ir.Constant:
     elif type_ is dtypes.bfloat16:
         value = np.float32(value).view(np.int32).item() >> 16
     elif type_.is_integer:
-        value = wrap(value, dtypes.of_kind("i", type_.itemsize))
+        value = dtypes.of_kind("i", type_.itemsize).wrap(value)
     return llvm_type(type_)(value)
 
 
@@ -85,7 +84,7 @@ class Emitter:
             builder.position_at_end(self.blocks[block])
             for parameter in block.parameters:
                 held = _narrowed(parameter.type, parameter.bounds)
-                is_ours = isinstance(held, DType | Pointer)
+                is_ours = isinstance(held, DType | PointerType)
                 type_ = llvm_type(held) if is_ours else self.context.get_value_type(held)
                 self.values[parameter] = builder.phi(type_)
         for block in graph.blocks:

@@ -17,7 +17,7 @@ Bounds = tuple[int, int]
 
 
 class Variable:
-    """An SSA value. Its type is a `DType`, a `Pointer`, or for a foreign value a Numba type."""
+    """An SSA value. Its type is a `DType`, a `PointerType`, or for a foreign value a Numba type."""
 
     __slots__ = ("bounds", "multiple", "type")
 

@@ -12,7 +12,7 @@ from typing import Any
 from llvmlite import ir
 
 from numbajit import dtypes
-from numbajit.compiler.ir.operations import Pointer
+from numbajit.compiler.ir.operations import PointerType
 from numbajit.dtypes import DType
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
@@ -24,9 +24,9 @@ _DYNAMIC_SYMBOL = "numbajit_dynamic_shared"
 _REGISTERS = {ir.IntType(1): "b", I16: "h", I32: "r", I64: "l", FLOAT: "f", DOUBLE: "d", BYTES: "l"}
 
 
-def llvm_type(type_: DType | Pointer) -> ir.Type:
+def llvm_type(type_: DType | PointerType) -> ir.Type:
     """How a value is held in a register. Every pointer is generic, and NVVM infers its space."""
-    if isinstance(type_, Pointer):
+    if isinstance(type_, PointerType):
         return BYTES
     if type_.kind == "f" and not type_.is_half:
         return FLOAT if type_.itemsize == 4 else DOUBLE
@@ -86,9 +86,11 @@ def constant_bytes(builder: Any, contents: bytes) -> Any:
     return builder.bitcast(table, BYTES)
 
 
-def allocate(builder: Any, space: Pointer, dtype: DType, count: int | None, alignment: int) -> Any:
+def allocate(
+    builder: Any, space: PointerType, dtype: DType, count: int | None, alignment: int
+) -> Any:
     """A pointer to new memory, or for a count of None to the dynamic shared memory."""
-    if space is Pointer.LOCAL:
+    if space is PointerType.LOCAL:
         # Numba's alloca_once would zero it in one store, on which LLVM spends quadratic time.
         with builder.goto_entry_block():
             slot = builder.alloca(ir.ArrayType(_element_type(dtype), count))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from numbajit import dtypes
 
 
-class Pointer(enum.StrEnum):
+class PointerType(enum.StrEnum):
     """The type of an address, by the address space that it is known to point into."""
 
     GENERIC = "generic*"
@@ -40,10 +40,10 @@ TYPE_CLASSES: dict[str, set[Any]] = {
     "word": _WORDS,
     "word_or_float": _WORDS | _FLOATS,
     "unsigned": {dtypes.uint16, dtypes.uint32, dtypes.uint64},
-    "pointer": {*Pointer},
-    "nonlocal": {*Pointer} - {Pointer.LOCAL},
-    "shared": {Pointer.SHARED},
-    "generic": {Pointer.GENERIC},
+    "pointer": {*PointerType},
+    "nonlocal": {*PointerType} - {PointerType.LOCAL},
+    "shared": {PointerType.SHARED},
+    "generic": {PointerType.GENERIC},
 }
 
 _UNARY = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p logb erf erfc tgamma lgamma fabs"

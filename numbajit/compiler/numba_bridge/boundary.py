@@ -12,6 +12,7 @@ from typing import Any
 from llvmlite import ir as llvm
 
 from numbajit import dtypes
+from numbajit.compiler.frontend.builder import Builder
 from numbajit.compiler.frontend.values import (
     NONE,
     Array,
@@ -25,23 +26,22 @@ from numbajit.compiler.frontend.values import (
     is_tuple,
     known,
 )
-from numbajit.compiler.ir.builder import Builder
 from numbajit.compiler.ir.graph import Operand
-from numbajit.compiler.ir.operations import Pointer
+from numbajit.compiler.ir.operations import PointerType
 from numbajit.compiler.numba_bridge import cudf_masked
 from numbajit.compiler.numba_bridge.numba_cuda import cgutils
 from numbajit.compiler.numba_bridge.numba_cuda import types as types  # Numba's are public
 from numbajit.dtypes import int64
 from numbajit.errors import error
 
-POINTER = Pointer.GENERIC
+POINTER = PointerType.GENERIC
 # Numba's 16-bit floats serve as labels only: their operators need C++ and cannot run on a CPU.
 NUMBA_TYPES: dict[Any, Any] = {
     dtype: types.boolean if dtype is dtypes.bool_ else getattr(types, dtype.name)
     for dtype in dtypes.ALL
 }
 DTYPES = {numba: dtype for dtype, numba in NUMBA_TYPES.items()}
-NUMBA_TYPES |= dict.fromkeys(Pointer, types.voidptr)
+NUMBA_TYPES |= dict.fromkeys(PointerType, types.voidptr)
 # The type that an overload sees for a value that Numba has no type for, such as a closure.
 _COMPILE_TIME = types.Opaque("compile-time value")
 

@@ -29,7 +29,7 @@ from numbajit.compiler.numba_bridge.numba_cuda import (
 _register = compiler_machinery.register_pass(mutates_CFG=False, analysis_only=False)
 
 
-class Unit(Protocol):
+class CompilationUnit(Protocol):
     """One function to compile: a kernel, or a device function that plain Numba calls."""
 
     function: Any
@@ -52,7 +52,7 @@ class _CConvention(callconv.CUDACallConv):
 
     needs_env = False
 
-    def __init__(self, unit: Unit, context: Any) -> None:
+    def __init__(self, unit: CompilationUnit, context: Any) -> None:
         super().__init__(context)
         self.unit = unit
 
@@ -84,7 +84,7 @@ class _Evaluate(_Pass):
     _name = "numbajit_evaluate"
 
     def run_pass(self, state: Any) -> bool:
-        unit: Unit = state.metadata["unit"]
+        unit: CompilationUnit = state.metadata["unit"]
         state.func_ir = bytecode.read(unit.function.__code__).numba_ir
         unit.evaluate()
         state.args, state.return_type = unit.argument_types, unit.return_type
@@ -102,7 +102,7 @@ class _Narrow(_Pass):
 
 class _GraphLower(lowering.BaseLower):
     def lower_normal_function(self, fndesc: Any) -> None:
-        unit: Unit = self.metadata["unit"]
+        unit: CompilationUnit = self.metadata["unit"]
         self.setup_function(fndesc)
         self.extract_function_arguments()
         arguments = unit.arguments(self.context, self.builder, self.fnargs)
@@ -166,7 +166,7 @@ class _Compiler(compiler.CUDACompiler):
 
 
 def run(
-    unit: Unit,
+    unit: CompilationUnit,
     calling_convention: Callable[[Any], Any],
     compute_capability: tuple[int, int],
     fastmath: bool = False,
@@ -192,7 +192,9 @@ def run(
     return result
 
 
-def lower(unit: Unit, capability: tuple[int, int], fastmath: bool, symbol: str) -> list[ir.Module]:
+def lower(
+    unit: CompilationUnit, capability: tuple[int, int], fastmath: bool, symbol: str
+) -> list[ir.Module]:
     """A unit as a C function: its own module, then those of the Numba functions that it calls."""
     with compiling(capability):
         result = run(unit, functools.partial(_CConvention, unit), capability, fastmath, symbol)

@@ -90,11 +90,11 @@ class Placeholder(Record):
         return at_address(row, self.dtype)[()]
 
 
-class Reader(Record):
+class ChunkReader(Record):
     values: Any
     validity: Any = None
     first: int = 0
-    # For a categorical, whose values are then codes: the `Reader` of its categories.
+    # For a categorical, whose values are then codes: the `ChunkReader` of its categories.
     categories: Any = None
 
     def get(self, row: int) -> tuple[Any, Any]:
@@ -107,13 +107,13 @@ class Reader(Record):
         return value, valid if self.categories.validity is None else valid & is_listed
 
 
-def placeholder(kind: ColumnType) -> Reader:
+def placeholder(kind: ColumnType) -> ChunkReader:
     validity = Placeholder(dtypes.bool_) if kind.nullable else None
-    return Reader(Placeholder(None if kind.family == schema.TEXT else kind.dtype), validity)
+    return ChunkReader(Placeholder(None if kind.family == schema.TEXT else kind.dtype), validity)
 
 
 @staged
-def read(source: Reader, kind: ColumnType, row: int) -> Any:
+def read(source: ChunkReader, kind: ColumnType, row: int) -> Any:
     """A row's value, as the function sees it."""
     value, valid = emit(source.get, row)
     if kind.family == schema.NUMBER and kind.dtype is dtypes.bool_:

@@ -30,7 +30,7 @@ from numbajit.compiler.ir.graph import (
     Variable,
     multiple_of,
 )
-from numbajit.compiler.ir.operations import SIGNATURES, Pointer
+from numbajit.compiler.ir.operations import SIGNATURES, PointerType
 from numbajit.dtypes import DType, bool_
 from numbajit.errors import error
 
@@ -84,9 +84,9 @@ class Builder:
 
     def generic(self, pointer: Operand) -> Operand:
         """The same address, without its address space."""
-        if pointer.type is Pointer.GENERIC:
+        if pointer.type is PointerType.GENERIC:
             return pointer
-        return self.emit("to_generic", [pointer], [Pointer.GENERIC])[0]
+        return self.emit("to_generic", [pointer], [PointerType.GENERIC])[0]
 
     def compute(self, name: str, *operands: Operand, exact: bool = False) -> Operand:
         """An arithmetic operation or a comparison on operands of one type, folded if it can be.
@@ -185,7 +185,7 @@ class Builder:
         if isinstance(operand, Literal) and dtype.kind in "fb":
             return Literal(dtype, _convert_python(operand.value, dtype))
         if isinstance(operand, Literal) and source.kind != "f":
-            return Literal(dtype, wrap(int(operand.value), dtype))
+            return Literal(dtype, dtype.wrap(int(operand.value)))
         [converted] = self.emit("convert", [operand], [dtype])
         if source.is_integer and dtype.is_integer:
             converted.multiple = multiple_of(operand)
@@ -199,12 +199,6 @@ class Builder:
         if isinstance(operand, Literal):
             return Constant(operand.value)
         return Number(operand.type, (operand,), weak=True)
-
-
-def wrap(number: int, dtype: DType) -> int:
-    """The value of `dtype` that has the low bits of `number`."""
-    least = dtype.limits[0]
-    return (number - least) % (1 << dtype.bits) + least
 
 
 def _convert_python(number: Any, dtype: DType) -> Any:
