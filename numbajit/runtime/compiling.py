@@ -84,3 +84,8 @@ def _run(name: str, *arguments: Any) -> Any:
         finally:
             if was_enabled:
                 gc.enable()
+
+
+# CPython keeps frames in chunks of 16 KiB, and maps and unmaps one whenever calls cross its edge.
+# A frame this large gets a chunk of 1 MiB, whose other half then holds the whole compiler's.
+_run.__code__ = _run.__code__.replace(co_stacksize=1 << 16)

@@ -41,6 +41,7 @@ _UNSUPPORTED_OPCODES = {
     "UNPACK_EX": "Kernels cannot unpack into '*rest', which is a list. Slice the tuple instead.",
 }
 _DOING_NOTHING = "RESUME", "NOP", "RETURN_VALUE"
+_LONGEST_EMPTY_CODE = 16
 # In the argument of a FORMAT_VALUE.
 _HAS_SPEC = 4
 
@@ -74,10 +75,11 @@ def _read(code: CodeType, filename: str) -> Translation:
 
 def is_empty(code: CodeType) -> bool:
     """Whether a `def` has only a docstring, `pass` or `...`, or else just returns None."""
-    steps = dis.get_instructions(code)
-    return code.co_name != "<lambda>" and all(
+    if code.co_name == "<lambda>" or len(code.co_code) > _LONGEST_EMPTY_CODE:
+        return False
+    return all(
         step.opname in _DOING_NOTHING or (step.opcode in dis.hasconst and step.argval is None)
-        for step in steps
+        for step in dis.get_instructions(code)
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
 from numbajit.compiler.frontend import iteration
 from numbajit.compiler.frontend.builder import Builder
@@ -15,6 +15,7 @@ from numbajit.compiler.frontend.values import (
     Composite,
     Environment,
     Number,
+    Tuple,
     Unusable,
     Value,
     describe,
@@ -241,12 +242,18 @@ class Flow:
         changed = dict(environment)
         for name in loop.assigned & environment.keys():
             if is_number(value := environment[name]):
-                dtype, weak = self.builder.type_of(value)
-                changed[name] = Number(dtype, (Variable(dtype),), weak)
+                changed[name] = self._unknown(value)
+            # In our own code these are accumulators. A user's tuple may keep a constant item.
+            elif not self.frame.is_users and _is_typed_tuple(value):
+                changed[name] = Tuple(tuple(map(self._unknown, value.items)))
         if loop.iterator:
             cell = self._cursor_cell(loop.iterator, environment)
             changed[cell] = iteration.anywhere(self.builder, environment[cell])
         return changed
+
+    def _unknown(self, number: Value) -> Number:
+        dtype, weak = self.builder.type_of(number)
+        return Number(dtype, (Variable(dtype),), weak)
 
     def _warn_of_narrow_accumulators(
         self, header: int, before: Environment, after: Environment
@@ -261,6 +268,11 @@ class Flow:
                     f"'{name}' starts as a Python number and becomes {describe(new)} in this loop, "
                     f"as in NumPy, so it may overflow. Start it {typed_starts(self.builder, new)}"
                 )
+
+
+def _is_typed_tuple(value: Value) -> TypeGuard[Tuple]:
+    is_plain = isinstance(value, Tuple) and value.kind is tuple
+    return is_plain and all(isinstance(item, Number) for item in cast(Tuple, value).items)
 
 
 def becomes_narrow(builder: Builder, old: Value, new: Value) -> bool:

@@ -77,8 +77,10 @@ class Specializations:
         copies |= {first: builder.block} | {block: builder.new_block() for block in others}
 
         def defined(variables: list[Variable]) -> list[Variable]:
-            copies.update(zip(variables, made := [*map(copy.copy, variables)], strict=True))
-            return made
+            for variable in variables:
+                made = copies[variable] = Variable(variable.type, variable.bounds)
+                made.multiple = variable.multiple
+            return [copies[variable] for variable in variables]
 
         def used(operands: Sequence[Operand]) -> list[Operand]:
             return [copies.get(operand, operand) for operand in operands]
