@@ -11,7 +11,7 @@ from numbajit.cute import shapes
 from numbajit.cute.integers import check_index, require
 from numbajit.cute.layouts import ComposedLayout, make_layout, offsets_of
 from numbajit.cute.shapes import Printable, Shape, are_same, text
-from numbajit.dtypes import resolve, summed_as
+from numbajit.dtypes import resolve, sum_accumulator, summed_as
 from numbajit.errors import error
 from numbajit.primitives import casts
 from numbajit.primitives.collectives import function_of
@@ -57,9 +57,10 @@ class TensorSSA(Printable):
     def reduce(self, op: Any = "sum") -> Any:
         """Combine all the values with "sum", "prod", "min", "max" or a function of two."""
         combine, items = function_of(op), self._some_items()
-        if isinstance(op, str) and op in ("sum", "prod"):
-            items = self.to(summed_as(emit(dtype_of, items[0])))._items
-        return functools.reduce(functools.partial(emit, combine), items)
+        if not (isinstance(op, str) and op in ("sum", "prod")):
+            return functools.reduce(functools.partial(emit, combine), items)
+        dtype = emit(dtype_of, items[0])
+        return emit(casts.cast, self.to(sum_accumulator(dtype)).reduce(combine), summed_as(dtype))
 
     def __getitem__(self, coordinate: Any) -> Any:
         part, is_element = _Positions(None, 0, make_layout(self.shape))._sliced(coordinate)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -17,11 +16,7 @@ from numbajit.primitives.internal import compile_time, dtype_of, is_checked, rej
 
 # A float sum adds this many terms plainly, and compensates the rounding between such runs.
 _RUN = 128
-
-
-@compile_time
-def _accumulator(dtype: DType) -> DType:
-    return dtypes.float32 if dtype.is_half else dtype
+_accumulator = compile_time(dtypes.sum_accumulator)
 
 
 @compile_time
@@ -36,7 +31,7 @@ def _mean_type(element: DType) -> DType:
 
 @compile_time
 def _extremes(dtype: DType) -> tuple[Any, Any]:
-    return dtype.limits if dtype.kind in "biu" else (-math.inf, math.inf)
+    return dtype.extremes
 
 
 def _require_all_axes(name: str, array: Any, axis: Any) -> None:
@@ -65,7 +60,7 @@ def _folded(array: Any, combine: Any, start: Any) -> Any:
 
 def _total(array: Any, dtype: DType) -> Any:
     """The sum, in the accumulator for `dtype`. Its error does not grow with the length."""
-    zero = cast(0, _accumulator(dtype))
+    zero = cast(0, _accumulator(array.dtype, dtype))
 
     def add(value: Any, element: Any) -> Any:
         return value + cast(cast(element, dtype), dtype_of(zero))

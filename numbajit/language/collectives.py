@@ -15,7 +15,7 @@ from numbajit.language.scalars import select
 from numbajit.language.sync import require_whole_blocks
 from numbajit.language.warp import UP, each_number, from_lane, shuffle
 from numbajit.primitives import collectives as stubs
-from numbajit.primitives.casts import cast, float32, uint32
+from numbajit.primitives.casts import cast, uint32
 from numbajit.primitives.indexing import thread_in_block, threads_in_block
 from numbajit.primitives.internal import (
     compile_time,
@@ -135,13 +135,13 @@ def _name_of(evaluator: Evaluator, op: Value) -> Value:
     return op if isinstance(known(op), str) else Constant(None)
 
 
-_summed_as = compile_time(dtypes.summed_as)
+_sum_accumulator = compile_time(dtypes.sum_accumulator)
 
 
 def _for_summing(x: Any) -> Any:
     if is_weak(x):
         return +x
-    return float32(x) if dtype_of(x).is_half else cast(x, _summed_as(dtype_of(x)))
+    return cast(x, _sum_accumulator(dtype_of(x)))
 
 
 def _after_summing(total: Any, given: Any) -> Any:
