@@ -163,19 +163,10 @@ def _multiply_high(evaluator: Evaluator, x: Number, y: Value) -> Value:
 
 @macro(stubs.run_instructions)
 def _run_instructions(
-    evaluator: Evaluator,
-    instructions: Tuple,
-    layers: Tuple,
-    numbers: Tuple,
-    given: Tuple,
-    wanted: Tuple,
+    evaluator: Evaluator, instructions: Tuple, numbers: Tuple, given: Tuple, wanted: Tuple
 ) -> Value:
     # A loop in the language would do the same, but take ten times as long to compile.
-    values: list[Value] = [NONE] * len(instructions.items)
-    earlier = (pair for layer in layers.items for pair in enumerate(cast(Tuple, layer).items))
-    for number, value in (*earlier, *zip(map(known, numbers.items), given.items, strict=True)):
-        if number is not None and _is_none(values[number]):
-            values[number] = value
+    values: dict[int, Value] = dict(zip(known(numbers), given.items, strict=True))
 
     def converted(value: Value, dtype: Value) -> Value:
         return value if _is_none(dtype) else evaluator.apply(convert, value, dtype)
@@ -185,7 +176,7 @@ def _run_instructions(
 
     needed, waiting = set(), list(known(wanted))
     while waiting:
-        if (number := waiting.pop()) not in needed and _is_none(values[number]):
+        if (number := waiting.pop()) not in needed and number not in values:
             needed.add(number)
             waiting += known(parts(number)[1]) if len(parts(number)) > 1 else ()
     for number in sorted(needed):
@@ -195,7 +186,7 @@ def _run_instructions(
         function, operands, casts, dtype = parts(number)
         arguments = map(converted, (values[each] for each in known(operands)), casts.items)
         values[number] = converted(evaluator.call(function, list(arguments)), dtype)
-    return Tuple((Tuple(tuple(values)), Tuple(tuple(values[each] for each in known(wanted)))))
+    return Tuple(tuple(values[each] for each in known(wanted)))
 
 
 def _is_none(value: Value) -> bool:

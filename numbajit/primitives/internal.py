@@ -140,14 +140,8 @@ def shuffle_xor(value: Any, lane_mask: Any) -> Any:
 
 
 @in_kernel
-def run_instructions(
-    instructions: Any, known: Any, numbers: Any, given: Any, wanted: Any
-) -> tuple[Any, Any]:
-    """Compute some of a fused program's values. Return all that are then known, and those.
-
-    `known` is several tuples of earlier results, and `given` has the values that `numbers` names.
-    A value that is known keeps its first definition.
-    """
+def run_instructions(instructions: Any, numbers: Any, given: Any, wanted: Any) -> tuple[Any, ...]:
+    """Compute the `wanted` values of a program. `given` has the values that `numbers` names."""
 
 
 @in_kernel

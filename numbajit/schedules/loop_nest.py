@@ -109,7 +109,7 @@ class ReductionSchedule:
         return wanted
 
     def step(self, nest: LoopNest, parts: Dimension) -> Step:
-        """`nest` is what the schedule was made for, but perhaps with other outputs."""
+        """The launch for the nest that the schedule was made for, perhaps with other outputs."""
         raise NotImplementedError
 
 
@@ -212,7 +212,7 @@ class StepWriter:
         kind: str | None = None,
         fast: Collection[int] = (),
     ) -> Cursor:
-        """In the groups numbered `fast`, a last stride of 0, 1 or -1 is compiled in."""
+        """An operand's cursor. In the `fast` groups, a last stride of 0, 1 or -1 is compiled in."""
         value, own_kind = self.nest.operands[number]
         if own_kind == FIXED:
             return Cursor(value, (), FIXED)

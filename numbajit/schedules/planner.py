@@ -20,7 +20,7 @@ _COPY = Program(ELEMENTWISE, (None,), (0,), (), (), Sweep(wanted=(0,)), ())
 
 
 class Planner:
-    """NumPy's rule holds: the result is as if every source had been read before any write."""
+    """Makes a call's plan. As in NumPy, results are as if all reads came before any write."""
 
     def __init__(self, situation: Situation, returns_tuple: bool = False) -> None:
         self.plan = Plan(situation.slots, returns_tuple=returns_tuple)
@@ -34,7 +34,7 @@ class Planner:
         sources: Sequence[Operand],
         targets: Sequence[Buffer],
     ) -> None:
-        """Sources and targets are laid out over one shape, of which `axes` are reduced.
+        """Add a program's launches. Its operands have one shape, of which `axes` are reduced.
 
         `operations` is about how many instructions the program takes for an element.
         """
@@ -57,7 +57,7 @@ class Planner:
         self.plan.steps += (step._replace(disjoint=disjoint) for step in steps)
 
     def _in_place(self, source: Operand, targets: Sequence[Buffer]) -> Operand:
-        """A source that is a target gets its pointer, so that LLVM sees that the two are one."""
+        """Give a source that is a target the same pointer, so that LLVM sees that they are one."""
         array = source.value
         for target in targets if source.kind == SCALAR else ():
             is_alike = (array.layout, source.itemsize) == (target.layout, target.dtype.itemsize)

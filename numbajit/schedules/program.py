@@ -1,7 +1,6 @@
 """What a scheduled kernel computes, and the kernel-language steps that its schedules share.
 
-A program has numbered values. Those that are known so far form a tuple with None for the rest.
-A *row* is the elements that a reduction combines into one value.
+A program has numbered values. A *row* is the elements that a reduction combines into one value.
 """
 
 from __future__ import annotations
@@ -38,13 +37,17 @@ class Callee(NamedTuple):
 class Sweep(NamedTuple):
     """One pass over the elements."""
 
-    # The values that are the same all along a row, and that can be computed from here on.
-    ready: tuple[int, ...] = ()
-    # The numbers of the sources to read for each element, and the values to compute from them.
+    # The values that are the same all along a row, and that this sweep or a later one needs.
+    row: tuple[int, ...] = ()
+    # The numbers of the sources to read for each element.
     loads: tuple[int, ...] = ()
+    # The values that an element starts from: the row's, any that it holds, and the loaded ones.
+    given: tuple[int, ...] = ()
+    # The values to compute from those, and the values to hold in registers for later sweeps.
     wanted: tuple[int, ...] = ()
-    # If those are reduced: how, and for each of the accumulator's items its type, its neutral
-    # value and the value that its total is.
+    holds: tuple[int, ...] = ()
+    # If the wanted values are reduced: how, and for each of the accumulator's items its type, its
+    # neutral value and the value that its total is.
     combiners: tuple[Combiner, ...] = ()
     types: tuple[DType, ...] = ()
     neutral: Values = ()
@@ -80,8 +83,7 @@ def call(callee: Callee, *values: Any) -> Values:
 
 def outputs_for(program: Program, inputs: Values) -> Values:
     """An elementwise program's outputs for one element."""
-    _, instructions, sources, _, _, last, _ = program
-    return run_instructions(instructions, (), sources, inputs, last.wanted)[1]
+    return run_instructions(program.instructions, program.sources, inputs, program.last.wanted)
 
 
 def empty(sweep: Sweep) -> Values:
@@ -89,18 +91,32 @@ def empty(sweep: Sweep) -> Values:
     return converted(sweep.neutral, sweep.types)
 
 
+def for_element(program: Program, sweep: Sweep, given: Values) -> Values:
+    """A sweep's wanted values for one element, and then those that the element holds."""
+    return run_instructions(program.instructions, sweep.given, given, sweep.wanted + sweep.holds)
+
+
+def _with_element(program: Program, total: Any, inputs: Values) -> Values:
+    [sweep] = program.reducing
+    element = run_instructions(program.instructions, program.sources, inputs, sweep.wanted)
+    return element if total is None else combine(sweep.combiners, total, element)
+
+
+def _with_pack(program: Program, total: Any, pack: Values, does_count: Any) -> Values:
+    """A total with one more pack. The compiler evaluates this once, and copies it for the rest."""
+    grown = total
+    for inputs in pack:
+        grown = _with_element(program, grown, inputs)
+    return grown if total is None else if_then_else(does_count, grown, total)
+
+
 def fold(program: Program, total: Values, packs: tuple[Values, ...], counts: Values) -> Values:
     """Add a few packs of elements to a reduction. `counts` says which count; the first must."""
-    instructions, sources, [sweep] = program.instructions, program.sources, program.reducing
-    combiners, wanted = sweep.combiners, sweep.wanted
     added: Any = None
     for pack, does_count in zip(packs, counts):
-        grown = added
-        for inputs in pack:
-            element = run_instructions(instructions, (), sources, inputs, wanted)[1]
-            grown = element if grown is None else combine(combiners, grown, element)
-        added = grown if added is None else if_then_else(does_count, grown, added)
-    return combine(combiners, total, converted(added, sweep.types))
+        added = _with_pack(program, added, pack, does_count)
+    [sweep] = program.reducing
+    return combine(sweep.combiners, total, converted(added, sweep.types))
 
 
 def finish(program: Program, sources: Values, total: Values) -> Values:
@@ -108,7 +124,7 @@ def finish(program: Program, sources: Values, total: Values) -> Values:
     given = program.reducing[0].totals
     for number in program.row_sources:
         given, total = (*given, program.sources[number]), (*total, sources[number].data)
-    return run_instructions(program.instructions, (), given, total, program.row_outputs)[1]
+    return run_instructions(program.instructions, given, total, program.row_outputs)
 
 
 def picked(items: Values, numbers: tuple[int, ...]) -> Values:
@@ -118,25 +134,19 @@ def picked(items: Values, numbers: tuple[int, ...]) -> Values:
     return found
 
 
-def for_element(program: Program, sweep: Sweep, known: Values, inputs: Values) -> Any:
-    """All that is then known, and the sweep's values. `inputs` are the sweep's loads."""
-    given = picked(program.sources, sweep.loads)
-    return run_instructions(program.instructions, known, given, inputs, sweep.wanted)
-
-
 def start_row(program: Program, sources: Values, group: int) -> Values:
-    """What is known of a row before any reduction."""
+    """The first sweep's `row`."""
     inputs = read_all(picked(sources, program.row_sources), group, (0,))
-    given, ready = picked(program.sources, program.row_sources), program.reducing[0].ready
-    return run_instructions(program.instructions, (), given, inputs, ready)[0]
+    given = picked(program.sources, program.row_sources)
+    return run_instructions(program.instructions, given, inputs, program.reducing[0].row)
 
 
 def after_sweep(program: Program, number: int, row: Values, total: Values) -> Values:
-    """What is known of a row once a sweep's total is."""
-    ready = (*program.reducing, program.last)[number + 1].ready
-    given = program.reducing[number].totals
-    return run_instructions(program.instructions, (row,), given, total, ready)[0]
+    """The next sweep's `row`, once this one's total is known."""
+    sweep, following = (*program.reducing, program.last)[number : number + 2]
+    given = sweep.row + sweep.totals
+    return run_instructions(program.instructions, given, row + total, following.row)
 
 
 def row_outputs(program: Program, row: Values) -> Values:
-    return run_instructions(program.instructions, (row,), (), (), program.row_outputs)[1]
+    return run_instructions(program.instructions, program.last.row, row, program.row_outputs)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from typing import Any
 
 from numbajit import dtypes
@@ -24,7 +24,7 @@ from numbajit.schedules.program import (
 
 
 class ProgramBuilder:
-    """Each method gives the number of a value. Equal values are computed once."""
+    """Collects a program's values, each known by its number. Equal ones are computed once."""
 
     def __init__(self) -> None:
         # The value of each source, by the caller's description of it.
@@ -85,7 +85,9 @@ class ProgramBuilder:
         )
         if len(self._depths) > count:
             self._sweeps += [Sweep()] * (depth + 1 - len(self._sweeps))
-            more = Sweep((), (), wanted, (combiner,), types, neutral, totals)
+            more = Sweep(
+                wanted=wanted, combiners=(combiner,), types=types, neutral=neutral, totals=totals
+            )
             self._sweeps[depth] = Sweep(*map(operator.add, self._sweeps[depth], more))
         return list(totals[-len(combiner.types) :])
 
@@ -93,26 +95,49 @@ class ProgramBuilder:
         """The program whose outputs are these values."""
         instructions, sources = tuple(self._instructions), tuple(self.sources.values())
         sweeps = [*self._sweeps, Sweep(wanted=tuple(per_element))]
-
-        def among_sources(values: set[int]) -> tuple[int, ...]:
-            return tuple(number for number, value in enumerate(sources) if value in values)
-
-        once = _needed(instructions, per_row)
         schedule = REDUCTION if self._sweeps else ELEMENTWISE
+        once = _reached(instructions, per_row)
         if self._sweeps and (self._sweeps[1:] or per_element or once & self._in_memory):
-            schedule, once = ROWS, self._per_row
-            computed = [n for n in sorted(once) if isinstance(instructions[n], Instruction)]
-            sweeps = [
-                sweep._replace(
-                    ready=tuple(value for value in computed if self._depths[value] == depth),
-                    loads=among_sources(_needed(instructions, sweep.wanted, once.__contains__)),
-                )
-                for depth, sweep in enumerate(sweeps)
-            ]
+            schedule, once, sweeps = ROWS, self._per_row, self._along_rows(sweeps, per_row)
         *reducing, last = sweeps
+        row_sources = _positions(sources, once)
         return Program(
-            schedule, instructions, sources, among_sources(once), (*reducing,), last, (*per_row,)
+            schedule, instructions, sources, row_sources, (*reducing,), last, (*per_row,)
         )
+
+    def _along_rows(self, sweeps: list[Sweep], outputs: Sequence[int]) -> list[Sweep]:
+        """Give each sweep its loads, and only the row's values that are still needed."""
+        instructions, sources, later = self._instructions, [*self.sources.values()], outputs
+        for depth, sweep in reversed(list(enumerate(sweeps))):
+            ready = {value for value in self._per_row if self._depths[value] <= depth}
+            used = _reached(instructions, (*sweep.wanted, *later), ready)
+            later = row = tuple(sorted(used & ready))
+            sweeps[depth] = _loading(sweep._replace(row=row), sources, (), used - ready)
+        return sweeps
+
+
+def holding_rows(program: Program) -> Program:
+    """The program for threads that keep their elements' values, and so load each only once."""
+    sweeps, computed = [*program.reducing, program.last], [set[int]()]
+    for sweep in program.reducing:
+        own = _reached(program.instructions, sweep.wanted, sweep.row).difference(sweep.row)
+        computed.append(computed[-1] | own)
+    held: tuple[int, ...] = ()
+    for number, sweep in reversed(list(enumerate(sweeps))):
+        earlier, sweep = computed[number], sweep._replace(holds=held)
+        used = _reached(program.instructions, sweep.wanted + held, earlier.union(sweep.row))
+        held = tuple(sorted(used & earlier))
+        sweeps[number] = _loading(sweep, program.sources, held, used.difference(held, sweep.row))
+    return program._replace(reducing=tuple(sweeps[:-1]), last=sweeps[-1])
+
+
+def _loading(sweep: Sweep, sources: Sequence[int], held: Sequence[int], used: set[int]) -> Sweep:
+    loads = _positions(sources, used)
+    return sweep._replace(loads=loads, given=(*sweep.row, *held, *(sources[n] for n in loads)))
+
+
+def _positions(sources: Sequence[int], values: set[int]) -> tuple[int, ...]:
+    return tuple(number for number, value in enumerate(sources) if value in values)
 
 
 def in_two_passes(program: Program) -> tuple[Program, Program]:
@@ -131,20 +156,22 @@ def in_two_passes(program: Program) -> tuple[Program, Program]:
 
 
 def _pruned(program: Program) -> Program:
-    """Without its unused instructions, a pass is compiled once for all reductions that share it."""
-    used = _needed(program.instructions, program.reducing[0].wanted + program.row_outputs)
-    kept = (each if n in used else None for n, each in enumerate(program.instructions))
+    """A pass without its unused instructions, so that reductions can share its kernel."""
+    instructions, ends = program.instructions, program.reducing[0].wanted + program.row_outputs
+    computed = filter(None, (instructions[value] for value in _reached(instructions, ends)))
+    used = {*ends, *(operand for instruction in computed for operand in instruction.operands)}
+    kept = (instruction if n in used else None for n, instruction in enumerate(instructions))
     return program._replace(instructions=tuple(kept))
 
 
-def _needed(
-    instructions: Sequence[Any], values: Iterable[int], skips: Callable[[int], bool] | None = None
+def _reached(
+    instructions: Sequence[Any], ends: Iterable[int], stops: Container[int] = ()
 ) -> set[int]:
-    """Some values, and those that they are computed from, back to sources and totals."""
-    found, waiting = set(), list(values)
+    """Some values and those that they come from, but no constant and nothing behind a stop."""
+    found, waiting = set(), list(ends)
     while waiting:
-        if (value := waiting.pop()) not in found and not (skips and skips(value)):
+        instruction = instructions[value := waiting.pop()]
+        if value not in found and type(instruction) is not tuple:
             found.add(value)
-            if isinstance(instruction := instructions[value], Instruction):
-                waiting += instruction.operands
+            waiting += instruction.operands if instruction and value not in stops else ()
     return found

@@ -45,7 +45,7 @@ KEPT, RUNS, RUN = range(3)
 
 def _wanted(program: Program, sweep: Sweep, sources: Values, known: Values, at: Any) -> Values:
     inputs = read_all(picked(sources, sweep.loads), RUN, (at,))
-    return for_element(program, sweep, (known,), inputs)[1]
+    return for_element(program, sweep, known + inputs)
 
 
 def _total(

@@ -46,6 +46,7 @@ from numbajit.schedules.program import (
     row_outputs,
     start_row,
 )
+from numbajit.schedules.program_builder import holding_rows
 
 # The groups of strides that each cursor has.
 KEPT, ROW = range(2)
@@ -102,28 +103,25 @@ def _fewer_packs(packs: int) -> int:
 
 
 def _add(
-    program: Program, sweep: Sweep, packs: Values, held: Values, row: Values, total: Values
+    program: Program, sweep: Sweep, row: Values, held: Values, pack: Values, total: Values
 ) -> tuple[Values, Values]:
-    """Return what is then known of each element, and the new total."""
-    known: Values = ()
-    for exists, _, pack in packs:
-        grown = total
-        for inputs in pack:
-            values, wanted = for_element(program, sweep, (held[len(known)], row), inputs)
-            grown = combine(sweep.combiners, grown, converted(wanted, sweep.types))
-            known += (values,)
-        total = if_then_else(exists, grown, total)
-    return known, total
+    """Return what each of a pack's elements then holds, and the new total."""
+    (exists, _, elements), grown, count = pack, total, len(sweep.wanted)
+    holding: Values = ()
+    for own, inputs in zip(held, elements):
+        values = for_element(program, sweep, row + own + inputs)
+        grown = combine(sweep.combiners, grown, converted(values[:count], sweep.types))
+        holding += (values[count:],)
+    return holding, if_then_else(exists, grown, total)
 
 
-def _store(program: Program, packs: Values, held: Values, row: Values, targets: Values) -> None:
-    for number, (exists, place, pack) in enumerate(packs):
-        results: Values = ()
-        for inputs in pack:
-            known = held[number * len(pack) + len(results)], row
-            results += (for_element(program, program.last, known, inputs)[1],)
-        if exists:
-            write_pack(targets, ROW, offsets(targets, ROW, place), results)
+def _store(program: Program, row: Values, held: Values, pack: Values, targets: Values) -> None:
+    exists, place, elements = pack
+    results: Values = ()
+    for own, inputs in zip(held, elements):
+        results += (for_element(program, program.last, row + own + inputs),)
+    if exists:
+        write_pack(targets, ROW, offsets(targets, ROW, place), results)
 
 
 def in_teams(
@@ -141,15 +139,16 @@ def in_teams(
     place = coordinates(kept, min(number, kept.size - 1))
     sources, targets = moved(sources, KEPT, place), moved(targets, KEPT, place)
     first = thread % team.threads * team.width
-    known, held = start_row(program, sources, ROW), ((),) * (team.packs * team.width)
+    known, held = start_row(program, sources, ROW), (((),) * team.width,) * team.packs
 
     def reduced(sweep: Sweep) -> Values:
         total = empty(sweep)
 
         def add(packs: Values) -> None:
             nonlocal held, total
-            more, total = _add(program, sweep, packs, held, known, total)
-            held = more if team.holds_row else held
+            for pack in packs:  # each pack's held values go from the front to the back
+                holding, total = _add(program, sweep, known, held[0], pack, total)
+                held = (*held[1:], holding)
 
         _visit_packs(add, sweep, sources, row, team, first)
         return team_total(sweep, total, thread, team.threads, max(team.threads, THREADS))
@@ -161,7 +160,8 @@ def in_teams(
     if split := len(program.last.wanted):
 
         def store(packs: Values) -> None:
-            _store(program, packs, held, known, targets[:split])
+            for own, pack in zip(held, packs):
+                _store(program, known, own, pack, targets[:split])
 
         _visit_packs(store, program.last, sources, row, team, first)
     if first == 0:
@@ -197,6 +197,8 @@ def schedule(nest: LoopNest) -> Step:
     # A 16-bit value is held in 32 bits.
     held_bytes = sum(max(operands[k].itemsize, 4) for k in streamed if k < nest.sources) or 4
     team = _team(loop_nest.size(row), width, nest.most_copies, held_bytes)
+    if team.holds_row:
+        nest = nest._replace(program=holding_rows(nest.program))
     writer, threads = StepWriter(nest), max(team.threads, THREADS)
     cursors = writer.cursors([kept, row], [ROW], vectors(width) if width > 1 else ())
     blocks = ceiling(loop_nest.size(kept) * team.threads, threads)
