@@ -63,7 +63,7 @@ class StridedLayout(NamedTuple):
 
     @property
     def may_overlap_itself(self) -> bool:
-        """In any slice of a real array, each stride steps past all that the smaller ones reach."""
+        """Whether elements may coincide. In a slice, each stride passes all smaller ones' reach."""
         reach = 0
         for stride, extent in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
             if extent > 1 and stride <= reach:
@@ -87,7 +87,7 @@ class StridedLayout(NamedTuple):
         return StridedLayout(shape, tuple(strides), self.offset)
 
     def viewed(self, view: ViewOp) -> StridedLayout | None:
-        """None for a reshape that no strides can express."""
+        """The layout after a view. None for a reshape that no strides can express."""
         shape, strides, offset = self
         argument = view.argument
         if view.kind == TRANSPOSE:

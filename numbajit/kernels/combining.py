@@ -59,6 +59,8 @@ def _call(role: str, function: Any, *values: Any) -> Any:
 
 
 class Combining:
+    """A reduction's checked arguments, from which each call gets its types and combiners."""
+
     def __init__(self, op: Any, identity: Any, post: Any) -> None:
         function_of(op, caller())
         if name := _array_reduction(op):

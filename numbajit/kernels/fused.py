@@ -45,7 +45,7 @@ class Fusion(NamedTuple):
 
 
 class FusedKernel(Kernel):
-    """A call returns a tuple of its new arrays, or None."""
+    """The kernel of one `Fusion`. A call returns a tuple of its new arrays, or None."""
 
     def __init__(self, function: FunctionType, fusion: Fusion) -> None:
         """The function only lends its name."""
@@ -53,7 +53,7 @@ class FusedKernel(Kernel):
         self._fusion = fusion
 
     def launcher(self) -> Callable[..., Any]:
-        """The quickest way in for now, which takes the arguments."""
+        """The quickest function, for now, that launches this kernel on its arguments."""
         return self._launchers.get(None) or functools.partial(self._call, None, None)
 
     def _deserves_a_launcher(self, settings: Any) -> bool:

@@ -51,7 +51,7 @@ def dimensions(name: str, given: Any, least: int) -> Dimensions:
 
 
 def checked(grid: Any, block: Any, shared_mem: Any) -> Geometry:
-    """An empty grid is allowed, and launches nothing."""
+    """A launch's geometry, checked. An empty grid is allowed, and launches nothing."""
     shared = integers("shared_mem", 0 if shared_mem is None else shared_mem)
     if len(shared) != 1 or shared[0] < 0:
         raise error(

@@ -16,7 +16,7 @@ from numbajit.errors import Error, caller, error, for_user, plural
 from numbajit.kernels import outputs, parameters
 from numbajit.kernels import signature as signatures
 from numbajit.kernels.mapped_call import MappedCall
-from numbajit.kernels.signature import Signature
+from numbajit.kernels.signature import TypeSignature
 from numbajit.runtime.kernel import Kernel, Situation
 from numbajit.runtime.operands import constexpr_positions
 from numbajit.schedules.indexing import as_tuple
@@ -24,7 +24,7 @@ from numbajit.schedules.program import unchanged
 
 
 class MappedKernel(Kernel):
-    """Its arguments are the inputs, then the `out` arrays. The first setting counts the latter."""
+    """A kernel of inputs and then `out` arrays, whose count is the first setting."""
 
     def __init__(self, function: FunctionType, signature: str | None, maps: bool = True) -> None:
         """Without `maps`, the function has some other use, and each element is left as it is."""
@@ -34,7 +34,7 @@ class MappedKernel(Kernel):
             message = f"{self.__name__} gets its inputs by position. Remove the * from its def."
             raise error(TypeError, message, caller())
         self._signature_text = signature
-        self._signature: Signature | None = (
+        self._signature: TypeSignature | None = (
             None if signature is None else signatures.parse(signature)
         )
         self._mapper = function if maps else cast(FunctionType, unchanged)
@@ -46,7 +46,7 @@ class MappedKernel(Kernel):
         named = range(min(len(self._names), self._mapper.__code__.co_argcount))
         self._fixed = constexpr_positions(self._mapper).intersection(named)
 
-    def _take_inputs_from(self, signature: Signature) -> None:
+    def _take_inputs_from(self, signature: TypeSignature) -> None:
         names, (least, most) = tuple(each.name for each in signature.inputs), self._counts
         if not least <= (count := len(names)) <= (count if most is None else most):
             raise error(

@@ -28,11 +28,13 @@ def _at_index(function: Any, index: Any, *values: Any) -> Any:
 
 
 class MappedCall:
+    """A mapped kernel's arguments, checked and typed, with the planner for their launches."""
+
     def __init__(
         self,
         name: str,
         function: Any,
-        signature: signatures.Signature | None,
+        signature: signatures.TypeSignature | None,
         subjects: Sequence[str],
         fixed: frozenset[int],
         situation: Situation,

@@ -39,7 +39,7 @@ def check(out: Any, dtype: DType, shape: tuple[int, ...]) -> None:
 
 
 def check_apart(outs: Sequence[Buffer], overlaps: Mapping[tuple[int, int], bool]) -> None:
-    """Views with gaps, such as two columns, may lie within each other's range and share nothing."""
+    """Refuse outputs that share memory. Views with gaps, such as two columns, may interleave."""
     for first, second in itertools.combinations(outs, 2):
         same_start = overlaps.get((first.slot, second.slot))
         if same_start or (same_start is not None and _is_dense(first) and _is_dense(second)):

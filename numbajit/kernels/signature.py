@@ -21,12 +21,12 @@ class SignatureEntry(NamedTuple):
     raw: bool
 
 
-class Signature(NamedTuple):
+class TypeSignature(NamedTuple):
     inputs: tuple[SignatureEntry, ...]
     outputs: tuple[SignatureEntry, ...]
 
 
-def parse(text: Any) -> Signature:
+def parse(text: Any) -> TypeSignature:
     def malformed(reason: str) -> Error:
         message = f"Malformed signature {text!r}: {reason}. One reads 'T x, float32 y -> T'."
         return error(ValueError if isinstance(text, str) else TypeError, message, caller())
@@ -55,12 +55,12 @@ def parse(text: Any) -> Signature:
         raise malformed("only inputs can be raw")
     if len({parameter.name for parameter in inputs}) < len(inputs):
         raise malformed("two inputs have the same name")
-    return Signature(inputs, outputs)
+    return TypeSignature(inputs, outputs)
 
 
 @compile_time
 def input_types(
-    signature: Signature, given: Sequence[tuple[DType, bool] | None]
+    signature: TypeSignature, given: Sequence[tuple[DType, bool] | None]
 ) -> tuple[DType | None, ...]:
     """What each input is cast to, from its dtype and weakness. None stands for no number."""
     types: list[DType | None] = []
@@ -88,9 +88,9 @@ def input_types(
 
 @compile_time
 def output_types(
-    signature: Signature, inputs: Sequence[DType | None], returned: Sequence[DType], name: str
+    signature: TypeSignature, inputs: Sequence[DType | None], returned: Sequence[DType], name: str
 ) -> tuple[DType, ...]:
-    """A placeholder that no input has takes the type that the function returns."""
+    """The outputs' types. A placeholder that no input has takes the type that is returned."""
     if len(returned) != len(signature.outputs):
         raise error(
             TypeError,
@@ -130,7 +130,7 @@ def output_types(
 
 
 def typed(
-    function: FunctionType, signature: Signature, fixed: frozenset[int], casts_outputs: bool
+    function: FunctionType, signature: TypeSignature, fixed: frozenset[int], casts_outputs: bool
 ) -> Any:
     """`function` with the signature's casts around it, in the kernel language."""
     name, skipped = function.__name__, tuple(sorted(fixed))
@@ -164,7 +164,7 @@ def _check_count(name: str, expected: int, given: int) -> None:
         raise error(TypeError, f"{name} takes {plural(expected, 'input')}, got {given}.")
 
 
-def _as_outputs(signature: Signature, inputs: Any, result: Any, name: str) -> Any:
+def _as_outputs(signature: TypeSignature, inputs: Any, result: Any, name: str) -> Any:
     if result is None:
         return None  # the caller explains this
     returned: tuple[Any, ...] = ()

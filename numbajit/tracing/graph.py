@@ -87,7 +87,7 @@ def reached(ends: Iterable[Node], stops: Callable[[Node], bool] | None = None) -
 
 
 class ArrayGraph:
-    """Each node comes after its operands."""
+    """Nodes in an order in which each comes after its operands."""
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         self.nodes = list(nodes)

@@ -22,7 +22,7 @@ _FIND_SIZES = "Use compute_chunk_sizes() on an array, or to_dask_array(lengths=T
 
 
 class Alignment:
-    """`shape` is the inputs' broadcast shape, in which an unknown length has counted as 1."""
+    """The chunks of a call's arrays, cut alike. In `shape`, an unknown length counts as 1."""
 
     def __init__(
         self, inputs: Sequence[ArrayInput], arguments: Sequence[Any], shape: Shape
@@ -36,7 +36,7 @@ class Alignment:
 
     @property
     def unknown(self) -> tuple[tuple[int, Shape, Shape], ...]:
-        """As `ChunkTask` has it."""
+        """The axes of unknown length, in the form of `ChunkTask.unknown`."""
         return tuple(self._unknown)
 
     def spanned(self, wanted: Sequence[int]) -> Shape:
@@ -64,7 +64,7 @@ class Alignment:
         )
 
     def _chunks_along(self, axis: int) -> tuple[Any, ...] | None:
-        """None if no Dask array decides."""
+        """The chunks along an axis, or None if no Dask array decides them."""
         from_end = axis - len(self._shape)
         spanning = {
             number: array

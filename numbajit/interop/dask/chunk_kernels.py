@@ -16,7 +16,7 @@ from numbajit.kernels.reduction import Reduction
 
 
 class _OnChunk(MappedKernel):
-    """The last setting is the strides of the chunk's `index()` and its first, or None."""
+    """A kernel on one chunk. Its last setting is the strides and start of `index()`, or None."""
 
     def _validated(self, settings: Any) -> Any:
         return settings
@@ -31,7 +31,7 @@ class ChunkElementwise(_OnChunk, Elementwise):
 
 
 class ChunkReduction(_OnChunk, Reduction):
-    """Returns the totals before `post`, as a tuple of arrays."""
+    """A reduction of one chunk, which returns the totals before `post` as a tuple of arrays."""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

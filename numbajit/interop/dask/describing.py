@@ -28,7 +28,7 @@ _MOST_SNAPSHOTS = 64
 
 
 class Description:
-    """An axis whose length is unknown counts as 1 here, which broadcasts with any other."""
+    """A lazy call's types. An axis of unknown length counts as 1, so it broadcasts with any."""
 
     def __init__(self, kernel: MappedKernel, settings: Any, arguments: Sequence[Any]) -> None:
         samples = [meta_from_array(a, ndim=1) if isinstance(a, da.Array) else a for a in arguments]

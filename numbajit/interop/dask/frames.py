@@ -147,7 +147,7 @@ class _FrameCall:
     def _group(
         self, positions: tuple[int, ...] | None
     ) -> tuple[ColumnGroup, Sequence[dtypes.DType], bool]:
-        """Its tasks, the types of its outputs, and whether those are returned as a tuple."""
+        """A group of columns' tasks, its outputs' types, and whether those form a tuple."""
         described = self.described if positions is None else self._describe(positions)
         binding, ndim = described.binding, self.first.ndim
         if not isinstance(self.kernel, Reduction):

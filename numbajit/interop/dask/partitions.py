@@ -41,7 +41,7 @@ def values_of(partition: Any) -> Any:
 
 
 def columns_as_array(partition: Any, first: int, count: int | None) -> Any:
-    """`count` is None for a Series."""
+    """`count` columns as an array. The count is None for a Series."""
     return values_of(partition.iloc[:, first if count is None else slice(first, first + count)])
 
 
@@ -69,7 +69,7 @@ class ColumnGroup(NamedTuple):
 
 @dataclass(frozen=True)
 class RowTask:
-    """Takes the partitions and then the other arrays. Gives each output's columns, numbered."""
+    """A task on partitions and then other arrays. It gives each output's columns, numbered."""
 
     groups: tuple[ColumnGroup, ...]
     # For each of the kernel's arrays, which of the task's arguments it is.

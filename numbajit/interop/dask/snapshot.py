@@ -24,7 +24,7 @@ _copies: dict[tuple[str, str], tuple[Any, tuple[Guard, ...]]] = {}
 
 
 class Snapshot:
-    """Holds `value`. `meaning` is the functions and constants that decide what it computes."""
+    """A `value` as it is now. `meaning` is the functions and constants that decide its results."""
 
     def __init__(self, value: Any, meaning: Any) -> None:
         found = fingerprint(meaning, has_numba_overload)

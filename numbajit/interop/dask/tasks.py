@@ -93,7 +93,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class ChunkTask:
-    """Takes a chunk of each array, and then a span for each of `spanned`."""
+    """A task that takes a chunk of each array, and then a span for each of `spanned`."""
 
     binding: Binding
     ndim: int
@@ -168,7 +168,7 @@ class MapChunk(ChunkTask):
 
 @dataclass(frozen=True)
 class ReduceChunk(ChunkTask):
-    """Gives a partial result: the accumulator's items, with a first axis of length 1 or 0."""
+    """A task that gives a chunk's totals, with a first axis of length 1 or 0."""
 
     reduced: Shape = ()
     types: tuple[DType, ...] = ()

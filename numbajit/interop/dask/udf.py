@@ -25,7 +25,7 @@ _PLACE, _MOST_ROWS = "__numbajit_place__", 1 << 40
 
 @dataclass(frozen=True)
 class _Task:
-    """Takes a partition of each lazy argument. It changes none, so it may run again."""
+    """A task on a partition of each lazy argument. It changes none, so it may run again."""
 
     # The udf, and the scalar arguments by position or keyword.
     snapshot: Snapshot

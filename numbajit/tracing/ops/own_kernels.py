@@ -32,7 +32,7 @@ _UFUNC_NAMES |= {"if_then_else": "where"}
 
 
 def call(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`function` is a primitive or a scalar type, or a kernel with its settings and stream."""
+    """Trace a call of a primitive or a scalar type, or of a kernel with its settings and stream."""
     if isinstance(function, Kernel):
         return _launch(trace, function, *args)
     name = function.name if isinstance(function, ScalarType) else function.__name__

@@ -28,7 +28,7 @@ def _first_smallest(first: tuple[Any, Any], second: tuple[Any, Any]) -> Any:
 
 
 def _first_best(is_better: Any, first: tuple[Any, Any], second: tuple[Any, Any]) -> Any:
-    """Of two values with their positions. NaN is the best of all."""
+    """The better of two values with their positions. NaN is the best of all."""
     (x, i), (y, j) = first, second
     is_better |= (y != y) & (x == x)
     is_tied = (x == y) | ((x != x) & (y != y))
@@ -102,7 +102,7 @@ def reduced(
     dtype: Any = None,
     correction: Any = 0,
 ) -> Array:
-    """By NumPy's name. `correction` is the `ddof` of a variance."""
+    """Trace the reduction that NumPy calls `name`. `correction` is the `ddof` of a variance."""
     [x] = operations.operands_of(trace, [x])
     rows, asked = (
         ReducedAxes(trace, x._layout, axis),

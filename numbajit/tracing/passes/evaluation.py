@@ -22,7 +22,7 @@ def actions_of(
     kernel_for: Callable[[Fusion], FusedKernel],
     anchor: int,
 ) -> Iterator[tuple[Action, Event | None]]:
-    """`anchor` is the slot of some array, which tells a kernel that reads none where to run."""
+    """The actions that compute a graph. A kernel that reads no array runs where `anchor`'s is."""
     for node in with_early_release(fused(simplified(graph)), dying, is_reusable):
         if node.kind == "free":
             yield _freeing(node.attribute), None

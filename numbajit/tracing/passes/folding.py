@@ -27,7 +27,7 @@ def tree_of(root: Node) -> list[Node]:
 
 
 def with_views_folded(graph: ArrayGraph, deferred: Collection[int] = ()) -> ArrayGraph:
-    """The stores to the slots in `deferred` come last, and only copy."""
+    """The graph with loads for views. Stores to the `deferred` slots come last, and only copy."""
     folding = _Folding(graph, deferred)
     for node in graph:
         if node.kind != "store":
@@ -144,7 +144,7 @@ class _Folding:
 
 
 def _would_repeat_much(broadcast: Node, tree: Node) -> bool:
-    """What follows from a reduction is exempt: a kernel over rows computes it once for each."""
+    """Whether a broadcast repeats costly work. After a reduction, a row does it only once."""
     nodes = [tree, *tree_of(tree)]
     size = StridedLayout.dense(broadcast.shape).size
     return (

@@ -11,7 +11,7 @@ from numbajit.tracing.passes.fusion import FusedLaunch, slot_of
 def with_early_release(
     graph: ArrayGraph, dying: Collection[int], is_reusable: Callable[[int], bool]
 ) -> ArrayGraph:
-    """Nothing after the graph needs the slots in `dying`, or its temporaries."""
+    """The kernels, and frees of their temporaries and of the `dying` slots after the last use."""
     launches: list[FusedLaunch] = [node.attribute for node in graph]
     temporaries = {
         slot_of(store) for each in launches for store in each.stores if store.attribute.is_temporary
