@@ -27,6 +27,14 @@ def test_a_whole_array_reduces_with_three_kernels_at_most(scheduled, builds, emp
     assert len(builds) <= 3
 
 
+def test_reductions_of_one_kind_share_their_second_pass(scheduled, builds, empty_cache):
+    x = np.arange(3_000_000, dtype="int32")
+    assert_same(jit.reduction(lambda x: x)(scheduled.put(x)), x.sum())
+    assert len(builds) == 2
+    assert_same(jit.reduction(lambda x: x % 7)(scheduled.put(x)), (x % 7).sum())
+    assert len(builds) == 3
+
+
 def test_a_new_size_compiles_no_raw_kernel(device, builds, empty_cache):
     @jit.rawkernel
     def count(out, n):

@@ -200,3 +200,20 @@ def test_a_function_named_like_a_map_keeps_its_own_meaning():
         return x + 1
 
     compare(lambda x: cast(x) * 2, np.asarray, floats(9), kernels=1)
+
+
+def test_our_kernels_fuse_with_constants_tuples_and_a_post(xp):
+    @jit.elementwise
+    def both(x, steps: jit.Constexpr, scale=None):
+        return x + steps[0], x * steps[1] if scale is None else scale
+
+    @jit.reduction(op=lambda a, b: a if a[0] <= b[0] else b, post=lambda best: best[::-1])
+    def least(x):
+        return x, jit.index()
+
+    def gaps(x):
+        shifted, scaled = both(x, (1, 3))
+        place, value = least(shifted * scaled, axis=1, keepdims=True)
+        return x - value, place
+
+    compare(gaps, xp.asarray, floats(9, 300), kernels=1)

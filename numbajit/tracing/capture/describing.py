@@ -5,14 +5,15 @@ from __future__ import annotations
 import operator
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from numbajit import dtypes
 from numbajit.arrays import view_of
 from numbajit.arrays.libraries import library_of
-from numbajit.arrays.view import Library, View, offset_range
+from numbajit.arrays.strided import StridedLayout, ranges_overlap
+from numbajit.arrays.view import Library, View
 from numbajit.cache.origins import package_of
 from numbajit.primitives.base import StandIn
 from numbajit.pytree import Describers
@@ -86,24 +87,16 @@ DESCRIBERS = Describers(_describer_for)
 def overlap_test(library: Library, views: dict[int, View]) -> Callable[[dict[int, Any]], bool]:
     """A function that tells whether any of the arrays in some slots share a range of memory."""
     reader, spans = library.reader(), []
-    source = Source(view=_view, overlap=_overlap)
+    source = Source(view=_view, overlap=ranges_overlap)
     pointer = reader.pointer if reader else "view({0}).pointer"
     for slot, view in views.items():
         if all(view.shape):
-            low, high = offset_range(view.shape, view.strides)
-            first, length = (source.name(n * view.dtype.itemsize) for n in (low, high + 1 - low))
-            spans.append(f"({pointer.format(f'values[{source.name(slot)}]')} + {first}, {length})")
-    source.lines = [f"return overlap(sorted([{', '.join(spans)}]))"]
+            extent = StridedLayout(view.shape, view.strides).byte_range(view.dtype.itemsize)
+            first, end = map(source.name, extent)
+            start = pointer.format(f"values[{source.name(slot)}]")
+            spans.append(f"((start := {start}) + {first}, start + {end})")
+    source.lines = [f"return overlap([{', '.join(spans)}])"]
     return source.define("test", ["values"])
-
-
-def _overlap(spans: Sequence[tuple[int, int]]) -> bool:
-    end = 0
-    for start, length in spans:
-        if start < end:
-            return True
-        end = start + length
-    return False
 
 
 def varies(value: Any) -> bool:
