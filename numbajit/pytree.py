@@ -2,29 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import copy
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from numbajit.request import constant_key
 
+_BY_IDENTITY: Any = object.__hash__
+
+
+def is_node(value: Any) -> bool:
+    """A subclass's object that has attributes of its own is a leaf, as a copy would lose them."""
+    kind = type(value)
+    if kind is tuple or kind is list or kind is dict:
+        return True
+    return issubclass(kind, (tuple, list, dict)) and not (kind.__dictoffset__ and vars(value))
+
+
+def like(value: Any, items: Iterable[Any]) -> Any:
+    """A tuple or list of the same class, with other items."""
+    kind: Any = type(value)
+    return tuple.__new__(kind, items) if hasattr(kind, "_make") else kind(list(items))
+
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    """The same nest, with a function applied to each leaf."""
-    kind: Any = type(value)  # a proxy passes `isinstance`, and is a leaf
-    if issubclass(kind, tuple | list):
-        items = [mapped(function, item) for item in value]
-        return tuple.__new__(kind, items) if hasattr(kind, "_make") else kind(items)
-    if issubclass(kind, dict):
-        copy = value.copy()
-        copy.update((key, mapped(function, item)) for key, item in value.items())
-        return copy
-    if kind is slice:
-        return slice(*mapped(function, (value.start, value.stop, value.step)))
-    return function(value)
+    """The same pytree, with a function applied to each leaf."""
+    if not is_node(value):
+        if type(value) is slice:
+            return slice(*mapped(function, (value.start, value.stop, value.step)))
+        return function(value)
+    if not issubclass(type(value), dict):
+        return like(value, [mapped(function, item) for item in value])
+    made = value.copy() if type(value) is dict else copy.copy(value)
+    made.update((key, mapped(function, item)) for key, item in value.items())
+    return made
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    if issubclass(type(value), tuple | list | dict):
+    if is_node(value):
         for item in value.values() if isinstance(value, dict) else value:
             yield from leaves(item)
     elif type(value) is slice:
@@ -40,21 +56,57 @@ class Describers(dict[type, Callable[[Any], Any] | None]):
         self._describer_for = describer_for
 
     def key(self, value: Any, found: list[Any]) -> Any:
-        """Equal for two nests that differ only in such leaves' contents. They go into `found`."""
+        """Equal for pytrees that differ only in such leaves' contents. They go into `found`."""
         kind = type(value)
         if describe := self.get(kind):
             found.append(value)
             return describe(value)
-        if isinstance(value, tuple | list):
+        if kind is tuple or is_node(value):
+            if isinstance(value, dict):
+                items = value.items()
+                return kind, *[(k, type(k), self.key(item, found)) for k, item in items]
             return kind, *[self.key(item, found) for item in value]
-        if isinstance(value, dict):
-            return kind, *[(name, self.key(item, found)) for name, item in value.items()]
         if kind is slice:
             return kind, self.key((value.start, value.stop, value.step), found)
         if kind not in self:
             self[kind] = self._describer_for(value)
             return self.key(value, found)
-        return constant_key(value)
+        return (kind, value) if kind.__hash__ is _BY_IDENTITY else _leaf_key(value)
+
+
+def _leaf_key(value: Any) -> Any:
+    """Equal objects may differ in what is read of them, unless their equality covers it all."""
+    kind = type(value)
+    if kind is str or kind is bool:
+        return kind, value
+    if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
+        parts = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+        return kind, *map(_field_key, parts)
+    has_attributes = kind.__dictoffset__ or hasattr(kind, "__slots__")
+    is_value = kind.__hash__ is not None and (not has_attributes or _is_librarys(kind))
+    return constant_key(value) if is_value else _Identity(value)
+
+
+def _field_key(value: Any) -> Any:
+    return (type(value), *map(_field_key, value)) if type(value) is tuple else _leaf_key(value)
+
+
+def _is_librarys(kind: type) -> bool:
+    package = kind.__module__.partition(".")[0]
+    return package in ("numbajit", "numpy", "jax", "jaxlib", "fractions", "pathlib")
+
+
+class _Identity:
+    __slots__ = ("_value",)
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other._value is self._value
+
+    def __hash__(self) -> int:
+        return id(self._value)
 
 
 class Hole:
@@ -73,6 +125,6 @@ def filler(template: Any) -> Callable[[dict[int, Any]], Any]:
     if type(template) in (tuple, list):
         kind, parts = type(template), list(map(filler, template))
         return lambda values: kind([part(values) for part in parts])
-    if not isinstance(template, tuple | list | dict | slice):
+    if not is_node(template) and type(template) is not slice:
         return lambda values: template
     return lambda values: mapped(lambda x: x.fetch(values) if isinstance(x, Hole) else x, template)

@@ -21,7 +21,6 @@ class Reads(NamedTuple):
     probed: frozenset[str]
     # The attributes, globals and cells that it assigns or deletes.
     assigned: frozenset[str]
-    assigned_cells: frozenset[str]
 
 
 _ATTRIBUTE_READS = "LOAD_ATTR", "LOAD_METHOD"
@@ -40,7 +39,7 @@ def reads_of(code: CodeType) -> Reads:
     """What `code` and its inner functions read."""
     chains: dict[str, list[list[str]]] = {"LOAD_GLOBAL": [], "LOAD_DEREF": []}
     attributes: set[str] = set()
-    imports, probed, assigned, assigned_cells = set(), set[str](), set[str](), set()
+    imports, probed, assigned = set(), set[str](), set[str]()
     for part in _nested(code):
         steps = [step for step in dis.get_instructions(part) if step.opname != "EXTENDED_ARG"]
         attributes.update(texts := [text for text in part.co_consts if isinstance(text, str)])
@@ -60,12 +59,10 @@ def reads_of(code: CodeType) -> Reads:
                 chains[operation].append(chain)
             elif operation in _WRITES:
                 assigned.add(name)
-                if operation.endswith("DEREF"):
-                    assigned_cells.add(name)
             elif operation in ("IMPORT_FROM", "LOAD_SUPER_ATTR"):
                 attributes.add(name)
             elif operation == "IMPORT_NAME":
                 imports.add("." * steps[position - 2].argval + name)
     from_globals, from_cells = (tuple(dict.fromkeys(map(tuple, each))) for each in chains.values())
-    names = imports, attributes, probed, assigned, assigned_cells
+    names = imports, attributes, probed, assigned
     return Reads(from_globals, from_cells, *map(frozenset, names))

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from numbajit.arrays.libraries import FOREIGN
 from numbajit.arrays.view import HOST, Library, Reader
 from numbajit.backends.contract import Backend, LaunchCode
-from numbajit.cache.guards import MISSING, Guard, attribute_of, item_of
+from numbajit.cache.guards import MISSING, Guard, attribute_of, item_of, own_attribute_of
 from numbajit.driver.streams import LEGACY
 from numbajit.errors import caller, error
 from numbajit.memo import remember
@@ -26,6 +26,7 @@ from numbajit.runtime.plan import ALIGNMENT, Buffer, FromSlot, Limit, Plan
 Runner = Callable[..., Any]
 Arrays = Sequence[tuple[Buffer, Library]]
 _MOST_PASSED = 512
+LAUNCHER_FILE = "<numbajit launcher>"
 
 
 class Stale(Exception):
@@ -59,7 +60,7 @@ class Prepared(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def _compiled(text: str) -> Any:
-    return compile(text, "<numbajit launcher>", "exec")
+    return compile(text, LAUNCHER_FILE, "exec")
 
 
 class Source:
@@ -79,12 +80,15 @@ class Source:
     def holds(self, guard: Guard) -> str:
         """An expression for `guard.holds()`, which may raise where that is false."""
         holder, value = self.name(guard.holder), self.name(guard.value)
-        if guard.read is item_of:
+        if guard.read is item_of or guard.read is own_attribute_of:
+            if guard.read is own_attribute_of:  # a class's dict is never replaced
+                is_class = isinstance(guard.holder, type)
+                holder = self.name(vars(guard.holder)) if is_class else f"{holder}.__dict__"
             key = self.name(guard.name)
             is_absent = guard.value is MISSING
             return f"{key} not in {holder}" if is_absent else f"{holder}[{key}] is {value}"
-        is_name = guard.name.isidentifier() and not keyword.iskeyword(guard.name)
-        if guard.read is attribute_of and is_name and guard.value is not MISSING:
+        is_name = guard.read is attribute_of and guard.name.isidentifier()
+        if is_name and not keyword.iskeyword(guard.name) and guard.value is not MISSING:
             if not guard.is_computed:
                 return f"{holder}.{guard.name} is {value}"
             if type(guard.value) is MethodType:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import html
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any, NamedTuple
 
 from numbajit import pytree
+from numbajit.arrays.libraries import FOREIGN, library_of
 from numbajit.errors import Location, caller, error, plural
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.tracing import graph
 from numbajit.tracing.capture.describing import DESCRIBERS, is_array
-from numbajit.tracing.capture.running import Run
+from numbajit.tracing.observation.observer import Cause
+from numbajit.tracing.observation.running import Run
+from numbajit.tracing.ops.dialects import dialect_of
 
 _COLOURS = {"kernel": "#d5ecd4", "library call": "#dbe6f7", "breakpoint": "#fbe7c6"}
 # The drawing's measures, in pixels.
@@ -49,31 +51,42 @@ class Step(NamedTuple):
 class Explanation:
     """What one call of a traced function does, in `steps`. Print it, or let a notebook draw it."""
 
-    def __init__(self, name: str, steps: list[Step], results: tuple[str, ...]) -> None:
-        self._name, self._results = name, results
+    def __init__(
+        self, name: str, steps: list[Step], results: tuple[str, ...], cause: Cause | None = None
+    ) -> None:
+        self._name, self._results, self._cause = name, results, cause
         self.steps = steps
+
+    @property
+    def is_live(self) -> bool:
+        """Whether the body runs in every such call, rather than being replayed."""
+        return self._cause is not None
 
     @property
     def kernel_count(self) -> int:
         """How many kernels the call launches. A reduction in two passes counts once."""
         return sum(step.kind == "kernel" for step in self.steps)
 
-    def _heading(self) -> str:
+    def _heading(self) -> list[str]:
         kinds = [step.kind for step in self.steps]
         counts = ", ".join(plural(kinds.count(kind), kind) for kind in _COLOURS)
-        return f"{self._name}: {counts}"
+        if self._cause is None:
+            return [f"{self._name}: {counts}", "replayed: later calls skip the body"]
+        reason, location = self._cause
+        lines = str(location).splitlines() if location else []
+        return [f"{self._name}: {counts}", f"live: it {reason}", *lines]
 
     def _ending(self) -> str:
         return f"returns {', '.join(self._results) or 'no array'}"
 
     def __repr__(self) -> str:
         lines = (line for step in self.steps for line in step.lines())
-        return "\n".join([self._heading(), *lines, self._ending()])
+        return "\n".join([*self._heading(), *lines, self._ending()])
 
     def _repr_svg_(self) -> str:
         """A box for each step, top to bottom, and on the left an arrow for each value passed."""
         boxes = [(step.lines(_MOST_DRAWN_OPERATIONS), _COLOURS[step.kind]) for step in self.steps]
-        boxes = [([self._heading()], "#eee"), *boxes, ([self._ending()], "#eee")]
+        boxes = [(self._heading(), "#eee"), *boxes, ([self._ending()], "#eee")]
         writers: dict[str, int] = {}
         arrows: dict[tuple[int, int], None] = {}
         flows = [(step.reads, step.writes) for step in self.steps] + [(self._results, ())]
@@ -118,29 +131,43 @@ class _WouldWrite(BaseException):
 
 
 def explain(
-    function: FunctionType, args: Any, kwargs: Any, kernel_for: Callable[[Fusion], FusedKernel]
+    function: Callable[..., Any],
+    name: str,
+    cause: Cause | None,
+    args: Any,
+    kwargs: Any,
+    kernel_for: Callable[[Fusion], FusedKernel],
 ) -> Explanation:
-    def started(args: Any, kwargs: Any) -> Run:
+    """`cause` is why the function has gone live, if it has."""
+
+    def tried(args: Any, kwargs: Any, copy: Any) -> Run:
         found: list[Any] = []
         DESCRIBERS.key((args, kwargs), found)
-        return Run(function, dict(enumerate(found)), (), kernel_for)
+        run = Run(function, name, dict(enumerate(found)), (), kernel_for)
+        run.trace.runs_last, run.observer.undo = False, (undo := list[Callable[[], Any]]())
+        if copy:
+            run.trace.taking = copy
+        else:
+            run.trace.memory.on_outside_write = stop
+        try:
+            run.result(args, kwargs)
+        finally:
+            for step in reversed(undo):
+                step()
+        return run
 
     def stop() -> None:
         raise _WouldWrite
 
-    if not any(map(is_array, pytree.leaves((args, kwargs)))):
-        message = f"{function.__name__} gets no array here, so it runs as plain Python."
-        raise error(ValueError, message, caller())
-    run = started(args, kwargs)
-    run.trace.memory.on_outside_write = stop
+    arrays = list(filter(is_array, pytree.leaves((args, kwargs))))
+    if not arrays:
+        raise error(ValueError, f"{name} gets no array here, so it runs as plain Python.", caller())
     try:
-        run.result(args, kwargs, runs_last=False)
+        run = tried(args, kwargs, None)
     except _WouldWrite:
-        copy = run.trace.dialect.copy
+        copy = dialect_of(library_of(arrays[0]) or FOREIGN).copy
         args, kwargs = pytree.mapped(lambda x: copy(x) if is_array(x) else x, (args, kwargs))
-        run = started(args, kwargs)
-        run.trace.taking = copy
-        run.result(args, kwargs, runs_last=False)
+        run = tried(args, kwargs, copy)
 
     names, made = dict(run.trace.names), iter(range(1, 1 << 62))
 
@@ -159,4 +186,5 @@ def explain(
         reads, writes = (tuple(map(name_of, slots)) for slots in (event.reads, event.writes))
         location = event.locations[-1] if event.locations else None
         steps.append(Step(event.kind, event.title, reads, writes, location, operations))
-    return Explanation(function.__name__, steps, tuple(map(name_of, run.result_slots)))
+    results = tuple(map(name_of, run.trace.result_slots))
+    return Explanation(name, steps, results, run.observer.cause or cause)

@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import types
-import warnings
 from collections.abc import Callable
+from functools import partial
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast, overload
 
 from numbajit import pytree
-from numbajit.cache.fingerprint import guards_of
-from numbajit.cache.guards import MISSING
-from numbajit.errors import Error, caller, error, for_user
+from numbajit.cache.guards import Guard
+from numbajit.errors import Error, Location, caller, error, for_user
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.memo import remember
 from numbajit.primitives.base import DeviceFunction, StandIn
 from numbajit.request import constant_key
 from numbajit.runtime.generated import Source
-from numbajit.tracing.capture.describing import DESCRIBERS, is_array, repeats, varies
-from numbajit.tracing.capture.paths import Detour, Segment, Slots, replay
+from numbajit.tracing.capture.describing import DESCRIBERS, has_own_rules, is_array, repeats
+from numbajit.tracing.capture.paths import GIVEN, Detour, Segment, Slots, replay
 
 if TYPE_CHECKING:
     from numbajit.tracing.explanation import Explanation
+    from numbajit.tracing.live import LiveFunction
+    from numbajit.tracing.observation.observer import Cause
+    from numbajit.tracing.observation.running import Run
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -31,6 +34,8 @@ _MOST_SIGNATURES = 256
 _MOST_KERNELS = 1024
 # In one tree.
 _MOST_PATHS, _MOST_SEGMENTS = 64, 8192
+# A function goes live after this many traces in a row that each served fewer replays than these.
+_MOST_WASTED, _REPLAYS_FOR_A_TRACE = 8, 256
 
 
 class _Tree:
@@ -38,21 +43,23 @@ class _Tree:
 
     def __init__(self, root: Segment) -> None:
         self.root = root
-        self.paths = self.segments = 0
+        self.paths = self.segments = self.replays = 0
+        self.guards: dict[Any, tuple[Guard, Location | None]] = {}
         self._checks: list[Callable[[], bool]] = []
-        # Whether no name that the body reads has been rebound.
+        # Whether all that its paths have read outside the arguments is as it was.
         self.holds: Callable[[], bool] = lambda: False
 
-    def watch(self, read: Any, checks: list[Callable[[], bool]]) -> None:
+    def watch(
+        self, guards: list[tuple[Guard, Location | None]], checks: list[Callable[[], bool]]
+    ) -> None:
+        self.guards |= {(guard.key, id(guard.value)): (guard, line) for guard, line in guards}
         self._checks += checks
         source = Source()
-        guards = [
-            g for g in guards_of(read) if isinstance(g.holder, dict) or g.value is not MISSING
-        ]
-        tests = [*map(source.holds, guards), *(f"{source.name(check)}()" for check in self._checks)]
+        tests = [source.holds(guard) for guard, _ in self.guards.values()]
+        tests += (f"{source.name(check)}()" for check in self._checks)
         source.lines = [
             f"try: return {' and '.join(tests) or True}",
-            "except (KeyError, ValueError, AttributeError): return False",
+            "except Exception: return False",
         ]
         self.holds = source.define("holds", [])
 
@@ -64,8 +71,10 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         super().__init__(function)
         self._trees: dict[Any, _Tree] = {}
         self._kernels: dict[Any, FusedKernel] = {}
-        self._has_warned = False
-        self._outdated = 0
+        # It only lends its name to the kernels.
+        self._named = function
+        self._live: LiveFunction | None = None
+        self._wasted = 0
 
     @overload
     def __get__(self, instance: None, owner: Any = None) -> Self: ...
@@ -75,6 +84,8 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         return self if instance is None else types.MethodType(self, instance)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if self._live is not None:
+            return self._live(args, kwargs)
         found: list[Any] = []
         try:
             described = DESCRIBERS.key((args, kwargs) if kwargs else args, found)
@@ -85,91 +96,145 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
             )
             tree = self._trees.get(key)
         except (TypeError, RuntimeError, Error) as problem:
-            raise self._bad_arguments(problem, args, kwargs) from None
+            raise self._bad_arguments(problem) from None
         values = dict(enumerate(found))
+        values[GIVEN] = args, kwargs
         if tree is None or not tree.holds():
-            self._outdated += tree is not None
-            if self._outdated == _MOST_PATHS:
-                self._warn("keeps finding that what it reads has been rebound", 3)
-            return self._trace(key, None, Detour([]), values, args, kwargs)
+            return self._trace(key, tree, Detour([]), values)
+        tree.replays += 1
         result = replay(tree.root, values)
         if type(result) is Detour:
-            return self._trace(key, tree, result, values, args, kwargs)
+            return self._trace(key, tree, result, values)
         return result
 
-    def _bad_arguments(self, problem: Exception, args: Any, kwargs: Any) -> Exception:
+    def _bad_arguments(self, problem: Exception) -> Exception:
         if isinstance(problem, Error):
             return for_user(problem)
-        leaves = (x for x in pytree.leaves((args, kwargs)) if not is_array(x))
-        kinds = [type(leaf).__name__ for leaf in leaves if type(leaf).__hash__ is None]
-        reason = f"a {kinds[0]}, which has no hash" if kinds else f"this array: {problem}"
-        return error(
-            TypeError,
-            f"{self.__name__} cannot take {reason}. Pass dense arrays, numbers, hashable "
-            "constants, or lists, tuples and dicts of them.",
-            caller(),
-        )
+        message = f"{self.__name__} cannot take this argument: {problem}. Pass dense arrays."
+        return error(TypeError, message, caller())
 
-    def _trace(
-        self, key: Any, tree: _Tree | None, detour: Detour, values: Slots, args: Any, kwargs: Any
-    ) -> Any:
+    def _trace(self, key: Any, tree: _Tree | None, detour: Detour, values: Slots) -> Any:
+        """With a tree and no detour, what the tree has read has changed."""
+        args, kwargs = values[GIVEN]
         leaves = list(pytree.leaves((args, kwargs)))
         for leaf in leaves:
             if isinstance(leaf, StandIn):  # the caller is being traced, and this becomes part of it
                 return leaf._intercept(self.py_func, args, kwargs)
-        if not any(map(is_array, leaves)):
+        arrays = list(filter(is_array, leaves))
+        if not arrays or any(map(has_own_rules, arrays)) or _is_resumable(self.py_func):
             return self.py_func(*args, **kwargs)
-        running = importlib.import_module("numbajit.tracing.capture.running")
-        run = running.Run(self.py_func, values, detour.taken, self._kernel_for)
+        observer = importlib.import_module("numbajit.tracing.observation.observer")
+        running = importlib.import_module("numbajit.tracing.observation.running")
+        is_outdated = tree is not None and not detour.taken
+        cause = observer.broken(tree.guards.values()) if tree and is_outdated else None
+        if tree and tree.replays >= _REPLAYS_FOR_A_TRACE:
+            self._wasted = tree.replays = 0
+        run = running.Run(self.py_func, self.__name__, values, detour.taken, self._kernel_for)
         result = run.result(args, kwargs)
-        segments = run.recording.segments
-        if not run.recording.is_sound:
-            return result
-        is_new, tree = tree is None, tree or _Tree(segments[0])
-        if tree.paths >= _MOST_PATHS or tree.segments + len(segments) > _MOST_SEGMENTS:
-            self._warn("keeps taking new paths")
-        else:
-            tree.paths, tree.segments = tree.paths + 1, tree.segments + len(segments)
-            if is_new:
-                if len(self._trees) >= _MOST_SIGNATURES:
-                    self._warn("keeps getting new shapes or constants")
-                remember(self._trees, key, tree, _MOST_SIGNATURES)
-            else:
-                last, outcome = detour.taken[-1]
-                assert last.following is not None
-                last.following.setdefault(outcome, segments[0])
-        # Afterwards, so that what the body itself assigns does not count as a change.
-        tree.watch((self.py_func, *(x for x in leaves if not varies(x))), run.checks)
+        if run.observer.cause:
+            self._waste(_MOST_WASTED // 2, run.observer.cause)
+        elif trouble := self._keep(key, None if is_outdated else tree, detour, run):
+            self._waste(_MOST_WASTED, observer.Cause(trouble, run.last_decision))
+        elif is_outdated:
+            changing = "reads arrays or settings that keep changing"
+            self._waste(1, cause or observer.Cause(changing, None))
+        elif tree is None:
+            self._wasted = 0
         return result
 
-    def _warn(self, what: str, stacklevel: int = 4) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            message = (
-                f"{self.__name__} {what}, so its body is traced again and again, which is slow. "
-                "Its explain() shows the lines that decide a path."
-            )
-            warnings.warn(message, RuntimeWarning, stacklevel=stacklevel)
+    def _keep(self, key: Any, tree: _Tree | None, detour: Detour, run: Run) -> str | None:
+        """Add a run's path to the trees, or say why there is no room."""
+        segments = run.recording.segments
+        if tree is None:
+            if len(self._trees) >= _MOST_SIGNATURES:
+                return "keeps getting new shapes, constants or objects"
+            tree = _Tree(segments[0])
+        if tree.paths >= _MOST_PATHS or (tree.paths and tree.segments > _MOST_SEGMENTS):
+            return "keeps taking new paths"
+        tree.paths, tree.segments = tree.paths + 1, tree.segments + len(segments)
+        tree.watch(run.guards, run.checks)
+        if detour.taken:
+            last, outcome = detour.taken[-1]
+            assert last.following is not None
+            last.following.setdefault(outcome, segments[0])
+        else:
+            self._trees[key] = tree
+        return None
+
+    def _waste(self, weight: int, cause: Cause) -> None:
+        """Count a trace that served few calls. A first call may be the only one with an effect."""
+        self._wasted += weight
+        if self._wasted >= _MOST_WASTED:
+            live = importlib.import_module("numbajit.tracing.live")
+            self._live = live.LiveFunction(self.py_func, self.__name__, cause, self._kernel_for)
+            self._trees = {}
 
     def _kernel_for(self, fusion: Fusion) -> FusedKernel:
         key = constant_key(fusion)
         if (kernel := self._kernels.get(key)) is None:
-            remember(self._kernels, key, kernel := FusedKernel(self.py_func, fusion), _MOST_KERNELS)
+            remember(self._kernels, key, kernel := FusedKernel(self._named, fusion), _MOST_KERNELS)
         return kernel
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """The kernels, library calls and breakpoints of a call with these arguments.
 
         It traces the body, and computes only what the breakpoints need. No argument is changed.
+        It also says whether the function is live, and why.
         """
         explanation = importlib.import_module("numbajit.tracing.explanation")
-        return explanation.explain(self.py_func, args, kwargs, self._kernel_for)
+        cause = self._live and self._live.cause
+        return explanation.explain(
+            self.py_func, self.__name__, cause, args, kwargs, self._kernel_for
+        )
+
+
+class TracedCallable(TracedFunction[P, R]):
+    """For a method, a partial or an object such as a layer. Its attributes are that object's."""
+
+    def __init__(self, function: Any) -> None:
+        def named() -> None: ...
+
+        inner = function.func if isinstance(function, partial) else function
+        has_name = inspect.isroutine(inner) or isinstance(inner, type | DeviceFunction)
+        named.__name__ = named.__qualname__ = (inner if has_name else type(inner)).__name__
+        super().__init__(cast(FunctionType, named))
+        vars(self).update(py_func=function, __wrapped__=function, __doc__=function.__doc__)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return types.MethodType(self, instance) if _binds(self.py_func, instance) else self
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "py_func" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self.py_func, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_ours = name.startswith("_") or name == "py_func"
+        (object.__setattr__ if is_ours else setattr)(self if is_ours else self.py_func, name, value)
+
+    def in_kernel(self) -> None:
+        return None
+
+
+def _binds(function: Any, instance: Any) -> bool:
+    """Whether a callable takes `self` when it is a class's member, as a wrapped function does."""
+    is_bound = isinstance(function, types.MethodType | staticmethod | partial)
+    return instance is not None and hasattr(type(function), "__get__") and not is_bound
+
+
+def _is_resumable(function: Any) -> bool:
+    tests = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
+    return inspect.isroutine(function) and any(test(function) for test in tests)
 
 
 def jit(function: Any = None, /) -> Any:
-    """Trace a function of arrays, fuse its operations into kernels, and cache each path.
+    """Trace a function of arrays, or any callable, and fuse its operations into kernels.
 
-    The body runs only when a call takes a path that is new for its shapes and types, so its side
-    effects happen only then. Python numbers among the arguments may change freely.
+    A later call skips the body only if all that the body read is unchanged, and it has no effect
+    that a replay would miss. Python numbers among the arguments may change freely.
     """
-    return jit if function is None else TracedFunction(function)
+    if function is None:
+        return jit
+    if isinstance(function, FunctionType) or not callable(function):
+        return TracedFunction(function)
+    return TracedCallable(function)

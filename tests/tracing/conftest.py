@@ -6,6 +6,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from numbajit.tracing import live
+
+
+@pytest.fixture(autouse=True)
+def matches_small_arrays(monkeypatch):
+    """A live function would run undecorated on arrays as small as the tests' are."""
+    monkeypatch.setattr(live, "WORTHWHILE_ELEMENTS", {True: 0, False: 0})
+
 
 @pytest.fixture(params=["numpy", "gpu-schedule-on-cpu", "cupy-gpu"])
 def xp(request):

@@ -10,8 +10,6 @@ from tracing.comparing import assert_alike, compare, floats
 
 import numbajit as jit
 
-STATE = np.zeros(3)
-
 
 def alike_over_time(scenario):
     """`scenario(decorator)` gives the same with `jit` as with a decorator that does nothing."""
@@ -74,26 +72,6 @@ def test_a_counter_that_the_body_uses_is_never_stale():
         return [schedule.decayed(np.ones(2)) for _ in range(3)]
 
     alike_over_time(scenario)
-
-
-def test_replacing_an_outside_array_is_refused():
-    holder, kept = types.SimpleNamespace(w=np.ones(3)), np.ones(3)
-
-    def in_attribute(x):
-        holder.w = holder.w + x
-
-    def in_global(x):
-        global STATE
-        STATE = STATE + x
-
-    def in_closure(x):
-        nonlocal kept
-        kept = kept + x
-
-    for function in (in_attribute, in_global, in_closure):
-        with pytest.raises(jit.Error, match="replaces an array that lives outside"):
-            jit(function)(np.ones(3))
-    assert (holder.w + STATE + kept).tolist() == [2, 2, 2]
 
 
 def test_arrays_that_the_body_makes_may_change(xp):
@@ -215,8 +193,9 @@ def test_pytorchs_settings_and_reshapes(torch_on):
     assert product(x).dtype == torch.float32
     with torch.autocast(x.device.type):
         assert_alike(product(x), product.py_func(x))
-    with pytest.raises(jit.Error, match="Put the 'with' around the call"):
-        jit(casting)(x)
+    traced = jit(casting)
+    for _ in range(4):
+        assert_alike(traced(x), casting(x))
     for reshaping in (lambda x: x.t_(), lambda x: torch.add(x, x, out=x.new_empty(0))):
         with pytest.raises(jit.Error, match="shape in place"):
             jit(reshaping)(x)

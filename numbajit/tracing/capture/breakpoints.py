@@ -5,18 +5,24 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 from numbajit import pytree
-from numbajit.errors import caller, error
-from numbajit.request import constant_key
+from numbajit.cache.origins import package_of
 from numbajit.tracing.capture import results
-from numbajit.tracing.capture.describing import DESCRIBERS, is_array, is_number, is_opaque
+from numbajit.tracing.capture.describing import (
+    DESCRIBERS,
+    LIBRARIES,
+    is_array,
+    is_number,
+    is_opaque,
+    is_random,
+)
 from numbajit.tracing.capture.paths import Failure, Slots
-from numbajit.tracing.capture.recording import Event
 from numbajit.tracing.capture.storage import Storage
 from numbajit.tracing.capture.trace import Trace, slots_in, storages_in
-from numbajit.tracing.capture.values import Array, Number, Opaque, Traced
+from numbajit.tracing.capture.values import Number, Opaque
 
 # These change none of their arguments, so what is pending on those need not be computed first.
 _PURE = {"matmul", "dot", "vdot", "inner", "outer", "einsum", "tensordot", "mm", "bmm", "mv"}
@@ -39,36 +45,12 @@ _NUMBER_READERS = frozenset({"item", "tolist", "float", "int", "complex"})
 _NOT_YET: Any = object()
 
 
-def _log(trace: Trace, kind: str, title: str, reads: Any, writes: tuple[int, ...] = ()) -> None:
-    if not trace.recording.is_catching_up:
-        trace.recording.events.append(Event(kind, title, slots_in(reads), writes, caller()))
-
-
-def guarded(trace: Trace, title: str, read: Callable[[Any], Any], value: Traced) -> Any:
-    """`read(value)` as a plain Python value. The path from here on holds only for that value."""
-    trace.require_current()
-    if isinstance(value, Array):
-        trace.memory.flush()
-    fetch, slot = trace.fetcher(value), trace.memory.next_slot()
-
-    def outcome(values: Slots) -> Any:
-        try:
-            values[slot] = found = read(fetch(values))
-        except Exception as problem:
-            return Failure(problem)
-        return found if type(found) is bool else constant_key(found)
-
-    _log(trace, "breakpoint", title, value)
-    trace.recording.decide(outcome)
-    return trace.recording.values[slot]
-
-
 def effect(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
     """Call a function on real values in every call, for what it does."""
     if storages_in((args, kwargs)):
         trace.memory.flush()
     fetch_args, fetch_kwargs = trace.fetcher(args), trace.fetcher(kwargs)
-    _log(trace, "breakpoint", function.__name__, (args, kwargs))
+    trace.log("breakpoint", function.__name__, (args, kwargs))
     trace.recording.act(lambda values: function(*fetch_args(values), **fetch_kwargs(values)))
 
 
@@ -86,19 +68,32 @@ def on_numbers(trace: Trace, function: Callable[..., Any], *operands: Any) -> An
     if function in _SAFE_ON_NUMBERS:
         trace.recording.act(lambda values: values.__setitem__(slot, function(*fetch(values))))
     elif not isinstance(found := trace.recording.decide(outcome), type):
-        _log(trace, "breakpoint", function.__name__, operands)
+        trace.log("breakpoint", function.__name__, operands)
         return found
     return trace.number_class(trace, slot)
 
 
 def _prepare(trace: Trace, storages: list[Storage], is_pure: bool, has_objects: bool) -> None:
     """Compute what a call needs, and what reads anything that it may change."""
-    if storages or (has_objects and trace.memory.has_aliases):
+    if storages or has_objects:
         trace.memory.flush(storages if is_pure and not has_objects else None)
     else:
         trace.memory.release()
     if not is_pure and any(storage.is_given or storage.is_aliased for storage in storages):
         trace.memory.on_outside_write()
+
+
+def _keeps_arrays(function: Any) -> bool:
+    """An object that is called, or whose method is, may hold arrays, as an interpolator does."""
+    owner = function.__self__ if isinstance(function, MethodType) else function
+    is_an_object = package_of(type(owner)) in LIBRARIES and hasattr(owner, "__dict__")
+    is_a_function = hasattr(owner, "__name__")
+    return is_an_object and not is_a_function
+
+
+def _may_reach_arrays(leaf: Any) -> bool:
+    value = leaf._value if isinstance(leaf, Opaque) else leaf
+    return (is_array(value) or is_opaque(value)) and not is_random(type(value))
 
 
 def library_call(
@@ -123,9 +118,8 @@ def library_call(
     if name in _RESHAPING:
         raise results.reshapes_in_place(name)
     if trace.dialect.state() != trace.state:
-        message = f"{name} runs under a setting of the library that a replay would not enter."
-        raise error(TypeError, f"{message} Put the 'with' around the call instead.", caller())
-    has_objects = any(isinstance(x, Opaque) or is_array(x) or is_opaque(x) for x in leaves)
+        trace.observer.go_live(f"calls {name} under a setting of the library that it has changed")
+    has_objects = _keeps_arrays(function) or any(map(_may_reach_arrays, leaves))
     _prepare(trace, storages, name in _PURE and kwargs.get("out") is None, has_objects)
     fetch_args, fetch_kwargs = trace.fetcher(args), trace.fetcher(kwargs) if kwargs else None
     # One slot holds the result, until its parts have slots of their own.
@@ -147,7 +141,7 @@ def library_call(
     def first_outcome(values: Slots) -> Any:
         found = outcome(values) if result is _NOT_YET else described(values, result)
         if not isinstance(found, Failure):
-            results.refuse_unknown_objects(name, values[slot][0])
+            results.note_unknown_objects(trace, name, values[slot][0], storages)
         return found
 
     was_catching_up = trace.recording.is_catching_up
@@ -157,5 +151,5 @@ def library_call(
     made = results.stand_ins(trace, name, slot, given, is_fresh)
     if not was_catching_up and (storages or storages_in(made)):
         kind = "breakpoint" if name in _NUMBER_READERS else kind
-        _log(trace, kind, name, given, slots_in(made))
+        trace.log(kind, name, given, slots_in(made))
     return made

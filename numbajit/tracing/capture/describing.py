@@ -22,6 +22,7 @@ from numbajit.runtime.generated import Source
 LIBRARIES = frozenset(
     {"numpy", "cupy", "cupyx", "torch", "jax", "jaxlib", "scipy", "math", "cmath"}
 )
+_PROTOCOLS = "__dlpack__", "__cuda_array_interface__"
 
 
 def is_random(function: Any) -> bool:
@@ -39,6 +40,7 @@ def is_opaque(value: Any) -> bool:
     if kind.__name__ == "PRNGKeyArray":
         return True
     is_plain = callable(value) or hasattr(kind, "__enter__") or isinstance(value, tuple)
+    is_plain |= kind.__name__ in ("finfo", "iinfo") or str(kind.__module__).startswith("torch.nn.")
     by_identity: tuple[Any, ...] = None, object.__hash__
     return (
         package_of(kind) in LIBRARIES
@@ -58,7 +60,18 @@ def is_number(value: Any) -> bool:
 def is_array(value: Any) -> bool:
     if isinstance(value, type | StandIn) or type(value).__name__ == "PRNGKeyArray":
         return False
+    kind = type(value)
+    # Asking the object itself would run a `__getattr__` of the user's.
+    if hasattr(kind, "__getattr__") and not any(hasattr(kind, name) for name in _PROTOCOLS):
+        return False
     return library_of(value) is not None
+
+
+def has_own_rules(array: Any) -> bool:
+    """Whether it is a tensor of a subclass, which PyTorch's operations would defer to."""
+    torch = sys.modules.get("torch")
+    is_tensor = torch is not None and isinstance(array, torch.Tensor)
+    return is_tensor and type(array) not in (torch.Tensor, torch.nn.Parameter)  # type: ignore[union-attr]
 
 
 def _describer_for(value: Any) -> Callable[[Any], Any] | None:

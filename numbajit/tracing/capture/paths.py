@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 
 Slots = dict[int, Any]
 Action = Callable[[Slots], Any]
+# This slot has what a call, or a live function's operation, was given. Temporaries count from -1.
+GIVEN = -1 << 60
 
 
 @dataclass(slots=True, eq=False)
@@ -25,6 +27,8 @@ class Segment:
     notes: list[Any] = field(default_factory=list)
     # A digest of the operations up to its end.
     digest: int = 0
+    # In a live function's record, where the body takes over: what its operation gives.
+    result: Any = None
 
 
 class Failure(NamedTuple):

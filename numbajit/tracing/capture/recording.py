@@ -36,6 +36,8 @@ class Recording:
         # Whether the path can be replayed: no call on it has raised.
         self.is_sound = True
         self.is_running = False
+        # Whether an action has failed half-way, so that what is pending can no longer be computed.
+        self.is_broken = False
         self._done = deque(taken)
         self._notes = deque(taken[0][0].notes if taken else ())
 
@@ -57,7 +59,7 @@ class Recording:
         try:
             return action(self.values)
         except BaseException:
-            self.is_sound = False
+            self.is_sound, self.is_broken = False, True
             raise
         finally:
             self.is_running = False
@@ -69,7 +71,7 @@ class Recording:
             self.segments[-1].actions.append(action)
             self.events += [event] if event else []
 
-    def decide(self, action: Action, first_time: Action | None = None) -> Any:
+    def decide(self, action: Action | None, first_time: Action | None = None) -> Any:
         """End the segment with an action, and return its outcome."""
         if self._done:
             segment, outcome = self._done.popleft()
@@ -77,7 +79,9 @@ class Recording:
                 raise self.diverged()
             self._notes = deque(self._done[0][0].notes if self._done else ())
         else:
-            outcome, segment = self._run(first_time or action), self.segments[-1]
+            run = first_time or action
+            assert run is not None
+            outcome, segment = self._run(run), self.segments[-1]
             self.segments.append(Segment())
             segment.end, segment.digest = action, self.digest
             segment.following = {outcome: self.segments[-1]}
@@ -85,6 +89,10 @@ class Recording:
             self.is_sound = False
             raise outcome.problem
         return outcome
+
+    def branch(self, outcome: Any) -> None:
+        """End the segment with an outcome that the body has chosen."""
+        self.decide(None, lambda values: outcome)
 
     def finish(self, action: Action, runs: bool = True) -> Any:
         if self._done:
@@ -95,7 +103,7 @@ class Recording:
     def diverged(self) -> Exception:
         return error(
             RuntimeError,
-            f"{self.name} did something else this time, on the same kind of arguments. Its body "
-            "must not depend on state that changes, such as a list or a counter: pass that in.",
+            f"{self.name} did something else when it ran again to take a new path, so something "
+            "that it reads changed meanwhile. Was that another thread?",
             caller(),
         )

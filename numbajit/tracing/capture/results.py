@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any
 
 from numbajit import dtypes, pytree
@@ -13,6 +13,7 @@ from numbajit.arrays.view import View
 from numbajit.errors import Error, caller, error
 from numbajit.tracing.capture.describing import is_array, is_number, is_opaque, overlap_test
 from numbajit.tracing.capture.paths import Slots
+from numbajit.tracing.capture.storage import Storage
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import Array
 
@@ -35,19 +36,17 @@ class _Part:
 def _is_constant(leaf: Any) -> bool:
     """Whether a guard on it covers all that it could show of the data."""
     by_value = isinstance(leaf, Hashable) and type(leaf).__hash__ is not _BY_IDENTITY
-    is_named = leaf is None or isinstance(leaf, type | FunctionType | ModuleType)
+    is_named = leaf is None or isinstance(leaf, type | ModuleType)
     return by_value or is_named or bool(dtypes.find(leaf))
 
 
-def refuse_unknown_objects(name: str, returned: Any) -> None:
+def note_unknown_objects(trace: Trace, name: str, returned: Any, operands: list[Storage]) -> None:
+    """The body gets such an object as it is, and through it may reach the operands."""
     for leaf in pytree.leaves(returned):
         if not (is_array(leaf) or is_opaque(leaf) or _is_constant(leaf)):
-            raise error(
-                TypeError,
-                f"{name} gives a {type(leaf).__name__}, which jit cannot follow. It follows "
-                "arrays, numbers, and lists, tuples and dicts of them. Call it outside.",
-                caller(),
-            )
+            trace.obstacle = f"gets a {type(leaf).__name__} from {name}, which cannot be followed"
+            trace.observer.go_live(trace.obstacle)
+            trace.memory.expose(operands)
 
 
 def _examined(trace: Trace, name: str, leaf: Any, operands: list[Array], found: list[Any]) -> Any:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import copy
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
-from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from numbajit import pytree
 from numbajit.errors import caller, error
-from numbajit.tracing.capture.breakpoints import guarded
+from numbajit.primitives.base import Primitive
+from numbajit.primitives.casts import ScalarType
+from numbajit.runtime.kernel import Kernel
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import Array, Number, Opaque, Traced
 from numbajit.tracing.maps import OPERATORS
@@ -25,11 +27,10 @@ class _Protocols(Traced):
     __array_priority__ = 1000
 
     def _intercept(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if isinstance(function, FunctionType):
-            self._trace.require_current()
-            return self._trace.namespaces.copy_of(function)(*args, **kwargs)
-        with self._trace:
-            return own_kernels.call(self._trace, function, args, kwargs)
+        if isinstance(function, Kernel | Primitive | ScalarType):
+            return self._trace.perform(own_kernels.call, (function,), args, kwargs)
+        self._trace.require_current()
+        return self._trace.observer.call(function, *args, **kwargs)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         function = ufunc if method == "__call__" else getattr(ufunc, method)
@@ -49,13 +50,13 @@ class _Protocols(Traced):
         return dispatch.call_function(first._trace, function, tuple(args), kwargs or {})
 
     def __format__(self, spec: str) -> str:
-        return guarded(self._trace, "format", lambda value: format(value, spec), self)
+        return self._trace.read("format", lambda value: format(value, spec), self)
 
     def __repr__(self) -> str:
         # Debuggers and tracebacks ask at any time.
-        if self._trace.is_over or self._trace.depth or self._trace.recording.is_running:
-            return f"<a stand-in from {self._trace.recording.name}>"
-        return guarded(self._trace, "repr", repr, self)
+        if self._trace.is_over or self._trace.depth or self._trace.is_running:
+            return f"<a stand-in from {self._trace.name}>"
+        return self._trace.read("repr", repr, self)
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         self._refuse("pickled")
@@ -64,7 +65,7 @@ class _Protocols(Traced):
         self._trace.require_current()
         raise error(
             TypeError,
-            f"While {self._trace.recording.name} is traced, this value cannot be {what}. Do that "
+            f"While {self._trace.name} is traced, this value cannot be {what}. Do that "
             "outside the function, or use its own library's functions through their module.",
             caller(),
         )
@@ -81,14 +82,48 @@ class _Protocols(Traced):
             message = f"'{type(example).__name__}' object has no attribute '{name}'"
             raise error(AttributeError, message, caller())
         if not callable(getattr(type(example), name, None)):
-            return dispatch.call(trace, name, None, operator.attrgetter(name), (self,), {})
+            return dispatch.call(trace, name, None, attribute_getter(name), (self,), {})
+        return BoundMethod(name, methods.get(name), _method_caller(name), (self,))
 
-        def real(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return getattr(owner, name)(*args, **kwargs)
 
-        return lambda *args, **kwargs: dispatch.call(
-            trace, name, methods.get(name), real, (self, *args), kwargs
-        )
+class BoundMethod:
+    """A stand-in's method. `real` does the same on real values, given `leading` first."""
+
+    __slots__ = ("_fusing", "leading", "name", "real")
+
+    def __init__(self, name: str, fusing: Any, real: Any, leading: tuple[Any, ...]) -> None:
+        self.name, self._fusing, self.real, self.leading = name, fusing, real, leading
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        trace = self.leading[0]._trace
+        return dispatch.call(trace, self.name, self._fusing, self.real, self.leading + args, kwargs)
+
+
+# A live function matches operations by their functions, so each of these is made once.
+attribute_getter = functools.cache(operator.attrgetter)
+
+
+@functools.cache
+def _method_caller(name: str) -> Callable[..., Any]:
+    return lambda owner, /, *args, **kwargs: getattr(owner, name)(*args, **kwargs)
+
+
+@functools.cache
+def _updater(name: str) -> Callable[..., Any]:
+    return lambda array, index, /, *args, **kwargs: getattr(array.at[index], name)(*args, **kwargs)
+
+
+@functools.cache
+def _part_taker(name: str) -> Callable[..., Any]:
+    return lambda trace, x: operations.part(trace, name, x)
+
+
+def _last_two_swapped(trace: Trace, x: Array) -> Array:
+    return shaping.swapped(trace, x, -1, -2)
+
+
+def _copied(trace: Trace, x: Array) -> Array:
+    return operations.converted(trace, x, x._dtype, x._layout.order)
 
 
 class TracedNumber(Number, _Protocols):
@@ -96,7 +131,7 @@ class TracedNumber(Number, _Protocols):
         return self._member(name, None if name.startswith("_") else self._value, {})
 
     def __hash__(self) -> int:
-        return guarded(self._trace, "hash", hash, self)
+        return self._trace.read("hash", hash, self)
 
     def __copy__(self, memo: Any = None) -> TracedNumber:
         return self
@@ -104,7 +139,7 @@ class TracedNumber(Number, _Protocols):
     __deepcopy__ = __copy__
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
-        value = guarded(self._trace, "array", lambda number: number, self)
+        value = self._trace.read("array", lambda number: number, self)
         return np.asarray(value, *args)
 
 
@@ -121,10 +156,13 @@ class TracedObject(Opaque, _Protocols):
         self._do("setitem", operator.setitem, None, index, value)
 
     def __len__(self) -> int:
-        return guarded(self._trace, "len", len, self)
+        return self._trace.read("len", len, self)
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._do("iter", list, None))
+
+    def __next__(self) -> Any:
+        return self._do("next", next, None)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         self._refuse("turned into a real array")
@@ -139,15 +177,15 @@ class TracedArray(Array, _Protocols):
         is_torch = self._trace.dialect.module_name == "torch"
         if name == "size" and not is_torch:
             return self._layout.size
-        if name in ("device", "is_cuda", "requires_grad", "layout"):
+        if name in ("device", "is_cuda", "layout"):
             self._trace.require_current()
-            return name != "requires_grad" and getattr(self._trace.anchor, name)
+            return getattr(self._trace.anchor, name)
+        if name == "requires_grad" and is_torch and self._real is None:
+            return False
         if name in ("real", "imag") and (self._dtype.kind == "c" or not is_torch):
-            return self._do(
-                name, operator.attrgetter(name), lambda t, x: operations.part(t, name, x)
-            )
+            return self._do(name, attribute_getter(name), _part_taker(name))
         if name == "data" and is_torch:
-            return self._do(name, operator.attrgetter(name), torch_api.detached)
+            return self._do(name, attribute_getter(name), torch_api.detached)
         if name == "at" and not self._trace.dialect.is_mutable:
             return _At(self, ())
         self._trace.require_current()
@@ -159,14 +197,10 @@ class TracedArray(Array, _Protocols):
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_"):
             object.__setattr__(self, name, value)
-        elif name != "data" or not _is_same_view(value, self):  # as after `p.data -= step`
+        elif name == "grad" and self._real is not None:
+            self._do("setattr", setattr, None, name, value)
+        elif name != "data" or not self._trace.perform(_are_same_views, (), (value, self), {}):
             self._refuse(f"given a new .{name}")
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """For `isinstance` in any code. PyTorch's C++ would believe it, and crash."""
-        is_safe = self._trace.dialect.library.name in ("NumPy", "CuPy") and not self._is_scalar
-        return self._trace.dialect.module.ndarray if is_safe else TracedArray
 
     @property
     def shape(self) -> Any:
@@ -187,11 +221,11 @@ class TracedArray(Array, _Protocols):
 
     @property
     def T(self) -> Any:
-        return self._do("T", operator.attrgetter("T"), shaping.transposed)
+        return self._do("T", attribute_getter("T"), shaping.transposed)
 
     @property
     def mT(self) -> Any:
-        return self._do("mT", operator.attrgetter("mT"), lambda t, x: shaping.swapped(t, x, -1, -2))
+        return self._do("mT", attribute_getter("mT"), _last_two_swapped)
 
     def __len__(self) -> int:
         if not self._shape:
@@ -216,24 +250,27 @@ class TracedArray(Array, _Protocols):
         return self.__deepcopy__()
 
     def __deepcopy__(self, memo: Any = None) -> Any:
-        return self._do(
-            "copy", None, lambda t, x: operations.converted(t, x, x._dtype, x._layout.order)
-        )
+        return self._do("copy", copy.deepcopy, _copied)
 
     def __array_namespace__(self, api_version: Any = None) -> Any:
         self._trace.require_current()
-        return self._trace.namespaces.seen(self._trace.dialect.module)
+        return self._trace.dialect.module
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         if not self._is_scalar:
             self._refuse("turned into a real array")
-        return np.asarray(guarded(self._trace, "array", lambda number: number, self), *args)
+        return np.asarray(self._trace.read("array", lambda number: number, self), *args)
 
     __cupy_get_ndarray__ = __array__
 
 
-def _is_same_view(x: Any, y: Array) -> bool:
+def _are_same_views(trace: Trace, pair: tuple[Any, Array], _: Any) -> bool:
+    """They are at the end of `p.data -= step`."""
+    x, y = pair
     return isinstance(x, Array) and x._storage is y._storage and x._layout == y._layout
+
+
+STAND_INS = TracedArray, TracedNumber, TracedObject
 
 
 def _set_item(trace: Trace, x: Array, index: Any, value: Any) -> None:
@@ -256,12 +293,7 @@ class _At:
         return _At(self._array, index)
 
     def __getattr__(self, name: str) -> Any:
-        def real(array: Any, index: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return getattr(array.at[index], name)(*args, **kwargs)
-
-        given = self._array, self._index
-        trace = self._array._trace
-        return lambda *args, **kwargs: dispatch.call(trace, name, None, real, given + args, kwargs)
+        return BoundMethod(name, None, _updater(name), (self._array, self._index))
 
 
 def _operator(name: str, function: Callable[..., Any], is_reflected: bool = False) -> Any:
@@ -292,7 +324,7 @@ def _in_place(name: str, plain: Any, function: Callable[..., Any]) -> Any:
 
 
 def _reader(function: Callable[[Any], Any]) -> Any:
-    return lambda self: guarded(self._trace, function.__name__, function, self)
+    return lambda self: self._trace.read(function.__name__, function, self)
 
 
 _function: Any

@@ -38,8 +38,6 @@ class Storage:
     # Whether its memory is seen from outside the trace, or through some other storage.
     is_given: bool = False
     is_aliased: bool = False
-    # Whether it is given, but not as an argument.
-    is_captured: bool = False
     # Why it cannot be written, if it cannot.
     readonly: str | None = None
     # Whether nothing has been written to it yet, so that it needs only to be allocated.
@@ -68,7 +66,8 @@ class Memory:
         self._made: dict[int, bool] = {}
         # Whether given arrays overlap, and how many there were when that was last tested.
         self._given_overlap, self._tested = False, 0
-        self.has_aliases = False
+        # Whether code outside the trace may hold memory that the trace has not been given.
+        self.is_exposed = False
         # Called before memory that is seen from outside may be written.
         self.on_outside_write: Callable[[], None] = lambda: None
 
@@ -102,9 +101,22 @@ class Memory:
         return self._register(storage)
 
     def alias(self, storage: Storage) -> None:
-        storage.is_aliased = self.has_aliases = True
+        storage.is_aliased = True
         if storage.slot in self._made:
             self._made[storage.slot] = False
+
+    def adopt(self, slot: int, view: ArrayView) -> Storage:
+        """For an array from outside that may be a view of any other. It can be released."""
+        for given in self._given:
+            self.alias(given)
+        self.alias(storage := self.existing(slot, view, is_given=False))
+        return storage
+
+    def expose(self, storages: Collection[Storage]) -> None:
+        for storage in storages:
+            if not storage.is_given:
+                self.alias(storage)
+                self.is_exposed = True
 
     def _overlap(self) -> bool:
         if self._tested != len(self._given):

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-import sys
 from collections.abc import Callable, Sequence
-from types import FrameType
 from typing import Any
 
 from numbajit import pytree
@@ -14,25 +12,19 @@ from numbajit.arrays import describe_place, view_of
 from numbajit.arrays.libraries import library_of
 from numbajit.arrays.strided import BROADCAST, ViewOp
 from numbajit.arrays.view import View as ArrayView
-from numbajit.errors import Error, caller, error, is_ours
-from numbajit.request import Static
-from numbajit.tracing.capture.describing import DESCRIBERS, is_array
-from numbajit.tracing.capture.paths import Slots
-from numbajit.tracing.capture.recording import Recording
+from numbajit.errors import Error, caller, error
+from numbajit.request import Static, constant_key
+from numbajit.tracing.capture.describing import DESCRIBERS, has_own_rules, is_array
+from numbajit.tracing.capture.paths import Failure, Slots
+from numbajit.tracing.capture.recording import Event, Recording
+from numbajit.tracing.capture.session import Operation, Session
 from numbajit.tracing.capture.storage import Memory, Storage
 from numbajit.tracing.capture.values import Array, Held, Number, Opaque, Traced
 from numbajit.tracing.graph import Node
-from numbajit.tracing.ops.dialects import Dialect
-
-_CAPTURED = "jit did not see where it comes from. Pass it as an argument"
 
 
-class Escaped(RuntimeError, AttributeError):
-    """The second base lets tools that probe an object's attributes pass over a dead stand-in."""
-
-
-class Trace:
-    """As a context, it marks a call of ours that the body has made."""
+class Trace(Session):
+    """Adds each operation to a graph, and records what computing that takes."""
 
     def __init__(
         self,
@@ -40,74 +32,88 @@ class Trace:
         memory: Memory,
         classes: tuple[type[Array], type[Number], type[Opaque]],
     ) -> None:
+        super().__init__(recording.name, memory.dialect, recording.values)
         self.recording, self.memory = recording, memory
-        self.dialect: Dialect = memory.dialect
         self.array_class, self.number_class, self.opaque_class = classes
         self.state = self.dialect.state()
         # What is done to each array from outside. `explain` copies them.
         self.taking: Callable[[Any], Any] = lambda array: array
-        self.namespaces: Any = None
-        self.is_over = False
-        # How many of our own calls are under way. They must see the real libraries.
-        self.depth = 0
+        # Whether the last flush is only planned, as for `explain`.
+        self.runs_last = True
+        # Why no record can serve another call, if none can.
+        self.obstacle: str | None = None
+        # Whether the undecorated function could not do the same.
+        self.is_needed = not self.dialect.has_views
         self.names: dict[int, str] = {}
-        self._captured: dict[int, tuple[Any, Array]] = {}
+        self.result_slots: tuple[int, ...] = ()
 
-    def __enter__(self) -> None:
+    def perform(self, operation: Operation, fixed: Any, args: Any, kwargs: Any) -> Any:
         self.require_current()
         self.depth += 1
+        if self.depth == 1:
+            self.observer.switch(False)
+        try:
+            result = operation(self, *fixed, args, kwargs)
+        finally:
+            self.depth -= 1
+            if not self.depth:
+                self.observer.switch(True)
+        return result.fetch(self.values) if type(result) is pytree.Hole else result
 
-    def __exit__(self, *problem: object) -> None:
-        self.depth -= 1
+    @property
+    def is_running(self) -> bool:
+        return self.recording.is_running
 
-    def require_current(self) -> None:
-        if self.is_over or self.recording.is_running:
-            raise error(
-                Escaped,
-                f"This value is a stand-in from a call of {self.recording.name}, and means nothing "
-                "outside that function's body, or in a callback. Return it, or pass it on.",
-                caller(),
-            )
+    def read(self, title: str, function: Callable[[Any], Any], value: Traced) -> Any:
+        return self.perform(_guarded, (title, function), (value,), {})
 
-    def own(self, value: Any, is_reachable: bool = False) -> Any:
-        """A stand-in for an array from outside. Anything else is left as it is.
-
-        One that is not known to be reachable from outside may have been made by the body, out of
-        our sight. It then serves every call, and so must not change or leave.
-        """
+    def own(self, value: Any) -> Any:
+        """A stand-in for an array from outside. Anything else is left as it is."""
         if isinstance(value, Traced):
-            if value._trace is not self:
-                value._trace.require_current()
-                message = "This value belongs to another call that is being traced. Pass it in."
-                raise error(RuntimeError, message, caller())
+            self.require_own(value)
             return value
-        if not self.is_like_arguments(value):
-            return value
-        if id(value) not in self._captured:
-            taken = self.taking(value)
-            array = self.given(self.constant_slot(taken), taken, "An array from outside")
-            if not is_reachable:
-                array._storage.readonly, array._storage.is_captured = _CAPTURED, True
-            self._captured[id(value)] = value, array
-        return self._captured[id(value)][1]
+        return self.seen(value) if self.is_like_arguments(value) else value
 
-    def stands_for(self, stand_in: Any, array: Any) -> bool:
-        return id(array) in self._captured and self._captured[id(array)][1] is stand_in
+    def _admit(self, value: Any) -> tuple[Traced, bool]:
+        def admit(trace: Trace, *_: Any) -> Traced:
+            is_array = self.is_like_arguments(value)
+            return self.admitted(self.constant_slot(self.taking(value) if is_array else value))
+
+        made = self.perform(admit, (), (), {})
+        return made, not isinstance(made, Array) or made._storage.is_given
+
+    def admitted(self, slot: int) -> Traced:
+        """A stand-in for the data from outside that a slot has been given."""
+
+        def examine() -> tuple[ArrayView | None, bool]:
+            value = self.values[slot]
+            if self.memory.given_views and not self.is_like_arguments(value):
+                return None, False
+            view = self.view_of(value, "An argument")._replace(owner=None)
+            return view, getattr(value, "weak_type", False)
+
+        view, is_weak = self.recording.note(examine)
+        if view is None:
+            return self.opaque_class(self, slot)
+        if self.memory.is_exposed:
+            return self.array_class(self, self.memory.adopt(slot, view), is_weak=is_weak)
+        return self.array_class(self, self.memory.existing(slot, view, True), is_weak=is_weak)
 
     def checks(self) -> list[Callable[[], bool]]:
         """Tests of the library's settings, and of the layouts of arrays from outside."""
-        arrays = [array for array, _ in self._captured.values()]
+        arrays = [each._real for each in self._held.values() if isinstance(each, Array)]
         described, state, expected = DESCRIBERS.key(arrays, []), self.dialect.state, self.state
         checks = [lambda: DESCRIBERS.key(arrays, []) == described] * bool(arrays)
         return checks + [lambda: state() == expected] * (expected is not None)
 
     @property
     def anchor(self) -> Any:
-        """The first array among the arguments."""
-        return self.recording.values[next(iter(self.memory.given_views))]
+        return self.values[next(iter(self.memory.given_views))]
 
     def is_like_arguments(self, value: Any) -> bool:
         if not is_array(value) or library_of(value) is not self.dialect.library:
+            return False
+        if has_own_rules(value):
             return False
         try:
             return self.view_of(value, "It") is not None
@@ -153,7 +159,8 @@ class Trace:
         """A number is compiled in only if it is a literal, so that no other one can recompile."""
         if isinstance(number, Number):
             return Node("scalar", (), number._slot)
-        if is_compiled_in or _is_literal(number):
+        is_literal = type(number) is bool or id(number) in self.observer.literals
+        if is_compiled_in or self.recording.note(lambda: is_literal):
             return Node("constant", (), Static(number))
         self.names[slot := self.constant_slot(number)] = repr(number)
         return Node("scalar", (), slot)
@@ -171,6 +178,46 @@ class Trace:
         is_scalar = self.dialect.has_scalars and not node.shape
         storage = self.memory.pending(node, order)
         return self.array_class(self, storage, is_weak=is_weak, is_scalar=is_scalar)
+
+    def log(self, kind: str, title: str, reads: Any, writes: tuple[int, ...] = ()) -> None:
+        if not self.recording.is_catching_up:
+            self.recording.events.append(Event(kind, title, slots_in(reads), writes, caller()))
+
+    def flushed(self, stand_ins: Any, is_exposed: bool) -> pytree.Hole:
+        """Compute all that is pending. What it returns gives the real values."""
+        self.memory.flush()
+        if is_exposed:
+            self.memory.on_outside_write()
+            self.memory.expose(storages_in(stand_ins))
+        return pytree.Hole(self.fetcher(stand_ins))
+
+    def ending(self, result: Any) -> pytree.Hole:
+        """Compute a result, and carry out every write. What it returns gives the real result."""
+        arrays = {id(leaf): leaf for leaf in pytree.leaves(result) if isinstance(leaf, Array)}
+        copies = {
+            key: self._copy(array)
+            for key, array in arrays.items()
+            if self._needs_a_copy(array, list(arrays.values()))
+        }
+        result = pytree.mapped(lambda leaf: copies.get(id(leaf), leaf), result)
+        self.memory.flush(storages := storages_in(result), is_last=True, runs=self.runs_last)
+        self.result_slots = tuple(storage.slot for storage in storages)
+        return pytree.Hole(self.fetcher(result) if self.runs_last else lambda values: result)
+
+    def _needs_a_copy(self, array: Array, results: list[Array]) -> bool:
+        if not array._views:
+            return False
+        if not self.dialect.has_views:
+            return True
+        # A view that alone shows a pending value need not have the rest computed.
+        storage = array._storage
+        is_alone = sum(other._storage is storage for other in results) == 1
+        return not storage.exists and is_alone and all(v.kind != BROADCAST for v in array._views)
+
+    def _copy(self, array: Array) -> Array:
+        copy = self.new(self.array_node(array), array._layout.order)
+        copy._is_scalar = array._is_scalar
+        return copy
 
     def fetcher(self, nest: Any) -> Callable[[Slots], Any]:
         """A function that gives the real values of a nest's stand-ins, once they are flushed."""
@@ -203,9 +250,20 @@ def slots_in(nest: Any) -> tuple[int, ...]:
     return *(storage.slot for storage in storages_in(nest)), *numbers
 
 
-def _is_literal(number: Any) -> bool:
-    frame: FrameType | None = sys._getframe(1)
-    while frame and is_ours(frame.f_code.co_filename):
-        frame = frame.f_back
-    constants = frame.f_code.co_consts if frame else ()
-    return type(number) is bool or any(number is constant for constant in constants)
+def _guarded(trace: Trace, title: str, read: Callable[[Any], Any], args: Any, _: Any) -> Any:
+    """`read(value)` as a plain Python value. The path from here on holds only for that value."""
+    [value] = args
+    if not isinstance(value, Number):
+        trace.memory.flush()
+    fetch, slot = trace.fetcher(value), trace.memory.next_slot()
+
+    def outcome(values: Slots) -> Any:
+        try:
+            values[slot] = found = read(fetch(values))
+        except Exception as problem:
+            return Failure(problem)
+        return found if type(found) is bool else constant_key(found)
+
+    trace.log("breakpoint", title, value)
+    trace.recording.decide(outcome)
+    return trace.values[slot]

@@ -11,25 +11,29 @@ from numbajit.tracing.capture.storage import Storage
 from numbajit.tracing.ops.dialects import Kind
 
 if TYPE_CHECKING:
-    from numbajit.tracing.capture.trace import Trace
+    from numbajit.tracing.capture.session import Session
 
 
 class Traced(StandIn):
     """Its own attributes are private, so that they hide none of the library's."""
 
-    _trace: Trace
+    _trace: Session
+    # The array or object that code outside the trace has for it, if there is one.
+    _real: Any = None
+    # Whether that is an argument of a call that may be replayed with another.
+    _is_argument = False
 
 
 class Held(Traced):
     """A value in a slot, which may differ in the next call."""
 
-    def __init__(self, trace: Trace, slot: int) -> None:
+    def __init__(self, trace: Session, slot: int) -> None:
         self._trace, self._slot = trace, slot
 
     @property
     def _value(self) -> Any:
         self._trace.require_current()
-        return self._trace.recording.values[self._slot]
+        return self._trace.values[self._slot]
 
 
 class Number(Held):
@@ -40,25 +44,10 @@ class Opaque(Held):
     """Another object of a library, such as a random generator. Each use is a library call."""
 
 
-class Proxy:
-    """It leads to something outside the trace."""
-
-    _namespaces: Any
-    _real: Any
-
-    def __init__(self, namespaces: Any, real: Any) -> None:
-        object.__setattr__(self, "_namespaces", namespaces)
-        object.__setattr__(self, "_real", real)
-
-
-def unwrapped(value: Any) -> Any:
-    return object.__getattribute__(value, "_real") if issubclass(type(value), Proxy) else value
-
-
 class Array(Traced):
     def __init__(
         self,
-        trace: Trace,
+        trace: Session,
         storage: Storage,
         views: tuple[ViewOp, ...] = (),
         layout: StridedLayout | None = None,

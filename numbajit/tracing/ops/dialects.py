@@ -126,8 +126,15 @@ class Dialect:
         """The library's settings that change results."""
         return None
 
-    def overrides_types(self) -> bool:
-        """Whether a setting gives results other types than the usual, so that nothing may fuse."""
+    def example(self, dtype: DType, ndim: int, anchor: Any) -> Any:
+        """A small array, where `anchor` is."""
+        found = view_of(anchor, "It")
+        assert found is not None
+        allocate = self.library.allocator(dtype, (1,) * ndim, range(ndim), found[1].device)
+        return self.library.finish(allocate())
+
+    def forbids_fusion(self) -> bool:
+        """Whether a setting changes results' types, or turns an invalid value into an error."""
         return False
 
     def refuse_unusable(self, array: Any, subject: str) -> None:
@@ -155,6 +162,23 @@ class Dialect:
 
 class _NumPy(Dialect):
     has_scalars = has_views = True
+
+    _seen: tuple[Any, Any, bool] = None, None, False
+
+    def state(self) -> bool:
+        """Whether an overflow or an invalid value may raise, as it would not in a kernel."""
+        # np.geterr() alone takes a tenth as long as a replay, and this changes whenever that does.
+        token = np._core.umath._extobj_contextvar.get()
+        last_token, last_filters, found = self._seen
+        if token is not last_token or warnings.filters != last_filters:
+            modes, filters = {*np.geterr().values()}, list(warnings.filters)
+            raising = (kind for action, _, kind, *_ in filters if action == "error")
+            warning_raises = any(issubclass(RuntimeWarning, kind) for kind in raising)
+            found = not modes <= {"ignore", "warn"} or ("warn" in modes and warning_raises)
+            self._seen = token, filters, found
+        return found
+
+    forbids_fusion = state
 
 
 class _CuPy(Dialect):
@@ -205,9 +229,9 @@ class _PyTorch(Dialect):
         return self.order([layout])
 
     def state(self) -> Any:
-        return self.module.get_default_dtype(), self.overrides_types()
+        return self.module.get_default_dtype(), self.forbids_fusion()
 
-    def overrides_types(self) -> bool:
+    def forbids_fusion(self) -> bool:
         return bool(self.module.is_autocast_enabled() or self.module.is_autocast_enabled("cpu"))
 
     def refuse_unusable(self, array: Any, subject: str) -> None:

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 from numbajit import pytree
+from numbajit.arrays.strided import memory_order
 from numbajit.tracing.capture import breakpoints
-from numbajit.tracing.capture.trace import Trace
-from numbajit.tracing.capture.values import unwrapped
-from numbajit.tracing.ops import numpy_api, torch_api
+from numbajit.tracing.capture.session import Session
+from numbajit.tracing.capture.trace import Trace, storages_in
+from numbajit.tracing.capture.values import Number
+from numbajit.tracing.ops import numpy_api, operations, torch_api
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.numpy_api import attempt
 
@@ -23,6 +25,7 @@ _SPELLINGS = {
     **dict.fromkeys(("jax.scipy.special", "jax.lax"), numpy_api.SPECIAL),
     "jax.nn": numpy_api.JAX_NN,
 }
+_FILLS = {"zeros": 0, "ones": 1, "empty": None}
 
 
 def name_of(function: Any) -> str:
@@ -31,30 +34,64 @@ def name_of(function: Any) -> str:
 
 
 def call(
-    trace: Trace,
+    trace: Session,
     name: str,
     fusing: Callable[..., Any] | None,
     function: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> Any:
-    with trace:
-        args, kwargs = pytree.mapped(unwrapped, (args, kwargs))
-        if fusing and not trace.dialect.overrides_types():
-            with contextlib.suppress(Unfusable):
-                return attempt(fusing, trace, args, kwargs)
-        return breakpoints.library_call(trace, name, function, args, kwargs)
+    """A live function matches calls by `fusing` and `function`, so they must not be made anew."""
+    return trace.perform(_call, (name, fusing, function), args, kwargs)
+
+
+def _call(trace: Trace, name: str, fusing: Any, function: Any, args: Any, kwargs: Any) -> Any:
+    if fusing and not trace.recording.note(trace.dialect.forbids_fusion):
+        with contextlib.suppress(Unfusable):
+            return attempt(fusing, trace, args, kwargs)
+    return breakpoints.library_call(trace, name, function, args, kwargs)
 
 
 def call_function(
-    trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    trace: Session, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
+    return trace.perform(_call_function, (function,), args, kwargs)
+
+
+def _call_function(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
     name = name_of(function)
     fusing = None
     for module, spelling in _SPELLINGS.items():
-        if name in spelling and getattr(sys.modules.get(module), name, None) is function:
-            fusing = spelling[name]
+        is_listed = name in spelling or name in _FILLS
+        if is_listed and getattr(sys.modules.get(module), name, None) is function:
+            if name in _FILLS and not storages_in((args, kwargs)):
+                return _created(trace, name, function, args, kwargs)
+            fusing = spelling.get(name)
     if getattr(getattr(sys.modules.get("torch"), "Tensor", None), name, None) is function:
         fusing = torch_api.METHODS.get(name)
         args = trace.own(args[0]), *args[1:]
-    return call(trace, name, fusing, function, args, kwargs)
+    return _call(trace, name, fusing, function, args, kwargs)
+
+
+def _created(trace: Trace, name: str, function: Any, args: Any, kwargs: Any) -> Any:
+    """The library's own result tells what its arguments mean."""
+
+    def known(value: Any) -> Any:
+        return trace.read(name, _itself, value) if isinstance(value, Number) else value
+
+    def examine() -> Any:
+        with contextlib.suppress(Exception):  # the library call will raise it again
+            if trace.is_like_arguments(made := function(*args, **kwargs)):
+                return trace.view_of(made, "It")._replace(owner=None)
+        return None
+
+    args, kwargs = pytree.mapped(known, (args, kwargs))
+    is_special = kwargs.get("requires_grad") or kwargs.get("pin_memory") or "out" in kwargs
+    if is_special or (view := trace.recording.note(examine)) is None:
+        return breakpoints.library_call(trace, name, function, args, kwargs)
+    order = memory_order(view.shape, [view.strides])
+    return operations.filled(trace, view.shape, view.dtype, _FILLS[name], order)
+
+
+def _itself(value: Any) -> Any:
+    return value

@@ -38,6 +38,8 @@ def call(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, A
     name = function.name if isinstance(function, ScalarType) else function.__name__
     if name in ("for_loop", "while_loop", "range", "unroll", "const_expr"):
         return function.__wrapped__(*args, **kwargs)
+    # Outside a trace, these take only NumPy's arrays.
+    trace.is_needed |= not trace.dialect.has_scalars
     try:
         if kwargs or not storages_in(args):
             raise Unfusable
@@ -94,7 +96,7 @@ def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) ->
     ):
         raise Unfusable
     arguments = tuple(
-        breakpoints.guarded(trace, "Constexpr", lambda number: number, x)
+        trace.read("Constexpr", lambda number: number, x)
         if isinstance(x, Number) and position in kernel._fixed
         else x
         for position, x in enumerate(arguments)

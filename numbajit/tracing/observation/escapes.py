@@ -1,0 +1,158 @@
+"""Gives real values to whatever leaves the trace: a result, a stored value, an unseen call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import CellType, FunctionType, GeneratorType, MethodType
+from typing import Any
+
+from numbajit import pytree
+from numbajit.errors import caller, error
+from numbajit.tracing.capture.values import Array
+from numbajit.tracing.observation.categories import (
+    ATOM,
+    CONTAINER,
+    DATA,
+    ITERATOR,
+    TRACED,
+    TUPLE,
+    base_of,
+    category_of,
+    items_of,
+    refill,
+)
+from numbajit.tracing.observation.observer import Observer, are_same, parts_of
+
+# A container from outside gets stand-ins only through a store, which is noted. Only a short one may
+# be the body's own without our knowing, as the list of `a, *rest = ...` is.
+_MOST_SEARCHED = 256
+
+
+class _Replacement:
+    """Replaces the stand-ins that some values lead to, in place wherever that is possible."""
+
+    def __init__(
+        self, observer: Observer, replace: Callable[[Any], Any], originals: dict[int, Any]
+    ) -> None:
+        self._observer, self._replace, self._originals = observer, replace, originals
+        self.visited: dict[int, Any] = {}
+
+    def everywhere(self, value: Any) -> Any:
+        for container in self._observer.changed.values():
+            self._in_container(container)
+        for (holder, name, stored, read, _), put in self._observer.stores.values():
+            if read(holder, name) is stored and (new := self.of(stored)) is not stored:
+                put(holder, name, new)
+        return self.of(value)
+
+    def of(self, value: Any) -> Any:
+        category, kind = category_of(value), type(value)
+        if category <= TRACED or category == DATA:
+            return self._replace(value) if category == TRACED else value
+        if category == TUPLE:
+            if are_same(old := parts_of(value), new := tuple(map(self.of, old))):
+                return value
+            return slice(*new) if kind is slice else pytree.like(value, new)
+        if kind is MethodType:
+            self.of(value.__self__)
+        is_fresh = id(value) in self._observer.fresh
+        if id(value) not in self.visited and (is_fresh or category == CONTAINER):
+            self.visited[id(value)] = value
+            if category == CONTAINER and (
+                is_fresh or base_of(value).__len__(value) <= _MOST_SEARCHED
+            ):
+                self._in_container(value)
+            if is_fresh and kind not in (list, dict):
+                self._in_object(value)
+        return self._originals.get(id(value), value)
+
+    def _in_container(self, container: Any) -> None:
+        old, base = items_of(container), base_of(container)
+        if are_same(old, new := tuple(map(self.of, old))):
+            return
+        count = len(old) // 2 if issubclass(base, dict) else 0
+        if base is set or not are_same(old[:count], new[:count]):
+            refill(container, new)
+            return
+        # One item at a time, as the body may be iterating over it.
+        for key, item in zip(old[:count] or range(len(old)), new[count:], strict=True):
+            base.__setitem__(container, key, item)
+
+    def _in_object(self, value: Any) -> None:
+        kind = type(value)
+        if kind is FunctionType:
+            self.of(value.__closure__)
+            self.of(value.__kwdefaults__)
+            value.__defaults__ = self.of(value.__defaults__)
+        elif kind is functools.partial:
+            value.__setstate__(self.of(value.__reduce__()[2]))
+        elif kind.__dictoffset__:
+            self._in_container(object.__getattribute__(value, "__dict__"))
+        for slot in _slots_of(kind):
+            try:
+                old = slot.__get__(value)
+            except (AttributeError, ValueError):  # it is empty
+                continue
+            if (new := self.of(old)) is not old:
+                slot.__set__(value, new)
+
+
+def _slots_of(kind: type) -> list[Any]:
+    """The descriptors of what a class's objects hold outside their dicts."""
+    if kind is CellType or issubclass(kind, BaseException):
+        return [vars(kind)["cell_contents"] if kind is CellType else vars(BaseException)["args"]]
+    members = (vars(base).values() for base in kind.__mro__ if "__slots__" in vars(base))
+    return [each for own in members for each in own if type(each).__name__ == "member_descriptor"]
+
+
+def settled(observer: Observer, value: Any, is_last: bool = False) -> Any:
+    """`value`, with real values for the stand-ins in it and in all that the body has stored."""
+    trace, found = observer.trace, dict[int, Any]()
+    fetch = trace.finished if is_last else trace.exposed
+    if not (observer.stores or observer.changed) and category_of(value) == TRACED:
+        return fetch((value,))[0]
+    search = _Replacement(observer, lambda leaf: found.setdefault(id(leaf), leaf), {})
+    search.everywhere(value)
+    real = dict(zip(found, fetch(tuple(found.values())), strict=True))
+    if (originals := observer.originals if is_last else {}) or real:
+        value = _Replacement(observer, lambda leaf: real[id(leaf)], originals).everywhere(value)
+    observer.fresh -= search.visited.keys() - observer.originals.keys()
+    observer.stores.clear()
+    observer.changed.clear()
+    return value
+
+
+def call_unseen(observer: Observer, function: Any, args: Any, kwargs: Any, what: str = "") -> Any:
+    """Call code that cannot be followed, once the world is as the plain function would have it."""
+    if (trace := observer.trace) is None:
+        return function(*args, **kwargs)
+    observer.go_live(what or f"calls {described(function)}, which cannot be seen through")
+    arrays = [(x, x._shape) for x in args if category_of(x) == TRACED and isinstance(x, Array)]
+    given = function, tuple(_yielding_real_values(observer, x) for x in args), kwargs
+    observer.fresh.add(id(kwargs))
+    function, args, kwargs = settled(observer, given)
+    result = None
+    try:
+        result = function(*args, **kwargs)
+    finally:
+        parts = parts_of(result) if category_of(result) in (TUPLE, CONTAINER) else (result,)
+        trace.resume(any(category_of(part) == DATA for part in parts[:_MOST_SEARCHED]))
+    if any(tuple(x._real.shape) != shape for x, shape in arrays if x._real is not None):
+        message = f"{described(function)} changes an array's shape in place, which jit cannot"
+        raise error(TypeError, f"{message} follow. Make a new array.", caller())
+    return result
+
+
+def _yielding_real_values(observer: Observer, value: Any) -> Any:
+    """An iterator that the body has made may compute its items as it goes."""
+    if category_of(value) != ITERATOR or observer.is_outside(value):
+        return value
+    if type(value) is not GeneratorType and not hasattr(value, "__next__"):
+        return value if all(category_of(item) == ATOM for item in value) else list(value)
+    return (settled(observer, item) for item in value)
+
+
+def described(function: Any) -> str:
+    name = getattr(function, "__qualname__", None)
+    return f"{name}()" if isinstance(name, str) else f"a {type(function).__name__}"
