@@ -64,6 +64,8 @@ class Meeting:
         self.environment = dict(environment)
         self._first = environment
         self._parameters: set[Value] = set()
+        # The composites that hold any. The others, however large, need no looking into.
+        self._with_parameters: set[Value] = set()
 
     def include(self, environment: Environment) -> bool:
         """Widen the variables to cover one more edge. Return whether any changed."""
@@ -135,9 +137,9 @@ class Meeting:
     def _pairs(self, value: Value, given: Value) -> Iterator[tuple[Value, Value]]:
         if value in self._parameters:
             yield value, given
-        elif isinstance(value, Composite) and self._parameters:
+        elif value in self._with_parameters:
             given = self._widened(given, value)
-            assert isinstance(given, Composite)
+            assert isinstance(value, Composite) and isinstance(given, Composite)
             for member, given_member in zip(value.members, given.members, strict=True):
                 yield from self._pairs(member, given_member)
 
@@ -202,7 +204,9 @@ class Meeting:
                 "readonly": joined.readonly or new.readonly,
             }
             if any(getattr(joined, name) != fact for name, fact in facts.items()):
-                return joined.replace(**facts)
+                joined = joined.replace(**facts)
+        if any(member in self._parameters or member in self._with_parameters for member in members):
+            self._with_parameters.add(joined)
         return joined
 
 

@@ -86,15 +86,18 @@ class _Analysis:
             v: v.bounds or v.type.limits for v in self.graph.parameters if _is_tracked(v.type)
         }
         self.entries = {self.graph.blocks[0]: {}}
-        grew = False
-        for block in self.graph.blocks:
+        grew, number = False, 0
+        while number < len(self.graph.blocks):
+            block, number = self.graph.blocks[number], number + 1
             if (facts := self.entries.get(block)) is None:
                 continue
             for step in block.operations:
                 self._evaluate(step, facts)
             end = block.terminator
             if isinstance(end, Jump):
-                grew |= self._jump(block, end, facts)
+                if self._jump(block, end, facts):
+                    # Each loop settles before the next, or each would cost a sweep of them all.
+                    grew, number = True, self.position[end.target]
             elif isinstance(end, Branch):
                 condition = end.operands[0]
                 for outcome, target in ((True, end.if_true), (False, end.if_false)):
@@ -131,7 +134,7 @@ class _Analysis:
             high = min(greatest, next((top for top in _CEILINGS if top >= bounds[1]), greatest))
         if (low, high) == self.bounds[parameter]:
             return False
-        self.widened[parameter] = _hull((low, high), self.widened.get(parameter, (low, high)))
+        self.widened[parameter] = self.bounds[parameter] = low, high
         return True
 
     def _evaluate(self, step: Operation, facts: Facts) -> None:
