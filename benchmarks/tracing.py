@@ -16,7 +16,7 @@ from benchmarks.measure import (
 )
 from benchmarks.startup import in_new_processes
 
-COMPILE, JAX = "torch.compile", "jax.jit"
+COMPILE, JAX, PLAIN = "torch.compile", "jax.jit", "undecorated"
 ROWS, N = (32768, 4096), 1 << 26
 
 
@@ -155,6 +155,39 @@ def _overheads(peers):
     return table
 
 
+class Adam:
+    """It counts its steps and replaces its moments, so `jit` finds it live."""
+
+    def __init__(self, weights):
+        self.weights, self.mean, self.square, self.steps = weights * 1, weights * 0, weights * 0, 0
+
+    def step(self, gradient):
+        self.steps += 1
+        self.mean = 0.9 * self.mean + 0.1 * gradient
+        self.square = 0.999 * self.square + 0.001 * gradient * gradient
+        scale = (self.square / (1 - 0.999**self.steps)).sqrt() + 1e-8
+        self.weights -= 1e-3 * (self.mean / (1 - 0.9**self.steps)) / scale
+        return self.weights
+
+
+def _live():
+    import cupy
+    import torch
+
+    note = "An Adam step as a method that changes its object, on float32 PyTorch tensors."
+    table = Table("A live function", note, ratios=[(OURS, PLAIN)])
+    for power in (10, 20, 22, 24, 26):
+        gradient = torch.rand(1 << power, device="cuda")
+        steps = {OURS: jit(Adam(gradient).step), PLAIN: Adam(gradient).step}
+        for _ in range(5):
+            ours, theirs = (step(gradient) for step in steps.values())
+            check(ours, cupy.from_dlpack(theirs), "a live Adam step")
+        calls = {name: functools.partial(step, gradient) for name, step in steps.items()}
+        for contender, microsecond_count in best_of_turns(calls).items():
+            table.add(f"{1 << power} elements", contender, microsecond_count)
+    return table
+
+
 def _seconds_to_compile(count):
     """The operations are chosen at random, so that no kernel repeats or is in the cache."""
     import random
@@ -193,4 +226,4 @@ def run(options):
         _measure(table, name, function, shapes, options.peers)
     for shape in OTHER_ROWS:
         _measure(table, f"softmax, {shape[0]}×{shape[1]}", softmax, [shape], options.peers)
-    return [table, _overheads(options.peers)]
+    return [table, _overheads(options.peers), _live()]

@@ -115,9 +115,12 @@ def class_of(observer: Observer, value: Any) -> type:
 
 def special(observer: Observer, value: Any, name: str) -> FunctionType | None:
     """A special method of a value's class, if it is written in Python."""
-    if category_of(value) not in (OBJECT, CONTAINER, TUPLE) or not is_python_class(type(value)):
+    if category_of(value) not in (OBJECT, CONTAINER, TUPLE):
         return None
-    found = member(observer, class_of(observer, value), name)
+    if observer.guards is None:
+        found = getattr(type(value), name, None)
+    else:
+        found = member(observer, class_of(observer, value), name)
     return found if type(found) is FunctionType else None
 
 

@@ -51,10 +51,15 @@ _BY_IDENTITY = operator.eq, operator.ne, hash
 
 
 def operate(observer: Observer, operands: tuple[Any, ...], function: Any) -> Any:
+    has_data = False
     for operand in operands:
-        if category_of(operand) > TRACED:
-            return _operate_on_objects(observer, operands, function)
-    return function(*operands)
+        if (category := category_of(operand)) > TRACED:
+            if category != DATA:
+                return _operate_on_objects(observer, operands, function)
+            has_data = True
+    if not has_data or function is hash:
+        return function(*operands)
+    return outside_form(function(*map(observer.seen, operands)))
 
 
 def _operate_on_objects(observer: Observer, operands: tuple[Any, ...], function: Any) -> Any:
@@ -71,8 +76,6 @@ def _operate_on_objects(observer: Observer, operands: tuple[Any, ...], function:
         if is_number and not {TUPLE, CONTAINER}.isdisjoint(kinds) and kinds[0] != DATA:
             operands = tuple(containers.as_key(observer, x) if _is_held(x) else x for x in operands)
             return containers.natively_made(observer, function, *operands)
-        if function is hash:
-            return hash(first)
         if all(map(observer.is_plain, operands)):
             return outside_form(function(*map(observer.seen, operands)))
     elif all(kind in (ATOM, NAMED, TUPLE, CONTAINER) for kind in kinds):
