@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+import collections
 import fnmatch
 import graphlib
 import importlib
@@ -39,6 +40,16 @@ def _imported(node, modules):
             yield from () if re.match(_LOADED_LATE, name) else [name]
     for child in ast.iter_child_nodes(node):
         yield from _imported(child, modules)
+
+
+def test_no_two_classes_share_a_name():
+    homes = collections.defaultdict(list)
+    for module, tree in _sources():
+        for node in tree.body:
+            if isinstance(node, ast.ClassDef):
+                homes[node.name].append(module)
+    assert homes["Layout"] == ["numbajit.cute.layouts"]
+    assert {name: modules for name, modules in homes.items() if len(modules) > 1} == {}
 
 
 def test_no_modules_import_each_other_even_by_name():

@@ -30,7 +30,7 @@ from numbajit.primitives import casts
 from numbajit.primitives.base import StandIn
 from numbajit.request import LaunchFacts, Request
 from numbajit.runtime import plan
-from numbajit.runtime.generated import Runner, Source
+from numbajit.runtime.generated import PythonSource, Runner
 from numbajit.runtime.kernel import Situation
 
 _MOST_REMEMBERED = 2048
@@ -66,7 +66,7 @@ def _annotation(parameter: inspect.Parameter) -> Any:
 
 def _binder(signature: inspect.Signature) -> Callable[..., tuple[Any, ...]]:
     """A function that puts a call's arguments in order, ten times quicker than `bind`."""
-    source, parameters = Source(), signature.parameters.values()
+    source, parameters = PythonSource(), signature.parameters.values()
     bare = [
         p.replace(annotation=p.empty, default=p.empty if p.default is p.empty else Ellipsis)
         for p in parameters

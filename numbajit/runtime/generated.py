@@ -63,7 +63,7 @@ def _compiled(text: str) -> Any:
     return compile(text, LAUNCHER_FILE, "exec")
 
 
-class Source:
+class PythonSource:
     def __init__(self, **names: Any) -> None:
         self.names = names
         self.lines: list[str] = []
@@ -107,7 +107,9 @@ def runner(
     """Check that the plan still stands, allocate, and launch."""
     plan, library = prepared.plan, arrays[0][1] if arrays else FOREIGN
     reader = library.reader()
-    source = Source(Stale=Stale, device=device, backend=backend, **(reader.names if reader else {}))
+    source = PythonSource(
+        Stale=Stale, device=device, backend=backend, **(reader.names if reader else {})
+    )
     lines, given = source.lines, [f"v{slot}" for slot in range(plan.given)]
     if guards := prepared.guards:
         lines += ["try:", f"    if not ({' and '.join(map(source.holds, guards))}): raise Stale"]
@@ -151,12 +153,12 @@ def runner(
     return run
 
 
-def source_of(run: Any) -> tuple[Source, bool]:
+def source_of(run: Any) -> tuple[PythonSource, bool]:
     """A runner's text, and whether that tests its pointers' alignment."""
     return run.source, run.tests_alignment
 
 
-def _memory_tests(source: Source, arrays: Arrays, reader: Reader | None) -> list[str]:
+def _memory_tests(source: PythonSource, arrays: Arrays, reader: Reader | None) -> list[str]:
     if not (reader and reader.lacks_memory):
         return []
     tests = [
@@ -172,7 +174,7 @@ def _memory_tests(source: Source, arrays: Arrays, reader: Reader | None) -> list
     return [f"if {test}: raise Stale" for test in tests]
 
 
-def _for_new_pointers(source: Source, arrays: Arrays, tests: list[str]) -> list[str]:
+def _for_new_pointers(source: PythonSource, arrays: Arrays, tests: list[str]) -> list[str]:
     """Asking for the storages would add a quarter to a GPU launch. Resizing one moves it, and
     allocators reuse addresses, so only pointers that have not passed before are tested."""
     pointers, passed = ", ".join(f"v{buffer.slot}" for buffer, _ in arrays), source.name({})
@@ -182,7 +184,7 @@ def _for_new_pointers(source: Source, arrays: Arrays, tests: list[str]) -> list[
     return [f"if ({pointers}) not in {passed}:", *indented(tests)]
 
 
-def _write_notices(source: Source, arrays: Arrays, written: set[int]) -> list[str]:
+def _write_notices(source: PythonSource, arrays: Arrays, written: set[int]) -> list[str]:
     by_library: dict[Library, list[str]] = {}
     for number, (buffer, library) in enumerate(arrays):
         if buffer.slot in written:
@@ -196,14 +198,14 @@ def indented(lines: Sequence[str]) -> list[str]:
 
 
 def _launch_lines(
-    source: Source, launch: LaunchCode, parameters: Sequence[FromSlot | int]
+    source: PythonSource, launch: LaunchCode, parameters: Sequence[FromSlot | int]
 ) -> list[str]:
     names = {name: source.name(value) for name, value in launch.values.items()}
     names["parameters"] = ", ".join(_expression(source, parameter) for parameter in parameters)
     return [line.format_map(names) for line in launch.lines]
 
 
-def _expression(source: Source, parameter: FromSlot | int) -> str:
+def _expression(source: PythonSource, parameter: FromSlot | int) -> str:
     if not isinstance(parameter, FromSlot):
         return source.name(parameter)
     if parameter.convert:
@@ -211,7 +213,9 @@ def _expression(source: Source, parameter: FromSlot | int) -> str:
     return f"v{parameter.slot}" + (f" + {source.name(parameter.plus)}" if parameter.plus else "")
 
 
-def _with_scratch(source: Source, buffers: Sequence[Buffer], launches: list[str]) -> list[str]:
+def _with_scratch(
+    source: PythonSource, buffers: Sequence[Buffer], launches: list[str]
+) -> list[str]:
     lines, total = [], 0
     for buffer in buffers:
         lines.append(f"v{buffer.slot} = scratch + {source.name(total)}")

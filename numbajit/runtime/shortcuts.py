@@ -9,7 +9,7 @@ from numbajit.arrays.libraries import library_of, reader_of
 from numbajit.arrays.view import Reader
 from numbajit.memo import remember
 from numbajit.request import SMALL, constant_key
-from numbajit.runtime.generated import Runner, Source, Stale, indented, source_of
+from numbajit.runtime.generated import PythonSource, Runner, Stale, indented, source_of
 from numbajit.runtime.operands import is_always_static
 from numbajit.runtime.plan import ALIGNMENT
 
@@ -75,7 +75,7 @@ class Shortcut:
         ]
         self._as_given = f"*filter(ABSENT.differs_from, {listed}), *more, **keywords"
         reader, arrays = arguments.reader, ", ".join(arguments.arrays)
-        source = Source(**self._names, **reader.names, Stale=Stale)
+        source = PythonSource(**self._names, **reader.names, Stale=Stale)
         source.names.update(runners=self._runners, likely=self._likely, matcher=reader.matcher)
         key = ", ".join(["settings", *arguments.keys, *arguments.array_keys])
         look_up, rough_key, matches = [f"run = runners[{key}]"], "None", "None"
@@ -120,7 +120,7 @@ class Shortcut:
         """A function that compares its arguments with `key`, and holds `run`'s own lines."""
         settings, *expected = key
         found, (runner, tests_alignment) = self._arguments, source_of(run)
-        source = Source(**runner.names, **self._names, settings=settings, look_up=self.call)
+        source = PythonSource(**runner.names, **self._names, settings=settings, look_up=self.call)
         keys = found.keys + found.array_keys
         tests = [_test(source, *pair) for pair in zip(keys, expected, strict=True)]
         typed, first = found.types, []
@@ -148,7 +148,7 @@ class Shortcut:
         return source.define("call", self._parameters)
 
 
-def _type_tests(source: Source, types: dict[str, type]) -> list[str]:
+def _type_tests(source: PythonSource, types: dict[str, type]) -> list[str]:
     return [f"type({name}) is not {source.name(kind)}" for name, kind in types.items()]
 
 
@@ -184,7 +184,7 @@ def shortcut_for(
     return Shortcut(found, other_types, miss)
 
 
-def _test(source: Source, part: str, expected: Any) -> str:
+def _test(source: PythonSource, part: str, expected: Any) -> str:
     if (array := part.removesuffix(".shape")) != part and len(expected) == 1:
         # Quicker than building the shape.
         return f"{array}.ndim == 1 and len({array}) == {source.name(expected[0])}"

@@ -22,7 +22,7 @@ _LINE, _LETTER, _PADDING, _GAP, _LANE = 16, 7.3, 8, 18, 12
 _MOST_DRAWN_OPERATIONS = 12
 
 
-class Step(NamedTuple):
+class ExplainedStep(NamedTuple):
     """A kernel, a library call or a breakpoint, with the values that it reads and writes."""
 
     # "kernel", "library call" or "breakpoint"
@@ -52,7 +52,11 @@ class Explanation:
     """What one call of a traced function does, in `steps`. Print it, or let a notebook draw it."""
 
     def __init__(
-        self, name: str, steps: list[Step], results: tuple[str, ...], cause: Cause | None = None
+        self,
+        name: str,
+        steps: list[ExplainedStep],
+        results: tuple[str, ...],
+        cause: Cause | None = None,
     ) -> None:
         self._name, self._results, self._cause = name, results, cause
         self.steps = steps
@@ -185,6 +189,6 @@ def explain(
         operations = tuple(graph.listing(event.nodes, name_of))
         reads, writes = (tuple(map(name_of, slots)) for slots in (event.reads, event.writes))
         location = event.locations[-1] if event.locations else None
-        steps.append(Step(event.kind, event.title, reads, writes, location, operations))
+        steps.append(ExplainedStep(event.kind, event.title, reads, writes, location, operations))
     results = tuple(map(name_of, run.trace.result_slots))
     return Explanation(name, steps, results, run.observer.cause or cause)

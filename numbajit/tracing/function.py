@@ -17,7 +17,7 @@ from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.memo import remember
 from numbajit.primitives.base import DeviceFunction, StandIn
 from numbajit.request import constant_key
-from numbajit.runtime.generated import Source
+from numbajit.runtime.generated import PythonSource
 from numbajit.tracing.capture.describing import DESCRIBERS, has_own_rules, is_array, repeats
 from numbajit.tracing.capture.paths import GIVEN, Detour, Segment, Slots, replay
 
@@ -54,7 +54,7 @@ class _Tree:
     ) -> None:
         self.guards |= {(guard.key, id(guard.value)): (guard, line) for guard, line in guards}
         self._checks += checks
-        source = Source()
+        source = PythonSource()
         tests = [source.holds(guard) for guard, _ in self.guards.values()]
         tests += (f"{source.name(check)}()" for check in self._checks)
         source.lines = [

@@ -21,12 +21,12 @@ from numbajit.memo import remember
 from numbajit.request import constant_key
 from numbajit.tracing.capture.describing import DESCRIBERS, has_own_rules, is_array, is_number
 from numbajit.tracing.capture.paths import GIVEN, Segment
-from numbajit.tracing.capture.recording import Recording
+from numbajit.tracing.capture.recording import PathRecorder
 from numbajit.tracing.capture.session import Operation, Session
 from numbajit.tracing.capture.stand_ins import STAND_INS, TracedArray, TracedObject
 from numbajit.tracing.capture.storage import Memory
 from numbajit.tracing.capture.trace import Trace
-from numbajit.tracing.capture.values import Array, Number, Traced
+from numbajit.tracing.capture.values import ArrayTracer, NumberTracer, Traced
 from numbajit.tracing.observation.categories import DATA, TRACED, category_of
 from numbajit.tracing.observation.escapes import settled
 from numbajit.tracing.observation.observer import ACTIVE, Cause
@@ -277,7 +277,7 @@ class _Recorder:
     """Does a live run's operations on a trace, from their keys."""
 
     def __init__(self, run: _LiveRun, kernel_for: Callable[[Fusion], FusedKernel]) -> None:
-        recording = Recording(run.name, run.values, run.taken)
+        recording = PathRecorder(run.name, run.values, run.taken)
         self.trace = Trace(recording, Memory(recording, run.dialect, kernel_for), STAND_INS)
         self.trace.observer = run.observer
         self._stand_ins: dict[int, Traced] = {}
@@ -296,7 +296,9 @@ class _Recorder:
         kwargs = {name: self._rebuilt(part, used) for name, part in named}
         result = operation(trace, *fixed, args, kwargs)
         self._operations += 1
-        sizes = (x._layout.size for x in pytree.leaves((args, result)) if isinstance(x, Array))
+        sizes = (
+            x._layout.size for x in pytree.leaves((args, result)) if isinstance(x, ArrayTracer)
+        )
         self._elements += max(sizes, default=0)
 
         build = pytree.filler(pytree.mapped(lambda x: self._hole(x, used), result))
@@ -324,7 +326,7 @@ class _Recorder:
 
     def _hole(self, value: Any, used: dict[int, int]) -> Any:
         """What gives the body its part of a result, from the run and the operation's stand-ins."""
-        if isinstance(value, pytree.Hole | Number):
+        if isinstance(value, pytree.Hole | NumberTracer):
             fetch = value.fetch if isinstance(value, pytree.Hole) else self.trace.fetcher(value)
             return pytree.Hole(lambda given: fetch(given[0].values))
         if not isinstance(value, Traced):
@@ -334,12 +336,12 @@ class _Recorder:
         self._count += 1
         self._stand_ins[self._count] = value
         state = {**vars(value), "_number": self._count, "_trace": None}
-        if isinstance(value, Array):
+        if isinstance(value, ArrayTracer):
             state["_storage"] = SimpleNamespace(
                 dtype=value._dtype, is_given=value._storage.is_given
             )
         return pytree.Hole(
-            _maker(_ArrayHandle if isinstance(value, Array) else _ObjectHandle, state)
+            _maker(_ArrayHandle if isinstance(value, ArrayTracer) else _ObjectHandle, state)
         )
 
 

@@ -22,7 +22,7 @@ from numbajit.tracing.capture.describing import (
 from numbajit.tracing.capture.paths import Failure, Slots
 from numbajit.tracing.capture.storage import Storage
 from numbajit.tracing.capture.trace import Trace, slots_in, storages_in
-from numbajit.tracing.capture.values import Number, Opaque
+from numbajit.tracing.capture.values import NumberTracer, ObjectTracer
 
 # These change none of their arguments, so what is pending on those need not be computed first.
 _PURE = {"matmul", "dot", "vdot", "inner", "outer", "einsum", "tensordot", "mm", "bmm", "mv"}
@@ -92,7 +92,7 @@ def _keeps_arrays(function: Any) -> bool:
 
 
 def _may_reach_arrays(leaf: Any) -> bool:
-    value = leaf._value if isinstance(leaf, Opaque) else leaf
+    value = leaf._value if isinstance(leaf, ObjectTracer) else leaf
     return (is_array(value) or is_opaque(value)) and not is_random(type(value))
 
 
@@ -112,7 +112,7 @@ def library_call(
     """
     given = args, kwargs = pytree.mapped(trace.own, (args, kwargs))
     storages, leaves = storages_in(given), list(pytree.leaves(given))
-    is_plain = not kwargs and all(isinstance(x, Number) or is_number(x) for x in args)
+    is_plain = not kwargs and all(isinstance(x, NumberTracer) or is_number(x) for x in args)
     if is_plain and isinstance(function, type | type(abs)) and function in _ON_NUMBERS:
         return on_numbers(trace, function, *args)
     if name in _RESHAPING:

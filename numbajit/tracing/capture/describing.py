@@ -17,7 +17,7 @@ from numbajit.arrays.view import Library, View
 from numbajit.cache.origins import package_of
 from numbajit.primitives.base import StandIn
 from numbajit.pytree import Describers
-from numbajit.runtime.generated import Source
+from numbajit.runtime.generated import PythonSource
 
 LIBRARIES = frozenset(
     {"numpy", "cupy", "cupyx", "torch", "jax", "jaxlib", "scipy", "math", "cmath"}
@@ -80,7 +80,7 @@ def _describer_for(value: Any) -> Callable[[Any], Any] | None:
     if not is_array(value) or (library := library_of(value)) is None:
         return None
     if reader := library.reader():
-        source = Source(**reader.names, kind=type(value))
+        source = PythonSource(**reader.names, kind=type(value))
         source.lines = [f"return kind, {', '.join(part.format('a') for part in reader.key)}"]
         return source.define("describe", ["a"])
     if library.name == "JAX":
@@ -100,7 +100,7 @@ DESCRIBERS = Describers(_describer_for)
 def overlap_test(library: Library, views: dict[int, View]) -> Callable[[dict[int, Any]], bool]:
     """A function that tells whether any of the arrays in some slots share a range of memory."""
     reader, spans = library.reader(), []
-    source = Source(view=_view, overlap=ranges_overlap)
+    source = PythonSource(view=_view, overlap=ranges_overlap)
     pointer = reader.pointer if reader else "view({0}).pointer"
     for slot, view in views.items():
         if all(view.shape):

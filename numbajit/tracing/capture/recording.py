@@ -24,7 +24,7 @@ class Event(NamedTuple):
     nodes: tuple[Any, ...] = ()
 
 
-class Recording:
+class PathRecorder:
     """After a detour the body runs from its start, but what the replay did is not done again."""
 
     def __init__(self, name: str, values: Slots, taken: Sequence[tuple[Segment, Any]]) -> None:

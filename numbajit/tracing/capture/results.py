@@ -15,7 +15,7 @@ from numbajit.tracing.capture.describing import is_array, is_number, is_opaque, 
 from numbajit.tracing.capture.paths import Slots
 from numbajit.tracing.capture.storage import Storage
 from numbajit.tracing.capture.trace import Trace
-from numbajit.tracing.capture.values import Array
+from numbajit.tracing.capture.values import ArrayTracer
 
 _BY_IDENTITY: Any = object.__hash__
 
@@ -49,7 +49,9 @@ def note_unknown_objects(trace: Trace, name: str, returned: Any, operands: list[
             trace.memory.expose(operands)
 
 
-def _examined(trace: Trace, name: str, leaf: Any, operands: list[Array], found: list[Any]) -> Any:
+def _examined(
+    trace: Trace, name: str, leaf: Any, operands: list[ArrayTracer], found: list[Any]
+) -> Any:
     if is_number(leaf):
         return _Part(is_number=True)
     if not is_array(leaf):
@@ -88,7 +90,7 @@ def stand_ins(trace: Trace, name: str, slot: int, given: Any, is_fresh: bool) ->
 
     `is_fresh` says that nothing outside the trace can see the memory of a new array in it.
     """
-    operands = [leaf for leaf in pytree.leaves(given) if isinstance(leaf, Array)]
+    operands = [leaf for leaf in pytree.leaves(given) if isinstance(leaf, ArrayTracer)]
     memory, slots = trace.memory, []
 
     def examine() -> Any:

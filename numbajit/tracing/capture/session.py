@@ -8,7 +8,7 @@ from typing import Any
 
 from numbajit.errors import caller, error
 from numbajit.tracing.capture.paths import Slots
-from numbajit.tracing.capture.values import Array, Held, Traced
+from numbajit.tracing.capture.values import ArrayTracer, Held, Traced
 from numbajit.tracing.ops.dialects import Dialect
 
 # It takes a `Trace`, the fixed part of its arguments, a tuple of the rest, and a dict of keywords.
@@ -78,7 +78,7 @@ class Session:
         found = list(self.perform(_exposed, (), stand_ins, {}))
         for position, stand_in in enumerate(stand_ins):
             if stand_in._real is None:
-                if isinstance(stand_in, Array) and not stand_in._is_scalar:
+                if isinstance(stand_in, ArrayTracer) and not stand_in._is_scalar:
                     self._remember(found[position], stand_in, is_held=False)
             elif not stand_in._is_argument and id(stand_in._real) not in self._held:
                 found[position] = stand_in._real  # a view would otherwise be made anew
@@ -97,7 +97,7 @@ class Session:
         """A real value of the type that the plain function would have."""
         if isinstance(stand_in, Held):
             return stand_in._value
-        assert isinstance(stand_in, Array)
+        assert isinstance(stand_in, ArrayTracer)
         if stand_in._real is not None:
             return stand_in._real
         if stand_in._is_scalar:

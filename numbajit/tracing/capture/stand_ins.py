@@ -17,7 +17,7 @@ from numbajit.primitives.base import Primitive
 from numbajit.primitives.casts import ScalarType
 from numbajit.runtime.kernel import Kernel
 from numbajit.tracing.capture.trace import Trace
-from numbajit.tracing.capture.values import Array, Number, Opaque, Traced
+from numbajit.tracing.capture.values import ArrayTracer, NumberTracer, ObjectTracer, Traced
 from numbajit.tracing.maps import OPERATORS
 from numbajit.tracing.ops import dispatch, numpy_api, operations, own_kernels, shaping, torch_api
 from numbajit.tracing.ops.dialects import Unfusable
@@ -118,15 +118,15 @@ def _part_taker(name: str) -> Callable[..., Any]:
     return lambda trace, x: operations.part(trace, name, x)
 
 
-def _last_two_swapped(trace: Trace, x: Array) -> Array:
+def _last_two_swapped(trace: Trace, x: ArrayTracer) -> ArrayTracer:
     return shaping.swapped(trace, x, -1, -2)
 
 
-def _copied(trace: Trace, x: Array) -> Array:
+def _copied(trace: Trace, x: ArrayTracer) -> ArrayTracer:
     return operations.converted(trace, x, x._dtype, x._layout.order)
 
 
-class TracedNumber(Number, _Protocols):
+class TracedNumber(NumberTracer, _Protocols):
     def __getattr__(self, name: str) -> Any:
         return self._member(name, None if name.startswith("_") else self._value, {})
 
@@ -143,7 +143,7 @@ class TracedNumber(Number, _Protocols):
         return np.asarray(value, *args)
 
 
-class TracedObject(Opaque, _Protocols):
+class TracedObject(ObjectTracer, _Protocols):
     __hash__ = object.__hash__
 
     def __getattr__(self, name: str) -> Any:
@@ -168,7 +168,7 @@ class TracedObject(Opaque, _Protocols):
         self._refuse("turned into a real array")
 
 
-class TracedArray(Array, _Protocols):
+class TracedArray(ArrayTracer, _Protocols):
     __hash__ = object.__hash__
 
     def __getattr__(self, name: str) -> Any:
@@ -264,19 +264,22 @@ class TracedArray(Array, _Protocols):
     __cupy_get_ndarray__ = __array__
 
 
-def _are_same_views(trace: Trace, pair: tuple[Any, Array], _: Any) -> bool:
+def _are_same_views(trace: Trace, pair: tuple[Any, ArrayTracer], _: Any) -> bool:
     """They are at the end of `p.data -= step`."""
     x, y = pair
-    return isinstance(x, Array) and x._storage is y._storage and x._layout == y._layout
+    return isinstance(x, ArrayTracer) and x._storage is y._storage and x._layout == y._layout
 
 
 STAND_INS = TracedArray, TracedNumber, TracedObject
 
 
-def _set_item(trace: Trace, x: Array, index: Any, value: Any) -> None:
+def _set_item(trace: Trace, x: ArrayTracer, index: Any, value: Any) -> None:
     if x._is_scalar:
         raise Unfusable
-    is_mask = isinstance(index, Array) and (index._dtype.kind, index._shape) == ("b", x._shape)
+    is_mask = isinstance(index, ArrayTracer) and (index._dtype.kind, index._shape) == (
+        "b",
+        x._shape,
+    )
     if is_mask:
         operations.into(trace, x, lambda: operations.with_mask_filled(trace, x, index, value))
     else:
@@ -312,7 +315,7 @@ def _operator(name: str, function: Callable[..., Any], is_reflected: bool = Fals
 
 
 def _in_place(name: str, plain: Any, function: Callable[..., Any]) -> Any:
-    def fusing(trace: Trace, x: Array, y: Any) -> Any:
+    def fusing(trace: Trace, x: ArrayTracer, y: Any) -> Any:
         return operations.into(trace, x, lambda: numpy_api.operated(trace, name, x, y))
 
     def method(self: TracedArray, other: Any) -> Any:

@@ -16,10 +16,10 @@ from numbajit.errors import Error, caller, error
 from numbajit.request import Static, constant_key
 from numbajit.tracing.capture.describing import DESCRIBERS, has_own_rules, is_array
 from numbajit.tracing.capture.paths import Failure, Slots
-from numbajit.tracing.capture.recording import Event, Recording
+from numbajit.tracing.capture.recording import Event, PathRecorder
 from numbajit.tracing.capture.session import Operation, Session
 from numbajit.tracing.capture.storage import Memory, Storage
-from numbajit.tracing.capture.values import Array, Held, Number, Opaque, Traced
+from numbajit.tracing.capture.values import ArrayTracer, Held, NumberTracer, ObjectTracer, Traced
 from numbajit.tracing.graph import Node
 
 
@@ -28,9 +28,9 @@ class Trace(Session):
 
     def __init__(
         self,
-        recording: Recording,
+        recording: PathRecorder,
         memory: Memory,
-        classes: tuple[type[Array], type[Number], type[Opaque]],
+        classes: tuple[type[ArrayTracer], type[NumberTracer], type[ObjectTracer]],
     ) -> None:
         super().__init__(recording.name, memory.dialect, recording.values)
         self.recording, self.memory = recording, memory
@@ -80,7 +80,7 @@ class Trace(Session):
             return self.admitted(self.constant_slot(self.taking(value) if is_array else value))
 
         made = self.perform(admit, (), (), {})
-        return made, not isinstance(made, Array) or made._storage.is_given
+        return made, not isinstance(made, ArrayTracer) or made._storage.is_given
 
     def admitted(self, slot: int) -> Traced:
         """A stand-in for the data from outside that a slot has been given."""
@@ -101,7 +101,7 @@ class Trace(Session):
 
     def checks(self) -> list[Callable[[], bool]]:
         """Tests of the library's settings, and of the layouts of arrays from outside."""
-        arrays = [each._real for each in self._held.values() if isinstance(each, Array)]
+        arrays = [each._real for each in self._held.values() if isinstance(each, ArrayTracer)]
         described, state, expected = DESCRIBERS.key(arrays, []), self.dialect.state, self.state
         checks = [lambda: DESCRIBERS.key(arrays, []) == described] * bool(arrays)
         return checks + [lambda: state() == expected] * (expected is not None)
@@ -140,7 +140,7 @@ class Trace(Session):
             )
         return view
 
-    def given(self, slot: int, array: Any, subject: str) -> Array:
+    def given(self, slot: int, array: Any, subject: str) -> ArrayTracer:
         storage = self.memory.existing(slot, self.view_of(array, subject), is_given=True)
         return self.array_class(self, storage, is_weak=getattr(array, "weak_type", False))
 
@@ -157,7 +157,7 @@ class Trace(Session):
 
     def number_node(self, number: Any, is_compiled_in: bool = False) -> Node:
         """A number is compiled in only if it is a literal, so that no other one can recompile."""
-        if isinstance(number, Number):
+        if isinstance(number, NumberTracer):
             return Node("scalar", (), number._slot)
         is_literal = type(number) is bool or id(number) in self.observer.literals
         if is_compiled_in or self.recording.note(lambda: is_literal):
@@ -165,7 +165,7 @@ class Trace(Session):
         self.names[slot := self.constant_slot(number)] = repr(number)
         return Node("scalar", (), slot)
 
-    def array_node(self, array: Array, shape: tuple[int, ...] | None = None) -> Node:
+    def array_node(self, array: ArrayTracer, shape: tuple[int, ...] | None = None) -> Node:
         node, layout = self.memory.read(array._storage), array._storage.layout
         widening = [ViewOp(BROADCAST, shape)] if shape not in (None, array._shape) and shape else []
         for view in (*array._views, *widening):
@@ -174,7 +174,9 @@ class Trace(Session):
             layout, node = viewed, self.node("view", [node], view, viewed.shape, node.dtype)
         return node
 
-    def new(self, node: Node, order: Sequence[int] | None = None, is_weak: bool = False) -> Array:
+    def new(
+        self, node: Node, order: Sequence[int] | None = None, is_weak: bool = False
+    ) -> ArrayTracer:
         is_scalar = self.dialect.has_scalars and not node.shape
         storage = self.memory.pending(node, order)
         return self.array_class(self, storage, is_weak=is_weak, is_scalar=is_scalar)
@@ -193,7 +195,7 @@ class Trace(Session):
 
     def ending(self, result: Any) -> pytree.Hole:
         """Compute a result, and carry out every write. What it returns gives the real result."""
-        arrays = {id(leaf): leaf for leaf in pytree.leaves(result) if isinstance(leaf, Array)}
+        arrays = {id(leaf): leaf for leaf in pytree.leaves(result) if isinstance(leaf, ArrayTracer)}
         copies = {
             key: self._copy(array)
             for key, array in arrays.items()
@@ -204,7 +206,7 @@ class Trace(Session):
         self.result_slots = tuple(storage.slot for storage in storages)
         return pytree.Hole(self.fetcher(result) if self.runs_last else lambda values: result)
 
-    def _needs_a_copy(self, array: Array, results: list[Array]) -> bool:
+    def _needs_a_copy(self, array: ArrayTracer, results: list[ArrayTracer]) -> bool:
         if not array._views:
             return False
         if not self.dialect.has_views:
@@ -214,7 +216,7 @@ class Trace(Session):
         is_alone = sum(other._storage is storage for other in results) == 1
         return not storage.exists and is_alone and all(v.kind != BROADCAST for v in array._views)
 
-    def _copy(self, array: Array) -> Array:
+    def _copy(self, array: ArrayTracer) -> ArrayTracer:
         copy = self.new(self.array_node(array), array._layout.order)
         copy._is_scalar = array._is_scalar
         return copy
@@ -226,7 +228,7 @@ class Trace(Session):
     def _hole(self, value: Any) -> Any:
         if isinstance(value, Held):
             return pytree.Hole(operator.itemgetter(value._slot))
-        if not isinstance(value, Array):
+        if not isinstance(value, ArrayTracer):
             return value
         slot, views, is_scalar = value._storage.slot, value._views, value._is_scalar
         if not views and not is_scalar:
@@ -241,7 +243,7 @@ class Trace(Session):
 
 
 def storages_in(nest: Any) -> list[Storage]:
-    found = (leaf._storage for leaf in pytree.leaves(nest) if isinstance(leaf, Array))
+    found = (leaf._storage for leaf in pytree.leaves(nest) if isinstance(leaf, ArrayTracer))
     return list(dict.fromkeys(found))
 
 
@@ -253,7 +255,7 @@ def slots_in(nest: Any) -> tuple[int, ...]:
 def _guarded(trace: Trace, title: str, read: Callable[[Any], Any], args: Any, _: Any) -> Any:
     """`read(value)` as a plain Python value. The path from here on holds only for that value."""
     [value] = args
-    if not isinstance(value, Number):
+    if not isinstance(value, NumberTracer):
         trace.memory.flush()
     fetch, slot = trace.fetcher(value), trace.memory.next_slot()
 

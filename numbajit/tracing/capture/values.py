@@ -36,15 +36,15 @@ class Held(Traced):
         return self._trace.values[self._slot]
 
 
-class Number(Held):
+class NumberTracer(Held):
     pass
 
 
-class Opaque(Held):
+class ObjectTracer(Held):
     """Another object of a library, such as a random generator. Each use is a library call."""
 
 
-class Array(Traced):
+class ArrayTracer(Traced):
     def __init__(
         self,
         trace: Session,

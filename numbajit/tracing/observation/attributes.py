@@ -15,7 +15,7 @@ from numbajit.cache.guards import (
     item_of,
     own_attribute_of,
 )
-from numbajit.tracing.capture.values import Opaque
+from numbajit.tracing.capture.values import ObjectTracer
 from numbajit.tracing.observation.categories import (
     ATOM,
     CONTAINER,
@@ -160,7 +160,7 @@ def load(observer: Observer, owner: Any, name: str) -> Any:
 def _of_data(observer: Observer, stand_in: Any, name: str) -> Any:
     if name == "__class__":
         return type(example_of(observer, stand_in))
-    if isinstance(stand_in, Opaque):
+    if isinstance(stand_in, ObjectTracer):
         own = getattr(real := stand_in._value, "__dict__", {})
         # The body may change what it gets, as it does an optimiser's `param_groups`.
         if name.startswith("_") or category_of(own.get(name)) in (CONTAINER, OBJECT):
@@ -228,7 +228,7 @@ def _bound(observer: Observer, found: Any, instance: Any, kind: type, name: str)
 def store(observer: Observer, owner: Any, name: str, value: Any) -> None:
     """With the value MISSING, it deletes."""
     given = () if value is MISSING else (value,)
-    if category_of(owner) in (TRACED, DATA) and not isinstance(observer.seen(owner), Opaque):
+    if category_of(owner) in (TRACED, DATA) and not isinstance(observer.seen(owner), ObjectTracer):
         (setattr if given else delattr)(observer.seen(owner), name, *given)
     elif setter := special(observer, owner, "__setattr__" if given else "__delattr__"):
         observer.call(setter, owner, name, *given)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numbajit.cache.guards import MISSING, Guard, item_of
-from numbajit.tracing.capture.values import Number
+from numbajit.tracing.capture.values import NumberTracer
 from numbajit.tracing.observation.categories import (
     ATOM,
     CONTAINER,
@@ -43,7 +43,7 @@ def natively_made(observer: Observer, function: Any, /, *args: Any, **kwargs: An
 def as_key(observer: Observer, key: Any) -> Any:
     """A key, an index or a count as the plain function has it."""
     category = category_of(key)
-    if category == TRACED and isinstance(key, Number):
+    if category == TRACED and isinstance(key, NumberTracer):
         return observer.trace.read("index", _itself, key)
     if category == TUPLE and type(key) in (tuple, slice):
         parts = [as_key(observer, part) for part in parts_of(key)]

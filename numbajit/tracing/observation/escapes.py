@@ -9,7 +9,7 @@ from typing import Any
 
 from numbajit import pytree
 from numbajit.errors import caller, error
-from numbajit.tracing.capture.values import Array
+from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.observation.categories import (
     ATOM,
     CONTAINER,
@@ -128,7 +128,9 @@ def call_unseen(observer: Observer, function: Any, args: Any, kwargs: Any, what:
     if (trace := observer.trace) is None:
         return function(*args, **kwargs)
     observer.go_live(what or f"calls {described(function)}, which cannot be seen through")
-    arrays = [(x, x._shape) for x in args if category_of(x) == TRACED and isinstance(x, Array)]
+    arrays = [
+        (x, x._shape) for x in args if category_of(x) == TRACED and isinstance(x, ArrayTracer)
+    ]
     given = function, tuple(_yielding_real_values(observer, x) for x in args), kwargs
     observer.fresh.add(id(kwargs))
     function, args, kwargs = settled(observer, given)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from numbajit.tracing.capture.values import Held, Number
+from numbajit.tracing.capture.values import Held, NumberTracer
 from numbajit.tracing.observation import containers
 from numbajit.tracing.observation.attributes import member, special
 from numbajit.tracing.observation.categories import (
@@ -72,7 +72,7 @@ def _operate_on_objects(observer: Observer, operands: tuple[Any, ...], function:
         if kinds[0] in (TUPLE, CONTAINER) and function in containers.OPERATIONS:
             return containers.OPERATIONS[function](observer, function, *operands)
     if TRACED in kinds or DATA in kinds:
-        is_number = any(isinstance(operand, Number) for operand in operands)
+        is_number = any(isinstance(operand, NumberTracer) for operand in operands)
         if is_number and not {TUPLE, CONTAINER}.isdisjoint(kinds) and kinds[0] != DATA:
             operands = tuple(containers.as_key(observer, x) if _is_held(x) else x for x in operands)
             return containers.natively_made(observer, function, *operands)

@@ -16,7 +16,7 @@ from numbajit.errors import Error, Location, caller, error, for_user
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.tracing.capture.describing import is_array, is_number, varies
 from numbajit.tracing.capture.paths import GIVEN, Segment, Slots
-from numbajit.tracing.capture.recording import Recording
+from numbajit.tracing.capture.recording import PathRecorder
 from numbajit.tracing.capture.session import Session
 from numbajit.tracing.capture.stand_ins import STAND_INS, TracedNumber, TracedObject
 from numbajit.tracing.capture.storage import Memory
@@ -65,7 +65,7 @@ class Run:
         kernel_for: Callable[[Fusion], FusedKernel],
     ) -> None:
         self.function = function
-        self.recording = Recording(name, values, taken)
+        self.recording = PathRecorder(name, values, taken)
         library = library_of(next(value for value in values.values() if is_array(value)))
         assert library is not None
         memory = Memory(self.recording, dialect_of(library), kernel_for)

@@ -12,7 +12,7 @@ from numbajit.arrays.strided import memory_order
 from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.session import Session
 from numbajit.tracing.capture.trace import Trace, storages_in
-from numbajit.tracing.capture.values import Number
+from numbajit.tracing.capture.values import NumberTracer
 from numbajit.tracing.ops import numpy_api, operations, torch_api
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.numpy_api import attempt
@@ -77,7 +77,7 @@ def _created(trace: Trace, name: str, function: Any, args: Any, kwargs: Any) -> 
     """The library's own result tells what its arguments mean."""
 
     def known(value: Any) -> Any:
-        return trace.read(name, _itself, value) if isinstance(value, Number) else value
+        return trace.read(name, _itself, value) if isinstance(value, NumberTracer) else value
 
     def examine() -> Any:
         with contextlib.suppress(Exception):  # the library call will raise it again

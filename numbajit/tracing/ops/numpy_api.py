@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from numbajit.tracing.capture.trace import Trace
-from numbajit.tracing.capture.values import Array
+from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.maps import OPERATORS
 from numbajit.tracing.ops import operations, reductions, shaping, torch_arithmetic
 from numbajit.tracing.ops.dialects import Unfusable
@@ -40,7 +40,7 @@ def on_array(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a spelling, so that it fuses only if its first argument is an array."""
 
     def checked(trace: Trace, x: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if not isinstance(x := trace.own(x), Array):
+        if not isinstance(x := trace.own(x), ArrayTracer):
             raise Unfusable
         return function(trace, x, *args, **kwargs)
 
@@ -48,7 +48,7 @@ def on_array(function: Callable[..., Any]) -> Callable[..., Any]:
     return checked
 
 
-def operated(trace: Trace, name: str, *operands: Any, is_operator: bool = True) -> Array:
+def operated(trace: Trace, name: str, *operands: Any, is_operator: bool = True) -> ArrayTracer:
     """An operator, by its ufunc's name. A NumPy scalar's operators come here as ufuncs."""
     if trace.dialect.module_name == "torch":
         return torch_arithmetic.operated(trace, name, *operands)
@@ -109,19 +109,21 @@ def _clip(
     return into(trace, out, lambda: operations.clipped(trace, a, *limits))
 
 
-def _where(trace: Trace, condition: Any, x: Any, y: Any, /) -> Array:
+def _where(trace: Trace, condition: Any, x: Any, y: Any, /) -> ArrayTracer:
     result = operations.mapped(trace, "where", condition, x, y)
     result._is_scalar = False
     return result
 
 
-def _order(x: Array, letter: Any) -> tuple[int, ...] | None:
+def _order(x: ArrayTracer, letter: Any) -> tuple[int, ...] | None:
     if letter not in ("C", "K", None):
         raise Unfusable
     return None if letter == "C" else x._layout.order
 
 
-def _astype(trace: Trace, x: Array, dtype: Any, order: Any = "K", *, copy: Any = True) -> Array:
+def _astype(
+    trace: Trace, x: ArrayTracer, dtype: Any, order: Any = "K", *, copy: Any = True
+) -> ArrayTracer:
     dtype = trace.dialect.dtype(dtype)
     if dtype is x._dtype and not copy and order == "K" and not x._is_weak:
         return x
@@ -130,7 +132,7 @@ def _astype(trace: Trace, x: Array, dtype: Any, order: Any = "K", *, copy: Any =
     return result
 
 
-def _as_array(copies: bool, trace: Trace, x: Array, dtype: Any = None) -> Array:
+def _as_array(copies: bool, trace: Trace, x: ArrayTracer, dtype: Any = None) -> ArrayTracer:
     if x._is_weak and dtype is None:
         return x
     result = _astype(
@@ -140,37 +142,37 @@ def _as_array(copies: bool, trace: Trace, x: Array, dtype: Any = None) -> Array:
     return result
 
 
-def _copy(default: str, trace: Trace, x: Array, order: Any = None) -> Array:
+def _copy(default: str, trace: Trace, x: ArrayTracer, order: Any = None) -> ArrayTracer:
     made = operations.converted(trace, x, x._dtype, _order(x, order or default))
     made._is_scalar &= default == "C"  # the method keeps a scalar, and the function does not
     return made
 
 
-def like(value: Any, trace: Trace, x: Array, dtype: Any = None) -> Array:
+def like(value: Any, trace: Trace, x: ArrayTracer, dtype: Any = None) -> ArrayTracer:
     found = x._dtype if dtype is None else trace.dialect.dtype(dtype)
     made = operations.filled(trace, x._shape, found, value, operations.copy_order(trace, x))
     made._is_weak = x._is_weak and dtype is None
     return made
 
 
-def full_like(trace: Trace, x: Array, fill_value: Any, dtype: Any = None) -> Array:
+def full_like(trace: Trace, x: ArrayTracer, fill_value: Any, dtype: Any = None) -> ArrayTracer:
     if fill_value is None:
         raise Unfusable
     return like(fill_value, trace, x, dtype)
 
 
-def _reshape(trace: Trace, x: Array, *sizes: Any, shape: Any = None) -> Array:
+def _reshape(trace: Trace, x: ArrayTracer, *sizes: Any, shape: Any = None) -> ArrayTracer:
     return shaping.reshaped(
         trace, x, shaping.integers(*sizes if shape is None else (*sizes, shape))
     )
 
 
-def _transpose(trace: Trace, x: Array, *given: Any, axes: Any = None) -> Array:
+def _transpose(trace: Trace, x: ArrayTracer, *given: Any, axes: Any = None) -> ArrayTracer:
     is_default = not given or given[0] is None
     return shaping.transposed(trace, x, axes if is_default else shaping.integers(*given))
 
 
-def _round(trace: Trace, x: Array) -> Array:
+def _round(trace: Trace, x: ArrayTracer) -> ArrayTracer:
     if x._dtype.kind != "f":
         raise Unfusable
     return operations.mapped(trace, "rint", x)

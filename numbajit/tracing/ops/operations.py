@@ -16,7 +16,7 @@ from numbajit.errors import caller, error
 from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.describing import is_number
 from numbajit.tracing.capture.trace import Trace
-from numbajit.tracing.capture.values import Array, Number
+from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
 from numbajit.tracing.graph import Node
 from numbajit.tracing.maps import MEANINGS, OPERATORS, TRANSCENDENTAL_UFUNCS, Map
 from numbajit.tracing.ops.dialects import Kind, Unfusable
@@ -35,20 +35,22 @@ def operands_of(trace: Trace, values: Sequence[Any]) -> list[Any]:
     """The values as operands: stand-ins and numbers, among which there must be an array."""
     operands = list(map(trace.own, values))
     for operand in operands:
-        if not (isinstance(operand, Array | Number | bool | np.bool_) or is_number(operand)):
+        if not (
+            isinstance(operand, ArrayTracer | NumberTracer | bool | np.bool_) or is_number(operand)
+        ):
             raise Unfusable
         if type(number := sample_of(operand)) is int and not dtypes.int64.holds(number):
             raise Unfusable
-    if not any(isinstance(operand, Array) for operand in operands):
+    if not any(isinstance(operand, ArrayTracer) for operand in operands):
         raise Unfusable
     return operands
 
 
 def sample_of(operand: Any) -> Any:
     """All of an operand that a result's type may depend on."""
-    if isinstance(operand, Number):
+    if isinstance(operand, NumberTracer):
         return type(operand._value)(1)  # its value must decide nothing
-    return operand._kind if isinstance(operand, Array) else operand
+    return operand._kind if isinstance(operand, ArrayTracer) else operand
 
 
 def result_of(trace: Trace, function: Any, operands: Sequence[Any]) -> Kind:
@@ -57,14 +59,14 @@ def result_of(trace: Trace, function: Any, operands: Sequence[Any]) -> Kind:
 
 def on_numbers(trace: Trace, function: Callable[..., Any], *numbers: Any) -> Any:
     """`function(*numbers)`, computed in every call if one of them is a run-time number."""
-    if any(isinstance(number, Number) for number in numbers):
+    if any(isinstance(number, NumberTracer) for number in numbers):
         return breakpoints.on_numbers(trace, function, *numbers)
     return function(*numbers)
 
 
 def common_shape(operands: Sequence[Any]) -> Shape:
     try:
-        return np.broadcast_shapes(*(x._shape for x in operands if isinstance(x, Array)))
+        return np.broadcast_shapes(*(x._shape for x in operands if isinstance(x, ArrayTracer)))
     except ValueError:
         raise Unfusable from None
 
@@ -72,27 +74,31 @@ def common_shape(operands: Sequence[Any]) -> Shape:
 def nodes_of(trace: Trace, operands: Sequence[Any], shape: Shape) -> list[Node]:
     # Reading one array may compute others, and so outdate the nodes made from them.
     for operand in operands:
-        if isinstance(operand, Array):
+        if isinstance(operand, ArrayTracer):
             trace.memory.read(operand._storage)
     return [
-        trace.array_node(x, shape) if isinstance(x, Array) else trace.number_node(x)
+        trace.array_node(x, shape) if isinstance(x, ArrayTracer) else trace.number_node(x)
         for x in operands
     ]
 
 
 def order_of(operands: Sequence[Any], shape: Shape) -> Shape:
     """The order in memory of the axes of a result of one of our own kernels."""
-    layouts = (x._layout.viewed(ViewOp(BROADCAST, shape)) for x in operands if isinstance(x, Array))
+    layouts = (
+        x._layout.viewed(ViewOp(BROADCAST, shape)) for x in operands if isinstance(x, ArrayTracer)
+    )
     return memory_order(shape, [layout.strides for layout in layouts if layout])
 
 
 def result_order(trace: Trace, operands: Sequence[Any], shape: Shape) -> Shape | None:
     """The order in memory of the axes of a result of one of the library's elementwise functions."""
-    layouts = (x._layout.viewed(ViewOp(BROADCAST, shape)) for x in operands if isinstance(x, Array))
+    layouts = (
+        x._layout.viewed(ViewOp(BROADCAST, shape)) for x in operands if isinstance(x, ArrayTracer)
+    )
     return trace.dialect.order([layout for layout in layouts if layout])
 
 
-def copy_order(trace: Trace, x: Array) -> Shape | None:
+def copy_order(trace: Trace, x: ArrayTracer) -> Shape | None:
     """The order in memory of the axes of a copy that keeps the layout."""
     return trace.dialect.copy_order(x._layout)
 
@@ -121,14 +127,14 @@ def _fitting(number: int, dtype: DType) -> int:
 
 def _checked(trace: Trace, operand: Any, dtype: DType) -> Any:
     """The operand, checked in every call if it is a Python integer that must fit `dtype`."""
-    if isinstance(operand, Number) and type(operand._value) is int and dtype.is_integer:
+    if isinstance(operand, NumberTracer) and type(operand._value) is int and dtype.is_integer:
         return breakpoints.on_numbers(trace, _fitting, operand, dtype)
     return operand
 
 
 def mapped(
     trace: Trace, name: str, *values: Any, function: Any = None, unrounded: Collection[int] = ()
-) -> Array:
+) -> ArrayTracer:
     """One of NumPy's ufuncs, or `where`, with the result type that the arrays' library gives.
 
     `function` is how the user spelled it. The operands at the positions `unrounded` are converted
@@ -173,7 +179,7 @@ def _differs_from_numpy(name: str, dtype: DType) -> bool:
     )
 
 
-def special(trace: Trace, name: str, x: Any) -> Array:
+def special(trace: Trace, name: str, x: Any) -> ArrayTracer:
     [x] = operands_of(trace, [x])
     if x._dtype.kind != "f" or (x._dtype.is_half and trace.dialect.promotes_as_kernels_do):
         raise Unfusable
@@ -184,10 +190,10 @@ def special(trace: Trace, name: str, x: Any) -> Array:
     )
 
 
-def clipped(trace: Trace, x: Any, low: Any, high: Any) -> Array:
+def clipped(trace: Trace, x: Any, low: Any, high: Any) -> ArrayTracer:
     limits = [(name, y) for name, y in (("maximum", low), ("minimum", high)) if y is not None]
     operands = operands_of(trace, [x, *(limit for _, limit in limits)])
-    if not limits or not isinstance(operands[0], Array):
+    if not limits or not isinstance(operands[0], ArrayTracer):
         raise Unfusable
     samples, shape = list(map(sample_of, operands)), common_shape(operands)
     rest = iter(samples[1:])
@@ -195,7 +201,8 @@ def clipped(trace: Trace, x: Any, low: Any, high: Any) -> Array:
     result = trace.dialect.result("clip", [samples[0], *both])
     # The libraries differ on a limit that the integer type cannot hold.
     is_risky = result.dtype.is_integer and any(
-        isinstance(y, Number) or (type(y) is int and not result.dtype.holds(y)) for y in operands
+        isinstance(y, NumberTracer) or (type(y) is int and not result.dtype.holds(y))
+        for y in operands
     )
     if result.dtype.kind in "bc" or is_risky:
         raise Unfusable
@@ -205,7 +212,7 @@ def clipped(trace: Trace, x: Any, low: Any, high: Any) -> Array:
     return trace.new(node, result_order(trace, operands, shape), result.is_weak)
 
 
-def converted(trace: Trace, x: Array, dtype: DType, order: Shape | None) -> Array:
+def converted(trace: Trace, x: ArrayTracer, dtype: DType, order: Shape | None) -> ArrayTracer:
     """A copy of `x` as `dtype`, whose axes lie in `order` in memory."""
     loses_a_part = x._dtype.kind == "c" and dtype.kind not in "bc"
     if loses_a_part or not trace.dialect.casts_like_numpy(x._dtype, dtype):
@@ -215,7 +222,7 @@ def converted(trace: Trace, x: Array, dtype: DType, order: Shape | None) -> Arra
     return made
 
 
-def part(trace: Trace, name: str, x: Array) -> Array:
+def part(trace: Trace, name: str, x: ArrayTracer) -> ArrayTracer:
     """The real or imaginary part, which cannot be written through."""
     if x._dtype.kind != "c":
         if name == "imag":
@@ -228,18 +235,20 @@ def part(trace: Trace, name: str, x: Array) -> Array:
     return made
 
 
-def with_mask_filled(trace: Trace, x: Array, mask: Any, value: Any) -> Array:
+def with_mask_filled(trace: Trace, x: ArrayTracer, mask: Any, value: Any) -> ArrayTracer:
     """A C-ordered `x`, with `value` stored wherever `mask` is true."""
     mask, value = trace.own(mask), trace.own(value)
-    is_mask = isinstance(mask, Array) and mask._dtype is dtypes.bool_
-    is_one_value = not isinstance(value, Array) or not value._shape
+    is_mask = isinstance(mask, ArrayTracer) and mask._dtype is dtypes.bool_
+    is_one_value = not isinstance(value, ArrayTracer) or not value._shape
     if not (is_mask and is_one_value) or common_shape([x, mask]) != x._shape:
         raise Unfusable
     assign(trace, filling := filled(trace, x._shape, x._dtype, 0, None), value)
     return converted(trace, mapped(trace, "where", mask, filling, x), x._dtype, None)
 
 
-def filled(trace: Trace, shape: Shape, dtype: DType, value: Any, order: Shape | None) -> Array:
+def filled(
+    trace: Trace, shape: Shape, dtype: DType, value: Any, order: Shape | None
+) -> ArrayTracer:
     """A new array that is filled with `value`, or is left uninitialised if that is None."""
     node = _number_as(trace, 0 if value is None else value, dtype, shape)
     made = trace.new(node, order)
@@ -272,7 +281,7 @@ def _number_as(trace: Trace, number: Any, dtype: DType, shape: Shape) -> Node:
     return cast_node(trace, node, dtype, shape)
 
 
-def _require_writable(trace: Trace, target: Array) -> None:
+def _require_writable(trace: Trace, target: ArrayTracer) -> None:
     if not trace.dialect.is_mutable or target._is_scalar or target._layout.repeats:
         raise Unfusable
     shown = "its .real or .imag is still held, and is a copy here. Take that with .copy()"
@@ -280,11 +289,11 @@ def _require_writable(trace: Trace, target: Array) -> None:
         raise error(ValueError, f"Cannot write to this array: {reason}.", caller())
 
 
-def assign(trace: Trace, target: Array, value: Any) -> None:
+def assign(trace: Trace, target: ArrayTracer, value: Any) -> None:
     """`target[...] = value`"""
     _require_writable(trace, target)
     storage, shape, value = target._storage, target._shape, trace.own(value)
-    if not isinstance(value, Array):
+    if not isinstance(value, ArrayTracer):
         node = _number_as(trace, value, storage.dtype, shape)
     elif value._storage is storage and value._layout == target._layout:
         return  # as at the end of `x[1:] += 1`
@@ -302,7 +311,7 @@ def into(trace: Trace, out: Any, compute: Callable[[], Any]) -> Any:
         [out] = out
     if out is None:
         return compute()
-    if not isinstance(out := trace.own(out), Array):
+    if not isinstance(out := trace.own(out), ArrayTracer):
         raise Unfusable
     _require_writable(trace, out)
     trace.memory.prepare_write(out._storage, out._layout)

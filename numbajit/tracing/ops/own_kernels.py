@@ -20,7 +20,7 @@ from numbajit.runtime.operands import Operands
 from numbajit.runtime.plan import Buffer
 from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.trace import Trace, storages_in
-from numbajit.tracing.capture.values import Array, Number
+from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
 from numbajit.tracing.graph import Node
 from numbajit.tracing.maps import CALL, Map, Meaning
 from numbajit.tracing.ops import operations
@@ -72,11 +72,12 @@ def _launch(trace: Trace, kernel: Kernel, settings: Any, stream: Any, arguments:
 def _typed_call(kernel: MappedKernel, settings: Any, arguments: tuple[Any, ...]) -> MappedCall:
     """The kernel's own planning, which needs only the arguments' types and shapes."""
     samples = [
-        0 if isinstance(x, Array) else x._value if isinstance(x, Number) else x for x in arguments
+        0 if isinstance(x, ArrayTracer) else x._value if isinstance(x, NumberTracer) else x
+        for x in arguments
     ]
     subjects = kernel._subjects(settings, len(arguments))
     described = [
-        Buffer(0, x._dtype, x._shape, x._layout.strides) if isinstance(x, Array) else found
+        Buffer(0, x._dtype, x._shape, x._layout.strides) if isinstance(x, ArrayTracer) else found
         for x, found in zip(
             arguments, Operands(samples, subjects, kernel._fixed).described, strict=True
         )
@@ -92,12 +93,12 @@ def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) ->
     if (
         is_raw
         or is_sized
-        or any(isinstance(x, Array) for n, x in enumerate(arguments) if n in kernel._fixed)
+        or any(isinstance(x, ArrayTracer) for n, x in enumerate(arguments) if n in kernel._fixed)
     ):
         raise Unfusable
     arguments = tuple(
         trace.read("Constexpr", lambda number: number, x)
-        if isinstance(x, Number) and position in kernel._fixed
+        if isinstance(x, NumberTracer) and position in kernel._fixed
         else x
         for position, x in enumerate(arguments)
     )

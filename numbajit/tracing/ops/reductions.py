@@ -12,7 +12,7 @@ from numbajit.dtypes import DType
 from numbajit.primitives.control import if_then_else
 from numbajit.schedules.combiner import Combiner, named_combiner
 from numbajit.tracing.capture.trace import Trace
-from numbajit.tracing.capture.values import Array
+from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.graph import Node, Reducing
 from numbajit.tracing.ops import operations, shaping
 from numbajit.tracing.ops.dialects import Unfusable
@@ -78,7 +78,7 @@ class ReducedAxes:
             "view", [node], ViewOp(BROADCAST, self.shape), self.shape, node.dtype
         )
 
-    def result(self, node: Node, dtype: DType, keepdims: Any, is_weak: bool = False) -> Array:
+    def result(self, node: Node, dtype: DType, keepdims: Any, is_weak: bool = False) -> ArrayTracer:
         node, order = cast_node(self.trace, node, dtype), self.order
         if not keepdims:
             axes = [axis for axis in range(len(self.shape)) if axis not in self.axes]
@@ -88,7 +88,7 @@ class ReducedAxes:
         return self.trace.new(node, order, is_weak)
 
 
-def _library_order(trace: Trace, x: Array) -> Shape | None:
+def _library_order(trace: Trace, x: ArrayTracer) -> Shape | None:
     """The order in memory of the axes of the library's own reduction of `x`."""
     return trace.dialect.order([x._layout]) if trace.dialect.reduces_in_order else None
 
@@ -101,7 +101,7 @@ def reduced(
     keepdims: Any = False,
     dtype: Any = None,
     correction: Any = 0,
-) -> Array:
+) -> ArrayTracer:
     """Trace the reduction that NumPy calls `name`. `correction` is the `ddof` of a variance."""
     [x] = operations.operands_of(trace, [x])
     rows, asked = (
@@ -144,7 +144,7 @@ def _best(rows: ReducedAxes, op: str, node: Node, dtype: DType, part: int) -> No
     return rows.combined(combiner, [node, rows.positions()], part)
 
 
-def _floats(trace: Trace, x: Any, axis: Any) -> tuple[Array, ReducedAxes, Node, DType]:
+def _floats(trace: Trace, x: Any, axis: Any) -> tuple[ArrayTracer, ReducedAxes, Node, DType]:
     [x] = operations.operands_of(trace, [x])
     if x._dtype.kind != "f":
         raise Unfusable
@@ -152,7 +152,7 @@ def _floats(trace: Trace, x: Any, axis: Any) -> tuple[Array, ReducedAxes, Node, 
     return x, rows, cast_node(trace, trace.array_node(x), wide), wide
 
 
-def softmax(trace: Trace, x: Any, axis: Any, is_logarithm: bool) -> Array:
+def softmax(trace: Trace, x: Any, axis: Any, is_logarithm: bool) -> ArrayTracer:
     x, rows, node, wide = _floats(trace, x, axis)
     largest = rows.spread(rows.total("max", node, wide))
     shifted = map_node(trace, "subtract", [node, largest], wide)
@@ -166,12 +166,14 @@ def softmax(trace: Trace, x: Any, axis: Any, is_logarithm: bool) -> Array:
     return trace.new(cast_node(trace, node, x._dtype), _library_order(trace, x))
 
 
-def layer_norm(trace: Trace, x: Any, shape: Shape, weight: Any, bias: Any, eps: Any) -> Array:
+def layer_norm(trace: Trace, x: Any, shape: Shape, weight: Any, bias: Any, eps: Any) -> ArrayTracer:
     x, *affine, eps = map(trace.own, (x, weight, bias, eps))
     given = [y for y in affine if y is not None]
     operations.operands_of(trace, [x, *given, eps])
-    alike = all(isinstance(y, Array) and (y._shape, y._dtype) == (shape, x._dtype) for y in given)
-    if not alike or isinstance(eps, Array) or x._shape[-len(shape) :] != shape:
+    alike = all(
+        isinstance(y, ArrayTracer) and (y._shape, y._dtype) == (shape, x._dtype) for y in given
+    )
+    if not alike or isinstance(eps, ArrayTracer) or x._shape[-len(shape) :] != shape:
         raise Unfusable
     *factors, small = operations.nodes_of(trace, [x, *given, eps], x._shape)[1:]
     x, rows, node, wide = _floats(trace, x, tuple(range(-len(shape), 0)))

@@ -19,14 +19,14 @@ from numbajit.arrays.strided import (
     ViewOp,
 )
 from numbajit.tracing.capture.trace import Trace
-from numbajit.tracing.capture.values import Array
+from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.ops import operations
 from numbajit.tracing.ops.dialects import Unfusable
 
 
 def integer(value: Any) -> int:
     """An argument as an integer. A run-time number gets a guard on its value."""
-    if isinstance(value, Array | bool) or hasattr(type(value), "__len__"):
+    if isinstance(value, ArrayTracer | bool) or hasattr(type(value), "__len__"):
         raise Unfusable
     try:
         return operator.index(value)
@@ -48,7 +48,7 @@ def axes_of(given: Any, ndim: int) -> Shape:
     return tuple(axis % ndim for axis in axes)
 
 
-def viewed(trace: Trace, x: Array, view: ViewOp) -> Array:
+def viewed(trace: Trace, x: ArrayTracer, view: ViewOp) -> ArrayTracer:
     if x._is_scalar:
         x = operations.converted(trace, x, x._dtype, None)
     if (layout := x._layout.viewed(view)) is None:
@@ -57,14 +57,16 @@ def viewed(trace: Trace, x: Array, view: ViewOp) -> Array:
     return trace.array_class(trace, x._storage, (*x._views, view), layout, x._is_weak)
 
 
-def basic_index(trace: Trace, x: Array, index: Any) -> Array:
+def basic_index(trace: Trace, x: ArrayTracer, index: Any) -> ArrayTracer:
     """The view that integers, slices, `...` and None select."""
     items = list(index) if type(index) is tuple else [index]
     used = sum(item is not None and item is not ... for item in items)
     ellipses = [position for position, item in enumerate(items) if item is ...]
     if len(ellipses) > 1 or used > len(x._shape):
         raise Unfusable
-    if any(isinstance(item, Array | list) or hasattr(type(item), "__len__") for item in items):
+    if any(
+        isinstance(item, ArrayTracer | list) or hasattr(type(item), "__len__") for item in items
+    ):
         raise Unfusable
     split = ellipses[0] if ellipses else len(items)
     items[split : split + 1] = [slice(None)] * (len(x._shape) - used)
@@ -85,7 +87,7 @@ def basic_index(trace: Trace, x: Array, index: Any) -> Array:
     return viewed(trace, x, ViewOp(INDEX, tuple(plain)))
 
 
-def indexed(trace: Trace, x: Array, index: Any) -> Array:
+def indexed(trace: Trace, x: ArrayTracer, index: Any) -> ArrayTracer:
     view = basic_index(trace, x, index)
     has_ellipsis = any(item is ... for item in (index if type(index) is tuple else [index]))
     if trace.dialect.has_scalars and not view._shape and not has_ellipsis:
@@ -93,7 +95,7 @@ def indexed(trace: Trace, x: Array, index: Any) -> Array:
     return view
 
 
-def transposed(trace: Trace, x: Array, axes: Any = None) -> Array:
+def transposed(trace: Trace, x: ArrayTracer, axes: Any = None) -> ArrayTracer:
     ndim = len(x._shape)
     order = tuple(reversed(range(ndim))) if axes is None else axes_of(axes, ndim)
     if len(order) != ndim:
@@ -101,14 +103,14 @@ def transposed(trace: Trace, x: Array, axes: Any = None) -> Array:
     return viewed(trace, x, ViewOp(TRANSPOSE, order))
 
 
-def swapped(trace: Trace, x: Array, first: Any, second: Any) -> Array:
+def swapped(trace: Trace, x: ArrayTracer, first: Any, second: Any) -> ArrayTracer:
     order = list(range(len(x._shape)))
     [one], [other] = (axes_of(axis, len(order)) for axis in (first, second))
     order[one], order[other] = other, one
     return transposed(trace, x, order)
 
 
-def moved(trace: Trace, x: Array, source: Any, destination: Any) -> Array:
+def moved(trace: Trace, x: ArrayTracer, source: Any, destination: Any) -> ArrayTracer:
     ndim = len(x._shape)
     sources, places = axes_of(source, ndim), axes_of(destination, ndim)
     if len(sources) != len(places):
@@ -120,7 +122,9 @@ def moved(trace: Trace, x: Array, source: Any, destination: Any) -> Array:
     return transposed(trace, x, [fixed[a] if a in fixed else next(rest) for a in range(ndim)])
 
 
-def reshaped(trace: Trace, x: Array, shape: Sequence[int], must_be_view: bool = False) -> Array:
+def reshaped(
+    trace: Trace, x: ArrayTracer, shape: Sequence[int], must_be_view: bool = False
+) -> ArrayTracer:
     size, known = x._layout.size, math.prod(extent for extent in shape if extent != -1)
     if shape.count(-1) == 1 and known > 0:
         shape = [size // known if extent == -1 else extent for extent in shape]
@@ -132,21 +136,21 @@ def reshaped(trace: Trace, x: Array, shape: Sequence[int], must_be_view: bool = 
     return viewed(trace, x, view)
 
 
-def is_contiguous(x: Array) -> bool:
+def is_contiguous(x: ArrayTracer) -> bool:
     return x._layout._replace(offset=0) == StridedLayout.dense(x._shape) or not x._layout.size
 
 
-def contiguous(trace: Trace, x: Array) -> Array:
+def contiguous(trace: Trace, x: ArrayTracer) -> ArrayTracer:
     return x if is_contiguous(x) else operations.converted(trace, x, x._dtype, None)
 
 
-def expanded(trace: Trace, x: Array, axis: Any) -> Array:
+def expanded(trace: Trace, x: ArrayTracer, axis: Any) -> ArrayTracer:
     ndim = len(x._shape) + len(added := integers(axis))
     places, own = axes_of(added, ndim), iter(x._shape)
     return reshaped(trace, x, [1 if a in places else next(own) for a in range(ndim)])
 
 
-def squeezed(trace: Trace, x: Array, axis: Any = None, is_strict: bool = True) -> Array:
+def squeezed(trace: Trace, x: ArrayTracer, axis: Any = None, is_strict: bool = True) -> ArrayTracer:
     ndim = len(x._shape)
     axes = range(ndim) if axis is None else axes_of(axis, ndim)
     if is_strict and axis is not None and any(x._shape[a] != 1 for a in axes):
@@ -156,7 +160,7 @@ def squeezed(trace: Trace, x: Array, axis: Any = None, is_strict: bool = True) -
     return reshaped(trace, x, [n for a, n in enumerate(x._shape) if n != 1 or a not in axes])
 
 
-def broadcast(trace: Trace, x: Array, shape: Shape) -> Array:
+def broadcast(trace: Trace, x: ArrayTracer, shape: Shape) -> ArrayTracer:
     try:
         fits = np.broadcast_shapes(x._shape, shape) == shape
     except ValueError:
@@ -166,7 +170,7 @@ def broadcast(trace: Trace, x: Array, shape: Shape) -> Array:
     return viewed(trace, x, ViewOp(BROADCAST, shape))
 
 
-def flipped(trace: Trace, x: Array, axis: Any = None) -> Array:
+def flipped(trace: Trace, x: ArrayTracer, axis: Any = None) -> ArrayTracer:
     axes = range(len(x._shape)) if axis is None else axes_of(axis, len(x._shape))
     steps = (range(n)[::-1] if a in axes else range(n) for a, n in enumerate(x._shape))
     view = viewed(trace, x, ViewOp(INDEX, tuple(steps)))

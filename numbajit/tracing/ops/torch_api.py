@@ -10,7 +10,7 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.arrays.strided import TRANSPOSE
 from numbajit.tracing.capture.trace import Trace
-from numbajit.tracing.capture.values import Array
+from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.maps import SPECIAL_FUNCTIONS
 from numbajit.tracing.ops import numpy_api, operations, reductions, shaping, torch_arithmetic
 from numbajit.tracing.ops.dialects import Detach, Unfusable
@@ -42,7 +42,7 @@ def _reduction(
     dtype: Any = None,
     axis: Any = None,
     keepdims: Any = False,
-) -> Array:
+) -> ArrayTracer:
     if name == "prod":
         _require_float32_totals(trace, input, dtype)
     return reduced(
@@ -61,7 +61,7 @@ def _spread(
     correction: Any = None,
     axis: Any = None,
     keepdims: Any = False,
-) -> Array:
+) -> ArrayTracer:
     axes, lost = (
         _axes(axis if dim is None else dim),
         int(unbiased) if correction is None else correction,
@@ -79,7 +79,7 @@ def _extreme(
     axis: Any = None,
     keepdims: Any = False,
 ) -> Any:
-    if isinstance(dim := trace.own(axis if dim is None else dim), Array):
+    if isinstance(dim := trace.own(axis if dim is None else dim), ArrayTracer):
         return mapped(trace, f"{name}imum", input, dim)
     if dim is None:
         return reduced(trace, name, input)
@@ -88,22 +88,24 @@ def _extreme(
     return getattr(sys.modules["torch"].return_types, name)(both)
 
 
-def _to(trace: Trace, x: Array, dtype: Any) -> Array:
-    found = dtypes.find(dtype._dtype if isinstance(dtype, Array) else dtype)
-    if found is None or not isinstance(dtype, Array | dtypes.DType | sys.modules["torch"].dtype):
+def _to(trace: Trace, x: ArrayTracer, dtype: Any) -> ArrayTracer:
+    found = dtypes.find(dtype._dtype if isinstance(dtype, ArrayTracer) else dtype)
+    if found is None or not isinstance(
+        dtype, ArrayTracer | dtypes.DType | sys.modules["torch"].dtype
+    ):
         raise Unfusable
     return x if found is x._dtype else _copy(trace, x, found)
 
 
-def _copy(trace: Trace, x: Array, dtype: dtypes.DType | None = None) -> Array:
+def _copy(trace: Trace, x: ArrayTracer, dtype: dtypes.DType | None = None) -> ArrayTracer:
     return operations.converted(trace, x, dtype or x._dtype, operations.copy_order(trace, x))
 
 
-def detached(trace: Trace, x: Array) -> Array:
+def detached(trace: Trace, x: ArrayTracer) -> ArrayTracer:
     return shaping.viewed(trace, x, Detach(TRANSPOSE, tuple(range(len(x._shape)))))
 
 
-def _flatten(trace: Trace, x: Array, start_dim: Any = 0, end_dim: Any = -1) -> Array:
+def _flatten(trace: Trace, x: ArrayTracer, start_dim: Any = 0, end_dim: Any = -1) -> ArrayTracer:
     [first], [last] = (shaping.axes_of(axis, len(x._shape)) for axis in (start_dim, end_dim))
     if first > last:
         raise Unfusable
@@ -112,7 +114,7 @@ def _flatten(trace: Trace, x: Array, start_dim: Any = 0, end_dim: Any = -1) -> A
     return shaping.reshaped(trace, x, [*x._shape[:first], -1, *x._shape[last + 1 :]])
 
 
-def _expand(trace: Trace, x: Array, *sizes: Any) -> Array:
+def _expand(trace: Trace, x: ArrayTracer, *sizes: Any) -> ArrayTracer:
     shape = shaping.integers(*sizes)
     own = (-1,) * (len(shape) - len(x._shape)) + x._shape
     return shaping.broadcast(
@@ -127,7 +129,7 @@ def _require_float32_totals(trace: Trace, x: Any, dtype: Any = None) -> None:
         raise Unfusable
 
 
-def _softmax(is_logarithm: bool, trace: Trace, input: Any, dim: Any) -> Array:
+def _softmax(is_logarithm: bool, trace: Trace, input: Any, dim: Any) -> ArrayTracer:
     if is_logarithm:
         _require_float32_totals(trace, input)
     return reductions.softmax(trace, input, shaping.integer(dim), is_logarithm)
@@ -140,37 +142,37 @@ def _layer_norm(
     weight: Any = None,
     bias: Any = None,
     eps: Any = 1e-5,
-) -> Array:
+) -> ArrayTracer:
     return reductions.layer_norm(
         trace, input, shaping.integers(normalized_shape), weight, bias, eps
     )
 
 
-def _relu(trace: Trace, x: Array, inplace: bool = False) -> Array:
+def _relu(trace: Trace, x: ArrayTracer, inplace: bool = False) -> ArrayTracer:
     if inplace or x._dtype is dtypes.bool_:
         raise Unfusable
     return operations.clipped(trace, x, 0, None)
 
 
-def _special(name: str, trace: Trace, input: Any) -> Array:
+def _special(name: str, trace: Trace, input: Any) -> ArrayTracer:
     return operations.special(trace, name, input)
 
 
-def _silu(trace: Trace, input: Any, inplace: bool = False) -> Array:
+def _silu(trace: Trace, input: Any, inplace: bool = False) -> ArrayTracer:
     if inplace:
         raise Unfusable
     return operations.special(trace, "silu", input)
 
 
-def _ufunc(name: str, trace: Trace, *operands: Any) -> Array:
+def _ufunc(name: str, trace: Trace, *operands: Any) -> ArrayTracer:
     return torch_arithmetic.computed(trace, name, *operands)
 
 
-def _where(trace: Trace, condition: Any, input: Any, other: Any) -> Array:
+def _where(trace: Trace, condition: Any, input: Any, other: Any) -> ArrayTracer:
     operands = operations.operands_of(trace, [condition, input, other])
     dtype = operations.result_of(trace, "where", operands).dtype
     for number in operands[1:]:
-        if not isinstance(number, Array):
+        if not isinstance(number, ArrayTracer):
             operations.require_in_range(trace, number, dtype)
     return mapped(trace, "where", *operands)
 
@@ -183,12 +185,12 @@ def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _in_place(
-    function: Callable[..., Any], trace: Trace, x: Array, /, *args: Any, **kwargs: Any
+    function: Callable[..., Any], trace: Trace, x: ArrayTracer, /, *args: Any, **kwargs: Any
 ) -> Any:
     return function(trace, x, *args, out=x, **kwargs)
 
 
-def _set(trace: Trace, x: Array, value: Any = 0, /) -> Array:
+def _set(trace: Trace, x: ArrayTracer, value: Any = 0, /) -> ArrayTracer:
     operations.assign(trace, x, value)
     return x
 

@@ -16,7 +16,7 @@ import numpy as np
 from numbajit import dtypes
 from numbajit.dtypes import DType
 from numbajit.tracing.capture.trace import Trace
-from numbajit.tracing.capture.values import Array
+from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.graph import Node
 from numbajit.tracing.maps import OPERATORS, Map
 from numbajit.tracing.ops import operations
@@ -44,7 +44,7 @@ class _Formula:
         ]
 
     def number(self, number: Any) -> Node:
-        if isinstance(number, Array) or isinstance(operations.sample_of(number), complex):
+        if isinstance(number, ArrayTracer) or isinstance(operations.sample_of(number), complex):
             raise Unfusable
         operations.operands_of(self._trace, [number, *self._operands])
         return self._trace.number_node(number)
@@ -53,7 +53,7 @@ class _Formula:
         dtype = dtype or self.wide
         return self._trace.node("map", nodes, Map(name, (dtype,) * len(nodes)), self._shape, dtype)
 
-    def result(self, node: Node) -> Array:
+    def result(self, node: Node) -> ArrayTracer:
         order = operations.result_order(self._trace, self._operands, self._shape)
         return self._trace.new(operations.cast_node(self._trace, node, self.dtype), order)
 
@@ -67,10 +67,10 @@ def _is_one(number: Any) -> bool:
     return type(number) is int and number == 1
 
 
-def operated(trace: Trace, name: str, *values: Any) -> Array:
+def operated(trace: Trace, name: str, *values: Any) -> ArrayTracer:
     """One of Python's operators, by its ufunc's name."""
     first, *rest = operands = operations.operands_of(trace, values)
-    if rest and not isinstance(first, Array):  # a reflected method of the tensor runs
+    if rest and not isinstance(first, ArrayTracer):  # a reflected method of the tensor runs
         if name == "divide":
             return computed(trace, "multiply", computed(trace, "reciprocal", *rest), first)
         if name == "multiply":
@@ -78,7 +78,7 @@ def operated(trace: Trace, name: str, *values: Any) -> Array:
     return computed(trace, name, *operands, function=OPERATORS.get(name))
 
 
-def computed(trace: Trace, name: str, *values: Any, function: Any = None) -> Array:
+def computed(trace: Trace, name: str, *values: Any, function: Any = None) -> ArrayTracer:
     """A ufunc, by NumPy's name. `function` is PyTorch's spelling, which gives the result's type."""
     operands = operations.operands_of(trace, values)
     dtype = operations.result_of(trace, function or name, operands).dtype
@@ -90,7 +90,7 @@ def computed(trace: Trace, name: str, *values: Any, function: Any = None) -> Arr
     if dtype.kind != "f":
         return mapped(trace, name, *operands, function=function)
     on_gpu = _is_on_gpu(trace)
-    numbers = [position for position, x in enumerate(operands) if not isinstance(x, Array)]
+    numbers = [position for position, x in enumerate(operands) if not isinstance(x, ArrayTracer)]
     if name == "power" and numbers == [1] and on_numbers(trace, _is_special, last):
         return _power(trace, first, float(last))
     if name == "floor_divide" and (dtype.is_half or (on_gpu and numbers)):
@@ -107,7 +107,7 @@ def computed(trace: Trace, name: str, *values: Any, function: Any = None) -> Arr
     return mapped(trace, name, *operands, function=function, unrounded=unrounded)
 
 
-def _times_inverse(trace: Trace, dividend: Array, divisor: Any) -> Array:
+def _times_inverse(trace: Trace, dividend: ArrayTracer, divisor: Any) -> ArrayTracer:
     formula = _Formula(trace, operator.truediv, dividend, divisor)
     x, number = formula.nodes
     inverse = trace.number_node(on_numbers(trace, _inverse, divisor), number.kind == "constant")
@@ -122,7 +122,7 @@ def _is_special(exponent: float) -> bool:
     return bool(exponent in _SPECIAL_EXPONENTS)
 
 
-def _power(trace: Trace, base: Array, exponent: float) -> Array:
+def _power(trace: Trace, base: ArrayTracer, exponent: float) -> ArrayTracer:
     formula = _Formula(trace, operator.pow, base, exponent, count=1)
     [x], step = formula.nodes, formula.step
     is_general = formula.dtype is dtypes.float16 and not _is_on_gpu(trace)
@@ -138,7 +138,7 @@ def _power(trace: Trace, base: Array, exponent: float) -> Array:
     )
 
 
-def scaled_sum(name: str, trace: Trace, input: Any, other: Any, *, alpha: Any = 1) -> Array:
+def scaled_sum(name: str, trace: Trace, input: Any, other: Any, *, alpha: Any = 1) -> ArrayTracer:
     """`add` and `sub`."""
     if _is_one(alpha):
         return computed(trace, name, input, other)
@@ -153,7 +153,7 @@ def scaled_sum(name: str, trace: Trace, input: Any, other: Any, *, alpha: Any = 
 
 def product_sum(
     name: str, trace: Trace, input: Any, tensor1: Any, tensor2: Any, *, value: Any = 1
-) -> Array:
+) -> ArrayTracer:
     """`addcmul` and `addcdiv`."""
     formula = _Formula(trace, name, input, tensor1, tensor2)
     (total, x, y), step, factor = formula.nodes, formula.step, formula.number(value)
@@ -168,7 +168,7 @@ def product_sum(
     return formula.result(step("add", total, step("divide", x, y)))
 
 
-def lerp(trace: Trace, input: Any, end: Any, weight: Any) -> Array:
+def lerp(trace: Trace, input: Any, end: Any, weight: Any) -> ArrayTracer:
     """An interpolation, taken from the nearer end so that both ends are exact."""
     formula = _Formula(trace, "lerp", input, end, weight, count=2)
     (start, stop), share = formula.nodes, formula.number(weight := trace.own(weight))
