@@ -22,6 +22,8 @@ from numbajit.errors import caller, error
 # Waking other threads costs about this long, so shorter launches stay on the caller's.
 _WORTH_SHARING_SECONDS = 100e-6
 _MOST_BATCHES_PER_THREAD = 64
+# A linker keeps 8 KiB for each library that it has ever had, until it and they are all dropped.
+_LIBRARIES_PER_LINKER = 64
 # Less than this is taken to be there, without asking the system.
 _LITTLE_MEMORY = 64 << 20
 _DEADLOCKS = {
@@ -65,14 +67,16 @@ class CpuBackend:
         self.identity: tuple[str, ...] = host.description()
         self._jit = host.new_linker()
         self._supervisor = Supervisor(self._jit)
-        self._library_numbers = itertools.count()
+        self._library_numbers = itertools.count(1)
         self._scratch: dict[int, Any] = {}
 
     def load(self, artifact: Artifact, codes: Sequence[str], name: str) -> CpuProgram:
         builder = binding.JITLibraryBuilder().add_object_img(artifact.code).add_current_process()
         self._supervisor.offer_to(builder)
         builder.export_symbol(host.ENTRY_SYMBOL).export_symbol(host.FRAME_SYMBOL)
-        library = builder.link(self._jit, f"kernel{next(self._library_numbers)}")
+        if not (number := next(self._library_numbers)) % _LIBRARIES_PER_LINKER:
+            self._jit = host.new_linker()
+        library = builder.link(self._jit, f"kernel{number}")
         return CpuProgram(self._supervisor, library, artifact, "".join(codes), name)
 
     def allocate(self, size: int, stream: int) -> int:

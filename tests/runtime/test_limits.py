@@ -199,3 +199,25 @@ def test_a_signal_handler_that_returns_lets_the_kernel_go_on():
     with _signalled(lambda *_: increment(np.zeros(1), out=x[:1])):
         wait_for[1, 1](x)
     assert x.tolist() == [1, 7]
+
+
+def test_dropped_kernels_give_their_memory_back(device, tmp_path):
+    script = f"""
+        import gc, numpy as np, numbajit as jit
+        from numbajit.runtime import programs
+        programs._MOST_SHARED = 4  # so that fewer kernels fill it
+        x = {"jit.to_device" if device.is_gpu else ""}(np.zeros(8))
+        def kibibytes_after(numbers):
+            for number in numbers:
+                @jit.rawkernel
+                def fill(x):
+                    x[jit.thread_id()] = number
+                fill[1, 8](x)
+                assert jit.to_host(x)[7] == number
+                del fill
+            gc.collect()
+            return int(open("/proc/self/statm").read().split()[1]) * 4
+        first = kibibytes_after(range(40))
+        print((kibibytes_after(range(40, 140)) - first) / 100)
+    """
+    assert float(run_python(script, tmp_path)) < 25

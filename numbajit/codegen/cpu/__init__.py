@@ -69,7 +69,7 @@ def generate(lowered: Lowered, request: Request) -> tuple[bytes, str]:
         tuning = binding.create_pipeline_tuning_options(speed_level=3)
         tuning.loop_vectorization = tuning.slp_vectorization = True
         passes = binding.create_pass_builder(machine, tuning)
-        passes.getModulePassManager().run(module, passes)
+        _run_once(passes.getModulePassManager(), module, passes)
         llvm = str(module)
         module = binding.parse_assembly(polling.with_polls(llvm) + _frame_size(llvm), context)
         _inline(module, "sroa")
@@ -106,8 +106,10 @@ def _dynamic_shared_offset(lowered: Lowered) -> int:
 
 @functools.cache
 def _routine_texts(routine: Any) -> list[str]:
-    # The checker is called at every access, and is too long to copy to each.
-    return _host_texts(native.lowered(routine), "noinline" if routine is checker.observe else None)
+    # The checker is called at every access, and is too long to copy to each. `polling` must be
+    # able to tell the scheduler's loops from the kernel's.
+    stays_apart = routine in (checker.observe, scheduler.run_threads)
+    return _host_texts(native.lowered(routine), "noinline" if stays_apart else None)
 
 
 def _host_texts(lowered: Lowered, attribute: str | None = None) -> list[str]:
@@ -187,7 +189,14 @@ def _inline(module: Any, *more_passes: str) -> None:
     manager = binding.create_new_module_pass_manager()
     for name in ("always_inliner", "global_dead_code_eliminate", *more_passes):
         getattr(manager, f"add_{name}_pass")()
-    manager.run(module, binding.create_pass_builder(host.target_machine(), tuning))
+    _run_once(manager, module, binding.create_pass_builder(host.target_machine(), tuning))
+
+
+def _run_once(manager: Any, module: Any, passes: Any) -> None:
+    manager.run(module, passes)
+    # Its own `close` frees nothing, as its first base class hides this method: 100 KiB a kernel.
+    binding.newpassmanagers.NewPassManager._dispose(manager)
+    manager.detach()
 
 
 def _refuse_gpu_only_code(module: Any, kernel: str) -> None:

@@ -8,19 +8,13 @@ from __future__ import annotations
 
 import re
 
-_TURNS_BETWEEN_POLLS = 1 << 13
-# A function that is called counts for itself, and may return just before it would poll.
-_TURNS_FOR_A_CALL = 16
-_FUNCTION = re.compile(r"^(define .*\{\n)((?:.*\n)*?)(?=\}$)", re.MULTILINE)
+_TURNS_BETWEEN_POLLS, _TURNS_FOR_A_BLOCK = 1 << 13, 64
+# The scheduler's loops are short, and it polls by itself.
+_FUNCTION = re.compile(r"^(define (?!.*@run_threads_kernel\().*\{\n)((?:.*\n)*?)(?=\}$)", re.M)
 _NAME = r'("[^"]*"|[-\w.$]+)'
 _BLOCK_START = re.compile(rf"^(?={_NAME.replace('(', '(?:')}:)", re.MULTILINE)
 _HEAD = re.compile(r"\A(?:\S.*\n)?(?: +\S+ = phi .*\n)*")
-_OWN_CALL = re.compile(
-    r"^(?=  (?:tail )?call (?:fastcc )?void (?!@llvm\.|@numbajit\.))", re.MULTILINE
-)
 _SPEND = f"""
-declare void @numbajit.poll()
-
 define internal void @numbajit.spend(ptr %budget, i32 %turns) alwaysinline {{
 entry:
   %before = load i32, ptr %budget
@@ -40,20 +34,26 @@ done:
 
 def with_polls(text: str) -> str:
     """The result needs inlining, and its counters promoted to registers."""
-    return _FUNCTION.sub(lambda function: function[1] + _polling(function[2]), text) + _SPEND
-
-
-def _spending(turns: int) -> str:
-    return f"  call void @numbajit.spend(ptr %numbajit.budget, i32 {turns})\n"
+    declaration = "" if "@numbajit.poll(" in text else "declare void @numbajit.poll()\n"
+    polling = _FUNCTION.sub(lambda function: function[1] + _polling(function[2]), text)
+    return polling + declaration + _SPEND
 
 
 def _polling(body: str) -> str:
     blocks = list(filter(None, _BLOCK_START.split(body)))
-    start = "  %numbajit.budget = alloca i32\n"
-    start += f"  store i32 {_TURNS_BETWEEN_POLLS}, ptr %numbajit.budget\n"
-    for number, line in {0: start, **dict.fromkeys(_loop_headers(blocks), _spending(1))}.items():
+    costs = ((number, _cost(blocks[number])) for number in _loop_headers(blocks))
+    lines = {n: f"  call void @numbajit.spend(ptr %.budget, i32 {c})\n" for n, c in costs if c}
+    lines[0] = f"  %.budget = alloca i32\n  store i32 {_TURNS_BETWEEN_POLLS}, ptr %.budget\n"
+    for number, line in lines.items():
         blocks[number] = _HEAD.sub(rf"\g<0>{line}", blocks[number], count=1)
-    return _OWN_CALL.sub(_spending(_TURNS_FOR_A_CALL), "".join(blocks))
+    return "".join(blocks)
+
+
+def _cost(header: str) -> int:
+    """Of `launch.ll`'s loops, the one over blocks pays for those over a block's threads."""
+    return (
+        0 if header.startswith("next_") else _TURNS_FOR_A_BLOCK if header.startswith("run") else 1
+    )
 
 
 def _loop_headers(blocks: list[str]) -> set[int]:

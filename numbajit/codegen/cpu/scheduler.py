@@ -71,28 +71,38 @@ def _states_in(rows: Any) -> int:
     return states
 
 
-def _resume_all(block: int, rows: Any, state: int) -> None:
-    words_at(block, BLOCK_WORDS)[ROUNDS] += 1
+def _resume_all(block: int, rows: Any, state: int) -> int:
+    """Resume the threads that are in a state, and return `_states_in` them afterwards."""
+    fields = words_at(block, BLOCK_WORDS)
+    fields[ROUNDS] += 1
+    # Threads that often wait never poll by themselves. A warp's rounds are too quick for one each.
+    if len(rows) > WARP or fields[ROUNDS] % 16 == 0:
+        call_c("numbajit.poll", "v")
+    states = 0
     for row in range(len(rows)):
         if rows[row, STATE] == state:
             call_c("llvm.coro.resume", "vp", rows[row, HANDLE])
+        states |= 1 << (rows[row, STATE] & 7)
+    return states
 
 
 def run_threads(block: int, status: int) -> None:
     """Until they end, or wait for the grid. A barrier does not wait for those that have ended."""
-    table = rows_of(block)
-    while (states := _states_in(table)) != 1 << FINISHED and not states >> AT_GRID & 1:
+    states = _states_in(table := rows_of(block))
+    while states != 1 << FINISHED and not states >> AT_GRID & 1:
         if not states >> AT_WARP & 1:
-            _resume_all(block, table, AT_BARRIER)
+            states = _resume_all(block, table, AT_BARRIER)
             continue
+        states = 0
         for first in range(0, len(table), WARP):
-            warp = table[first : first + WARP]
-            while _states_in(warp) >> AT_WARP & 1:
+            in_warp = _states_in(warp := table[first : first + WARP])
+            while in_warp >> AT_WARP & 1:
                 if not _release_lanes(warp):
                     words_at(status, 1)[0] = STUCK_IN_WARP
                     _observe(block, checker_events.STUCK, first)
                     return
-                _resume_all(block, warp, READY)
+                in_warp = _resume_all(block, warp, READY)
+            states |= in_warp
 
 
 def start_lasting_block(parameters: int, template: int, status: int, static_bytes: int) -> None:
