@@ -6,13 +6,7 @@ from typing import Any, NamedTuple
 
 from numbajit.primitives.casts import cast
 from numbajit.primitives.indexing import blockIdx, threadIdx
-from numbajit.primitives.internal import (
-    advance,
-    dtype_of,
-    load_vector,
-    multiply_high,
-    store_vector,
-)
+from numbajit.primitives.internal import advance, dtype_of, load_vector, multiply_high, store_vector
 
 # How an operand is read: an element at a time; several in one access; through shared memory; as
 # the value of index(); or as it is, for a number or a raw array.

@@ -9,11 +9,9 @@
     reduce     its operands combined, with the axes kept           a `Reducing`
     store      writes its operand to an array                      a `Target`
 
-A map's operands have its own shape, unless they are numbers. Later passes bring in:
+A map's operands have its own shape, unless they are numbers. Folding then brings in:
 
     load       an array, an index or a store, in place of views    a `StridedLayout`
-    kernel     one launch, in place of all the above               a `FusedLaunch`
-    free       drops arrays                                        their slots
 """
 
 from __future__ import annotations
@@ -132,8 +130,6 @@ def listing(nodes: Iterable[Node], name_of: Callable[[int], str]) -> list[str]:
         elif node.kind in ("view", "map", "reduce"):
             names[node] = f"%{len(names)}"
             lines.append(f"{names[node]}: {described(node)} = {node.attribute} {operands}")
-        elif node.kind in ("kernel", "free"):
-            lines.append(f"{node.kind} {node.attribute}")
     return lines
 
 

@@ -16,15 +16,8 @@ from numbajit.schedules.indexing import (
     share_of,
     write_all,
 )
-from numbajit.schedules.loop_nest import (
-    LoopNest,
-    StepWriter,
-    ceiling,
-)
-from numbajit.schedules.program import (
-    Program,
-    outputs_for,
-)
+from numbajit.schedules.loop_nest import LoopNest, StepWriter, ceiling
+from numbajit.schedules.program import Program, outputs_for
 
 _CHUNK_ELEMENTS = 1 << 15
 # A crosswise input's cache lines are used up within a tile of this many columns.

@@ -20,11 +20,7 @@ from numbajit.schedules.indexing import (
     share_of,
     write_all,
 )
-from numbajit.schedules.loop_nest import (
-    LoopNest,
-    StepWriter,
-    ceiling,
-)
+from numbajit.schedules.loop_nest import LoopNest, StepWriter, ceiling
 from numbajit.schedules.program import (
     Program,
     Sweep,

@@ -32,13 +32,7 @@ from numbajit.schedules.loop_nest import (
     ceiling,
     split_runs,
 )
-from numbajit.schedules.program import (
-    Program,
-    Sweep,
-    empty,
-    finish,
-    fold,
-)
+from numbajit.schedules.program import Program, Sweep, empty, finish, fold
 
 _ROW_LANES = 32
 _LAYERS = 4

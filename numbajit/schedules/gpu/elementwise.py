@@ -30,17 +30,8 @@ from numbajit.schedules.indexing import (
     upto,
     write_pack,
 )
-from numbajit.schedules.loop_nest import (
-    Group,
-    LoopNest,
-    Operand,
-    StepWriter,
-    ceiling,
-)
-from numbajit.schedules.program import (
-    Program,
-    outputs_for,
-)
+from numbajit.schedules.loop_nest import Group, LoopNest, Operand, StepWriter, ceiling
+from numbajit.schedules.program import Program, outputs_for
 
 # A thread needs about this many bytes in flight for the memory system to stay busy.
 BYTES_IN_FLIGHT = 32

@@ -30,12 +30,7 @@ from numbajit.schedules.indexing import (
     write_all,
     write_pack,
 )
-from numbajit.schedules.loop_nest import (
-    LoopNest,
-    StepWriter,
-    ceiling,
-    power_of_two_from,
-)
+from numbajit.schedules.loop_nest import LoopNest, StepWriter, ceiling, power_of_two_from
 from numbajit.schedules.program import (
     Program,
     Sweep,

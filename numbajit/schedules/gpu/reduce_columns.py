@@ -38,13 +38,7 @@ from numbajit.schedules.loop_nest import (
     ceiling,
     power_of_two_from,
 )
-from numbajit.schedules.program import (
-    Program,
-    Sweep,
-    empty,
-    finish,
-    fold,
-)
+from numbajit.schedules.program import Program, Sweep, empty, finish, fold
 
 # A block should read pieces of memory of this length, and a warp whole cache lines.
 PIECE_BYTES = 512

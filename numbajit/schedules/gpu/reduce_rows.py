@@ -33,12 +33,7 @@ from numbajit.schedules.loop_nest import (
     power_of_two_from,
     split_runs,
 )
-from numbajit.schedules.program import (
-    Program,
-    empty,
-    finish,
-    fold,
-)
+from numbajit.schedules.program import Program, empty, finish, fold
 
 # A row is long from either of these on.
 LONG_ROW_BYTES = 256

@@ -13,15 +13,8 @@ from numbajit.primitives.sync import syncthreads
 from numbajit.runtime.plan import ALIGNMENT
 from numbajit.schedules.combiner import allocate, combine, get, put
 from numbajit.schedules.indexing import Values
-from numbajit.schedules.loop_nest import (
-    LoopNest,
-    ReductionSchedule,
-    ceiling,
-    power_of_two_from,
-)
-from numbajit.schedules.program import (
-    Sweep,
-)
+from numbajit.schedules.loop_nest import LoopNest, ReductionSchedule, ceiling, power_of_two_from
+from numbajit.schedules.program import Sweep
 
 WARP = 32
 _MOST_COPIES = 64

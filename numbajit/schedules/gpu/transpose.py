@@ -30,17 +30,8 @@ from numbajit.schedules.indexing import (
     upto,
     write_pack,
 )
-from numbajit.schedules.loop_nest import (
-    Dimension,
-    Group,
-    LoopNest,
-    StepWriter,
-    ceiling,
-)
-from numbajit.schedules.program import (
-    Program,
-    outputs_for,
-)
+from numbajit.schedules.loop_nest import Dimension, Group, LoopNest, StepWriter, ceiling
+from numbajit.schedules.program import Program, outputs_for
 
 TILE_ELEMENTS = 2048
 # What it costs to cut a row, as a number of bytes.

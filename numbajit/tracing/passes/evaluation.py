@@ -23,25 +23,22 @@ def actions_of(
     anchor: int,
 ) -> Iterator[tuple[Action, Event | None]]:
     """The actions that compute a graph. A kernel that reads no array runs where `anchor`'s is."""
-    for node in with_early_release(fused(simplified(graph)), dying, is_reusable):
-        if node.kind == "free":
-            yield _freeing(node.attribute), None
-            continue
-        launch: FusedLaunch = node.attribute
-        fusion, reads = launch.fusion, launch.fusion.sources
-        numbers = dict.fromkeys(source.argument for source in reads if source.argument is not None)
-        event = Event(
-            "kernel",
-            f"{fusion.program.schedule} over {fusion.shape}"
-            + (f" along axes {fusion.axes}" if fusion.axes else ""),
-            tuple(slot_of(launch.arguments[number]) for number in numbers),
-            tuple(map(slot_of, launch.stores)),
-            nodes=launch.nodes,
-        )
-        yield _launching(launch, kernel_for(fusion), anchor), event
+    for launch, freed in with_early_release(fused(simplified(graph)), dying, is_reusable):
+        if launch:
+            yield _launching(launch, kernel_for(launch.fusion), anchor), _event(launch)
+        if freed:
+            yield _freeing(freed), None
 
 
-def _freeing(slots: tuple[int, ...]) -> Action:
+def _event(launch: FusedLaunch) -> Event:
+    program, _, shape, axes, sources, _ = launch.fusion
+    numbers = dict.fromkeys(source.argument for source in sources if source.argument is not None)
+    title = f"{program.schedule} over {shape}" + f" along axes {axes}" * bool(axes)
+    reads = tuple(slot_of(launch.arguments[number]) for number in numbers)
+    return Event("kernel", title, reads, tuple(map(slot_of, launch.stores)), nodes=launch.nodes)
+
+
+def _freeing(slots: list[int]) -> Action:
     def free(values: Slots) -> None:
         for slot in slots:
             values.pop(slot, None)

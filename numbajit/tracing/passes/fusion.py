@@ -22,23 +22,17 @@ class FusedLaunch(NamedTuple):
     # All that it computes.
     nodes: tuple[Node, ...]
 
-    def __str__(self) -> str:
-        reads, writes = ([slot_of(node) for node in part] for part in (self.arguments, self.stores))
-        return f"{self.fusion.program.schedule} {reads} -> {writes}"
-
 
 def slot_of(node: Node) -> int:
     return int(node.attribute.slot if node.kind == "store" else node.attribute)
 
 
-def fused(graph: ArrayGraph) -> ArrayGraph:
+def fused(graph: ArrayGraph) -> list[FusedLaunch]:
     deferred: set[int] = set()
     while True:
         groups, in_memory = grouped(with_views_folded(graph, deferred))
         if not (too_early := _overwritten_too_early(groups)):
-            return ArrayGraph(
-                Node("kernel", (), _Writer(group).launch(in_memory)) for group in groups
-            )
+            return [_Writer(group).launch(in_memory) for group in groups]
         deferred |= too_early
 
 

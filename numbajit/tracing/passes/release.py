@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
-from numbajit.tracing.graph import ArrayGraph, Node
 from numbajit.tracing.passes.fusion import FusedLaunch, slot_of
 
 
 def with_early_release(
-    graph: ArrayGraph, dying: Collection[int], is_reusable: Callable[[int], bool]
-) -> ArrayGraph:
-    """The kernels, and frees of their temporaries and of the `dying` slots after the last use."""
-    launches: list[FusedLaunch] = [node.attribute for node in graph]
+    launches: list[FusedLaunch], dying: Collection[int], is_reusable: Callable[[int], bool]
+) -> Iterator[tuple[FusedLaunch | None, list[int]]]:
+    """None and then each launch, with the temporaries and `dying` slots to free after it."""
     temporaries = {
         slot_of(store) for each in launches for store in each.stores if store.attribute.is_temporary
     }
@@ -21,19 +19,11 @@ def with_early_release(
         for slot in map(slot_of, launch.arguments):
             if slot in temporaries or slot in last_uses:
                 last_uses[slot] = position
-    ends: dict[int, list[int]] = {}
+    ends: list[list[int]] = [[] for _ in range(len(launches) + 1)]
     for slot, position in last_uses.items():
-        ends.setdefault(position, []).append(slot)
-
-    nodes = []
-    for position in range(-1, len(launches)):
-        slots = ends.get(position, [])
-        if position >= 0:
-            spare = list(filter(is_reusable, slots))
-            nodes.append(Node("kernel", (), _reusing(launches[position], spare)))
-        if slots:
-            nodes.append(Node("free", (), tuple(slots)))
-    return ArrayGraph(nodes)
+        ends[position + 1].append(slot)
+    for before, slots in zip((None, *launches), ends, strict=True):
+        yield before and _reusing(before, list(filter(is_reusable, slots))), slots
 
 
 def _reusing(launch: FusedLaunch, spare: list[int]) -> FusedLaunch:
