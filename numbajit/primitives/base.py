@@ -108,6 +108,8 @@ class DeviceFunction:
 
     __name__: str
     __qualname__: str
+    # Whether it is a `jit` function, whose call on the host means a call of `py_func`.
+    _is_traced = False
 
     def __init__(self, function: FunctionType) -> None:
         if not isinstance(function, FunctionType):

@@ -67,6 +67,8 @@ class _Tree:
 class TracedFunction(DeviceFunction, Generic[P, R]):
     """Called like the function that `jit` was given, which is its `py_func`."""
 
+    _is_traced = True
+
     def __init__(self, function: FunctionType) -> None:
         super().__init__(function)
         self._trees: dict[Any, _Tree] = {}

@@ -10,9 +10,9 @@ from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
 from numbajit.cache.guards import MISSING, attribute_of
+from numbajit.primitives.base import DeviceFunction
 from numbajit.runtime.generated import LAUNCHER_FILE
 from numbajit.tracing.capture.stand_ins import BoundMethod
-from numbajit.tracing.function import TracedFunction
 from numbajit.tracing.observation import attributes, builtin_calls, library_calls
 from numbajit.tracing.observation.categories import (
     APART,
@@ -110,7 +110,7 @@ def _unwrapped(observer: Observer, function: Any, args: Any, kwargs: Any) -> Cal
         return function.func, (*function.args, *args), function.keywords | kwargs
     if kind in (MethodType, BuiltinFunctionType, types.MethodWrapperType):
         return _unbound(observer, function, args, kwargs)
-    if isinstance(function, TracedFunction):
+    if isinstance(function, DeviceFunction) and function._is_traced:
         return function.py_func, args, kwargs
     if kind is staticmethod:
         return function.__func__, args, kwargs
