@@ -72,7 +72,7 @@ class Lowered(NamedTuple):
 
     @property
     def functions(self) -> set[str]:
-        """The names of all that it defines or calls."""
+        """The names of the functions that the modules define or call."""
         return {function.name for module in self.modules for function in module.functions}
 
     @property
@@ -180,7 +180,7 @@ def lower(request: Request, arch: str = "cpu") -> Lowered:
 
 
 def lower_unit(unit: Any, symbol: str, is_marked: bool, faults: list[Site]) -> Lowered:
-    """`faults` fills while the unit is lowered."""
+    """Compile a kernel or an export to LLVM modules. `faults` fills meanwhile."""
     evaluator, request = unit.evaluator, unit.request
     capability = ANY_DEVICE if evaluator.arch == "cpu" else compute_capability(evaluator.arch)
     modules = pipeline.lower(unit, capability, request.options.fastmath, symbol)

@@ -47,7 +47,7 @@ Note = tuple[Block | Operation, _Assigned | Location]
 
 
 class AnnotatingBuilder(Builder):
-    """`locations` gives the user's lines that are being compiled, outermost first."""
+    """A builder that takes notes. `locations` gives the user's lines that are being compiled."""
 
     def __init__(self, mode: str, locations: Callable[[], tuple[Location, ...]]) -> None:
         super().__init__(mode)

@@ -143,10 +143,12 @@ def _call_python(
         raise foreign.unsupported(function)
     if package != "numbajit" and has_numba_overload(function):
         return foreign.call(evaluator, function, arguments, keywords)
-    # A stub, such as those of `numba.cuda.libdevice`, may have a meaning in Numba's registries.
+    # Numba's own functions, and any stub, may have a meaning in a registry that is not loaded yet.
     is_stub = package != "numbajit" and bytecode.is_empty(function.__code__)
-    if is_stub and (package == "numba" or foreign.function_type_of(function)):
+    if (is_stub or package == "numba") and foreign.function_type_of(function):
         return foreign.call(evaluator, function, arguments, keywords)
+    if is_stub and package == "numba":
+        raise foreign.unsupported(function)
     result = call(evaluator, function_value(function), arguments, keywords)
     return StubResult(None, function.__name__) if is_stub else result
 

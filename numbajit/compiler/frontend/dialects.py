@@ -37,7 +37,7 @@ def adopted(dialect: LanguageDialect, value: Value) -> Value:
 
 
 def widened(evaluator: Evaluator, value: Value, like: Value) -> Value:
-    """In a form that can meet `like`, if the dialect knows of one."""
+    """A value in a form that can meet `like`, if the dialect knows of one."""
     if (dialect := evaluator.dialect) is None:
         return value
     found = staging.run(evaluator, dialect.widened, [value, like], {}, keeps_symbols=False)

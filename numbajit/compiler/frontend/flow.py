@@ -225,7 +225,7 @@ class Flow:
         _add(pending, exits)
 
     def _loop_key(self, header: int, environment: Environment) -> Any:
-        """Equal if all that the loop can read or assign starts with the same types."""
+        """A loop's key, equal if all that it can read or assign starts with the same types."""
         loop, frame = self.body.loops[header], self.frame
         cells = [key for key in environment if type(key) is Cell]
         names = [key for key in environment if key in loop.read or key in loop.assigned]
@@ -289,7 +289,7 @@ def typed_starts(builder: Builder, total: Value) -> str:
 
 
 def _without_arrays_since(first: int, edge: Edge) -> Edge:
-    """Each pass of a loop gets the same memory, so an array made in one must not reach the next."""
+    """A back edge without the arrays that its pass made, as each pass gets the same memory."""
 
     def is_recent(value: Value) -> bool:
         if isinstance(value, Array):

@@ -35,7 +35,7 @@ class Iterator(Value):
 
 @dataclass(slots=True, eq=False)
 class OneShot(Value):
-    """What `zip`, `enumerate` and `reversed` give. `unused` has a value until it is looped over."""
+    """An iterator from `zip`, `enumerate` or `reversed`. `unused` has a value until a loop."""
 
     cursor: Tuple
     unused: Cell

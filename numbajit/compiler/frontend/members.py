@@ -23,7 +23,7 @@ BUILT_IN = {
 
 
 def _declared(owner: Value, name: str) -> list[Member]:
-    """The newest comes first."""
+    """The definitions of a value's method or attribute, the newest first."""
     type_ = boundary.numba_type(owner)
     members = *OWN_MEMBERS.get(name, ()), *USERS_MEMBERS.get(name, ())
     return [

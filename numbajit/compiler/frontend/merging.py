@@ -182,7 +182,7 @@ class Meeting:
         return value if value is like else dialects.widened(self.evaluator, value, like)
 
     def _in_one_form(self, old: Value, new: Value) -> tuple[Value, Value]:
-        """Only the forms count here. Each edge gets the code that converts its own value later."""
+        """Two values in forms that can meet. Each edge gets the code that converts it later."""
         builder, blocks = self.builder, self.builder.graph.blocks
         current, count, builder.block = builder.block, len(blocks), Block()
         try:

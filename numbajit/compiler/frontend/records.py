@@ -140,7 +140,7 @@ def call(
 
 
 def attribute(evaluator: Evaluator, record: Tuple, name: str) -> Value | None:
-    """Of what is not a field."""
+    """A record's property, method or class attribute: anything but a field."""
     member = _declared(record, name)
     if member is None:
         return constant(None) if hasattr(record.kind, name) else _fallback(evaluator, record, name)

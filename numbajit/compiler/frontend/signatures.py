@@ -36,7 +36,7 @@ class ValueSignature(NamedTuple):
 
     @property
     def exact_key(self) -> tuple[int, ...]:
-        """The key, with which of the variables are the same one."""
+        """The key, and which of the variables repeat."""
         numbers = {variable: number for number, variable in enumerate(self.variables)}
         return self.key, *map(numbers.__getitem__, self.variables)
 

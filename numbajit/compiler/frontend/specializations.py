@@ -24,7 +24,7 @@ class _Specialization(NamedTuple):
 
 
 class Specializations:
-    """The calls of one compilation.
+    """The graphs of one compilation's calls, by signature.
 
     What else a call tells the evaluator, such as which arrays it writes, only ever accumulates.
     So a copy need not tell it again.

@@ -275,7 +275,7 @@ def operands_of(value: Value) -> tuple[Operand, ...]:
 
 
 def operand_key(operand: Operand) -> Any:
-    """Equal only for the same variable, or literals with the same bits."""
+    """An operand's key, equal only for one variable or for literals with the same bits."""
     return (operand.type, constant_key(operand.value)) if isinstance(operand, Literal) else operand
 
 

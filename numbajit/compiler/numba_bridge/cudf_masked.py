@@ -49,7 +49,7 @@ def is_masked_type(type_: Any) -> bool:
 
 
 def is_null_type(type_: Any) -> bool:
-    """Whether this is the type of `cudf.NA`."""
+    """Whether a Numba type is that of `cudf.NA`."""
     return isinstance(type_, getattr(sys.modules.get(_CUDF_TYPES), "NAType", ()))
 
 
