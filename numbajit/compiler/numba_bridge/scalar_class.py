@@ -17,7 +17,7 @@ from numbajit.dtypes import DType
 
 
 class _MaskedClass(types.NumberClass):
-    """A scalar class of our own, so that `np.float32(x)` keeps its meaning in other people's code."""
+    """A scalar class of our own, so that `np.float32(x)` keeps its meaning in other code."""
 
     def get_impl_key(self, sig: Any) -> Any:
         if any(map(cudf_masked.may_hold_null, sig.args)):
