@@ -60,7 +60,7 @@ def _contents(capsule: Any) -> tuple[_Tensor, int]:
 
 
 def view(array: Any) -> View:
-    """The capsule stays unconsumed, as the view's owner, so dropping it releases the array."""
+    """A view whose owner is an unconsumed capsule, so that dropping it releases the array."""
     device_type, device = array.__dlpack_device__()
     if device_type not in (CPU, CUDA, PINNED, MANAGED):
         raise error(

@@ -42,7 +42,7 @@ def _matcher(*tensors: Any) -> Callable[..., bool]:
 
 @functools.cache
 def _matcher_works() -> bool:
-    """Nothing promises that a private class keeps its meaning, so try it on each difference."""
+    """Whether `_matcher` notices each difference. A private class may change its meaning."""
     torch = sys.modules["torch"]
     try:
         with torch.inference_mode(False), torch.enable_grad():

@@ -51,7 +51,7 @@ class Backend(Protocol):
     most_shared_bytes: int
 
     def load(self, artifact: Artifact, codes: Sequence[str], name: str) -> LoadedKernel:
-        """`codes` has the `struct` format of each parameter, whose values are of one type."""
+        """Load an artifact. `codes` has each parameter's `struct` format, of one type of value."""
 
     def allocate(self, size: int, stream: int) -> int:
         """Scratch memory, aligned to 16 bytes or more, for the launches that follow on a stream."""

@@ -39,7 +39,7 @@ _MULTIPROCESSORS, _MOST_BLOCKS, _MOST_WARPS, _MOST_SHARED_BYTES = 132, 32, 64, 2
 @functools.cache
 def _record_type(slices: int) -> Any:
     class LaunchRecord(ctypes.Structure):
-        """`%LaunchCode` in `codegen/cpu/launch.ll`."""
+        """`%Launch` in `codegen/cpu/launch.ll`."""
 
         _fields_ = (
             ("arrivals", ctypes.c_int64),

@@ -47,7 +47,8 @@ class Supervisor:
         # None. It raises what a signal handler does, and returns true if memory ran out.
         self.launch = ctypes.PYFUNCTYPE(ctypes.c_int)(self._library["launch"])
         self.launch.argtypes = None  # type: ignore[assignment]
-        self._forget_workers()
+        self._pool: Any = None
+        self._in_use = threading.Lock()
         os.register_at_fork(after_in_child=self._forget_workers)
 
     def offer_to(self, builder: Any) -> None:
@@ -63,8 +64,7 @@ class Supervisor:
             return self.launch(*call, UNTIL_DONE, self._pool)
 
     def _forget_workers(self) -> None:
-        self._pool: Any = None
-        self._in_use = threading.Lock()
+        self._pool, self._in_use = None, threading.Lock()
 
     def _start_workers(self) -> Any:
         libc, pool = self._libc, (ctypes.c_int64 * _POOL_WORDS)()

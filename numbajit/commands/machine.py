@@ -8,7 +8,7 @@ from numbajit.toolkit import needs_cuda_12
 
 
 def why_no_gpu() -> str | None:
-    """None if a GPU can be used."""
+    """The reason that no GPU can be used, or None if one can."""
     try:
         api.driver()
     except Error as problem:

@@ -151,7 +151,7 @@ def _count_ones(word: Any) -> Any:
 
 
 def _counted(node: ArrowArray) -> ArrowArray:
-    """Some consumers take an unknown count of nulls for a real one. Only our results have it."""
+    """An array with its nulls counted. Some consumers take our results' -1 for a real count."""
     if node.null_count < 0:
         words = Borrowed(_view(node, 0, dtypes.uint32, ceiling(node.length, 32)))
         node = node._replace(null_count=node.length - int(to_host(_count_ones(words))))

@@ -38,7 +38,7 @@ class Device:
         return _Current(self.context)
 
     def wait(self) -> None:
-        """Until every stream has run what is in it."""
+        """Wait until every stream of this GPU has run what is in it."""
         with self.current():
             call("cuCtxSynchronize")
 

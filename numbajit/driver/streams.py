@@ -88,7 +88,7 @@ def _relaxed_mode() -> Any:
 
 
 def wait(stream: int) -> None:
-    """Until the stream has run what is in it. Unlike the rest, this makes a device current."""
+    """Wait until a stream has run what is in it. No device need be current."""
     with devices.get(devices.current_ordinal()).current():
         call("cuStreamSynchronize", stream)
 

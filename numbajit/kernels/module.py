@@ -15,7 +15,7 @@ from numbajit.primitives.external import ExternalFunction
 from numbajit.runtime.compiling import turn
 from numbajit.toolkit import sources
 from numbajit.toolkit.compiled import CompiledModule
-from numbajit.toolkit.units import Unit
+from numbajit.toolkit.units import TranslationUnit
 
 F = TypeVar("F", bound=Callable[..., Any])
 Path = str | os.PathLike[str]
@@ -87,7 +87,7 @@ class Module:
         return _module_of(plain.encode("ascii", errors="replace").decode())
 
     def _start(self, source: sources.Source | str) -> None:
-        self._unit = Unit(source)
+        self._unit = TranslationUnit(source)
         self._kernels: dict[str, SourceKernel] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:

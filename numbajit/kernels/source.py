@@ -31,7 +31,7 @@ from numbajit.runtime.plan import (
     Step,
 )
 from numbajit.toolkit.reflection import CType
-from numbajit.toolkit.units import Unit
+from numbajit.toolkit.units import TranslationUnit
 
 _ONE_THREAD = Geometry((1, 1, 1), (1, 1, 1))
 
@@ -40,7 +40,7 @@ class SourceKernel(GridKernel):
     """Launch it as `k[grid, block](*args)`, `k[grid, block, stream, shared_mem](*args)` or
     `k(grid, block, args)`."""
 
-    def __init__(self, module: Any, unit: Unit, name: str) -> None:
+    def __init__(self, module: Any, unit: TranslationUnit, name: str) -> None:
         super().__init__(lambda: None, Options())  # type: ignore[arg-type]
         self.__name__ = self.__qualname__ = name
         self.__doc__ = SourceKernel.__doc__

@@ -175,8 +175,11 @@ def _memory_tests(source: PythonSource, arrays: Arrays, reader: Reader | None) -
 
 
 def _for_new_pointers(source: PythonSource, arrays: Arrays, tests: list[str]) -> list[str]:
-    """Asking for the storages would add a quarter to a GPU launch. Resizing one moves it, and
-    allocators reuse addresses, so only pointers that have not passed before are tested."""
+    """Lines that run `tests`, and test alignment, for pointers that have not passed them before.
+
+    Asking for the storages in every call would add a quarter to a GPU launch. Resizing a storage
+    moves it, and a loop's allocations come back to the same addresses.
+    """
     pointers, passed = ", ".join(f"v{buffer.slot}" for buffer, _ in arrays), source.name({})
     moved = (f"v{b.slot} % {ALIGNMENT} != {source.name(b.remainder)}" for b, _ in arrays)
     note = f"{source.name(remember)}({passed}, ({pointers}), None, {_MOST_PASSED})"

@@ -205,7 +205,7 @@ class Kernel(DeviceFunction):
         return inferred.inference
 
     def _imagined(self, settings: Any, described: Sequence[Any], slots: int) -> Situation:
-        """For planning a call that is not going to be launched."""
+        """The situation of a call that is planned but not launched."""
         infer = functools.partial(self._infer, [])
         return Situation(settings, tuple(described), slots, False, False, {}, infer)
 

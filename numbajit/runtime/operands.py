@@ -22,7 +22,7 @@ _NONE, _SMALL_INTEGER = Static(None), ScalarSpec(dtypes.int64, weak=True, small=
 
 
 class _Described(tuple[Any, ...]):
-    """Unlike plain tuples, two of these differ if their named tuples are of different classes."""
+    """Described arguments. Unlike in a plain tuple, the classes of named tuples must match too."""
 
     classes: list[type]
     __hash__ = tuple.__hash__
@@ -33,7 +33,7 @@ class _Described(tuple[Any, ...]):
 
 
 class Operands:
-    """`described` has a `Buffer`, `Scalar`, `Static` or tuple of them for each argument."""
+    """A call's arguments. `described` has a `Buffer`, `Scalar`, `Static` or tuple for each."""
 
     def __init__(
         self, arguments: Sequence[Any], subjects: Sequence[str], fixed: frozenset[int]

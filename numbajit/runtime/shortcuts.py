@@ -44,7 +44,7 @@ class _Arguments(NamedTuple):
 
     @property
     def array_tuple(self) -> str:
-        """Only a library that hears of writes needs its arrays passed to the runner."""
+        """The runner's `arrays`. Only a library that tests their memory needs the objects."""
         return f"({', '.join(self.arrays)},)" if self.reader.lacks_memory else "()"
 
 
@@ -158,7 +158,7 @@ def shortcut_for(
     other_types: Callable[..., Any],
     miss: Callable[..., Any],
 ) -> Shortcut | None:
-    """None unless the arguments are numbers, constants, and one quickly read library's arrays."""
+    """The warm path for arguments like these: numbers, constants and one library's arrays."""
     types = {f"a{position}": type(value) for position, value in enumerate(arguments)}
     arrays, keys, values, readers = [], [], [], {}
     for position, (name, value) in enumerate(zip(types, arguments, strict=True)):

@@ -35,7 +35,7 @@ def refuse_old_gpu(arch: str, log: str) -> None:
 
 
 def current_arch() -> str:
-    """For a caller who names none."""
+    """The current GPU's architecture, for a caller who names none."""
     if not devices.count():
         raise error(ValueError, "There is no GPU to compile for. Name one: arch='sm_90'.")
     return devices.get(devices.current_ordinal()).arch

@@ -54,7 +54,7 @@ class CompiledModule(Displayable, _Fields):
         return details, "", self.ptx, self.cubin
 
     def _details(self, names: Mapping[str, str], parameters: Sequence[CType] = ()) -> Details:
-        """Of the kernels with these symbols. `parameters` are those of one, if they are known."""
+        """The details of the kernels with these symbols. `parameters` are one's, if known."""
         arch = self._arch or re.findall(r"(?m)^\s*\.target\s+(\w+)", self.ptx)[0]
         source, entries = self._cpp, ptx.entries(self.ptx)
         log = linker.link(self.ptx, arch, *_register_limits(source))[1] if names else ""

@@ -19,7 +19,7 @@ _MOST_LINES = 4
 
 
 class LinkFailure(Exception):
-    """The arguments are the log, and the PTX if that was the input."""
+    """nvJitLink failed. The arguments are its log, and the PTX if that was the input."""
 
     @property
     def is_too_new(self) -> bool:

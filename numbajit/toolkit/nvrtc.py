@@ -45,7 +45,7 @@ class NvrtcFailure(Exception):
     """The source does not compile. The argument is NVRTC's log."""
 
     def lines(self) -> list[str]:
-        """From the first error on."""
+        """The log's lines, from the first error on."""
         lines = [line.rstrip() for line in self.args[0].splitlines() if line.strip()]
         is_error = re.compile(r": (catastrophic )?error\b").search
         return lines[next((n for n, line in enumerate(lines) if is_error(line)), 0) :]
@@ -89,7 +89,7 @@ def attempt(job: Job) -> Output:
 
 
 def _located(name: str, text: str) -> str:
-    """So that messages and `__FILE__` give the user's path, and not that of a copy."""
+    """A file's text, marked so that messages and `__FILE__` give its path and not a copy's."""
     quoted = re.sub(r'(["\\])', r"\\\1", name)
     return f'#line 1 "{quoted}"\n{text}\n\n'
 

@@ -43,7 +43,7 @@ class Source(NamedTuple):
 
 
 def plain(text: str | bytes, name: str) -> str:
-    """Without a byte-order mark, and with one kind of line end."""
+    """Source text without a byte-order mark, and with one kind of line end."""
     if isinstance(text, bytes):
         text = _decoded(text)
     if not isinstance(text, str):

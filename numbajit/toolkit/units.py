@@ -34,8 +34,8 @@ class _Image(NamedTuple):
     symbols: dict[str, str]
 
 
-class Unit:
-    """`source` is C++, or the text of PTX."""
+class TranslationUnit:
+    """A module's C++ or PTX, and what has been compiled from it."""
 
     def __init__(self, source: Source | str) -> None:
         self.source = source

@@ -182,6 +182,14 @@ def test_numpy_users_can_reach_the_gpu(gpu):
         np.asarray(x)
 
 
+def test_warm_calls_tell_our_own_arrays_apart(gpu):
+    stream = gpu.cupy.cuda.Stream(non_blocking=True)
+    for values in [np.arange(6.0), np.arange(6), np.arange(4), np.ones((2, 2), "int64")] * 3:
+        assert_same(double(jit.to_device(values)), 2 * values)
+        assert_same(double(double(jit.to_device(values)), stream=stream), 4 * values)
+        assert_same(total(jit.to_device(values)), values.sum())
+
+
 def test_an_exported_array_lives_as_long_as_its_importer(gpu, torch):
     ours = jit.to_device(np.array([1.5, 2], ml_dtypes.bfloat16))
     alive, imported = weakref.ref(ours), torch.from_dlpack(ours)
@@ -244,7 +252,7 @@ def test_a_repeated_raw_launch_notices_changed_tensors(torch, device):
 
     where = "cuda" if device.is_gpu else "cpu"
     values, out = torch.arange(8.0, device=where), torch.zeros(4, device=where)
-    for x in (values[:4], values[:4], values[::2], values[:4].int(), values[4:]):
+    for x in (values[:4], values[:4], values[1:5], values[::2], values[:4].int(), values[4:]):
         copy[1, 4](x, out)
         assert out.tolist() == x.tolist()
     with pytest.raises(ValueError, match="requires grad"):

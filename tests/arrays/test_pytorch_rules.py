@@ -79,7 +79,14 @@ WRITERS = {
 
 @pytest.fixture
 def ones(device):
-    return lambda size=4: torch.ones(size, device="cuda" if device.is_gpu else "cpu")
+    """Makes tensors that stay alive, as a GPU launch trusts an address that it has tested."""
+    made = []
+
+    def make(size=4):
+        made.append(torch.ones(size, device="cuda" if device.is_gpu else "cpu"))
+        return made[-1]
+
+    return make
 
 
 @pytest.fixture(params=WRITERS)

@@ -82,7 +82,7 @@ def _frame_size(llvm: str) -> str:
 
 
 def _refuse_large_local_arrays(lowered: Lowered, kernel: str) -> None:
-    """They lie on the stack."""
+    """Raise if a thread's local arrays might overflow its stack."""
     data = binding.create_target_data(lowered.modules[0].data_layout)
     blocks = (
         block for m in lowered.modules for function in m.functions for block in function.blocks

@@ -64,7 +64,7 @@ def rows_of(block: int) -> Any:
 
 @builtin
 def call_c(evaluator: Evaluator, name: Constant, signature: Constant, *arguments: Value) -> Value:
-    """`signature` has a letter of `_C_TYPES` for the result, and one for each argument."""
+    """Call C. `signature` has a letter of `_C_TYPES` for its result and each argument."""
     result, *parameters = (_C_TYPES[letter] for letter in known(signature))
 
     def emit(context: Any, builder: Any, values: list[Any]) -> list[Any]:
@@ -81,12 +81,12 @@ def call_c(evaluator: Evaluator, name: Constant, signature: Constant, *arguments
 
 
 def zeroed_words(count: int) -> int:
-    """Their address. They last for the launch, which ends here if there is no memory for them."""
+    """The address of new words, which last for the launch. It ends here if there is no memory."""
     return call_c("numbajit.allocate", "pli", 8 * count, 1)
 
 
 @functools.cache
 def lowered(routine: Any) -> Lowered:
-    """It becomes `void name_kernel(i64..., ptr null)`."""
+    """A routine as the LLVM function `void name_kernel(i64..., ptr null)`."""
     parameters = (ScalarSpec(dtypes.int64, weak=True),) * routine.__code__.co_argcount
     return lower(Request(routine, parameters, Options(), LaunchFacts(), routine.__name__))

@@ -82,7 +82,7 @@ def pass_warp(state: Any, round_number: int, thread: int, mask: int) -> None:
 
 
 def fence(state: Any) -> None:
-    """It publishes all that the block has done so far, which is more than a GPU promises."""
+    """Note a fence, as publishing all that its block has done, which is more than on a GPU."""
     state[HAS_FENCED] = 1
     _blocks(state)[-1, _FENCE] = tick(state)
 

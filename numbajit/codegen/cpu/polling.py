@@ -33,7 +33,7 @@ done:
 
 
 def with_polls(text: str) -> str:
-    """The result needs inlining, and its counters promoted to registers."""
+    """A module's text with polls. It needs inlining, and its counters promoted to registers."""
     declaration = "" if "@numbajit.poll(" in text else "declare void @numbajit.poll()\n"
     polling = _FUNCTION.sub(lambda function: function[1] + _polling(function[2]), text)
     return polling + declaration + _SPEND
@@ -50,7 +50,7 @@ def _polling(body: str) -> str:
 
 
 def _cost(header: str) -> int:
-    """Of `launch.ll`'s loops, the one over blocks pays for those over a block's threads."""
+    """What a loop's turn counts for. In `launch.ll`, a block's turn pays for its threads'."""
     return (
         0 if header.startswith("next_") else _TURNS_FOR_A_BLOCK if header.startswith("run") else 1
     )

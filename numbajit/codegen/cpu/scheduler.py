@@ -87,7 +87,7 @@ def _resume_all(block: int, rows: Any, state: int) -> int:
 
 
 def run_threads(block: int, status: int) -> None:
-    """Until they end, or wait for the grid. A barrier does not wait for those that have ended."""
+    """Run a block's threads until they end or wait for the grid. No barrier awaits ended ones."""
     states = _states_in(table := rows_of(block))
     while states != 1 << FINISHED and not states >> AT_GRID & 1:
         if not states >> AT_WARP & 1:
