@@ -58,10 +58,17 @@ class Describers(dict[type, Callable[[Any], Any] | None]):
     def key(self, value: Any, found: list[Any]) -> Any:
         """Equal for pytrees that differ only in such leaves' contents. They go into `found`."""
         kind = type(value)
+        if kind is tuple:  # a call's arguments: this saves a call for each
+            parts: list[Any] = [kind]
+            for item in value:
+                if describe := self.get(type(item)):
+                    found.append(item)
+                parts.append(describe(item) if describe else self.key(item, found))
+            return tuple(parts)
         if describe := self.get(kind):
             found.append(value)
             return describe(value)
-        if kind is tuple or is_node(value):
+        if is_node(value):
             if isinstance(value, dict):
                 items = value.items()
                 return kind, *[(k, type(k), self.key(item, found)) for k, item in items]
@@ -124,6 +131,9 @@ def filler(template: Any) -> Callable[[dict[int, Any]], Any]:
         return template.fetch
     if type(template) in (tuple, list):
         kind, parts = type(template), list(map(filler, template))
+        if kind is tuple and len(parts) == 2:  # as for every operator, in a third of the time
+            first, second = parts
+            return lambda values: (first(values), second(values))
         return lambda values: kind([part(values) for part in parts])
     if not is_node(template) and type(template) is not slice:
         return lambda values: template

@@ -18,7 +18,6 @@ from numbajit.cache.guards import Guard, without_own_writes
 from numbajit.config import Options
 from numbajit.cute import specialization
 from numbajit.cute.layouts import Layout
-from numbajit.cute.numbers import Fork
 from numbajit.cute.recording import RECORDING, Recording, Stream, as_annotated
 from numbajit.cute.tensors import Tensor
 from numbajit.driver.streams import handle_of
@@ -32,6 +31,7 @@ from numbajit.request import LaunchFacts, Request
 from numbajit.runtime import plan
 from numbajit.runtime.generated import PythonSource, Runner
 from numbajit.runtime.kernel import Situation
+from numbajit.tape import Detour, replay
 
 _MOST_REMEMBERED = 2048
 _BY_NAME = {"Tensor": Tensor, "Layout": Layout, "int": int, "float": float}
@@ -162,7 +162,7 @@ class _Recorded(ThreadKernel):
             recording.require_unchanged()
         finally:
             RECORDING.reset(outer)
-            recording.tape.is_open = False
+            recording.numbers.is_open = False
         return recording
 
     def _plan(self, situation: Situation) -> plan.Plan:
@@ -190,21 +190,22 @@ class _Recorded(ThreadKernel):
         before = self._guards(given)
         recording = self._record(settings, operands, values)
         recording.guards = without_own_writes(self._guards(given), before)
-        tape = recording.tape
-        launch, _ = super()._new_runner(recording, operands, device, libraries, tape.values)
-        if not tape.entries:
+        numbers = recording.numbers
+        launch, _ = super()._new_runner(recording, operands, device, libraries, numbers.values)
+        if (path := numbers.path()) is None:
             return launch, False
-        others: dict[Fork, Runner] = {}
+        # By where a call leaves the path, and which way it goes.
+        others: dict[tuple[Any, Any], Runner] = {}
 
         def run(stream: int | None, arrays: Any, *values: Any) -> Any:
-            if not isinstance(more := tape.replay(values), Fork):
+            if type(more := replay(path, dict(enumerate(values)))) is not Detour:
                 return launch(stream, arrays, *values, *more)
-            if (other := others.get(more)) is None:
+            if (other := others.get(more.taken[-1])) is None:
                 try:
                     other, _ = self._new_runner(settings, operands, device, libraries, values)
                 except Error as problem:
                     raise for_user(problem) from None
-                remember(others, more, other, _MOST_REMEMBERED)
+                remember(others, more.taken[-1], other, _MOST_REMEMBERED)
             return other(stream, arrays, *values)
 
         return run, False

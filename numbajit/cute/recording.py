@@ -15,7 +15,7 @@ from numbajit.cache.guards import Guard, all_hold
 from numbajit.cute import pointers, shapes
 from numbajit.cute.integers import Extent, is_static, multiple_of
 from numbajit.cute.layouts import ComposedLayout, Layout
-from numbajit.cute.numbers import RunTimeNumber, Tape, not_constant
+from numbajit.cute.numbers import HostNumbers, RunTimeNumber, not_constant
 from numbajit.cute.pointers import HostMemory, Pointer
 from numbajit.cute.shapes import Printable
 from numbajit.cute.tensors import Tensor
@@ -41,7 +41,7 @@ class Stream:
 class Recording:
     def __init__(self, name: str, values: Sequence[Any]) -> None:
         self.name = name
-        self.tape = Tape(values)
+        self.numbers = HostNumbers(name, values)
         self.steps: list[Step] = []
         self.stream: Stream | None = None
         self.guards: tuple[Guard, ...] = ()
@@ -84,7 +84,7 @@ class Recording:
     def _lowered(self, value: Any, subject: str, most: int) -> Any:
         """A step's argument. Kernels are told what divides an integer, if it is at most `most`."""
         if type(value) is RunTimeNumber:
-            return self.tape.operand(value, subject)
+            return self.numbers.operand(value, subject)
         if is_static(value):
             return Static(value)
         if spec := operands.scalar_spec(value, subject):
@@ -161,7 +161,7 @@ def as_annotated(value: Any, annotation: Any, subject: str) -> Any:
         return value
     try:
         if type(value) is RunTimeNumber:
-            return value._tape.compute(annotation, value)
+            return value._numbers.compute(annotation, value)
         return annotation(value)
     except OverflowError:
         message = f"{subject} is {value}, which does not fit its annotation, {name}."

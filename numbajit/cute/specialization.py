@@ -118,5 +118,5 @@ def rejoined(form: Any, operand: Any, recording: Recording, subject: str) -> Any
     if isinstance(operand, Buffer):
         return tensor_over(HostMemory(operand, recording=recording)).mark_layout_dynamic()
     if isinstance(operand, Scalar):
-        return recording.tape.number(operand)
+        return recording.numbers.number(operand)
     return operand.value

@@ -18,8 +18,8 @@ from numbajit.memo import remember
 from numbajit.primitives.base import DeviceFunction, StandIn
 from numbajit.request import constant_key
 from numbajit.runtime.generated import PythonSource
-from numbajit.tracing.capture.describing import DESCRIBERS, has_own_rules, is_array, repeats
-from numbajit.tracing.capture.paths import GIVEN, Detour, Segment, Slots, replay
+from numbajit.tape import GIVEN, Detour, Segment, Slots, replay
+from numbajit.tracing.capture.describing import DESCRIBERS, defers_to_subclass, is_array, repeats
 
 if TYPE_CHECKING:
     from numbajit.tracing.explanation import Explanation
@@ -91,15 +91,13 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         found: list[Any] = []
         try:
             described = DESCRIBERS.key((args, kwargs) if kwargs else args, found)
-            key = (
-                described,
-                not kwargs,
-                () if len({*map(id, found)}) == len(found) else repeats(found),
-            )
+            count = len(found)
+            are_distinct = count == 1 or len({*map(id, found)}) == count
+            key = described, not kwargs, () if are_distinct else repeats(found)
             tree = self._trees.get(key)
         except (TypeError, RuntimeError, Error) as problem:
             raise self._bad_arguments(problem) from None
-        values = dict(enumerate(found))
+        values = {0: found[0]} if count == 1 else dict(enumerate(found))
         values[GIVEN] = args, kwargs
         if tree is None or not tree.holds():
             return self._trace(key, tree, Detour([]), values)
@@ -123,7 +121,7 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
             if isinstance(leaf, StandIn):  # the caller is being traced, and this becomes part of it
                 return leaf._intercept(self.py_func, args, kwargs)
         arrays = list(filter(is_array, leaves))
-        if not arrays or any(map(has_own_rules, arrays)) or _is_resumable(self.py_func):
+        if not arrays or defers_to_subclass(arrays) or _is_resumable(self.py_func):
             return self.py_func(*args, **kwargs)
         observer = importlib.import_module("numbajit.tracing.observation.observer")
         running = importlib.import_module("numbajit.tracing.observation.running")

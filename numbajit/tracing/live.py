@@ -19,9 +19,8 @@ from numbajit.errors import Error, for_user
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.memo import remember
 from numbajit.request import constant_key
-from numbajit.tracing.capture.describing import DESCRIBERS, has_own_rules, is_array, is_number
-from numbajit.tracing.capture.paths import GIVEN, Segment
-from numbajit.tracing.capture.recording import PathRecorder
+from numbajit.tape import GIVEN, Segment, Tape
+from numbajit.tracing.capture.describing import DESCRIBERS, defers_to_subclass, is_array, is_number
 from numbajit.tracing.capture.session import Operation, Session
 from numbajit.tracing.capture.stand_ins import STAND_INS, TracedArray, TracedObject
 from numbajit.tracing.capture.storage import Memory
@@ -116,7 +115,8 @@ class LiveFunction:
         leaves = list(pytree.leaves((args, kwargs)))
         if TRACED in map(category_of, leaves):  # the caller is being traced
             return []
-        found = [x for x in leaves if is_array(x) and not has_own_rules(x)]
+        if defers_to_subclass(found := list(filter(is_array, leaves))):
+            return []
         for array in found[:1]:
             library = library_of(array)
             assert library is not None
@@ -277,7 +277,7 @@ class _Recorder:
     """Does a live run's operations on a trace, from their keys."""
 
     def __init__(self, run: _LiveRun, kernel_for: Callable[[Fusion], FusedKernel]) -> None:
-        recording = PathRecorder(run.name, run.values, run.taken)
+        recording = Tape(run.name, run.values, run.taken)
         self.trace = Trace(recording, Memory(recording, run.dialect, kernel_for), STAND_INS)
         self.trace.observer = run.observer
         self._stand_ins: dict[int, Traced] = {}

@@ -10,6 +10,7 @@ from typing import Any
 
 from numbajit import pytree
 from numbajit.cache.origins import package_of
+from numbajit.tape import Failure, Slots
 from numbajit.tracing.capture import results
 from numbajit.tracing.capture.describing import (
     DESCRIBERS,
@@ -19,7 +20,6 @@ from numbajit.tracing.capture.describing import (
     is_opaque,
     is_random,
 )
-from numbajit.tracing.capture.paths import Failure, Slots
 from numbajit.tracing.capture.storage import Storage
 from numbajit.tracing.capture.trace import Trace, slots_in, storages_in
 from numbajit.tracing.capture.values import NumberTracer, ObjectTracer
@@ -57,20 +57,18 @@ def effect(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -
 def on_numbers(trace: Trace, function: Callable[..., Any], *operands: Any) -> Any:
     """A function that gives a number or a bool."""
     slot, fetch = trace.memory.next_slot(), trace.fetcher(operands)
-
-    def outcome(values: Slots) -> Any:
-        try:
-            values[slot] = result = function(*fetch(values))
-        except Exception as problem:
-            return Failure(problem)
-        return result if (kind := type(result)).__name__ == "bool" else kind
-
     if function in _SAFE_ON_NUMBERS:
         trace.recording.act(lambda values: values.__setitem__(slot, function(*fetch(values))))
-    elif not isinstance(found := trace.recording.decide(outcome), type):
+    elif not isinstance(
+        found := trace.recording.compute(slot, function, fetch, _type_or_truth), type
+    ):
         trace.log("breakpoint", function.__name__, operands)
         return found
     return trace.number_class(trace, slot)
+
+
+def _type_or_truth(result: Any) -> Any:
+    return result if (kind := type(result)).__name__ == "bool" else kind
 
 
 def _prepare(trace: Trace, storages: list[Storage], is_pure: bool, has_objects: bool) -> None:
@@ -136,7 +134,7 @@ def library_call(
             keywords = fetch_kwargs(values) if fetch_kwargs else {}
             return described(values, function(*fetch_args(values), **keywords))
         except Exception as problem:
-            return Failure(problem)
+            return Failure(type(problem), problem)
 
     def first_outcome(values: Slots) -> Any:
         found = outcome(values) if result is _NOT_YET else described(values, result)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +15,7 @@ from numbajit.arrays.libraries import library_of
 from numbajit.arrays.strided import StridedLayout, ranges_overlap
 from numbajit.arrays.view import Library, View
 from numbajit.cache.origins import package_of
+from numbajit.errors import Error, for_user
 from numbajit.primitives.base import StandIn
 from numbajit.pytree import Describers
 from numbajit.runtime.generated import PythonSource
@@ -72,6 +73,14 @@ def has_own_rules(array: Any) -> bool:
     torch = sys.modules.get("torch")
     is_tensor = torch is not None and isinstance(array, torch.Tensor)
     return is_tensor and type(array) not in (torch.Tensor, torch.nn.Parameter)  # type: ignore[union-attr]
+
+
+def defers_to_subclass(arrays: Sequence[Any]) -> bool:
+    """Whether a call must run undecorated. A subclass that has no memory is refused."""
+    try:
+        return any(view_of(array, "An argument") for array in filter(has_own_rules, arrays))
+    except Error as problem:
+        raise for_user(problem) from None
 
 
 def _describer_for(value: Any) -> Callable[[Any], Any] | None:

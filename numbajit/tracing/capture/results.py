@@ -11,8 +11,8 @@ from numbajit import dtypes, pytree
 from numbajit.arrays.strided import StridedLayout
 from numbajit.arrays.view import View
 from numbajit.errors import Error, caller, error
+from numbajit.tape import Slots
 from numbajit.tracing.capture.describing import is_array, is_number, is_opaque, overlap_test
-from numbajit.tracing.capture.paths import Slots
 from numbajit.tracing.capture.storage import Storage
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numbajit.errors import caller, error
-from numbajit.tracing.capture.paths import Slots
+from numbajit.tape import Slots
 from numbajit.tracing.capture.values import ArrayTracer, Held, Traced
 from numbajit.tracing.ops.dialects import Dialect
 

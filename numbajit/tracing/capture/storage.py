@@ -11,8 +11,8 @@ from numbajit.arrays.strided import StridedLayout
 from numbajit.arrays.view import View as ArrayView
 from numbajit.dtypes import DType
 from numbajit.kernels.fused import FusedKernel, Fusion
+from numbajit.tape import Tape
 from numbajit.tracing.capture.describing import overlap_test
-from numbajit.tracing.capture.recording import PathRecorder
 from numbajit.tracing.graph import ArrayGraph, Node, Target, reached
 from numbajit.tracing.ops.dialects import Dialect
 from numbajit.tracing.passes.evaluation import actions_of
@@ -53,7 +53,7 @@ class Storage:
 
 class Memory:
     def __init__(
-        self, recording: PathRecorder, dialect: Dialect, kernel_for: Callable[[Fusion], FusedKernel]
+        self, recording: Tape, dialect: Dialect, kernel_for: Callable[[Fusion], FusedKernel]
     ) -> None:
         self.recording, self.dialect, self._kernel_for = recording, dialect, kernel_for
         self.next_slot = itertools.count().__next__

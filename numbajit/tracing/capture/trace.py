@@ -14,9 +14,8 @@ from numbajit.arrays.strided import BROADCAST, ViewOp
 from numbajit.arrays.view import View as ArrayView
 from numbajit.errors import Error, caller, error
 from numbajit.request import Static, constant_key
+from numbajit.tape import Event, Slots, Tape
 from numbajit.tracing.capture.describing import DESCRIBERS, has_own_rules, is_array
-from numbajit.tracing.capture.paths import Failure, Slots
-from numbajit.tracing.capture.recording import Event, PathRecorder
 from numbajit.tracing.capture.session import Operation, Session
 from numbajit.tracing.capture.storage import Memory, Storage
 from numbajit.tracing.capture.values import ArrayTracer, Held, NumberTracer, ObjectTracer, Traced
@@ -28,7 +27,7 @@ class Trace(Session):
 
     def __init__(
         self,
-        recording: PathRecorder,
+        recording: Tape,
         memory: Memory,
         classes: tuple[type[ArrayTracer], type[NumberTracer], type[ObjectTracer]],
     ) -> None:
@@ -257,15 +256,10 @@ def _guarded(trace: Trace, title: str, read: Callable[[Any], Any], args: Any, _:
     [value] = args
     if not isinstance(value, NumberTracer):
         trace.memory.flush()
-    fetch, slot = trace.fetcher(value), trace.memory.next_slot()
-
-    def outcome(values: Slots) -> Any:
-        try:
-            values[slot] = found = read(fetch(values))
-        except Exception as problem:
-            return Failure(problem)
-        return found if type(found) is bool else constant_key(found)
-
     trace.log("breakpoint", title, value)
-    trace.recording.decide(outcome)
+    trace.recording.compute(slot := trace.memory.next_slot(), read, trace.fetcher(args), _outcome)
     return trace.values[slot]
+
+
+def _outcome(found: Any) -> Any:
+    return found if type(found) is bool else constant_key(found)

@@ -14,9 +14,8 @@ from numbajit.arrays.libraries import library_of
 from numbajit.cache.guards import Guard
 from numbajit.errors import Error, Location, caller, error, for_user
 from numbajit.kernels.fused import FusedKernel, Fusion
+from numbajit.tape import GIVEN, Segment, Slots, Tape
 from numbajit.tracing.capture.describing import is_array, is_number, varies
-from numbajit.tracing.capture.paths import GIVEN, Segment, Slots
-from numbajit.tracing.capture.recording import PathRecorder
 from numbajit.tracing.capture.session import Session
 from numbajit.tracing.capture.stand_ins import STAND_INS, TracedNumber, TracedObject
 from numbajit.tracing.capture.storage import Memory
@@ -65,7 +64,7 @@ class Run:
         kernel_for: Callable[[Fusion], FusedKernel],
     ) -> None:
         self.function = function
-        self.recording = PathRecorder(name, values, taken)
+        self.recording = Tape(name, values, taken)
         library = library_of(next(value for value in values.values() if is_array(value)))
         assert library is not None
         memory = Memory(self.recording, dialect_of(library), kernel_for)

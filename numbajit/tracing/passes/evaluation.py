@@ -7,8 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from numbajit.kernels.fused import FusedKernel, Fusion
-from numbajit.tracing.capture.paths import Action, Slots
-from numbajit.tracing.capture.recording import Event
+from numbajit.tape import Action, Event, Slots
 from numbajit.tracing.graph import ArrayGraph
 from numbajit.tracing.passes.fusion import FusedLaunch, fused, slot_of
 from numbajit.tracing.passes.release import with_early_release
@@ -66,4 +65,10 @@ def _launching(launch: FusedLaunch, kernel: FusedKernel, anchor: int) -> Action:
         for slot, old in reused:
             values[slot] = values[old]
 
+    def run_for_one(values: Slots) -> None:
+        [values[result]] = launcher()(*arguments(values))
+
+    if len(new) == 1 and not reused:
+        [result] = new
+        return run_for_one
     return run

@@ -1,15 +1,66 @@
-"""Runs a trace's actions, and writes them down as a path."""
+"""The tape of what a body did, as a tree of paths that later calls replay without the body.
+
+`jit(f)` and `cute.jit` both record on it. A call keeps its arrays and numbers under integers, which
+are their *slots*.
+"""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from numbajit.errors import Location, caller, error
-from numbajit.tracing.capture.paths import Action, Failure, Segment, Slots
 
 T = TypeVar("T")
+Slots = dict[int, Any]
+Action = Callable[[Slots], Any]
+# This slot has what a call, or a live function's operation, was given. Temporaries count from -1.
+GIVEN = -1 << 60
+
+
+@dataclass(slots=True, eq=False)
+class Segment:
+    """A stretch without decisions. Its last action gives an outcome, or the function's result."""
+
+    actions: list[Action] = field(default_factory=list)
+    end: Action | None = None
+    # The segment that follows each outcome. None at the end of a path.
+    following: dict[Any, Segment] | None = None
+    # What tracing chose here by looking at the data, in order, for a later trace to choose again.
+    notes: list[Any] = field(default_factory=list)
+    # A digest of the operations up to its end.
+    digest: int = 0
+    # In a live function's record, where the body takes over: what its operation gives.
+    result: Any = None
+
+
+@dataclass(frozen=True)
+class Failure:
+    """The outcome of a call that raised."""
+
+    kind: type[Exception]
+    problem: Exception = field(compare=False)
+
+
+class Detour(NamedTuple):
+    """A replay that came to a new outcome: the segments that it ran, each with its outcome."""
+
+    taken: list[tuple[Segment, Any]]
+
+
+def replay(segment: Any, values: Slots) -> Any:
+    taken = []
+    while True:
+        for action in segment.actions:
+            action(values)
+        outcome = segment.end(values)
+        if segment.following is None:
+            return outcome
+        taken.append((segment, outcome))
+        if (segment := segment.following.get(outcome)) is None:
+            return Detour(taken)
 
 
 class Event(NamedTuple):
@@ -24,8 +75,11 @@ class Event(NamedTuple):
     nodes: tuple[Any, ...] = ()
 
 
-class PathRecorder:
-    """After a detour the body runs from its start, but what the replay did is not done again."""
+class Tape:
+    """Runs actions, and writes them down as a path.
+
+    After a detour the body runs from its start, but what the replay did is not done again.
+    """
 
     def __init__(self, name: str, values: Slots, taken: Sequence[tuple[Segment, Any]]) -> None:
         self.name = name
@@ -89,6 +143,20 @@ class PathRecorder:
             self.is_sound = False
             raise outcome.problem
         return outcome
+
+    def compute(
+        self, slot: int, function: Callable[..., Any], fetch: Action, outcome: Callable[[Any], Any]
+    ) -> Any:
+        """Put `function(*fetch(values))` in a slot. The path then holds for `outcome` of that."""
+
+        def action(values: Slots) -> Any:
+            try:
+                values[slot] = result = function(*fetch(values))
+            except Exception as problem:  # the body must run, to catch it or to show its line
+                return Failure(type(problem), problem)
+            return outcome(result)
+
+        return self.decide(action)
 
     def branch(self, outcome: Any) -> None:
         """End the segment with an outcome that the body has chosen."""
