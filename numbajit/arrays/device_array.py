@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from typing import Any
@@ -13,6 +14,7 @@ from numbajit.driver.api import call, driver
 from numbajit.dtypes import DType
 from numbajit.errors import error
 
+_strides_of = functools.lru_cache(contiguous_strides)
 # Dropped while a capture barred the default stream, on which they are freed.
 _postponed: list[tuple[devices.Device, int, set[int]]] = []
 
@@ -93,7 +95,7 @@ class DeviceArray:
         raise error(TypeError, "This array is on a GPU. Copy it with jit.to_host(array).")
 
     def _view(self) -> View:
-        strides, ordinal = contiguous_strides(self.shape), self._device.ordinal
+        strides, ordinal = _strides_of(self.shape), self._device.ordinal
         return View(
             self._pointer, self._dtype, self.shape, strides, ordinal, False, streams.LEGACY, self
         )

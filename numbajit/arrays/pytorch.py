@@ -142,7 +142,7 @@ class PyTorch(Library):
         return Reader(
             "{0}.data_ptr()",
             key,
-            "current_stream(device) if device >= 0 else 0",
+            "current_stream(device)",
             names,
             "{0}.numel()",
             _matcher if can_try and _matcher_works() else None,

@@ -46,7 +46,7 @@ class Reader(NamedTuple):
     pointer: str
     # All are equal for two arrays only if their views differ in nothing but the pointer.
     key: Sequence[str]
-    # The current stream of the device numbered `device`.
+    # The current stream of the GPU numbered `device`.
     stream: str
     names: dict[str, Any]
     # For a library whose key is slow to build: a quick part of it, and a function that makes, from

@@ -132,7 +132,8 @@ def runner(
         lines.append(f"if not {low} <= v{limit.slot} <= {high}: raise {refuse}(v{limit.slot})")
     # Before the launch, as a kernel that raises may have written too.
     lines += _write_notices(source, arrays, prepared.written)
-    lines.append(f"if stream is None: stream = {reader.stream if reader else LEGACY}")
+    if device != HOST:
+        lines.append(f"if stream is None: stream = {reader.stream if reader else LEGACY}")
     for buffer, order in plan.results:
         allocate = source.name(library.allocator(buffer.dtype, buffer.shape, order, device))
         pointer = reader.pointer if reader else source.name(library.pointer) + "({0})"

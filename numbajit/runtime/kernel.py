@@ -128,7 +128,9 @@ class Kernel(DeviceFunction):
                 RuntimeError,
                 f"A global that {self.__name__} reads is rebound each time it compiles.",
             )
-        self._remember_shortcut(settings, arguments, run)
+        # With a stream named, only the libraries that follow streams have a warm path.
+        if named_stream is None or device == HOST or any(x.follows_streams for x in libraries):
+            self._remember_shortcut(settings, arguments, run)
         if allocating is None:
             return result
         if isinstance(result, tuple):
