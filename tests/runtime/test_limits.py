@@ -127,6 +127,12 @@ def sums(x):  # in a vectorised loop
     x[1] = total
 
 
+def adds_in_place(x):  # which LLVM vectorises only for a run-time stride of 1
+    step = int(x[0])
+    for i in range(0 if x[0] else 1 << 62):
+        x[1 + i * step] += 1
+
+
 def waits(x):
     while x[0] == 0:
         for _ in range(1000):
@@ -173,7 +179,7 @@ def _signalled(handler):
 @pytest.mark.parametrize(
     ("function", "check"),
     [
-        *((f, False) for f in (spins, sums, waits, waits_for_the_grid, prints)),
+        *((f, False) for f in (spins, sums, adds_in_place, waits, waits_for_the_grid, prints)),
         (spins_in_the_last_block, False),
         (spins_with_atomics, True),
     ],

@@ -14,6 +14,8 @@ _FUNCTION = re.compile(r"^(define (?!.*@run_threads_kernel\().*\{\n)((?:.*\n)*?)
 _NAME = r'("[^"]*"|[-\w.$]+)'
 _BLOCK_START = re.compile(rf"^(?={_NAME.replace('(', '(?:')}:)", re.MULTILINE)
 _HEAD = re.compile(r"\A(?:\S.*\n)?(?: +\S+ = phi .*\n)*")
+# The loops over a block's threads, and those for what vectorising or unrolling leaves over.
+_SHORT_LOOP = re.compile(r"\A(next_|vec\.epilog\.vector\.body)|%(epil|prol)\.iter\d* = phi")
 _SPEND = f"""
 define internal void @numbajit.spend(ptr %budget, i32 %turns) alwaysinline {{
 entry:
@@ -51,9 +53,9 @@ def _polling(body: str) -> str:
 
 def _cost(header: str) -> int:
     """What a loop's turn counts for. In `launch.ll`, a block's turn pays for its threads'."""
-    return (
-        0 if header.startswith("next_") else _TURNS_FOR_A_BLOCK if header.startswith("run") else 1
-    )
+    if _SHORT_LOOP.search(header):
+        return 0
+    return _TURNS_FOR_A_BLOCK if header.startswith("run") else 1
 
 
 def _loop_headers(blocks: list[str]) -> set[int]:
