@@ -10,7 +10,7 @@ from numbajit import dtypes
 from numbajit.dtypes import DType
 from numbajit.errors import Error, caller, error, plural
 from numbajit.primitives.casts import cast
-from numbajit.primitives.internal import assign_as, compile_time, dtype_of, is_weak
+from numbajit.primitives.internal import assign_as, compile_time, dtype_of, is_weak, tuple_map
 from numbajit.schedules.indexing import as_tuple
 
 
@@ -167,10 +167,7 @@ def _check_count(name: str, expected: int, given: int) -> None:
 def _as_outputs(signature: TypeSignature, inputs: Any, result: Any, name: str) -> Any:
     if result is None:
         return None  # the caller explains this
-    returned: tuple[Any, ...] = ()
-    for value in as_tuple(result):
-        returned += (dtype_of(value),)
-    outputs: tuple[Any, ...] = ()
-    for value, dtype in zip(as_tuple(result), output_types(signature, inputs, returned, name)):
-        outputs += (assign_as(value, dtype),)
+    values = as_tuple(result)
+    types = output_types(signature, inputs, tuple_map(dtype_of, values), name)
+    outputs = tuple_map(assign_as, values, types)
     return outputs if len(outputs) > 1 else outputs[0]

@@ -161,6 +161,12 @@ def _multiply_high(evaluator: Evaluator, x: Number, y: Value) -> Value:
     )
 
 
+@macro(stubs.tuple_map)
+def _tuple_map(evaluator: Evaluator, function: Value, *tuples: Tuple) -> Value:
+    rows = zip(*(each.items for each in tuples), strict=False)
+    return Tuple(tuple(evaluator.call(function, row) for row in rows))
+
+
 @macro(stubs.run_instructions)
 def _run_instructions(
     evaluator: Evaluator, instructions: Tuple, numbers: Tuple, given: Tuple, wanted: Tuple
@@ -169,7 +175,7 @@ def _run_instructions(
     values: dict[int, Value] = dict(zip(known(numbers), given.items, strict=True))
 
     def converted(value: Value, dtype: Value) -> Value:
-        return value if _is_none(dtype) else evaluator.apply(convert, value, dtype)
+        return value if known(dtype) is None else evaluator.apply(convert, value, dtype)
 
     def parts(number: int) -> Any:
         return cast(Tuple, instructions.items[number]).items
@@ -187,10 +193,6 @@ def _run_instructions(
         arguments = map(converted, (values[each] for each in known(operands)), casts.items)
         values[number] = converted(evaluator.call(function, list(arguments)), dtype)
     return Tuple(tuple(values[each] for each in known(wanted)))
-
-
-def _is_none(value: Value) -> bool:
-    return isinstance(value, Constant) and value.value is None
 
 
 @macro(stubs.call_with)

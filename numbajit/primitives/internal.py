@@ -140,6 +140,11 @@ def shuffle_xor(value: Any, lane_mask: Any) -> Any:
 
 
 @in_kernel
+def tuple_map(function: Any, *tuples: Any) -> tuple[Any, ...]:
+    """`tuple(map(function, *tuples))`, since kernels have no comprehensions."""
+
+
+@in_kernel
 def run_instructions(instructions: Any, numbers: Any, given: Any, wanted: Any) -> tuple[Any, ...]:
     """Compute the `wanted` values of a program. `given` has the values that `numbers` names."""
 

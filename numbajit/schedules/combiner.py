@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from numbajit.dtypes import DType
 from numbajit.primitives.casts import bool as boolean
 from numbajit.primitives.collectives import NAMED_OPS
-from numbajit.primitives.internal import assign_as
+from numbajit.primitives.internal import assign_as, tuple_map
 from numbajit.schedules.indexing import Values, as_tuple
 
 
@@ -32,10 +32,7 @@ def named_combiner(name: str, dtype: DType) -> Combiner:
 
 
 def converted(values: Values, types: tuple[DType, ...]) -> Values:
-    result: Values = ()
-    for value, dtype in zip(values, types):
-        result += (assign_as(value, dtype),)
-    return result
+    return tuple_map(assign_as, values, types)
 
 
 def combine(combiners: tuple[Combiner, ...], first: Values, second: Values) -> Values:
@@ -63,17 +60,11 @@ def _combine_flagged(op: Any, types: Any, is_tuple: bool, first: Values, second:
 
 def allocate(memory: Any, shape: Any, like: Values) -> Values:
     """An array of accumulators, in `shared_memory` or `local_memory`: one array for each item."""
-    arrays: Values = ()
-    for item in like:
-        arrays += (memory(shape, item.dtype),)
-    return arrays
+    return tuple_map(lambda item: memory(shape, item.dtype), like)
 
 
 def get(arrays: Values, at: Any) -> Values:
-    total: Values = ()
-    for array in arrays:
-        total += (array[at],)
-    return total
+    return tuple_map(lambda array: array[at], arrays)
 
 
 def put(arrays: Values, at: Any, total: Values) -> None:

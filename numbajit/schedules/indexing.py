@@ -6,7 +6,14 @@ from typing import Any, NamedTuple
 
 from numbajit.primitives.casts import cast
 from numbajit.primitives.indexing import blockIdx, threadIdx
-from numbajit.primitives.internal import advance, dtype_of, load_vector, multiply_high, store_vector
+from numbajit.primitives.internal import (
+    advance,
+    dtype_of,
+    load_vector,
+    multiply_high,
+    store_vector,
+    tuple_map,
+)
 
 # How an operand is read: an element at a time; several in one access; through shared memory; as
 # the value of index(); or as it is, for a number or a raw array.
@@ -80,15 +87,15 @@ def offset(cursor: Cursor, group: int, place: Values) -> Any:
 
 def moved(cursors: tuple[Cursor, ...], group: int, place: Values) -> tuple[Cursor, ...]:
     """The operands, starting from a place in one of their groups of dimensions."""
-    result: Values = ()
-    for cursor in cursors:
+
+    def one_moved(cursor: Cursor) -> Cursor:
+        if cursor.kind == FIXED:
+            return cursor
         distance = offset(cursor, group, place)
-        if cursor.kind == INDEX:
-            cursor = Cursor(cursor.data + distance, cursor.strides, INDEX)
-        elif cursor.kind != FIXED:
-            cursor = Cursor(advance(cursor.data, distance), cursor.strides, cursor.kind)
-        result += (cursor,)
-    return result
+        data = cursor.data + distance if cursor.kind == INDEX else advance(cursor.data, distance)
+        return Cursor(data, cursor.strides, cursor.kind)
+
+    return tuple_map(one_moved, cursors)
 
 
 def read(cursor: Cursor, start: Any, further: Any = 0) -> Any:
@@ -101,10 +108,7 @@ def read(cursor: Cursor, start: Any, further: Any = 0) -> Any:
 
 
 def read_all(cursors: tuple[Cursor, ...], group: int, place: Values) -> Values:
-    values: Values = ()
-    for cursor in cursors:
-        values += (read(cursor, offset(cursor, group, place)),)
-    return values
+    return tuple_map(lambda cursor: read(cursor, offset(cursor, group, place)), cursors)
 
 
 def write_all(cursors: tuple[Cursor, ...], group: int, place: Values, values: Values) -> None:
@@ -121,28 +125,17 @@ def read_run(cursor: Cursor, group: int, start: Any, width: int) -> Values:
         return load_vector(advance(cursor.data, start + min(stride, 0) * (width - 1)), width)[
             ::stride
         ]
-    values: Values = ()
-    for number in upto(width):
-        values += (read(cursor, start, number * stride),)
-    return values
+    return tuple_map(lambda number: read(cursor, start, number * stride), upto(width))
 
 
 def read_pack(cursors: tuple[Cursor, ...], group: int, starts: Values, width: int) -> Values:
     """The operands' values at each of `width` consecutive places."""
-    runs: Values = ()
-    for cursor, start in zip(cursors, starts):
-        runs += (read_run(cursor, group, start, width),)
-    pack: Values = ()
-    for number in upto(width):
-        pack += (column(runs, number),)
-    return pack
+    runs = tuple_map(lambda cursor, start: read_run(cursor, group, start, width), cursors, starts)
+    return tuple_map(lambda number: column(runs, number), upto(width))
 
 
 def offsets(cursors: tuple[Cursor, ...], group: int, place: Values) -> Values:
-    found: Values = ()
-    for cursor in cursors:
-        found += (offset(cursor, group, place),)
-    return found
+    return tuple_map(lambda cursor: offset(cursor, group, place), cursors)
 
 
 def write_pack(cursors: tuple[Cursor, ...], group: int, starts: Values, pack: Values) -> None:
@@ -156,10 +149,7 @@ def write_pack(cursors: tuple[Cursor, ...], group: int, starts: Values, pack: Va
 
 
 def column(rows: tuple[Values, ...], number: int) -> Values:
-    items: Values = ()
-    for row in rows:
-        items += (row[number],)
-    return items
+    return tuple_map(lambda row: row[number], rows)
 
 
 def as_tuple(value: Any) -> tuple[Any, ...]:

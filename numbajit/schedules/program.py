@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from numbajit.dtypes import DType
 from numbajit.primitives.control import if_then_else
-from numbajit.primitives.internal import call_with, run_instructions
+from numbajit.primitives.internal import call_with, run_instructions, tuple_map
 from numbajit.schedules.combiner import Combiner, combine, converted
-from numbajit.schedules.indexing import Values, read_all
+from numbajit.schedules.indexing import Values, as_tuple, column, read_all, upto
 
 # The schedules: no reduction; one, whose totals are all that is kept; or several sweeps of a row.
 ELEMENTWISE, REDUCTION, ROWS = "elementwise", "reduction", "rows"
@@ -78,12 +78,17 @@ def call(callee: Callee, *values: Any) -> Values:
         result = call_with("index", int(values[-1]), function, values[:-1])
     else:
         result = call_with("index", None, function, (values,) if takes_tuple else values)
-    return result if isinstance(result, tuple) else (result,)
+    return as_tuple(result)
 
 
 def outputs_for(program: Program, inputs: Values) -> Values:
     """An elementwise program's outputs for one element."""
     return run_instructions(program.instructions, program.sources, inputs, program.last.wanted)
+
+
+def outputs_for_pack(program: Program, runs: Values, width: int) -> Values:
+    """The outputs for each of `width` elements, from each source's run of them."""
+    return tuple_map(lambda number: outputs_for(program, column(runs, number)), upto(width))
 
 
 def empty(sweep: Sweep) -> Values:
@@ -128,10 +133,7 @@ def finish(program: Program, sources: Values, total: Values) -> Values:
 
 
 def picked(items: Values, numbers: tuple[int, ...]) -> Values:
-    found: Values = ()
-    for number in numbers:
-        found += (items[number],)
-    return found
+    return tuple_map(lambda number: items[number], numbers)
 
 
 def start_row(program: Program, sources: Values, group: int) -> Values:

@@ -7,7 +7,7 @@ from typing import Any
 from numbajit.arrays.view import contiguous_strides
 from numbajit.primitives.casts import cast
 from numbajit.primitives.control import if_then_else, unroll
-from numbajit.primitives.internal import dtype_of
+from numbajit.primitives.internal import dtype_of, tuple_map
 from numbajit.request import Static
 from numbajit.runtime.plan import ALIGNMENT, Step
 from numbajit.schedules import loop_nest
@@ -21,7 +21,6 @@ from numbajit.schedules.indexing import (
     Cursor,
     Values,
     block_coordinates,
-    column,
     coordinates,
     offset,
     read,
@@ -31,7 +30,7 @@ from numbajit.schedules.indexing import (
     write_pack,
 )
 from numbajit.schedules.loop_nest import Group, LoopNest, Operand, StepWriter, ceiling
-from numbajit.schedules.program import Program, outputs_for
+from numbajit.schedules.program import Program, outputs_for_pack
 
 # A thread needs about this many bytes in flight for the memory system to stay busy.
 BYTES_IN_FLIGHT = 32
@@ -48,12 +47,8 @@ NEVER, ONCE, OFTEN = "never", "once", "often"
 
 def _places(axes: Axes, position: Any, width: int, crossing: str) -> tuple[Values, ...]:
     """The coordinates of a pack's first element, of its first and last, or of each."""
-    places: Values = ()
-    for number in (
-        (0,) if crossing == NEVER else (0, width - 1) if crossing == ONCE else upto(width)
-    ):
-        places += (coordinates(axes, position + number),)
-    return places
+    numbers = (0,) if crossing == NEVER else (0, width - 1) if crossing == ONCE else upto(width)
+    return tuple_map(lambda number: coordinates(axes, position + number), numbers)
 
 
 def _start(cursor: Cursor, position: Any, place: Values) -> Any:
@@ -90,21 +85,19 @@ def _compute_packs(
     width: int,
     crossing: str,
 ) -> None:
-    # Every load comes before any store, so that all are in flight together.
-    loaded: Values = ()
-    for position in positions:
-        places, packs = _places(axes, position, width, crossing), ()
-        for source in sources:
-            packs += (_read_pack(source, axes, position, places, width),)  # type: ignore[assignment]
-        loaded += ((places[0], packs),)
-    for position, (place, packs) in zip(positions, loaded):
-        results: Values = ()
-        for number in upto(width):
-            results += (outputs_for(program, column(packs, number)),)
-        starts: Values = ()
-        for target in targets:
-            starts += (_start(target, position, place),)
+    def load(position: Any) -> Values:
+        places = _places(axes, position, width, crossing)
+        runs = tuple_map(lambda source: _read_pack(source, axes, position, places, width), sources)
+        return position, places[0], runs
+
+    def store(position: Any, place: Values, runs: Values) -> None:
+        results = outputs_for_pack(program, runs, width)
+        starts = tuple_map(lambda target: _start(target, position, place), targets)
         write_pack(targets, 0, starts, results)
+
+    # Every load comes before any store, so that all are in flight together.
+    for loaded in tuple_map(load, positions):
+        store(*loaded)
 
 
 @unroll(1)
@@ -133,9 +126,7 @@ def in_packs(
     if start + THREADS * packs * width > axes.size:
         _compute_rest(program, sources, targets, axes, start + thread)
         return
-    positions: Values = ()
-    for pack in upto(packs):
-        positions += (start + (pack * THREADS + thread) * width,)
+    positions = tuple_map(lambda pack: start + (pack * THREADS + thread) * width, upto(packs))
     _compute_packs(program, sources, targets, axes, positions, width, crossing)
 
 
@@ -156,10 +147,9 @@ def in_bands(
     column = (part * THREADS + thread_number(apart)) * width
     if column >= apart:
         return
-    first, positions = band * packs * apart + column, ()
+    first = band * packs * apart + column
     if first + (packs - 1) * apart + width <= axes.size:
-        for pack in upto(packs):
-            positions += (first + pack * apart,)  # type: ignore[assignment]
+        positions = tuple_map(lambda pack: first + pack * apart, upto(packs))
         _compute_packs(program, sources, targets, axes, positions, width, crossing)
         return
     for number in range(packs * width):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from numbajit.primitives.control import if_then_else, unroll
-from numbajit.primitives.internal import compile_time
+from numbajit.primitives.internal import compile_time, tuple_map
 from numbajit.request import MOST_THREADS_PER_BLOCK, Static
 from numbajit.runtime.plan import ALIGNMENT, Step
 from numbajit.schedules import loop_nest
@@ -112,9 +112,8 @@ def _add(
 
 def _store(program: Program, row: Values, held: Values, pack: Values, targets: Values) -> None:
     exists, place, elements = pack
-    results: Values = ()
-    for own, inputs in zip(held, elements):
-        results += (for_element(program, program.last, row + own + inputs),)
+    given = tuple_map(lambda own, inputs: row + own + inputs, held, elements)
+    results = tuple_map(lambda values: for_element(program, program.last, values), given)
     if exists:
         write_pack(targets, ROW, offsets(targets, ROW, place), results)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from numbajit.primitives.control import unroll
+from numbajit.primitives.internal import tuple_map
 from numbajit.primitives.memory import shared_memory
 from numbajit.primitives.sync import syncthreads
 from numbajit.request import Static
@@ -75,10 +76,7 @@ class ColumnLoads(NamedTuple):
 
 
 def _moved_all(columns: Values, distance: Any) -> Values:
-    result: Values = ()
-    for sources in columns:
-        result += (moved(sources, OUTER, (distance,)),)
-    return result
+    return tuple_map(lambda sources: moved(sources, OUTER, (distance,)), columns)
 
 
 def _add_batch(
@@ -174,9 +172,8 @@ def across_columns(
         targets = moved(targets, PART, (part,))
         for load, first in enumerate(outputs):
             if first < kept.size:
-                pack: Values = ()
-                for total in totals[load * adjacent : (load + 1) * adjacent]:
-                    pack += (finish(program, sources, total),)
+                own = totals[load * adjacent : (load + 1) * adjacent]
+                pack = tuple_map(lambda total: finish(program, sources, total), own)
                 write_pack(targets, KEPT, offsets(targets, KEPT, coordinates(kept, first)), pack)
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from numbajit.primitives.internal import advance, dtype_of, load_vector
+from numbajit.primitives.internal import advance, dtype_of, load_vector, tuple_map
 from numbajit.primitives.memory import shared_memory
 from numbajit.primitives.sync import syncthreads
 from numbajit.request import Static
@@ -21,7 +21,6 @@ from numbajit.schedules.indexing import (
     Cursor,
     Values,
     block_coordinates,
-    column,
     coordinates,
     moved,
     offset,
@@ -31,7 +30,7 @@ from numbajit.schedules.indexing import (
     write_pack,
 )
 from numbajit.schedules.loop_nest import Dimension, Group, LoopNest, StepWriter, ceiling
-from numbajit.schedules.program import Program, outputs_for
+from numbajit.schedules.program import Program, outputs_for_pack
 
 TILE_ELEMENTS = 2048
 # What it costs to cut a row, as a number of bytes.
@@ -91,10 +90,7 @@ def _starts(sources: Values, grid: TileGrid, x: Any, y: Any, tile: Tile, goes: i
     x = min(x, grid.across.size - (tile.across_pack if goes == ACROSS else 1))
     y = min(y, grid.down.size - (tile.down_pack if goes == DOWN else 1))
     column_at, row_at = coordinates(grid.across, x), coordinates(grid.down, y)
-    starts: Values = ()
-    for source in sources:
-        starts += (offset(source, ACROSS, column_at) + offset(source, DOWN, row_at),)
-    return starts
+    return tuple_map(lambda s: offset(s, ACROSS, column_at) + offset(s, DOWN, row_at), sources)
 
 
 def _shelf(y: Any, tile: Tile) -> Any:
@@ -118,10 +114,7 @@ def _stage(source: Cursor, grid: TileGrid, tile: Tile, left: Any, top: Any) -> A
 def _read_staged(shared: Any, row: Any, x: Any, pack: int) -> Values:
     if pack * shared.dtype.itemsize <= WORD_BYTES:
         return load_vector(advance(shared[row], x), pack)
-    values: Values = ()
-    for number in upto(pack):
-        values += (shared[row, x + number],)
-    return values
+    return tuple_map(lambda number: shared[row, x + number], upto(pack))
 
 
 def in_tiles(
@@ -149,10 +142,7 @@ def in_tiles(
                     runs += (_read_staged(values, _shelf(y, tile), x, pack),)
                 else:
                     runs += (values[number],)
-            results: Values = ()
-            for item in upto(pack):
-                results += (outputs_for(program, column(runs, item)),)
-            write_pack(targets, ACROSS, starts, results)
+            write_pack(targets, ACROSS, starts, outputs_for_pack(program, runs, pack))
 
 
 def tile_axes_for(dimensions: Group, operand: int, itemsize: int) -> TileAxes | None:
