@@ -117,7 +117,7 @@ else:
     )
     from numbajit.primitives.casts import bool as bool
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 class _Package(_types.ModuleType):

@@ -57,6 +57,7 @@ class Inference(NamedTuple):
     result: Any
     operations: int
     uses_index: bool
+    may_raise: bool
 
 
 class _CompiledFields(NamedTuple):

@@ -242,5 +242,6 @@ def infer(request: Request) -> tuple[Inference, Provenance]:
 
     reads = unit.evaluator.ambient_reads
     found = [result.args[0], sorted(reads)] if isinstance(result, Concluded) else names(result)
-    inference = Inference(found, unit.graph.count_operations(), "index" in reads)
+    may_raise = any(isinstance(block.terminator, Raise) for block in unit.graph.blocks)
+    inference = Inference(found, unit.graph.count_operations(), "index" in reads, may_raise)
     return inference, _provenance(unit.evaluator)

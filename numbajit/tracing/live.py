@@ -18,6 +18,7 @@ from numbajit.arrays.view import HOST
 from numbajit.errors import Error, for_user
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.memo import remember
+from numbajit.primitives.base import stand_in_among
 from numbajit.request import constant_key
 from numbajit.tape import GIVEN, Segment, Tape
 from numbajit.tracing.capture.describing import DESCRIBERS, defers_to_subclass, is_array, is_number
@@ -84,7 +85,7 @@ class LiveFunction:
         dialects = self._dialects
         arrays = [x for x in args if type(x) in dialects] or self._arrays(args, kwargs)
         if not arrays or self.is_undecorated:
-            return ACTIVE.get().call(self.function, *args, **kwargs)
+            return self._plainly(args, kwargs)
         key = (type(arrays[0]), *[x.shape for x in arrays]) if hasattr(arrays[0], "shape") else ()
         if key in self._small:
             return self.function(*args, **kwargs)
@@ -110,6 +111,11 @@ class LiveFunction:
             ACTIVE.reset(token)
             run.close()
             observer.trace = None
+
+    def _plainly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if (stand_in := stand_in_among(args)) is not None:  # this is part of the caller's trace
+            return stand_in._intercept(self.function, args, kwargs)
+        return self.function(*args, **kwargs)
 
     def _arrays(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         leaves = list(pytree.leaves((args, kwargs)))

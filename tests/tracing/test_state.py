@@ -589,3 +589,40 @@ def test_layers_and_their_hooks(torch_on):
         return results, kept, dict(model.state_dict())
 
     assert_alike(scenario(jit), scenario(lambda function: function), 1e-3)
+
+
+def test_a_fused_function_of_ours_sees_rebinding_and_raises_in_its_place():
+    def scenario(decorator):
+        reset()
+        scaled = jit.elementwise(lambda x: x * GAIN)
+
+        @jit.elementwise
+        def positive(x):
+            if x < 0:
+                raise ValueError("negative")
+            return x
+
+        @decorator
+        def update(x):
+            x -= 1
+            with contextlib.suppress(ValueError):
+                positive(x)
+                x *= 2
+            return scaled(x) + 1
+
+        results = []
+        for gain, first in ((2, 3), (2, 3), (0.5, 3), (3, 3), (0.5, 0), (2, 0), (2, 3)):
+            globals()["GAIN"] = gain
+            results.append((update(x := np.array([first, 5])), x))
+        return results
+
+    assert_alike(scenario(jit), scenario(lambda function: function))
+
+
+def test_a_returned_part_of_a_complex_array_is_a_view_of_it(xp):
+    traced = jit(lambda z: (z[::-1].imag[1:], (w := z * 2), w.real))
+    for _ in range(2):
+        imaginary, doubled, real = traced(z := xp.asarray([1 + 2j, 3 + 4j]))
+        imaginary += 1
+        real += 1
+        assert (z.tolist(), doubled.tolist()) == ([1 + 3j, 3 + 4j], [3 + 4j, 7 + 8j])

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
-from numbajit.arrays.strided import StridedLayout
+from numbajit.arrays.strided import StridedLayout, ViewOp
 from numbajit.arrays.view import View as ArrayView
 from numbajit.dtypes import DType
 from numbajit.kernels.fused import FusedKernel, Fusion
@@ -45,6 +45,8 @@ class Storage:
 
     # The live copies of its real or imaginary part, which the library would give as views.
     parts: weakref.WeakSet[Storage] = field(default_factory=weakref.WeakSet)
+    # For such a copy: the complex array's storage, its views, and the attribute's name.
+    part_of: tuple[weakref.ref[Storage], tuple[ViewOp, ...], str] | None = None
 
     def settle(self) -> None:
         self.value = Node("array", (), self.slot, self.layout.shape, self.dtype, self.layout)

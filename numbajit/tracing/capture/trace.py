@@ -188,12 +188,14 @@ class Trace(Session):
         """Compute all that is pending. What it returns gives the real values."""
         self.memory.flush()
         if is_exposed:
+            stand_ins = self._with_parts_as_views(stand_ins)
             self.memory.on_outside_write()
             self.memory.expose(storages_in(stand_ins))
         return pytree.Hole(self.fetcher(stand_ins))
 
     def ending(self, result: Any) -> pytree.Hole:
         """Compute a result, and carry out every write. What it returns gives the real result."""
+        result = self._with_parts_as_views(result)
         arrays = {id(leaf): leaf for leaf in pytree.leaves(result) if isinstance(leaf, ArrayTracer)}
         copies = {
             key: self._copy(array)
@@ -204,6 +206,25 @@ class Trace(Session):
         self.memory.flush(storages := storages_in(result), is_last=True, runs=self.runs_last)
         self.result_slots = tuple(storage.slot for storage in storages)
         return pytree.Hole(self.fetcher(result) if self.runs_last else lambda values: result)
+
+    def _with_parts_as_views(self, nest: Any) -> Any:
+        """A real or imaginary part shares memory with a complex array that is seen outside too."""
+        leaving = storages_in(nest)
+
+        def viewed(leaf: Any) -> Any:
+            if not isinstance(leaf, ArrayTracer) or not leaf._storage.part_of or leaf._is_scalar:
+                return leaf
+            reference, views, name = leaf._storage.part_of
+            whole = reference()
+            if whole is None or not (whole.is_given or whole.is_aliased or whole in leaving):
+                return leaf
+            self.memory.flush([whole])
+            fetch, steps = self.fetcher(self.array_class(self, whole, views)), leaf._views
+            view = self.dialect.viewed
+            return pytree.Hole(lambda at: functools.reduce(view, steps, getattr(fetch(at), name)))
+
+        has_views = self.dialect.has_views and self.dialect.is_mutable
+        return pytree.mapped(viewed, nest) if has_views else nest
 
     def _needs_a_copy(self, array: ArrayTracer, results: list[ArrayTracer]) -> bool:
         if not array._views:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -231,6 +232,7 @@ def part(trace: Trace, name: str, x: ArrayTracer) -> ArrayTracer:
     node = trace.node("map", [trace.array_node(x)], Map(name, (None,)), x._shape, x._dtype.real)
     made = trace.new(node, x._layout.order)
     x._storage.parts.add(made._storage)
+    made._storage.part_of = weakref.ref(x._storage), x._views, name
     made._storage.readonly = f".{name} is a copy here. Write the whole complex number"
     return made
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from numbajit import dtypes
 from numbajit.arrays.strided import Shape, StridedLayout
+from numbajit.artifact import Inference
+from numbajit.cache.guards import Guard, all_hold
 from numbajit.dtypes import DType
 from numbajit.errors import Error, for_user
 from numbajit.kernels.elementwise import Elementwise
@@ -69,7 +71,9 @@ def _launch(trace: Trace, kernel: Kernel, settings: Any, stream: Any, arguments:
     return breakpoints.library_call(trace, kernel.__name__, launch, given, {}, kind="kernel")
 
 
-def _typed_call(kernel: MappedKernel, settings: Any, arguments: tuple[Any, ...]) -> MappedCall:
+def _typed_call(
+    trace: Trace, kernel: MappedKernel, settings: Any, arguments: tuple[Any, ...]
+) -> MappedCall:
     """The kernel's own planning, which needs only the arguments' types and shapes."""
     samples = [
         0 if isinstance(x, ArrayTracer) else x._value if isinstance(x, NumberTracer) else x
@@ -82,8 +86,23 @@ def _typed_call(kernel: MappedKernel, settings: Any, arguments: tuple[Any, ...])
             arguments, Operands(samples, subjects, kernel._fixed).described, strict=True
         )
     ]
+    guards: list[Guard] = []
+
+    def infer(function: Any, given: tuple[Any, ...]) -> Inference:
+        # An exception must come at its own line, before the writes that follow it.
+        if (inference := kernel._infer(guards, function, given)).may_raise:
+            raise Unfusable
+        return inference
+
     situation = kernel._imagined(settings, described, len(arguments))
-    return kernel._mapped_call(situation)
+    call = kernel._mapped_call(situation._replace(infer=infer))
+    if isinstance(kernel, Reduction):
+        kernel._types(call)
+    # What the function reads may decide its result's type. Earlier traces' guards fail first.
+    while not trace.recording.decide(lambda values: all_hold(guards)):
+        if not (trace.recording.is_catching_up or all_hold(guards)):
+            raise Unfusable
+    return call
 
 
 def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) -> Any:
@@ -102,7 +121,7 @@ def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) ->
         else x
         for position, x in enumerate(arguments)
     )
-    call = _typed_call(kernel, settings, arguments)
+    call = _typed_call(trace, kernel, settings, arguments)
     inputs = [value for value, _ in call.inputs]
     varying = [
         x for x, value in zip(arguments, inputs, strict=True) if not isinstance(value, Static)
