@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import enum
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from numbajit.request import constant_key
 
-_BY_IDENTITY: Any = object.__hash__
+# These packages' objects are equal only if they act alike.
+_OF_VALUES = "numbajit", "numpy", "jax", "jaxlib", "fractions", "pathlib"
 
 
 def is_node(value: Any) -> bool:
@@ -78,29 +81,44 @@ class Describers(dict[type, Callable[[Any], Any] | None]):
         if kind not in self:
             self[kind] = self._describer_for(value)
             return self.key(value, found)
-        return (kind, value) if kind.__hash__ is _BY_IDENTITY else _leaf_key(value)
+        return (kind, id(value)) if is_keyed_by_id(value) else _leaf_key(value)
+
+
+def is_keyed_by_id(value: Any) -> bool:
+    """Equal objects may differ in what is read of them, so most count only as themselves.
+
+    Whoever keeps such a key must drop it before the object goes.
+    """
+    return _has_state(type(value))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=1024)
+def _has_state(kind: Any) -> bool:
+    is_librarys = kind.__module__.partition(".")[0] in _OF_VALUES
+    if is_librarys or _is_frozen(kind) or issubclass(kind, type | enum.Enum):
+        return False
+    return kind.__hash__ is None or bool(kind.__dictoffset__) or hasattr(kind, "__slots__")
+
+
+def _is_frozen(kind: Any) -> bool:
+    return getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
 
 
 def _leaf_key(value: Any) -> Any:
-    """Equal objects may differ in what is read of them, unless their equality covers it all."""
     kind = type(value)
-    if kind is str or kind is bool:
+    if kind is str or kind is bool or value is None:
         return kind, value
-    if dataclasses.is_dataclass(kind) and kind.__dataclass_params__.frozen:  # type: ignore[attr-defined]
-        parts = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-        return kind, *map(_field_key, parts)
-    has_attributes = kind.__dictoffset__ or hasattr(kind, "__slots__")
-    is_value = kind.__hash__ is not None and (not has_attributes or _is_librarys(kind))
-    return constant_key(value) if is_value else _Identity(value)
-
-
-def _field_key(value: Any) -> Any:
-    return (type(value), *map(_field_key, value)) if type(value) is tuple else _leaf_key(value)
-
-
-def _is_librarys(kind: type) -> bool:
-    package = kind.__module__.partition(".")[0]
-    return package in ("numbajit", "numpy", "jax", "jaxlib", "fractions", "pathlib")
+    if kind is tuple:
+        return kind, *map(_leaf_key, value)
+    if _is_frozen(kind):
+        fields = {
+            field.name: getattr(value, field.name, None) for field in dataclasses.fields(kind)
+        }
+        parts = fields | getattr(value, "__dict__", {})
+        return kind, *[(name, _leaf_key(part)) for name, part in parts.items()]
+    return (
+        _Identity(value) if kind.__hash__ is None or is_keyed_by_id(value) else constant_key(value)
+    )
 
 
 class _Identity:

@@ -2,24 +2,32 @@
 
 from __future__ import annotations
 
+import copy
 import importlib
 import inspect
 import types
-from collections.abc import Callable
+from collections import deque
 from functools import partial
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast, overload
 
 from numbajit import pytree
-from numbajit.cache.guards import Guard
-from numbajit.errors import Error, Location, caller, error, for_user
+from numbajit.errors import Error, caller, error, for_user
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.memo import remember
 from numbajit.primitives.base import DeviceFunction, StandIn
 from numbajit.request import constant_key
-from numbajit.runtime.generated import PythonSource
-from numbajit.tape import GIVEN, Detour, Segment, Slots, replay
-from numbajit.tracing.capture.describing import DESCRIBERS, defers_to_subclass, is_array, repeats
+from numbajit.tape import GIVEN, Detour, Slots, replay
+from numbajit.tracing.capture.describing import (
+    DESCRIBERS,
+    defers_to_subclass,
+    is_array,
+    is_layer,
+    repeats,
+    varies,
+)
+from numbajit.tracing.layers import traced_layer
+from numbajit.tracing.paths import PathTree
 
 if TYPE_CHECKING:
     from numbajit.tracing.explanation import Explanation
@@ -30,38 +38,12 @@ if TYPE_CHECKING:
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_MOST_SIGNATURES = 256
+_MOST_SIGNATURES, _MOST_UNUSED = 256, 16
 _MOST_KERNELS = 1024
 # In one tree.
 _MOST_PATHS, _MOST_SEGMENTS = 64, 8192
 # A function goes live after this many traces in a row that each served fewer replays than these.
 _MOST_WASTED, _REPLAYS_FOR_A_TRACE = 8, 256
-
-
-class _Tree:
-    """The paths for one kind of arguments."""
-
-    def __init__(self, root: Segment) -> None:
-        self.root = root
-        self.paths = self.segments = self.replays = 0
-        self.guards: dict[Any, tuple[Guard, Location | None]] = {}
-        self._checks: list[Callable[[], bool]] = []
-        # Whether all that its paths have read outside the arguments is as it was.
-        self.holds: Callable[[], bool] = lambda: False
-
-    def watch(
-        self, guards: list[tuple[Guard, Location | None]], checks: list[Callable[[], bool]]
-    ) -> None:
-        self.guards |= {(guard.key, id(guard.value)): (guard, line) for guard, line in guards}
-        self._checks += checks
-        source = PythonSource()
-        tests = [source.holds(guard) for guard, _ in self.guards.values()]
-        tests += (f"{source.name(check)}()" for check in self._checks)
-        source.lines = [
-            f"try: return {' and '.join(tests) or True}",
-            "except Exception: return False",
-        ]
-        self.holds = source.define("holds", [])
 
 
 class TracedFunction(DeviceFunction, Generic[P, R]):
@@ -71,12 +53,20 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
 
     def __init__(self, function: FunctionType) -> None:
         super().__init__(function)
-        self._trees: dict[Any, _Tree] = {}
+        self._trees: dict[Any, PathTree] = {}
         self._kernels: dict[Any, FusedKernel] = {}
         # It only lends its name to the kernels.
         self._named = function
         self._live: LiveFunction | None = None
         self._wasted = 0
+        # For each tree that went with one of its arguments, whether it was never replayed.
+        self._unused: deque[bool] = deque(maxlen=_MOST_UNUSED)
+
+    def __deepcopy__(self, memo: Any = None) -> Self:
+        """As for a function."""
+        return self
+
+    __copy__ = __deepcopy__
 
     @overload
     def __get__(self, instance: None, owner: Any = None) -> Self: ...
@@ -113,7 +103,7 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         message = f"{self.__name__} cannot take this argument: {problem}. Pass dense arrays."
         return error(TypeError, message, caller())
 
-    def _trace(self, key: Any, tree: _Tree | None, detour: Detour, values: Slots) -> Any:
+    def _trace(self, key: Any, tree: PathTree | None, detour: Detour, values: Slots) -> Any:
         """With a tree and no detour, what the tree has read has changed."""
         args, kwargs = values[GIVEN]
         leaves = list(pytree.leaves((args, kwargs)))
@@ -133,7 +123,7 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         result = run.result(args, kwargs)
         if run.observer.cause:
             self._waste(_MOST_WASTED // 2, run.observer.cause)
-        elif trouble := self._keep(key, None if is_outdated else tree, detour, run):
+        elif trouble := self._keep(key, None if is_outdated else tree, detour, run, leaves):
             self._waste(_MOST_WASTED, observer.Cause(trouble, run.last_decision))
         elif is_outdated:
             changing = "reads arrays or settings that keep changing"
@@ -142,13 +132,22 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
             self._wasted = 0
         return result
 
-    def _keep(self, key: Any, tree: _Tree | None, detour: Detour, run: Run) -> str | None:
+    def _keep(
+        self, key: Any, tree: PathTree | None, detour: Detour, run: Run, leaves: list[Any]
+    ) -> str | None:
         """Add a run's path to the trees, or say why there is no room."""
         segments = run.recording.segments
         if tree is None:
-            if len(self._trees) >= _MOST_SIGNATURES:
+            trees, unused = self._trees, self._unused
+            if len(trees) >= _MOST_SIGNATURES or sum(unused) == _MOST_UNUSED:
                 return "keeps getting new shapes, constants or objects"
-            tree = _Tree(segments[0])
+
+            def forget(_: Any) -> None:
+                if dead := trees.pop(key, None):
+                    unused.append(not dead.replays)
+
+            objects = [x for x in leaves if not varies(x) and pytree.is_keyed_by_id(x)]
+            tree = PathTree(segments[0], objects, forget)
         if tree.paths >= _MOST_PATHS or (tree.paths and tree.segments > _MOST_SEGMENTS):
             return "keeps taking new paths"
         tree.paths, tree.segments = tree.paths + 1, tree.segments + len(segments)
@@ -167,7 +166,7 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         if self._wasted >= _MOST_WASTED:
             live = importlib.import_module("numbajit.tracing.live")
             self._live = live.LiveFunction(self.py_func, self.__name__, cause, self._kernel_for)
-            self._trees = {}
+            self._trees.clear()
 
     def _kernel_for(self, fusion: Fusion) -> FusedKernel:
         key = constant_key(fusion)
@@ -189,7 +188,7 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
 
 
 class TracedCallable(TracedFunction[P, R]):
-    """For a method, a partial or an object such as a layer. Its attributes are that object's."""
+    """For a method, a partial or another object. Its attributes are that object's."""
 
     def __init__(self, function: Any) -> None:
         def named() -> None: ...
@@ -211,6 +210,13 @@ class TracedCallable(TracedFunction[P, R]):
     def __setattr__(self, name: str, value: Any) -> None:
         is_ours = name.startswith("_") or name == "py_func"
         (object.__setattr__ if is_ours else setattr)(self if is_ours else self.py_func, name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The object goes into the pickle around it, which may hold that object as well."""
+        return jit, (self.py_func,)
+
+    def __deepcopy__(self, memo: Any = None) -> Self:
+        return jit(copy.deepcopy(self.py_func, memo))
 
     def in_kernel(self) -> None:
         return None
@@ -237,4 +243,5 @@ def jit(function: Any = None, /) -> Any:
         return jit
     if isinstance(function, FunctionType) or not callable(function):
         return TracedFunction(function)
-    return TracedCallable(function)
+    traced: Any = TracedCallable(function)
+    return traced_layer(function, traced, jit) if is_layer(function) else traced

@@ -235,6 +235,8 @@ class _LiveRun(Session):
         if self.is_over or self.is_broken:
             self.is_over = True
             self.require_current()
+        if self.observer.on_return is not None:  # unseen code has raised
+            self._settings = self.dialect.state()
         values, outcome = self.values, (call, self._settings, *self.dropped)
         self.dropped.clear()
         values[GIVEN] = inputs

@@ -9,6 +9,7 @@ import copy
 import dataclasses
 import enum
 import functools
+import gc
 import heapq
 import itertools
 import json
@@ -17,10 +18,12 @@ import math
 import numbers
 import operator
 import os
+import pickle
 import random
 import sys
 import types
 import warnings
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -465,6 +468,71 @@ def objects_among_the_arguments(decorator):
     yield [is_table(x) for x in (pair(), pair(), TABLE, pair())]
 
 
+class Scaler:
+    def __init__(self, decorator):
+        self.gain, self.apply = 2, decorator(self.scaled)
+
+    def scaled(self, x):
+        return x * self.gain
+
+
+@scenario
+def copies_of_an_object_with_a_decorated_method(decorator):
+    first = Scaler(decorator)
+    for other in (first, copy.deepcopy(first), pickle.loads(pickle.dumps(first))):
+        other.gain += 1
+        yield other.apply(pair()), first.apply(pair())
+
+
+@scenario
+def frozen_arguments(decorator):
+    @dataclasses.dataclass(frozen=True)
+    class Settings:
+        size: int
+        scale: dataclasses.InitVar[float]
+
+        def __post_init__(self, scale):
+            object.__setattr__(self, "gain", scale)
+
+    function = decorator(lambda x, given: (x * given.gain, given))
+    for scale in (1.0, 1.0, 2.0, 3.0):
+        result, returned = function(pair(), given := Settings(1, scale))
+        yield result, returned is given
+
+
+@scenario
+def iterators_and_methods_that_are_returned(decorator):
+    @decorator
+    def function(x):
+        y, stored.items = x * 2, iter([x + 1])
+        return {"a": y}.values(), enumerate([y]), zip(*[(y, 1), (x, 2)]), map(abs, (y,)), y.dot
+
+    stored = types.SimpleNamespace()
+    for (*iterators, method), _ in repeated(function):
+        yield [*map(list, iterators)], method(pair()), list(stored.items)
+
+
+@scenario
+def code_that_looks_at_its_caller(decorator):
+    class Bar:
+        def setup(self, total):
+            self.total = total
+
+        __init__ = functools.partialmethod(setup, 3)
+
+    pandas, logger, records = pytest.importorskip("pandas"), logging.Logger("caller"), []
+    logger.addFilter(lambda record: records.append(record.funcName))
+    frame = pandas.DataFrame({"a": [1, 5]})
+
+    @decorator
+    def function(x):
+        limit = Bar().total  # noqa: F841
+        logger.warning("%s", x)
+        return x * len(frame.query("a > @limit"))
+
+    yield from repeated(function, lambda: records)
+
+
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_every_call_equals_the_plain_functions(name):
     runs = []
@@ -626,3 +694,57 @@ def test_a_returned_part_of_a_complex_array_is_a_view_of_it(xp):
         imaginary += 1
         real += 1
         assert (z.tolist(), doubled.tolist()) == ([1 + 3j, 3 + 4j], [3 + 4j, 7 + 8j])
+
+
+def test_a_traced_method_does_not_keep_its_objects_alive():
+    @dataclasses.dataclass
+    class Model:
+        weights: object
+
+        @jit
+        def apply(self, x):
+            return x * self.weights, self
+
+    for n in range(20):
+        model = Model(pair(n))
+        assert [model.apply(pair())[0][0] for _ in range(2)] == [n, n]
+        references = weakref.ref(model), weakref.ref(model.weights)
+        del model
+        gc.collect()
+        gc.collect()
+        assert [reference() is None for reference in references] == [True, True]
+
+
+def test_a_traced_layer_is_a_layer(torch_on):
+    torch, x = torch_on.torch, torch_on.put(np.ones((2, 2), "float32"))
+
+    def scenario(decorator):
+        torch.manual_seed(0)
+        child = decorator(torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.Dropout(1.0)))
+        parent = decorator(torch.nn.Sequential(child, torch.nn.Tanh()).to(x.device))
+        with torch.no_grad():
+            results = [parent(x), parent.eval() is parent, parent(x), child[:1](x), len(child)]
+            twins = copy.deepcopy(parent), pickle.loads(pickle.dumps(parent))
+            child[0].bias += 1
+            results += [each(x) for each in (*twins, parent, child)]
+            results += [decorator(torch.inference_mode()(lambda x: child(x) * 2))(x)]
+        return results, dict(parent.state_dict()), child.training
+
+    assert_alike(scenario(jit), scenario(lambda function: function))
+
+
+def test_jax_transforms_a_traced_function_and_weak_types_stay_weak(jax_on):
+    jax, traced = jax_on.jax, jit(lambda x: (x * x).sum())
+    x = jax_on.put(np.array([1, 2], "float32"))
+    assert_alike(jax.jit(jax.grad(traced))(x), 2 * x)
+    doubled = jit(lambda weak: weak * 2)
+    for _ in range(2):
+        assert (doubled(jax_on.numpy.asarray(2.0)) * x.astype("float16")).dtype == "float16"
+
+
+def test_an_array_subclass_keeps_its_own_rules():
+    class Loud(np.ndarray):
+        def __mul__(self, other):
+            return "multiplied"
+
+    assert jit(lambda x: x * 2)(pair().view(Loud)) == "multiplied"

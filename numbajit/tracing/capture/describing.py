@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import re
 import sys
@@ -68,23 +69,37 @@ def is_array(value: Any) -> bool:
     return library_of(value) is not None
 
 
+def is_layer(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ()))
+
+
+def _is_jax_tracer(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ()))
+
+
 def has_own_rules(array: Any) -> bool:
-    """Whether it is a tensor of a subclass, which PyTorch's operations would defer to."""
-    torch = sys.modules.get("torch")
-    is_tensor = torch is not None and isinstance(array, torch.Tensor)
-    return is_tensor and type(array) not in (torch.Tensor, torch.nn.Parameter)  # type: ignore[union-attr]
+    """Whether its class changes what its library's operations do, as `np.matrix` does."""
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    if torch and isinstance(array, torch.Tensor):
+        return type(array) not in (torch.Tensor, torch.nn.Parameter)
+    if numpy and isinstance(array, numpy.ndarray):
+        return type(array) not in (numpy.ndarray, numpy.memmap)
+    return _is_jax_tracer(array)
 
 
 def defers_to_subclass(arrays: Sequence[Any]) -> bool:
-    """Whether a call must run undecorated. A subclass that has no memory is refused."""
+    """Whether a call must run undecorated. What no kernel could take is refused all the same."""
+    special = list(filter(has_own_rules, arrays))
     try:
-        return any(view_of(array, "An argument") for array in filter(has_own_rules, arrays))
+        for array in itertools.filterfalse(_is_jax_tracer, special):
+            view_of(array, "An argument")
     except Error as problem:
         raise for_user(problem) from None
+    return bool(special)
 
 
 def _describer_for(value: Any) -> Callable[[Any], Any] | None:
-    if is_number(value) or isinstance(value, StandIn) or is_opaque(value):
+    if is_number(value) or isinstance(value, StandIn) or is_opaque(value) or _is_jax_tracer(value):
         return type
     if not is_array(value) or (library := library_of(value)) is None:
         return None

@@ -132,11 +132,6 @@ class Trace(Session):
                 f"{self.recording.name} works on {self.dialect.library.name}'s arrays on "
                 f"{describe_place(first.device)}. Convert arrays outside the function.",
             )
-        if library.name == "NumPy" and type(array).__name__ not in ("ndarray", "memmap"):
-            kind = type(array).__name__
-            raise error(
-                TypeError, f"{subject} is a {kind}, which has its own rules. Use np.asarray."
-            )
         return view
 
     def given(self, slot: int, array: Any, subject: str) -> ArrayTracer:
@@ -251,13 +246,14 @@ class Trace(Session):
         if not isinstance(value, ArrayTracer):
             return value
         slot, views, is_scalar = value._storage.slot, value._views, value._is_scalar
-        if not views and not is_scalar:
+        loses_weakness = value._is_weak and not value._storage.is_given
+        if not (views or is_scalar or loses_weakness):
             return pytree.Hole(operator.itemgetter(slot))
-        viewed = self.dialect.viewed
+        viewed, weakened = self.dialect.viewed, self.dialect.weakened
 
         def fetch(values: Slots) -> Any:
             array = functools.reduce(viewed, views, values[slot])
-            return array[()] if is_scalar else array
+            return array[()] if is_scalar else weakened(array) if loses_weakness else array
 
         return pytree.Hole(fetch)
 

@@ -15,6 +15,7 @@ from numbajit.cache.guards import (
     item_of,
     own_attribute_of,
 )
+from numbajit.tracing.capture.stand_ins import BoundMethod
 from numbajit.tracing.capture.values import ObjectTracer
 from numbajit.tracing.observation.categories import (
     ATOM,
@@ -143,7 +144,7 @@ def load(observer: Observer, owner: Any, name: str) -> Any:
         except AttributeError:
             if (fallback := member(observer, type(owner), "__getattr__")) is MISSING:
                 raise
-        return observer.call(fallback, owner, name)
+        return observer.call(bound(observer, fallback, owner, type(owner), "__getattr__"), name)
     if isinstance(owner, ModuleType) and name in (namespace := vars(owner)):
         return observer.read(namespace, name)
     found, instance, kind = MISSING, None, owner
@@ -153,7 +154,7 @@ def load(observer: Observer, owner: Any, name: str) -> Any:
     elif isinstance(owner, type) and not hasattr(type(owner), name):
         found = member(observer, owner, name)
     if found is not MISSING:
-        return _bound(observer, found, None if instance is kind else instance, kind, name)
+        return bound(observer, found, None if instance is kind else instance, kind, name)
     return _of_compiled(observer, owner, name)
 
 
@@ -169,7 +170,9 @@ def _of_data(observer: Observer, stand_in: Any, name: str) -> Any:
     elif name.startswith("_") and not (name.endswith("__") and hasattr(type(stand_in), name)):
         getattr(example_of(observer, stand_in), name)
         return call_unseen(observer, getattr, (stand_in, name), {}, f"reads an array's .{name}")
-    return getattr(stand_in, name)
+    if type(found := getattr(stand_in, name)) is BoundMethod:
+        observer.fresh.add(id(found))
+    return found
 
 
 def _of_compiled(observer: Observer, owner: Any, name: str) -> Any:
@@ -197,7 +200,7 @@ def of_instance(observer: Observer, owner: Any, name: str) -> Any:
     if found is MISSING:
         message = f"'{kind.__name__}' object has no attribute '{name}'"
         raise AttributeError(message, name=name, obj=owner)
-    return _bound(observer, found, owner, kind, name)
+    return bound(observer, found, owner, kind, name)
 
 
 def _in_slot(owner: Any, name: str) -> Any:
@@ -207,7 +210,7 @@ def _in_slot(owner: Any, name: str) -> Any:
         return MISSING
 
 
-def _bound(observer: Observer, found: Any, instance: Any, kind: type, name: str) -> Any:
+def bound(observer: Observer, found: Any, instance: Any, kind: type, name: str) -> Any:
     """What a class's member gives when it is read from an instance, or with None from the class."""
     if type(found) is FunctionType:
         return found if instance is None else MethodType(found, instance)

@@ -12,6 +12,7 @@ from typing import Any
 from numbajit.cache.guards import MISSING, attribute_of
 from numbajit.primitives.base import DeviceFunction
 from numbajit.runtime.generated import LAUNCHER_FILE
+from numbajit.tracing.capture.describing import is_layer
 from numbajit.tracing.capture.stand_ins import BoundMethod
 from numbajit.tracing.observation import attributes, builtin_calls, library_calls
 from numbajit.tracing.observation.categories import (
@@ -30,7 +31,7 @@ from numbajit.tracing.observation.categories import (
     origin_of,
 )
 from numbajit.tracing.observation.containers import natively_made
-from numbajit.tracing.observation.escapes import call_unseen, described
+from numbajit.tracing.observation.escapes import call_unseen, described, unseen
 from numbajit.tracing.observation.instrumentation import instrumented
 from numbajit.tracing.observation.observer import Call, Observer
 from numbajit.tracing.observation.operators import iterable
@@ -50,10 +51,12 @@ def resolve(observer: Observer, function: Any, args: Any, kwargs: dict[str, Any]
     if kind is FunctionType:
         module = function.__globals__.get("__name__")
         origin = OWN if function.__code__.co_filename == LAUNCHER_FILE else origin_of(str(module))
-        if origin == FOLLOWED or (origin == UNSEEN and args and _is_layer(args[0])):
+        if origin == FOLLOWED or (origin == UNSEEN and args and is_layer(args[0])):
             return _followed(observer, function, args, kwargs)
         if origin == OWN and str(module).startswith(__name__.rpartition(".")[0]):
             return function, args, kwargs
+        if origin == OWN and hasattr(function, "_untraced"):
+            return resolve(observer, function._untraced, args, kwargs)
     elif kind is BoundMethod:
         return library_calls.call_method, (observer, function, *args), kwargs
     elif kind is MethodType and category_of(function.__self__) == TRACED:
@@ -76,11 +79,7 @@ def resolve(observer: Observer, function: Any, args: Any, kwargs: dict[str, Any]
     if origin == APART and all(category_of(x) in (ATOM, NAMED) for x in (*args, *kwargs.values())):
         observer.go_live(f"calls {described(function)}, which cannot be seen through")
         return function, args, kwargs
-    return call_unseen, (observer, function, args, kwargs), {}
-
-
-def _is_layer(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ()))
+    return unseen(observer, function, args, kwargs)
 
 
 def _followed(observer: Observer, function: FunctionType, args: Any, kwargs: Any) -> Call:
@@ -188,5 +187,7 @@ def _construct(observer: Observer, kind: Any, /, *args: Any, **kwargs: Any) -> A
         made = natively_made(observer, new, kind)
     initialise = attributes.member(observer, type(made), "__init__")
     if isinstance(made, kind) and initialise not in (MISSING, object.__init__):
-        observer.call(initialise, made, *args, **kwargs)
+        observer.call(
+            attributes.bound(observer, initialise, made, type(made), "__init__"), *args, **kwargs
+        )
     return made

@@ -13,6 +13,7 @@ from typing import Any
 from numbajit.cache.origins import package_of
 from numbajit.memo import remember
 from numbajit.tracing.capture.describing import LIBRARIES, is_array, is_opaque
+from numbajit.tracing.capture.stand_ins import BoundMethod
 from numbajit.tracing.capture.values import Traced
 
 # An immutable value; a stand-in; a function, class or module; a library's array or other data; a
@@ -56,6 +57,8 @@ def _classified(value: Any) -> int:
     is_foreign = origin == LIBRARY
     if issubclass(kind, Traced):
         return TRACED
+    if kind is BoundMethod:
+        return OTHER
     is_own = origin == OWN and not issubclass(kind, tuple | types.ModuleType | BaseException)
     if is_atom_class(kind) or (is_own and not _is_array_class(kind)):
         return ATOM

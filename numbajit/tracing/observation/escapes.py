@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import gc
+import inspect
+from collections.abc import Callable, Iterator
 from types import CellType, FunctionType, GeneratorType, MethodType
 from typing import Any
 
 from numbajit import pytree
 from numbajit.errors import caller, error
+from numbajit.tracing.capture.stand_ins import BoundMethod
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.observation.categories import (
     ATOM,
@@ -22,7 +25,7 @@ from numbajit.tracing.observation.categories import (
     items_of,
     refill,
 )
-from numbajit.tracing.observation.observer import Observer, are_same, parts_of
+from numbajit.tracing.observation.observer import Call, Observer, are_same, parts_of
 
 # A container from outside gets stand-ins only through a store, which is noted. Only a short one may
 # be the body's own without our knowing, as the list of `a, *rest = ...` is.
@@ -48,6 +51,8 @@ class _Replacement:
 
     def of(self, value: Any) -> Any:
         category, kind = category_of(value), type(value)
+        if kind is BoundMethod:
+            return functools.partial(value.real, *self.of(value.leading))
         if category <= TRACED or category == DATA:
             return self._replace(value) if category == TRACED else value
         if category == TUPLE:
@@ -57,6 +62,9 @@ class _Replacement:
         if kind is MethodType:
             self.of(value.__self__)
         is_fresh = id(value) in self._observer.fresh
+        if category == ITERATOR and is_fresh and id(value) not in self.visited:
+            self.visited[id(value)] = value
+            return self._iterator(value)
         if id(value) not in self.visited and (is_fresh or category == CONTAINER):
             self.visited[id(value)] = value
             if category == CONTAINER and (
@@ -66,6 +74,23 @@ class _Replacement:
             if is_fresh and kind not in (list, dict):
                 self._in_object(value)
         return self._originals.get(id(value), value)
+
+    def _iterator(self, value: Any) -> Any:
+        """One that holds stand-ins in a tuple is made anew, as pickle would make it."""
+        if type(value) is GeneratorType:  # its variables cannot be set
+            self.of(tuple(inspect.getgeneratorlocals(value).values()))
+            return value
+        # What it steps through is the body's too: an iterator from outside would have been wrapped.
+        for each in gc.get_referents(value):
+            parts = each if type(each) is tuple else (each,)
+            self._observer.fresh.update(id(part) for part in parts if category_of(part) == ITERATOR)
+        if type(value).__module__ != "builtins" or "dict" in type(value).__name__:
+            self.of(tuple(gc.get_referents(value)))
+        elif (parts := self.of(old := value.__reduce__())) is not old:
+            value = parts[0](*parts[1])
+            if parts[2:]:
+                value.__setstate__(parts[2])
+        return value
 
     def _in_container(self, container: Any) -> None:
         old, base = items_of(container), base_of(container)
@@ -123,27 +148,33 @@ def settled(observer: Observer, value: Any, is_last: bool = False) -> Any:
     return value
 
 
-def call_unseen(observer: Observer, function: Any, args: Any, kwargs: Any, what: str = "") -> Any:
-    """Call code that cannot be followed, once the world is as the plain function would have it."""
-    if (trace := observer.trace) is None:
-        return function(*args, **kwargs)
+def unseen(observer: Observer, function: Any, args: Any, kwargs: Any, what: str = "") -> Call:
+    """Prepare a call of code that cannot be followed: all is as the plain function would have it.
+
+    The body's own frame makes the call, as a logger or `DataFrame.query` looks at its caller.
+    """
+    if observer.trace is None:
+        return function, args, kwargs
     observer.go_live(what or f"calls {described(function)}, which cannot be seen through")
-    arrays = [
-        (x, x._shape) for x in args if category_of(x) == TRACED and isinstance(x, ArrayTracer)
-    ]
+    arrays = [x for x in args if category_of(x) == TRACED and isinstance(x, ArrayTracer)]
     given = function, tuple(_yielding_real_values(observer, x) for x in args), kwargs
     observer.fresh.add(id(kwargs))
-    function, args, kwargs = settled(observer, given)
-    result = None
-    try:
-        result = function(*args, **kwargs)
-    finally:
-        parts = parts_of(result) if category_of(result) in (TUPLE, CONTAINER) else (result,)
-        trace.resume(any(category_of(part) == DATA for part in parts[:_MOST_SEARCHED]))
-    if any(tuple(x._real.shape) != shape for x, shape in arrays if x._real is not None):
+    call = settled(observer, given)
+    observer.on_return = functools.partial(_returned, observer, function, arrays)
+    return call
+
+
+def call_unseen(observer: Observer, function: Any, args: Any, kwargs: Any, what: str = "") -> Any:
+    function, args, kwargs = unseen(observer, function, args, kwargs, what)
+    return observer.returned(function(*args, **kwargs))
+
+
+def _returned(observer: Observer, function: Any, arrays: list[ArrayTracer], result: Any) -> None:
+    if any(tuple(x._real.shape) != x._shape for x in arrays if x._real is not None):
         message = f"{described(function)} changes an array's shape in place, which jit cannot"
         raise error(TypeError, f"{message} follow. Make a new array.", caller())
-    return result
+    parts = parts_of(result) if category_of(result) in (TUPLE, CONTAINER) else (result,)
+    observer.trace.resume(any(category_of(part) == DATA for part in parts[:_MOST_SEARCHED]))
 
 
 def _yielding_real_values(observer: Observer, value: Any) -> Any:
@@ -152,7 +183,15 @@ def _yielding_real_values(observer: Observer, value: Any) -> Any:
         return value
     if type(value) is not GeneratorType and not hasattr(value, "__next__"):
         return value if all(category_of(item) == ATOM for item in value) else list(value)
-    return (settled(observer, item) for item in value)
+    return _settled_items(observer, value)
+
+
+def _settled_items(observer: Observer, items: Any) -> Iterator[Any]:
+    on_return = observer.on_return
+    for item in items:
+        item, observer.on_return = settled(observer, item), on_return  # its own calls have ended
+        yield item
+    observer.on_return = on_return
 
 
 def described(function: Any) -> str:

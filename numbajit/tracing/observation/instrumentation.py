@@ -242,12 +242,16 @@ class _Rewriter:
                 return None
         spread = [Opcode("PUSH_NULL"), _SWAP, Opcode("UNPACK_SEQUENCE", 3)]
         above = [Opcode("SWAP", depth) for depth in (4, 3, 4)] * _NULL_IS_ON_TOP
-        return [*chosen, *spread, *above, Opcode("CALL_FUNCTION_EX", 1)]
+        return [*chosen, *spread, *above, Opcode("CALL_FUNCTION_EX", 1), *self._hook(_returned)]
 
 
 def _made(observer: Observer, value: Any, _: None) -> Any:
     observer.fresh.add(id(value))
     return value
+
+
+def _returned(observer: Observer, result: Any, _: None) -> Any:
+    return result if observer.on_return is None else observer.returned(result)
 
 
 def _super(observer: Observer, operands: tuple[Any, ...], _: None) -> Any:

@@ -45,7 +45,10 @@ def call_library(observer: Observer, function: Any, /, *args: Any, **kwargs: Any
         return function(*(attributes.example_of(observer, x) for x in args), **kwargs)
     if "tree" in str(getattr(function, "__module__", "")):
         return _over_trees(observer, function, args, kwargs)
-    if name.startswith(_SETTERS) or not observer.is_plain((args, *kwargs.values())):
+    is_setting = name.startswith(_SETTERS) or _has(
+        type(getattr(function, "__self__", 0)), "__enter__"
+    )
+    if is_setting or not observer.is_plain((args, *kwargs.values())):
         return call_unseen(observer, function, args, kwargs)
     if not _has_data((args, kwargs)):
         if name.startswith(_QUERIES) and not kwargs and category_of(function(*args)) == ATOM:

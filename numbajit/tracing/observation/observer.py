@@ -74,6 +74,8 @@ class Observer:
         self.originals: dict[int, Any] = {}
         # For `explain`: what takes back each write.
         self.undo: list[Callable[[], Any]] | None = None
+        # What must follow the call of unseen code that is under way, or that has raised.
+        self.on_return: Callable[[Any], None] | None = None
         self._tripwire: Tripwire | None = None
         self._written: dict[Any, Guard] = {}
         self._logs: set[int] = set()
@@ -102,7 +104,13 @@ class Observer:
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         function, args, kwargs = self.resolve(self, function, args, kwargs)
-        return function(*args, **kwargs)
+        return self.returned(function(*args, **kwargs))
+
+    def returned(self, result: Any) -> Any:
+        if self.on_return is not None:
+            on_return, self.on_return = self.on_return, None
+            on_return(result)
+        return result
 
     def seen(self, value: Any) -> Any:
         """A stand-in for a library's data. Anything else is left as it is."""

@@ -11,7 +11,7 @@ from typing import Any
 
 from numbajit.tracing.capture.values import Held, NumberTracer
 from numbajit.tracing.observation import containers
-from numbajit.tracing.observation.attributes import member, special
+from numbajit.tracing.observation.attributes import bound, member, special
 from numbajit.tracing.observation.categories import (
     ATOM,
     CONTAINER,
@@ -186,7 +186,12 @@ def entered(observer: Observer, manager: Any, _: None) -> tuple[Any, Callable[..
     if not (hasattr(kind, "__enter__") and hasattr(kind, "__exit__")):
         raise TypeError(f"'{kind.__name__}' object does not support the context manager protocol")
     start, end = (
-        functools.partial(_in_context, observer, member(observer, kind, name), manager)
+        functools.partial(
+            _in_context,
+            observer,
+            bound(observer, member(observer, kind, name), manager, kind, name),
+            manager,
+        )
         for name in ("__enter__", "__exit__")
     )
     observer.fresh.add(id(end))
@@ -195,14 +200,14 @@ def entered(observer: Observer, manager: Any, _: None) -> tuple[Any, Callable[..
 
 def _in_context(observer: Observer, method: Any, manager: Any, *args: Any) -> Any:
     if observer.trace is None:
-        return method(manager, *args)
+        return method(*args)
     if category_of(manager) == OBJECT:
-        return observer.call(method, manager, *args)
+        return observer.call(method, *args)
     # Each operation notes the error state that it meets, so nothing need be computed first.
     if type(manager) is sys.modules["numpy"].errstate and id(manager) in observer.fresh:
         try:
-            return method(manager, *args)
+            return method(*args)
         finally:
             observer.trace.resume(False)
     reason = f"enters a {type(manager).__name__}"
-    return call_unseen(observer, method, (manager, *args), {}, reason)
+    return call_unseen(observer, method, args, {}, reason)

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from numbajit import pytree
@@ -46,10 +46,9 @@ class _Copy(NamedTuple):
 
     copy: Any
     original: Any
-    # What each held at the start, and the keys that lead to it from `(args, kwargs)`.
+    # What each held at the start.
     items: tuple[Any, ...]
     original_items: tuple[Any, ...]
-    path: tuple[Any, ...]
 
 
 class Run:
@@ -73,15 +72,15 @@ class Run:
         # What must still hold for the path to be replayed.
         self.guards: list[tuple[Guard, Location | None]] = []
         self.checks: list[Callable[[], bool]] = []
-        self._copies: dict[int, _Copy] = {}
+        self._copies: list[_Copy] = []
+        # For the id of what the body gets as an argument: the keys to it from `(args, kwargs)`.
+        self._paths: dict[int, tuple[Any, ...]] = {}
 
     def result(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         observer, token = self.observer, ACTIVE.set(self.observer)
         try:
             given = self._stand_ins(args, kwargs)
-            for each in _copies(given, (args, kwargs), ()):
-                self._copies[id(each.copy)], observer.originals[id(each.copy)] = each, each.original
-                observer.fresh.add(id(each.copy))
+            self._note_arguments(given, (args, kwargs), ())
             observer.watch()
             try:
                 result = observer.call(self.function, *given[0], **given[1])
@@ -123,6 +122,17 @@ class Run:
         remaining = iter(made)
         return pytree.mapped(lambda x: next(remaining) if varies(x) else x, (args, kwargs))
 
+    def _note_arguments(self, given: Any, original: Any, path: tuple[Any, ...]) -> None:
+        if not pytree.is_node(original):
+            self._paths[id(given)] = path
+            return
+        if not isinstance(original, tuple) and path[1:]:
+            self._copies.append(_Copy(given, original, items_of(given), items_of(original)))
+            self._paths[id(given)], self.observer.originals[id(given)] = path, original
+            self.observer.fresh.add(id(given))
+        for key in original if isinstance(original, dict) else range(len(original)):
+            self._note_arguments(given[key], original[key], (*path, key))
+
     def _argument(self, slot: int, leaf: Any) -> Traced:
         if not is_array(leaf):
             return (TracedNumber if is_number(leaf) else TracedObject)(self.trace, slot)
@@ -152,16 +162,20 @@ class Run:
         where = code and Location(code.co_filename, code.co_firstlineno, code.co_name)
         self.observer.go_live(reason, where)
 
+    def _read_by_name(self) -> set[int]:
+        return {id(guard.value) for guard in (self.observer.guards or {}).values()}
+
     def _changed(self) -> list[_Copy]:
-        return [c for c in self._copies.values() if not are_same(items_of(c.copy), c.items)]
+        return [c for c in self._copies if not are_same(items_of(c.copy), c.items)]
 
     def _template(self, value: Any) -> Any:
         """A result as a replay builds it."""
         observer, category = self.observer, category_of(value)
         if category in (ATOM, TRACED):
             return self.trace.own(value)
-        if found := self._copies.get(id(value)):
-            path = found.path
+        if (path := self._paths.get(id(value))) is not None:
+            if id(value) in self._read_by_name():
+                self._go_live("returns an object that it reaches both as an argument and by a name")
             return pytree.Hole(
                 lambda values: functools.reduce(operator.getitem, path, values[GIVEN])
             )
@@ -184,7 +198,7 @@ class Run:
         """Put real values wherever stand-ins have got to."""
         changed, read = self._changed(), {holder for holder, *_ in self.observer.lines}
         is_read = any(id(each.original) in read for each in changed)
-        for each in self._copies.values():
+        for each in self._copies:
             if is_read or not are_same(items_of(each.original), each.original_items):
                 message = f"{self.trace.name} changes a list or dict that it reaches both as an"
                 raise error(TypeError, f"{message} argument and by a name. Use one.", caller())
@@ -200,11 +214,3 @@ def _names(function: Any, count: int) -> list[str]:
         parameters = inspect.signature(function).parameters.values()
         names = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
     return [*names, *["args"] * count][:count]
-
-
-def _copies(copy: Any, original: Any, path: tuple[Any, ...]) -> Iterator[_Copy]:
-    if pytree.is_node(original):
-        if not isinstance(original, tuple) and path[1:]:
-            yield _Copy(copy, original, items_of(copy), items_of(original), path)
-        for key in original if isinstance(original, dict) else range(len(original)):
-            yield from _copies(copy[key], original[key], (*path, key))

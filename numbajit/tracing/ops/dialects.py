@@ -126,6 +126,10 @@ class Dialect:
         """The library's settings that change results."""
         return None
 
+    def weakened(self, array: Any) -> Any:
+        """The same array, promoting like a Python number."""
+        return array
+
     def example(self, dtype: DType, ndim: int, anchor: Any) -> Any:
         """A small array, where `anchor` is."""
         found = view_of(anchor, "It")
@@ -283,6 +287,10 @@ class _Jax(Dialect):
             return function(*(next(rest) if isinstance(x, Kind) else x for x in operands))
 
         return jax.eval_shape(with_numbers, *samples)
+
+    def weakened(self, array: Any) -> Any:
+        # No public function sets this flag.
+        return sys.modules["jax._src.lax.lax"]._convert_element_type(array, array.dtype, True)
 
     def state(self) -> Any:
         return sys.modules["jax"].config.jax_enable_x64

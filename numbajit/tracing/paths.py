@@ -1,0 +1,54 @@
+"""The recorded paths for one kind of arguments, and the guards that they share."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from numbajit.cache.guards import Guard, attribute_of, own_attribute_of
+from numbajit.errors import Location
+from numbajit.runtime.generated import PythonSource
+from numbajit.tape import Segment
+
+
+class PathTree:
+    """`objects` are the arguments that its key knows by their ids.
+
+    It does not keep them alive, with all their arrays. `on_death` is called when one goes.
+    """
+
+    def __init__(
+        self, root: Segment, objects: Iterable[Any], on_death: Callable[[Any], None]
+    ) -> None:
+        self.root = root
+        self.paths = self.segments = self.replays = 0
+        self.guards: dict[Any, tuple[Guard, Location | None]] = {}
+        self._checks: list[Callable[[], bool]] = []
+        self._objects = {
+            id(each): weakref.proxy(each, on_death) if type(each).__weakrefoffset__ else each
+            for each in objects
+        }
+        # Whether all that its paths have read outside the arguments is as it was.
+        self.holds: Callable[[], bool] = lambda: False
+
+    def watch(
+        self, guards: list[tuple[Guard, Location | None]], checks: list[Callable[[], bool]]
+    ) -> None:
+        self.guards |= {
+            (guard.key, id(guard.value)): (self._weakened(guard), line) for guard, line in guards
+        }
+        self._checks += checks
+        source = PythonSource()
+        tests = [source.holds(guard) for guard, _ in self.guards.values()]
+        tests += (f"{source.name(check)}()" for check in self._checks)
+        source.lines = [
+            f"try: return {' and '.join(tests) or True}",
+            "except Exception: return False",
+        ]
+        self.holds = source.define("holds", [])
+
+    def _weakened(self, guard: Guard) -> Guard:
+        if guard.read not in (attribute_of, own_attribute_of):
+            return guard
+        return guard._replace(holder=self._objects.get(id(guard.holder), guard.holder))
