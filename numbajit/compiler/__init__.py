@@ -1,1 +1,1 @@
-"""Python function -> LLVM IR. Every private call into numba-cuda is in this package."""
+"""Compiles a Python function to LLVM IR. Only `numba_bridge` makes private calls into Numba."""

@@ -10,9 +10,7 @@ from llvmlite import ir
 
 from numbajit import dtypes
 from numbajit.compiler import kernel
-from numbajit.compiler.frontend.arguments import Parameters
 from numbajit.compiler.frontend.calls import function_value
-from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.flow import NeverReturns
 from numbajit.compiler.frontend.values import (
     Array,
@@ -35,22 +33,14 @@ from numbajit.request import ExportRequest, LaunchFacts
 _READ_ONLY = "the signature calls it const."
 
 
-class _ExportUnit:
-    def __init__(self, request: ExportRequest, arch: str) -> None:
-        self.request, self.function = request, request.function
-        self.evaluator = Evaluator(request.options, LaunchFacts(), arch)
-        self.graph = self.evaluator.builder.graph
-        self.parameters = Parameters(self.evaluator.builder)
-        self.argument_types: tuple[Any, ...] = ()
-        result = request.prototype.result
-        self.return_type = boundary.NUMBA_TYPES[result] if result else boundary.types.none
+class _ExportUnit(kernel.CFunctionUnit):
+    request: ExportRequest
 
     def evaluate(self) -> None:
         request, given = self.request, self._arguments()
         given |= {name: constant(value) for name, value in request.constants.items()}
-        self.argument_types = tuple(
-            boundary.NUMBA_TYPES.get(each.type, each.type) for each in self.graph.parameters
-        )
+        if request.prototype.result:
+            self.return_type = boundary.NUMBA_TYPES[request.prototype.result]
         code = self.function.__code__
         leading = [
             given.pop(name) for name in code.co_varnames[: code.co_posonlyargcount] if name in given
@@ -129,5 +119,5 @@ class _ExportUnit:
 
 
 def lower(request: ExportRequest, arch: str) -> kernel.Lowered:
-    unit = _ExportUnit(request, arch)
-    return kernel.lower_unit(unit, request.name, request.is_kernel, [])
+    unit = _ExportUnit(request, LaunchFacts(), arch)
+    return kernel.lower_unit(unit, request.name, request.is_kernel)

@@ -18,7 +18,6 @@ from numbajit.compiler.frontend.flow import NeverReturns
 from numbajit.compiler.frontend.statements import unusable
 from numbajit.compiler.frontend.values import (
     NONE,
-    Tuple,
     Unusable,
     Value,
     describe,
@@ -97,17 +96,25 @@ class Lowered(NamedTuple):
         return [*map(environment.nvvm_text, self.modules)]
 
 
-class _KernelUnit:
-    def __init__(self, request: Request, arch: str | None = None) -> None:
-        self.request = request
-        self.function = request.function
-        self.evaluator = Evaluator(request.options, request.facts, arch)
+class CFunctionUnit:
+    """A `CompilationUnit` whose graph's parameters are those of a C function."""
+
+    def __init__(self, request: Any, facts: LaunchFacts, arch: str | None) -> None:
+        self.request, self.function = request, request.function
+        self.evaluator = Evaluator(request.options, facts, arch)
         self.graph = self.evaluator.builder.graph
         self.parameters = Parameters(self.evaluator.builder)
-        self.argument_types: tuple[Any, ...] = ()
         self.return_type = boundary.types.none
         self.faults: list[Site] = []
-        self.returns = False
+
+    @property
+    def argument_types(self) -> tuple[Any, ...]:
+        return tuple(boundary.NUMBA_TYPES.get(p.type, p.type) for p in self.graph.parameters)
+
+
+class _KernelUnit(CFunctionUnit):
+    request: Request
+    returns = False
 
     def call(self) -> Value:
         arguments = [self.parameters.value(spec) for spec in self.request.arguments]
@@ -129,8 +136,6 @@ class _KernelUnit:
                 [] if is_ours(code.co_filename) else where,
             )
         self.faults += self.evaluator.watched_sites  # first, so that they keep their numbers
-        parameters = self.graph.parameters
-        self.argument_types = tuple(boundary.NUMBA_TYPES.get(p.type, p.type) for p in parameters)
 
     def arguments(self, context: Any, builder: Any, given: Sequence[Any]) -> list[Any]:
         builder.unit = self  # which tells a grid's barrier that the last parameter is the record
@@ -172,22 +177,22 @@ def _provenance(evaluator: Evaluator) -> Provenance:
 
 
 def lower(request: Request, arch: str = "cpu") -> Lowered:
-    unit = _KernelUnit(request, arch)
+    unit = _KernelUnit(request, request.facts, arch)
     # The suffix keeps the name clear of PTX's keywords and of the C library's functions.
     symbol = re.sub(r"[^A-Za-z0-9_]|^(?=\d)", "_", request.name) + "_kernel"
     # The mark of a kernel would give it a calling convention that only a GPU has.
-    return lower_unit(unit, symbol, arch != "cpu", unit.faults)
+    return lower_unit(unit, symbol, arch != "cpu")
 
 
-def lower_unit(unit: Any, symbol: str, is_marked: bool, faults: list[Site]) -> Lowered:
-    """Compile a kernel or an export to LLVM modules. `faults` fills meanwhile."""
+def lower_unit(unit: Any, symbol: str, is_marked: bool) -> Lowered:
+    """Compile a kernel or an export to LLVM modules."""
     evaluator, request = unit.evaluator, unit.request
     capability = ANY_DEVICE if evaluator.arch == "cpu" else compute_capability(evaluator.arch)
     modules = pipeline.lower(unit, capability, request.options.fastmath, symbol)
     if is_marked:
         _mark_as_kernel(modules[0].get_global(symbol), evaluator.facts)
     written, warnings = tuple(sorted(evaluator.written)), tuple(evaluator.warnings)
-    facts = written, tuple(faults), warnings, _provenance(evaluator)
+    facts = written, tuple(unit.faults), warnings, _provenance(evaluator)
     linked, reserved = tuple(evaluator.linked.values()), reserved_bytes(evaluator.allocations)
     if reserved and any(made.size is None for made in evaluator.allocations):
         raise error(
@@ -220,7 +225,7 @@ def _mark_as_kernel(function: ir.Function, facts: LaunchFacts) -> None:
 
 def infer(request: Request) -> tuple[Inference, Provenance]:
     """Find what a function returns, without lowering it."""
-    unit = _KernelUnit(request)
+    unit = _KernelUnit(request, request.facts, None)
     result: Any
     try:
         with environment.compiling(ANY_DEVICE):
@@ -231,7 +236,7 @@ def infer(request: Request) -> tuple[Inference, Provenance]:
     def names(value: Value) -> Any:
         if isinstance(value, Unusable):
             raise unusable(value, f"The result of {request.name}")
-        if isinstance(value, Tuple) and is_tuple(value):
+        if is_tuple(value):
             return [names(item) for item in value.items]
         if not unit.returns:
             raise error(TypeError, f"{request.name} raises or loops on every path.")

@@ -38,14 +38,13 @@ from numbajit.language import (  # noqa: F401
 )
 from numbajit.primitives.base import DeviceFunction, Primitive
 
-_INTRINSICS = {**memory.INTRINSICS}
 _dispatcher = functools.cache(device_function.Dispatcher)
 
 
 def numba_type(value: Any) -> Any:
     """How a plain `numba.cuda` kernel sees a stub, a scalar type or a device function."""
     if isinstance(value, Primitive):
-        return device_function.type_of_global(_INTRINSICS.get(value, value.__wrapped__))
+        return device_function.type_of_global(memory.INTRINSICS.get(value, value.__wrapped__))
     if isinstance(value, DeviceFunction):
         function = value.in_kernel()
         return function and _dispatcher(function)._numba_type_

@@ -9,6 +9,7 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.dtypes import DType
 from numbajit.extending import overload_attribute, overload_method, types
+from numbajit.language.definitions import for_any_types
 from numbajit.primitives import math as functions
 from numbajit.primitives.casts import cast
 from numbajit.primitives.control import if_then_else
@@ -27,11 +28,6 @@ def _sum_type(element: DType, asked: Any) -> DType:
 @compile_time
 def _mean_type(element: DType) -> DType:
     return element if element.kind in "fc" else dtypes.float64
-
-
-@compile_time
-def _extremes(dtype: DType) -> tuple[Any, Any]:
-    return dtype.extremes
 
 
 def _require_all_axes(name: str, array: Any, axis: Any) -> None:
@@ -81,65 +77,55 @@ def _total(array: Any, dtype: DType) -> Any:
     return _over_rows(array, step, (zero, zero))[0]
 
 
-@overload_method(types.Array, "sum")
 def _sum(array: Any, axis: Any = None, dtype: Any = None) -> Any:
-    def sum(array: Any, axis: Any = None, dtype: Any = None) -> Any:
-        _require_all_axes("sum", array, axis)
-        result = _sum_type(array.dtype, dtype)
-        return cast(_total(array, result), result)
-
-    return sum
+    _require_all_axes("sum", array, axis)
+    result = _sum_type(array.dtype, dtype)
+    return cast(_total(array, result), result)
 
 
-@overload_method(types.Array, "mean")
 def _mean(array: Any, axis: Any = None) -> Any:
-    def mean(array: Any, axis: Any = None) -> Any:
-        _require_all_axes("mean", array, axis)
-        result = _mean_type(array.dtype)
-        return cast(_total(array, result) / array.size, result)
-
-    return mean
+    _require_all_axes("mean", array, axis)
+    result = _mean_type(array.dtype)
+    return cast(_total(array, result) / array.size, result)
 
 
-def _declare_extreme(name: str, combine: Callable[..., Any], neutral: int) -> None:
+def _extreme(name: str, combine: Callable[..., Any], neutral: int) -> Callable[..., Any]:
     def extreme(array: Any, axis: Any = None) -> Any:
         _require_all_axes(name, array, axis)
         if array.dtype.kind == "c":
             reject(TypeError, "Complex numbers have no ", name, "(). Compare abs(z) in a loop.")
         if is_checked() and array.size == 0:
             raise ValueError(f"An empty array has no {name}().")
-        return _folded(array, combine, cast(_extremes(array.dtype)[neutral], array.dtype))
+        return _folded(array, combine, cast(array.dtype.extremes[neutral], array.dtype))
 
-    overload_method(types.Array, name)(lambda array, axis=None: extreme)
+    return extreme
 
 
-def _declare_test(name: str, combine: Callable[..., Any], start: bool) -> None:
+def _test(name: str, combine: Callable[..., Any], start: bool) -> Callable[..., Any]:
     def test(array: Any, axis: Any = None) -> Any:
         _require_all_axes(name, array, axis)
         return _folded(array, lambda a, b: combine(a, b != 0), cast(start, dtypes.bool_))
 
-    overload_method(types.Array, name)(lambda array, axis=None: test)
+    return test
 
 
-_declare_extreme("min", functions.min, 1)
-_declare_extreme("max", functions.max, 0)
-_declare_test("any", operator.or_, False)
-_declare_test("all", operator.and_, True)
-
-
-@overload_method(types.Array, "fill")
-def _fill(array: Any, value: Any) -> Any:
+def _fill(array: Any, value: Any) -> None:
     def fill_row(value: Any, row: Any) -> Any:
         for i in range(len(row)):
             row[i] = value
         return value
 
-    def fill(array: Any, value: Any) -> None:
-        _over_rows(array, fill_row, value)
-
-    return fill
+    _over_rows(array, fill_row, value)
 
 
-@overload_attribute(types.Array, "nbytes")
-def _nbytes(array: Any) -> Any:
-    return lambda array: array.size * array.itemsize
+for _name, _method in {
+    "sum": _sum,
+    "mean": _mean,
+    "min": _extreme("min", functions.min, 1),
+    "max": _extreme("max", functions.max, 0),
+    "any": _test("any", operator.or_, False),
+    "all": _test("all", operator.and_, True),
+    "fill": _fill,
+}.items():
+    overload_method(types.Array, _name)(for_any_types(_method))
+overload_attribute(types.Array, "nbytes")(for_any_types(lambda array: array.size * array.itemsize))

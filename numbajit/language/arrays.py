@@ -23,6 +23,7 @@ from numbajit.compiler.frontend.values import (
     constant,
     describe,
     indexing_advice,
+    is_integer,
     is_number,
     is_tuple,
     known,
@@ -86,7 +87,7 @@ def _position(
 ) -> Operand:
     """An integer index as a position from the start, checked if checks are on."""
     builder = evaluator.builder
-    if not is_number(index) or not builder.type_of(index)[0].is_integer:
+    if not is_integer(index):
         hint = " Use // or int()." if is_number(index) else ""
         raise error(
             IndexError, f"An index must be an integer or a slice, got {describe(index)}.{hint}"
@@ -126,11 +127,9 @@ def _slice_span(extent: int, start: Any, stop: Any, step: Any) -> tuple[int, int
     return first, len(range(first, end, steps.step)), steps.step
 
 
-def _check_slice(builder: Builder, span: Tuple) -> None:
+def _check_slice(span: Tuple) -> None:
     for bound in span.items:
-        if known(bound) is not None and not (
-            is_number(bound) and builder.type_of(bound)[0].kind in "biu"
-        ):
+        if known(bound) is not None and not is_integer(bound, or_bool=True):
             message = f"A slice takes integers or None, got {describe(bound)}. Use // or int()."
             raise error(TypeError, message)
     if known(span.items[2]) == 0:
@@ -139,7 +138,7 @@ def _check_slice(builder: Builder, span: Tuple) -> None:
 
 def _one_per_axis(array: Array, index: Value) -> list[Value]:
     """An index with `...` and missing axes spelled out. None stays, for a new axis."""
-    items = list(index.items) if isinstance(index, Tuple) and is_tuple(index) else [index]
+    items = list(index.items) if is_tuple(index) else [index]
     held = [item.value if isinstance(item, Constant) else UNKNOWN for item in items]
     if sum(value is ... for value in held) > 1:
         raise error(IndexError, "An index can have only one '...'. Use ':' for the other axes.")
@@ -169,7 +168,7 @@ def _view(evaluator: Evaluator, array: Array, index: Value) -> tuple[Array, list
             continue
         axis, (extent, stride) = next(axes)
         if isinstance(item, Tuple) and item.kind is slice:
-            _check_slice(builder, item)
+            _check_slice(item)
             first, length, step = evaluator.apply(_slice_span, extent, *item.items).members  # type: ignore[attr-defined]
             position = builder.convert(first, dtypes.int64).operand
             shape.append(length)
@@ -224,7 +223,7 @@ def _get_item(evaluator: Evaluator, container: Value, index: Value) -> Value:
     if isinstance(container, Array):
         view, positions = _view(evaluator, container, index)
         return view if view.shape else load(evaluator, view, 1, False, positions)[0]
-    if isinstance(container, Tuple) and is_tuple(container):
+    if is_tuple(container):
         return _tuple_item(evaluator, container.items, index)
     if isinstance(container, Constant) and isinstance(container.value, Template):
         return constant(container.value[None if (key := known(index)) is UNKNOWN else key])
@@ -247,7 +246,7 @@ def _is_annotation(generic: Any) -> bool:
 
 def _tuple_item(evaluator: Evaluator, items: tuple[Value, ...], index: Value) -> Value:
     if isinstance(index, Tuple) and index.kind is slice:
-        _check_slice(evaluator.builder, index)
+        _check_slice(index)
         return Tuple(items[require_known(index, "A slice of a tuple")])
     if type(given := known(index)) is int and -len(items) <= given < len(items):
         return items[given]

@@ -10,9 +10,9 @@ from numbajit.compiler.frontend.calls import builtin
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import Constant, Value
 from numbajit.errors import error
-from numbajit.extending import overload
 from numbajit.language.arrays import element_at
 from numbajit.language.checks import watch
+from numbajit.language.definitions import implements
 from numbajit.language.scalars import checked, operation, select
 from numbajit.primitives import atomics as stubs
 from numbajit.primitives import math
@@ -115,12 +115,11 @@ def _atomic(op: str, element: Any, value: Any) -> Any:
 def _define(stub: Any, op: str, negate: bool = False) -> None:
     name = stub.__name__
 
+    @implements(stub)
     def implementation(array: Any, index: Any, value: Any) -> Any:
         element = _target(op, array, index)
         operand = _operand(name, op, element, value)
         return _atomic(op, element, -operand if negate else operand)
-
-    overload(stub)(lambda array, index, value: implementation)
 
 
 _define(stubs.atomic_add, "add")
@@ -135,13 +134,10 @@ _define(stubs.atomic_inc, "inc")
 _define(stubs.atomic_dec, "dec")
 
 
-@overload(stubs.atomic_cas)
+@implements(stubs.atomic_cas)
 def _atomic_cas(array: Any, index: Any, compare: Any, value: Any) -> Any:
-    def implementation(array: Any, index: Any, compare: Any, value: Any) -> Any:
-        element = _target("cas", array, index)
-        expected = _operand("atomic_cas", "cas", element, compare)
-        desired = _operand("atomic_cas", "cas", element, value)
-        old = operation("atomic_cas", element, _bits(expected), _bits(desired))
-        return reinterpret(old, dtype_of(element))
-
-    return implementation
+    element = _target("cas", array, index)
+    expected = _operand("atomic_cas", "cas", element, compare)
+    desired = _operand("atomic_cas", "cas", element, value)
+    old = operation("atomic_cas", element, _bits(expected), _bits(desired))
+    return reinterpret(old, dtype_of(element))

@@ -27,6 +27,7 @@ from numbajit.compiler.frontend.values import (
     constant,
     describe,
     indexing_advice,
+    is_integer,
     is_number,
     is_python_number,
     is_tuple,
@@ -82,7 +83,7 @@ def _bool(evaluator: Evaluator, value: Value = _ZERO) -> Value:
     if isinstance(value, StubResult):
         message = f"{value.function}() has an empty body, so its result is no condition."
         raise error(TypeError, f"{message} Return True or False from it, or give it an overload.")
-    if isinstance(value, Tuple) and is_tuple(value):
+    if is_tuple(value):
         return Constant(bool(value.items))
     if isinstance(value, Tuple) and value.kind is range:
         return _bool(evaluator, _len(evaluator, value))
@@ -123,7 +124,7 @@ def _len(evaluator: Evaluator, value: Value) -> Value:
         if (span := known(value)) is not UNKNOWN:
             return Constant(max(0, -((span.start - span.stop) // span.step)))
         return evaluator.apply(_range_length, *value.items)
-    if isinstance(value, Tuple) and is_tuple(value):
+    if is_tuple(value):
         return Constant(len(value.items))
     if isinstance(text := known(value), str):
         return Constant(len(text))
@@ -147,7 +148,7 @@ def _range_length(start: int, stop: int, step: int) -> int:
 
 
 def python_integer(evaluator: Evaluator, value: Value, what: str) -> Value:
-    if not is_number(value) or evaluator.builder.type_of(value)[0].kind not in "biu":
+    if not is_integer(value, or_bool=True):
         message = f"{what} must be an integer, got {describe(value)}. Use // or int()."
         raise error(TypeError, message)
     return evaluator.apply(int, value)
@@ -173,7 +174,7 @@ def _slice(evaluator: Evaluator, *given: Value) -> Value:
 
 @macro(tuple)
 def _tuple(evaluator: Evaluator, iterable: Value | None = None) -> Value:
-    if iterable is None or (isinstance(iterable, Tuple) and is_tuple(iterable)):
+    if iterable is None or (is_tuple(iterable)):
         return Tuple(iterable.items if isinstance(iterable, Tuple) else ())
     cursor, items = iteration.start(evaluator, iterable), []
     steps = iteration.steps_left(cursor)

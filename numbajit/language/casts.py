@@ -9,7 +9,7 @@ from numbajit.compiler.frontend.calls import CALL_DTYPE, builtin, macro, require
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import Array, Constant, Value, is_python_number, literal
 from numbajit.errors import error
-from numbajit.extending import overload
+from numbajit.language.definitions import implements
 from numbajit.primitives import casts as stubs
 
 
@@ -27,9 +27,9 @@ def convert(evaluator: Evaluator, value: Value, dtype: Value) -> Value:
     return evaluator.builder.convert(value, target)
 
 
-@overload(stubs.cast)
+@implements(stubs.cast)
 def _cast(value: Any, dtype: Any) -> Any:
-    return lambda value, dtype: convert(value, dtype)
+    return convert(value, dtype)
 
 
 @macro(CALL_DTYPE)

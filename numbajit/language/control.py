@@ -20,16 +20,16 @@ from numbajit.compiler.frontend.values import (
     known,
 )
 from numbajit.errors import error
-from numbajit.extending import overload
+from numbajit.language.definitions import implements
 from numbajit.language.scalars import select
 from numbajit.primitives import base
 from numbajit.primitives import control as stubs
 from numbajit.primitives.base import DeviceFunction, Primitive
 
 
-@overload(stubs.if_then_else)
+@implements(stubs.if_then_else)
 def _if_then_else(condition: Any, if_true: Any, if_false: Any) -> Any:
-    return lambda condition, if_true, if_false: select(condition, if_true, if_false)
+    return select(condition, if_true, if_false)
 
 
 @macro(base.const_expr)

@@ -8,7 +8,7 @@ from numbajit.compiler.frontend.calls import builtin, require_known
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import NONE, Constant, Tuple, Value
 from numbajit.errors import error
-from numbajit.extending import overload
+from numbajit.language.definitions import implements
 from numbajit.primitives import indexing as stubs
 from numbajit.primitives.indexing import (
     Dim3,
@@ -58,35 +58,31 @@ def _register(evaluator: Evaluator, family: Constant, axis: Constant) -> Value:
 
 
 def _define_dimensions(stub: Any, family: str) -> None:
+    @implements(stub)
     def read() -> Dim3:
         return Dim3(_register(family, "x"), _register(family, "y"), _register(family, "z"))
-
-    overload(stub)(lambda: read)
 
 
 for _stub, _family in DIMENSIONS.items():
     _define_dimensions(_stub, _family)
 
 
-@overload(stubs.thread_id)
+@implements(stubs.thread_id)
 def _thread_id() -> Any:
-    def thread_id() -> Any:
-        # A launch of an exact size numbers only the threads that run the body.
-        if (given := ambient("thread_id")) is not None:
-            return given
-        return linear(blockIdx(), gridDim()) * threads_in_block() + thread_in_block()
-
-    return thread_id
+    # A launch of an exact size numbers only the threads that run the body.
+    if (given := ambient("thread_id")) is not None:
+        return given
+    return linear(blockIdx(), gridDim()) * threads_in_block() + thread_in_block()
 
 
-@overload(stubs.warp_id)
+@implements(stubs.warp_id)
 def _warp_id() -> Any:
-    return lambda: thread_in_block() // WARP
+    return thread_in_block() // WARP
 
 
-@overload(stubs.lane_id)
+@implements(stubs.lane_id)
 def _lane_id() -> Any:
-    return lambda: thread_in_block() % WARP
+    return thread_in_block() % WARP
 
 
 @builtin
@@ -97,30 +93,25 @@ def _first_axes(evaluator: Evaluator, name: Constant, ndim: Value, *axes: Value)
     return Tuple(axes[:count]) if count > 1 else axes[0]
 
 
+@implements(stubs.grid, prefer_literal=True)
 def _grid(ndim: int) -> Any:
     block, size, thread = blockIdx(), blockDim(), threadIdx()
     x, y = block.x * size.x + thread.x, block.y * size.y + thread.y
     return _first_axes("grid", ndim, x, y, block.z * size.z + thread.z)
 
 
+@implements(stubs.gridsize, prefer_literal=True)
 def _gridsize(ndim: int) -> Any:
     blocks, size = gridDim(), blockDim()
     return _first_axes("gridsize", ndim, blocks.x * size.x, blocks.y * size.y, blocks.z * size.z)
 
 
-overload(stubs.grid, prefer_literal=True)(lambda ndim: _grid)
-overload(stubs.gridsize, prefer_literal=True)(lambda ndim: _gridsize)
-
-
-@overload(stubs.index)
+@implements(stubs.index)
 def _index() -> Any:
-    def index() -> Any:
-        if ambient("index") is None:
-            reject(
-                TypeError,
-                "index() works only in a function that @jit.elementwise or @jit.reduction maps "
-                "over arrays. In a raw kernel, use thread_id().",
-            )
-        return ambient("index")
-
-    return index
+    if ambient("index") is None:
+        reject(
+            TypeError,
+            "index() works only in a function that @jit.elementwise or @jit.reduction maps "
+            "over arrays. In a raw kernel, use thread_id().",
+        )
+    return ambient("index")

@@ -169,15 +169,9 @@ def _power(evaluator: Evaluator, general: Any, base: Number, exponent: Number) -
 
 def _on_tuples(function: Any, x: Value, y: Value) -> Value:
     if function is operator.add and is_tuple(x) and is_tuple(y):
-        assert isinstance(x, Tuple) and isinstance(y, Tuple)
         return Tuple(x.items + y.items)
     for items, count in ((x, known(y)), (y, known(x))):
-        if (
-            function is operator.mul
-            and isinstance(items, Tuple)
-            and is_tuple(items)
-            and type(count) is int
-        ):
+        if function is operator.mul and is_tuple(items) and type(count) is int:
             return Tuple(items.items * count)
     raise _refuse(_RULES[function].symbol, x, y)
 

@@ -1,6 +1,7 @@
 """Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), and the distributions made from it.
 
-The two back ends' math libraries round differently, so `normal` uses only exact operations.
+The two back ends' math libraries round differently, so `normal` uses only exact operations. It
+fuses each product into its sum itself, which leaves the GPU's compiler nothing else to fuse.
 """
 
 from __future__ import annotations
@@ -11,13 +12,24 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.compiler.frontend.calls import builtin, require_known
 from numbajit.compiler.frontend.evaluator import Evaluator
-from numbajit.compiler.frontend.values import Constant, Tuple, Value, describe, is_number, is_tuple
+from numbajit.compiler.frontend.values import (
+    Constant,
+    Value,
+    describe,
+    is_integer,
+    is_tuple,
+)
 from numbajit.errors import error
-from numbajit.extending import overload
-from numbajit.language.scalars import operation
+from numbajit.language.definitions import implements
 from numbajit.primitives import random as stubs
 from numbajit.primitives.casts import cast, float32, int32, int64, uint32, uint64
-from numbajit.primitives.internal import compile_time, dtype_of, multiply_high, reinterpret
+from numbajit.primitives.internal import (
+    compile_time,
+    dtype_of,
+    multiply_add,
+    multiply_high,
+    reinterpret,
+)
 
 _MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 _KEY_STEPS = 0x9E3779B9, 0xBB67AE85
@@ -48,9 +60,9 @@ def philox(seed: Any, low: Any, high: Any) -> tuple[Any, Any, Any, Any]:
 
 @builtin
 def _words(evaluator: Evaluator, seed: Value, counter: Value) -> Value:
-    parts = counter.items if isinstance(counter, Tuple) and is_tuple(counter) else (counter,)
+    parts = counter.items if is_tuple(counter) else (counter,)
     for value in (seed, *(parts if len(parts) in (1, 2) else [counter])):
-        if not (is_number(value) and evaluator.builder.type_of(value)[0].is_integer):
+        if not is_integer(value):
             raise error(
                 TypeError,
                 "A seed is an integer, and a counter is an integer or a tuple of two, "
@@ -81,10 +93,12 @@ def _precision(dtype: dtypes.DType) -> int:
     return _PRECISION[dtype]
 
 
+@implements(stubs.bits)
 def _bits(seed: Any, counter: Any, dtype: Any = uint32) -> Any:
     return cast(_joined(*_words(seed, counter)[:2]), _result_type("bits", dtype))
 
 
+@implements(stubs.uniform)
 def _uniform(seed: Any, counter: Any, dtype: Any = float32) -> Any:
     dtype = _result_type("uniform", dtype)
     a, b, _, _ = _words(seed, counter)
@@ -94,16 +108,11 @@ def _uniform(seed: Any, counter: Any, dtype: Any = float32) -> Any:
     return cast(float32(a >> 32 - digits) * 2.0**-digits, dtype)
 
 
-def _fused(x: Any, y: Any, z: Any) -> Any:
-    """`x * y + z` with one rounding, which leaves the GPU's compiler nothing else to fuse."""
-    return operation("fma", x, y, z)
-
-
 def _odd_series(x: Any, coefficients: tuple[float, ...]) -> Any:
     dtype = dtype_of(x)
     square, total = x * x, cast(coefficients[-1], dtype)
     for coefficient in coefficients[-2::-1]:
-        total = _fused(total, square, cast(coefficient, dtype))
+        total = multiply_add(total, square, cast(coefficient, dtype))
     return total * x
 
 
@@ -122,9 +131,10 @@ def _logarithm(x: Any, terms: int) -> Any:
     exponent = (bits - reinterpret(cast(0.5**0.5, dtype), integer)) >> shift
     factor = reinterpret(bits - (exponent << shift), dtype)
     rest = _odd_series((factor - 1) / (factor + 1), _LOGARITHM[:terms])
-    return _fused(cast(exponent, dtype), cast(math.log(2), dtype), rest)
+    return multiply_add(cast(exponent, dtype), cast(math.log(2), dtype), rest)
 
 
+@implements(stubs.normal)
 def _normal(seed: Any, counter: Any, dtype: Any = float32) -> Any:
     """Box and Muller's method. Half a turn of the sine gives each value as often as a whole one."""
     dtype = _result_type("normal", dtype)
@@ -136,8 +146,3 @@ def _normal(seed: Any, counter: Any, dtype: Any = float32) -> Any:
         area, angle, terms = float32(a | 1) * 2.0**-32, float32(int32(b | 1)) * 2.0**-31, 7
     radius = math.sqrt(-2 * _logarithm(area, terms))
     return cast(radius * _odd_series(angle, _SINE[:terms]), dtype)
-
-
-overload(stubs.bits)(lambda seed, counter, dtype=uint32: _bits)
-overload(stubs.uniform)(lambda seed, counter, dtype=float32: _uniform)
-overload(stubs.normal)(lambda seed, counter, dtype=float32: _normal)

@@ -6,10 +6,10 @@ from typing import Any
 
 from numbajit.compiler.frontend.calls import builtin
 from numbajit.compiler.frontend.evaluator import Evaluator
-from numbajit.compiler.frontend.values import Constant, Value, describe, is_number
+from numbajit.compiler.frontend.values import Constant, Value, describe, is_integer
 from numbajit.errors import error
-from numbajit.extending import overload
 from numbajit.language.checks import note_wait, watched_barrier
+from numbajit.language.definitions import implements
 from numbajit.language.indexing import require_own_threads
 from numbajit.language.scalars import operation
 from numbajit.primitives import internal
@@ -30,7 +30,7 @@ def require_whole_blocks(name: str, group: str) -> None:
 def lanes_of(evaluator: Evaluator, name: Constant, mask: Value) -> Value:
     """The mask of a warp's operation, as a uint32."""
     evaluator.apply(require_whole_blocks, name, Constant("warp"))
-    if not (is_number(mask) and evaluator.builder.type_of(mask)[0].is_integer):
+    if not is_integer(mask):
         raise error(
             TypeError,
             f"{name.value}() first takes a mask of lanes, such as 0xFFFFFFFF, "
@@ -45,40 +45,31 @@ def lanes_of(evaluator: Evaluator, name: Constant, mask: Value) -> Value:
     return lanes
 
 
-@overload(stubs.syncthreads)
-def _syncthreads() -> Any:
-    def syncthreads() -> None:
-        require_whole_blocks("syncthreads", "block")
-        watched_barrier()
-
-    return syncthreads
+@implements(stubs.syncthreads)
+def _syncthreads() -> None:
+    require_whole_blocks("syncthreads", "block")
+    watched_barrier()
 
 
-@overload(stubs.syncwarp)
-def _syncwarp(mask: Any = None) -> Any:
-    def syncwarp(mask: int = ALL_LANES) -> None:
-        operation("warp_barrier", lanes_of("syncwarp", mask))
-
-    return syncwarp
+@implements(stubs.syncwarp)
+def _syncwarp(mask: int = ALL_LANES) -> None:
+    operation("warp_barrier", lanes_of("syncwarp", mask))
 
 
-@overload(internal.sync_grid)
-def _sync_grid() -> Any:
-    def sync_grid() -> None:
-        stubs.syncthreads()
-        if thread_in_block() == 0:
-            operation("grid_barrier", gridDim().x * gridDim().y * gridDim().z)
-        operation("block_barrier")
-        operation("exit_on_fault")
-
-    return sync_grid
+@implements(internal.sync_grid)
+def _sync_grid() -> None:
+    stubs.syncthreads()
+    if thread_in_block() == 0:
+        operation("grid_barrier", gridDim().x * gridDim().y * gridDim().z)
+    operation("block_barrier")
+    operation("exit_on_fault")
 
 
-@overload(stubs.threadfence)
+@implements(stubs.threadfence)
 def _threadfence() -> Any:
-    return lambda: operation("fence")
+    return operation("fence")
 
 
-@overload(stubs.clock64)
+@implements(stubs.clock64)
 def _clock64() -> Any:
-    return lambda: operation("clock")
+    return operation("clock")

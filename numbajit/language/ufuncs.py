@@ -73,9 +73,7 @@ def _at_least_int8(x: Any) -> Any:
     return int8(x) if dtype_of(x).kind == "b" else x
 
 
-@compile_time
-def _inexact(dtype: DType) -> DType:
-    return dtypes.inexact(dtype)
+_inexact = compile_time(dtypes.inexact)
 
 
 def _times(factor: float, x: Any) -> Any:

@@ -6,10 +6,17 @@ from typing import Any
 
 from numbajit.compiler.frontend.calls import builtin
 from numbajit.compiler.frontend.evaluator import Evaluator
-from numbajit.compiler.frontend.values import Tuple, Value, describe, is_number, is_tuple, known
+from numbajit.compiler.frontend.values import (
+    Value,
+    describe,
+    is_integer,
+    is_number,
+    is_tuple,
+    known,
+)
 from numbajit.compiler.ir.operations import SHUFFLES
 from numbajit.errors import error
-from numbajit.extending import overload
+from numbajit.language.definitions import implements
 from numbajit.language.indexing import WARP
 from numbajit.language.scalars import make_complex, operation
 from numbajit.language.sync import lanes_of
@@ -26,7 +33,7 @@ _WIDTHS = 1, 2, 4, 8, 16, 32
 def each_number(evaluator: Evaluator, function: Value, *values: Value) -> Value:
     """Map a function over numbers, or over the numbers in tuples of one structure."""
     first = values[0]
-    if isinstance(first, Tuple) and is_tuple(first):
+    if is_tuple(first):
         columns = zip(*(value.members for value in values), strict=True)  # type: ignore[attr-defined]
         return first.with_members([each_number(evaluator, function, *items) for items in columns])
     if not is_number(first):
@@ -63,9 +70,8 @@ def shuffle(mode: str, mask: Any, value: Any, operand: Any, width: Any = WARP) -
 
 @builtin
 def _check_operands(evaluator: Evaluator, name: Value, lane: Value, width: Value) -> Value:
-    builder = evaluator.builder
     for value in (lane, width):
-        if not (is_number(value) and builder.type_of(value)[0].is_integer):
+        if not is_integer(value):
             message = f"{known(name)}() takes an integer lane and width, got {describe(value)}."
             raise error(TypeError, message)
     message = f"The width of {known(name)}() must be 1, 2, 4, 8, 16 or 32, got"
@@ -80,11 +86,10 @@ def _check_operands(evaluator: Evaluator, name: Value, lane: Value, width: Value
 def _define_shuffle(stub: Any, mode: str) -> None:
     name = stub.__name__
 
+    @implements(stub)
     def implementation(mask: Any, var: Any, val_id: Any, width: Any = WARP) -> Any:
         _check_operands(name, val_id, width)
         return shuffle(mode, lanes_of(name, mask), var, val_id, width)
-
-    overload(stub)(lambda mask, var, val_id, width=WARP: implementation)
 
 
 _define_shuffle(stubs.shfl_sync, _FROM_LANE)
@@ -97,25 +102,25 @@ def from_lane(mask: Any, value: Any, lane: Any) -> Any:
     return shuffle(_FROM_LANE, mask, value, lane)
 
 
-@overload(internal.shuffle_xor)
+@implements(internal.shuffle_xor)
 def _shuffle_xor(value: Any, lane_mask: Any) -> Any:
-    return lambda value, lane_mask: shuffle(_BUTTERFLY, stubs.ALL_LANES, value, lane_mask)
+    return shuffle(_BUTTERFLY, stubs.ALL_LANES, value, lane_mask)
 
 
 def _ballot(name: str, mask: Any, predicate: Any) -> Any:
     return operation("ballot", lanes_of(name, mask), bool(predicate))
 
 
-@overload(stubs.ballot_sync)
+@implements(stubs.ballot_sync)
 def _ballot_sync(mask: Any, predicate: Any) -> Any:
-    return lambda mask, predicate: _ballot("ballot_sync", mask, predicate)
+    return _ballot("ballot_sync", mask, predicate)
 
 
-@overload(stubs.any_sync)
+@implements(stubs.any_sync)
 def _any_sync(mask: Any, predicate: Any) -> Any:
-    return lambda mask, predicate: bool(_ballot("any_sync", mask, predicate))
+    return bool(_ballot("any_sync", mask, predicate))
 
 
-@overload(stubs.all_sync)
+@implements(stubs.all_sync)
 def _all_sync(mask: Any, predicate: Any) -> Any:
-    return lambda mask, predicate: not _ballot("all_sync", mask, not predicate)
+    return not _ballot("all_sync", mask, not predicate)

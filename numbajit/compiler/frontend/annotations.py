@@ -118,7 +118,7 @@ def _spelled(value: Value) -> str:
         return f"{space}{value.dtype}[{', '.join(extents) or '()'}]"
     if isinstance(value, Tuple) and hasattr(value.kind, "_type_text"):
         return to_python(value)._type_text(lambda field: _spelled(constant(field)))
-    if isinstance(value, Tuple) and is_tuple(value):
+    if is_tuple(value):
         items = [_spelled(item) for item in value.items]
         name = "" if value.kind is tuple else value.kind.__name__
         if len(items) > _LONGEST_SPELLED_TUPLE and len(set(items)) == 1:

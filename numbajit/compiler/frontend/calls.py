@@ -202,8 +202,8 @@ def call_overload(
     refusals = []
     for definition, prefer_literal in definitions:
         try:
-            if keywords or len(arguments) != definition.__code__.co_argcount:
-                bind(name, inspect.signature(definition), arguments, keywords)
+            if keywords or not arguments or len(arguments) != definition.__code__.co_argcount:
+                bind(name, _signature(definition), arguments, keywords)
         except Error as refusal:  # an older definition may take these arguments
             refusals.append(refusal)
             continue

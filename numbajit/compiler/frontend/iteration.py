@@ -73,7 +73,7 @@ def start(evaluator: Evaluator, iterable: Value) -> Tuple:
     iterable = evaluator.table_as_array(iterable)
     if isinstance(iterable, Tuple) and iterable.kind is range:
         return _range_cursor(evaluator.builder, iterable)
-    if isinstance(iterable, Tuple) and is_tuple(iterable):
+    if is_tuple(iterable):
         return _sequence_cursor(iterable, Constant(len(iterable.items)))
     if isinstance(iterable, Array) and iterable.shape:
         return _sequence_cursor(iterable, iterable.shape[0])

@@ -59,7 +59,7 @@ def _is_elementwise(function: Any) -> bool:
 
 def _declared(value: Value, name: str) -> Any:
     """What a record's class, or one of its bases but `object`, holds under a name."""
-    classes = cast(Tuple, value).kind.__mro__[:-1] if is_record(value) else ()
+    classes = value.kind.__mro__[:-1] if is_record(value) else ()
     return next((vars(each)[name] for each in classes if name in vars(each)), None)
 
 
@@ -100,7 +100,7 @@ def call_on(
 
 def _binary(evaluator: Evaluator, function: Any, x: Value, y: Value) -> Value | None:
     is_equality = function in (operator.eq, operator.ne)
-    records = [cast(Tuple, each) for each in (x, y) if is_record(each)]
+    records = [each for each in (x, y) if is_record(each)]
     if is_equality and all(record.kind._compares_fields for record in records):  # type: ignore[attr-defined]
         if any(_declared(record, "_elementwise") for record in records):
             return None
@@ -142,17 +142,15 @@ def call(
 def attribute(evaluator: Evaluator, record: Tuple, name: str) -> Value | None:
     """A record's property, method or class attribute: anything but a field."""
     member = _declared(record, name)
+    if member is None and hasattr(record.kind, name):
+        return constant(None)
     if member is None:
-        return constant(None) if hasattr(record.kind, name) else _fallback(evaluator, record, name)
+        return try_method(evaluator, "__getattr__", record, Constant(name))
     if isinstance(member, property):
         return evaluator.apply(member.fget, record)
     if isinstance(member, FunctionType):
         return Partial(Constant(member), (record,))
     return constant(getattr(record.kind, name))
-
-
-def _fallback(evaluator: Evaluator, record: Value, name: str) -> Value | None:
-    return try_method(evaluator, "__getattr__", record, Constant(name))
 
 
 def public_names(kind: Any) -> list[str]:

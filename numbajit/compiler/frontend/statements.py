@@ -112,7 +112,7 @@ class Frame:
         if type(value) is Tuple and any(isinstance(item, Array) for item in value.items):
             items = enumerate(value.items)
             return value.with_members([self._named(f"{name}[{at}]", item) for at, item in items])
-        if isinstance(value, Tuple) and is_record(value):
+        if is_record(value):
             inner = f"the memory of {name.removeprefix('the memory of ')}"
             named = tuple(self._named(inner, item) for item in value.items)
             return value if named == value.items else value.with_members(named)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from string import ascii_lowercase
 from types import CodeType, MethodType, ModuleType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -287,11 +287,18 @@ def is_python_number(value: Value) -> bool:
     return isinstance(value, Constant) and type(value.value) in dtypes.OF_PYTHON
 
 
-def is_tuple(value: Value) -> bool:
+def is_integer(value: Value, or_bool: bool = False) -> bool:
+    kinds = "biu" if or_bool else "iu"
+    if isinstance(value, Constant) and is_python_number(value):
+        return dtypes.OF_PYTHON[type(value.value)].kind in kinds
+    return isinstance(value, Number) and value.dtype.kind in kinds
+
+
+def is_tuple(value: Value) -> TypeGuard[Tuple]:
     return isinstance(value, Tuple) and issubclass(value.kind, tuple)
 
 
-def is_record(value: Value) -> bool:
+def is_record(value: Value) -> TypeGuard[Tuple]:
     return type(value) is Tuple and issubclass(value.kind, Record)
 
 

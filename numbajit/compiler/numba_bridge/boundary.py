@@ -61,7 +61,7 @@ def numba_type(value: Value, literally: bool = False) -> Any:
         return types.Array(NUMBA_TYPES[value.dtype], len(value.shape), layout, readonly=readonly)
     if isinstance(value, Tuple) and value.kind is cudf_masked.Masked:
         return cudf_masked.masked_type(numba_type(value.items[0]))
-    if isinstance(value, Tuple) and is_tuple(value):
+    if is_tuple(value):
         members = [numba_type(item, literally) for item in value.items]
         return types.BaseTuple.from_types(members, None if value.kind is tuple else value.kind)
     if isinstance(value, Opaque):

@@ -107,7 +107,7 @@ def with_masks(value: Value, masks: Value) -> Value:
     """The reverse of `values_of` and `masks_of`. One mask may serve a whole tuple."""
     if is_number(value):
         return Tuple((value, masks), Masked)
-    if isinstance(value, Tuple) and is_tuple(value):
+    if is_tuple(value):
         each = masks.items if isinstance(masks, Tuple) else (masks,) * len(value.items)
         return value.with_members(list(map(with_masks, value.items, each)))
     if isinstance(value, Constant) and value.value is None:

@@ -25,7 +25,7 @@ from numbajit.primitives.base import bind
 if TYPE_CHECKING:
     from numbajit.compiler.frontend.evaluator import Evaluator
 
-# The overload and intrinsic definitions that want to see literal types first.
+# The overload definitions that want to see literal types first.
 PREFER_LITERAL: set[Callable[..., Any]] = set()
 _ALLOCATORS = (
     "zeros",
@@ -55,8 +55,6 @@ class Intrinsic(extending._Intrinsic):
         super().__init__(definition.__name__, definition, prefer_literal, target="cuda")
         self.pure = pure
         self.parameters = inspect.signature(definition)
-        if prefer_literal:
-            PREFER_LITERAL.add(definition)
         self._register()
 
 
@@ -107,7 +105,7 @@ def call_intrinsic(
 ) -> Value:
     name, definition = intrinsic._name, intrinsic._defn
     arguments = _positional(name, intrinsic.parameters, [None, *arguments], keywords)[1:]
-    for literally in (definition in PREFER_LITERAL, definition not in PREFER_LITERAL):
+    for literally in (intrinsic._prefer_literal, not intrinsic._prefer_literal):
         given = [boundary.numba_type(value, literally) for value in arguments]
         with plain_errors(name):
             found = definition(typing_context(), *given)

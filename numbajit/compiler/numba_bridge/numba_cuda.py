@@ -64,34 +64,9 @@ with _importable():
     from numba.cuda.datamodel import models
     from numba.cuda.descriptor import cuda_target
     from numba.cuda.flags import CUDAFlags
-    from numba.cuda.np import arrayobj  # noqa: F401  (must load while row_stack exists)
+    from numba.cuda.np import arrayobj  # must load while row_stack exists
     from numba.cuda.typing import templates
 
-__all__ = [
-    "CUDAFlags",
-    "ConfigStack",
-    "bytecode",
-    "callconv",
-    "cgutils",
-    "compiler",
-    "compiler_machinery",
-    "controlflow",
-    "cuda",
-    "cuda_target",
-    "dispatcher",
-    "errors",
-    "extending",
-    "funcdesc",
-    "global_compiler_lock",
-    "ir",
-    "lowering",
-    "models",
-    "nvvm",
-    "templates",
-    "types",
-    "typing",
-    "utils",
-]
 
 # Numba and numba-cuda each have a hierarchy of their own.
 NUMBA_ERRORS = (errors.NumbaError, CoreNumbaError)
