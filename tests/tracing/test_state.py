@@ -748,3 +748,32 @@ def test_an_array_subclass_keeps_its_own_rules():
             return "multiplied"
 
     assert jit(lambda x: x * 2)(pair().view(Loud)) == "multiplied"
+
+
+def test_a_parameters_data_can_be_replaced(torch_on):
+    torch = torch_on.torch
+
+    def scenario(decorator):
+        average = torch.nn.Parameter(torch_on.put(np.ones(2, "float32")))
+
+        @decorator
+        def update(x):
+            before = average.data
+            average.data = average.data * 0.5 + x
+            average.data -= 1
+            return average - before
+
+        with torch.no_grad():
+            return [update(torch_on.put(np.full(2, n, "float32"))) for n in range(5)], average.data
+
+    assert_alike(scenario(jit), scenario(lambda function: function))
+
+
+def test_a_returned_view_of_a_temporary_has_the_librarys_strides(xp):
+    def views(x):
+        return (x * 2)[:, ::2], (x + 1)[1:].T, (x - 1)[::-1]
+
+    x = xp.arange(12.0).reshape(3, 4)
+    ours, theirs = jit(views)(x), views(x)
+    assert_alike(ours, theirs)
+    assert [view.strides for view in ours] == [view.strides for view in theirs]

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from numbajit.arrays.strided import INDEX, ViewOp
 from numbajit.errors import caller, error
 from numbajit.tape import Slots
 from numbajit.tracing.capture.values import ArrayTracer, Held, Traced
@@ -73,6 +74,13 @@ class Session:
             self._passing = weakref.WeakValueDictionary()
         self._passing[id(value)] = stand_in
 
+    def forget(self, value: Any) -> None:
+        """An array from outside is about to get other memory or another shape. Its views do not."""
+        self.perform(_kept_as_a_view, (), (stand_in := self.seen(value),), {})
+        vars(stand_in)["_real"] = None
+        for known in (self._held, self._passing or {}):
+            known.pop(id(value), None)
+
     def exposed(self, stand_ins: tuple[Traced, ...]) -> list[Any]:
         """Real values for code that may keep and change them, with nothing left pending."""
         found = list(self.perform(_exposed, (), stand_ins, {}))
@@ -131,6 +139,13 @@ def _exposed(trace: Any, stand_ins: Any, _: Any) -> Any:
 
 def _ending(trace: Any, stand_ins: Any, _: Any) -> Any:
     return trace.ending(stand_ins)
+
+
+def _kept_as_a_view(trace: Any, stand_ins: Any, _: Any) -> None:
+    trace.memory.flush()
+    slot, whole = stand_ins[0]._storage.slot, ViewOp(INDEX, tuple(map(range, stand_ins[0]._shape)))
+    viewed = trace.dialect.viewed
+    trace.recording.act(lambda values: values.__setitem__(slot, viewed(values[slot], whole)))
 
 
 def _distrusting(trace: Any, *_: Any) -> None:

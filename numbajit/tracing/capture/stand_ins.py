@@ -199,8 +199,13 @@ class TracedArray(ArrayTracer, _Protocols):
             object.__setattr__(self, name, value)
         elif name == "grad" and self._real is not None:
             self._do("setattr", setattr, None, name, value)
-        elif name != "data" or not self._trace.perform(_are_same_views, (), (value, self), {}):
+        elif name != "data" or not self._is_same_view(value):
             self._refuse(f"given a new .{name}")
+
+    def _is_same_view(self, other: Any) -> bool:
+        """It is at the end of `p.data -= step`."""
+        is_array = isinstance(other, ArrayTracer)
+        return is_array and self._trace.perform(_are_same_views, (), (other, self), {})
 
     @property
     def shape(self) -> Any:
@@ -265,9 +270,8 @@ class TracedArray(ArrayTracer, _Protocols):
 
 
 def _are_same_views(trace: Trace, pair: tuple[Any, ArrayTracer], _: Any) -> bool:
-    """They are at the end of `p.data -= step`."""
     x, y = pair
-    return isinstance(x, ArrayTracer) and x._storage is y._storage and x._layout == y._layout
+    return x._storage is y._storage and x._layout == y._layout
 
 
 STAND_INS = TracedArray, TracedNumber, TracedObject

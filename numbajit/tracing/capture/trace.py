@@ -10,7 +10,7 @@ from typing import Any
 from numbajit import pytree
 from numbajit.arrays import describe_place, view_of
 from numbajit.arrays.libraries import library_of
-from numbajit.arrays.strided import BROADCAST, ViewOp
+from numbajit.arrays.strided import BROADCAST, StridedLayout, ViewOp
 from numbajit.arrays.view import View as ArrayView
 from numbajit.errors import Error, caller, error
 from numbajit.request import Static, constant_key
@@ -226,13 +226,15 @@ class Trace(Session):
             return False
         if not self.dialect.has_views:
             return True
-        # A view that alone shows a pending value need not have the rest computed.
-        storage = array._storage
+        # A view that alone shows a pending value need not have the rest computed, if a copy of it
+        # has the same strides.
+        storage, layout = array._storage, array._layout
         is_alone = sum(other._storage is storage for other in results) == 1
-        return not storage.exists and is_alone and all(v.kind != BROADCAST for v in array._views)
+        is_dense = layout.strides == StridedLayout.dense(layout.shape, layout.order).strides
+        return not storage.exists and is_alone and (is_dense or not self.dialect.is_mutable)
 
     def _copy(self, array: ArrayTracer) -> ArrayTracer:
-        copy = self.new(self.array_node(array), array._layout.order)
+        copy = self.new(self.array_node(array), array._layout.order, array._is_weak)
         copy._is_scalar = array._is_scalar
         return copy
 

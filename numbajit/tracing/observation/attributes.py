@@ -16,7 +16,7 @@ from numbajit.cache.guards import (
     own_attribute_of,
 )
 from numbajit.tracing.capture.stand_ins import BoundMethod
-from numbajit.tracing.capture.values import ObjectTracer
+from numbajit.tracing.capture.values import ArrayTracer, ObjectTracer
 from numbajit.tracing.observation.categories import (
     ATOM,
     CONTAINER,
@@ -231,12 +231,22 @@ def bound(observer: Observer, found: Any, instance: Any, kind: type, name: str) 
 def store(observer: Observer, owner: Any, name: str, value: Any) -> None:
     """With the value MISSING, it deletes."""
     given = () if value is MISSING else (value,)
-    if category_of(owner) in (TRACED, DATA) and not isinstance(observer.seen(owner), ObjectTracer):
-        (setattr if given else delattr)(observer.seen(owner), name, *given)
+    if category_of(owner) in (TRACED, DATA) and isinstance(observer.seen(owner), ArrayTracer):
+        _store_in_array(observer, owner, name, given)
     elif setter := special(observer, owner, "__setattr__" if given else "__delattr__"):
         observer.call(setter, owner, name, *given)
     else:
         assign(observer, owner, name, value, setattr if given else delattr)
+
+
+def _store_in_array(observer: Observer, owner: Any, name: str, given: tuple[Any, ...]) -> None:
+    put: Any = setattr if given else delattr
+    stand_in = observer.seen(owner)
+    if stand_in is owner or name == "grad":
+        put(stand_in, name, *given)
+    elif not (name == "data" and given and stand_in._is_same_view(given[0])):
+        observer.trace.forget(owner)
+        call_unseen(observer, put, (owner, name, *given), {}, f"sets .{name} of an array")
 
 
 def delete(observer: Observer, owner: Any, name: str) -> None:

@@ -25,7 +25,7 @@ from numbajit.tracing.observation.categories import (
 )
 from numbajit.tracing.observation.containers import natively_made
 from numbajit.tracing.observation.escapes import call_unseen
-from numbajit.tracing.observation.observer import Observer
+from numbajit.tracing.observation.observer import Observer, outside_form
 from numbajit.tracing.ops import dispatch
 
 _ON_TYPES = {"get_array_module", "result_type", "iscomplexobj", "isrealobj", "isscalar"}
@@ -120,7 +120,7 @@ def call_operator(observer: Observer, method: Any, /, *args: Any, **kwargs: Any)
 def _as_made(observer: Observer, result: Any) -> Any:
     if type(result) in (list, dict):
         observer.fresh.add(id(result))
-    return result
+    return outside_form(result)
 
 
 def call_own(observer: Observer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
