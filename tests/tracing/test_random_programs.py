@@ -3,6 +3,7 @@
 The values are small whole numbers, so that no result depends on the order of a sum.
 """
 
+import itertools
 import random
 
 import numpy as np
@@ -89,3 +90,12 @@ def test_a_random_program(xp, seed):
         found = traced(*on_gpu), on_gpu[:3]
         expected = define(source, xp=np)(*arguments), arguments[:3]
         assert_alike(pytree.mapped(jit.to_host, found), pytree.mapped(np.asarray, expected), 0)
+
+
+@pytest.mark.parametrize("seed", range(3 * EFFORT))
+def test_a_random_program_as_a_live_function(host, seed):
+    host(has_warps=False)
+    program, calls = define(_program(seed, length=10), xp=np), itertools.count()
+    traced = jit(lambda *arguments: (next(calls), program(*arguments))[1])
+    for data_seed in (0, 1, 0, 0, 1, 2, 1, 2):
+        compare(traced, np.asarray, *_arguments(seed, data_seed), calls=1, tolerance=0)

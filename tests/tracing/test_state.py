@@ -777,3 +777,16 @@ def test_a_returned_view_of_a_temporary_has_the_librarys_strides(xp):
     ours, theirs = jit(views)(x), views(x)
     assert_alike(ours, theirs)
     assert [view.strides for view in ours] == [view.strides for view in theirs]
+
+
+def test_pytrees_of_any_depth_are_replayed(jax_on):
+    class Layer(NamedTuple):
+        weights: object
+
+    def step(params, rate):
+        updated = jax_on.jax.tree.map(lambda leaf: leaf * rate, params)
+        return updated, params["model"]["layers"][0].weights.sum()
+
+    params = {"model": {"layers": [Layer(jax_on.put(np.ones(2, "float32")))]}}
+    assert not jit(step).explain(params, 0.5).is_live
+    assert_alike(jit(step)(params, 0.5), step(params, 0.5))

@@ -42,6 +42,9 @@ class Session:
         """`function` of a stand-in's real value, which it must not keep."""
         raise NotImplementedError
 
+    def value_of(self, title: str, number: Traced) -> Any:
+        return self.read(title, lambda value: value, number)
+
     def _admit(self, value: Any) -> tuple[Traced, bool]:
         """A new stand-in for data from outside, and whether it must last for the call."""
         raise NotImplementedError

@@ -139,7 +139,7 @@ class TracedNumber(NumberTracer, _Protocols):
     __deepcopy__ = __copy__
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
-        value = self._trace.read("array", lambda number: number, self)
+        value = self._trace.value_of("array", self)
         return np.asarray(value, *args)
 
 
@@ -264,7 +264,7 @@ class TracedArray(ArrayTracer, _Protocols):
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         if not self._is_scalar:
             self._refuse("turned into a real array")
-        return np.asarray(self._trace.read("array", lambda number: number, self), *args)
+        return np.asarray(self._trace.value_of("array", self), *args)
 
     __cupy_get_ndarray__ = __array__
 

@@ -286,14 +286,10 @@ def matched(observer: Observer, operands: tuple[Any, Any, Any], count: int) -> t
         if not isinstance(example_of(observer, subject), kind):
             return names, kind, object()
         if count:  # as in `case int(n)`, which binds the subject itself
-            return names, kind, observer.trace.read("match", _itself, subject)
+            return names, kind, observer.trace.value_of("match", subject)
         return names, object, subject
     if category_of(subject) != ATOM and observer.is_watched(subject):
         class_of(observer, subject)
         for name in (*getattr(kind, "__match_args__", ())[:count], *names):
             _guard_by_reading(observer, subject, name)
     return names, kind, subject
-
-
-def _itself(value: Any) -> Any:
-    return value

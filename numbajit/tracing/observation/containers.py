@@ -44,15 +44,11 @@ def as_key(observer: Observer, key: Any) -> Any:
     """A key, an index or a count as the plain function has it."""
     category = category_of(key)
     if category == TRACED and isinstance(key, NumberTracer):
-        return observer.trace.read("index", _itself, key)
+        return observer.trace.value_of("index", key)
     if category == TUPLE and type(key) in (tuple, slice):
         parts = [as_key(observer, part) for part in parts_of(key)]
         return slice(*parts) if type(key) is slice else tuple(parts)
     return outside_form(key)
-
-
-def _itself(value: Any) -> Any:
-    return value
 
 
 def _key_for(observer: Observer, container: Any, key: Any) -> Any:

@@ -25,7 +25,7 @@ from numbajit.tracing.observation.categories import (
 )
 from numbajit.tracing.observation.containers import natively_made
 from numbajit.tracing.observation.escapes import call_unseen
-from numbajit.tracing.observation.observer import Observer, outside_form
+from numbajit.tracing.observation.observer import Observer, outside_form, parts_of
 from numbajit.tracing.ops import dispatch
 
 _ON_TYPES = {"get_array_module", "result_type", "iscomplexobj", "isrealobj", "isscalar"}
@@ -45,9 +45,7 @@ def call_library(observer: Observer, function: Any, /, *args: Any, **kwargs: Any
         return function(*(attributes.example_of(observer, x) for x in args), **kwargs)
     if "tree" in str(getattr(function, "__module__", "")):
         return _over_trees(observer, function, args, kwargs)
-    is_setting = name.startswith(_SETTERS) or _has(
-        type(getattr(function, "__self__", 0)), "__enter__"
-    )
+    is_setting = name.startswith(_SETTERS) or _is_context(type(getattr(function, "__self__", None)))
     if is_setting or not observer.is_plain((args, *kwargs.values())):
         return call_unseen(observer, function, args, kwargs)
     if not _has_data((args, kwargs)):
@@ -56,11 +54,13 @@ def call_library(observer: Observer, function: Any, /, *args: Any, **kwargs: Any
         if _is_pure(function, name) and not _has_data(made := function(*args, **kwargs)):
             observer.fresh.add(id(made))
             return made
-        if isinstance(function, type) and (
-            _has(function, "__enter__") or _has(function, "__call__")
-        ):
+        if isinstance(function, type) and (_is_context(function) or _has(function, "__call__")):
             return call_unseen(observer, function, args, kwargs)
     return _as_made(observer, dispatch.call_function(trace, function, args, kwargs))
+
+
+def _is_context(kind: type) -> bool:
+    return _has(kind, "__enter__")
 
 
 def _has(kind: type, name: str) -> bool:
@@ -95,7 +95,9 @@ def _over_trees(observer: Observer, function: Any, args: Any, kwargs: Any) -> An
     """The functions on pytrees take any objects as leaves, so they can run on stand-ins."""
     if not all(callable(x) or observer.is_plain(x) for x in (*args, *kwargs.values())):
         return call_unseen(observer, function, args, kwargs)
-    return natively_made(observer, function, *(_followed(observer, x) for x in args), **kwargs)
+    result = function(*(_followed(observer, x) for x in args), **kwargs)
+    is_traced = any(category_of(leaf) == TRACED for leaf in pytree.leaves(result))
+    return _as_made(observer, result) if is_traced else result
 
 
 def _followed(observer: Observer, value: Any) -> Any:
@@ -118,8 +120,11 @@ def call_operator(observer: Observer, method: Any, /, *args: Any, **kwargs: Any)
 
 
 def _as_made(observer: Observer, result: Any) -> Any:
-    if type(result) in (list, dict):
+    """The lists and dicts in a result that an operation has built are the body's own."""
+    if type(result) in (list, dict, tuple):
         observer.fresh.add(id(result))
+        for part in parts_of(result):
+            _as_made(observer, part)
     return outside_form(result)
 
 

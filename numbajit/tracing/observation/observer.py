@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any, NamedTuple
 
+from numbajit import pytree
 from numbajit.cache.guards import MISSING, Guard, item_of
 from numbajit.errors import Location, is_ours
 from numbajit.tracing.capture.values import Traced
@@ -120,7 +121,10 @@ class Observer:
         return self.trace is not None and id(value) not in self.fresh
 
     def is_watched(self, value: Any) -> bool:
-        return self.guards is not None and id(value) not in self.fresh
+        if self.guards is None or id(value) in self.fresh:
+            return False
+        # A named tuple cannot change, and a guard on one would keep its stand-ins alive.
+        return not (isinstance(value, tuple) and pytree.is_node(value))
 
     def guard(self, guard: Guard) -> None:
         """Only a place's first read tells of the world before the call."""

@@ -77,7 +77,7 @@ def _created(trace: Trace, name: str, function: Any, args: Any, kwargs: Any) -> 
     """The library's own result tells what its arguments mean."""
 
     def known(value: Any) -> Any:
-        return trace.read(name, _itself, value) if isinstance(value, NumberTracer) else value
+        return trace.value_of(name, value) if isinstance(value, NumberTracer) else value
 
     def examine() -> Any:
         with contextlib.suppress(Exception):  # the library call will raise it again
@@ -91,7 +91,3 @@ def _created(trace: Trace, name: str, function: Any, args: Any, kwargs: Any) -> 
         return breakpoints.library_call(trace, name, function, args, kwargs)
     order = memory_order(view.shape, [view.strides])
     return operations.filled(trace, view.shape, view.dtype, _FILLS[name], order)
-
-
-def _itself(value: Any) -> Any:
-    return value

@@ -116,7 +116,7 @@ def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) ->
     ):
         raise Unfusable
     arguments = tuple(
-        trace.read("Constexpr", lambda number: number, x)
+        trace.value_of("Constexpr", x)
         if isinstance(x, NumberTracer) and position in kernel._fixed
         else x
         for position, x in enumerate(arguments)
