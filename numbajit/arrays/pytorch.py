@@ -25,6 +25,9 @@ from numbajit.driver import devices, streams
 from numbajit.dtypes import DType
 from numbajit.errors import error
 
+# These modules' dispatch modes cache or count PyTorch's own operations, and record no program.
+_HARMLESS_MODES = "torch.utils.checkpoint", "torch.utils.flop_counter"
+
 
 def _borrowed(name: str) -> Any:
     compiler = getattr(sys.modules["torch"]._C, "_dynamo", None)
@@ -64,7 +67,10 @@ def _interceptor() -> str | None:
     if torch._C._is_tracing():
         return "torch.jit.trace"
     if torch._C._are_functorch_transforms_active():
-        return "a torch.func transform"
+        # vmap alone has no effect on work with tensors that it has not batched.
+        transforms = {each.key().name for each in torch._C._functorch.get_interpreter_stack()}
+        if transforms != {"Vmap"}:
+            return "a torch.func transform"
     is_included = torch._C._dispatch_tls_is_dispatch_key_included
     # The first test is the quicker one.
     if torch._C._is_torch_function_mode_enabled() and is_included(torch._C.DispatchKey.PreDispatch):
@@ -79,7 +85,10 @@ def _refuse_hidden_work(tensor: Any) -> None:
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         message = f"is a {type(tensor).__name__}, which only PyTorch's own operations can read."
         raise error(TypeError, f"{message} Pass a plain tensor, or use a torch.library.custom_op.")
-    has_mode = torch._C._len_torch_dispatch_stack()
+    if torch._C._functorch.is_batchedtensor(tensor):
+        raise error(RuntimeError, f"is batched by vmap, which cannot see kernels. {advice}")
+    modes = map(torch._C._get_dispatch_stack_at, range(torch._C._len_torch_dispatch_stack()))
+    has_mode = any(type(mode).__module__ not in _HARMLESS_MODES for mode in modes)
     if name := _interceptor() or (has_mode and "make_fx or another TorchDispatchMode"):
         raise error(RuntimeError, f"is used under {name}, which cannot see kernels. {advice}")
     if tensor.requires_grad and torch.is_grad_enabled():

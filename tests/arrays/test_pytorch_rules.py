@@ -277,3 +277,21 @@ def test_an_autograd_function_may_use_kernels_for_both_its_value_and_its_tangent
 
 def test_the_quick_test_of_tensors_is_in_use():
     assert pytorch._matcher_works()
+
+
+def test_modes_that_record_no_program_take_kernels(ones):
+    from torch.utils import checkpoint, flop_counter
+
+    class Doubling(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: double(x))
+        backward = staticmethod(lambda context, gradient: double(gradient.contiguous()))
+
+    x, constant = ones().requires_grad_(), ones()
+    selective = lambda: checkpoint.create_selective_checkpoint_contexts([torch.ops.aten.mm.default])
+    squared = lambda x: Doubling.apply(x) ** 2
+    checkpoint.checkpoint(squared, x, use_reentrant=False, context_fn=selective).sum().backward()
+    assert x.grad.tolist() == [8] * 4
+    with flop_counter.FlopCounterMode(display=False):
+        assert double(constant).tolist() == [2] * 4
+    for _ in range(2):
+        assert torch.vmap(lambda row: row * double(constant))(ones()[None]).tolist() == [[2] * 4]

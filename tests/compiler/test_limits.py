@@ -79,3 +79,15 @@ def test_an_empty_function_is_no_condition(body, use):
 def test_an_empty_function_may_be_called():
     f = defined("def hook(x): pass", "def f(x):", " hook(x)", " return x + (hook(x) is None)")
     assert jit.elementwise(f)(np.ones(2)).tolist() == [2, 2]
+
+
+def test_a_function_that_says_return_none_is_false():
+    def hook(x):
+        return None
+
+    assert jit.elementwise(lambda x: x + 1 if hook(x) else x)(np.ones(2)).tolist() == [1, 1]
+
+
+def test_the_shape_of_a_table_of_any_size_can_be_read():
+    image = np.ones((2000, 2000))
+    assert jit.elementwise(lambda x: x / image.shape[1])(np.full(1, 4000.0)).tolist() == [2]

@@ -95,7 +95,9 @@ _VIEWS = _rows(
     select(0,0).select(0,0).t() positive() conj() __pos__() neg() relu() sigmoid()""",
     "a.$",
 )
-_VIEWS |= _rows(EXACT, "a[...] a[:,1:] torch.zeros_like(a) a.masked_fill(a>0,1) 2/a a**2", "$")
+_VIEWS |= _rows(
+    EXACT, "a[...] a[:,1:] torch.zeros_like(a) a.masked_fill(a>0,1) 2/a a**2 1.0**a", "$"
+)
 _VIEWS |= _rows(EXACT, "copy.copy(a) copy.deepcopy(b)", "$")
 _VIEWS |= _rows(CLOSE, "sum(1) amax(1,True) argmax(1) max(1) softmax(1) sigmoid()", "a.$")
 # What goes to PyTorch, because its result has steps or errors that kernels do not copy.

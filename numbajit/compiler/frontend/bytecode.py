@@ -8,6 +8,8 @@ from __future__ import annotations
 import dis
 import functools
 import inspect
+import linecache
+import re
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -122,3 +124,9 @@ def _objection_to(instruction: dis.Instruction) -> str | None:
         case "LOAD_GLOBAL", "@pytest_ar" | "@py_builtins":
             return _REWRITTEN_ASSERT
     return _UNSUPPORTED_OPCODES.get(instruction.opname)
+
+
+def says_return(code: CodeType) -> bool:
+    """Whether an empty function spells out its `return None`. Its bytecode is that of `pass`."""
+    *_, (_, _, line) = code.co_lines()
+    return bool(re.search(r"(^|:)\s*return\b", linecache.getline(code.co_filename, line or 0)))

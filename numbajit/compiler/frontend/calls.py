@@ -150,7 +150,8 @@ def _call_python(
     if is_stub and package == "numba":
         raise foreign.unsupported(function)
     result = call(evaluator, function_value(function), arguments, keywords)
-    return StubResult(None, function.__name__) if is_stub else result
+    is_meant = not is_stub or bytecode.says_return(function.__code__)
+    return result if is_meant else StubResult(None, function.__name__)
 
 
 def _call_other(

@@ -40,9 +40,6 @@ from numbajit.primitives.records import LanguageDialect
 from numbajit.request import SMALL, LaunchFacts
 from numbajit.toolkit.device_functions import Wrapper
 
-# Tables become text for LLVM and NVVM, at a great cost in time and memory.
-_MOST_TABLE_BYTES = 16 << 20
-
 
 class Concluded(Exception):
     """Carries the result of an inference that ends before its function does."""
@@ -218,13 +215,6 @@ class Evaluator:
             return value
         table, dtype = value.value, dtypes.resolve(value.value.dtype)
         if id(table) not in self._tables:
-            size = table.nbytes + sum(map(len, {contents for _, contents in self._tables.values()}))
-            if size > _MOST_TABLE_BYTES:
-                raise error(
-                    ValueError,
-                    f"The arrays that this kernel reads from outside take {size} bytes, and the "
-                    f"limit is {_MOST_TABLE_BYTES}. Pass large arrays as arguments.",
-                )
             self._tables[id(table)] = table, table.tobytes()
         [pointer] = self.builder.emit(
             "constant", [], [PointerType.GLOBAL], self._tables[id(table)][1]

@@ -14,6 +14,7 @@ from llvmlite import ir
 from numbajit import dtypes
 from numbajit.compiler.ir.operations import PointerType
 from numbajit.dtypes import DType
+from numbajit.errors import error
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
@@ -22,6 +23,8 @@ WIDEST_ACCESS = 16
 SHARED_SPACE = 3
 _DYNAMIC_SYMBOL = "numbajit_dynamic_shared"
 _REGISTERS = {ir.IntType(1): "b", I16: "h", I32: "r", I64: "l", FLOAT: "f", DOUBLE: "d", BYTES: "l"}
+# Tables become text for LLVM and NVVM, at a great cost in time and memory.
+_MOST_TABLE_BYTES = 16 << 20
 
 
 def llvm_type(type_: DType | PointerType) -> ir.Type:
@@ -77,6 +80,12 @@ def constant_bytes(builder: Any, contents: bytes) -> Any:
     # Bytes remember their own hash, so a table that is used many times is digested once.
     names = vars(builder.module).setdefault("table_names", {})
     if (name := names.get(contents)) is None:
+        if (size := sum(map(len, (contents, *names)))) > _MOST_TABLE_BYTES:
+            raise error(
+                ValueError,
+                f"The arrays that this kernel reads from outside take {size} bytes, and the limit "
+                f"is {_MOST_TABLE_BYTES}. Pass large arrays as arguments.",
+            )
         name = names[contents] = f"numbajit_table_{hashlib.sha256(contents).hexdigest()[:32]}"
     if (table := builder.module.globals.get(name)) is None:
         type_ = ir.ArrayType(I8, len(contents) or 1)

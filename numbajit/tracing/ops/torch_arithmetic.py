@@ -93,6 +93,8 @@ def computed(trace: Trace, name: str, *values: Any, function: Any = None) -> Arr
     numbers = [position for position, x in enumerate(operands) if not isinstance(x, ArrayTracer)]
     if name == "power" and numbers == [1] and on_numbers(trace, _is_special, last):
         return _power(trace, first, float(last))
+    if name == "power" and numbers == [0]:  # its result is contiguous, whatever the exponent is
+        operands[1] = operations.converted(trace, last, last._dtype, None)
     if name == "floor_divide" and (dtype.is_half or (on_gpu and numbers)):
         raise Unfusable  # each step is rounded, or the divisor is inverted
     if name == "remainder":
