@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
+F = TypeVar("F", bound=Callable[..., Any])
 PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 _MOST_LOCATIONS = 3
 DEEPEST_CALL = 48
@@ -106,6 +108,19 @@ def for_user(problem: Error) -> Error:
     """Drop our own frames from an error, and name the calling line if it names no other."""
     problem.locations = problem.locations or caller()
     return problem.with_traceback(None)
+
+
+def user_facing(function: F) -> F:
+    """Pass a function's errors through `for_user`. A launch does that itself, to spare the call."""
+
+    @functools.wraps(function)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Error as problem:
+            raise for_user(problem) from None
+
+    return cast(F, guarded)
 
 
 def plural(count: int, noun: str) -> str:

@@ -21,7 +21,7 @@ from numbajit.cute.layouts import Layout
 from numbajit.cute.recording import RECORDING, Recording, Stream, as_annotated
 from numbajit.cute.tensors import Tensor
 from numbajit.driver.streams import handle_of
-from numbajit.errors import Error, caller, error, for_user
+from numbajit.errors import Error, caller, error, for_user, user_facing
 from numbajit.kernels import geometry
 from numbajit.kernels.threads import TYPICAL_LAUNCH, ThreadKernel, checked_options
 from numbajit.memo import remember
@@ -142,9 +142,6 @@ class _Recorded(ThreadKernel):
             settings[at + 1], left[at] = _STREAM, None
         return tuple(settings), handle, left
 
-    def _validated(self, settings: Any) -> Any:
-        return settings
-
     def _record(self, settings: Any, operands: Sequence[Any], values: Sequence[Any]) -> Recording:
         recording = Recording(self.__name__, values)
         sizes, *shapes = settings or [None] * (1 + len(operands))
@@ -210,17 +207,15 @@ class _Recorded(ThreadKernel):
 
         return run, False
 
+    @user_facing
     def _compile_first(self, sizes: Any, arguments: tuple[Any, ...], arch: str | None) -> Compiled:
         with_forms, streams, _ = self._sort(arguments)
         # A kernel's stream is never among its arguments.
         settings, _, left = self._split(sizes, arguments, with_forms, [] if sizes else streams)
-        try:
-            operands = self._operands(None, tuple(left))
-            recording = self._record(settings, operands.described, operands.values)
-            if not recording.steps:
-                raise error(ValueError, f"{self.__name__} launches no kernel for these arguments.")
-        except Error as problem:
-            raise for_user(problem) from None
+        operands = self._operands(None, tuple(left))
+        recording = self._record(settings, operands.described, operands.values)
+        if not recording.steps:
+            raise error(ValueError, f"{self.__name__} launches no kernel for these arguments.")
         return self._compile(recording, tuple(left), {}, arch)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbajit.errors import caller, error
-from numbajit.primitives.base import StandIn, const_expr
+from numbajit.primitives.base import StandIn, const_expr, unchanged
 from numbajit.primitives.records import with_operators
 from numbajit.pytree import Hole, filler
 from numbajit.request import SMALL, constant_key
@@ -84,10 +84,6 @@ class HostNumbers:
         return self._tape.segments[0] if self._count > self._given else None
 
 
-def _same(value: Any) -> Any:
-    return value
-
-
 def _passing_type(value: Any) -> Any:
     """Equal for two numbers only if a kernel takes them in the same way."""
     return (0 <= value < SMALL or 2 * (value >> 63)) if type(value) is int else type(value)
@@ -128,7 +124,7 @@ class RunTimeNumber(StandIn):
             return self._numbers.compute(operator.attrgetter(name), self)
         if name.startswith("_") or not hasattr(self._numbers.value_of(self), name):
             raise AttributeError(f"A number has no attribute '{name}'")
-        return getattr(self._numbers.observe(_same, self), name)
+        return getattr(self._numbers.observe(unchanged, self), name)
 
     def __bool__(self) -> bool:
         return self._numbers.observe(bool, self)
@@ -158,13 +154,13 @@ class RunTimeNumber(StandIn):
         return self._numbers.compute(math.trunc, self)
 
     def __format__(self, style: str) -> str:
-        return format(self._numbers.observe(_same, self), style)
+        return format(self._numbers.observe(unchanged, self), style)
 
     def __str__(self) -> str:
         return self._numbers.observe(str, self) if self._numbers.is_open else repr(self)
 
     def __hash__(self) -> int:
-        return hash(self._numbers.observe(_same, self))
+        return hash(self._numbers.observe(unchanged, self))
 
     def __repr__(self) -> str:
         return "?"

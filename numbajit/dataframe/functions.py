@@ -13,7 +13,7 @@ from numbajit.arrays.view import HOST
 from numbajit.artifact import Compiled
 from numbajit.dataframe.kernel import UdfKernel
 from numbajit.driver import devices
-from numbajit.errors import Error, caller, error, for_user
+from numbajit.errors import caller, error, user_facing
 from numbajit.primitives.base import DeviceFunction
 
 
@@ -39,29 +39,25 @@ class Udf(UdfKernel):
             raise error(TypeError, message, caller())
         return self._apply((frame, *args), kwargs, keys=keys)
 
+    @user_facing
     def compile(self, /, *example_args: Any, arch: str | None = None, **keywords: Any) -> Compiled:
         """Compile for data like this. With `arch`, such as "sm_90", no GPU is needed."""
         from numbajit.dataframe import calls, execution
 
-        try:
-            settings, arguments = execution.first_launch(
-                calls.UdfCall(self, example_args, keywords), arch
-            )
-        except Error as problem:
-            raise for_user(problem) from None
+        settings, arguments = execution.first_launch(
+            calls.UdfCall(self, example_args, keywords), arch
+        )
         return self._compile(settings, arguments, {}, arch)
 
+    @user_facing
     def _apply(self, args: tuple[Any, ...], kwargs: dict[str, Any], **options: Any) -> Any:
         from numbajit.dataframe import calls, execution
 
-        try:
-            if any(map(is_dasks, (*args, *kwargs.values()))):
-                return importlib.import_module("numbajit.interop.dask.udf").lazily(
-                    self, args, kwargs, options
-                )
-            return execution.run(calls.UdfCall(self, args, kwargs, **options))
-        except Error as problem:
-            raise for_user(problem) from None
+        if any(map(is_dasks, (*args, *kwargs.values()))):
+            return importlib.import_module("numbajit.interop.dask.udf").lazily(
+                self, args, kwargs, options
+            )
+        return execution.run(calls.UdfCall(self, args, kwargs, **options))
 
 
 @functools.lru_cache(maxsize=256)
@@ -110,19 +106,17 @@ class _Decorator:
         return _udf_of(function)
 
     @staticmethod
+    @user_facing
     def to_device(data: Any) -> Any:
         """Copy a column or a frame to the current GPU, as an Arrow device array."""
         from numbajit.dataframe import device_arrays, libraries
 
-        try:
-            if (found := libraries.data_of(data)) is None:
-                raise error(TypeError, f"Expected a column or a frame, got {type(data).__name__}.")
-            if found.device != HOST:
-                return data
-            node = device_arrays.upload(found.whole(), devices.current_ordinal())
-            return device_arrays.ArrowDeviceArray(node)
-        except Error as problem:
-            raise for_user(problem) from None
+        if (found := libraries.data_of(data)) is None:
+            raise error(TypeError, f"Expected a column or a frame, got {type(data).__name__}.")
+        if found.device != HOST:
+            return data
+        node = device_arrays.upload(found.whole(), devices.current_ordinal())
+        return device_arrays.ArrowDeviceArray(node)
 
     def __repr__(self) -> str:
         return "numbajit.udf"

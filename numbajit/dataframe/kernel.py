@@ -41,14 +41,8 @@ class UdfKernel(Kernel):
         for name, value in kwargs.items():
             yield value, f"Argument '{name}'", name, name in self._constants
 
-    def _bind(self, settings: Any, arguments: tuple[Any, ...], keywords: Any) -> tuple[Any, ...]:
-        return arguments
-
     def _subjects(self, settings: Any, count: int) -> list[str]:
         return ["An argument"] * count
-
-    def _validated(self, settings: Any) -> Any:
-        return settings
 
     def _plan(self, situation: Situation) -> Plan:
         (schedule, *statics), geometry = situation.settings

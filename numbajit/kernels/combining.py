@@ -13,13 +13,14 @@ from numbajit.errors import Error, caller, error, plural
 from numbajit.kernels import parameters
 from numbajit.kernels import signature as signatures
 from numbajit.kernels.mapped_call import MappedCall, result_types, stand_in
+from numbajit.primitives.base import unchanged
 from numbajit.primitives.collectives import NAMED_OPS, function_of
 from numbajit.primitives.internal import call_with, reject
 from numbajit.request import Static
 from numbajit.runtime.plan import Buffer
 from numbajit.schedules.combiner import Combiner, named_combiner
 from numbajit.schedules.indexing import as_tuple
-from numbajit.schedules.program import Callee, unchanged
+from numbajit.schedules.program import Callee
 
 
 class ReductionTypes(NamedTuple):

@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any, Literal, overload
 
 from numbajit.config import kernel_options
-from numbajit.errors import Error, error, for_user, plural
+from numbajit.errors import error, plural, user_facing
 from numbajit.kernels.raw import RawKernel
 from numbajit.kernels.threads import DeviceOnly
 from numbajit.primitives import prototypes
@@ -42,6 +42,7 @@ def export(
     output: Literal["ltoir", "cubin"],
     constants: Mapping[str, Any] | None = None,
 ) -> bytes: ...
+@user_facing
 def export(
     function: Any,
     signature: str,
@@ -57,14 +58,11 @@ def export(
     parameter but those in `constants`, which are compiled in. `output` is "ptx", "ltoir" or, for
     a kernel, "cubin". With `arch`, such as "sm_90", no GPU is needed.
     """
-    try:
-        request = _request(function, prototypes.parse(signature, has_shapes=True), name, constants)
-        if output not in _OUTPUTS[: 3 if request.is_kernel else 2]:
-            message = f"output must be 'ptx', 'ltoir' or, for a kernel, 'cubin', got {output!r}."
-            raise error(ValueError, message)
-        return codegen().export(request, arch or current_arch(), output)
-    except Error as problem:
-        raise for_user(problem) from None
+    request = _request(function, prototypes.parse(signature, has_shapes=True), name, constants)
+    if output not in _OUTPUTS[: 3 if request.is_kernel else 2]:
+        message = f"output must be 'ptx', 'ltoir' or, for a kernel, 'cubin', got {output!r}."
+        raise error(ValueError, message)
+    return codegen().export(request, arch or current_arch(), output)
 
 
 def _request(

@@ -59,14 +59,8 @@ class FusedKernel(Kernel):
     def _deserves_a_launcher(self, settings: Any) -> bool:
         return True
 
-    def _bind(self, settings: Any, arguments: tuple[Any, ...], keywords: Any) -> tuple[Any, ...]:
-        return arguments
-
     def _subjects(self, settings: Any, count: int) -> Sequence[str]:
         return [f"A value in {self.__name__}"] * count
-
-    def _validated(self, settings: Any) -> None:
-        return None
 
     def _plan(self, situation: Situation) -> Plan:
         fusion, given = self._fusion, situation.operands

@@ -17,10 +17,10 @@ from numbajit.kernels import outputs, parameters
 from numbajit.kernels import signature as signatures
 from numbajit.kernels.mapped_call import MappedCall
 from numbajit.kernels.signature import TypeSignature
+from numbajit.primitives.base import unchanged
 from numbajit.runtime.kernel import Kernel, Situation
 from numbajit.runtime.operands import constexpr_positions
 from numbajit.schedules.indexing import as_tuple
-from numbajit.schedules.program import unchanged
 
 
 class MappedKernel(Kernel):

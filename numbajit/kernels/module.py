@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
-from numbajit.errors import Error, error, for_user
+from numbajit.errors import error, user_facing
 from numbajit.kernels.source import SourceKernel
 from numbajit.primitives import prototypes
 from numbajit.primitives.external import ExternalFunction
@@ -26,13 +26,10 @@ def _public(method: F) -> F:
 
     @functools.wraps(method)
     def guarded(*args: Any, **kwargs: Any) -> Any:
-        try:
-            with turn(compiles=False):
-                return method(*args, **kwargs)
-        except Error as problem:
-            raise for_user(problem) from None
+        with turn(compiles=False):
+            return method(*args, **kwargs)
 
-    return cast(F, guarded)
+    return user_facing(cast(F, guarded))
 
 
 class Module:

@@ -15,7 +15,7 @@ from numbajit.artifact import Compiled
 from numbajit.backends.contract import Dimensions, Geometry
 from numbajit.config import Options
 from numbajit.driver.streams import handle_of
-from numbajit.errors import Error, caller, error, for_user
+from numbajit.errors import Error, caller, error, for_user, user_facing
 from numbajit.kernels import geometry, parameters
 from numbajit.kernels.threads import DeviceOnly, ThreadKernel, checked_options
 from numbajit.primitives import indexing
@@ -198,14 +198,12 @@ def _computes_a_grid(function: FunctionType) -> bool:
     return bool(returns_none) and not any(returns_none)
 
 
+@user_facing
 def _frozen(name: str, setting: Any) -> Any:
     """A setting of `kernel`, checked, in the hashable spelling that a warm call needs."""
     if setting is None or callable(setting):
         return setting
-    try:
-        sizes = geometry.integers(name, setting)
-    except Error as problem:
-        raise for_user(problem) from None
+    sizes = geometry.integers(name, setting)
     return sizes[0] if len(sizes) == 1 else sizes
 
 

@@ -15,7 +15,7 @@ from numbajit.backends.contract import Backend, Geometry, LoadedKernel
 from numbajit.config import Options
 from numbajit.driver import devices
 from numbajit.dtypes import DType
-from numbajit.errors import Error, error, for_user, plural
+from numbajit.errors import Error, error, plural, user_facing
 from numbajit.kernels.grids import GridKernel
 from numbajit.request import Static, struct_code
 from numbajit.runtime.compiling import turn
@@ -54,16 +54,14 @@ class SourceKernel(GridKernel):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self._module).kernel, (self._module, self.__name__)
 
+    @user_facing
     def compile(self, /, *example_args: Any, arch: str | None = None) -> Compiled:
         """Check that it takes arguments like these, if any are given, and compile its module."""
-        try:
-            if example_args:
-                operands = self._operands(None, self._bind(None, example_args, {}))
-                self._step(operands.described, _ONE_THREAD, [])
-            with turn(compiles=False):
-                return self._unit.report(self.__name__, arch)
-        except Error as problem:
-            raise for_user(problem) from None
+        if example_args:
+            operands = self._operands(None, self._bind(None, example_args, {}))
+            self._step(operands.described, _ONE_THREAD, [])
+        with turn(compiles=False):
+            return self._unit.report(self.__name__, arch)
 
     def _bind(
         self, settings: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]

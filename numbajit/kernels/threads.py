@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from numbajit import dtypes
 from numbajit.config import Options, kernel_options
-from numbajit.errors import Error, caller, error, for_user
+from numbajit.errors import caller, error, user_facing
 from numbajit.kernels import parameters
 from numbajit.primitives.base import DeviceFunction, bind
 from numbajit.request import ScalarSpec
@@ -82,11 +82,9 @@ class DeviceOnly(DeviceFunction):
         raise error(TypeError, message, caller())
 
 
+@user_facing
 def checked_options(device: Any, mode: str, fastmath: bool, check: bool) -> Options:
     if not isinstance(device, int):
         message = f"device must be True or False, got {device!r}. Kernels need no signature."
         raise error(TypeError, message, caller())
-    try:
-        return kernel_options(mode, fastmath, check)
-    except Error as problem:
-        raise for_user(problem) from None
+    return kernel_options(mode, fastmath, check)

@@ -181,6 +181,10 @@ def const_expr(x: T) -> T:
     return x
 
 
+def unchanged(x: Any) -> Any:
+    return x
+
+
 def bind(
     name: str, signature: inspect.Signature, arguments: Sequence[Any], keywords: Mapping[str, Any]
 ) -> inspect.BoundArguments:

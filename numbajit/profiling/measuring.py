@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from numbajit import pytree
 from numbajit.arrays.view import HOST
 from numbajit.driver import devices, streams
-from numbajit.errors import Error, caller, error, for_user
+from numbajit.errors import caller, error, user_facing
 from numbajit.primitives.base import DeviceFunction
 from numbajit.profiling.traffic import Traffic
 
@@ -33,12 +33,10 @@ def benchmark(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Tim
     # This flattens a `function` that is itself a partial, and so shows the arguments that it holds.
     call = functools.partial(function, *args[:], **kwargs)  # the slice keeps `*args` in Jedi's view
     traffic = Traffic((call.args, call.keywords, call()))
-    try:
-        return _measure(_name_of(function), call, traffic)
-    except Error as problem:
-        raise for_user(problem) from None
+    return _measure(_name_of(function), call, traffic)
 
 
+@user_facing
 def _measure(name: str, call: Callable[[], Any], traffic: Traffic) -> Timing:
     from numbajit.profiling import (  # `import numbajit` can do without them
         bandwidth,

@@ -69,7 +69,7 @@ class Kernel(DeviceFunction):
         self, settings: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[Any, ...]:
         """The arguments in their final order, with defaults filled in."""
-        raise NotImplementedError
+        return arguments
 
     def _subjects(self, settings: Any, count: int) -> Sequence[str]:
         """How an error names each argument."""
@@ -77,7 +77,7 @@ class Kernel(DeviceFunction):
 
     def _validated(self, settings: Any) -> Any:
         """The settings in one spelling, hashable."""
-        raise NotImplementedError
+        return settings
 
     def _plan(self, situation: Situation) -> Plan:
         raise NotImplementedError

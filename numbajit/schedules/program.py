@@ -67,10 +67,6 @@ class Program(NamedTuple):
     row_outputs: tuple[int, ...]
 
 
-def unchanged(x: Any) -> Any:
-    return x
-
-
 def call(callee: Callee, *values: Any) -> Values:
     """The results of a user's function, as a tuple."""
     function, uses_index, takes_tuple = callee

@@ -13,6 +13,7 @@ import numpy as np
 
 from numbajit.dtypes import DType
 from numbajit.primitives import math as primitives
+from numbajit.primitives.base import unchanged
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import multiply_add
 
@@ -45,10 +46,6 @@ class Map(NamedTuple):
 
     def __str__(self) -> str:
         return self.meaning.title
-
-
-def _same(x: Any) -> Any:
-    return x
 
 
 def _reciprocal_root(x: Any) -> Any:
@@ -122,7 +119,7 @@ _FUNCTIONS = {
     "real": np.real,
     "imag": np.imag,
     # A map converts its result to its node's type, so a cast has nothing else to do.
-    "cast": _same,
+    "cast": unchanged,
 }
 _COSTS = dict.fromkeys((*TRANSCENDENTAL_UFUNCS, *SPECIAL_FUNCTIONS), COSTLY)
 _COSTS |= dict.fromkeys(("divide", "power", "remainder", "signed_remainder"), 4)

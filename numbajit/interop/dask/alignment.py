@@ -17,6 +17,7 @@ from dask.highlevelgraph import HighLevelGraph
 from numbajit.arrays.strided import Shape
 from numbajit.errors import error
 from numbajit.interop.dask.tasks import ArrayInput, ChunkTask
+from numbajit.primitives.base import unchanged
 
 _FIND_SIZES = "Use compute_chunk_sizes() on an array, or to_dask_array(lengths=True) on a frame."
 
@@ -134,11 +135,7 @@ def whole(array: Any) -> Any:
         return array
     axes = tuple(range(array.ndim))
     meta = np.empty((), array.dtype)
-    return da.blockwise(_joined, (), array, axes, concatenate=True, token="whole", meta=meta)
-
-
-def _joined(array: Any) -> Any:
-    return array
+    return da.blockwise(unchanged, (), array, axes, concatenate=True, token="whole", meta=meta)
 
 
 def _length(chunk: Any, axis: int) -> int:
