@@ -82,10 +82,6 @@ def require(condition: Any, message: str, kind: type[Exception] = ValueError) ->
         raise error(kind, message)
 
 
-def checks_are_on() -> bool:
-    return bool(emit(is_checked))
-
-
 def _check_at_run_time(index: int, count: int, whole: str) -> None:
     if not 0 <= index < count:
         raise IndexError(f"Index {index} is out of bounds for a mode of size {count} in {whole}")
@@ -97,5 +93,5 @@ def check_index(index: Any, count: Any, whole: object) -> None:
         if index < 0 or index >= count:
             message = f"Index {index} is out of bounds for a mode of size {count} in {whole}."
             raise error(IndexError, message)
-    elif checks_are_on():
+    elif emit(is_checked):
         emit(_check_at_run_time, index, count, str(whole))

@@ -56,7 +56,7 @@ class Flow:
         self._run_region(self.body.order, pending)
         if _RETURN not in pending:
             raise NeverReturns
-        self._resume(merge(self.evaluator, pending[_RETURN]))
+        self._resume(merge(self.evaluator, pending[_RETURN]).environment)
         if isinstance(result := self.frame.locals[_RESULT], Unusable):
             subject = f"The result of {self.frame.function.code.co_name}()"
             return Unusable(result.advice.replace("{}", subject, 1))
@@ -65,11 +65,11 @@ class Flow:
     def _run_region(self, labels: list[int], pending: Pending) -> None:
         for label in labels:
             if edges := pending.pop(label, None):
-                environment = merge(self.evaluator, edges)
+                entry = merge(self.evaluator, edges)
                 if label in self.body.loops:
-                    self._run_loop(label, Edge(self.builder.block, environment), pending)
+                    self._run_loop(label, entry, pending)
                 else:
-                    self._run_block(label, environment, pending)
+                    self._run_block(label, entry.environment, pending)
 
     def _resume(self, environment: Environment) -> None:
         self.frame.locals = {k: v for k, v in environment.items() if isinstance(k, str)}
@@ -165,17 +165,13 @@ class Flow:
             # The first pass is sure to happen, and assigns what is read after the loop.
             if not (back_edges := self._run_pass(header, entry, pending)):
                 return
-            entry = self._merged(back_edges)
+            entry = merge(self.evaluator, back_edges)
         meeting = Meeting(self.evaluator, entry.environment)
         meeting.include(self._expected_changes(loop, entry.environment))
         if not is_new:
             meeting.include_types(self.evaluator.settled_loops[key])
         self._run_rolled(header, entry, meeting, pending, asked)
         self.evaluator.settled_loops[key] = meeting
-
-    def _merged(self, edges: list[Edge]) -> Edge:
-        environment = merge(self.evaluator, edges)
-        return Edge(self.builder.block, environment)
 
     def _unroll(self, header: int, entry: Edge, exits: Pending, limit: int | None) -> bool:
         """Run passes until the loop ends. Give up if one takes over `limit` operations."""
@@ -190,7 +186,7 @@ class Flow:
                     return False
             if not back_edges:
                 return True
-            entry = self._merged(back_edges)
+            entry = merge(self.evaluator, back_edges)
 
     def _try_unrolling(self, header: int, entry: Edge, pending: Pending, steps: int) -> bool:
         blocks, operations = len(self.builder.graph.blocks), len(entry.block.operations)

@@ -210,16 +210,14 @@ class Meeting:
         return joined
 
 
-def merge(evaluator: Evaluator, edges: Sequence[Edge]) -> Environment:
-    """Continue after all of `edges`, and return the variables there."""
-    builder = evaluator.builder
-    if len(edges) == 1:
-        builder.block = edges[0].block
-        return edges[0].environment
-    meeting = Meeting(evaluator, edges[0].environment)
-    for edge in edges[1:]:
-        meeting.include(edge.environment)
-    block = meeting.open()
-    meeting.enter(block, edges)
-    builder.block = block
-    return meeting.environment
+def merge(evaluator: Evaluator, edges: Sequence[Edge]) -> Edge:
+    """Continue after all of `edges`, and return the block and the variables there."""
+    merged, *others = edges
+    if others:
+        meeting = Meeting(evaluator, merged.environment)
+        for edge in others:
+            meeting.include(edge.environment)
+        merged = Edge(meeting.open(), meeting.environment)
+        meeting.enter(merged.block, edges)
+    evaluator.builder.block = merged.block
+    return merged

@@ -160,8 +160,9 @@ class ByPosition(Record):
 
 @compile_time
 def _sum_types(dtype: dtypes.DType) -> tuple[dtypes.DType, dtypes.DType]:
-    """The accumulator's, and the result's."""
-    return dtypes.float64 if dtype.kind == "f" else dtypes.summed_as(dtype), dtypes.summed_as(dtype)
+    """The types of a sum's accumulator and result. Floats add in float64, as pandas compensates."""
+    wide = dtypes.sum_accumulator(dtype, dtypes.float64 if dtype.kind == "f" else None)
+    return wide, dtypes.summed_as(dtype)
 
 
 def _ordered_bits(bits: Any) -> int:

@@ -120,6 +120,7 @@ class Dialect:
         return np.nditer([*samples, None], ["zerosize_ok"]).operands[-1].strides
 
     def copy_order(self, layout: StridedLayout) -> Shape | None:
+        """The order in memory of the axes of a copy that keeps the layout."""
         return layout.order
 
     def state(self) -> Any:

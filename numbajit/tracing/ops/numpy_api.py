@@ -150,7 +150,7 @@ def _copy(default: str, trace: Trace, x: ArrayTracer, order: Any = None) -> Arra
 
 def like(value: Any, trace: Trace, x: ArrayTracer, dtype: Any = None) -> ArrayTracer:
     found = x._dtype if dtype is None else trace.dialect.dtype(dtype)
-    made = operations.filled(trace, x._shape, found, value, operations.copy_order(trace, x))
+    made = operations.filled(trace, x._shape, found, value, trace.dialect.copy_order(x._layout))
     made._is_weak = x._is_weak and dtype is None
     return made
 
@@ -240,10 +240,8 @@ METHODS: Spelling = {
     "fill": lambda trace, x, value: operations.assign(trace, x, value),
 }
 SPECIAL: Spelling = {
-    **{
-        name: partial(lambda name, trace, x, /: operations.special(trace, name, x), name)
-        for name in ("erf", "erfc", "expit", "sigmoid", "rsqrt")
-    },
+    name: partial(lambda name, trace, x, /: operations.special(trace, name, x), name)
+    for name in ("erf", "erfc", "expit", "sigmoid", "rsqrt")
 }
 SCIPY: Spelling = {**SPECIAL, "softmax": _softmax(False, None), "log_softmax": _softmax(True, None)}
 JAX_NN: Spelling = {**SPECIAL, "softmax": _softmax(False, -1), "log_softmax": _softmax(True, -1)}

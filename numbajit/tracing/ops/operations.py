@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from numbajit import dtypes
-from numbajit.arrays.strided import BROADCAST, Shape, ViewOp, memory_order
+from numbajit.arrays.strided import Shape, StridedLayout
 from numbajit.dtypes import DType
 from numbajit.errors import caller, error
 from numbajit.tracing.capture import breakpoints
@@ -83,25 +83,13 @@ def nodes_of(trace: Trace, operands: Sequence[Any], shape: Shape) -> list[Node]:
     ]
 
 
-def order_of(operands: Sequence[Any], shape: Shape) -> Shape:
-    """The order in memory of the axes of a result of one of our own kernels."""
-    layouts = (
-        x._layout.viewed(ViewOp(BROADCAST, shape)) for x in operands if isinstance(x, ArrayTracer)
-    )
-    return memory_order(shape, [layout.strides for layout in layouts if layout])
+def layouts_of(operands: Sequence[Any], shape: Shape) -> list[StridedLayout]:
+    return [x._layout.broadcast(shape) for x in operands if isinstance(x, ArrayTracer)]
 
 
 def result_order(trace: Trace, operands: Sequence[Any], shape: Shape) -> Shape | None:
     """The order in memory of the axes of a result of one of the library's elementwise functions."""
-    layouts = (
-        x._layout.viewed(ViewOp(BROADCAST, shape)) for x in operands if isinstance(x, ArrayTracer)
-    )
-    return trace.dialect.order([layout for layout in layouts if layout])
-
-
-def copy_order(trace: Trace, x: ArrayTracer) -> Shape | None:
-    """The order in memory of the axes of a copy that keeps the layout."""
-    return trace.dialect.copy_order(x._layout)
+    return trace.dialect.order(layouts_of(operands, shape))
 
 
 def map_node(trace: Trace, name: str, nodes: Sequence[Node], dtype: DType) -> Node:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.arrays.strided import Shape, StridedLayout
+from numbajit.arrays.strided import Shape, StridedLayout, memory_order
 from numbajit.artifact import Inference
 from numbajit.cache.guards import Guard, all_hold
 from numbajit.dtypes import DType
@@ -130,7 +130,8 @@ def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) ->
     if call.planner.plan.limits:
         raise Unfusable
     shape = operations.common_shape(operands)
-    layout = StridedLayout.dense(shape, operations.order_of(operands, shape))
+    strides = [each.strides for each in operations.layouts_of(operands, shape)]
+    layout = StridedLayout.dense(shape, memory_order(shape, strides))
     rows = ReducedAxes(trace, layout, settings[1]) if isinstance(kernel, Reduction) else None
     rest = iter(operations.nodes_of(trace, operands, shape))
     nodes = [Node("constant", (), x) if isinstance(x, Static) else next(rest) for x in inputs]

@@ -176,7 +176,7 @@ def flipped(trace: Trace, x: ArrayTracer, axis: Any = None) -> ArrayTracer:
     view = viewed(trace, x, ViewOp(INDEX, tuple(steps)))
     is_copied = trace.dialect.module_name == "torch"
     return (
-        operations.converted(trace, view, x._dtype, operations.copy_order(trace, x))
+        operations.converted(trace, view, x._dtype, trace.dialect.copy_order(x._layout))
         if is_copied
         else view
     )

@@ -24,6 +24,7 @@ _UFUNCS |= {"neg": "negative", "abs": "absolute", "bitwise_not": "invert", "atan
 _UFUNCS |= {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
 _UFUNCS |= {"eq": "equal", "ne": "not_equal", "round": "rint", "conj": "conjugate"}
 _UFUNCS |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
+_ALIASES = {"axis": "dim", "keepdims": "keepdim"}
 _CASTS = {"float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16"}
 _CASTS |= {"long": "int64", "int": "int32", "short": "int16", "byte": "uint8", "bool": "bool"}
 
@@ -32,22 +33,24 @@ def _axes(dim: Any) -> Any:
     return None if isinstance(dim, tuple | list) and not dim else dim
 
 
+def _with_aliases(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a reduction, so that it also takes NumPy's keywords, as PyTorch's own do."""
+
+    def either(trace: Trace, /, *args: Any, **kwargs: Any) -> Any:
+        named = {_ALIASES.get(keyword, keyword): value for keyword, value in kwargs.items()}
+        if len(named) < len(kwargs):
+            raise Unfusable
+        return numpy_api.attempt(function, trace, args, named)
+
+    return either
+
+
 def _reduction(
-    name: str,
-    trace: Trace,
-    input: Any,
-    dim: Any = None,
-    keepdim: Any = False,
-    *,
-    dtype: Any = None,
-    axis: Any = None,
-    keepdims: Any = False,
+    name: str, trace: Trace, input: Any, dim: Any = None, keepdim: Any = False, *, dtype: Any = None
 ) -> ArrayTracer:
     if name == "prod":
         _require_float32_totals(trace, input, dtype)
-    return reduced(
-        trace, name, input, _axes(axis if dim is None else dim), keepdim or keepdims, dtype
-    )
+    return reduced(trace, name, input, _axes(dim), keepdim, dtype)
 
 
 def _spread(
@@ -59,31 +62,17 @@ def _spread(
     keepdim: Any = False,
     *,
     correction: Any = None,
-    axis: Any = None,
-    keepdims: Any = False,
 ) -> ArrayTracer:
-    axes, lost = (
-        _axes(axis if dim is None else dim),
-        int(unbiased) if correction is None else correction,
-    )
-    return reduced(trace, name, input, axes, keepdim or keepdims, correction=lost)
+    lost = int(unbiased) if correction is None else correction
+    return reduced(trace, name, input, _axes(dim), keepdim, correction=lost)
 
 
-def _extreme(
-    name: str,
-    trace: Trace,
-    input: Any,
-    dim: Any = None,
-    keepdim: Any = False,
-    *,
-    axis: Any = None,
-    keepdims: Any = False,
-) -> Any:
-    if isinstance(dim := trace.own(axis if dim is None else dim), ArrayTracer):
+def _extreme(name: str, trace: Trace, input: Any, dim: Any = None, keepdim: Any = False) -> Any:
+    if isinstance(dim := trace.own(dim), ArrayTracer):
         return mapped(trace, f"{name}imum", input, dim)
     if dim is None:
         return reduced(trace, name, input)
-    axis, keepdim = shaping.integer(dim), keepdim or keepdims
+    axis = shaping.integer(dim)
     both = [reduced(trace, each, input, axis, keepdim) for each in (name, f"arg{name}")]
     return getattr(sys.modules["torch"].return_types, name)(both)
 
@@ -98,7 +87,7 @@ def _to(trace: Trace, x: ArrayTracer, dtype: Any) -> ArrayTracer:
 
 
 def _copy(trace: Trace, x: ArrayTracer, dtype: dtypes.DType | None = None) -> ArrayTracer:
-    return operations.converted(trace, x, dtype or x._dtype, operations.copy_order(trace, x))
+    return operations.converted(trace, x, dtype or x._dtype, trace.dialect.copy_order(x._layout))
 
 
 def detached(trace: Trace, x: ArrayTracer) -> ArrayTracer:
@@ -229,15 +218,18 @@ _ON_ARRAYS: Spelling = {
     "numel": lambda trace, x: x._layout.size,
     "is_floating_point": lambda trace, x: x._dtype.kind == "f",
 }
-_SHARED: Spelling = {
-    **_ELEMENTWISE,
-    **{name: on_array(function) for name, function in _ON_ARRAYS.items()},
+_REDUCTIONS: Spelling = {
     **{
         name: partial(_reduction, name.removeprefix("a") if name in ("amin", "amax") else name)
         for name in ("sum", "prod", "mean", "amin", "amax", "any", "all", "argmin", "argmax")
     },
     **{name: partial(_spread, name) for name in ("var", "std")},
     **{name: partial(_extreme, name) for name in ("min", "max")},
+}
+_SHARED: Spelling = {
+    **_ELEMENTWISE,
+    **{name: on_array(function) for name, function in _ON_ARRAYS.items()},
+    **{name: _with_aliases(function) for name, function in _REDUCTIONS.items()},
     "softmax": partial(_softmax, False),
     "log_softmax": partial(_softmax, True),
 }
