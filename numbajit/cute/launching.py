@@ -81,7 +81,7 @@ def _binder(signature: inspect.Signature) -> Callable[..., tuple[Any, ...]]:
 
 
 class _Recorded(ThreadKernel):
-    """Its settings are a kernel's launch sizes or None, and then each argument's form."""
+    """A function whose launches are recorded. Its settings are sizes or None, then the forms."""
 
     def __init__(self, function: FunctionType, options: Options) -> None:
         super().__init__(function, options)

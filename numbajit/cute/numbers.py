@@ -78,14 +78,14 @@ class HostNumbers:
         return [self._slots[slot] for slot in (*range(self._given), *self._passed)]
 
     def path(self) -> Segment | None:
-        """Its replay gives the results that kernels take. None if nothing was computed."""
+        """The path whose replay gives the results for kernels. None if nothing was computed."""
         passed = self._passed
         self._tape.finish(lambda values: [values[slot] for slot in passed], runs=False)
         return self._tape.segments[0] if self._count > self._given else None
 
 
 def _passing_type(value: Any) -> Any:
-    """Equal for two numbers only if a kernel takes them in the same way."""
+    """A key that is equal for two numbers only if a kernel takes them in the same way."""
     return (0 <= value < SMALL or 2 * (value >> 63)) if type(value) is int else type(value)
 
 

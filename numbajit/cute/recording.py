@@ -51,7 +51,7 @@ class Recording:
     def launch(
         self, kernel: Any, arguments: Sequence[Any], sizes: tuple[Any, Any, Any], stream: Any
     ) -> None:
-        """`sizes` has the grid, the block and the bytes of shared memory."""
+        """Record a launch. `sizes` has the grid, the block and the bytes of shared memory."""
         if stream is not self.stream:
             advice = f"Give {self.name} a parameter for it, and pass that on."
             if self.stream:

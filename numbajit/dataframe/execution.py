@@ -152,7 +152,7 @@ class _Planned(Exception):
 
 
 def first_launch(call: UdfCall, arch: str | None) -> tuple[Any, tuple[Any, ...]]:
-    """The settings and the arguments that it would have."""
+    """The settings and the arguments of a call's first launch, which is not made."""
 
     def stop(settings: Any, stream: None, arguments: tuple[Any, ...]) -> None:
         raise _Planned(settings, arguments)

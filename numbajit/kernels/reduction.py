@@ -22,7 +22,7 @@ from numbajit.schedules.program_builder import ProgramBuilder
 
 
 class _Default(str):
-    """Equal to "sum", but can be told from an `op` that was given."""
+    """The default `op`, which equals "sum" but can be told from one that was given."""
 
 
 _SUM = _Default("sum")

@@ -43,7 +43,7 @@ class Wrapper(NamedTuple):
 
 @functools.lru_cache(maxsize=64)
 def wrapper(source: Source, name: str, prototype: Prototype, arch: str) -> Wrapper:
-    """Whatever is narrower than an `int` travels as one."""
+    """A function's wrapper, to which whatever is narrower than an `int` travels as one."""
     try:
         [result, *parameters], _ = reflection.types_of(source, name, arch)
     except nvrtc.NvrtcFailure:  # C++ must choose among overloads, or else will say what is wrong

@@ -157,7 +157,7 @@ class Timedelta(Ordered):
 
 
 def _nanoseconds(value: Any) -> int:
-    """Past the last whole second."""
+    """A time's nanoseconds past its last whole second."""
     per_second = value._clock.per_second
     return value._ticks % per_second * (10**9 // per_second)
 

@@ -130,7 +130,7 @@ def along_rows(
 
 
 def _is_one_row(nest: LoopNest) -> bool:
-    """This common case takes the same kernel at every length."""
+    """Whether all is one row, a common case that takes the same kernel at every length."""
     return loop_nest.size(nest.kept) * len(nest.reduced) == 1
 
 

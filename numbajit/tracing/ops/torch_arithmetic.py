@@ -141,7 +141,7 @@ def _power(trace: Trace, base: ArrayTracer, exponent: float) -> ArrayTracer:
 
 
 def scaled_sum(name: str, trace: Trace, input: Any, other: Any, *, alpha: Any = 1) -> ArrayTracer:
-    """`add` and `sub`."""
+    """PyTorch's `add` and `sub`, which scale `other` by `alpha`."""
     if _is_one(alpha):
         return computed(trace, name, input, other)
     formula = _Formula(trace, name, input, other)
@@ -156,7 +156,7 @@ def scaled_sum(name: str, trace: Trace, input: Any, other: Any, *, alpha: Any = 
 def product_sum(
     name: str, trace: Trace, input: Any, tensor1: Any, tensor2: Any, *, value: Any = 1
 ) -> ArrayTracer:
-    """`addcmul` and `addcdiv`."""
+    """PyTorch's `addcmul` and `addcdiv`, which add a scaled product or quotient."""
     formula = _Formula(trace, name, input, tensor1, tensor2)
     (total, x, y), step, factor = formula.nodes, formula.step, formula.number(value)
     if _is_on_gpu(trace):
