@@ -106,6 +106,15 @@ def test_pytorchs_spellings(torch_on):
     compare(traced, torch_on.put, *arrays, 0.2, 7)
 
 
+def test_pytorchs_reductions_take_numpys_keywords(torch_on):
+    def reduced(x):
+        return (x + 1).sum(axis=1, keepdims=True), x.var(axis=1), x.max(axis=1, keepdims=True)
+
+    compare(reduced, torch_on.put, floats(9, 4))
+    with pytest.raises(TypeError, match="axis"):
+        jit(lambda x: x.sum(dim=0, axis=1))(torch_on.put(floats(9, 4)))
+
+
 def test_pytorchs_bfloat16_and_gradients(torch_on):
     torch, traced = torch_on.torch, jit(lambda x: (x * 0.3 + 1).sum(0))
     compare(traced, lambda x: torch_on.put(x).bfloat16(), floats(9, 4))
