@@ -176,7 +176,7 @@ def _live():
 
     note = "An Adam step as a method that changes its object, on float32 PyTorch tensors."
     table = Table("A live function", note, ratios=[(OURS, PLAIN)])
-    for power in (10, 20, 22, 24, 26):
+    for power in (10, 20, 22, 23, 24, 26):
         gradient = torch.rand(1 << power, device="cuda")
         steps = {OURS: jit(Adam(gradient).step), PLAIN: Adam(gradient).step}
         for _ in range(5):

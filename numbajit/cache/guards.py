@@ -33,6 +33,10 @@ def own_attribute_of(holder: Any, name: str) -> Any:
     return getattr(holder, "__dict__", {}).get(name, MISSING)
 
 
+def length_of(container: Any, _: None) -> int:
+    return len(container)
+
+
 class Guard(NamedTuple):
     """A test that `read(holder, name)` still gives the same object."""
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from numbajit.arrays.libraries import FOREIGN
 from numbajit.arrays.view import HOST, Library, Reader
 from numbajit.backends.contract import Backend, LaunchCode
-from numbajit.cache.guards import MISSING, Guard, attribute_of, item_of, own_attribute_of
+from numbajit.cache.guards import MISSING, Guard, attribute_of, item_of, length_of, own_attribute_of
 from numbajit.driver.streams import LEGACY
 from numbajit.errors import caller, error
 from numbajit.memo import remember
@@ -87,13 +87,17 @@ class PythonSource:
             key = self.name(guard.name)
             is_absent = guard.value is MISSING
             return f"{key} not in {holder}" if is_absent else f"{holder}[{key}] is {value}"
+        if guard.read is length_of:
+            return f"len({holder}) == {value}" if guard.value else f"not {holder}"
         is_name = guard.read is attribute_of and guard.name.isidentifier()
         if is_name and not keyword.iskeyword(guard.name) and guard.value is not MISSING:
             if not guard.is_computed:
                 return f"{holder}.{guard.name} is {value}"
             if type(guard.value) is MethodType:
                 return f"{holder}.{guard.name} == {value}"
-        return f"{self.name(guard.holds)}()"
+        if guard.is_computed:
+            return f"{self.name(guard.holds)}()"
+        return f"{self.name(guard.read)}({holder}, {self.name(guard.name)}) is {value}"
 
 
 def runner(

@@ -34,7 +34,7 @@ from numbajit.tracing.observation.running import observer_for
 from numbajit.tracing.ops.dialects import Dialect, dialect_of
 
 # With fewer elements for each operation, on the host and on a GPU, the library alone is quicker.
-WORTHWHILE_ELEMENTS = {True: 1 << 16, False: 1 << 21}
+WORTHWHILE_ELEMENTS = {True: 1 << 16, False: 5 << 20}
 _MOST_SEGMENTS, _MOST_SHAPES = 1 << 16, 1024
 # The record may miss this often, and once more for every so many calls.
 _FREE_MISSES, _CALLS_FOR_A_MISS = 64, 16

@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from numbajit import pytree
-from numbajit.cache.guards import MISSING, Guard, item_of
+from numbajit.cache.guards import MISSING, Guard, item_of, length_of
 from numbajit.errors import Location, is_ours
 from numbajit.tracing.capture.values import Traced
 from numbajit.tracing.observation import categories
@@ -143,7 +143,7 @@ class Observer:
         kind = type(container).__name__
         if id(container) in self._logs:
             self.go_live(f"both reads and changes a {kind}")
-        elif _length(container, None) > MOST_ITEMS:
+        elif categories.base_of(container).__len__(container) > MOST_ITEMS:
             self.go_live(f"reads all of a {kind} of over {MOST_ITEMS} items")
         elif any(category_of(item) == TRACED for item in items_of(container)):
             self.fresh.add(id(container))  # as the list of `a, *rest = ...` is
@@ -151,11 +151,10 @@ class Observer:
             self.guard(Guard(container, _Contents(items_of(container)), True, _still_has))
 
     def read_length(self, container: Any) -> None:
-        if self.is_log(container):
+        if self.is_log(container) or type(container) not in categories.CONTAINERS:
             self.read_contents(container)
         elif self.is_watched(container):
-            length = _length(container, None)
-            self.guard(Guard(container, None, length, _length, is_computed=True))
+            self.guard(Guard(container, None, len(container), length_of, is_computed=True))
 
     def inspected(self, value: Any) -> Any:
         """Prepare a value for one of Python's own functions that looks all through it."""
@@ -267,10 +266,6 @@ class _Contents:
 
     def __hash__(self) -> int:
         return 0
-
-
-def _length(container: Any, _: None) -> int:
-    return categories.base_of(container).__len__(container)
 
 
 def _still_has(container: Any, contents: _Contents) -> bool:
