@@ -790,3 +790,37 @@ def test_pytrees_of_any_depth_are_replayed(jax_on):
     params = {"model": {"layers": [Layer(jax_on.put(np.ones(2, "float32")))]}}
     assert not jit(step).explain(params, 0.5).is_live
     assert_alike(jit(step)(params, 0.5), step(params, 0.5))
+
+
+def test_cupys_streams_kernels_and_draws(gpu):
+    cupy = gpu.cupy
+    squared = cupy.ElementwiseKernel("T x", "T y", "y = x * x")
+
+    def scenario(decorator):
+        cupy.random.seed(0)
+        state, stream, rng = (
+            types.SimpleNamespace(seen=[]),
+            cupy.cuda.Stream(),
+            cupy.random.RandomState(1),
+        )
+
+        def pure(x):
+            xp = cupy.get_array_module(x)
+            noise = rng.rand(2) + xp.random.rand(2) + xp.asarray(TABLE) * xp.float32(2)
+            return xp.concatenate([squared(x) + noise, xp.zeros(2)]), isinstance(x, cupy.ndarray)
+
+        def impure(x):
+            y = x * 2
+            with stream:
+                z = cupy.sqrt(y) + 1
+            stream.synchronize()
+            state.seen.append((z.get(), cupy.asnumpy(y), float(z.sum())))
+            return z + len(state.seen)
+
+        functions = decorator(pure), decorator(impure)
+        results = [f(cupy.asarray(pair(n))) for n in range(5) for f in functions]
+        return results, state.seen, functions[0]
+
+    *ours, traced = scenario(jit)
+    assert_alike(ours, list(scenario(lambda function: function)[:2]))
+    assert not traced.explain(cupy.ones(2)).is_live
