@@ -739,7 +739,9 @@ def test_jax_transforms_a_traced_function_and_weak_types_stay_weak(jax_on):
     assert_alike(jax.jit(jax.grad(traced))(x), 2 * x)
     doubled = jit(lambda weak: weak * 2)
     for _ in range(2):
-        assert (doubled(jax_on.numpy.asarray(2.0)) * x.astype("float16")).dtype == "float16"
+        assert (
+            doubled(jax_on.put(jax_on.numpy.asarray(2.0))) * x.astype("float16")
+        ).dtype == "float16"
 
 
 def test_an_array_subclass_keeps_its_own_rules():
