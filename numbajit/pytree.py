@@ -149,7 +149,10 @@ def filler(template: Any) -> Callable[[dict[int, Any]], Any]:
         return template.fetch
     if type(template) in (tuple, list):
         kind, parts = type(template), list(map(filler, template))
-        if kind is tuple and len(parts) == 2:  # as for every operator, in a third of the time
+        if kind is tuple and len(parts) == 1:  # the usual calls, in a third of the time
+            [only] = parts
+            return lambda values: (only(values),)
+        if kind is tuple and len(parts) == 2:
             first, second = parts
             return lambda values: (first(values), second(values))
         return lambda values: kind([part(values) for part in parts])

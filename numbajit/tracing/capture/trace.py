@@ -100,7 +100,7 @@ class Trace(Session):
 
     def checks(self) -> list[Callable[[], bool]]:
         """Tests of the library's settings, and of the layouts of arrays from outside."""
-        arrays = [each._real for each in self._held.values() if isinstance(each, ArrayTracer)]
+        arrays = tuple(x._real for x in self._held.values() if isinstance(x, ArrayTracer))
         described, state, expected = DESCRIBERS.key(arrays, []), self.dialect.state, self.state
         checks = [lambda: DESCRIBERS.key(arrays, []) == described] * bool(arrays)
         return checks + [lambda: state() == expected] * (expected is not None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType, WrapperDescriptorType
 from typing import Any, cast
 
 from numbajit.cache.guards import (
@@ -35,6 +35,8 @@ from numbajit.tracing.observation.tripwire import natively
 # The body's frame is this many below a hook: its site's is between them.
 _BODY = 2
 _IMMUTABLE_TYPE = 1 << 8
+# Read from a class, a member of one of these types is itself.
+_SELF_GIVING = FunctionType, property, WrapperDescriptorType
 
 
 def load_global(observer: Observer, _: None, name: str) -> None:
@@ -94,17 +96,20 @@ def imported(observer: Observer, module: Any, name: str | None) -> Any:
 
 def member(observer: Observer, kind: type, name: str, after: type | None = None) -> Any:
     """What a class or its bases have under a name, or MISSING. `after` is as for `super`."""
-    classes = kind.__mro__
-    is_watching = observer.guards is not None and not kind.__flags__ & _IMMUTABLE_TYPE
-    if is_watching:
-        observer.read(kind, "__mro__", attribute_of)
-    for each in classes[classes.index(after) + 1 :] if after else classes:
-        found = each.__dict__.get(name, MISSING)
-        if is_watching and not each.__flags__ & _IMMUTABLE_TYPE:
-            observer.guard(Guard(each, name, found, own_attribute_of))
-        if found is not MISSING:
-            return found
-    return MISSING
+    classes, found = kind.__mro__, MISSING
+    for last in (searched := classes[classes.index(after) + 1 :] if after else classes):
+        if (found := last.__dict__.get(name, MISSING)) is not MISSING:
+            break
+    if observer.guards is None or kind.__flags__ & _IMMUTABLE_TYPE:
+        return found
+    if not after and type(found) in _SELF_GIVING and getattr(kind, name) is found:
+        observer.read(kind, name, attribute_of)  # one guard covers the whole search
+        return found
+    observer.read(kind, "__mro__", attribute_of)
+    for each in searched[: searched.index(last) + 1] if searched else ():
+        if not each.__flags__ & _IMMUTABLE_TYPE:
+            observer.read(each, name, own_attribute_of)
+    return found
 
 
 def class_of(observer: Observer, value: Any) -> type:
