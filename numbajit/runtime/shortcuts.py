@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -194,5 +195,5 @@ def _test(source: PythonSource, part: str, expected: Any) -> str:
 
 
 def _is_real_numpy_scalar(value: Any) -> bool:
-    is_numpys = type(value).__module__ == "numpy" and type(value).__name__ != "ndarray"
-    return is_numpys and getattr(value, "dtype", None) is not None and value.dtype.kind in "biuf"
+    is_numpys = isinstance(value, getattr(sys.modules.get("numpy"), "generic", ()))
+    return is_numpys and value.dtype.kind in "biuf"

@@ -184,7 +184,7 @@ class _LiveRun(Session):
             description = DESCRIBERS[type(value)](value)  # type: ignore[misc]
         except KeyError:
             description = DESCRIBERS.key(value, [])
-        except (TypeError, RuntimeError, Error):  # such as a sparse tensor
+        except Error:  # no kernel can take it
             description = type(value)
         made = self._step((_admitted, (description,), (), ()), [value], ())
         return made, type(made) is not _ArrayHandle or made._storage.is_given

@@ -533,6 +533,25 @@ def code_that_looks_at_its_caller(decorator):
     yield from repeated(function, lambda: records)
 
 
+@scenario
+def objects_of_the_libraries(decorator):
+    linalg, rng = pytest.importorskip("scipy.sparse.linalg"), np.random.default_rng(0)
+    matrix, outside = np.eye(2), [pair(n) for n in range(4)]
+    linear, records = linalg.aslinearoperator(matrix), np.rec.fromarrays([pair()], names="a")
+
+    def shuffling(x):
+        np.random.shuffle(order := [0, 1])
+        rng.shuffle(outside)
+        return x[order] + outside[0]
+
+    def applying(x):
+        matrix[0] += 1
+        return linear @ x + records.a
+
+    yield from repeated(decorator(shuffling), lambda: outside)
+    yield from repeated(decorator(applying))
+
+
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_every_call_equals_the_plain_functions(name):
     runs = []
@@ -826,3 +845,58 @@ def test_cupys_streams_kernels_and_draws(gpu):
     *ours, traced = scenario(jit)
     assert_alike(ours, list(scenario(lambda function: function)[:2]))
     assert not traced.explain(cupy.ones(2)).is_live
+
+
+def test_mapped_files_are_read_and_written(tmp_path):
+    np.save(path := tmp_path / "rows.npy", np.zeros((2, 2)))
+    mapped, name = np.load(path, mmap_mode="r+"), str(path)
+
+    @jit
+    def update(x):
+        mapped[0] = x + mapped[0]
+        mapped.flush()
+        np.asarray(np.load(name, mmap_mode="r+"))[1] += x * 2
+
+    add = jit.elementwise(lambda x, y: x + y)
+    for calls in range(1, 4):
+        update(pair())
+        assert np.load(path).tolist() == [[calls, 3 * calls], [2 * calls, 6 * calls]]
+        assert add(pair(), mapped[0]).tolist() == [calls + 1, 3 * calls + 3]
+
+
+def test_tensors_own_attributes_and_nested_tensors(torch_on):
+    torch = torch_on.torch
+
+    def scenario(decorator):
+        torch.manual_seed(0)
+        weights, x, tagged = (torch_on.put(np.ones(2, "float32")) for _ in range(3))
+        scaled = decorator(lambda x: x * getattr(weights, "scale", 1) + hasattr(x, "tag"))
+        tagged.tag, results = None, [scaled(x), scaled(x)]
+        results.append(scaled(tagged))
+        weights.scale = 5
+        layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+        encoder = decorator(torch.nn.TransformerEncoder(layer, 1).eval().to(x.device))
+        tokens, padding = torch.rand(2, 5, 8).to(x.device), torch.arange(5).expand(2, 5) > 2
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            results += [encoder(tokens, src_key_padding_mask=padding.to(x.device)) for _ in "abc"]
+        return results, scaled(x)
+
+    assert_alike(scenario(jit), scenario(lambda function: function), 1e-3)
+
+
+def test_settings_that_change_after_a_trace(jax_on, torch_on):
+    jax, torch = jax_on.jax, torch_on.torch
+    traced, x = jit(lambda x, y: jax.numpy.log(x - 5) + y), jax_on.put(np.ones((2, 2), "float32"))
+    y = jax_on.put(np.ones(2, "int32"))
+    traced(x, y)
+    for setting, problem in (
+        (jax.debug_nans(True), FloatingPointError),
+        (jax.numpy_rank_promotion("raise"), ValueError),
+        (jax.numpy_dtype_promotion("strict"), ValueError),
+    ):
+        with setting, pytest.raises(problem):
+            traced(x, y)
+    making, tensor = jit(lambda x: torch.ones(2) + 1), torch_on.put(np.ones(2))
+    assert making(tensor).device.type == "cpu"
+    with torch.device("meta"):
+        assert making(tensor).device.type == "meta"

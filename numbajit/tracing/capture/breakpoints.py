@@ -27,7 +27,7 @@ from numbajit.tracing.capture.values import NumberTracer, ObjectTracer
 # These change none of their arguments, so what is pending on those need not be computed first.
 _PURE = {"matmul", "dot", "vdot", "inner", "outer", "einsum", "tensordot", "mm", "bmm", "mv"}
 _PURE |= {"linear", "getitem", "take", "take_along_axis", "gather", "argsort", "cumsum", "cumprod"}
-_PURE |= {"concatenate", "concat", "cat", "stack"}
+_PURE |= {"concatenate", "concat", "cat", "stack", "hasattr"}
 # On numbers, these give a number or a bool. The first never fail, and always give one type.
 _SAFE_ON_NUMBERS = operator.add, operator.sub, operator.mul, operator.neg, operator.pos, abs
 _ON_NUMBERS: set[Any] = {
@@ -91,7 +91,8 @@ def _keeps_arrays(function: Any) -> bool:
 
 def _may_reach_arrays(leaf: Any) -> bool:
     value = leaf._value if isinstance(leaf, ObjectTracer) else leaf
-    return (is_array(value) or is_opaque(value)) and not is_random(type(value))
+    is_data = is_array(value) or is_opaque(value) or _keeps_arrays(value)
+    return is_data and not is_random(type(value))
 
 
 def library_call(

@@ -105,7 +105,10 @@ def _describer_for(value: Any) -> Callable[[Any], Any] | None:
         return None
     if reader := library.reader():
         source = PythonSource(**reader.names, kind=type(value))
-        source.lines = [f"return kind, {', '.join(part.format('a') for part in reader.key)}"]
+        source.lines = [
+            f"try: return kind, {', '.join(part.format('a') for part in reader.key)}",
+            "except RuntimeError: return kind",  # a sparse or nested tensor has no strides
+        ]
         return source.define("describe", ["a"])
     if library.name == "JAX":
         return operator.attrgetter("dtype", "shape", "weak_type", "sharding")

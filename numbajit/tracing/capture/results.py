@@ -31,6 +31,8 @@ class _Part:
     # The positions of the arrays whose memory it overlaps, and of the operand that it is.
     shares_with: tuple[int, ...] = ()
     operand: int | None = None
+    # Whether its memory is a file's or some other object's.
+    is_borrowed: bool = False
 
 
 def _is_constant(leaf: Any) -> bool:
@@ -75,7 +77,9 @@ def _examined(
     if same is not None and operands[same]._layout != StridedLayout.of(view.shape, view.strides):
         raise reshapes_in_place(name)
     is_weak = getattr(leaf, "weak_type", False)
-    return _Part(view._replace(owner=None), False, is_weak, tuple(shared), same)
+    return _Part(
+        view._replace(owner=None), False, is_weak, tuple(shared), same, trace.dialect.borrows(leaf)
+    )
 
 
 def reshapes_in_place(name: str) -> Error:
@@ -111,7 +115,7 @@ def stand_ins(trace: Trace, name: str, slot: int, given: Any, is_fresh: bool) ->
             slots[-1] = slot
             return operands[part.operand]
         storage = memory.existing(own, part.view, is_given=False)
-        if part.shares_with or not is_fresh:
+        if part.shares_with or part.is_borrowed or not is_fresh:
             memory.alias(storage)
         for position in part.shares_with:
             if position < len(operands):

@@ -17,7 +17,7 @@ from numbajit.primitives.base import Primitive
 from numbajit.primitives.casts import ScalarType
 from numbajit.runtime.kernel import Kernel
 from numbajit.tracing.capture.trace import Trace
-from numbajit.tracing.capture.values import ArrayTracer, NumberTracer, ObjectTracer, Traced
+from numbajit.tracing.capture.values import ArrayTracer, Held, NumberTracer, ObjectTracer, Traced
 from numbajit.tracing.maps import OPERATORS
 from numbajit.tracing.ops import dispatch, numpy_api, operations, own_kernels, shaping, torch_api
 from numbajit.tracing.ops.dialects import Unfusable
@@ -78,7 +78,9 @@ class _Protocols(Traced):
         if name.startswith("_"):
             raise AttributeError(name)
         trace.require_current()
-        if not hasattr(type(example), name) and name not in getattr(example, "__dict__", ()):
+        if not (
+            hasattr(type(example), name) or (isinstance(self, Held) and hasattr(example, name))
+        ):
             message = f"'{type(example).__name__}' object has no attribute '{name}'"
             raise error(AttributeError, message, caller())
         if not callable(getattr(type(example), name, None)):
@@ -191,7 +193,8 @@ class TracedArray(ArrayTracer, _Protocols):
         self._trace.require_current()
         spelling = torch_api if is_torch else numpy_api
         if self._trace.dialect.has_views or name not in spelling.METHODS:
-            return self._member(name, self._trace.anchor, spelling.METHODS)
+            example = self._trace.anchor if self._real is None else self._real
+            return self._member(name, example, spelling.METHODS)
         return self._member(name, np.empty(0), spelling.METHODS)
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -112,7 +112,7 @@ class Trace(Session):
     def is_like_arguments(self, value: Any) -> bool:
         if not is_array(value) or library_of(value) is not self.dialect.library:
             return False
-        if has_own_rules(value):
+        if has_own_rules(value) or type(value).__name__ == "memmap":
             return False
         try:
             return self.view_of(value, "It") is not None

@@ -31,6 +31,7 @@ from numbajit.tracing.observation.categories import (
 from numbajit.tracing.observation.escapes import call_unseen
 from numbajit.tracing.observation.observer import Observer, outside_form
 from numbajit.tracing.observation.tripwire import natively
+from numbajit.tracing.ops import dispatch
 
 # The body's frame is this many below a hook: its site's is between them.
 _BODY = 2
@@ -163,6 +164,12 @@ def load(observer: Observer, owner: Any, name: str) -> Any:
     return _of_compiled(observer, owner, name)
 
 
+def may_have_own(stand_in: Any, name: str) -> bool:
+    """Whether it is for an array from outside, to which the user may have given this attribute."""
+    kind = type(stand_in._real)
+    return bool(kind.__dictoffset__) and not hasattr(kind, name)
+
+
 def _of_data(observer: Observer, stand_in: Any, name: str) -> Any:
     if name == "__class__":
         return type(example_of(observer, stand_in))
@@ -172,6 +179,12 @@ def _of_data(observer: Observer, stand_in: Any, name: str) -> Any:
         if name.startswith("_") or category_of(own.get(name)) in (CONTAINER, OBJECT):
             reason = f"reads .{name} of a {type(real).__name__}"
             return call_unseen(observer, getattr, (stand_in, name), {}, reason)
+    elif may_have_own(stand_in, name):
+        if not dispatch.call(observer.trace, "hasattr", None, hasattr, (stand_in, name), {}):
+            raise AttributeError(
+                f"'{type(stand_in._real).__name__}' object has no attribute '{name}'"
+            )
+        return call_unseen(observer, getattr, (stand_in, name), {}, f"reads an array's .{name}")
     elif name.startswith("_") and not (name.endswith("__") and hasattr(type(stand_in), name)):
         getattr(example_of(observer, stand_in), name)
         return call_unseen(observer, getattr, (stand_in, name), {}, f"reads an array's .{name}")

@@ -143,7 +143,8 @@ def _on_types(observer: Observer, function: Any, value: Any, /, *others: Any) ->
 
 
 def _getattr(observer: Observer, function: Any, owner: Any, name: str, /, *default: Any) -> Any:
-    if function is hasattr and category_of(owner) == TRACED:
+    is_stand_in = category_of(owner) == TRACED
+    if function is hasattr and is_stand_in and not attributes.may_have_own(owner, name):
         return hasattr(attributes.example_of(observer, owner), name)
     try:
         found = attributes.load(observer, owner, name)

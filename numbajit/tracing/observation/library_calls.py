@@ -46,7 +46,11 @@ def call_library(observer: Observer, function: Any, /, *args: Any, **kwargs: Any
     if "tree" in str(getattr(function, "__module__", "")):
         return _over_trees(observer, function, args, kwargs)
     is_setting = name.startswith(_SETTERS) or _is_context(type(getattr(function, "__self__", None)))
-    if is_setting or not observer.is_plain((args, *kwargs.values())):
+    if (
+        is_setting
+        or _changes_a_list(name, (*args, *kwargs.values()))
+        or not observer.is_plain((args, *kwargs.values()))
+    ):
         return call_unseen(observer, function, args, kwargs)
     if not _has_data((args, kwargs)):
         if name.startswith(_QUERIES) and not kwargs and category_of(function(*args)) == ATOM:
@@ -57,6 +61,12 @@ def call_library(observer: Observer, function: Any, /, *args: Any, **kwargs: Any
         if isinstance(function, type) and (_is_context(function) or _has(function, "__call__")):
             return call_unseen(observer, function, args, kwargs)
     return _as_made(observer, dispatch.call_function(trace, function, args, kwargs))
+
+
+def _changes_a_list(name: str, given: tuple[Any, ...]) -> bool:
+    """A replayed call gets copies of its lists, so one that changes them cannot be replayed."""
+    changes = name == "shuffle" or name.endswith(("_object", "_object_list"))
+    return changes and any(type(value) in (list, dict) for value in given)
 
 
 def _is_context(kind: type) -> bool:
@@ -106,7 +116,8 @@ def _followed(observer: Observer, value: Any) -> Any:
 
 def call_method(observer: Observer, method: BoundMethod, /, *args: Any, **kwargs: Any) -> Any:
     """A call of a stand-in's method."""
-    if (args or kwargs) and not observer.is_plain((*args, *kwargs.values())):
+    given = *args, *kwargs.values()
+    if given and (_changes_a_list(method.name, given) or not observer.is_plain(given)):
         reason = f"gives .{method.name}() something that cannot be seen through"
         return call_unseen(observer, method.real, (*method.leading, *args), kwargs, reason)
     return _as_made(observer, method(*args, **kwargs))

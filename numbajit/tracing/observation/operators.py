@@ -26,6 +26,7 @@ from numbajit.tracing.observation.categories import (
 from numbajit.tracing.observation.escapes import call_unseen
 from numbajit.tracing.observation.observer import Observer, outside_form
 from numbajit.tracing.observation.tripwire import natively
+from numbajit.tracing.ops import dispatch
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split()  # noqa: SIM905
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
@@ -77,6 +78,8 @@ def _operate_on_objects(observer: Observer, operands: tuple[Any, ...], function:
             operands = tuple(containers.as_key(observer, x) if _is_held(x) else x for x in operands)
             return containers.natively_made(observer, function, *operands)
         if all(map(observer.is_plain, operands)):
+            if kinds[0] == NAMED:  # such as a linear operator, whose method would come first
+                return dispatch.call_function(observer.trace, function, operands, {})
             return outside_form(function(*map(observer.seen, operands)))
     elif all(kind in (ATOM, NAMED, TUPLE, CONTAINER) for kind in kinds):
         return containers.natively_made(observer, function, *map(observer.inspected, operands))

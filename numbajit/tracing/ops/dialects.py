@@ -127,6 +127,13 @@ class Dialect:
         """The library's settings that change results."""
         return None
 
+    def borrows(self, array: Any) -> bool:
+        """Whether its memory belongs to something that is no array, such as a mapped file."""
+        while (base := getattr(array, "base", None)) is not None:
+            if type(array := base) is not self.module.ndarray:
+                return True
+        return False
+
     def weakened(self, array: Any) -> Any:
         """The same array, promoting like a Python number."""
         return array
@@ -234,10 +241,16 @@ class _PyTorch(Dialect):
         return self.order([layout])
 
     def state(self) -> Any:
-        return self.module.get_default_dtype(), self.forbids_fusion()
+        torch = self.module
+        # A default device is a mode, and asking for it is slow.
+        device = torch._C._is_torch_function_mode_enabled() and torch.get_default_device()
+        return torch.get_default_dtype(), device, self.forbids_fusion()
+
+    def borrows(self, array: Any) -> bool:
+        return not array.untyped_storage().resizable()
 
     def forbids_fusion(self) -> bool:
-        return bool(self.module.is_autocast_enabled() or self.module.is_autocast_enabled("cpu"))
+        return self.module._C._is_any_autocast_enabled()
 
     def refuse_unusable(self, array: Any, subject: str) -> None:
         if getattr(array, "requires_grad", False):
@@ -294,7 +307,13 @@ class _Jax(Dialect):
         return sys.modules["jax._src.lax.lax"]._convert_element_type(array, array.dtype, True)
 
     def state(self) -> Any:
-        return sys.modules["jax"].config.jax_enable_x64
+        config = sys.modules["jax"].config
+        return config.jax_enable_x64, config.jax_numpy_dtype_promotion, self.forbids_fusion()
+
+    def forbids_fusion(self) -> bool:
+        config = sys.modules["jax"].config
+        checks_values = config.jax_debug_nans or config.jax_debug_infs
+        return checks_values or config.jax_numpy_rank_promotion != "allow"
 
     def casts_like_numpy(self, source: DType, target: DType) -> bool:
         # It saturates at the ends of every integer type.
