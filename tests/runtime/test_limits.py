@@ -164,15 +164,21 @@ def spins_with_atomics(x):
 
 @contextlib.contextmanager
 def _signalled(handler):
-    """SIGINT comes a moment into the block."""
-    previous = signal.signal(signal.SIGINT, handler)
-    timer = threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT))
-    timer.start()
+    """SIGINT comes a moment into the block, and again in case a collector's callback took it."""
+    previous, ended = signal.signal(signal.SIGINT, handler), threading.Event()
+
+    def send():
+        delay = 0.2
+        while not ended.wait(delay):
+            os.kill(os.getpid(), signal.SIGINT)
+            delay = 10
+
+    (sender := threading.Thread(target=send)).start()
     try:
         yield
     finally:
-        timer.cancel()
-        timer.join()
+        ended.set()
+        sender.join()
         signal.signal(signal.SIGINT, previous)
 
 

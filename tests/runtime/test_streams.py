@@ -157,7 +157,8 @@ def test_a_foreign_array_is_waited_for_and_kept_alive(cupy, fill_slowly, x):
     del foreign
     assert alive() is not None
     assert_same(result, np.full(256, 7, "float32"))
-    for _ in range(500):
+    deadline = time.monotonic() + 10
+    while time.monotonic() < deadline:
         gc.collect()
         if alive() is None:
             break
@@ -285,7 +286,8 @@ def test_a_graph_holds_its_arrays_and_kernels_for_as_long_as_it_exists(cupy, emp
     stream.synchronize()
     assert module() and jit.to_host(array())[9] == 2
     del graph
-    for _ in range(500):
+    deadline = time.monotonic() + 10
+    while time.monotonic() < deadline:
         jit.to_device(np.ones(1))
         gc.collect()
         if array() is module() is None:

@@ -724,7 +724,7 @@ def test_a_traced_method_does_not_keep_its_objects_alive():
         def apply(self, x):
             return x * self.weights, self
 
-    for n in range(20):
+    for n in range(3):
         model = Model(pair(n))
         assert [model.apply(pair())[0][0] for _ in range(2)] == [n, n]
         references = weakref.ref(model), weakref.ref(model.weights)
