@@ -32,7 +32,11 @@ def is_installed(value: Any) -> bool:
     if package in STABLE:
         return False
     path = getattr(sys.modules.get(package), "__file__", None) or ""
-    return package in sys.stdlib_module_names or "site-packages" in path or "dist-packages" in path
+    return package in sys.stdlib_module_names or is_installed_file(path)
+
+
+def is_installed_file(filename: str) -> bool:
+    return "site-packages" in filename or "dist-packages" in filename
 
 
 def is_calendar_value(value: Any) -> bool:

@@ -29,7 +29,7 @@ from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer, Traced
 from numbajit.tracing.observation.categories import DATA, TRACED, category_of
 from numbajit.tracing.observation.escapes import settled
-from numbajit.tracing.observation.observer import ACTIVE, Cause
+from numbajit.tracing.observation.observer import ACTIVE, Cause, parts_of
 from numbajit.tracing.observation.running import observer_for
 from numbajit.tracing.ops.dialects import Dialect, dialect_of
 
@@ -221,7 +221,7 @@ class _LiveRun(Session):
             operands.append(handle)
             return handle._number
         if kind is slice:
-            value = value.start, value.stop, value.step
+            value = parts_of(value)
         elif isinstance(value, dict):
             value = value.items()
         elif is_number(value):

@@ -24,7 +24,6 @@ from numbajit.runtime.generated import PythonSource
 LIBRARIES = frozenset(
     {"numpy", "cupy", "cupyx", "torch", "jax", "jaxlib", "scipy", "math", "cmath"}
 )
-_PROTOCOLS = "__dlpack__", "__cuda_array_interface__"
 
 
 def is_random(function: Any) -> bool:
@@ -59,12 +58,16 @@ def is_number(value: Any) -> bool:
     return is_numpys and dtypes.find(value.dtype) not in (None, dtypes.bool_)
 
 
+def is_array_class(kind: type) -> bool:
+    return hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__")
+
+
 def is_array(value: Any) -> bool:
     if isinstance(value, type | StandIn) or type(value).__name__ == "PRNGKeyArray":
         return False
     kind = type(value)
     # Asking the object itself would run a `__getattr__` of the user's.
-    if hasattr(kind, "__getattr__") and not any(hasattr(kind, name) for name in _PROTOCOLS):
+    if hasattr(kind, "__getattr__") and not is_array_class(kind):
         return False
     return library_of(value) is not None
 

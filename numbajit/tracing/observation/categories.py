@@ -10,9 +10,9 @@ import sys
 import types
 from typing import Any
 
-from numbajit.cache.origins import package_of
+from numbajit.cache.origins import is_installed_file, package_of
 from numbajit.memo import remember
-from numbajit.tracing.capture.describing import LIBRARIES, is_array, is_opaque
+from numbajit.tracing.capture.describing import LIBRARIES, is_array, is_array_class, is_opaque
 from numbajit.tracing.capture.stand_ins import BoundMethod
 from numbajit.tracing.capture.values import Traced
 
@@ -60,7 +60,7 @@ def _classified(value: Any) -> int:
     if kind is BoundMethod:
         return OTHER
     is_own = origin == OWN and not issubclass(kind, tuple | types.ModuleType | BaseException)
-    if is_atom_class(kind) or (is_own and not _is_array_class(kind)):
+    if is_atom_class(kind) or (is_own and not is_array_class(kind)):
         return ATOM
     if issubclass(kind, _NAMED) or (is_foreign and callable(value)):
         return NAMED
@@ -68,7 +68,7 @@ def _classified(value: Any) -> int:
         return TUPLE
     if issubclass(kind, CONTAINERS):
         return CONTAINER
-    if _is_array_class(kind) or (is_foreign and (is_array(value) or is_opaque(value))):
+    if is_array_class(kind) or (is_foreign and (is_array(value) or is_opaque(value))):
         return DATA
     bases = [base for base in kind.__mro__[:-1] if base is not types.SimpleNamespace]
     if not is_foreign and (issubclass(kind, enum.Enum) or all(map(is_python_class, bases))):
@@ -77,10 +77,6 @@ def _classified(value: Any) -> int:
     return (
         ITERATOR if is_pythons and issubclass(kind, (collections.abc.Iterator, *_VIEWS)) else OTHER
     )
-
-
-def _is_array_class(kind: type) -> bool:
-    return hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__")
 
 
 _CATEGORIES: dict[type, int] = {}
@@ -112,10 +108,6 @@ def origin_of(module: str) -> int:
     endings = tuple(importlib.machinery.EXTENSION_SUFFIXES)
     is_compiled = any(is_installed_file(file) and file.endswith(endings) for file in files)
     return UNSEEN if is_compiled else FOLLOWED
-
-
-def is_installed_file(filename: str) -> bool:
-    return "site-packages" in filename or "dist-packages" in filename
 
 
 def base_of(container: Any) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from numbajit import pytree
 from numbajit.cache.guards import MISSING, Guard, item_of, length_of
+from numbajit.cache.origins import is_installed_file
 from numbajit.errors import Location, is_ours
 from numbajit.tracing.capture.values import Traced
 from numbajit.tracing.observation import categories
@@ -295,7 +296,7 @@ def _users_line() -> Location | None:
     while frame:
         file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
         is_installed = module.partition(".")[0] in sys.stdlib_module_names
-        is_installed |= categories.is_installed_file(file)
+        is_installed |= is_installed_file(file)
         if not (is_ours(file) or is_installed) and origin_of(module) == FOLLOWED:
             return Location(file, frame.f_lineno, frame.f_code.co_name)
         frame = frame.f_back
