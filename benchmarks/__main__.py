@@ -16,6 +16,7 @@ SUITES = (
     "raw",
     "linked",
     "tracing",
+    "models",
     "cute",
     "dataframes",
     "launch",
@@ -29,7 +30,10 @@ def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of: {', '.join(SUITES)}")
     parser.add_argument(
-        "--no-peers", dest="peers", action="store_false", help="in the arrays and tracing suites"
+        "--no-peers", dest="peers", action="store_false", help="in arrays, tracing and models"
+    )
+    parser.add_argument(
+        "--cases", nargs="+", metavar="WORD", help="only the models whose names have such a word"
     )
     parser.add_argument("--seeds", nargs="+", type=int, help="only these cases of the sweep")
     parser.add_argument("--write", type=Path, metavar="FOLDER", help="save the tables and the plot")

@@ -1,0 +1,191 @@
+"""PyTorch code as users write it, under `jit(f)`, against the floor, eager and torch.compile."""
+
+import functools
+from typing import NamedTuple
+
+import numbajit as jit
+from benchmarks.measure import OURS, Table, best_of_turns, copy_rate, installed
+from numbajit import pytree
+
+EAGER, COMPILE = "eager", "torch.compile"
+DEVICE = "cuda"
+ROWS, VOCABULARY, GRID, N = (32768, 4096), (2048, 128256), (8192, 16384), 1 << 27
+
+torch = installed("torch")
+F = installed("torch.nn.functional")
+
+
+class Case(NamedTuple):
+    function: object
+    # For each argument, a function that makes it.
+    arguments: list
+    # How often the first argument must be read. A case of many small steps has None, and no floor.
+    reads: int | None = 1
+
+
+def bfloat16(*shape):
+    return lambda: torch.randn(shape, dtype=torch.bfloat16, device=DEVICE)
+
+
+def float32(*shape):
+    return lambda: torch.randn(shape, device=DEVICE)
+
+
+def indices(count, below):
+    return lambda: torch.randint(below, (count,), device=DEVICE)
+
+
+def small_tensors(count):
+    return lambda: [float32(64, 16 * (1 + number % 8))() for number in range(count)]
+
+
+def softmax(x):
+    return torch.softmax(x, -1)
+
+
+def written_rms_norm(x, gain):
+    wide = x.float()
+    return gain * (wide * torch.rsqrt(wide.pow(2).mean(-1, keepdim=True) + 1e-6)).to(x.dtype)
+
+
+def rms_norm(x, gain):
+    return F.rms_norm(x, x.shape[-1:], gain, 1e-6)
+
+
+def swiglu(gate, up):
+    return F.silu(gate) * up
+
+
+def quantise(x):
+    scale = x.abs().amax(-1, keepdim=True).float() / 127
+    return (x / scale).round().clamp(-128, 127).to(torch.int8), scale
+
+
+def rope(x, cos, sin):
+    first, second = x.chunk(2, -1)
+    return x * cos + torch.cat((-second, first), -1) * sin
+
+
+def cross_entropy(x, target):
+    return F.cross_entropy(x.float(), target)
+
+
+def batch_norm(x, gain, bias):
+    return F.batch_norm(x, None, None, gain, bias, training=True)
+
+
+def running_squares(x):
+    return (x * x).cumsum(-1)
+
+
+def select(x):
+    return x[x > 0] * 2
+
+
+def embed(table, ids, position):
+    return table[ids] * 2 + position
+
+
+def binned_squares(x, bins):
+    return torch.zeros(1000, device=x.device).index_add(0, bins, x * x)
+
+
+def laplacian(u):
+    return u.roll(1, 0) + u.roll(-1, 0) + u.roll(1, 1) + u.roll(-1, 1) - 4 * u
+
+
+def concatenate(a):
+    return torch.cat([a * 2, a + 1], 1)
+
+
+def diffuse(u):
+    u = u.clone()
+    for _ in range(200):
+        u[1:-1, 1:-1] = 0.25 * (u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:])
+    return u
+
+
+def descend(parameters, gradients):
+    return [p - 0.1 * g for p, g in zip(parameters, gradients)]
+
+
+CASES = {
+    "softmax": Case(softmax, [bfloat16(*ROWS)]),
+    "RMS norm, written out": Case(written_rms_norm, [bfloat16(*ROWS), bfloat16(ROWS[1])]),
+    "F.rms_norm": Case(rms_norm, [bfloat16(*ROWS), bfloat16(ROWS[1])]),
+    "SwiGLU": Case(swiglu, [bfloat16(*ROWS)] * 2),
+    "int8 quantising by rows": Case(quantise, [bfloat16(*ROWS)]),
+    "RoPE with cat, 8×32×4096×128": Case(
+        rope, [bfloat16(8, 32, 4096, 128), bfloat16(4096, 128), bfloat16(4096, 128)]
+    ),
+    "softmax, 2048×128256": Case(softmax, [bfloat16(*VOCABULARY)]),
+    "cross-entropy, 2048×128256": Case(
+        cross_entropy, [bfloat16(*VOCABULARY), indices(*VOCABULARY)]
+    ),
+    "batch norm, float32 128×256×64×64, two reads": Case(
+        batch_norm, [float32(128, 256, 64, 64), float32(256), float32(256)], reads=2
+    ),
+    "cumsum of squares, float32 2²⁷": Case(running_squares, [float32(N)]),
+    "cumsum of squares, float32 32768×4096": Case(running_squares, [float32(*ROWS)]),
+    "selection by a mask, float32 2²⁷": Case(select, [float32(N)]),
+    "embedding, float32 2¹⁷×1024": Case(
+        embed, [float32(1 << 17, 1024), lambda: torch.randperm(1 << 17).to(DEVICE), float32(1024)]
+    ),
+    "index_add, float32 2²⁶ into 1000 bins": Case(
+        binned_squares, [float32(N // 2), indices(N // 2, 1000)]
+    ),
+    "Laplacian from rolls, float32 8192×16384": Case(laplacian, [float32(*GRID)]),
+    "cat of two results, float32 8192×16384": Case(concatenate, [float32(*GRID)]),
+    "200 stencil steps, float32 512×512": Case(diffuse, [float32(512, 512)], reads=None),
+    "p - 0.1 * g, 200 small float32 tensors": Case(descend, [small_tensors(200)] * 2, reads=None),
+}
+
+
+def _check(actual, expected, what):
+    """Stop unless a result agrees with eager's, to a share of the largest value."""
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        raise AssertionError(f"{what}: the result is {actual.dtype} {tuple(actual.shape)}")
+    tolerance = 1e-3 if expected.dtype == torch.float32 else 2**-6
+    if not (actual - expected).abs().max() <= tolerance * expected.float().abs().max():
+        raise AssertionError(f"{what}: the result is wrong")
+
+
+def prepare(name, peers=True):
+    """Compile and check a case. Return the bytes that must move, and each contender's call."""
+    function, makers, reads = CASES[name]
+    arguments = [make() for make in makers]
+    functions = {OURS: jit(function)}
+    # torch.compile unrolls many small steps, and takes minutes over them.
+    if peers and reads and installed("triton"):
+        torch.compiler.reset()
+        functions[COMPILE] = torch.compile(function, dynamic=False)
+    expected = pytree.leaves(function(*arguments))
+    for contender, compiled in functions.items():
+        for actual, wanted in zip(pytree.leaves(compiled(*arguments)), expected, strict=True):
+            _check(actual, wanted, f"{name}, {contender}")
+    functions[EAGER] = function
+    calls = {contender: functools.partial(f, *arguments) for contender, f in functions.items()}
+    if reads is None:
+        return None, calls
+    moved = [*arguments, *arguments[:1] * (reads - 1), *expected]
+    return sum(array.nbytes for array in moved), calls
+
+
+def run(options):
+    if not torch:
+        return []
+    note = "bfloat16 and 32768×4096, unless stated. Allocating the result is included."
+    ratios = [(OURS, "floor"), *[(OURS, COMPILE)] * options.peers, (OURS, EAGER)]
+    table = Table("Model code", note, ratios=ratios)
+    for name in CASES:
+        if options.cases and not any(word.lower() in name.lower() for word in options.cases):
+            continue
+        moved, calls = prepare(name, options.peers)
+        table.add(name, "floor", moved and moved / copy_rate())
+        times = best_of_turns(calls, turns=2, seconds=0.005)
+        for contender in (EAGER, COMPILE, OURS):
+            if contender in times:
+                table.add(name, contender, times[contender])
+        del calls
+        torch.cuda.empty_cache()
+    return [table]
