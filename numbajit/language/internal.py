@@ -9,6 +9,7 @@ from typing import Any, cast
 from numbajit import dtypes
 from numbajit.compiler.frontend.calls import call_in_order, macro
 from numbajit.compiler.frontend.evaluator import Concluded, Evaluator
+from numbajit.compiler.frontend.flow import NeverReturns
 from numbajit.compiler.frontend.values import (
     NONE,
     Array,
@@ -74,6 +75,12 @@ def _reinterpret(evaluator: Evaluator, value: Value, dtype: Constant) -> Value:
 @macro(stubs.reject)
 def _reject(evaluator: Evaluator, kind: Constant, *message: Value) -> Value:
     raise error(kind.value, "".join(str(known(part)) for part in message))
+
+
+@macro(stubs.give_up)
+def _give_up(evaluator: Evaluator, kind: Constant, *message: Value) -> Value:
+    evaluator.raise_(kind.value, *message, can_be_caught=False)
+    raise NeverReturns
 
 
 @macro(stubs.advance)

@@ -65,6 +65,11 @@ def reject(kind: type[Exception], *message: Any) -> Any:
 
 
 @in_kernel
+def give_up(kind: type[Exception], *message: Any) -> Any:
+    """Raise at run time, past any `except`. It is for our limits, where Python would not raise."""
+
+
+@in_kernel
 def advance(array: Any, offset: Any) -> Any:
     """The 0-d array that lies `offset` elements after the start of `array`."""
 

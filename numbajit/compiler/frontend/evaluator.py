@@ -150,7 +150,9 @@ class Evaluator:
     def truth(self, value: Value) -> Operand:
         return self.builder.number(self.apply(bool, value)).operand
 
-    def raise_(self, kind: type[BaseException], *arguments: Value) -> None:
+    def raise_(
+        self, kind: type[BaseException], *arguments: Value, can_be_caught: bool = True
+    ) -> None:
         """End the current path with an exception whose message is the arguments' text."""
         builder, message = self.builder, ""
         names: list[str] = []

@@ -1,0 +1,13 @@
+"""Which rules the function that is being compiled follows."""
+
+from __future__ import annotations
+
+from numbajit.primitives.internal import ambient
+
+# In mode="python": whose values the function gets. Polars and Arrow give plain Python objects.
+PANDAS, POLARS, ARROW = "pandas", "polars", "arrow"
+
+
+def library() -> str | None:
+    """In a kernel: one of the names above in mode="python", and None under the typed rules."""
+    return ambient("library")
