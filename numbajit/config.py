@@ -18,6 +18,9 @@ class Options(NamedTuple):
     check: bool = False
     # Lets the GPU round a * b + c once, as CUDA C does. NumPy rounds twice.
     fuse_multiply_add: bool = False
+    # Numba's two ways: with "exit" an exception only ends its thread, unless checks are on. With
+    # "python" it reaches the caller, and so does a division by zero.
+    errors: str = "raise"
 
     def arithmetic_flags(self, for_nvrtc: bool = False) -> list[str]:
         """For NVVM and nvJitLink, or for NVRTC, which spells them differently."""
@@ -29,13 +32,18 @@ class Options(NamedTuple):
 
 def kernel_options(mode: str, fastmath: bool, check: bool) -> Options:
     """The options of `rawkernel` and `kernel`, validated."""
-    if mode not in ("numpy", "cuda"):
-        raise error(ValueError, f"mode must be 'numpy' or 'cuda', got {mode!r}.")
+    if mode not in ("numpy", "cuda", "numba"):
+        raise error(ValueError, f"mode must be 'numpy', 'cuda' or 'numba', got {mode!r}.")
     return Options(mode, bool(fastmath), bool(check), fuse_multiply_add=True)
 
 
 def check_everywhere() -> bool:
     return os.environ.get("NUMBAJIT_CHECK", "0") not in ("", "0")
+
+
+def check_without_gpu() -> bool:
+    """Whether `numbajit.cuda` runs its kernels under the checker, when they run on the CPU."""
+    return os.environ.get("NUMBAJIT_CHECK") != "0"
 
 
 def cache_folder() -> str:

@@ -204,6 +204,8 @@ def library_of(value: Any) -> Library | None:
     """The library of an array, or None for anything else."""
     if type(value) is Borrowed:
         return FOREIGN
+    if own := getattr(type(value), "_numbajit_library", None):  # an array of `numbajit.cuda`
+        return own
     for module, class_name, library in _KNOWN:
         if isinstance(value, getattr(sys.modules.get(module), class_name, ())):
             return library

@@ -30,6 +30,7 @@ from numbajit.cache.reads import reads_of
 from numbajit.errors import is_ours, too_deep
 from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive, StandIn, find_by_name
 from numbajit.primitives.control import UNROLL_ATTRIBUTE
+from numbajit.primitives.numba_calls import njit_parts
 from numbajit.primitives.overloads import (
     ARRAY_METHODS,
     USERS_MEMBERS,
@@ -163,6 +164,8 @@ class _Walk:
             self.add_function(value)
         elif isinstance(value, DeviceFunction):
             self.add(("device function", value.in_kernel(), value.py_func))
+        elif parts := njit_parts(value):
+            self.add(("njit", *parts))
         elif isinstance(value, Primitive):
             self.write("primitive", value.__module__, value.__name__)
         elif kind is functools.partial:

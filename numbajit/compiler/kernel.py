@@ -149,10 +149,14 @@ class _KernelUnit(CFunctionUnit):
         return list(given)
 
     def finish(self, context: Any, builder: Any, end: Return | Raise, operands: list[Any]) -> None:
-        if isinstance(end, Raise):
+        if isinstance(end, Raise) and self._reports_faults:
             self._report(builder, end.site, operands)
         else:
             builder.ret_void()
+
+    @property
+    def _reports_faults(self) -> bool:
+        return self.request.options.check or self.request.options.errors != "exit"
 
     def _report(self, builder: Any, site: Site, values: list[Any]) -> None:
         """End the thread. The first to fail fills in the fault record."""

@@ -56,8 +56,8 @@ def rawkernel(
     """Make a kernel from the function that each thread runs. Launch it as `k[grid, block](*args)`.
 
     `device=True` makes a function for other kernels to call instead. `mode="cuda"` gives Python
-    numbers 32 bits and does not wrap negative indices. `fastmath` trades accuracy for speed, and
-    `check` finds bad indices and, on the CPU, races.
+    numbers 32 bits and does not wrap negative indices, and `mode="numba"` gives Numba's types.
+    `fastmath` trades accuracy for speed, and `check` finds bad indices and, on the CPU, races.
     """
     options = checked_options(False if callable(device) else device, mode, fastmath, check)
     if callable(device):

@@ -28,6 +28,7 @@ from numbajit.language import (  # noqa: F401
     math_module,
     memory,
     nulls,
+    numba_rules,
     operators,
     printing,
     random,

@@ -32,6 +32,7 @@ from numbajit.errors import Error, error, plural
 from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive, bind
 from numbajit.primitives.control import UNROLL_ATTRIBUTE
 from numbajit.primitives.internal import COMPILE_TIME_FUNCTIONS
+from numbajit.primitives.numba_calls import call_as_numba, njit_parts
 from numbajit.primitives.overloads import users_overloads
 from numbajit.primitives.records import STAGED_FUNCTIONS, Deferred, Record
 
@@ -42,6 +43,7 @@ Macro = TypeVar("Macro", bound=Callable[..., Value])
 Keywords = Mapping[str, Value]
 
 _MACROS: dict[Any, Callable[..., Value]] = {}
+_NUMBA_RULES: dict[Any, Callable[..., Value]] = {}
 _ARRAY_LIBRARIES = ("numpy", "cupy", "torch", "jax", "scipy")
 # What calling a dtype means, and a ufunc of CuPy's; `language` says.
 CALL_DTYPE, CALL_UFUNC = object(), object()
@@ -57,6 +59,16 @@ def macro(*functions: Any) -> Callable[[Macro], Macro]:
     def register(definition: Macro) -> Macro:
         _MACROS.update(dict.fromkeys(functions, definition))
         return definition
+
+    return register
+
+
+def numba_rule(*functions: Any) -> Callable[[Macro], Macro]:
+    """Wrap macros for the code that has Numba's types. The rule gets the macro first."""
+
+    def register(rule: Macro) -> Macro:
+        _NUMBA_RULES.update(dict.fromkeys(functions, rule))
+        return rule
 
     return register
 
@@ -97,6 +109,8 @@ def call_object(
         if target in OVERLOADS and users_overloads(target) and evaluator.in_user_code:
             message = f"{name_of(target)}() is built into kernels, so its overload cannot be used."
             raise error(TypeError, f"{message} Overload a function of your own.")
+        if target in _NUMBA_RULES and evaluator.follows_numba:
+            definition = functools.partial(_NUMBA_RULES[target], definition)
         try:
             return definition(evaluator, *arguments, **keywords)
         except TypeError as problem:
@@ -121,6 +135,9 @@ def call_object(
                 "Call a plain function, or one decorated with @jit.rawkernel(device=True).",
             )
         return call(evaluator, function_value(function), arguments, keywords)
+    if evaluator.follows_numba and (parts := njit_parts(target)):
+        helper = [*map(constant, parts), Tuple(tuple(arguments))]
+        return call_object(evaluator, call_as_numba, helper, keywords)
     if isinstance(target, functools.partial):
         given = {name: constant(value) for name, value in target.keywords.items()}
         leading = map(constant, target.args)

@@ -36,6 +36,7 @@ from numbajit.compiler.ir.operations import PointerType
 from numbajit.config import Options
 from numbajit.dtypes import DType
 from numbajit.errors import DEEPEST_CALL, Error, Location, error, is_ours, too_deep
+from numbajit.primitives.numba_calls import NUMBA_RULES
 from numbajit.primitives.records import LanguageDialect
 from numbajit.request import SMALL, LaunchFacts
 from numbajit.toolkit.device_functions import Wrapper
@@ -123,6 +124,11 @@ class Evaluator:
     @property
     def in_user_code(self) -> bool:
         return bool(self.frames) and self.frames[-1].is_users
+
+    @property
+    def follows_numba(self) -> bool:
+        """Whether the code that is being compiled has Numba's types, and not NumPy's."""
+        return (self.options.mode == "numba" or NUMBA_RULES in self.ambient) and self.in_user_code
 
     @property
     def dialect(self) -> LanguageDialect | None:

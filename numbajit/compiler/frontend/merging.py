@@ -25,7 +25,7 @@ from numbajit.compiler.frontend.values import (
 )
 from numbajit.compiler.ir.graph import Block, Jump, Operand, Variable
 from numbajit.compiler.ir.operations import PointerType
-from numbajit.dtypes import DType
+from numbajit.dtypes import DType, promote
 from numbajit.request import constant_key
 
 if TYPE_CHECKING:
@@ -155,6 +155,8 @@ class Meeting:
             return new
         if is_number(old) and is_number(new):
             common = self.builder.common_type(old, new)
+            if not common[1] and self.evaluator.follows_numba:  # where no number is weak
+                common = promote(*(self.builder.type_of(value)[0] for value in (old, new))), False
             fits = old in self._parameters and self.builder.type_of(old) == common
             return old if fits else self._number(*common)
         if self.evaluator.dialect:

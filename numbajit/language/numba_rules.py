@@ -1,0 +1,321 @@
+"""`mode="numba"`: the types and answers that Numba's CUDA target gives the user's code.
+
+A rule wraps a macro, which it gets as `plain`. Most only convert its operands. The language's own
+code keeps NumPy's rules.
+"""
+
+from __future__ import annotations
+
+import cmath
+import functools
+import math
+import operator
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numbajit import dtypes
+from numbajit.compiler.frontend.calls import CALL_DTYPE, CALL_UFUNC, macro, numba_rule
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import (
+    UNKNOWN,
+    Array,
+    Constant,
+    Number,
+    Tuple,
+    Value,
+    is_integer,
+    is_number,
+    is_python_number,
+    known,
+)
+from numbajit.dtypes import DType, bool_, float32, float64, int32, int64, uint64
+from numbajit.errors import error
+from numbajit.language import arithmetic
+from numbajit.language.indexing import DIMENSIONS
+from numbajit.language.math import elementary
+from numbajit.language.scalars import make_complex, select
+from numbajit.primitives import numba_calls
+from numbajit.primitives.casts import cast
+from numbajit.primitives.external import inline_ptx
+from numbajit.primitives.indexing import lane_id
+from numbajit.primitives.internal import dtype_of
+from numbajit.primitives.numba_calls import NUMBA_RULES, ValueType
+
+Plain = Callable[..., Value]
+
+_BITWISE = operator.and_, operator.or_, operator.xor
+_SHIFTS = operator.lshift, operator.rshift
+_DIVISIONS = operator.truediv, operator.floordiv, operator.mod
+_COMPARISONS = operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne
+_MOST_MULTIPLIED = 1 << 16
+# One instruction, where a comparison that skips NaN takes three.
+_FLOAT_EXTREMES = {
+    (function, dtype): inline_ptx(
+        f"{function.__name__}.f{dtype.bits} $0, $1, $2",
+        f"{dtype}({dtype}, {dtype})",
+        cpu=stand_in,
+        pure=True,
+    )
+    for function, stand_in in ((min, np.fmin), (max, np.fmax))
+    for dtype in (float32, float64)
+}
+
+
+def _strong(evaluator: Evaluator, value: Value) -> Value:
+    """Numba has no weak numbers: Python's have 64 bits, as any others may."""
+    if not is_number(value):
+        return value
+    dtype, weak = evaluator.builder.type_of(value)
+    if not weak:
+        return value
+    if type(held := known(value)) is int and not int64.holds(held):
+        return evaluator.builder.convert(value, uint64)
+    size = {"b": 1, "c": 16}.get(dtype.kind, 8)
+    return evaluator.builder.convert(value, dtypes.of_kind(dtype.kind, size))
+
+
+def _as(evaluator: Evaluator, value: Value, dtype: DType) -> Number:
+    return evaluator.builder.convert(_strong(evaluator, value), dtype)
+
+
+def _type(evaluator: Evaluator, value: Value) -> DType:
+    return evaluator.builder.type_of(_strong(evaluator, value))[0]
+
+
+def _machine_word(*types: DType) -> DType:
+    return uint64 if all(dtype.kind == "u" for dtype in types) else int64
+
+
+def _binary(function: Any, plain: Plain, evaluator: Evaluator, x: Value, y: Value) -> Value:
+    if not (is_number(x) and is_number(y)):
+        return plain(evaluator, _strong_beside(evaluator, x, y), _strong_beside(evaluator, y, x))
+    left, right = _type(evaluator, x), _type(evaluator, y)
+    if function in _DIVISIONS and evaluator.options.errors == "python":
+        evaluator.require(evaluator.truth(y), ZeroDivisionError, "division by zero")
+    if function is operator.pow and right.kind in "biu" and left.kind != "c":
+        result = _integer_power(evaluator, x, y)
+    else:
+        if left.kind in "biu" and right.kind in "biu":
+            if not (function in _BITWISE and left is right is bool_):
+                left = right = _machine_word(left, *(() if function in _SHIFTS else (right,)))
+        elif {left, right} == {dtypes.float16, dtypes.uint8}:
+            left = right = float32
+        result = plain(evaluator, _as(evaluator, x, left), _as(evaluator, y, right))
+    # Python's constants stay such, for shapes and the items of tuples.
+    is_folded = is_python_number(x) and is_python_number(y) and known(result) is not UNKNOWN
+    return Constant(known(result)) if is_folded and _type(evaluator, result) != uint64 else result
+
+
+def _strong_beside(evaluator: Evaluator, value: Value, other: Value) -> Value:
+    """A number that meets an array is strong. One that repeats a tuple must stay a constant."""
+    is_sequence = isinstance(other, Constant) or (type(other) is Tuple and other.kind is tuple)
+    return value if is_sequence else _strong(evaluator, value)
+
+
+def _integer_power(evaluator: Evaluator, base: Value, exponent: Value) -> Value:
+    dtype = _type(evaluator, base)
+    dtype = _machine_word(dtype, _type(evaluator, exponent)) if dtype.kind != "f" else dtype
+    base = _as(evaluator, base, float32 if dtype.is_half else dtype)
+    if (power := known(exponent)) is not UNKNOWN and 0 <= power <= _MOST_MULTIPLIED:
+        return evaluator.apply(arithmetic.constant_power, base, Constant(int(power)))
+    return evaluator.apply(_any_integer_power, base, _as(evaluator, exponent, int64))
+
+
+def _any_integer_power(base: Any, exponent: Any) -> Any:
+    power = arithmetic.power_by_squaring(base, abs(exponent))
+    if dtype_of(base).kind == "f":
+        return 1 / power if exponent < 0 else power
+    return select((exponent < 0) & (abs(base) != 1), 0, power)
+
+
+def _with_strong_operands(plain: Plain, evaluator: Evaluator, *values: Value, **named: Any) -> Any:
+    if all(isinstance(value, Constant) for value in values if is_number(value)):
+        return plain(evaluator, *values, **named)
+    return plain(evaluator, *(_strong(evaluator, value) for value in values), **named)
+
+
+def _comparison(plain: Plain, evaluator: Evaluator, x: Value, y: Value) -> Value:
+    if is_integer(x, or_bool=True) and is_integer(y, or_bool=True):
+        return plain(evaluator, x, y)
+    return _with_strong_operands(plain, evaluator, x, y)
+
+
+def _unary(plain: Plain, evaluator: Evaluator, x: Value) -> Value:
+    if isinstance(x, Number) and x.dtype.kind in "biu":
+        x = _as(evaluator, x, _machine_word(x.dtype))
+    return plain(evaluator, x)
+
+
+@numba_rule(operator.invert)
+def _invert(plain: Plain, evaluator: Evaluator, x: Value) -> Value:
+    if is_number(x) and _type(evaluator, x) is bool_:
+        return plain(evaluator, _strong(evaluator, x))
+    return _unary(plain, evaluator, x)
+
+
+@numba_rule(operator.setitem)
+def _set_item(plain: Plain, evaluator: Evaluator, array: Value, index: Value, value: Value) -> Any:
+    return plain(evaluator, array, index, _strong(evaluator, value))
+
+
+@numba_rule(CALL_DTYPE)
+def _call_dtype(plain: Plain, evaluator: Evaluator, *values: Value, **named: Value) -> Value:
+    return plain(evaluator, *(_strong(evaluator, value) for value in values), **named)
+
+
+@numba_rule(CALL_UFUNC)
+def _call_ufunc(plain: Plain, evaluator: Evaluator, *values: Value, **named: Value) -> Value:
+    result = _with_strong_operands(plain, evaluator, *values, **named)
+    if isinstance(result, Number) and result.dtype.is_half:  # Numba's ufuncs start at float32
+        widened = (_as(evaluator, v, float32) if is_number(v) else v for v in values)
+        return plain(evaluator, *widened, **named)
+    return result
+
+
+def _keeping(kinds: str, plain: Plain, evaluator: Evaluator, *values: Value) -> Value:
+    """`int` and `float` leave a number of their kind as narrow as it is."""
+    if len(values) == 1 and isinstance(x := values[0], Number) and x.dtype.kind in kinds:
+        return x
+    return plain(evaluator, *values)
+
+
+@numba_rule(complex)
+def _complex(plain: Plain, evaluator: Evaluator, *parts: Value, **named: Value) -> Value:
+    if parts and not named and all(isinstance(p, Number) and p.dtype is float32 for p in parts):
+        return make_complex(evaluator, *(*parts, Constant(0))[:2])
+    return plain(evaluator, *parts, **named)
+
+
+def _extreme(function: Any, plain: Plain, evaluator: Evaluator, *values: Value) -> Value:
+    if len(values) == 1 and type(values[0]) is Tuple and len(values[0].items) > 1:
+        values = values[0].items
+    if len(values) < 2 or not all(map(is_number, values)) or all(map(is_python_number, values)):
+        return plain(evaluator, *values)
+    values = tuple(_strong(evaluator, value) for value in values)
+    types = [_type(evaluator, value) for value in values]
+    if len(values) == 2 and set(types) <= {float32, float64}:
+        return evaluator.apply(_FLOAT_EXTREMES[function, dtypes.promote(*types)], *values)
+    return plain(evaluator, *values)
+
+
+@numba_rule(sum)
+def _sum(plain: Plain, evaluator: Evaluator, iterable: Value, start: Value | None = None) -> Value:
+    return plain(evaluator, iterable, _strong(evaluator, start or Constant(0)))
+
+
+@numba_rule(range)
+def _range(plain: Plain, evaluator: Evaluator, *bounds: Value) -> Value:
+    """Numba truncates a float, such as the result of its own `math.ceil`."""
+    return plain(evaluator, *(_as(evaluator, b, int64) if _is_float(b) else b for b in bounds))
+
+
+def _is_float(value: Value) -> bool:
+    return value.dtype.kind == "f" if isinstance(value, Number) else type(known(value)) is float
+
+
+def _floats(evaluator: Evaluator, values: tuple[Value, ...]) -> list[Value]:
+    types = [_type(evaluator, value) for value in values]
+    dtype = dtypes.result_type(types) if any(t.kind in "fc" for t in types) else float64
+    return [_as(evaluator, value, dtype) for value in values]
+
+
+def _real_function(plain: Plain, evaluator: Evaluator, *values: Value) -> Value:
+    if all(map(is_python_number, values)) or not all(map(is_number, values)):
+        return plain(evaluator, *values)
+    return plain(evaluator, *_floats(evaluator, values))
+
+
+def _rounding(name: str, plain: Plain, evaluator: Evaluator, x: Value) -> Value:
+    """On Numba's CUDA target these give floats."""
+    if not is_number(x):
+        return plain(evaluator, x)
+    return elementary(evaluator, Constant(name), *_floats(evaluator, (x,)))
+
+
+@numba_rule(math.pow)
+def _math_pow(plain: Plain, evaluator: Evaluator, x: Value, y: Value) -> Value:
+    if _is_float(x) and isinstance(y, Number) and dtypes.promote(y.dtype, int32) is int32:
+        return _integer_power(evaluator, x, y)
+    return _real_function(plain, evaluator, x, y)
+
+
+@numba_rule(divmod)
+def _divmod(plain: Plain, evaluator: Evaluator, x: Value, y: Value) -> Value:
+    return Tuple(tuple(evaluator.apply(each, x, y) for each in (operator.floordiv, operator.mod)))
+
+
+@numba_rule(pow)
+def _pow(plain: Plain, evaluator: Evaluator, base: Value, exp: Value) -> Value:
+    return evaluator.apply(operator.pow, base, exp)
+
+
+@numba_rule(getattr)
+def _get_attribute(plain: Plain, evaluator: Evaluator, owner: Value, name: Value) -> Value:
+    found = plain(evaluator, owner, name)
+    if known(name) == "laneid" and known(found) is lane_id and _is_cuda_module(owner):
+        return _as(evaluator, evaluator.apply(lane_id), int32)
+    is_register = isinstance(owner, Constant) and any(owner.value is stub for stub in DIMENSIONS)
+    return _as(evaluator, found, int32) if is_register and is_number(found) else found
+
+
+def _is_cuda_module(value: Value) -> bool:
+    return getattr(known(value), "__name__", None) == "numbajit.cuda"
+
+
+for _function in (operator.add, operator.sub, operator.mul, operator.pow):
+    numba_rule(_function)(functools.partial(_binary, _function))
+for _function in (*_DIVISIONS, *_BITWISE, *_SHIFTS):
+    numba_rule(_function)(functools.partial(_binary, _function))
+for _function in (math.floor, math.ceil, math.trunc):
+    numba_rule(_function)(functools.partial(_rounding, _function.__name__))
+for _function in (min, max):
+    numba_rule(_function)(functools.partial(_extreme, _function))
+numba_rule(*_COMPARISONS)(_comparison)
+numba_rule(operator.neg, operator.pos)(_unary)
+numba_rule(int)(functools.partial(_keeping, "iu"))
+numba_rule(float)(functools.partial(_keeping, "f"))
+numba_rule(np.where, np.clip, cmath.rect)(_with_strong_operands)
+numba_rule(math.atan2, math.hypot, math.copysign, math.fmod, math.remainder, math.nextafter)(
+    _real_function
+)
+
+
+@macro(numba_calls.call_as_numba)
+def _call_as_numba(
+    evaluator: Evaluator, function: Value, signatures: Value, arguments: Tuple, **named: Value
+) -> Value:
+    values, result = list(arguments.items), None
+    if choices := known(signatures):
+        if named:
+            raise error(TypeError, f"Pass the arguments of {known(function).__name__} by position.")
+        given = [_value_type(evaluator, value) for value in values]
+        if (chosen := numba_calls.best_signature(choices, given)) is None:
+            raise error(TypeError, numba_calls.mismatch(known(function).__name__, choices, given))
+        values, result = [*map(_typed, [evaluator] * len(values), values, chosen[0])], chosen.result
+    outer = evaluator.ambient
+    evaluator.ambient = {**outer, NUMBA_RULES: Constant(True)}
+    try:
+        returned = evaluator.call(function, values, named)
+    finally:
+        evaluator.ambient = outer
+    return _typed(evaluator, returned, result) if result else returned
+
+
+def _value_type(evaluator: Evaluator, value: Value) -> ValueType:
+    if isinstance(value := evaluator.table_as_array(value), Array):
+        return ValueType(value.dtype if value.dtype in dtypes.ALL else None, len(value.shape))
+    return ValueType(_type(evaluator, value) if is_number(value) else None)
+
+
+def _typed(evaluator: Evaluator, value: Value, wanted: ValueType) -> Value:
+    if wanted.dtype is None or wanted.ndim is not None or not is_number(value):
+        return value
+    return evaluator.apply(cast, _strong(evaluator, value), Constant(wanted.dtype))
+
+
+@macro(numba_calls.call_site)
+def _call_site(evaluator: Evaluator) -> Value:
+    return Constant(zlib.crc32(repr([place[1:] for place in evaluator.locations()]).encode()))

@@ -1,0 +1,104 @@
+"""Calls under Numba's rules, and Numba's signatures in a form that needs no Numba."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from numbajit import dtypes
+from numbajit.dtypes import DType
+from numbajit.primitives.base import in_kernel
+
+# The ambient name under which the user's code has Numba's types, whatever the kernel's mode.
+NUMBA_RULES = "numba_rules"
+
+
+class ValueType(NamedTuple):
+    """A parameter of a signature, or an argument."""
+
+    # None for a type that is neither a number nor an array of numbers.
+    dtype: DType | None
+    # None for a number.
+    ndim: int | None = None
+
+    def __str__(self) -> str:
+        axes = "" if self.ndim is None else f"[{', '.join(':' * self.ndim) or '()'}]"
+        return f"{self.dtype or 'other'}{axes}"
+
+
+class FunctionSignature(NamedTuple):
+    parameters: tuple[ValueType, ...]
+    result: ValueType = ValueType(None)
+
+    def __str__(self) -> str:
+        return f"({', '.join(map(str, self.parameters))})"
+
+
+@in_kernel
+def call_as_numba(
+    function: Any, signatures: tuple[FunctionSignature, ...], arguments: tuple[Any, ...]
+) -> Any:
+    """Call a function under Numba's rules, with the casts of the signature that fits best."""
+
+
+@in_kernel
+def call_site() -> int:
+    """A constant that tells the user's lines that lead here from any others."""
+
+
+def value_type(given: Any) -> ValueType:
+    """From one of Numba's types, or one of `numbajit.cuda`."""
+    if (ndim := getattr(given, "ndim", None)) is not None:
+        return ValueType(_number_type(given.dtype), ndim)
+    return ValueType(_number_type(given))
+
+
+def _number_type(given: Any) -> DType | None:
+    return dtype if (dtype := dtypes.find(given)) in dtypes.ALL else None
+
+
+def function_signature(parameters: Sequence[Any], result: Any) -> FunctionSignature:
+    return FunctionSignature(tuple(map(value_type, parameters)), value_type(result))
+
+
+def njit_parts(value: Any) -> tuple[Any, tuple[FunctionSignature, ...]] | None:
+    """The function under a `numba.njit`, with the signatures that it is limited to."""
+    is_njit = type(value).__name__ == "CPUDispatcher" and type(value).__module__.startswith("numba")
+    if not is_njit or value.locals:  # only Numba can compile declared locals
+        return None
+    fixed = () if value._can_compile else value.nopython_signatures
+    return value.py_func, tuple(function_signature(each.args, each.return_type) for each in fixed)
+
+
+def best_signature(
+    signatures: Sequence[FunctionSignature], given: Sequence[ValueType]
+) -> FunctionSignature | None:
+    """Arrays must match. Numbers are converted, with as few losses and changes as can be."""
+
+    def fits(wanted: ValueType, found: ValueType) -> bool:
+        if wanted.dtype is None or found.dtype is None or wanted.ndim is not None:
+            return wanted == found or wanted == ValueType(None)
+        return found.ndim is None and (found.dtype.kind != "c" or wanted.dtype.kind == "c")
+
+    def cost(signature: FunctionSignature) -> tuple[int, ...]:
+        pairs = ((w.dtype, f.dtype) for w, f in zip(signature.parameters, given, strict=True))
+        changes = [(wanted, found) for wanted, found in pairs if wanted and found != wanted]
+        return (
+            sum(dtypes.promote(wanted, found) != wanted for wanted, found in changes if found),
+            sum(wanted.kind != found.kind for wanted, found in changes if found),
+            len(changes),
+        )
+
+    candidates = (
+        each
+        for each in signatures
+        if len(each.parameters) == len(given) and all(map(fits, each.parameters, given))
+    )
+    return min(candidates, key=cost, default=None)
+
+
+def mismatch(name: str, signatures: Sequence[FunctionSignature], given: Sequence[ValueType]) -> str:
+    return (
+        f"{name} takes {' or '.join(map(str, signatures))}, got {FunctionSignature(tuple(given))}. "
+        "Convert the arguments, or add a signature for them."
+    )
