@@ -126,6 +126,8 @@ class LaunchFacts(NamedTuple):
     most_threads: int = MOST_THREADS_PER_BLOCK
     # How many blocks a multiprocessor should hold, or 0 for the GPU compiler to choose.
     resident_blocks: int = 0
+    # This many consecutive blocks along x form a cluster. The grid is a whole number of clusters.
+    cluster_blocks: int = 1
 
 
 class Request(NamedTuple):

@@ -49,6 +49,8 @@ class Backend(Protocol):
     # Whether work should go to many threads in lockstep, rather than to a few long loops.
     has_warps: bool
     most_shared_bytes: int
+    # How many blocks can form a cluster, in which they wait for one another and share memory.
+    most_cluster_blocks: int
 
     def load(self, artifact: Artifact, codes: Sequence[str], name: str) -> LoadedKernel:
         """Load an artifact. `codes` has each parameter's `struct` format, of one type of value."""

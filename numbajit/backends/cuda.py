@@ -16,6 +16,7 @@ from numbajit.driver import api, devices, memory, streams
 from numbajit.errors import Error, error
 
 _MOST_STREAMS = 64
+_PORTABLE_CLUSTER_BLOCKS = 8
 # Asking whether a stream is being captured slows a launch, so after this many on streams that
 # could be, a kernel is taken to be in a graph for good.
 _MOST_WATCHED_LAUNCHES = 64
@@ -58,6 +59,7 @@ class CudaBackend:
         self.device = devices.get(ordinal)
         self.arch = self.device.arch
         self.most_shared_bytes = self.device.most_shared_bytes
+        self.most_cluster_blocks = _PORTABLE_CLUSTER_BLOCKS if self.device.has_clusters else 1
         self._modules: weakref.WeakValueDictionary[int, _LoadedModule] = (
             weakref.WeakValueDictionary()
         )

@@ -40,6 +40,7 @@ def build(request: Request, arch: str) -> Build:
     shared = lowered.shared_bytes, lowered.uses_dynamic_shared
     cooperative = GRID_BARRIER in lowered.functions
     serial = not lowered.functions.isdisjoint((GRID_BARRIER, PRINT, OBSERVE))
+    serial |= request.facts.cluster_blocks > 1
     artifact = Artifact(
         code, lowered.symbol, *facts, *shared, cooperative, serial, lowered.reserved_bytes
     )

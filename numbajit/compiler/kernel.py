@@ -219,6 +219,8 @@ def _mark_as_kernel(function: ir.Function, facts: LaunchFacts) -> None:
     annotations = {"kernel": 1}
     if facts.resident_blocks:
         annotations |= {"maxntidx": facts.most_threads, "minctasm": facts.resident_blocks}
+    if facts.cluster_blocks > 1:
+        annotations |= {"cluster_dim_x": facts.cluster_blocks}
     for key, value in annotations.items():
         function.module.add_named_metadata("nvvm.annotations", [function, key, I32(value)])
     # Link-time optimisation drops a kernel that nothing refers to.

@@ -21,6 +21,7 @@ class Device:
         self.most_shared_bytes = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
         self.multiprocessors = self._attribute("MULTIPROCESSOR_COUNT")
         self.has_memory_pools = bool(self._attribute("MEMORY_POOLS_SUPPORTED"))
+        self.has_clusters = major >= 9 and bool(self._attribute("CLUSTER_LAUNCH"))
 
     def _attribute(self, name: str) -> int:
         key = getattr(driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")

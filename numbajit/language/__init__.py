@@ -18,6 +18,7 @@ from numbajit.language import (  # noqa: F401
     attributes,
     builtins,
     casts,
+    clusters,
     cmath_module,
     collectives,
     control,

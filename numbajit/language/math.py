@@ -146,13 +146,26 @@ def _integer_extreme(evaluator: Evaluator, name: Constant, x: Number, y: Number)
     return of_operand(evaluator.builder, operand, x.weak)
 
 
+@builtin
+def _extreme_or_nan(evaluator: Evaluator, name: Constant, x: Value, y: Value) -> Value:
+    """A GPU has an instruction for this, in float32."""
+    builder, (dtype, weak) = evaluator.builder, evaluator.builder.type_of(x)
+    if dtype is not dtypes.float32 or UNKNOWN not in (known(x), known(y)):
+        return evaluator.apply(_selected, name, x, y, Constant(True))
+    return finished(builder, operation(evaluator, Constant(f"{name.value}imum"), x, y), dtype, weak)
+
+
+def _selected(name: str, x: Any, y: Any, keep_nan: bool) -> Any:
+    beats = y < x if name == "min" else y > x
+    return select(beats | (y != y) if keep_nan else beats, y, x)
+
+
 def extreme(name: str, x: Any, y: Any, keep_nan: bool) -> Any:
     """The "min" or "max" of two numbers. Without `keep_nan`, `x` wins if either is NaN."""
     x, y = in_common_type(x, y)
     if dtype_of(x).kind in "biu":
         return _integer_extreme(name, x, y)
-    beats = y < x if name == "min" else y > x
-    return select(beats | (y != y) if keep_nan else beats, y, x)
+    return _extreme_or_nan(name, x, y) if keep_nan else _selected(name, x, y, False)
 
 
 def absolute(x: Any) -> Any:

@@ -45,6 +45,7 @@ class Situation(NamedTuple):
     overlaps: Mapping[tuple[int, int], bool]
     # Finds what a function returns for arguments like a step's.
     infer: Callable[[Any, tuple[Any, ...]], Inference]
+    most_cluster_blocks: int = 1
 
 
 class Kernel(DeviceFunction):
@@ -165,7 +166,14 @@ class Kernel(DeviceFunction):
         def prepare(overlaps: Mapping[tuple[int, int], bool]) -> Prepared:
             guards: list[Guard] = []
             infer = functools.partial(self._infer, guards)
-            facts = slots, backend.has_warps, keeps_layout, overlaps, infer
+            facts = (
+                slots,
+                backend.has_warps,
+                keeps_layout,
+                overlaps,
+                infer,
+                backend.most_cluster_blocks,
+            )
             plan = self._plan(Situation(settings, tuple(operands), *facts))
             return launches.prepare(
                 self.__name__, plan, self._request, self._programs, backend, guards

@@ -27,6 +27,7 @@ def specialise(step: Step, make_request: MakeRequest) -> tuple[Request, Packing]
         disjoint=step.disjoint,
         most_threads=max(THREADS_WITH_ALL_REGISTERS, 1 << (math.prod(block) - 1).bit_length()),
         resident_blocks=step.resident_blocks,
+        cluster_blocks=step.cluster_blocks,
     )
     packing = Packing(step.arguments, step.index_type)
     return make_request(step.function, packing, facts), packing

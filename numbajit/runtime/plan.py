@@ -101,6 +101,7 @@ class Step(NamedTuple):
     # Whether the kernel is worth compiling apart for grids that are small.
     small_grid: bool = True
     resident_blocks: int = 0
+    cluster_blocks: int = 1
 
 
 class Result(NamedTuple):

@@ -22,6 +22,8 @@ class Combiner(NamedTuple):
     # Without a neutral value, the first item is a flag: whether the others hold anything yet.
     neutral: Values | None
     is_tuple: bool = False
+    # For tuples with a neutral value: it joins a tuple of them, more cheaply than `op` would.
+    op_of_many: Any = None
 
 
 def named_combiner(name: str, dtype: DType) -> Combiner:
@@ -37,7 +39,7 @@ def converted(values: Values, types: tuple[DType, ...]) -> Values:
 
 def combine(combiners: tuple[Combiner, ...], first: Values, second: Values) -> Values:
     total: Values = ()
-    for _, op, types, neutral, is_tuple in combiners:
+    for _, op, types, neutral, is_tuple, _ in combiners:
         at = len(total)
         if neutral is None:
             end = at + 1 + len(types)
@@ -46,6 +48,28 @@ def combine(combiners: tuple[Combiner, ...], first: Values, second: Values) -> V
             total += op(first[at : at + len(types)], second[at : at + len(types)])
         else:
             total += (op(first[at], second[at]),)
+    return total
+
+
+def combine_all(combiners: tuple[Combiner, ...], accumulators: tuple[Values, ...]) -> Values:
+    """The total of a few accumulators, of which there must be one."""
+    total: Values = ()
+    for combiner in combiners:
+        width = len(combiner.types) + (combiner.neutral is None)
+        total += _combine_all_by(combiner, _cut(accumulators, len(total), width))
+    return total
+
+
+def _cut(accumulators: tuple[Values, ...], start: int, width: int) -> tuple[Values, ...]:
+    return tuple_map(lambda accumulator: accumulator[start : start + width], accumulators)
+
+
+def _combine_all_by(combiner: Combiner, accumulators: tuple[Values, ...]) -> Any:
+    if combiner.op_of_many is not None and len(accumulators) > 1:
+        return combiner.op_of_many(accumulators)
+    total = accumulators[0]
+    for other in accumulators[1:]:
+        total = combine((combiner,), total, other)
     return total
 
 

@@ -25,6 +25,7 @@ class Planner:
     def __init__(self, situation: Situation, returns_tuple: bool = False) -> None:
         self.plan = Plan(situation.slots, returns_tuple=returns_tuple)
         self._has_warps, self._overlaps = situation.has_warps, situation.overlaps
+        self._most_cluster_blocks = situation.most_cluster_blocks
 
     def add(
         self,
@@ -100,7 +101,9 @@ class Planner:
             return reduction_plan.steps(nest, self.plan, self._has_warps)
         if program.schedule == ELEMENTWISE:
             return [(gpu_elementwise if self._has_warps else cpu_elementwise).schedule(nest)]
-        return [(gpu_multipass_rows if self._has_warps else cpu_multipass_rows).schedule(nest)]
+        if self._has_warps:
+            return [gpu_multipass_rows.schedule(nest, self._most_cluster_blocks)]
+        return [cpu_multipass_rows.schedule(nest)]
 
 
 def _pair(first: Buffer, second: Buffer) -> tuple[int, int]:

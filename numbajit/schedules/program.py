@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from numbajit.dtypes import DType
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import call_with, run_instructions, tuple_map
-from numbajit.schedules.combiner import Combiner, combine, converted
+from numbajit.schedules.combiner import Combiner, combine, combine_all, converted
 from numbajit.schedules.indexing import Values, as_tuple, column, read_all, upto
 
 # The schedules: no reduction; one, whose totals are all that is kept; or several sweeps of a row.
@@ -97,18 +97,17 @@ def for_element(program: Program, sweep: Sweep, given: Values) -> Values:
     return run_instructions(program.instructions, sweep.given, given, sweep.wanted + sweep.holds)
 
 
-def _with_element(program: Program, total: Any, inputs: Values) -> Values:
-    [sweep] = program.reducing
-    element = run_instructions(program.instructions, program.sources, inputs, sweep.wanted)
-    return element if total is None else combine(sweep.combiners, total, element)
-
-
 def _with_pack(program: Program, total: Any, pack: Values, does_count: Any) -> Values:
     """A total with one more pack. The compiler evaluates this once, and copies it for the rest."""
-    grown = total
-    for inputs in pack:
-        grown = _with_element(program, grown, inputs)
-    return grown if total is None else if_then_else(does_count, grown, total)
+    [sweep] = program.reducing
+
+    def element(inputs: Values) -> Values:
+        return run_instructions(program.instructions, program.sources, inputs, sweep.wanted)
+
+    added = combine_all(sweep.combiners, tuple_map(element, pack))
+    if total is None:
+        return added
+    return if_then_else(does_count, combine(sweep.combiners, total, added), total)
 
 
 def fold(program: Program, total: Values, packs: tuple[Values, ...], counts: Values) -> Values:

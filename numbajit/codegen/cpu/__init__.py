@@ -37,10 +37,13 @@ def _source(name: str) -> str:
     return importlib.resources.files(__name__).joinpath(name).read_text()
 
 
-def _support(names: set[str]) -> tuple[list[str], list[Any]]:
+def _support(names: set[str], has_clusters: bool) -> tuple[list[str], list[Any]]:
     """The files of LLVM IR, and the routines, around a kernel that calls these functions."""
     files, routines = ["plain_thread.ll"], list[Any]()
-    if GRID_BARRIER in names:
+    if has_clusters:
+        files = ["waiting_thread.ll", "one_cluster.ll"]
+        routines = [scheduler.start_lasting_block, scheduler.finish_cluster, scheduler.run_threads]
+    elif GRID_BARRIER in names:
         files = ["waiting_thread.ll", "whole_grid.ll"]
         routines = [scheduler.start_lasting_block, scheduler.finish_lasting_blocks]
         routines.append(scheduler.run_threads)
@@ -55,7 +58,7 @@ def generate(lowered: Lowered, request: Request) -> tuple[bytes, str]:
     """The object code, and the optimised LLVM IR."""
     _refuse_large_local_arrays(lowered, request.name)
     names = lowered.functions
-    files, routines = _support(names)
+    files, routines = _support(names, request.facts.cluster_blocks > 1)
     kernel_texts = _host_texts(lowered)
     with COMPILER_LOCK:
         context = binding.create_context()
@@ -160,6 +163,7 @@ def _launcher(lowered: Lowered, request: Request, files: list[str]) -> str:
             for name, type_ in [("block", "ptr"), *indices]
         ),
         entry=host.ENTRY_SYMBOL,
+        cluster_blocks=request.facts.cluster_blocks,
         fault_words=FAULT_WORDS,
         static_shared_bytes=_dynamic_shared_offset(lowered),
         coro_end_type="void" if binding.llvm_version_info[0] >= 22 else "i1",

@@ -22,7 +22,7 @@ from numbajit.config import Options
 from numbajit.request import LaunchFacts, Request, ScalarSpec
 
 # `%Block` in `device.ll`, counted in int64s. Ten int32s come first.
-SHARED, TABLE, FRAMES, ROUNDS, CHECKER, ANSWER, NEXT, BLOCK_WORDS = range(5, 13)
+SHARED, TABLE, FRAMES, ROUNDS, CHECKER, ANSWER, NEXT, HEAD, BLOCK_WORDS = range(5, 14)
 # Those int32s: three each for the grid, the block and the block's index.
 GRID_SIZE, BLOCK_SIZE, DYNAMIC_BYTES, BLOCK_INDEX = 0, 3, 6, 7
 # The columns of a thread's row, and the values of its STATE. `waiting_thread.ll` uses the same.

@@ -11,6 +11,7 @@ from numbajit.codegen.cpu.native import (
     AT_GRID,
     AT_WARP,
     BALLOT,
+    BLOCK_INDEX,
     BLOCK_SIZE,
     BLOCK_WORDS,
     COLUMNS,
@@ -18,6 +19,7 @@ from numbajit.codegen.cpu.native import (
     DYNAMIC_BYTES,
     FINISHED,
     HANDLE,
+    HEAD,
     MASK,
     NEXT,
     OFFERED,
@@ -114,7 +116,7 @@ def start_lasting_block(parameters: int, template: int, status: int, static_byte
     fields, original = words_at(block, BLOCK_WORDS), words_at(template, BLOCK_WORDS)
     for field in range(NEXT):
         fields[field] = original[field]
-    fields[TABLE] = block + 8 * BLOCK_WORDS
+    fields[HEAD], fields[TABLE] = template, block + 8 * BLOCK_WORDS
     fields[SHARED] = fields[TABLE] + 8 * table_words + SHARED_ALIGNMENT & -SHARED_ALIGNMENT
     # The template needs no table, so that field holds the end of the list.
     words_at(original[TABLE] or template, BLOCK_WORDS)[NEXT] = block
@@ -149,3 +151,11 @@ def finish_lasting_blocks(template: int, status: int) -> None:
             _observe(block, checker_events.ENTER_BLOCK)
             _resume_all(block, rows_of(block), AT_GRID)
             call_c("run_threads_kernel", "vllp", block, status, 0)
+
+
+def finish_cluster(template: int, status: int, blocks: int) -> None:
+    """If the last of a cluster's blocks has started, run them to their end and empty the list."""
+    if (block_sizes(template)[BLOCK_INDEX] + 1) % blocks == 0:
+        finish_lasting_blocks(template, status)
+        fields = words_at(template, BLOCK_WORDS)
+        fields[TABLE] = fields[NEXT] = 0

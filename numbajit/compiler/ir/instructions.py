@@ -21,6 +21,8 @@ FLOAT, DOUBLE = ir.FloatType(), ir.DoubleType()
 BYTES = I8.as_pointer()
 WIDEST_ACCESS = 16
 SHARED_SPACE = 3
+# The first compute capability that rounds to bfloat16, and whose min and max can keep a NaN.
+AMPERE = 8, 0
 _DYNAMIC_SYMBOL = "numbajit_dynamic_shared"
 _REGISTERS = {ir.IntType(1): "b", I16: "h", I32: "r", I64: "l", FLOAT: "f", DOUBLE: "d", BYTES: "l"}
 # Tables become text for LLVM and NVVM, at a great cost in time and memory.
@@ -59,7 +61,8 @@ def call_ptx(
         function.linkage = "linkonce_odr"
         function.attributes.add("alwaysinline")
         body = ir.IRBuilder(function.append_basic_block())
-        body.ret(body.asm(signature, text, constraint_of(signature, pure), function.args, not pure))
+        made = body.asm(signature, text, constraint_of(signature, pure), function.args, not pure)
+        body.ret_void() if result == ir.VoidType() else body.ret(made)
     return call_external(builder, name, result, arguments)
 
 
@@ -171,7 +174,11 @@ def _to_half(builder: Any, value: Any, source: DType, target: DType) -> Any:
     single = convert(builder, value, source, dtypes.float32)
     if target is dtypes.float16:
         return call_ptx(builder, "numbajit_float_to_half", "cvt.rn.f16.f32 $0, $1;", I16, [single])
-    # Integer arithmetic, because the instruction for this needs sm_80.
+    if builder.capability >= AMPERE:
+        # The instruction for a pair has four times the throughput of the one for a single value.
+        text = "cvt.rn.bf16x2.f32 $0, $1, 0f00000000;"
+        pair = call_ptx(builder, "numbajit_to_bfloats", text, I32, [single])
+        return builder.trunc(builder.lshr(pair, I32(16)), I16)
     bits = builder.bitcast(single, I32)
     odd = builder.and_(builder.lshr(bits, I32(16)), I32(1))
     rounded = builder.lshr(builder.add(builder.add(bits, I32(0x7FFF)), odd), I32(16))

@@ -58,6 +58,14 @@ def _math(context: Any, builder: Any, step: Operation, *values: Any) -> Any:
     return call_external(builder, f"__nv_{name}", type_, values)
 
 
+def _extreme(context: Any, builder: Any, step: Operation, x: Any, y: Any) -> Any:
+    if x.type == FLOAT and builder.capability >= instructions.AMPERE:
+        text = f"{step.name[:3]}.NaN.f32 $0, $1, $2;"
+        return call_ptx(builder, f"numbajit_{step.name}", text, FLOAT, [x, y])
+    beats = builder.fcmp_ordered("<" if step.name == "minimum" else ">", y, x)
+    return builder.select(builder.or_(beats, builder.fcmp_unordered("uno", y, y)), y, x)
+
+
 def _multiply_high(context: Any, builder: Any, step: Operation, x: Any, y: Any) -> Any:
     if x.type == I64:
         return call_external(builder, "__nv_umul64hi", I64, [x, y])
@@ -104,6 +112,11 @@ def _grid_barrier(context: Any, builder: Any, step: Operation, blocks: Any) -> N
     call_ptx(builder, GRID_BARRIER, _WAIT_FOR_BLOCKS, I64, operands, pure=False)
 
 
+def _cluster_barrier(context: Any, builder: Any, step: Operation) -> None:
+    text = f"barrier.{step.name.replace('_', '.')};"
+    call_ptx(builder, f"numbajit_{step.name}", text, _VOID, [], pure=False)
+
+
 def _exit_on_fault(context: Any, builder: Any, step: Operation) -> None:
     fault = builder.load(builder.bitcast(_fault_record(builder), I64.as_pointer()))
     with builder.if_then(builder.icmp_unsigned("!=", fault, I64(0))):
@@ -143,6 +156,8 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys([*MATH, "ldexp"], _math),
     **dict.fromkeys(SHUFFLES, _shuffle),
     **{name: _atomic for name in SIGNATURES if name.startswith("atomic_")},
+    **{name: _cluster_barrier for name in SIGNATURES if name.startswith("cluster_")},
+    **dict.fromkeys(("minimum", "maximum"), _extreme),
     "popcount": lambda _, builder, step, x: builder.ctpop(x),
     "multiply_high": _multiply_high,
     "register": lambda _, builder, step: instructions.special_register(builder, step.attribute),
@@ -163,6 +178,9 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "to_generic": lambda _, builder, step, pointer: pointer,
     "to_address": lambda _, builder, step, pointer: builder.ptrtoint(pointer, I64),
     "to_shared_address": _shared_address,
+    "to_cluster_block": lambda _, builder, step, *values: call_ptx(
+        builder, "numbajit_to_cluster_block", "mapa.u64 $0, $1, $2;", BYTES, values
+    ),
     "from_address": lambda _, builder, step, address: builder.inttoptr(address, BYTES),
     "ptx": _ptx,
 }

@@ -65,6 +65,8 @@ _PURE = {
     "select if_proven": "bool scalar scalar -> scalar",
     "convert reinterpret": "scalar -> any",
     **{name: f"{'float ' * count}-> float" for name, count in MATH.items()},
+    # NaN wins.
+    "minimum maximum": "float float -> float",
     "ldexp": "float int32 -> float",
     "popcount": "word -> word",
     # The operands are read as unsigned.
@@ -81,6 +83,8 @@ _PURE = {
     "to_generic": "pointer -> generic",
     "to_address": "pointer -> int64",
     "to_shared_address": "shared -> uint32",
+    # The same place in the shared memory of the cluster's block of this rank.
+    "to_cluster_block": "shared int32 -> generic",
     "from_address": "int64 -> generic",
     # Adjacent elements. As for a store, the attribute says whether they are aligned as a vector.
     "load": "pointer -> scalar...",
@@ -96,6 +100,7 @@ _WITH_EFFECTS = {
     "ballot": "uint32 bool -> uint32",
     "warp_barrier": "uint32 ->",
     "block_barrier fence exit_on_fault": "->",
+    "cluster_arrive cluster_arrive_relaxed cluster_wait": "->",
     # One thread of each block waits here. The operand is the number of blocks.
     "grid_barrier": "int64 ->",
     "clock": "-> int64",

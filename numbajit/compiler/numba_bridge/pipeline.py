@@ -105,6 +105,7 @@ class _GraphLower(lowering.BaseLower):
         unit: CompilationUnit = self.metadata["unit"]
         self.setup_function(fndesc)
         self.extract_function_arguments()
+        self.builder.capability = self.metadata["capability"]
         arguments = unit.arguments(self.context, self.builder, self.fnargs)
         # Intrinsics put their stack slots in the entry block, so the graph starts in the next.
         self.builder.branch(body := self.function.append_basic_block("body"))
@@ -185,7 +186,7 @@ def run(
         call_conv=calling_convention(cuda_target.target_context),
         abi_info={"abi_name": symbol} if symbol else {},
     )
-    pipeline.state.metadata["unit"] = unit
+    pipeline.state.metadata.update(unit=unit, capability=compute_capability)
     pipeline.state.type_annotation = None
     result = pipeline.compile_extra(unit.function)
     result.library.finalize()

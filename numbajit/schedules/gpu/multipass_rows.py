@@ -174,7 +174,7 @@ def _team(length: int, width: int, most_elements: int, streamed_bytes: int) -> T
     return Team(threads, usual, width, holds_row=False)
 
 
-def schedule(nest: LoopNest) -> Step:
+def schedule(nest: LoopNest, most_cluster_blocks: int) -> Step:
     (_, _, kept, row, operands), dimensions = nest, nest.dimensions
     moving = [k for k, o in enumerate(operands) if o.kind == SCALAR and row[-1].strides[k]]
     streamed = [
