@@ -8,6 +8,7 @@ from numbajit import dtypes
 from numbajit.compiler.frontend.calls import macro
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import Array, Constant, Opaque, Value
+from numbajit.compiler.ir.operations import PointerType
 from numbajit.language.scalars import operation
 from numbajit.primitives import clusters as stubs
 from numbajit.primitives.memory import shared_memory
@@ -21,7 +22,8 @@ def _cluster_memory(evaluator: Evaluator, count: Value, dtype: Value) -> Value:
 @macro(stubs.in_cluster_block)
 def _in_cluster_block(evaluator: Evaluator, array: Array, rank: Value) -> Value:
     number = evaluator.builder.convert(rank, dtypes.int32).operand
-    [pointer] = evaluator.builder.apply("to_cluster_block", array.pointer.operand, number)
+    operands = [array.pointer.operand, number]
+    [pointer] = evaluator.builder.emit("to_cluster_block", operands, [PointerType.GENERIC])
     return array.replace(pointer=Opaque(pointer))
 
 

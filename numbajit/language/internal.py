@@ -42,6 +42,9 @@ def _multiply_add(evaluator: Evaluator, *values: Value) -> Value:
     return elementary(evaluator, Constant("fma"), *values)
 
 
+macro(stubs.exp2_ftz)(lambda evaluator, x: scalars.operation(evaluator, Constant("exp2_ftz"), x))
+
+
 @macro(stubs.is_weak)
 def _is_weak(evaluator: Evaluator, value: Value) -> Value:
     return Constant(evaluator.builder.type_of(value)[1])

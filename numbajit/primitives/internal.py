@@ -135,6 +135,11 @@ def multiply_add(x: Any, y: Any, z: Any) -> Any:
 
 
 @in_kernel
+def exp2_ftz(x: Any) -> Any:
+    """`2 ** x` of a float32 or float64, but perhaps 0 in place of a subnormal result."""
+
+
+@in_kernel
 def multiply_high(x: Any, y: Any) -> Any:
     """The upper half of the unsigned product of two 32-bit or two 64-bit integers."""
 

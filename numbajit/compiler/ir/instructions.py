@@ -175,15 +175,19 @@ def _to_half(builder: Any, value: Any, source: DType, target: DType) -> Any:
     if target is dtypes.float16:
         return call_ptx(builder, "numbajit_float_to_half", "cvt.rn.f16.f32 $0, $1;", I16, [single])
     if builder.capability >= AMPERE:
-        # The instruction for a pair has four times the throughput of the one for a single value.
-        text = "cvt.rn.bf16x2.f32 $0, $1, 0f00000000;"
-        pair = call_ptx(builder, "numbajit_to_bfloats", text, I32, [single])
-        return builder.trunc(builder.lshr(pair, I32(16)), I16)
+        made = builder.trunc(builder.lshr(_to_bfloats(builder, FLOAT(0), single), I32(16)), I16)
+        made.rounded_from = single  # so that a store can round two neighbours at once
+        return made
     bits = builder.bitcast(single, I32)
     odd = builder.and_(builder.lshr(bits, I32(16)), I32(1))
     rounded = builder.lshr(builder.add(builder.add(bits, I32(0x7FFF)), odd), I32(16))
     is_nan = builder.fcmp_unordered("uno", single, single)
     return builder.trunc(builder.select(is_nan, I32(0x7FC0), rounded), I16)
+
+
+def _to_bfloats(builder: Any, low: Any, high: Any) -> Any:
+    """The instruction for a pair has four times the throughput of the one for a single value."""
+    return call_ptx(builder, "numbajit_bfloats", "cvt.rn.bf16x2.f32 $0, $2, $1;", I32, [low, high])
 
 
 def divide(builder: Any, name: str, x: Any, y: Any, signed: bool) -> Any:
@@ -271,16 +275,22 @@ def _split(builder: Any, word: Any, dtype: DType, count: int) -> list[Any]:
     return [builder.trunc(part, stored_type(dtype)) for part in shifted]
 
 
+def _joined(builder: Any, parts: Sequence[Any], word_type: ir.Type) -> Any:
+    if len(parts) == 2 and all(hasattr(part, "rounded_from") for part in parts):
+        return _to_bfloats(builder, *(part.rounded_from for part in parts))
+    word = parts[0]
+    for position, part in enumerate(parts[1:], start=1):
+        shifted = builder.shl(builder.zext(part, word_type), word_type(position * part.type.width))
+        word = builder.or_(builder.zext(word, word_type), shifted)
+    return word
+
+
 def store(builder: Any, pointer: Any, dtype: DType, values: Sequence[Any], aligned: bool) -> None:
     remaining = iter([builder.zext(value, I8) for value in values] if dtype.kind == "b" else values)
     for address, each, alignment in _accesses(builder, pointer, dtype, len(values), aligned):
         word_type, words, per_word = _words(dtype, each)
         packed = address.type.pointee(ir.Undefined)
         for number in range(words):
-            word = next(remaining)
-            for position in range(1, per_word):
-                part = builder.zext(next(remaining), word_type)
-                part = builder.shl(part, word_type(position * dtype.bits))
-                word = builder.or_(builder.zext(word, word_type), part)
+            word = _joined(builder, [next(remaining) for _ in range(per_word)], word_type)
             packed = builder.insert_element(packed, word, I32(number)) if words > 1 else word
         builder.store(packed, address, align=alignment)

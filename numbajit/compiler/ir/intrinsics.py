@@ -58,6 +58,12 @@ def _math(context: Any, builder: Any, step: Operation, *values: Any) -> Any:
     return call_external(builder, f"__nv_{name}", type_, values)
 
 
+def _exp2_ftz(context: Any, builder: Any, step: Operation, x: Any) -> Any:
+    if x.type == FLOAT and builder.capability >= instructions.AMPERE:
+        return call_ptx(builder, "numbajit_exp2_ftz", "ex2.approx.ftz.f32 $0, $1;", FLOAT, [x])
+    return call_external(builder, "__nv_exp2" + "f" * (x.type == FLOAT), x.type, [x])
+
+
 def _extreme(context: Any, builder: Any, step: Operation, x: Any, y: Any) -> Any:
     if x.type == FLOAT and builder.capability >= instructions.AMPERE:
         text = f"{step.name[:3]}.NaN.f32 $0, $1, $2;"
@@ -158,6 +164,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     **{name: _atomic for name in SIGNATURES if name.startswith("atomic_")},
     **{name: _cluster_barrier for name in SIGNATURES if name.startswith("cluster_")},
     **dict.fromkeys(("minimum", "maximum"), _extreme),
+    "exp2_ftz": _exp2_ftz,
     "popcount": lambda _, builder, step, x: builder.ctpop(x),
     "multiply_high": _multiply_high,
     "register": lambda _, builder, step: instructions.special_register(builder, step.attribute),

@@ -65,6 +65,8 @@ _PURE = {
     "select if_proven": "bool scalar scalar -> scalar",
     "convert reinterpret": "scalar -> any",
     **{name: f"{'float ' * count}-> float" for name, count in MATH.items()},
+    # A result that would be subnormal may be 0.
+    "exp2_ftz": "float -> float",
     # NaN wins.
     "minimum maximum": "float float -> float",
     "ldexp": "float int32 -> float",

@@ -1,26 +1,36 @@
 """Fused kernels that go over each row several times, on a GPU. A team of threads takes a row.
 
-If the row fits the team's registers it is read once. Otherwise each pass reads it again, mostly
-from the cache.
+If the row fits the team's registers it is read once. Otherwise each pass reads it again, starting
+with the end that the last one left in the cache.
 """
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from numbajit import dtypes
+from numbajit.primitives.casts import uint16, uint32
 from numbajit.primitives.control import if_then_else, unroll
-from numbajit.primitives.internal import compile_time, tuple_map
+from numbajit.primitives.internal import dtype_of, misalignment, reinterpret, tuple_map
 from numbajit.request import MOST_THREADS_PER_BLOCK, Static
 from numbajit.runtime.plan import ALIGNMENT, Step
 from numbajit.schedules import loop_nest
-from numbajit.schedules.combiner import combine, converted
-from numbajit.schedules.gpu.reduction import team_total
+from numbajit.schedules.combiner import combine, combine_all, converted
+from numbajit.schedules.gpu.reduction import LIGHT_COPIES, team_total
+from numbajit.schedules.gpu.row_teams import (
+    Team,
+    cluster_total,
+    fewer_packs,
+    join_cluster,
+    team_for,
+)
 from numbajit.schedules.indexing import (
     SCALAR,
     THREADS,
     Axes,
     Values,
     block_coordinates,
+    column,
     coordinates,
     moved,
     offsets,
@@ -30,7 +40,7 @@ from numbajit.schedules.indexing import (
     write_all,
     write_pack,
 )
-from numbajit.schedules.loop_nest import LoopNest, StepWriter, ceiling, power_of_two_from
+from numbajit.schedules.loop_nest import LoopNest, StepWriter, ceiling
 from numbajit.schedules.program import (
     Program,
     Sweep,
@@ -45,75 +55,112 @@ from numbajit.schedules.program_builder import holding_rows
 
 # The groups of strides that each cursor has.
 KEPT, ROW = range(2)
-# A thread holds about this many elements, or twice as many to keep a long row in registers.
-_USUAL_ELEMENTS = 16
-# The bytes of loaded values that fit the registers of a thread in the largest block.
-_MOST_HELD_BYTES = 128
-_PACK_COUNTS = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32
+# From this length on, a row that is off alignment is read in aligned packs and two ragged ends.
+_LONG_ROW = 2048
 
 
-class Team(NamedTuple):
-    threads: int
-    # Each thread takes this many packs at once, of `width` adjacent elements.
-    packs: int
-    width: int
-    holds_row: bool
+class Share(NamedTuple):
+    """A thread's share of a row, whose packs lie from `start` up to `end`."""
+
+    row: Axes
+    team: Team
+    member: Any
+    start: Any
+    end: Any
 
 
-def _loaded(sweep: Sweep, sources: Values, row: Axes, team: Team, first: Any, sure: int) -> Values:
+def _share(operands: Values, row: Axes, team: Team, member: Any) -> Share:
+    if team.anchor is None:
+        return Share(row, team, member, 0, row.size)
+    start = -misalignment(operands[team.anchor].data, team.width) % team.width
+    return Share(row, team, member, start, row.size - (row.size - start) % team.width)
+
+
+def _pack(cursors: Values, row: Axes, exists: Any, position: Any, width: int) -> Values:
+    place = coordinates(row, position)
+    return exists, place, read_pack(cursors, ROW, offsets(cursors, ROW, place), width)
+
+
+def _packs(cursors: Values, share: Share, first: Any, sure: int) -> Values:
     """For each pack: whether it exists, its place, and its inputs. The first `sure` all exist."""
-    cursors, packs = picked(sources, sweep.loads), ()
+    (row, team, _, _, end), packs = share, ()
     for number in upto(team.packs):
-        position = first + number * team.threads * team.width
-        exists = number < sure or position < row.size
+        position = first + number * team.threads * team.blocks * team.width
         # Past the end the last pack is read again, as a branch would delay the load.
-        place = coordinates(
-            row, position if number < sure else min(position, row.size - team.width)
-        )
-        inputs = read_pack(cursors, ROW, offsets(cursors, ROW, place), team.width)
-        packs += ((exists, place, inputs),)  # type: ignore[assignment]
+        at = position if number < sure else min(position, end - team.width)
+        packs += (_pack(cursors, row, number < sure or position < end, at, team.width),)  # type: ignore[assignment]
     return packs
 
 
+def _ends(cursors: Values, share: Share) -> Values:
+    """A pack of one element from before `start` or after `end`, if the team has an anchor."""
+    row, team, member, start, end = share
+    if team.anchor is None:
+        return ()
+    position = if_then_else(member < start, member, member - start + end)
+    return (_pack(cursors, row, position < row.size, min(position, row.size - 1), 1),)
+
+
 @unroll(1)
-def _visit_packs(
-    visit: Any, sweep: Sweep, sources: Values, row: Axes, team: Team, first: Any
-) -> None:
+def _visit_packs(visit: Any, cursors: Values, share: Share, is_backwards: bool) -> None:
     """Call `visit` on the thread's packs, as many at once as it takes."""
+    team = share.team
+    first = share.start + share.member * team.width
     if team.holds_row:
-        visit(_loaded(sweep, sources, row, team, first, _fewer_packs(team.packs)))
+        visit(_packs(cursors, share, first, fewer_packs(team.packs)) + _ends(cursors, share))
         return
-    apart = team.threads * team.width
-    while first + (team.packs - 1) * apart < row.size:
-        visit(_loaded(sweep, sources, row, team, first, team.packs))
-        first += team.packs * apart
-    if first < row.size:
-        visit(_loaded(sweep, sources, row, team, first, 1))
+    step = team.packs * team.threads * team.blocks * team.width
+    turns = (share.end - share.start) // step
+    for turn in range(turns):
+        at = first + (turns - 1 - turn if is_backwards else turn) * step
+        visit(_packs(cursors, share, at, team.packs))
+    if first + turns * step < share.end:
+        visit(_packs(cursors, share, first + turns * step, 1))
+    visit(_ends(cursors, share))
 
 
-@compile_time
-def _fewer_packs(packs: int) -> int:
-    """A team that holds its row has as few packs as will do, so this many are full."""
-    return max(count for count in (0, *_PACK_COUNTS) if count < packs)
+def _packed(values: Values, zero: Any) -> Values:
+    """A pack's values as a thread holds them: 16-bit ones in pairs, after their type.
+
+    `zero` is known only at run time. Adding it keeps the compiler from seeing that the next sweep
+    computes from the same values, and holding what this one made of them, at twice the size.
+    """
+    if dtype_of(values[0]).itemsize != 2 or len(values) == 1:
+        return None, values
+    bits = tuple_map(lambda value: uint32(reinterpret(value, dtypes.uint16)), values)
+    words = tuple_map(lambda low, high: (low | high << 16) + uint32(zero), bits[::2], bits[1::2])
+    return dtype_of(values[0]), words
+
+
+def _unpacked(dtype: Any, words: Values) -> Values:
+    if dtype is None:
+        return words
+    values: Values = ()
+    for word in words:
+        values += reinterpret(uint16(word), dtype), reinterpret(uint16(word >> 16), dtype)
+    return values
+
+
+def _results(program: Program, sweep: Sweep, row: Values, held: Values, inputs: Values) -> Values:
+    """What a sweep computes for each element of a pack."""
+    runs = tuple_map(lambda run: _unpacked(*run), held)
+    given = tuple_map(lambda n: row + column(runs, n) + inputs[n], upto(len(inputs)))
+    return tuple_map(lambda values: for_element(program, sweep, values), given)
 
 
 def _add(
-    program: Program, sweep: Sweep, row: Values, held: Values, pack: Values, total: Values
+    program: Program, sweep: Sweep, row: Values, held: Values, pack: Values, zero: Any
 ) -> tuple[Values, Values]:
-    """Return what each of a pack's elements then holds, and the new total."""
-    (exists, _, elements), grown, count = pack, total, len(sweep.wanted)
-    holding: Values = ()
-    for own, inputs in zip(held, elements):
-        values = for_element(program, sweep, row + own + inputs)
-        grown = combine(sweep.combiners, grown, converted(values[:count], sweep.types))
-        holding += (values[count:],)
-    return holding, if_then_else(exists, grown, total)
+    """Return what the thread then holds of a pack, and the pack's total."""
+    results, count = _results(program, sweep, row, held, pack[2]), len(sweep.wanted)
+    elements = tuple_map(lambda values: converted(values[:count], sweep.types), results)
+    kept = tuple_map(lambda n: _packed(column(results, count + n), zero), upto(len(sweep.holds)))
+    return kept, combine_all(sweep.combiners, elements)
 
 
 def _store(program: Program, row: Values, held: Values, pack: Values, targets: Values) -> None:
-    exists, place, elements = pack
-    given = tuple_map(lambda own, inputs: row + own + inputs, held, elements)
-    results = tuple_map(lambda values: for_element(program, program.last, values), given)
+    exists, place, inputs = pack
+    results = _results(program, program.last, row, held, inputs)
     if exists:
         write_pack(targets, ROW, offsets(targets, ROW, place), results)
 
@@ -125,30 +172,34 @@ def in_teams(
     blocks: Axes,
     kept: Axes,
     row: Axes,
+    zero: Any,
     team: Team,
 ) -> None:
-    thread = thread_number(row.size)
-    number = block_coordinates(blocks)[0] * max(THREADS // team.threads, 1) + thread // team.threads
+    join_cluster(team)
+    thread, (block,) = thread_number(row.size), block_coordinates(blocks)
+    number = block // team.blocks * max(THREADS // team.threads, 1) + thread // team.threads
     # A team without a row repeats the last, so that it comes to every shuffle and barrier.
-    place = coordinates(kept, min(number, kept.size - 1))
+    place, rank = coordinates(kept, min(number, kept.size - 1)), block % team.blocks
     sources, targets = moved(sources, KEPT, place), moved(targets, KEPT, place)
-    first = thread % team.threads * team.width
-    known, held = start_row(program, sources, ROW), (((),) * team.width,) * team.packs
+    share = _share(sources + targets, row, team, rank * team.threads + thread % team.threads)
+    known, held = start_row(program, sources, ROW), ((),) * (team.packs + (team.anchor is not None))
 
-    def reduced(sweep: Sweep) -> Values:
+    def reduced(position: int, sweep: Sweep) -> Values:
         total = empty(sweep)
 
         def add(packs: Values) -> None:
             nonlocal held, total
             for pack in packs:  # each pack's held values go from the front to the back
-                holding, total = _add(program, sweep, known, held[0], pack, total)
+                holding, added = _add(program, sweep, known, held[0], pack, zero)
+                total = if_then_else(pack[0], combine(sweep.combiners, total, added), total)
                 held = (*held[1:], holding)
 
-        _visit_packs(add, sweep, sources, row, team, first)
-        return team_total(sweep, total, thread, team.threads, max(team.threads, THREADS))
+        _visit_packs(add, picked(sources, sweep.loads), share, position % 2 == 1)
+        total = team_total(sweep, total, thread, team.threads, max(team.threads, THREADS))
+        return cluster_total(sweep, total, thread, rank, team, position == 0)
 
     for position, sweep in enumerate(program.reducing):
-        known = after_sweep(program, position, known, reduced(sweep))
+        known = after_sweep(program, position, known, reduced(position, sweep))
     if number >= kept.size:
         return
     if split := len(program.last.wanted):
@@ -157,21 +208,39 @@ def in_teams(
             for own, pack in zip(held, packs):
                 _store(program, known, own, pack, targets[:split])
 
-        _visit_packs(store, program.last, sources, row, team, first)
-    if first == 0:
+        inputs = picked(sources, program.last.loads)
+        _visit_packs(store, inputs, share, len(program.reducing) % 2 == 1)
+    if share.member == 0:
         write_all(targets[split:], ROW, (0,), row_outputs(program, known))
 
 
-def _team(length: int, width: int, most_elements: int, streamed_bytes: int) -> Team:
-    packs = ceiling(length, width)
-    usual = max(1, min(_USUAL_ELEMENTS, most_elements) // width)
-    # Short rows still get several threads, so that neighbours read from the same sectors.
-    threads = max(power_of_two_from(ceiling(packs, usual)), min(8, power_of_two_from(packs // 2)))
-    threads = min(threads, MOST_THREADS_PER_BLOCK)
-    each = next((n for n in _PACK_COUNTS if n * threads >= packs), packs)
-    if each <= usual or each * width <= min(most_elements, _MOST_HELD_BYTES // streamed_bytes):
-        return Team(threads, each, width, holds_row=True)
-    return Team(threads, usual, width, holds_row=False)
+def _vectors(
+    nest: LoopNest, moving: list[int], streamed: list[int]
+) -> tuple[int, list[int], int | None]:
+    """The width of a pack, the operands whose packs are one access, and the anchor."""
+    (_, _, kept, row, operands), dimensions = nest, nest.dimensions
+    largest = max((operands[k].itemsize for k in moving), default=4)
+    width = min(nest.most_copies, ALIGNMENT // largest)
+
+    def aligned(width: int) -> list[int]:
+        return [k for k in moving if loop_nest.is_vector(operands, k, dimensions, width)]
+
+    def suits(width: int) -> bool:
+        return not row[-1].extent % width and set(streamed) <= set(aligned(width))
+
+    def phase(k: int) -> tuple[float, ...]:
+        """An operand's stride along its rows, and where each row starts, modulo a pack."""
+        start = operands[k].misalignment(width) / operands[k].itemsize
+        return row[0].strides[k], start, *(d.strides[k] % width for d in kept if d.extent > 1)
+
+    if streamed and len(row) == 1 and row[0].extent >= _LONG_ROW and not suits(width):
+        stride, start, *_ = first = phase(streamed[0])
+        alike = [k for k in moving if phase(k) == first]
+        if width > 1 and stride == 1 and float(start).is_integer() and set(streamed) <= set(alike):
+            return width, alike, streamed[0]
+    while width > 1 and not suits(width):
+        width //= 2
+    return width, aligned(width) if width > 1 else [], None
 
 
 def schedule(nest: LoopNest, most_cluster_blocks: int) -> Step:
@@ -180,21 +249,19 @@ def schedule(nest: LoopNest, most_cluster_blocks: int) -> Step:
     streamed = [
         k for k in moving if loop_nest.footprint(dimensions, k) == loop_nest.size(dimensions)
     ]
-    widest = ALIGNMENT // max((operands[k].itemsize for k in moving), default=4)
-    width = min(nest.most_copies, widest)
-
-    def vectors(width: int) -> list[int]:
-        return [k for k in moving if loop_nest.is_vector(operands, k, dimensions, width)]
-
-    while width > 1 and (row[-1].extent % width or not set(streamed) <= set(vectors(width))):
-        width //= 2
-    # A 16-bit value is held in 32 bits.
-    held_bytes = sum(max(operands[k].itemsize, 4) for k in streamed if k < nest.sources) or 4
-    team = _team(loop_nest.size(row), width, nest.most_copies, held_bytes)
+    width, vectors, anchor = _vectors(nest, moving, streamed)
+    sizes = [operands[k].itemsize for k in streamed if k < nest.sources]
+    is_packed = width > 1 and 2 in sizes
+    held_bytes = sum(size if is_packed and size == 2 else max(size, 4) for size in sizes) or 4
+    team = team_for(loop_nest.size(row), width, nest.most_copies, held_bytes, most_cluster_blocks)
     if team.holds_row:
-        nest = nest._replace(program=holding_rows(nest.program))
+        nest = nest._replace(program=holding_rows(nest.program, is_packed))
     writer, threads = StepWriter(nest), max(team.threads, THREADS)
-    cursors = writer.cursors([kept, row], [ROW], vectors(width) if width > 1 else ())
-    blocks = ceiling(loop_nest.size(kept) * team.threads, threads)
-    grid = writer.axes([blocks]), writer.axes_of(kept), writer.axes_of(row), Static(team)
-    return writer.step(in_teams, cursors, grid, blocks, threads)
+    cursors = writer.cursors([kept, row], [ROW], vectors)
+    blocks = ceiling(loop_nest.size(kept) * team.threads, threads) * team.blocks
+    grid = writer.axes([blocks]), writer.axes_of(kept), writer.axes_of(row)
+    rest = *grid, 0, Static(team._replace(anchor=anchor))
+    step = writer.step(in_teams, cursors, rest, blocks, threads)
+    is_light = nest.most_copies >= LIGHT_COPIES and team.packs * width * held_bytes > 64
+    resident = MOST_THREADS_PER_BLOCK // threads if is_light else 0
+    return step._replace(cluster_blocks=team.blocks, resident_blocks=resident)

@@ -37,7 +37,7 @@ class Batches(NamedTuple):
     last: int
 
 
-def _among_lanes(sweep: Sweep, total: Values, lanes: Any) -> Values:
+def among_lanes(sweep: Sweep, total: Values, lanes: Any) -> Values:
     distance = lanes >> 1
     while distance > 0:
         total = combine(sweep.combiners, total, shuffle_xor(total, distance))
@@ -47,7 +47,7 @@ def _among_lanes(sweep: Sweep, total: Values, lanes: Any) -> Values:
 
 def team_total(sweep: Sweep, total: Values, thread: Any, members: Any, block: int) -> Values:
     """Combine a block's threads in teams of a power of two. Every member gets its team's total."""
-    total = _among_lanes(sweep, total, min(members, WARP))
+    total = among_lanes(sweep, total, min(members, WARP))
     if members > WARP:
         slots = allocate(shared_memory, block // WARP, total)
         warp, warps = thread // WARP, members // WARP
@@ -56,7 +56,7 @@ def team_total(sweep: Sweep, total: Values, thread: Any, members: Any, block: in
         syncthreads()
         # Masks, since the size of a team may be known only at run time.
         own = get(slots, (warp & block // WARP - warps) | (thread & warps - 1))
-        total = _among_lanes(sweep, own, warps)
+        total = among_lanes(sweep, own, warps)
     return total
 
 

@@ -6,17 +6,26 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from numbajit import dtypes
+from numbajit import backends, dtypes
 from numbajit.arrays.strided import BROADCAST, RESHAPE, Shape, StridedLayout, ViewOp
 from numbajit.dtypes import DType
 from numbajit.primitives.control import if_then_else
+from numbajit.request import Static
 from numbajit.schedules.combiner import Combiner, named_combiner
+from numbajit.tracing import one_pass
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.graph import Node, Reducing
 from numbajit.tracing.ops import operations, shaping
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.operations import cast_node, map_node
+
+# A GPU holds a row up to this long in registers. A CPU reads twice faster than it updates moments.
+_LONGEST_TWO_PASS_ROW = 1 << 16
+
+
+def has_warps(trace: Trace) -> bool:
+    return backends.for_device(next(iter(trace.memory.given_views.values())).device).has_warps
 
 
 def _first_largest(first: tuple[Any, Any], second: tuple[Any, Any]) -> Any:
@@ -54,19 +63,26 @@ class ReducedAxes:
     def total(self, op: str, node: Node, dtype: DType) -> Node:
         return self.combined(named_combiner(op, dtype), [node])
 
-    def mean(self, node: Node, dtype: DType, correction: Any = 0) -> Node:
+    def mean(self, node: Node, dtype: DType) -> Node:
+        return self._per_element(self.total("sum", node, dtype), dtype, 0)
+
+    def _per_element(self, total: Node, dtype: DType, correction: Any) -> Node:
         count = self.trace.constant_slot(max(self.length - correction, 0))
         self.trace.names[count] = "count"
-        operands = [self.total("sum", node, dtype), Node("scalar", (), count)]
-        return map_node(self.trace, "divide", operands, dtype)
+        return map_node(self.trace, "divide", [total, Node("scalar", (), count)], dtype)
 
-    def deviations(self, node: Node, dtype: DType) -> Node:
-        operands = [node, self.spread(self.mean(node, dtype))]
-        return map_node(self.trace, "subtract", operands, dtype)
-
-    def variance(self, deviations: Node, dtype: DType, correction: Any = 0) -> Node:
-        squares = map_node(self.trace, "multiply", [deviations] * 2, dtype)
-        return self.mean(squares, dtype, correction)
+    def moments(self, node: Node, dtype: DType, correction: Any = 0) -> tuple[Node, Node, Node]:
+        """The mean, each element's deviation from it, and the variance."""
+        mean = self.mean(node, dtype)
+        deviations = map_node(self.trace, "subtract", [node, self.spread(mean)], dtype)
+        if self.length > _LONGEST_TWO_PASS_ROW and has_warps(self.trace):
+            rest = (Node("constant", (), Static(number)) for number in one_pass.MOMENTS_OF_ONE)
+            combiner = one_pass.variance_combiner(dtype)
+            total = self.combined(combiner, [node, *rest], one_pass.SQUARES)
+        else:
+            squares = map_node(self.trace, "multiply", [deviations] * 2, dtype)
+            total = self.total("sum", squares, dtype)
+        return mean, deviations, self._per_element(total, dtype, correction)
 
     def positions(self) -> Node:
         """Each element's flat index along the axes."""
@@ -126,10 +142,10 @@ def reduced(
     elif name == "mean":
         node = rows.mean(node, wide)
     elif is_averaging:
-        node = rows.variance(rows.deviations(node, wide), wide, correction)
+        *_, node = rows.moments(node, wide, correction)
         node = map_node(trace, "sqrt", [node], wide) if name == "std" else node
     else:
-        node = rows.total(name, node, wide if name in ("sum", "prod") else dtype)
+        node = rows.total(name, node, wide if name in ("sum", "prod") or dtype.is_half else dtype)
     order = None if name.startswith("arg") else _library_order(trace, x)
     rows.order = order or tuple(range(len(rows.shape)))
     return rows.result(node, dtype, keepdims, result.is_weak)
@@ -162,7 +178,8 @@ def softmax(trace: Trace, x: Any, axis: Any, is_logarithm: bool) -> ArrayTracer:
         total = rows.spread(map_node(trace, "log", [total], wide))
         node = map_node(trace, "subtract", [shifted, total], wide)
     else:
-        node = map_node(trace, "divide", [weights, rows.spread(total)], wide)
+        scale = rows.spread(map_node(trace, "reciprocal", [total], wide))
+        node = map_node(trace, "multiply", [weights, scale], wide)
     return trace.new(cast_node(trace, node, x._dtype), _library_order(trace, x))
 
 
@@ -177,8 +194,8 @@ def layer_norm(trace: Trace, x: Any, shape: Shape, weight: Any, bias: Any, eps: 
         raise Unfusable
     *factors, small = operations.nodes_of(trace, [x, *given, eps], x._shape)[1:]
     x, rows, node, wide = _floats(trace, x, tuple(range(-len(shape), 0)))
-    node = rows.deviations(node, wide)
-    scale = map_node(trace, "add", [rows.variance(node, wide), small], wide)
+    _, node, variance = rows.moments(node, wide)
+    scale = map_node(trace, "add", [variance, small], wide)
     scale = map_node(trace, "rsqrt", [scale], wide)
     node = map_node(trace, "multiply", [node, rows.spread(scale)], wide)
     names = [name for name, y in zip(("multiply", "add"), affine, strict=True) if y is not None]
