@@ -27,6 +27,8 @@ from numbajit.primitives.atomics import (
     atomic_inc,
     atomic_max,
     atomic_min,
+    atomic_nanmax,
+    atomic_nanmin,
     atomic_or,
     atomic_sub,
     atomic_xor,
@@ -51,7 +53,7 @@ from numbajit.primitives.indexing import (
     warpsize,
 )
 from numbajit.primitives.math import abs as abs
-from numbajit.primitives.math import cos, exp, isinf, isnan, log, sin, sqrt, tan
+from numbajit.primitives.math import cos, exp, fma, isinf, isnan, log, rsqrt, sin, sqrt, tan
 from numbajit.primitives.math import max as max
 from numbajit.primitives.math import min as min
 from numbajit.primitives.math import pow as pow
@@ -149,6 +151,8 @@ __all__ = [
     "atomic_inc",
     "atomic_max",
     "atomic_min",
+    "atomic_nanmax",
+    "atomic_nanmin",
     "atomic_or",
     "atomic_sub",
     "atomic_xor",
@@ -171,6 +175,7 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "fma",
     "for_loop",
     "grid",
     "gridDim",
@@ -192,6 +197,7 @@ __all__ = [
     "random",
     "rawkernel",
     "reduction",
+    "rsqrt",
     "shared_memory",
     "shfl_down_sync",
     "shfl_sync",

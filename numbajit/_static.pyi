@@ -129,6 +129,8 @@ class jit(TracedFunction[..., Any]):
     atomic_inc = _Unbound(numbajit.atomic_inc)
     atomic_max = _Unbound(numbajit.atomic_max)
     atomic_min = _Unbound(numbajit.atomic_min)
+    atomic_nanmax = _Unbound(numbajit.atomic_nanmax)
+    atomic_nanmin = _Unbound(numbajit.atomic_nanmin)
     atomic_or = _Unbound(numbajit.atomic_or)
     atomic_sub = _Unbound(numbajit.atomic_sub)
     atomic_xor = _Unbound(numbajit.atomic_xor)
@@ -143,6 +145,7 @@ class jit(TracedFunction[..., Any]):
     elementwise = _Unbound(numbajit.elementwise)
     exp = _Unbound(numbajit.exp)
     export = _Unbound(numbajit.export)
+    fma = _Unbound(numbajit.fma)
     for_loop = _Unbound(numbajit.for_loop)
     grid = _Unbound(numbajit.grid)
     gridsize = _Unbound(numbajit.gridsize)
@@ -161,6 +164,7 @@ class jit(TracedFunction[..., Any]):
     range = _Unbound(numbajit.range)
     rawkernel = _Unbound(numbajit.rawkernel)
     reduction = _Unbound(numbajit.reduction)
+    rsqrt = _Unbound(numbajit.rsqrt)
     shared_memory = _Unbound(numbajit.shared_memory)
     shfl_down_sync = _Unbound(numbajit.shfl_down_sync)
     shfl_sync = _Unbound(numbajit.shfl_sync)
@@ -195,5 +199,5 @@ class jit(TracedFunction[..., Any]):
             reduction, shared_memory, shfl_down_sync, shfl_sync, shfl_up_sync, shfl_xor_sync, sin,
             sqrt, syncthreads, syncwarp, tan, threadIdx, thread_id, threadfence, to_device, to_host,
             udf, uint16, uint32, uint64, uint8, unroll, warp_id, warp_reduce, warp_scan, warpsize,
-            while_loop,
+            while_loop, atomic_nanmax, atomic_nanmin, fma, rsqrt,
         )  # fmt: skip

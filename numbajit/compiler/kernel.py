@@ -26,7 +26,7 @@ from numbajit.compiler.frontend.values import (
     known,
     reserved_bytes,
 )
-from numbajit.compiler.ir import instructions
+from numbajit.compiler.ir import instructions, unassigned
 from numbajit.compiler.ir.graph import Raise, Return
 from numbajit.compiler.ir.instructions import BYTES, I32, I64
 from numbajit.compiler.numba_bridge import boundary, environment, pipeline
@@ -135,6 +135,9 @@ class _KernelUnit(CFunctionUnit):
                 "argument, or use @jit.elementwise.",
                 [] if is_ours(code.co_filename) else where,
             )
+        if self.evaluator.builder.notes_origins:
+            origins = self.evaluator.builder.origins()
+            unassigned.check_uses(self.graph, lambda place: origins.get(place, ()))
         self.faults += self.evaluator.watched_sites  # first, so that they keep their numbers
 
     def arguments(self, context: Any, builder: Any, given: Sequence[Any]) -> list[Any]:

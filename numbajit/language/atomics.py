@@ -13,7 +13,7 @@ from numbajit.errors import error
 from numbajit.language.arrays import element_at
 from numbajit.language.checks import watch
 from numbajit.language.definitions import implements
-from numbajit.language.scalars import checked, operation, select
+from numbajit.language.scalars import checked, make_complex, operation, select
 from numbajit.primitives import atomics as stubs
 from numbajit.primitives import math
 from numbajit.primitives.casts import cast
@@ -30,10 +30,14 @@ _COMBINE = {
     "add": operator.add,
     "min": math.min,
     "max": math.max,
+    "nanmin": lambda old, value: select((value < old) | (old != old), value, old),
+    "nanmax": lambda old, value: select((value > old) | (old != old), value, old),
     "xchg": lambda old, value: value,
     "inc": lambda old, limit: select(old >= limit, 0, old + 1),
     "dec": lambda old, limit: select((old == 0) | (old > limit), limit, old - 1),
 }
+# Integers have no NaN to skip.
+_ON_FLOATS = {"nanmin": "min", "nanmax": "max"}
 _COUNTING = "inc", "dec"
 _ON_INTEGERS = "and", "or", "xor", *_COUNTING
 
@@ -46,6 +50,11 @@ def _bits_type(dtype: dtypes.DType) -> dtypes.DType:
 @compile_time
 def _combiner(name: str) -> Any:
     return _COMBINE[name]
+
+
+@compile_time
+def _op_for(name: str, dtype: dtypes.DType) -> str:
+    return _ON_FLOATS.get(name, name) if dtype.is_integer else name
 
 
 @compile_time
@@ -64,7 +73,8 @@ def _target(evaluator: Evaluator, op: Constant, array: Value, index: Value) -> V
             "Atomics do not work on local_memory(), which only one thread sees. "
             "Use a plain assignment.",
         )
-    kind = checker_events.COMPARING if op.value in ("cas", "min", "max") else checker_events.ATOMIC
+    compares = op.value in ("cas", "min", "max", *_ON_FLOATS)
+    kind = checker_events.COMPARING if compares else checker_events.ATOMIC
     flags = checker_events.INITIALISES * (op.value == "xchg")
     watch(evaluator, kind, element, positions, flags=flags)
     return element.replace(hidden=True)
@@ -74,7 +84,9 @@ def _operand(name: str, op: str, element: Any, value: Any) -> Any:
     dtype = dtype_of(element)
     if op in _ON_INTEGERS and not (dtype.is_integer and dtype.itemsize >= 4):
         reject(TypeError, name, "() works on 32- and 64-bit integers, not ", dtype, ".")
-    if dtype.kind in "bc" or dtype.itemsize < (2 if dtype.is_half or op == "cas" else 4):
+    if dtype.kind == "c" and op == "add":
+        return assign_as(value, dtype)
+    if dtype.kind not in "iuf" or dtype.itemsize < (2 if dtype.is_half or op == "cas" else 4):
         reject(
             TypeError, name, "() works on floats and on 32- and 64-bit integers, not ", dtype, "."
         )
@@ -99,6 +111,9 @@ def _bits(value: Any) -> Any:
 
 def _atomic(op: str, element: Any, value: Any) -> Any:
     dtype = dtype_of(element)
+    if dtype.kind == "c":  # each part is updated atomically, but not both at once
+        real = _atomic(op, element.real, value.real)
+        return make_complex(real, _atomic(op, element.imag, value.imag))
     if _is_native(op, dtype):
         return operation("atomic_" + op, element, value)
     if op == "xchg" and not dtype.is_half:
@@ -118,14 +133,17 @@ def _define(stub: Any, op: str, negate: bool = False) -> None:
     @implements(stub)
     def implementation(array: Any, index: Any, value: Any) -> Any:
         element = _target(op, array, index)
-        operand = _operand(name, op, element, value)
-        return _atomic(op, element, -operand if negate else operand)
+        chosen = _op_for(op, dtype_of(element))
+        operand = _operand(name, chosen, element, value)
+        return _atomic(chosen, element, -operand if negate else operand)
 
 
 _define(stubs.atomic_add, "add")
 _define(stubs.atomic_sub, "add", negate=True)
 _define(stubs.atomic_min, "min")
 _define(stubs.atomic_max, "max")
+_define(stubs.atomic_nanmin, "nanmin")
+_define(stubs.atomic_nanmax, "nanmax")
 _define(stubs.atomic_exch, "xchg")
 _define(stubs.atomic_and, "and")
 _define(stubs.atomic_or, "or")

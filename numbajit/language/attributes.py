@@ -31,6 +31,7 @@ from numbajit.dtypes import DType
 from numbajit.errors import Error, error
 from numbajit.language.indexing import DIMENSIONS
 from numbajit.language.scalars import make_complex, of_operand
+from numbajit.language.views import complex_part
 from numbajit.primitives.casts import cast
 from numbajit.primitives.internal import dtype_of, is_weak, with_weakness
 
@@ -74,6 +75,8 @@ _GETTERS: dict[type, dict[str, Getter]] = {
         "dtype": lambda evaluator, array: Constant(array.dtype),
         "itemsize": lambda evaluator, array: Constant(array.dtype.itemsize),
         "strides": _byte_strides,
+        "real": lambda evaluator, array: complex_part(evaluator, array, 0),
+        "imag": lambda evaluator, array: complex_part(evaluator, array, 1),
         "T": lambda evaluator, a: a.replace(shape=a.shape[::-1], strides=a.strides[::-1]),
     },
     Number: {

@@ -12,7 +12,7 @@ from numbajit import checker_events
 from numbajit.artifact import FAULT_VALUES, Site
 from numbajit.compiler.frontend.calls import builtin
 from numbajit.compiler.frontend.evaluator import Evaluator
-from numbajit.compiler.frontend.values import NONE, Array, Value, known
+from numbajit.compiler.frontend.values import NONE, Array, Opaque, Value, known
 from numbajit.compiler.ir import instructions
 from numbajit.compiler.ir.graph import Call, Literal, Operand, Raise
 from numbajit.compiler.ir.instructions import DOUBLE, FLOAT, I32, I64
@@ -64,6 +64,13 @@ def watch(
     if not _is_watched(evaluator, element):
         return
     index, dtype = index[: FAULT_VALUES - 1], element.stored
+    if dtype.kind == "c":  # `.real` and `.imag` view each part alone
+        for part in range(2):
+            offset = element.pointer.operand, Literal(int64, part)
+            pointer = Opaque(*evaluator.builder.apply("advance", *offset, attribute=dtype.real))
+            half = element.replace(stored=dtype.real, pointer=pointer)
+            watch(evaluator, kind, half, index, stored[part : part + 1], flags)
+        return
     place = f"[{', '.join(['{}'] * len(index)) or '()'}]"
     name = element.name or "an array"
     subject = name + place if element.name and " " not in name else f"{place} of {name}"
@@ -102,7 +109,8 @@ def _same_bits(builder: Any, olds: Sequence[Any], news: Sequence[Any]) -> Any:
 
 def watch_local_allocation(evaluator: Evaluator, array: Array) -> None:
     if _is_watched(evaluator, array):
-        sizes = array.stored.itemsize, math.prod(map(known, array.shape))
+        size = array.stored.real.itemsize
+        sizes = size, math.prod(map(known, array.shape)) * array.stored.itemsize // size
 
         def details(builder: Any, values: list[Any]) -> Sequence[Any]:
             return builder.ptrtoint(values[0], I64), *sizes

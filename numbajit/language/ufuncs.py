@@ -16,7 +16,7 @@ from numbajit.compiler.frontend.values import Constant, Tuple, Value, describe, 
 from numbajit.compiler.numba_bridge import foreign
 from numbajit.dtypes import DType
 from numbajit.errors import error, plural
-from numbajit.language import complex_math
+from numbajit.language import complex_math, special
 from numbajit.language.arithmetic import greatest_common_divisor, least_common_multiple
 from numbajit.language.math import (
     UFUNCS,
@@ -202,7 +202,8 @@ _MEANINGS: dict[str, Any] = {
     **{name: functools.partial(elementary, name) for name in ("erf", "erfc")},
     "gamma": functools.partial(elementary, "tgamma"),
     "gammaln": functools.partial(elementary, "lgamma"),
-    "rsqrt": lambda x: 1 / elementary("sqrt", x),
+    **special.UFUNCS,
+    "rsqrt": stubs.rsqrt,
     "isnan": is_nan,
     "isinf": is_infinite,
     "isfinite": is_finite,
@@ -275,6 +276,7 @@ def _argument(z: Any) -> Any:
     return np.arctan2(z.imag if dtype_of(z).kind == "c" else 0, z.real)
 
 
+macro(np.i0)(lambda evaluator, x: _strong(evaluator, evaluator.apply(_MEANINGS["i0"], x)))
 macro(np.fix)(lambda evaluator, x: evaluator.apply(np.trunc, x))
 
 

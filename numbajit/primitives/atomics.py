@@ -26,6 +26,16 @@ def atomic_min(array: Any, index: Any, value: Any) -> Any:
 
 
 @in_kernel
+def atomic_nanmax(array: Any, index: Any, value: Any) -> Any:
+    """Like `atomic_max`, but any number wins over NaN, as in `np.fmax`."""
+
+
+@in_kernel
+def atomic_nanmin(array: Any, index: Any, value: Any) -> Any:
+    """Like `atomic_min`, but any number wins over NaN, as in `np.fmin`."""
+
+
+@in_kernel
 def atomic_cas(array: Any, index: Any, compare: Any, value: Any) -> Any:
     """Store `value` if `array[index]` has the bits of `compare`, and return the old element."""
 

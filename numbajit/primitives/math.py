@@ -7,7 +7,7 @@ import importlib
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.primitives.base import anywhere
+from numbajit.primitives.base import anywhere, in_kernel
 
 # Python's own, since NumPy holds no integer beyond 64 bits.
 _ON_INTEGERS: dict[str, Any] = {
@@ -36,6 +36,18 @@ def _on_host(ufunc: str, *values: Any) -> Any:
 def sqrt(x: Any) -> Any:
     """The square root."""
     return _on_host("sqrt", x)
+
+
+@anywhere
+def rsqrt(x: Any) -> Any:
+    """`1 / sqrt(x)`, which a GPU computes in one step."""
+    root = _on_host("sqrt", x)
+    return _on_host("reciprocal", root) if are_python_numbers(root) else 1 / root
+
+
+@in_kernel
+def fma(x: Any, y: Any, z: Any) -> Any:
+    """`x * y + z` as floats, rounded once."""
 
 
 @anywhere

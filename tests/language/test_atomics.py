@@ -154,3 +154,34 @@ def test_a_wider_value_does_not_wrap_in_min_and_max(device):
         jit.atomic_min(out, 2, wide[2])
 
     assert run(device, update, np.array([2**32 + 1, -1, 3]), dtype="uint32", size=3) == [7, 7, 3]
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_numbers_are_added_part_by_part(device, dtype):
+    @jit.rawkernel(check=True)
+    def add(cells, z):
+        jit.atomic_add(cells, 0, z[jit.thread_id()])
+        jit.atomic_sub(cells, 1, z[jit.thread_id()].real)
+        if jit.thread_id() == 0:
+            cells[3] = jit.atomic_add(cells, 2, 1j)
+
+    z = (np.arange(100) * (1 - 2j)).astype(dtype)
+    add[2, 50](cells := device.put(np.array([0, 1j, 2 + 3j, 0], dtype)), device.put(z))
+    assert device.get(cells).tolist() == [z.sum(), 1j - z.real.sum(), 2 + 4j, 2 + 3j]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "int32"])
+def test_extremes_that_skip_nan(device, dtype):
+    @jit.rawkernel(check=True)
+    def extremes(low, high, x):
+        row, column = jit.blockIdx().x, jit.threadIdx().x
+        jit.atomic_nanmin(low, row, x[row, column])
+        jit.atomic_nanmax(high, row, x[row, column])
+
+    x = np.random.default_rng(0).integers(-99, 99, (4, 41)).astype(dtype)
+    if x.dtype.kind == "f":
+        x[1, ::3] = x[2] = x[3, 1::2] = np.nan
+    low, high = device.put(x[:, 0]), device.put(x[:, 0])
+    extremes[4, 40](low, high, device.put(x[:, 1:]))
+    np.testing.assert_array_equal(device.get(low), np.fmin.reduce(x, axis=1))
+    np.testing.assert_array_equal(device.get(high), np.fmax.reduce(x, axis=1))

@@ -11,6 +11,8 @@ _INTRINSICS = ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign", "fm
 # LLVM would turn some calls of fmod into an instruction that assumes there is no NaN, and
 # pow(8, x) into exp2(3 * x), which rounds the exponent.
 _NEVER_REWRITTEN = ("fmod", "fmodf", "pow", "powf")
+# The integer parameters that come before the double.
+_BESSEL = {"j0": 0, "j1": 0, "jn": 1, "y0": 0, "y1": 0, "yn": 1}
 _FLOATS = {"f": ("float", "f32"), "": ("double", "f64")}
 _CONVERSIONS = {"int": ("fptosi", "i32"), "ll": ("fptosi", "i64"), "ull": ("fptoui", "i64")}
 # When the result of copysign becomes a float16, LLVM narrows the sign's source straight to that
@@ -30,12 +32,15 @@ _OPAQUE_SIGNS = {
 
 
 def in_libm(name: str) -> bool:
-    return name in MATH or name.removesuffix("f") in (*MATH, "ldexp")
+    return name in MATH or name in _BESSEL or name.removesuffix("f") in (*MATH, "ldexp")
 
 
 def _forwards() -> dict[str, tuple[str, list[str], str]]:
     """For each of libdevice's names: its result, its parameters, and what it calls."""
-    table = {}
+    table = {
+        f"__nv_{name}": ("double", [*["i32"] * orders, "double"], name)
+        for name, orders in _BESSEL.items()
+    }
     for suffix, (type_, short) in _FLOATS.items():
         for name in MATH:
             callee = f"llvm.{name}.{short}" if name in _INTRINSICS else name + suffix

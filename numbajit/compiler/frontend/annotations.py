@@ -31,7 +31,7 @@ from numbajit.reports.details import Listing
 from numbajit.request import ArraySpec, Spec, leaves
 
 # Converting is left out: every Python float that is passed to a kernel arrives as a float64.
-_ARITHMETIC = {"add", "sub", "mul", "div", "ldexp", "atomic_add", "call", "ptx", *MATH}
+_ARITHMETIC = {"add", "sub", "mul", "div", "ldexp", "atomic_add", "call", "ptx", "libdevice", *MATH}
 _LONGEST_SPELLED_TUPLE = 3
 
 
@@ -42,8 +42,12 @@ class _Assigned(NamedTuple):
     values: dict[str, Value]
 
 
-# What a block assigns, or the line of an operation in float64.
-Note = tuple[Block | Operation, _Assigned | Location]
+class _Origin(NamedTuple):
+    locations: tuple[Location, ...]
+
+
+# What a block assigns, the line of an operation in float64, or where an operation comes from.
+Note = tuple[Block | Operation, _Assigned | Location | _Origin]
 
 
 class AnnotatingBuilder(Builder):
@@ -53,11 +57,24 @@ class AnnotatingBuilder(Builder):
         super().__init__(mode)
         self._locations = locations
         self.notes: list[Note] = []
+        # Whether `origins` will be asked for.
+        self.notes_origins = False
+
+    def branch(self, condition: Operand) -> tuple[Block, Block]:
+        if self.notes_origins:
+            self.notes.append((self.block, _Origin(self._locations())))
+        return super().branch(condition)
+
+    def origins(self) -> dict[Block | Operation, tuple[Location, ...]]:
+        """The user's lines of each operation, and of each block's branch."""
+        return {place: fact.locations for place, fact in self.notes if type(fact) is _Origin}
 
     def emit(
         self, name: str, operands: Sequence[Operand], types: Sequence[Any], attribute: Any = None
     ) -> list[Variable]:
         results = super().emit(name, operands, types, attribute)
+        if self.notes_origins:
+            self.notes.append((self.block.operations[-1], _Origin(self._locations())))
         if float64 in types and name in _ARITHMETIC and (locations := self._locations()):
             self.notes.append((self.block.operations[-1], locations[-1]))
         return results

@@ -9,7 +9,7 @@ from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from numbajit import dtypes
-from numbajit.compiler.frontend import bytecode, dialects, records, staging
+from numbajit.compiler.frontend import bytecode, dialects, factories, records, staging
 from numbajit.compiler.frontend.statements import is_exception_class
 from numbajit.compiler.frontend.values import (
     UNKNOWN,
@@ -28,7 +28,7 @@ from numbajit.compiler.frontend.values import (
 from numbajit.compiler.numba_bridge import boundary, foreign
 from numbajit.compiler.numba_bridge.interpreter import bare_function
 from numbajit.compiler.numba_bridge.registrations import has_numba_overload
-from numbajit.errors import Error, error, plural
+from numbajit.errors import Error, error, is_ours, plural
 from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive, bind
 from numbajit.primitives.control import UNROLL_ATTRIBUTE
 from numbajit.primitives.internal import COMPILE_TIME_FUNCTIONS
@@ -89,8 +89,18 @@ def call(
     if is_record(callee):
         return records.call(evaluator, callee, arguments, keywords)
     if isinstance(callee, Constant) and (callable(callee.value) or dtypes.find(callee.value)):
+        if evaluator.options.mode != "numpy" and _may_be_factory(evaluator, callee.value):
+            given = callee.value, arguments, keywords
+            compile_call = functools.partial(call_object, evaluator, *given)
+            return factories.compiled_or_run(evaluator, compile_call, *given)
         return call_object(evaluator, callee.value, arguments, keywords)
     raise error(TypeError, f"Cannot call {describe(callee)}: it is not a function.")
+
+
+def _may_be_factory(evaluator: Evaluator, target: Any) -> bool:
+    function = getattr(target, "__wrapped__", target)  # as under `functools.cache`
+    is_plain = isinstance(function, FunctionType) and not isinstance(target, DeviceFunction)
+    return is_plain and evaluator.in_user_code and not is_ours(function.__code__.co_filename)
 
 
 def call_object(

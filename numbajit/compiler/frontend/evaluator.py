@@ -55,6 +55,7 @@ class Evaluator:
         self.options = options
         self.facts = facts
         self.builder = AnnotatingBuilder(options.mode, self.locations)
+        self.builder.notes_origins = options.check and options.mode != "numpy"
         self.frames: list[Frame] = []
         self.cells: dict[Cell, Value] = {}
         self.ambient: dict[str, Value] = {}

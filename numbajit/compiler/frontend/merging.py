@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numbajit.compiler.frontend import dialects
 from numbajit.compiler.frontend.values import (
+    UNKNOWN,
     Array,
     Cell,
     Composite,
@@ -55,6 +56,12 @@ def _is_compile_time_only(value: Value) -> bool:
     return isinstance(value, Function) or isinstance(held, str | DType) or callable(held)
 
 
+def _is_plain_data(value: Value) -> bool:
+    if isinstance(value, Composite):
+        return all(map(_is_plain_data, value.members))
+    return is_number(value) or (isinstance(value, Opaque) and value.operand.type in [*PointerType])
+
+
 class Meeting:
     """The variables at a block that several edges enter. Those that differ become parameters."""
 
@@ -63,6 +70,8 @@ class Meeting:
         self.builder = evaluator.builder
         self.environment = dict(environment)
         self._first = environment
+        # The variables that some edge lacks, and that so cannot be read.
+        self._dropped: set[str | Cell] = set()
         self._parameters: set[Value] = set()
         # The composites that hold any. The others, however large, need no looking into.
         self._with_parameters: set[Value] = set()
@@ -70,14 +79,42 @@ class Meeting:
     def include(self, environment: Environment) -> bool:
         """Widen the variables to cover one more edge. Return whether any changed."""
         changed = False
-        for key, old in list(self.environment.items()):
-            if key not in environment:
-                del self.environment[key]
-                changed = True
-            elif (joined := self._join(old, environment[key])) is not old:
-                self.environment[key] = joined
-                changed = True
+        for key in {**self.environment, **environment}:
+            old, new = self.environment.get(key), environment.get(key)
+            if old and new:
+                joined = self._join(old, new)
+            elif key not in self._dropped and self._may_be_unassigned(key, old or new):
+                # Each run-time part becomes a parameter of its own, which an edge can leave out.
+                given = old or self._unknown(environment[key])
+                joined = self._join(given, self._unknown(given))
+            else:
+                changed |= bool(self.environment.pop(key, None))
+                self._dropped.add(key)
+                continue
+            self.environment[key] = joined
+            changed |= joined is not old
         return changed
+
+    def _may_be_unassigned(self, key: str | Cell, value: Any) -> bool:
+        """As in C, the modes of CUDA let a thread read a variable that only others assign."""
+        is_users = isinstance(key, str) and not key.startswith("$") and self.evaluator.in_user_code
+        return is_users and self.evaluator.options.mode != "numpy" and _is_plain_data(value)
+
+    def _unknown(self, value: Value, is_extent: bool = False) -> Value:
+        if isinstance(value, Composite):
+            is_array = isinstance(value, Array)
+            return value.with_members([self._unknown(each, is_array) for each in value.members])
+        if isinstance(value, Opaque):
+            return Opaque(Variable(value.operand.type))
+        if is_number(value) and not (is_extent and known(value) is not UNKNOWN):
+            return self._number(*self.builder.type_of(value))
+        return value
+
+    def _unassigned(self, key: Any, parameter: Value) -> list[Operand]:
+        name, types = key.partition(".")[0], [each.type for each in operands_of(parameter)]
+        if isinstance(parameter, Number) and not self.evaluator.options.check:
+            return list(self.builder.convert(Constant(0), parameter.dtype).parts)
+        return [self.builder.emit("unassigned", [], [type_], name)[0] for type_ in types]
 
     def include_types(self, earlier: Meeting) -> None:
         """Widen the variables as an earlier meeting did, which began with the same types."""
@@ -95,7 +132,9 @@ class Meeting:
         current: dict[Any, Any] = dict(zip(*cells, strict=True))
         widened = dict(self.environment)
         for former, settled in earlier.environment.items():
-            if settled is not earlier._first[former]:
+            if former not in earlier._first:
+                widened[former] = settled
+            elif settled is not earlier._first[former]:
                 key = current.get(former, former)
                 widened[key] = like(settled, widened[key])
         self.include(widened)
@@ -124,7 +163,10 @@ class Meeting:
             self.builder.block = edge.block
             operands: list[Operand] = []
             for key, value in self.environment.items():
-                for parameter, given in self._pairs(value, edge.environment[key]):
+                for parameter, given in self._pairs(value, edge.environment.get(key, value)):
+                    if key not in edge.environment:
+                        operands += self._unassigned(key, parameter)
+                        continue
                     if isinstance(parameter, Number):
                         if checks:
                             self.evaluator.check_fits(given, parameter.dtype)

@@ -165,6 +165,10 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     **{name: _cluster_barrier for name in SIGNATURES if name.startswith("cluster_")},
     **dict.fromkeys(("minimum", "maximum"), _extreme),
     "exp2_ftz": _exp2_ftz,
+    "libdevice": lambda _, builder, step, *values: call_external(
+        builder, f"__nv_{step.attribute}", llvm_type(step.results[0].type), values
+    ),
+    "unassigned": lambda _, builder, step: llvm_type(step.results[0].type)(None),
     "popcount": lambda _, builder, step, x: builder.ctpop(x),
     "multiply_high": _multiply_high,
     "register": lambda _, builder, step: instructions.special_register(builder, step.attribute),

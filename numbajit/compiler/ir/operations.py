@@ -70,6 +70,10 @@ _PURE = {
     # NaN wins.
     "minimum maximum": "float float -> float",
     "ldexp": "float int32 -> float",
+    # The attribute names one of libdevice's functions, without its prefix.
+    "libdevice": "any... -> any",
+    # Zero, for a variable that this path has not assigned. The attribute is its name.
+    "unassigned": "-> any",
     "popcount": "word -> word",
     # The operands are read as unsigned.
     "multiply_high": "word word -> word",

@@ -11,7 +11,7 @@ from numbajit.errors import error
 from numbajit.primitives import math
 from numbajit.primitives.casts import cast
 from numbajit.primitives.collectives import block_reduce, warp_reduce
-from numbajit.primitives.internal import Template, compile_time
+from numbajit.primitives.internal import Template, compile_time, dtype_of
 
 __all__ = ["BlockReduce", "Max", "Min", "Sum", "WarpReduce"]
 
@@ -68,11 +68,29 @@ def Sum() -> Any:
     return operator.add
 
 
+def _first_wins(compare: Any, x: Any, y: Any) -> Any:
+    """NumPy's order of complex numbers: by real part, then imaginary. The first NaN wins."""
+    is_ahead = compare(x.imag, y.imag) if x.real == y.real else compare(x.real, y.real)
+    return x != x or (y == y and is_ahead)
+
+
+def _larger(x: Any, y: Any) -> Any:
+    if dtype_of(x).kind == "c":
+        return x if _first_wins(operator.ge, x, y) else y
+    return math.max(x, y)
+
+
+def _smaller(x: Any, y: Any) -> Any:
+    if dtype_of(x).kind == "c":
+        return x if _first_wins(operator.le, x, y) else y
+    return math.min(x, y)
+
+
 def Max() -> Any:
-    """The operator for `Reduce` that keeps the larger value."""
-    return math.max
+    """The operator for `Reduce` that keeps the larger value, as `np.maximum` does."""
+    return _larger
 
 
 def Min() -> Any:
-    """The operator for `Reduce` that keeps the smaller value."""
-    return math.min
+    """The operator for `Reduce` that keeps the smaller value, as `np.minimum` does."""
+    return _smaller
