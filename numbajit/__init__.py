@@ -17,6 +17,7 @@ from numbajit.kernels.exports import export
 from numbajit.kernels.module import Module
 from numbajit.kernels.raw import rawkernel
 from numbajit.kernels.reduction import reduction
+from numbajit.kernels.scan import scan
 from numbajit.kernels.sized import kernel
 from numbajit.primitives.atomics import (
     atomic_add,
@@ -198,6 +199,7 @@ __all__ = [
     "rawkernel",
     "reduction",
     "rsqrt",
+    "scan",
     "shared_memory",
     "shfl_down_sync",
     "shfl_sync",

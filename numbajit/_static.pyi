@@ -164,6 +164,7 @@ class jit(TracedFunction[..., Any]):
     range = _Unbound(numbajit.range)
     rawkernel = _Unbound(numbajit.rawkernel)
     reduction = _Unbound(numbajit.reduction)
+    scan = _Unbound(numbajit.scan)
     rsqrt = _Unbound(numbajit.rsqrt)
     shared_memory = _Unbound(numbajit.shared_memory)
     shfl_down_sync = _Unbound(numbajit.shfl_down_sync)
@@ -196,8 +197,8 @@ class jit(TracedFunction[..., Any]):
             cute, elementwise, exp, export, extending, float16, float32, float64, for_loop, grid,
             gridDim, gridsize, if_then_else, index, int16, int32, int64, int8, isinf, isnan, jit,
             kernel, lane_id, laneid, local_memory, log, max, min, pow, random, range, rawkernel,
-            reduction, shared_memory, shfl_down_sync, shfl_sync, shfl_up_sync, shfl_xor_sync, sin,
-            sqrt, syncthreads, syncwarp, tan, threadIdx, thread_id, threadfence, to_device, to_host,
-            udf, uint16, uint32, uint64, uint8, unroll, warp_id, warp_reduce, warp_scan, warpsize,
-            while_loop, atomic_nanmax, atomic_nanmin, fma, rsqrt,
+            reduction, scan, shared_memory, shfl_down_sync, shfl_sync, shfl_up_sync, shfl_xor_sync,
+            sin, sqrt, syncthreads, syncwarp, tan, threadIdx, thread_id, threadfence, to_device,
+            to_host, udf, uint16, uint32, uint64, uint8, unroll, warp_id, warp_reduce, warp_scan,
+            warpsize, while_loop, atomic_nanmax, atomic_nanmin, fma, rsqrt,
         )  # fmt: skip

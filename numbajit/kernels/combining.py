@@ -79,6 +79,10 @@ class Combining:
         if self._adds:
             self._check_neutral([dtypes.int64] * len(self._identity or ()))
 
+    @property
+    def has_identity(self) -> bool:
+        return self._identity is not None or self._adds
+
     def types(self, call: MappedCall) -> ReductionTypes:
         types, is_tuple = result_types(call.inference, call.name)
         if self._identity and len(self._identity) not in (1, len(types)):
@@ -115,7 +119,7 @@ class Combining:
         return Callee((types.is_final and self._post) or unchanged, takes_tuple=types.is_tuple)
 
     def value_of_nothing(self, name: str, types: ReductionTypes) -> tuple[Any, ...]:
-        if self._identity is None and not self._adds:
+        if not self.has_identity:
             raise error(
                 ValueError,
                 f"{name} has no identity, so it cannot reduce an axis of length 0. "

@@ -135,7 +135,8 @@ class MappedCall:
     ) -> list[Buffer]:
         """The arrays to write, of `shape`. Their axes stand for `axes` of the inputs' `whole`."""
         if not self.outs:
-            inputs = (o.value.broadcast(whole).strides for o in self.inputs if o.kind == SCALAR)
+            arrays = [o.value for o in self.inputs if o.kind == SCALAR and axes is not None]
+            inputs = (array.broadcast(whole).strides for array in arrays)
             leading = [tuple(strides[axis] for axis in axes) for strides in inputs]
             order = memory_order(shape, leading if self.situation.keeps_layout else [])
             return [self.planner.plan.add_result(dtype, shape, order) for dtype in types]

@@ -10,7 +10,7 @@ from typing import Any, overload
 
 from numbajit.arrays.strided import Shape
 from numbajit.artifact import Compiled
-from numbajit.errors import AxisError, caller, error, plural
+from numbajit.errors import AxisError, Location, caller, error, plural
 from numbajit.kernels import geometry, parameters
 from numbajit.kernels import signature as signatures
 from numbajit.kernels.combining import Combining, ReductionTypes
@@ -25,18 +25,20 @@ class _Default(str):
     """The default `op`, which equals "sum" but can be told from one that was given."""
 
 
-_SUM = _Default("sum")
+DEFAULT_OP = _Default("sum")
 
 
-class Reduction(MappedKernel):
-    """A function that maps the elements of arrays, and combines them along some axes."""
+class CombiningKernel(MappedKernel):
+    """What `reduction` and `scan` share: their decorators' arguments, and their types."""
+
+    _verb = "reduce"
 
     def __init__(
         self,
         function: FunctionType,
         signature: str | None = None,
         identity: Any = None,
-        op: Any = _SUM,
+        op: Any = DEFAULT_OP,
         post: Any = None,
     ) -> None:
         inputs = None if signature is None else len(signatures.parse(signature).inputs)
@@ -55,6 +57,35 @@ class Reduction(MappedKernel):
             self._mapper = signatures.typed(
                 self._mapper, self._signature, self._fixed, casts_outputs=False
             )
+
+    def in_kernel(self) -> None:
+        return None
+
+    def _decorator_arguments(self) -> tuple[Any, ...]:
+        return self._given
+
+    def _count_advice(self, given: int) -> str:
+        if given > self._counts[0]:
+            return " Pass an axis as axis=, and an output as out=."
+        if (given, self._counts[0], self._signature) == (1, 2, None):
+            return " If it combines two values, give it a signature such as 'T x -> T'."
+        return ""
+
+    def _types(self, call: MappedCall) -> ReductionTypes:
+        return self._combining.types(call)
+
+    def _shape(self, call: MappedCall) -> Shape:
+        if (shape := call.broadcast_shape()) is None:
+            raise error(
+                TypeError,
+                f"{self.__name__} needs an array to {self._verb}, but got only numbers or raw "
+                "arrays.",
+            )
+        return shape
+
+
+class Reduction(CombiningKernel):
+    """A function that maps the elements of arrays, and combines them along some axes."""
 
     def __call__(
         self,
@@ -81,35 +112,10 @@ class Reduction(MappedKernel):
         outs = self._outs(out)
         return self._compile((len(outs), axis, keepdims), example_args + outs, {}, arch)
 
-    def in_kernel(self) -> None:
-        return None
-
-    def _decorator_arguments(self) -> tuple[Any, ...]:
-        return self._given
-
-    def _count_advice(self, given: int) -> str:
-        if given > self._counts[0]:
-            return " Pass an axis as axis=, and an output as out=."
-        if (given, self._counts[0], self._signature) == (1, 2, None):
-            return " If it combines two values, give it a signature such as 'T x -> T'."
-        return ""
-
     def _validated(self, settings: Any) -> tuple[int, Shape | None, bool]:
         outs, axis, keepdims = settings
-        if not isinstance(keepdims, numbers.Integral) and type(keepdims).__name__ != "bool":
-            raise error(TypeError, f"keepdims must be True or False, got {keepdims!r}.")
-        return outs, None if axis is None else geometry.integers("axis", axis), bool(keepdims)
-
-    def _types(self, call: MappedCall) -> ReductionTypes:
-        return self._combining.types(call)
-
-    def _shape(self, call: MappedCall) -> Shape:
-        if (shape := call.broadcast_shape()) is None:
-            raise error(
-                TypeError,
-                f"{self.__name__} needs an array to reduce, but got only numbers or raw arrays.",
-            )
-        return shape
+        keeps = truth("keepdims", keepdims)
+        return outs, None if axis is None else geometry.integers("axis", axis), keeps
 
     def _plan(self, situation: Situation) -> Plan:
         axis, keepdims = situation.settings[1:3]
@@ -142,6 +148,12 @@ class Reduction(MappedKernel):
         return call.planner.plan
 
 
+def truth(name: str, value: Any, where: tuple[Location, ...] = ()) -> bool:
+    if not isinstance(value, numbers.Integral) and type(value).__name__ != "bool":
+        raise error(TypeError, f"{name} must be True or False, got {value!r}.", where)
+    return bool(value)
+
+
 def reduced_axes(axis: Shape | None, ndim: int) -> Shape:
     if axis is None:
         return tuple(range(ndim))
@@ -167,7 +179,7 @@ def reduction(
     signature: str | None = None, identity: Any = None, *, op: Any = "sum", post: Any = None
 ) -> Callable[[Callable[..., Any]], Reduction]: ...
 def reduction(
-    signature: Any = None, identity: Any = None, *, op: Any = _SUM, post: Any = None
+    signature: Any = None, identity: Any = None, *, op: Any = DEFAULT_OP, post: Any = None
 ) -> Any:
     """Make a reduction from a function that maps each element.
 

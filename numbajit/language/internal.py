@@ -20,7 +20,8 @@ from numbajit.compiler.frontend.values import (
     Value,
     known,
 )
-from numbajit.compiler.ir.graph import Literal
+from numbajit.compiler.ir.graph import Call, Literal
+from numbajit.compiler.ir.instructions import I64, call_ptx
 from numbajit.compiler.ir.operations import PointerType
 from numbajit.errors import error
 from numbajit.language import arrays, scalars
@@ -154,6 +155,26 @@ def _at_address(evaluator: Evaluator, address: Value, dtype: Constant) -> Value:
     number = evaluator.builder.convert(address, dtypes.int64).operand
     [pointer] = evaluator.builder.emit("from_address", [number], [PointerType.GENERIC])
     return Array(dtypes.resolve(dtype.value), Opaque(pointer), (), (), hidden=True)
+
+
+@macro(stubs.load_fresh)
+def _load_fresh(evaluator: Evaluator, array: Array) -> Value:
+    def emit(context: Any, builder: Any, pointer: list[Any]) -> list[Any]:
+        text = "ld.volatile.global.u64 $0, [$1];"
+        return [call_ptx(builder, "numbajit_load_fresh", text, I64, pointer, pure=False)]
+
+    call = Call(emit, False, "load_fresh")
+    results = evaluator.builder.emit("call", [array.pointer.operand], [dtypes.uint64], call)
+    return Number(dtypes.uint64, tuple(results))
+
+
+@macro(stubs.fault_record)
+def _fault_record(evaluator: Evaluator) -> Value:
+    def emit(context: Any, builder: Any, operands: list[Any]) -> list[Any]:
+        return [builder.ptrtoint(builder.function.args[-1], I64)]
+
+    call = Call(emit, True, "fault_record")
+    return evaluator.builder.integer(*evaluator.builder.emit("call", [], [dtypes.int64], call))
 
 
 @macro(stubs.conclude)

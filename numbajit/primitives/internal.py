@@ -165,6 +165,16 @@ def sync_grid() -> None:
 
 
 @in_kernel
+def load_fresh(array: Any) -> Any:
+    """Read a 0-d array of uint64 that other blocks write, past any cache that may be stale."""
+
+
+@in_kernel
+def fault_record() -> int:
+    """The address of a uint64 that is set once a thread has raised. It may be 0 if none can."""
+
+
+@in_kernel
 def call_with(name: str, value: Any, function: Any, arguments: tuple[Any, ...]) -> Any:
     """Call `function`, during which `ambient(name)` is `value`."""
 

@@ -87,6 +87,10 @@ class Kernel(DeviceFunction):
         """Whether the front door looks these settings up in `_launchers`."""
         return False
 
+    def _reported_step(self, plan: Plan) -> Step:
+        """The launch that `compile` shows."""
+        return plan.steps[0]
+
     def _dispatch(
         self, settings: Any, stream: int | None, /, *arguments: Any, **keywords: Any
     ) -> Any:
@@ -236,7 +240,7 @@ class Kernel(DeviceFunction):
                 raise error(
                     ValueError, "Empty arrays need no kernel. Give examples with some elements."
                 )
-            request, _ = launches.specialise(plan.steps[0], self._request)
+            request, _ = launches.specialise(self._reported_step(plan), self._request)
             return codegen().build(request, arch).report
         except Error as problem:
             raise for_user(problem) from None

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from numbajit.arrays.strided import Shape, ranges_overlap
 from numbajit.runtime.kernel import Situation
 from numbajit.runtime.plan import Buffer, Plan, Step
-from numbajit.schedules import loop_nest, reduction_plan
+from numbajit.schedules import loop_nest, reduction_plan, scan_plan
 from numbajit.schedules.cpu import elementwise as cpu_elementwise
 from numbajit.schedules.cpu import multipass_rows as cpu_multipass_rows
 from numbajit.schedules.gpu import elementwise as gpu_elementwise
@@ -15,6 +15,7 @@ from numbajit.schedules.gpu import multipass_rows as gpu_multipass_rows
 from numbajit.schedules.indexing import FIXED, SCALAR
 from numbajit.schedules.loop_nest import Dimension, LoopNest, Operand
 from numbajit.schedules.program import ELEMENTWISE, REDUCTION, Program, Sweep
+from numbajit.schedules.scan_program import EXCLUSIVE_SCAN, SCAN
 
 _COPY = Program(ELEMENTWISE, (None,), (0,), (), (), Sweep(wanted=(0,)), ())
 
@@ -41,7 +42,7 @@ class Planner:
         """
         if not targets[0].size:
             return
-        if program.schedule == ELEMENTWISE:
+        if program.schedule in (ELEMENTWISE, SCAN, EXCLUSIVE_SCAN):
             sources = [self._in_place(source, targets) for source in sources]
         written, copies = [], []
         for target in targets:
@@ -90,13 +91,18 @@ class Planner:
         ]
         # The loops follow the first target through memory, or the largest arrays if they reduce.
         leaders = [len(sources)]
-        if program.schedule != ELEMENTWISE:
+        is_scan = program.schedule in (SCAN, EXCLUSIVE_SCAN)
+        if program.schedule != ELEMENTWISE and not is_scan:
             moving = operands[: len(sources)] if program.schedule == REDUCTION else operands
             leaders = loop_nest.largest_first(dimensions, moving)
         kept = [dimension for axis, dimension in enumerate(dimensions) if axis not in axes]
         kept, operands = loop_nest.simplified(kept, operands, leaders)
+        # With no leaders, a scan's dimensions keep their order and their direction.
+        leaders = [] if is_scan else leaders
         reduced, operands = loop_nest.simplified([dimensions[a] for a in axes], operands, leaders)
         nest = LoopNest(program, operations, kept, reduced, operands)
+        if is_scan:
+            return scan_plan.steps(nest, self.plan, self._has_warps)
         if program.schedule == REDUCTION:
             return reduction_plan.steps(nest, self.plan, self._has_warps)
         if program.schedule == ELEMENTWISE:

@@ -65,6 +65,11 @@ define i32 @vprintf(ptr %template, ptr %arguments) {
 define i64 @numbajit_clock() { %r = call i64 @llvm.readcyclecounter()  ret i64 %r }
 declare i64 @llvm.readcyclecounter()
 
+define i64 @numbajit_load_fresh(ptr %address) {
+  %value = load atomic volatile i64, ptr %address monotonic, align 8
+  ret i64 %value
+}
+
 define void @nvvm.membar.gl() {
   fence seq_cst
   call i64 @numbajit_observe(i64 $FENCE, i64 0, i64 0, i64 0, i64 0)
