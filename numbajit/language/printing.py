@@ -37,7 +37,8 @@ def _print(
     flush: Value = NONE,
 ) -> Value:
     template, arguments = "", []
-    for piece in (*text.joined(values, _string(sep, "sep", " ")), _string(end, "end", "\n")):
+    shown = text.joined(evaluator, values, _string(sep, "sep", " "))
+    for piece in (*shown, _string(end, "end", "\n")):
         if isinstance(piece, str):
             template += piece.replace("%", "%%").replace("\0", "")
         else:

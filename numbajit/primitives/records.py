@@ -77,6 +77,9 @@ class LanguageDialect(Protocol):
     def adopted(self, constant: Any) -> Any:
         """A record that stands for a constant, or else the constant."""
 
+    def literal(self, text: str) -> Any:
+        """A record that gives a constant string its `%`, `*`, items and loops."""
+
     def widened(self, value: Any, like: Any) -> Any:
         """As a staged function: `value` in a form that can meet `like`, or NotImplemented."""
 

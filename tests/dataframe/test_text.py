@@ -36,7 +36,32 @@ def built(choice, s, t, i, j):
     return s.replace(t, "«»", j) if choice == 9 else "none" if choice == 10 else s.removesuffix(t)
 
 
-@pytest.mark.parametrize(("function", "choices"), [(measured, 18), (built, 12)])
+def taken_apart(choice, s, t, i, j):
+    if choice < 4:
+        parts = s.split(None, i) if choice == 0 else s.rsplit(maxsplit=i)
+        parts = s.split(t or "a", i) if choice == 2 else parts
+        parts = s.rsplit(t or "a", i) if choice == 3 else parts
+        return "|".join(parts) + str(len(parts)) + str(t in parts)
+    if choice < 6:
+        return "|".join(s.partition(t or " ") if choice == 4 else s.rpartition(t or " "))
+    if choice == 6:
+        return t.join(s.split("a")[i :: j or -1]) + s.split("b")[-1] + "-".join(s)
+    return "|".join(s.replace("a", "\r").replace("b", "\n").splitlines(i > 0))
+
+
+def dressed(choice, s, t, i, j):
+    if choice < 2:
+        return s.title() + s.capitalize() if choice else s.swapcase() + s.casefold()
+    if choice == 2:
+        return (s.replace("a", "-").zfill(i + 4) + s.center(j + 5, "é")).ljust(9).rjust(i * j, "*")
+    if choice == 3:
+        return "é*" * i + "aébZ9"[j] + chr(ord((s + "x")[0]) + 1)
+    return f"{s.isupper():d}{s.islower():d}{s.istitle():d}{s.isnumeric():d}{s.isascii():d}"
+
+
+@pytest.mark.parametrize(
+    ("function", "choices"), [(measured, 18), (built, 12), (taken_apart, 8), (dressed, 5)]
+)
 def test_random_strings_agree_with_python(arrow, function, choices):
     rng, count = np.random.default_rng(choices), 20_000 * EFFORT
     columns = [rng.integers(0, choices, count).tolist(), words(rng, count, 7), words(rng, count, 2)]
@@ -48,7 +73,7 @@ def test_random_strings_agree_with_python(arrow, function, choices):
 
 def test_every_letter_changes_case_as_in_python(arrow):
     letters = [chr(code) for code in range(0x20000) if not 0xD800 <= code < 0xE000]
-    both = lambda s: s.upper() + ("A" + s + "Σ " + s + "Σ").lower()
+    both = lambda s: s.upper() + ("A" + s + "Σ " + s + "Σ").lower() + (s + "a" + s).title()
     assert arrow(both, pa.array(letters)).to_pylist() == list(map(both, letters))
 
 

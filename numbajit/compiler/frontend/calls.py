@@ -109,6 +109,7 @@ def call_object(
     hashable = type(target).__hash__ is not None
     if dialect := evaluator.dialect:
         arguments = [dialects.adopted(dialect, argument) for argument in arguments]
+        arguments = dialects.with_literals(evaluator, target, arguments)
         target = dialect.function(target) if hashable and evaluator.in_user_code else target
     is_on_record = hashable and any(map(is_record, arguments))
     if is_on_record and (result := records.call_on(evaluator, target, arguments, keywords)):

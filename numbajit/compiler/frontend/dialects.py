@@ -36,6 +36,23 @@ def adopted(dialect: LanguageDialect, value: Value) -> Value:
     return value
 
 
+def _literal(dialect: LanguageDialect, value: Value) -> Value:
+    is_text = isinstance(value, Constant) and type(value.value) is str
+    return constant(dialect.literal(known(value))) if is_text else value
+
+
+def with_literals(evaluator: Evaluator, function: Any, arguments: Sequence[Value]) -> list[Value]:
+    """A constant string as a record, for the operators that take one and some other value."""
+    count = 2 if function is operator.mul else function in (operator.mod, operator.getitem)
+    assert evaluator.dialect
+    return [*(_literal(evaluator.dialect, x) for x in arguments[:count]), *arguments[count:]]
+
+
+def iterable(evaluator: Evaluator, value: Value) -> Value:
+    dialect = evaluator.dialect
+    return _literal(dialect, adopted(dialect, value)) if dialect else value
+
+
 def widened(evaluator: Evaluator, value: Value, like: Value) -> Value:
     """A value in a form that can meet `like`, if the dialect knows of one."""
     if (dialect := evaluator.dialect) is None:

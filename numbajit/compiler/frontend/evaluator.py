@@ -29,6 +29,7 @@ from numbajit.compiler.frontend.values import (
     Function,
     Number,
     Opaque,
+    Tuple,
     Value,
 )
 from numbajit.compiler.ir.graph import Literal, Operand, Raise
@@ -76,6 +77,8 @@ class Evaluator:
         self.has_symbols = False
         # By `id`: each NumPy array that has become a constant, and its bytes.
         self._tables: dict[int, tuple[Any, bytes]] = {}
+        # The fields of each string that a dialect has made of an f-string.
+        self.f_strings: dict[Value, Tuple] = {}
         self.signatures = Signatures()
         self.specializations = Specializations(self)
         # The types that each loop settled on, by those that it started with.
@@ -164,7 +167,7 @@ class Evaluator:
         builder, message = self.builder, ""
         names: list[str] = []
         operands: list[Operand] = []
-        for piece in text.joined(arguments, " "):
+        for piece in text.joined(self, arguments, " ", elides=True):
             if isinstance(piece, str):
                 message += piece.replace("{", "{{").replace("}", "}}")
                 continue

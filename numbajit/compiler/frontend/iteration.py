@@ -6,7 +6,7 @@ import operator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from numbajit.compiler.frontend import records
+from numbajit.compiler.frontend import dialects, records
 from numbajit.compiler.frontend.builder import Builder
 from numbajit.compiler.frontend.values import (
     NONE,
@@ -70,7 +70,7 @@ def start(evaluator: Evaluator, iterable: Value) -> Tuple:
                 "again for each loop.",
             )
         return iterable.cursor
-    iterable = evaluator.table_as_array(iterable)
+    iterable = evaluator.table_as_array(dialects.iterable(evaluator, iterable))
     if isinstance(iterable, Tuple) and iterable.kind is range:
         return _range_cursor(evaluator.builder, iterable)
     if is_tuple(iterable):

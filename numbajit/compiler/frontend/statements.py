@@ -203,7 +203,7 @@ class Frame:
     def _format(self, expression: Statement) -> Value:
         specs = (self.read(spec) if spec else Constant("") for _, spec in expression.fields)
         values = (self.read(value) for value, _ in expression.fields)
-        return text.formatted(list(zip(values, specs, strict=True)))
+        return text.formatted(self.evaluator, list(zip(values, specs, strict=True)))
 
     def _apply(self, function: Any, *variables: str) -> Value:
         return self.evaluator.apply(function, *map(self.read, variables))

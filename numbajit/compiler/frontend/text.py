@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from numbajit.compiler.frontend.staging import to_python
 from numbajit.compiler.frontend.values import (
@@ -18,6 +18,11 @@ from numbajit.compiler.frontend.values import (
     is_tuple,
 )
 from numbajit.errors import error
+
+if TYPE_CHECKING:
+    from numbajit.compiler.frontend.evaluator import Evaluator
+
+_ELIDED = Constant("...")
 
 
 class FormattedString:
@@ -34,9 +39,15 @@ class Field(NamedTuple):
     spec: str
 
 
-def formatted(fields: Sequence[tuple[Value, Value]]) -> Value:
+def formatted(evaluator: Evaluator, fields: Sequence[tuple[Value, Value]]) -> Value:
     """An f-string of values and their specifications. It is a constant if they all are."""
     text = Tuple(tuple(item for field in fields for item in field), FormattedString)
+    if evaluator.dialect and evaluator.in_user_code:  # which has strings of its own
+        parts = [evaluator.apply(format, *field) for field in fields]
+        made = evaluator.apply("".join, Tuple(tuple(parts))) if len(parts) > 1 else parts[0]
+        if not isinstance(made, Constant) and all(made is not value for value, _ in fields):
+            evaluator.f_strings[made] = text
+        return made
     found = list(pieces(text))
     texts = [piece for piece in found if isinstance(piece, str)]
     return Constant("".join(texts)) if len(texts) == len(found) else text
@@ -88,7 +99,19 @@ def _tuple(value: Tuple) -> Iterator[str | Field]:
     yield ",)" if len(value.items) == 1 and not names else ")"
 
 
-def joined(values: Sequence[Value], separator: str) -> Iterator[str | Field]:
+def _as_written(evaluator: Evaluator, value: Value, elides: bool) -> Value:
+    """A dialect's f-string as its fields, since only numbers can leave a kernel in a message."""
+    if text := evaluator.f_strings.get(value):
+        items = [_as_written(evaluator, item, elides) for item in text.items]
+        for at in range(0, len(items), 2):
+            items[at + 1] = Constant("") if items[at] is _ELIDED else items[at + 1]
+        return text.with_members(items)
+    return _ELIDED if elides and evaluator.dialect and is_record(value) else value
+
+
+def joined(
+    evaluator: Evaluator, values: Sequence[Value], separator: str, elides: bool = False
+) -> Iterator[str | Field]:
     for position, value in enumerate(values):
         yield separator * (position > 0)
-        yield from pieces(value)
+        yield from pieces(_as_written(evaluator, value, elides))

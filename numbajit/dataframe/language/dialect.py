@@ -7,12 +7,12 @@ import functools
 import math
 import operator
 import sys
-from types import BuiltinMethodType, MethodDescriptorType, UnionType
+from types import UnionType
 from typing import Any
 
 import numpy as np
 
-from numbajit.dataframe.language import nulls, strings, times
+from numbajit.dataframe.language import nulls, strings, text_functions, times
 from numbajit.dataframe.language.nulls import NA, NonNumeric, Nullable, is_null
 from numbajit.dataframe.language.strings import String
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
@@ -64,21 +64,6 @@ def _make_time(kind: Any, /, *arguments: Any, **keywords: Any) -> Any:
     return functools.reduce(functools.partial(emit, operator.add), spans)
 
 
-@staged
-def _call_on_constant(owner: str, name: str, /, *arguments: Any, **keywords: Any) -> Any:
-    if _is_constant((*arguments, *keywords.values())):
-        return _computed(getattr(owner, name), arguments, keywords)
-    return emit(emit(getattr, strings.as_string(owner), name), *arguments, **keywords)
-
-
-@staged
-def _call_method(name: str, owner: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    """Call a method of `str` through its class, as in `str.upper(s)`."""
-    if isinstance(owner, str):
-        return _call_on_constant(owner, name, *arguments, **keywords)
-    return emit(emit(getattr, owner, name), *arguments, **keywords)
-
-
 def _is_of(value: Any, classes: Any) -> bool:
     """The language's own `isinstance`, which the dialect replaces only in the user's lines."""
     return isinstance(value, classes)
@@ -122,7 +107,6 @@ def _blank(like: Any) -> Any:
 _REPLACEMENTS: dict[Any, Any] = {
     if_then_else: nulls.choose,
     np.where: nulls.choose,
-    str: strings.to_string,
     isinstance: _is_instance,
 }
 
@@ -130,12 +114,8 @@ _REPLACEMENTS: dict[Any, Any] = {
 class _Dialect:
     def function(self, target: Any) -> Any:
         pandas = sys.modules.get("pandas")
-        if replacement := _REPLACEMENTS.get(target):
+        if replacement := _REPLACEMENTS.get(target) or text_functions.replacement(target):
             return replacement
-        if isinstance(target, MethodDescriptorType) and target.__objclass__ is str:
-            return functools.partial(_call_method, target.__name__)
-        if isinstance(target, BuiltinMethodType) and isinstance(target.__self__, str):
-            return functools.partial(_call_on_constant, target.__self__, target.__name__)
         if pandas and target in (pandas.isna, pandas.notna):
             return nulls.is_missing if target is pandas.isna else nulls.is_present
         kinds = datetime.date, datetime.timedelta, np.datetime64, np.timedelta64
@@ -146,6 +126,9 @@ class _Dialect:
         if constant is getattr(sys.modules.get("pandas"), "NA", NA):
             return NA
         return constant if (found := times.from_python(constant)) is None else found
+
+    def literal(self, text: str) -> Any:
+        return text_functions.Literal(text)
 
     def widened(self, value: Any, like: Any) -> Any:
         original, value, like = value, self.adopted(value), self.adopted(like)

@@ -143,7 +143,7 @@ def kind_of_scalar(value: nulls.NonNumeric) -> ColumnType:
 @staged
 def kind_of(job: UdfSpec, value: Any, valid: Any) -> tuple[Any, ...]:
     """The fields of a result's `ColumnType`, in a form that the cache can keep."""
-    if isinstance(value, nulls.NonNumeric):
+    if isinstance(value, String | Date | Timestamp | Timedelta):
         kind = kind_of_scalar(value)
     elif nulls.is_number(value) and schema.is_storable(emit(dtype_of, value)):
         kind = ColumnType(schema.NUMBER, emit(dtype_of, value))

@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 import operator
-from typing import Any, NoReturn
+from types import FunctionType
+from typing import Any
 
-from numbajit.dataframe.language import unicode, utf8
-from numbajit.dataframe.language.nulls import (
-    Nullable,
-    Ordered,
-    is_number,
-    nullable_slice,
-)
-from numbajit.errors import error
-from numbajit.primitives.casts import uint64
-from numbajit.primitives.internal import address_of, dtype_of, reject
-from numbajit.primitives.records import emit, propagating, staged
+from numbajit.dataframe.language import modes, unicode, utf8
+from numbajit.dataframe.language.nulls import Nullable, Ordered, is_number, nullable_slice
+from numbajit.errors import Error, error
+from numbajit.primitives.internal import address_of, dtype_of, give_up, reject
+from numbajit.primitives.records import Record, Symbol, emit, staged
 
-_MOST_DIGITS = 20
+_LAST_CODE_POINT = 0x10FFFF
 
 
 class String(Ordered):
@@ -48,7 +44,7 @@ class String(Ordered):
         return self._letters(first, last), first, first <= last
 
     def _compared(self, compare: Any, other: Any) -> Any:
-        if not _is_string(other):
+        if not is_string(other):
             return NotImplemented
         other = as_string(other)
         gap, shared = self._size - other._size, min(self._size, other._size)
@@ -56,8 +52,8 @@ class String(Ordered):
             return compare is operator.ne
         return compare(utf8.difference(self._start, other._start, shared) or gap, 0)
 
-    def _printed(self) -> NoReturn:
-        raise error(TypeError, "A column's string cannot be printed or formatted. Join with +.")
+    def _printed(self) -> Any:
+        raise error(TypeError, "A udf cannot print a column's string. Return it instead.")
 
     def _is_in(self, container: Any) -> Any:
         return self in as_string(container) if isinstance(container, str) else NotImplemented
@@ -73,7 +69,7 @@ class String(Ordered):
         return not part._size or utf8.search(self._start, self._end, part._start, part._size) >= 0
 
     def __add__(self, other: Any) -> Any:
-        if not _is_string(other):
+        if not is_string(other):
             return NotImplemented
         other = as_string(other)
         start = target = utf8.reserve(self._size + other._size)
@@ -81,36 +77,36 @@ class String(Ordered):
             start = self._start
         else:
             target = utf8.copy(target, self._start, self._size)
-        return _kept(start, utf8.copy(target, other._start, other._size))
+        return kept(start, utf8.copy(target, other._start, other._size))
 
     def __radd__(self, other: Any) -> Any:
-        return as_string(other) + self if _is_string(other) else NotImplemented
+        return as_string(other) + self if is_string(other) else NotImplemented
 
     def __mul__(self, times: Any) -> String:
-        times = max(_whole(times), 0) if self._size else 0
+        times = max(whole(times), 0) if self._size else 0
         start = target = utf8.reserve(self._size * min(times, 1 << 31))
         for _ in range(times):
             target = utf8.copy(target, self._start, self._size)
-        return _kept(start, target)
+        return kept(start, target)
 
     __rmul__ = __mul__
 
     def __getitem__(self, index: Any) -> String:
         if not isinstance(index, slice):
-            at = _whole(index) + (len(self) if index < 0 else 0)
+            at = whole(index) + (len(self) if index < 0 else 0)
             letter = self._letters(at, at + 1)
             if at < 0 or not letter:
                 raise IndexError(f"Index {index} is out of range for a string.")
             return letter
-        if isinstance(whole := nullable_slice(index), Nullable):
-            return self[whole]
+        if isinstance(span := nullable_slice(index), Nullable):
+            return self[span]
         if index.step is not None:
-            return self._stepped(index.start, index.stop, _whole(index.step))
+            return self._stepped(index.start, index.stop, whole(index.step))
         first = 0 if index.start is None else self._clipped(index.start)
         return self._letters(first, self._size if index.stop is None else self._clipped(index.stop))
 
     def _clipped(self, bound: Any) -> int:
-        return _from_start(bound, len(self)) if bound < 0 else _whole(bound)
+        return _from_start(bound, len(self)) if bound < 0 else whole(bound)
 
     def _stepped(self, start: Any, stop: Any, step: int) -> String:
         length, least = len(self), -1 if step < 0 else 0
@@ -118,7 +114,7 @@ class String(Ordered):
         def clipped(bound: Any, default: int) -> int:
             if bound is None:
                 return default
-            return max(least, min(_whole(bound) + (length if bound < 0 else 0), length + least))
+            return max(least, min(whole(bound) + (length if bound < 0 else 0), length + least))
 
         first = clipped(start, length - 1 if step < 0 else 0)
         begin = target = utf8.reserve(self._size)
@@ -128,7 +124,7 @@ class String(Ordered):
             address = utf8.skip(address, self._end, step)
             for _ in range(min(-step, length)):
                 address = utf8.back(address, self._start) if address > self._start else address
-        return _kept(begin, target)
+        return kept(begin, target)
 
     def _find(self, search: Any, part: Any, start: Any, end: Any) -> int:
         part, (window, first, exists) = as_string(part), self._window(start, end)
@@ -140,6 +136,12 @@ class String(Ordered):
 
     def rfind(self, sub: Any, start: Any = None, end: Any = None) -> int:
         return self._find(utf8.search_backwards, sub, start, end)
+
+    def index(self, sub: Any, start: Any = None, end: Any = None) -> int:
+        return _found(self.find(sub, start, end))
+
+    def rindex(self, sub: Any, start: Any = None, end: Any = None) -> int:
+        return _found(self.rfind(sub, start, end))
 
     def count(self, sub: Any, start: Any = None, end: Any = None) -> int:
         part, (window, _, exists) = as_string(sub), self._window(start, end)
@@ -200,19 +202,9 @@ class String(Ordered):
     def strip(self, chars: Any = None) -> String:
         return self.lstrip(chars).rstrip(chars)
 
-    def _in_case(self, name: str) -> String:
-        start = utf8.reserve(unicode.GROWTH * self._size)
-        return _kept(start, unicode.change_case(name, self._start, self._end, start))
-
-    def upper(self) -> String:
-        return self._in_case("upper")
-
-    def lower(self) -> String:
-        return self._in_case("lower")
-
     def replace(self, old: Any, new: Any, count: Any = -1) -> String:
         old, new = as_string(old), as_string(new)
-        times = self.count(old) if count < 0 else min(self.count(old), _whole(count))
+        times = self.count(old) if count < 0 else min(self.count(old), whole(count))
         start = target = utf8.reserve(self._size + times * (new._size - old._size))
         address = self._start
         for turn in range(times):
@@ -222,46 +214,63 @@ class String(Ordered):
                 found = utf8.skip(address, self._end, min(turn, 1))
             target = utf8.copy(utf8.copy(target, address, found - address), new._start, new._size)
             address = found + old._size
-        return _kept(start, utf8.copy(target, address, self._end - address))
+        return kept(start, utf8.copy(target, address, self._end - address))
 
-    def _is_all(self, name: str) -> bool:
-        address = self._start
-        while address < self._end:
-            code, address = utf8.decode(address, self._end)
-            if not unicode.is_in_class(name, code):
-                return False
-        return self._size > 0
+    def _filled(self, fill: Any, before: int, after: int, lead: int = 0) -> String:
+        """With a letter so many times at each end. The first `lead` bytes stay in front."""
+        fill = as_string(fill)
+        if len(fill) != 1:
+            raise TypeError("The fill must be one character.")
+        start = utf8.reserve(self._size + min(before + after, 1 << 31) * fill._size)
+        target = utf8.copy(start, self._start, lead)
+        for _ in range(before):
+            target = utf8.copy(target, fill._start, fill._size)
+        target = utf8.copy(target, self._start + lead, self._size - lead)
+        for _ in range(after):
+            target = utf8.copy(target, fill._start, fill._size)
+        return kept(start, target)
 
-    def isalnum(self) -> bool:
-        return self._is_all("isalnum")
+    def _missing(self, width: Any) -> int:
+        return max(whole(width) - len(self), 0)
 
-    def isalpha(self) -> bool:
-        return self._is_all("isalpha")
+    def ljust(self, width: Any, fillchar: Any = " ") -> String:
+        return self._filled(fillchar, 0, self._missing(width))
 
-    def isdigit(self) -> bool:
-        return self._is_all("isdigit")
+    def rjust(self, width: Any, fillchar: Any = " ") -> String:
+        return self._filled(fillchar, self._missing(width), 0)
 
-    def isspace(self) -> bool:
-        return self._is_all("isspace")
+    def center(self, width: Any, fillchar: Any = " ") -> String:
+        missing = self._missing(width)
+        before = missing // 2 + (missing & whole(width) & 1)
+        return self._filled(fillchar, before, missing - before)
+
+    def zfill(self, width: Any) -> String:
+        return self._filled("0", self._missing(width), 0, int(self.startswith(("+", "-"))))
 
 
-def _kept(start: int, end: int) -> String:
+def _found(position: int) -> int:
+    if position < 0:
+        raise ValueError("The substring is not found.")
+    return position
+
+
+def kept(start: int, end: int) -> String:
     utf8.commit(end)
     return String(start, end - start)
 
 
-def _whole(number: Any) -> int:
+def whole(number: Any) -> int:
     if dtype_of(number).kind not in "biu":
-        reject(TypeError, "A position or a count in a string must be an integer. Use // or int().")
+        reject(TypeError, "A position or a count must be an integer. Use // or int().")
     return int(number)
 
 
 def _from_start(position: Any, length: int) -> int:
-    return max(_whole(position) + length, 0) if position < 0 else _whole(position)
+    return max(whole(position) + length, 0) if position < 0 else whole(position)
 
 
 @staged
-def _is_string(value: Any) -> bool:
+def is_string(value: Any) -> bool:
     return isinstance(value, str | String)
 
 
@@ -283,27 +292,42 @@ def as_string(value: Any) -> String:
     return value
 
 
-def _decimal(number: int) -> String:
-    start = end = utf8.reserve(_MOST_DIGITS + 1) + _MOST_DIGITS + 1
-    rest = uint64(0) - uint64(number) if number < 0 else uint64(number)
-    while rest or start == end:
-        utf8.put(start := start - 1, 0x30 + int(rest % 10))
-        rest //= 10
-    if number < 0:
-        utf8.put(start := start - 1, 0x2D)
-    return _kept(start, end)
+def letter_of(code: Any, if_too_large: type[Exception]) -> String:
+    if not 0 <= whole(code) <= _LAST_CODE_POINT:
+        raise if_too_large(f"{code} is not a code point.")
+    if 0xD800 <= code < 0xE000:
+        give_up(ValueError, "A column's string cannot hold a surrogate.")
+    start = utf8.reserve(4)
+    return kept(start, utf8.encode(start, whole(code)))
 
 
-@propagating
-@staged
-def to_string(value: Any) -> Any:
-    """The meaning of `str(value)` in a udf."""
-    if isinstance(value, String):
-        return value
-    return (
-        emit(_decimal, value) if getattr(value, "is_integer", None) is True else emit(_str, value)
-    )
+def extends(members: type[Record]) -> None:
+    """Add a class's methods to its base, whose module cannot import what they need."""
+    for name, member in vars(members).items():
+        function = inspect.unwrap(getattr(member, "fget", member))
+        if isinstance(function, FunctionType) and function.__code__.co_filename.endswith(".py"):
+            setattr(members.__bases__[0], name, member)
 
 
-def _str(value: Any) -> str:
-    return str(value)
+def is_constant(value: Any) -> bool:
+    if isinstance(value, slice):
+        value = value.start, value.stop, value.step
+    if isinstance(value, tuple):
+        return all(map(is_constant, value))
+    return not isinstance(value, Symbol | Record)
+
+
+def refusal(message: str) -> Error:
+    """The error for what Python can do and a udf cannot."""
+    return error(NotImplementedError, message)
+
+
+def _raise(kind: type[Exception], message: str) -> None:
+    raise kind(message)
+
+
+def fail(kind: type[Exception], message: str) -> Any:
+    """From a staged function: raise as Python would here. The typed rules do so when compiling."""
+    if emit(modes.library) is None:
+        raise error(kind, message)
+    emit(_raise, kind, message)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
-from numbajit.primitives.internal import ambient, at_address
+from numbajit.primitives import control
+from numbajit.primitives.internal import ambient, at_address, give_up
 
 
 class ArenaFull(MemoryError):
@@ -24,8 +25,14 @@ def reserve(size: int) -> int:
     """Where so many bytes can go. `commit` then keeps those that were used."""
     arena = ambient("arena")
     if size > arena.end - int(arena.cursor[0]):
-        raise ArenaFull
+        give_up(ArenaFull)
     return int(arena.cursor[0])
+
+
+def reach(address: int) -> None:
+    """Make sure that what is being written, and is not yet committed, can go up to here."""
+    if address > ambient("arena").end:
+        give_up(ArenaFull)
 
 
 def commit(end: int) -> None:
@@ -40,9 +47,23 @@ def put(address: int, value: int) -> None:
     at_address(address, dtypes.uint8)[()] = value & 0xFF
 
 
+def append(target: int, value: int) -> int:
+    put(target, value)
+    return target + 1
+
+
+def encode(target: int, code: int) -> int:
+    """Write a code point, and return the address after it."""
+    more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
+    put(target, code >> 6 * more | (0xFF80 >> more if more else 0))
+    for at in range(more):
+        put(target + more - at, 0x80 | code >> 6 * at & 0x3F)
+    return target + more + 1
+
+
 def copy(target: int, source: int, size: int) -> int:
     """Copy bytes, and return the address after the copy."""
-    for at in range(size):
+    for at in control.range(size, unroll=1):
         put(target + at, byte(source + at))
     return target + size
 
