@@ -5,29 +5,24 @@ from __future__ import annotations
 import re
 from typing import Any
 
-import numpy as np
-
 from numbajit import backends, config, dtypes
-from numbajit.arrays.transfer import to_host
 from numbajit.backends.contract import Geometry
-from numbajit.config import Options
-from numbajit.dataframe import columns, libraries, schema
+from numbajit.dataframe import libraries, schema
 from numbajit.dataframe.calls import UdfCall
 from numbajit.dataframe.columns import allocate, start_of
 from numbajit.dataframe.grouping import Grouping
 from numbajit.dataframe.language import schedules
 from numbajit.dataframe.language.schedules import (
-    SCANNED,
     THREADS,
     WORD_BITS,
     ArenaPool,
     OutputBuffers,
 )
 from numbajit.dataframe.language.utf8 import ArenaFull
+from numbajit.dataframe.offsets import offsets_of
 from numbajit.dataframe.results import Piece, ResultColumn
 from numbajit.driver import devices
 from numbajit.errors import Error, error
-from numbajit.kernels.raw import RawKernel
 from numbajit.request import SMALL_GRID, Static
 from numbajit.schedules.loop_nest import ceiling
 
@@ -37,10 +32,6 @@ _FIRST_ROOM, _GROWTH, _MOST_ROOM, _ALL_ROOM = 256, 16, 1 << 30, 64 << 20
 _RUN, _BLOCKS_PER_CORE = 4096, 16
 # A GPU's thread loads several rows at once, unless the function is long enough to hide the wait.
 _DEPTH, _LONG_FUNCTION = 4, 120
-_SUM_PARTS, _SCAN_PARTS = (
-    RawKernel(function, Options())  # type: ignore[arg-type]
-    for function in (schedules.sum_parts, schedules.scan_parts)
-)
 
 
 class _Execution:
@@ -83,7 +74,7 @@ class _Execution:
             return Piece(count, validity, flags)
         sizes = allocate(count + 1, dtypes.int64 if self.is_large else dtypes.int32, self.device)
         self._launch(inputs, OutputBuffers(start_of(sizes), None, validity_start), first, count)
-        offsets, total = self._summed(sizes, count)
+        offsets, total = offsets_of(sizes, self.device)
         data = allocate(total, dtypes.uint8, self.device)
         self._launch(
             inputs,
@@ -92,26 +83,6 @@ class _Execution:
             count if total else 0,
         )
         return Piece(count, validity, offsets, data)
-
-    def _summed(self, sizes: Any, count: int) -> tuple[Any, int]:
-        """Offsets from sizes, in the same array unless that is too narrow, and their total."""
-        if not count:
-            return columns.placed(np.zeros(1, sizes.dtype), self.device), 0
-        if self.has_warps:
-            totals = allocate(blocks := ceiling(count, SCANNED), dtypes.int64, self.device)
-            _SUM_PARTS[blocks, THREADS](start_of(sizes), start_of(totals), count)
-            totals = to_host(totals)
-        else:
-            sizes[0], totals = 0, sizes[1:]
-        total = int(totals.sum(dtype="int64"))
-        is_narrow = sizes.dtype == "int32" and not dtypes.int32.holds(total)
-        offsets = allocate(count + 1, dtypes.int64, self.device) if is_narrow else sizes
-        if self.has_warps:
-            starts = columns.placed(np.cumsum(totals) - totals, self.device)
-            _SCAN_PARTS[blocks, THREADS](*map(start_of, (sizes, starts, offsets)), count)
-        else:
-            np.cumsum(sizes, dtype=offsets.dtype, out=offsets)
-        return offsets, total
 
     def _launch(
         self, inputs: tuple[Any, ...], output: OutputBuffers, first: int, count: int

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, overload
 
@@ -18,8 +18,8 @@ from numbajit.kernels.reduction import DEFAULT_OP, CombiningKernel, reduced_axes
 from numbajit.primitives.control import if_then_else
 from numbajit.runtime.kernel import Situation
 from numbajit.runtime.plan import Plan, Step
+from numbajit.schedules.combiner import Combiner
 from numbajit.schedules.gpu import look_back
-from numbajit.schedules.indexing import FIXED
 from numbajit.schedules.scan_program import ScanBuilder, for_scanning
 
 
@@ -85,28 +85,26 @@ class Scan(CombiningKernel):
         items = call.mapped(builder, self._positions(situation.settings, shape, axes))
         totals, post = self._totals(call, builder, types, items), self._combining.post(types)
         outputs = [builder.call(post, totals, *output) for output in enumerate(types.outputs)]
-        sources = [*builder.sources]
-        if self._is_reverse:
-            targets = [target.laid_out(_flipped(target.layout, axes)) for target in targets]
-            sources = [
-                each if each.kind == FIXED else each._replace(value=_flipped(each.value, axes))
-                for each in sources
-            ]
-        program = builder.build_scan(outputs, self._is_exclusive)
-        call.planner.add(program, call.inference.operations, axes, sources, targets)
+        program = builder.build_scan(outputs, self._is_exclusive, self._is_reverse)
+        call.planner.add(program, call.inference.operations, axes, [*builder.sources], targets)
         call.planner.plan.returns_tuple = types.returns_tuple
         return call.planner.plan
+
+    def _combiners(
+        self, types: ReductionTypes, has_warps: bool
+    ) -> Iterator[tuple[Combiner, slice]]:
+        for combiner, part in self._combining.combiners(types):
+            if combiner.name == "sum" and not has_warps:
+                # A CPU adds in order, which in float32 would stall at 2 ** 24 times an element.
+                combiner = combiner._replace(types=(_doubled(combiner.types[0]),))
+            yield combiner if self._is_exclusive else for_scanning(combiner), part
 
     def _totals(
         self, call: MappedCall, builder: ScanBuilder, types: ReductionTypes, items: list[int]
     ) -> list[int]:
         """The running totals of the function's results."""
         given, totals = result_types(call.inference, call.name)[0], []
-        for combiner, part in self._combining.combiners(types):
-            if combiner.name == "sum" and not call.situation.has_warps:
-                # A CPU adds in order, which in float32 would stall at 2 ** 24 times an element.
-                combiner = combiner._replace(types=(_doubled(combiner.types[0]),))
-            combiner = combiner if self._is_exclusive else for_scanning(combiner)
+        for combiner, part in self._combiners(types, call.situation.has_warps):
             totals += builder.reduce(combiner, items[part], given[part])
         totals = list(map(builder.assigned, totals, types.totals))
         if self._is_exclusive and combiner.neutral is None:
@@ -126,13 +124,6 @@ def _doubled(dtype: dtypes.DType) -> dtypes.DType:
 def _unflattened(flat: StridedLayout, shape: Shape) -> StridedLayout:
     strides = [flat.strides[0] * stride for stride in StridedLayout.dense(shape).strides]
     return StridedLayout.of(shape, strides, flat.offset)
-
-
-def _flipped(array: Any, axes: Shape) -> Any:
-    """A buffer or a layout, backwards along some axes."""
-    end = array.offset + sum((array.shape[axis] - 1) * array.strides[axis] for axis in axes)
-    strides = (-stride if axis in axes else stride for axis, stride in enumerate(array.strides))
-    return array._replace(strides=tuple(strides), offset=end)
 
 
 @overload

@@ -15,7 +15,7 @@ from numbajit.schedules.gpu import multipass_rows as gpu_multipass_rows
 from numbajit.schedules.indexing import FIXED, SCALAR
 from numbajit.schedules.loop_nest import Dimension, LoopNest, Operand
 from numbajit.schedules.program import ELEMENTWISE, REDUCTION, Program, Sweep
-from numbajit.schedules.scan_program import EXCLUSIVE_SCAN, SCAN
+from numbajit.schedules.scan_program import REVERSE_SCANS, SCANS
 
 _COPY = Program(ELEMENTWISE, (None,), (0,), (), (), Sweep(wanted=(0,)), ())
 
@@ -42,7 +42,7 @@ class Planner:
         """
         if not targets[0].size:
             return
-        if program.schedule in (ELEMENTWISE, SCAN, EXCLUSIVE_SCAN):
+        if program.schedule in (ELEMENTWISE, *SCANS.values()):
             sources = [self._in_place(source, targets) for source in sources]
         written, copies = [], []
         for target in targets:
@@ -85,13 +85,15 @@ class Planner:
         targets: Sequence[Buffer],
     ) -> list[Step]:
         operands = [*sources, *map(Operand, targets)]
+        if program.schedule in REVERSE_SCANS:
+            operands = [_flipped(operand, axes) for operand in operands]
         dimensions = [
             Dimension(extent, tuple(0 if o.kind == FIXED else o.value.strides[a] for o in operands))
             for a, extent in enumerate(targets[0].shape)
         ]
         # The loops follow the first target through memory, or the largest arrays if they reduce.
         leaders = [len(sources)]
-        is_scan = program.schedule in (SCAN, EXCLUSIVE_SCAN)
+        is_scan = program.schedule in SCANS.values()
         if program.schedule != ELEMENTWISE and not is_scan:
             moving = operands[: len(sources)] if program.schedule == REDUCTION else operands
             leaders = loop_nest.largest_first(dimensions, moving)
@@ -110,6 +112,15 @@ class Planner:
         if self._has_warps:
             return [gpu_multipass_rows.schedule(nest, self._most_cluster_blocks)]
         return [cpu_multipass_rows.schedule(nest)]
+
+
+def _flipped(operand: Operand, axes: Shape) -> Operand:
+    if operand.kind == FIXED:
+        return operand
+    value = operand.value
+    end = value.offset + sum((value.shape[axis] - 1) * value.strides[axis] for axis in axes)
+    strides = (-stride if axis in axes else stride for axis, stride in enumerate(value.strides))
+    return operand._replace(value=value._replace(strides=tuple(strides), offset=end))
 
 
 def _pair(first: Buffer, second: Buffer) -> tuple[int, int]:

@@ -13,8 +13,16 @@ from numbajit.schedules.indexing import Values
 from numbajit.schedules.program import Program, Sweep
 from numbajit.schedules.program_builder import ProgramBuilder
 
-# The schedules. In an exclusive scan, the total at an element leaves that element out.
-SCAN, EXCLUSIVE_SCAN = "scan", "exclusive scan"
+# The schedules, by whether they are exclusive and whether they are reverse. In an exclusive scan,
+# the total at an element leaves that element out.
+SCANS = {
+    (False, False): "scan",
+    (True, False): "exclusive scan",
+    (False, True): "reverse scan",
+    (True, True): "exclusive reverse scan",
+}
+REVERSE_SCANS = SCANS[False, True], SCANS[True, True]
+_EXCLUSIVE_SCANS = SCANS[True, False], SCANS[True, True]
 
 
 class ScanBuilder(ProgramBuilder):
@@ -25,10 +33,12 @@ class ScanBuilder(ProgramBuilder):
         assert self._sweeps[0].combiners == (combiner,)
         return self._sweeps[0].totals[0]
 
-    def build_scan(self, outputs: Sequence[int], is_exclusive: bool = False) -> Program:
+    def build_scan(
+        self, outputs: Sequence[int], is_exclusive: bool = False, is_reverse: bool = False
+    ) -> Program:
         [sweep] = self._sweeps
         instructions, sources = tuple(self._instructions), tuple(self.sources.values())
-        schedule = EXCLUSIVE_SCAN if is_exclusive else SCAN
+        schedule = SCANS[is_exclusive, is_reverse]
         return Program(schedule, instructions, sources, (), (sweep,), Sweep(wanted=(*outputs,)), ())
 
 
@@ -55,7 +65,7 @@ def joined(program: Program, earlier: Values, later: Values) -> Values:
 
 def total_at(program: Program, before: Values, through: Values) -> Values:
     """The total at an element, given those of the row before it and through it."""
-    return before if program.schedule == EXCLUSIVE_SCAN else through
+    return before if program.schedule in _EXCLUSIVE_SCANS else through
 
 
 def outputs_at(program: Program, inputs: Values, total: Values) -> Values:

@@ -12,7 +12,6 @@ from numbajit.dataframe.language.strings import String
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
 from numbajit.primitives import control
 from numbajit.primitives.casts import uint64
-from numbajit.primitives.collectives import block_reduce, block_scan
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.indexing import blockIdx, gridDim, lane_id, threadIdx, warp_id, warpsize
 from numbajit.primitives.internal import address_of, advance, at_address, conclude
@@ -22,7 +21,6 @@ from numbajit.schedules.indexing import upto
 from numbajit.schedules.loop_nest import ceiling
 
 THREADS, WORD_BITS = 256, 64
-SCANNED = 16 * THREADS
 
 
 class OutputBuffers(NamedTuple):
@@ -144,26 +142,3 @@ def in_warps(
             words = gathered(*results)
             if lane == 0 and row < count:
                 _store_words(output, word + step, *words)
-
-
-def sum_parts(sizes: Any, totals: Any, count: int) -> None:
-    """The first half of a prefix sum. A block has `SCANNED` of the sizes, which start at 1."""
-    total, first = 0, blockIdx().x * SCANNED
-    for at in range(first + threadIdx().x, min(first + SCANNED, count), THREADS):
-        total += int(item(sizes, at + 1))
-    total = block_reduce(total)
-    if threadIdx().x == 0:
-        advance(totals, blockIdx().x)[()] = total
-
-
-def scan_parts(sizes: Any, starts: Any, offsets: Any, count: int) -> None:
-    total, first = int(item(starts, blockIdx().x)), blockIdx().x * SCANNED
-    if first + threadIdx().x == 0:
-        offsets[()] = 0
-    for start in range(first, min(first + SCANNED, count), THREADS):
-        at = start + threadIdx().x
-        size = int(item(sizes, at + 1)) if at < count else 0
-        through = block_scan(size)
-        if at < count:
-            advance(offsets, at + 1)[()] = total + through
-        total += block_reduce(size)

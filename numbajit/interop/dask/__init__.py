@@ -1,4 +1,4 @@
-"""`elementwise` and `reduction` on Dask's collections. Loaded only when a call is given one."""
+"""`elementwise`, `reduction` and `scan` on Dask's collections. Loaded when a call is given one."""
 
 from __future__ import annotations
 

@@ -15,11 +15,13 @@ from numbajit.arrays.strided import Shape
 from numbajit.dtypes import DType
 from numbajit.interop.dask.alignment import Alignment
 from numbajit.interop.dask.describing import Description
+from numbajit.interop.dask.scans import scanned
 from numbajit.interop.dask.tasks import MapChunk, Merge, ReduceChunk
 from numbajit.kernels.elementwise import Elementwise
 from numbajit.kernels.mapped import MappedKernel
 from numbajit.kernels.mapped_call import result_types
 from numbajit.kernels.reduction import Reduction, reduced_axes
+from numbajit.kernels.scan import Scan
 
 # How many partial results one task combines. It is fixed, so that float results repeat.
 _FAN_IN = 16
@@ -29,6 +31,10 @@ def call(kernel: MappedKernel, settings: Any, arguments: Sequence[Any]) -> Any:
     described = Description(kernel, settings, arguments)
     if isinstance(kernel, Reduction):
         return _reduced(kernel, described, arguments, *settings[1:])
+    if isinstance(kernel, Scan):
+        types = kernel._types(described.call)
+        blocks = scanned(kernel, described, arguments, settings[1], task_prefix(kernel))
+        return _outputs(blocks, described, types.outputs, types.returns_tuple)
     assert isinstance(kernel, Elementwise)
     return _mapped(kernel, described, arguments, settings[1])
 

@@ -13,6 +13,13 @@ from numbajit.kernels.elementwise import Elementwise
 from numbajit.kernels.mapped import MappedKernel
 from numbajit.kernels.mapped_call import MappedCall
 from numbajit.kernels.reduction import Reduction
+from numbajit.kernels.scan import Scan
+from numbajit.primitives.base import Constexpr
+from numbajit.primitives.casts import cast
+from numbajit.primitives.internal import tuple_map
+from numbajit.schedules.combiner import combine, converted
+from numbajit.schedules.indexing import Values, as_tuple
+from numbajit.schedules.program import call
 
 
 class _OnChunk(MappedKernel):
@@ -57,3 +64,29 @@ class _Merging(Reduction):
 
     def _types(self, call: MappedCall) -> ReductionTypes:
         return call.situation.settings[-1]._replace(returns_tuple=True)
+
+
+class ChunkScan(_OnChunk, Scan):
+    """An inclusive scan of one chunk, which returns the totals before `post` as a tuple."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._is_exclusive, self._joining = False, Elementwise(_joined)  # type: ignore[arg-type]
+
+    def _types(self, call: MappedCall) -> ReductionTypes:
+        return super()._types(call).partial()
+
+    def joined(self, types: ReductionTypes, earlier: Values, later: Values) -> Values:
+        """The outputs for totals that follow `earlier`, which may be empty."""
+        combiners = tuple(combiner for combiner, _ in self._combining.combiners(types))
+        job = combiners, self._combining.post(types), types.totals, types.outputs
+        return as_tuple(self._joining(job, *later, *earlier))
+
+
+def _joined(job: Constexpr, *items: Any) -> Values:
+    combiners, post, types, outputs = job
+    total, earlier = items[: len(types)], items[len(types) :]
+    if len(earlier) > 0:
+        flag = (True,) if combiners[0].neutral is None else ()
+        total = combine(combiners, flag + earlier, flag + total)[len(flag) :]
+    return tuple_map(cast, call(post, *converted(total, types)), outputs)

@@ -14,11 +14,12 @@ from numbajit.arrays.libraries import library_of
 from numbajit.arrays.view import contiguous_strides
 from numbajit.dtypes import DType
 from numbajit.errors import caller, error
-from numbajit.interop.dask.chunk_kernels import ChunkElementwise, ChunkReduction
+from numbajit.interop.dask.chunk_kernels import ChunkElementwise, ChunkReduction, ChunkScan
 from numbajit.interop.dask.snapshot import Snapshot
 from numbajit.interop.dask.tasks import ArrayInput, Binding
 from numbajit.kernels.mapped import MappedKernel
 from numbajit.kernels.reduction import Reduction
+from numbajit.kernels.scan import Scan
 from numbajit.memo import remember
 from numbajit.request import Static
 from numbajit.runtime.plan import Buffer, Scalar
@@ -71,10 +72,11 @@ def _snapshot(kernel: MappedKernel, constants: tuple[tuple[int, Static], ...]) -
     found: Snapshot | None = snapshots.get(constants)
     if found is None or not found.is_current:
         kind: Any = ChunkReduction if isinstance(kernel, Reduction) else ChunkElementwise
+        kind = ChunkScan if isinstance(kernel, Scan) else kind
         options = kernel._decorator_arguments()
         values = {position: constant.value for position, constant in constants}
         plain_options = tuple(str(each) if isinstance(each, str) else each for each in options)
-        meaning = kernel.py_func, plain_options, values
+        meaning = kind.__name__, kernel.py_func, plain_options, values
         found = Snapshot((kind(kernel.py_func, *options), values), meaning)
         remember(snapshots, constants, found, _MOST_SNAPSHOTS)
     return found

@@ -28,7 +28,8 @@ from numbajit.interop.dask.partitions import ColumnGroup, RowTask
 from numbajit.interop.dask.tasks import MapChunk, Merge, ReduceChunk
 from numbajit.kernels.mapped import MappedKernel
 from numbajit.kernels.mapped_call import result_types
-from numbajit.kernels.reduction import Reduction, reduced_axes
+from numbajit.kernels.reduction import CombiningKernel, Reduction, reduced_axes
+from numbajit.kernels.scan import Scan
 from numbajit.schedules.indexing import as_tuple
 
 
@@ -80,6 +81,8 @@ class _FrameCall:
         spans_rows = any(a.ndim == self.first.ndim and a.shape[0] != 1 for a in others)
         if self.reduces:
             needs_other_rows = 0 in self.reduced or self.settings[2]
+        elif isinstance(self.kernel, Scan):
+            needs_other_rows = True
         else:
             needs_other_rows = self.described.call.callee.uses_index or self.settings[1] is not None
         if spans_rows or needs_other_rows or any(math.isnan(a.size) for a in others):
@@ -97,7 +100,7 @@ class _FrameCall:
 
     def _column_groups(self) -> Sequence[tuple[int, ...] | None]:
         """An elementwise function treats each column in its own type, as a ufunc does."""
-        if self.reduces or self.first.ndim == 1:
+        if isinstance(self.kernel, CombiningKernel) or self.first.ndim == 1:
             return [None]
         groups: dict[Any, list[int]] = {}
         columns = zip(*(frame.dtypes for frame in self.frames.values()), strict=True)

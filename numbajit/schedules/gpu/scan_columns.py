@@ -99,6 +99,8 @@ def down_columns(
     thread, members = thread_number(scanned.size), THREADS // columns
     column, member = strip * columns + thread % columns, thread // columns
     place, is_live = coordinates(kept, min(column, kept.size - 1)), column < kept.size
+    if members == 1 and not is_live:
+        return  # with no barrier to come, the last column may be overwritten already
     inputs, outputs = moved(sources, KEPT, place), moved(targets, KEPT, place)
     first, nothing = (number * members + member) * depth, empty(program.reducing[0])
 

@@ -185,6 +185,8 @@ def along_rows(
     thread, nothing = thread_number(scanned.size), empty(program.reducing[0])
     row, lane, warp = thread // (lanes * warps), thread % lanes, thread // lanes % warps
     row += group * (THREADS // (lanes * warps))
+    if warps == 1 and row - thread % WARP // lanes >= kept.size:
+        return  # with no barrier to come, the last row may be overwritten already
     place = coordinates(kept, min(row, kept.size - 1))
     first = ((number * warps + warp) * packs * lanes + lane) * width
     starts = tuple_map(lambda pack: first + pack * lanes * width, upto(packs))
