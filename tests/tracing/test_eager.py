@@ -71,6 +71,32 @@ _ELEMENTWISE = {
         **_rows(CLOSE, "atan2 arctan2 hypot logaddexp logaddexp2", "x.$(y)"),
         **_rows(CLOSE, "silu gelu", "F.$(z)"),
     },
+    "activations": {
+        **_rows(ANY_ZERO, "relu6 hardtanh hardshrink softshrink", "F.$(x)"),
+        **_rows(ANY_ZERO, "hardshrink softshrink", "F.$(x, 1.7)", "F.$(x, lambd=n)", "F.$(x, -1)"),
+        **_rows(ANY_ZERO, "-1.7,n n,-1 0,1e9", "F.hardtanh(x, $)"),
+        **_rows(EXACT, "1.7,n n,k", "F.threshold(x, $)", "torch.threshold(x, $)"),
+        **_rows(EXACT, "leaky_relu(x) leaky_relu(x,n) rrelu(x) rrelu(x,0.1,n) softsign(x)", "F.$"),
+        **_rows(EXACT, "z[0] one z[0,0] z[0,:2] w z", "F.prelu(x, $)"),
+        **_rows(CLOSE, "elu celu selu mish softplus hardsigmoid hardswish logsigmoid", "F.$(x)"),
+        **_rows(CLOSE, "elu celu softplus", "F.$(x, n)", "F.$(x, -1.7)", "F.$(z, 0)"),
+        **_rows(CLOSE, "softplus(x,2,threshold=k) sigmoid(x) tanh(x) tanhshrink(z)", "F.$"),
+        **_rows(CLOSE, "x x,0 x[:5],0 x,2", "F.glu($)"),
+        **_rows(CLOSE, "tanh none other", "F.gelu(z, approximate='$')"),
+    },
+    "activations in place": {
+        **_rows(CLOSE, "relu relu6 hardtanh leaky_relu rrelu elu celu", "F.$(-z, inplace=True)"),
+        **_rows(CLOSE, "selu silu mish hardsigmoid hardswish", "F.$(-z, True)", "F.$(z, False)"),
+        **_rows(CLOSE, "relu hardtanh leaky_relu rrelu elu celu selu", "F.$_(z.clone())"),
+        **_rows(EXACT, "F.threshold(y,1,2,True) F.threshold_(y,3,4) torch.relu_(x)", "$"),
+        **_rows(EXACT, "x,0.0 x,n,False x,1.5,False x,training=False,inplace=True", "F.dropout($)"),
+        **_rows(
+            EXACT, "1d(x[None] 2d(x[None,None] 3d(x[None,None,None]", "F.dropout$, 0).sum() > 0"
+        ),
+        **_rows(
+            EXACT, "F.alpha_dropout(x) F.feature_alpha_dropout(x) torch.dropout(x,n,False)", "$"
+        ),
+    },
     "conversions": {
         **_rows(EXACT, "float double half bfloat16 bool clone", "x.$()"),
         **_rows(EXACT, "long int short byte", "p.$()"),
@@ -84,7 +110,41 @@ _REDUCTIONS = {
     **_rows(CLOSE, "sum mean var std", "z.$(1)", "torch.$(z, dim=0, keepdim=True)"),
     **_rows(CLOSE, "z[:,:4].prod(1) z.softmax(1) F.log_softmax(z,dim=1) z.sum()", "$"),
     **_rows(CLOSE, "F.layer_norm(z,z.shape[1:],p[0],z[1])", "$"),
+    **_rows(CLOSE, "softmax log_softmax softmin", "F.$(z, -1, dtype=torch.float32)", "F.$(z, 0)"),
+    **_rows(CLOSE, "x.softmax(1,torch.float64) torch.softmax(i/999,1,dtype=z.dtype)", "$"),
+    **_rows(CLOSE, "x,1 x.T,1 z,(0,1),True z,axis=0 x[:,:1],1 z,2", "torch.logsumexp($)"),
     **_rows(ANY_ZERO, "amin amax min max any all argmin argmax", "x.$(1)"),
+}
+# As images, `z` has 2 of 6 channels each. The rows of `p` serve as parameters and statistics.
+_IMAGES, _CHANNELS = "z.view(2,6,4,8)", "p[0,:6],p[1,:6]"
+_NORMS = {
+    "layers": {
+        **_rows(CLOSE, "(64,) [64],p[0] (6,64),p,n (6,) (64,),p", "F.rms_norm(z, $)"),
+        **_rows(CLOSE, "F.rms_norm(z/999,[64]) F.rms_norm(x,[64]) F.layer_norm(z,64)", "$"),
+        **_rows(CLOSE, f"3 1,{_CHANNELS},n 6,bias=p[0,:6] 4 2,p[0]", f"F.group_norm({_IMAGES}, $)"),
+        **_rows(CLOSE, "F.group_norm(z,8) F.batch_norm(z,z[0],p[0],eps=n)", "$"),
+        **_rows(
+            CLOSE, "F.batch_norm(z[:1],None,None,training=True) F.instance_norm(z[...,None])", "$"
+        ),
+        **_rows(
+            CLOSE,
+            f"""None,None,None,None,True None,None,None,None,False {_CHANNELS},{_CHANNELS},False
+            None,None,p[0,:6].float(),None,True,0.1,n p[2,:6],None,None,None,True
+            p[3,:6],p[4,:6],{_CHANNELS},True,n None,None,p[0],None,True""",
+            f"F.batch_norm({_IMAGES}, $)",
+            f"F.instance_norm({_IMAGES}, $)",
+        ),
+    },
+    "vectors": {
+        **_rows(CLOSE, "0 1 2 3 n -1 np.inf -np.inf", "torch.linalg.vector_norm(x, $, dim=1)"),
+        **_rows(
+            CLOSE, "z z,dim=(0,1),keepdim=True z,dtype=torch.float64", "torch.linalg.vector_norm($)"
+        ),
+        **_rows(CLOSE, "z z,'fro' z,1,1 z[0],k z,dim=(1,0) z[0],'fro'", "torch.linalg.norm($)"),
+        **_rows(CLOSE, "norm() norm(1) norm(dim=-1,keepdim=True) norm(k,0) norm(2,2)", "z.$"),
+        **_rows(CLOSE, "torch.norm(z,p=2,dim=1) torch.norm(x[:,:1]*1e30,dim=1)", "$"),
+        **_rows(CLOSE, "z x z*0,eps=n z,1,0", "F.normalize($)"),
+    },
 }
 _VIEWS = _rows(
     EXACT,
@@ -100,15 +160,27 @@ _VIEWS |= _rows(
 )
 _VIEWS |= _rows(EXACT, "copy.copy(a) copy.deepcopy(b)", "$")
 _VIEWS |= _rows(CLOSE, "sum(1) amax(1,True) argmax(1) max(1) softmax(1) sigmoid()", "a.$")
+_VIEWS |= _rows(
+    CLOSE,
+    """elu(a) relu6(a) logsigmoid(a) softshrink(a) hardshrink(a) rrelu(a) threshold(a,0,1) mish(a)
+    hardswish(a) hardsigmoid(a) softplus(a) prelu(a,a[0,:,0,0]) glu(a[...,:4]) normalize(a)
+    gelu(a,approximate='tanh') rms_norm(a,a.shape[-1:]) layer_norm(a,a.shape[1:]) group_norm(a,1)
+    batch_norm(a,None,None,training=True) instance_norm(a) dropout(a,0)""",
+    "F.$",
+)
+_VIEWS |= _rows(CLOSE, "a.logsumexp(1) a.norm(dim=1) a.softmax(1,torch.float64)", "$")
 # What goes to PyTorch, because its result has steps or errors that kernels do not copy.
 _UNFUSED = {"sign", "floor_divide"}
 _UNFUSED_IN_16_BITS = {
     "fused products": {"add", "sub"},
     "division and powers": {"power"},
     "signs and choices": {"masked_fill", "where"},
+    "activations": {"hardtanh"},
+    "layers": {"batch_norm", "instance_norm"},
     "conversions": {"fill_", "full_like"},
     "reductions": {"prod", "log_softmax"},
 }
+_BY_LAYOUT = "group_norm", "batch_norm", "rms_norm"
 _DTYPES = "float32", "float16", "bfloat16", "float64", "int32", "uint8", "bool"
 
 
@@ -143,8 +215,14 @@ def _unfused(group, dtype):
     return {*_UNFUSED, *more} if "float" in dtype else None
 
 
-@pytest.mark.parametrize("dtype", _DTYPES)
-@pytest.mark.parametrize("group", _ELEMENTWISE)
+@pytest.mark.parametrize(
+    ("group", "dtype"),
+    [
+        (group, dtype)
+        for group, dtype in itertools.product(_ELEMENTWISE, _DTYPES)
+        if "activations" not in group or dtype not in ("uint8", "bool")
+    ],
+)
 def test_pytorchs_elementwise_functions(torch_on, group, dtype):
     library, arguments = _library(torch_on.torch), _tensors(torch_on, dtype)
     assert_as_eager(_ELEMENTWISE[group], arguments, library, _unfused(group, dtype))
@@ -156,11 +234,19 @@ def test_pytorchs_reductions(torch_on, dtype):
     assert_as_eager(_REDUCTIONS, arguments, library, _unfused("reductions", dtype))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("group", _NORMS)
+def test_pytorchs_norms(torch_on, group, dtype):
+    library, arguments = _library(torch_on.torch), _tensors(torch_on, dtype)
+    assert_as_eager(_NORMS[group], arguments, library, _unfused(group, dtype))
+
+
 def test_every_name_of_pytorchs_that_fuses_has_a_row():
     torch = pytest.importorskip("torch", reason="needs PyTorch")
-    rows = " ".join(itertools.chain(*_ELEMENTWISE.values(), _REDUCTIONS, _VIEWS))
+    rows = " ".join(itertools.chain(*_ELEMENTWISE.values(), *_NORMS.values(), _REDUCTIONS, _VIEWS))
     modules = torch, torch.nn.functional, torch.special
-    names = {name for name in torch_api.FUNCTIONS if any(hasattr(m, name) for m in modules)}
+    names = {name for name in torch_api.NN_FUNCTIONS if any(hasattr(m, name) for m in modules)}
+    names |= set(torch_api.LINALG)
     names |= {name for name in torch_api.METHODS if hasattr(torch.Tensor, name)}
     # A method that works in place is made from the function, in one way for all of them.
     names -= {f"{name}_" for name in torch_api.FUNCTIONS}
@@ -198,7 +284,9 @@ _PAIRS = {f"{x} + {y}": EXACT for x, y in itertools.permutations("abcdefg", 2)}
 def test_pytorchs_views_and_strides(torch_on, name):
     library = _library(torch_on.torch)
     arguments = _laid_out(torch_on.put, torch_on.torch.broadcast_to)
-    assert_as_eager(_with_first(_VIEWS, name), arguments, library, {"select"})
+    assert_as_eager(
+        _with_first(_VIEWS, name), arguments, library, {"select", *_BY_LAYOUT * (name != "a")}
+    )
 
 
 def test_pytorchs_strides_for_mixed_layouts(torch_on):
@@ -217,6 +305,7 @@ _NUMPYS_VIEWS = {
     **_rows(EXACT, "full_like(a,2) where(a>0,a,1) clip(a,-1,1) reshape(a,a.shape)", "xp.$"),
     **_rows(EXACT, "+a -a a[...] a[:,::-1]*2 a[0,0,0,0]", "$"),
     **_rows(CLOSE, "sum(1) max(1,keepdims=True) argmax(1) std(1)", "a.$"),
+    **_rows(CLOSE, "a a,axis=1 a,1,-1,True a,np.inf,2 a,'fro',(0,1) a,2", "xp.linalg.norm($)"),
 }
 
 

@@ -13,24 +13,29 @@ from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.session import Session
 from numbajit.tracing.capture.trace import Trace, storages_in
 from numbajit.tracing.capture.values import NumberTracer
-from numbajit.tracing.ops import numpy_api, operations, torch_api
+from numbajit.tracing.ops import norms, numpy_api, operations, torch_api
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.numpy_api import attempt
 
 # A name means what its spelling says only for the function that one of these modules gives it.
 _SPELLINGS = {
     **dict.fromkeys(("numpy", "cupy", "jax.numpy"), numpy_api.FUNCTIONS),
-    **dict.fromkeys(("torch", "torch.nn.functional", "torch.special"), torch_api.FUNCTIONS),
+    **dict.fromkeys(("torch", "torch.special"), torch_api.FUNCTIONS),
+    "torch.nn.functional": torch_api.NN_FUNCTIONS,
+    "torch.linalg": torch_api.LINALG,
+    **dict.fromkeys(("numpy.linalg", "cupy.linalg"), norms.NUMPY_LINALG),
     **dict.fromkeys(("scipy.special", "cupyx.scipy.special"), numpy_api.SCIPY),
     **dict.fromkeys(("jax.scipy.special", "jax.lax"), numpy_api.SPECIAL),
     "jax.nn": numpy_api.JAX_NN,
 }
+_PUBLIC_NAMES = {"_threshold": "threshold", "log_sigmoid": "logsigmoid"}
 _FILLS = {"zeros": 0, "ones": 1, "empty": None}
 
 
 def name_of(function: Any) -> str:
     name = str(getattr(function, "__name__", type(function).__name__))
-    return name.removeprefix("cupy_").removeprefix("cupyx_scipy_special_").removeprefix("special_")
+    name = name.removeprefix("cupy_").removeprefix("cupyx_scipy_special_")
+    return _PUBLIC_NAMES.get(name) or name.removeprefix("special_").removeprefix("linalg_")
 
 
 def call(

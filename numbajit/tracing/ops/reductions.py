@@ -104,7 +104,7 @@ class ReducedAxes:
         return self.trace.new(node, order, is_weak)
 
 
-def _library_order(trace: Trace, x: ArrayTracer) -> Shape | None:
+def library_order(trace: Trace, x: ArrayTracer) -> Shape | None:
     """The order in memory of the axes of the library's own reduction of `x`."""
     return trace.dialect.order([x._layout]) if trace.dialect.reduces_in_order else None
 
@@ -146,7 +146,7 @@ def reduced(
         node = map_node(trace, "sqrt", [node], wide) if name == "std" else node
     else:
         node = rows.total(name, node, wide if name in ("sum", "prod") or dtype.is_half else dtype)
-    order = None if name.startswith("arg") else _library_order(trace, x)
+    order = None if name.startswith("arg") else library_order(trace, x)
     rows.order = order or tuple(range(len(rows.shape)))
     return rows.result(node, dtype, keepdims, result.is_weak)
 
@@ -180,25 +180,4 @@ def softmax(trace: Trace, x: Any, axis: Any, is_logarithm: bool) -> ArrayTracer:
     else:
         scale = rows.spread(map_node(trace, "reciprocal", [total], wide))
         node = map_node(trace, "multiply", [weights, scale], wide)
-    return trace.new(cast_node(trace, node, x._dtype), _library_order(trace, x))
-
-
-def layer_norm(trace: Trace, x: Any, shape: Shape, weight: Any, bias: Any, eps: Any) -> ArrayTracer:
-    x, *affine, eps = map(trace.own, (x, weight, bias, eps))
-    given = [y for y in affine if y is not None]
-    operations.operands_of(trace, [x, *given, eps])
-    alike = all(
-        isinstance(y, ArrayTracer) and (y._shape, y._dtype) == (shape, x._dtype) for y in given
-    )
-    if not alike or isinstance(eps, ArrayTracer) or x._shape[-len(shape) :] != shape:
-        raise Unfusable
-    *factors, small = operations.nodes_of(trace, [x, *given, eps], x._shape)[1:]
-    x, rows, node, wide = _floats(trace, x, tuple(range(-len(shape), 0)))
-    _, node, variance = rows.moments(node, wide)
-    scale = map_node(trace, "add", [variance, small], wide)
-    scale = map_node(trace, "rsqrt", [scale], wide)
-    node = map_node(trace, "multiply", [node, rows.spread(scale)], wide)
-    names = [name for name, y in zip(("multiply", "add"), affine, strict=True) if y is not None]
-    for name, factor in zip(names, factors, strict=True):
-        node = map_node(trace, name, [node, factor], wide)
-    return trace.new(cast_node(trace, node, x._dtype))
+    return trace.new(cast_node(trace, node, x._dtype), library_order(trace, x))

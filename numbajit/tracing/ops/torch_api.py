@@ -12,8 +12,17 @@ from numbajit.arrays.strided import TRANSPOSE
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.maps import SPECIAL_FUNCTIONS
-from numbajit.tracing.ops import numpy_api, operations, reductions, shaping, torch_arithmetic
+from numbajit.tracing.ops import (
+    activations,
+    norms,
+    numpy_api,
+    operations,
+    reductions,
+    shaping,
+    torch_arithmetic,
+)
 from numbajit.tracing.ops.dialects import Detach, Unfusable
+from numbajit.tracing.ops.formulas import require_float32_totals
 from numbajit.tracing.ops.numpy_api import Spelling, on_array
 from numbajit.tracing.ops.operations import COMMON_UFUNCS, into, mapped
 from numbajit.tracing.ops.reductions import reduced
@@ -49,7 +58,8 @@ def _reduction(
     name: str, trace: Trace, input: Any, dim: Any = None, keepdim: Any = False, *, dtype: Any = None
 ) -> ArrayTracer:
     if name == "prod":
-        _require_float32_totals(trace, input, dtype)
+        own = getattr(trace.own(input), "_dtype", None)
+        require_float32_totals(trace, dtypes.find(dtype) or own)
     return reduced(trace, name, input, _axes(dim), keepdim, dtype)
 
 
@@ -111,46 +121,27 @@ def _expand(trace: Trace, x: ArrayTracer, *sizes: Any) -> ArrayTracer:
     )
 
 
-def _require_float32_totals(trace: Trace, x: Any, dtype: Any = None) -> None:
-    """Leave to PyTorch a reduction whose totals it rounds to 16 bits, as it does on the CPU."""
-    found = dtypes.find(dtype) or getattr(trace.own(x), "_dtype", None)
-    if found and found.is_half and not trace.anchor.is_cuda:
-        raise Unfusable
-
-
-def _softmax(is_logarithm: bool, trace: Trace, input: Any, dim: Any) -> ArrayTracer:
-    if is_logarithm:
-        _require_float32_totals(trace, input)
-    return reductions.softmax(trace, input, shaping.integer(dim), is_logarithm)
-
-
-def _layer_norm(
-    trace: Trace,
-    input: Any,
-    normalized_shape: Any,
-    weight: Any = None,
-    bias: Any = None,
-    eps: Any = 1e-5,
+def _softmax(
+    is_logarithm: bool, trace: Trace, input: Any, dim: Any, dtype: Any = None
 ) -> ArrayTracer:
-    return reductions.layer_norm(
-        trace, input, shaping.integers(normalized_shape), weight, bias, eps
-    )
-
-
-def _relu(trace: Trace, x: ArrayTracer, inplace: bool = False) -> ArrayTracer:
-    if inplace or x._dtype is dtypes.bool_:
+    if not isinstance(x := trace.own(input), ArrayTracer):
         raise Unfusable
-    return operations.clipped(trace, x, 0, None)
+    if dtype is not None:
+        x = _copy(trace, x, trace.dialect.dtype(dtype))
+    if is_logarithm:
+        require_float32_totals(trace, x._dtype)
+    return reductions.softmax(trace, x, shaping.integer(dim), is_logarithm)
+
+
+def _nn_softmax(
+    name: str, trace: Trace, input: Any, dim: Any, _stacklevel: Any = 3, dtype: Any = None
+) -> ArrayTracer:
+    x = _ufunc("negative", trace, input) if name == "softmin" else input
+    return _softmax(name == "log_softmax", trace, x, dim, dtype)
 
 
 def _special(name: str, trace: Trace, input: Any) -> ArrayTracer:
     return operations.special(trace, name, input)
-
-
-def _silu(trace: Trace, input: Any, inplace: bool = False) -> ArrayTracer:
-    if inplace:
-        raise Unfusable
-    return operations.special(trace, "silu", input)
 
 
 def _ufunc(name: str, trace: Trace, *operands: Any) -> ArrayTracer:
@@ -197,11 +188,11 @@ _WITHOUT_OUT: Spelling = {
     ),
     "clamp_min": lambda trace, input, min: operations.clipped(trace, input, min, None),
     "clamp_max": lambda trace, input, max: operations.clipped(trace, input, None, max),
-    "relu": on_array(_relu),
-    "silu": _silu,
+    **activations.ELEMENTWISE,
     "masked_fill": on_array(operations.with_mask_filled),
 }
 _ELEMENTWISE = {name: _with_out(function) for name, function in _WITHOUT_OUT.items()}
+_ELEMENTWISE |= {f"{name}_": partial(_in_place, each) for name, each in _ELEMENTWISE.items()}
 _ON_ARRAYS: Spelling = {
     "reshape": lambda trace, x, *shape: shaping.reshaped(trace, x, shaping.integers(*shape)),
     "flatten": _flatten,
@@ -225,11 +216,13 @@ _REDUCTIONS: Spelling = {
     },
     **{name: partial(_spread, name) for name in ("var", "std")},
     **{name: partial(_extreme, name) for name in ("min", "max")},
+    "logsumexp": norms.REDUCTIONS["logsumexp"],
 }
 _SHARED: Spelling = {
     **_ELEMENTWISE,
     **{name: on_array(function) for name, function in _ON_ARRAYS.items()},
     **{name: _with_aliases(function) for name, function in _REDUCTIONS.items()},
+    "norm": norms.REDUCTIONS["norm"],
     "softmax": partial(_softmax, False),
     "log_softmax": partial(_softmax, True),
 }
@@ -240,11 +233,18 @@ FUNCTIONS: Spelling = {
         for name in ("zeros_like", "ones_like", "empty_like", "full_like")
     },
     "where": _where,
-    "layer_norm": _layer_norm,
+    **activations.FUNCTIONS,
+    **norms.FUNCTIONS,
 }
+NN_FUNCTIONS: Spelling = {
+    **FUNCTIONS,
+    **activations.NN_FUNCTIONS,
+    **norms.NN_FUNCTIONS,
+    **{name: partial(_nn_softmax, name) for name in ("softmax", "softmin", "log_softmax")},
+}
+LINALG: Spelling = {name: _with_aliases(function) for name, function in norms.LINALG.items()}
 METHODS: Spelling = {
     **_SHARED,
-    **{f"{name}_": partial(_in_place, function) for name, function in _ELEMENTWISE.items()},
     **{name: partial(_to, dtype=dtypes.BY_NAME[dtype]) for name, dtype in _CASTS.items()},
     **dict.fromkeys(("to", "type_as"), _to),
     **dict.fromkeys(("copy_", "fill_", "zero_"), _set),

@@ -14,52 +14,35 @@ from typing import Any
 import numpy as np
 
 from numbajit import dtypes
-from numbajit.dtypes import DType
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
-from numbajit.tracing.graph import Node
-from numbajit.tracing.maps import OPERATORS, Map
+from numbajit.tracing.maps import OPERATORS
 from numbajit.tracing.ops import operations
 from numbajit.tracing.ops.dialects import Unfusable
+from numbajit.tracing.ops.formulas import Formula, Term, is_on_gpu, require_real
 from numbajit.tracing.ops.operations import mapped, on_numbers
 
 # PyTorch has a formula of its own for each of these exponents.
 _SPECIAL_EXPONENTS = 2, 3, -1, -2, 0.5, -0.5
 
 
-class _Formula:
-    """Several steps on some operands, which together are one operation of PyTorch's."""
+class _Elementwise(Formula):
+    """Several steps on some operands, which together are one elementwise function of PyTorch's."""
 
     def __init__(self, trace: Trace, function: Any, *values: Any, count: int = 3) -> None:
-        """The first `count` values get a node, converted to the result's type."""
-        self._trace, self._operands = trace, operations.operands_of(trace, values)
+        """The first `count` values get a term, converted to the result's type."""
+        self._operands = operations.operands_of(trace, values)
         self._shape = operations.common_shape(self._operands)
-        self.dtype = operations.result_of(trace, function, self._operands).dtype
-        if self.dtype.kind != "f":
-            raise Unfusable
-        self.wide = trace.dialect.computes_in(self.dtype)
-        nodes = operations.nodes_of(trace, self._operands[:count], self._shape)
-        self.nodes = [
-            x if x.is_number else operations.cast_node(trace, x, self.dtype) for x in nodes
-        ]
+        super().__init__(trace, operations.result_of(trace, function, self._operands).dtype)
+        terms = self.terms(*self._operands[:count])
+        self.given = [x if x.node.is_number else x.rounded() for x in terms]
 
-    def number(self, number: Any) -> Node:
-        if isinstance(number, ArrayTracer) or isinstance(operations.sample_of(number), complex):
-            raise Unfusable
-        operations.operands_of(self._trace, [number, *self._operands])
-        return self._trace.number_node(number)
+    def number(self, number: Any) -> Any:
+        require_real(number)
+        return self.terms(number)[0]
 
-    def step(self, name: str, *nodes: Node, dtype: DType | None = None) -> Node:
-        dtype = dtype or self.wide
-        return self._trace.node("map", nodes, Map(name, (dtype,) * len(nodes)), self._shape, dtype)
-
-    def result(self, node: Node) -> ArrayTracer:
-        order = operations.result_order(self._trace, self._operands, self._shape)
-        return self._trace.new(operations.cast_node(self._trace, node, self.dtype), order)
-
-
-def _is_on_gpu(trace: Trace) -> bool:
-    return bool(trace.anchor.is_cuda)
+    def result(self, term: Term) -> ArrayTracer:
+        return term.array(operations.result_order(self.trace, self._operands, self._shape))
 
 
 def _is_one(number: Any) -> bool:
@@ -89,7 +72,7 @@ def computed(trace: Trace, name: str, *values: Any, function: Any = None) -> Arr
         return first
     if dtype.kind != "f":
         return mapped(trace, name, *operands, function=function)
-    on_gpu = _is_on_gpu(trace)
+    on_gpu = is_on_gpu(trace)
     numbers = [position for position, x in enumerate(operands) if not isinstance(x, ArrayTracer)]
     if name == "power" and numbers == [1] and on_numbers(trace, _is_special, last):
         return _power(trace, first, float(last))
@@ -110,10 +93,11 @@ def computed(trace: Trace, name: str, *values: Any, function: Any = None) -> Arr
 
 
 def _times_inverse(trace: Trace, dividend: ArrayTracer, divisor: Any) -> ArrayTracer:
-    formula = _Formula(trace, operator.truediv, dividend, divisor)
-    x, number = formula.nodes
-    inverse = trace.number_node(on_numbers(trace, _inverse, divisor), number.kind == "constant")
-    return formula.result(formula.step("multiply", x, inverse))
+    formula = _Elementwise(trace, operator.truediv, dividend, divisor)
+    x, number = formula.given
+    is_literal = number.node.kind == "constant"
+    inverse = trace.number_node(on_numbers(trace, _inverse, divisor), is_literal)
+    return formula.result(x * Term(formula, inverse))
 
 
 def _inverse(number: float) -> float:
@@ -125,61 +109,56 @@ def _is_special(exponent: float) -> bool:
 
 
 def _power(trace: Trace, base: ArrayTracer, exponent: float) -> ArrayTracer:
-    formula = _Formula(trace, operator.pow, base, exponent, count=1)
-    [x], step = formula.nodes, formula.step
-    is_general = formula.dtype is dtypes.float16 and not _is_on_gpu(trace)
+    formula = _Elementwise(trace, operator.pow, base, exponent, count=1)
+    [x] = formula.given
+    is_general = formula.dtype is dtypes.float16 and not is_on_gpu(trace)
     if abs(exponent) == 0.5 and is_general:
         raise Unfusable  # a true power, which differs from a root at -0.0 and -inf
     if name := {0.5: "sqrt", -0.5: "rsqrt", -1: "reciprocal"}.get(exponent):
-        return formula.result(step(name, x))
-    square = step("multiply", x, x, dtype=formula.wide if is_general else formula.dtype)
+        return formula.result(x.apply(name))
+    square = x * x if is_general else (x * x).rounded()
     if exponent == 2:
         return formula.result(square)
-    return formula.result(
-        step("multiply", square, x) if exponent == 3 else step("reciprocal", square)
-    )
+    return formula.result(square * x if exponent == 3 else square.apply("reciprocal"))
 
 
 def scaled_sum(name: str, trace: Trace, input: Any, other: Any, *, alpha: Any = 1) -> ArrayTracer:
     """PyTorch's `add` and `sub`, which scale `other` by `alpha`."""
     if _is_one(alpha):
         return computed(trace, name, input, other)
-    formula = _Formula(trace, name, input, other)
-    if formula.dtype.is_half and not _is_on_gpu(trace):
+    formula = _Elementwise(trace, name, input, other)
+    if formula.dtype.is_half and not is_on_gpu(trace):
         raise Unfusable  # the CPU rounds the product, but only where its loop is not vectorised
     factor = formula.number(alpha)
     if name == "subtract":
         factor = formula.number(on_numbers(trace, operator.neg, alpha))
-    return formula.result(formula.step("fma", factor, *formula.nodes[::-1]))
+    return formula.result(factor.apply("fma", *formula.given[::-1]))
 
 
 def product_sum(
     name: str, trace: Trace, input: Any, tensor1: Any, tensor2: Any, *, value: Any = 1
 ) -> ArrayTracer:
     """PyTorch's `addcmul` and `addcdiv`, which add a scaled product or quotient."""
-    formula = _Formula(trace, name, input, tensor1, tensor2)
-    (total, x, y), step, factor = formula.nodes, formula.step, formula.number(value)
-    if _is_on_gpu(trace):
+    formula = _Elementwise(trace, name, input, tensor1, tensor2)
+    (total, x, y), factor = formula.given, formula.number(value)
+    if is_on_gpu(trace):
         if name == "addcmul" and on_numbers(trace, operator.eq, value, 1):
-            return formula.result(step("fma", x, y, total))
-        product = step("multiply" if name == "addcmul" else "divide", x, y)
-        return formula.result(step("fma", factor, product, total))
-    x = step("multiply", x, factor)
-    if name == "addcmul":
-        return formula.result(step("fma", x, y, total))
-    return formula.result(step("add", total, step("divide", x, y)))
+            return formula.result(x.apply("fma", y, total))
+        return formula.result(factor.apply("fma", x * y if name == "addcmul" else x / y, total))
+    x *= factor
+    return formula.result(x.apply("fma", y, total) if name == "addcmul" else total + x / y)
 
 
 def lerp(trace: Trace, input: Any, end: Any, weight: Any) -> ArrayTracer:
     """An interpolation, taken from the nearer end so that both ends are exact."""
-    formula = _Formula(trace, "lerp", input, end, weight, count=2)
-    (start, stop), share = formula.nodes, formula.number(weight := trace.own(weight))
-    distance = formula.step("subtract", stop, start)
+    formula = _Elementwise(trace, "lerp", input, end, weight, count=2)
+    (start, stop), share = formula.given, formula.number(weight := trace.own(weight))
+    distance = stop - start
     if not abs(weight) < 0.5:
         rounded: Callable[[Any], Any] = float if formula.wide is dtypes.float64 else np.float32
-        rest = on_numbers(trace, _less_one, weight, rounded, _is_on_gpu(trace))
+        rest = on_numbers(trace, _less_one, weight, rounded, is_on_gpu(trace))
         start, share = stop, formula.number(rest)
-    return formula.result(formula.step("fma", share, distance, start))
+    return formula.result(share.apply("fma", distance, start))
 
 
 def _less_one(weight: float, rounded: Callable[[Any], Any], on_gpu: bool) -> float:

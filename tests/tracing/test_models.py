@@ -1,0 +1,62 @@
+"""PyTorch's layers, in their module form, fuse and give what they give undecorated."""
+
+import copy
+
+import pytest
+from tracing.comparing import assert_alike, floats
+
+import numbajit as jit
+
+_ACTIVATIONS = """ReLU() ReLU(True) ReLU6() Hardtanh(-2,1) LeakyReLU(0.2,True) PReLU(4) RReLU()
+ELU(0.5) SELU() CELU() GELU() GELU('tanh') SiLU(True) Mish() Softplus() Softsign() Tanhshrink()
+Sigmoid() Hardshrink(0.01) Softshrink(0.01) Hardsigmoid() Hardswish() LogSigmoid() Threshold(0.1,2)
+Tanh() GLU() Softmax(1) Softmin(-1) LogSoftmax(-1) Softmax2d() Dropout() Dropout2d() AlphaDropout()
+Identity()"""
+_NORMS = """LayerNorm(6) RMSNorm(6) RMSNorm((5,6),1e-3,False) GroupNorm(2,4) BatchNorm2d(4)
+BatchNorm2d(4,affine=False,track_running_stats=False) InstanceNorm2d(4)
+InstanceNorm2d(4,affine=True,track_running_stats=True)"""
+
+
+def _layer(torch_on, text):
+    layer = eval(text, vars(torch_on.torch.nn)).to(torch_on.put(0).device).requires_grad_(False)
+    for seed, each in enumerate(layer.parameters()):
+        each.copy_(torch_on.put(floats(*each.shape, seed=seed)))
+    return layer
+
+
+def _assert_fused(explanation, most_kernels):
+    assert all(step.kind != "library call" for step in explanation.steps), explanation
+    assert explanation.kernel_count <= most_kernels, explanation
+    assert not explanation.is_live, explanation
+
+
+def test_every_activation_module_fuses(torch_on):
+    layers = [_layer(torch_on, text).eval() for text in _ACTIVATIONS.split()]
+    traced = jit(lambda x: [layer(x * 3) for layer in layers])
+    x = torch_on.put(floats(3, 4, 5, 6))
+    assert_alike(traced(x), traced.py_func(x))
+    _assert_fused(traced.explain(x), len(layers))
+
+
+@pytest.mark.parametrize("text", _NORMS.split())
+def test_a_normalisation_layer_trains_and_then_evaluates(torch_on, text):
+    plain = _layer(torch_on, text)
+    traced = jit(copy.deepcopy(plain))
+    for seed, trains in enumerate([True, True, True, False]):
+        x = torch_on.put(2 * floats(3, 4, 5, 6, seed=seed) + 1)
+        assert_alike(traced.train(trains)(x), plain.train(trains)(x))
+        assert_alike(dict(traced.state_dict()), dict(plain.state_dict()))
+        # Counting the batches and averaging over instances take kernels of their own.
+        _assert_fused(
+            traced.explain(x),
+            3 if trains and dict(plain.named_buffers()) else 1 + ("Group" in text),
+        )
+
+
+def test_dropout_that_drops_draws_in_every_call(torch_on):
+    traced = jit(lambda x, p: torch_on.torch.nn.functional.dropout(x + 1, p))
+    x = torch_on.put(floats(1000) * 0)
+    assert traced(x, 0.0).tolist() == [1] * 1000
+    first, second = (traced(x, 0.5).tolist() for _ in range(2))
+    assert first != second
+    assert set(first) == {0, 2}
