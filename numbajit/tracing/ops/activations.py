@@ -16,39 +16,41 @@ from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.ops import operations, shaping
 from numbajit.tracing.ops.dialects import Unfusable
-from numbajit.tracing.ops.formulas import Formula, Term, flag, floats, is_on_gpu, require
+from numbajit.tracing.ops.formulas import Expression, Formula, flag, floats, is_on_gpu, require
 from numbajit.tracing.ops.numpy_api import Spelling, attempt
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772848170429916717, 1.0507009873554804934193349852946
 
 
-def _exponential_unit(x: Term, alpha: Term | float, scale: float, exponent: Term) -> Any:
+def _exponential_unit(
+    x: Expression, alpha: Expression | float, scale: float, exponent: Expression
+) -> Any:
     return (x > 0).choose(x * scale, exponent.apply("expm1") * alpha * scale)
 
 
-def _softplus(x: Term) -> Term:
+def _softplus(x: Expression) -> Expression:
     return x.apply("exp").apply("log1p")
 
 
-def _shrunk(x: Term, limit: Term, outside: Term) -> Any:
+def _shrunk(x: Expression, limit: Expression, outside: Expression) -> Any:
     return (abs(x) <= limit).choose(0, outside)
 
 
-def _rounded_on_gpu(number: Term) -> Term:
+def _rounded_on_gpu(number: Expression) -> Expression:
     return number.rounded() if is_on_gpu(number.formula.trace) else number
 
 
-def _softshrink(x: Term, lambd: Any = 0.5) -> Any:
+def _softshrink(x: Expression, lambd: Any = 0.5) -> Any:
     limit = _rounded_on_gpu(lambd)
     return _shrunk(x, limit, x - limit.apply("copysign", x))
 
 
-def _tanh_gelu(x: Term) -> Any:
+def _tanh_gelu(x: Expression) -> Any:
     inner = math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))
     return 0.5 * x * (1 + inner.apply("tanh"))
 
 
-# Each takes PyTorch's parameters, as terms.
+# Each takes PyTorch's parameters, as expressions.
 _FORMULAS: dict[str, Callable[..., Any]] = {
     "relu6": lambda x: x.clamped(0, 6),
     "hardtanh": lambda x, min_val=-1.0, max_val=1.0: x.clamped(min_val, max_val),
@@ -90,7 +92,7 @@ def _activated(trace: Trace, formula: Callable[..., Any], input: Any, *numbers: 
     limit = 3.38e38 if x._dtype is dtypes.bfloat16 else float(np.finfo(x._dtype.name).max)
     for number in numbers:
         require(trace, _fits, limit, number)
-    result: Term = formula(*Formula(trace, x._dtype).terms(x, *numbers))
+    result: Expression = formula(*Formula(trace, x._dtype).expressions(x, *numbers))
     is_contiguous = formula is _FORMULAS["logsigmoid"] and not is_on_gpu(trace)
     return result.array(None if is_contiguous else operations.result_order(trace, [x], x._shape))
 
@@ -145,9 +147,9 @@ def _prelu(trace: Trace, input: Any, weight: Any) -> ArrayTracer:
     count, shape = slopes._layout.size, x._shape
     if slopes._dtype is not x._dtype or slopes._shape[1:] or count not in (1, *shape[1:2]):
         raise Unfusable
-    value, slope = Formula(trace, x._dtype).terms(x, slopes)
+    value, slope = Formula(trace, x._dtype).expressions(x, slopes)
     slope = slope.reshaped(*(count if axis == 1 else 1 for axis in range(len(shape))))
-    result: Term = (value > 0).choose(value, slope * value)
+    result: Expression = (value > 0).choose(value, slope * value)
     return result.array(operations.result_order(trace, [x], shape))
 
 
@@ -159,8 +161,8 @@ def _glu(trace: Trace, input: Any, dim: Any = -1) -> ArrayTracer:
         raise Unfusable
     cuts = (slice(middle), slice(middle, None))
     halves = [shaping.basic_index(trace, x, (*[slice(None)] * axis, cut)) for cut in cuts]
-    value, gate = Formula(trace, x._dtype).terms(*halves)
-    result: Term = value * gate.apply("sigmoid")
+    value, gate = Formula(trace, x._dtype).expressions(*halves)
+    result: Expression = value * gate.apply("sigmoid")
     return result.array(operations.result_order(trace, halves, halves[0]._shape))
 
 

@@ -26,17 +26,17 @@ from numbajit.tracing.ops.reductions import ReducedAxes
 _TESTS = {"less", "less_equal", "greater", "not_equal", "isinf"}
 
 
-class Term:
-    """A value in a formula. Terms broadcast, and a Python number beside one is compiled in."""
+class Expression:
+    """A value in a formula. It broadcasts, and a Python number beside it is compiled in."""
 
     def __init__(self, formula: Formula, node: Node) -> None:
         self.formula, self.node = formula, node
 
-    def apply(self, name: str, /, *others: Any) -> Term:
+    def apply(self, name: str, /, *others: Any) -> Expression:
         """A function of `tracing/maps.py`."""
         return self.formula.apply(name, self, *others)
 
-    def _reflected(self, name: str, other: Any) -> Term:
+    def _reflected(self, name: str, other: Any) -> Expression:
         return self.formula.apply(name, other, self)
 
     __add__ = partialmethod(apply, "add")
@@ -54,37 +54,41 @@ class Term:
     __neg__ = partialmethod(apply, "negative")
     __abs__ = partialmethod(apply, "absolute")
 
-    def choose(self, if_true: Any, if_false: Any) -> Term:
+    def choose(self, if_true: Any, if_false: Any) -> Expression:
         return self.formula.apply("where", self, if_true, if_false)
 
-    def clamped(self, low: Any, high: Any) -> Term:
+    def clamped(self, low: Any, high: Any) -> Expression:
         return self.apply("maximum", low).apply("minimum", high)
 
-    def rounded(self, dtype: DType | None = None) -> Term:
+    def rounded(self, dtype: DType | None = None) -> Expression:
         """The value as the library stores it between two of its own kernels."""
         formula = self.formula
-        return Term(formula, operations.cast_node(formula.trace, self.node, dtype or formula.dtype))
+        return Expression(
+            formula, operations.cast_node(formula.trace, self.node, dtype or formula.dtype)
+        )
 
-    def viewed(self, kind: str, shape: Shape) -> Term:
+    def viewed(self, kind: str, shape: Shape) -> Expression:
         if self.node.is_number or self.node.shape == shape:
             return self
         view = self.formula.trace.node(
             "view", [self.node], ViewOp(kind, shape), shape, self.node.dtype
         )
-        return Term(self.formula, view)
+        return Expression(self.formula, view)
 
-    def reshaped(self, *shape: int) -> Term:
+    def reshaped(self, *shape: int) -> Expression:
         return self.viewed(RESHAPE, shape)
 
-    def total(self, op: str, rows: ReducedAxes) -> Term:
-        return Term(self.formula, rows.total(op, self.node, self.formula.wide))
+    def total(self, op: str, rows: ReducedAxes) -> Expression:
+        return Expression(self.formula, rows.total(op, self.node, self.formula.wide))
 
-    def mean(self, rows: ReducedAxes) -> Term:
-        return Term(self.formula, rows.mean(self.node, self.formula.wide))
+    def mean(self, rows: ReducedAxes) -> Expression:
+        return Expression(self.formula, rows.mean(self.node, self.formula.wide))
 
-    def moments(self, rows: ReducedAxes) -> list[Term]:
+    def moments(self, rows: ReducedAxes) -> list[Expression]:
         """The mean, each element's deviation from it, and the variance."""
-        return [Term(self.formula, node) for node in rows.moments(self.node, self.formula.wide)]
+        return [
+            Expression(self.formula, node) for node in rows.moments(self.node, self.formula.wide)
+        ]
 
     def array(self, order: Shape | None = None, dtype: DType | None = None) -> ArrayTracer:
         return self.formula.trace.new(self.rounded(dtype).node, order)
@@ -97,8 +101,8 @@ class Formula:
             raise Unfusable
         self.trace, self.dtype, self.wide = trace, dtype, trace.dialect.computes_in(dtype)
 
-    def terms(self, *values: Any) -> list[Any]:
-        """A term for each array or real number, and None for None.
+    def expressions(self, *values: Any) -> list[Any]:
+        """An expression for each array or real number, and None for None.
 
         All of a formula's arrays must come in one call, as reading one can outdate another's node.
         """
@@ -108,22 +112,22 @@ class Formula:
                 trace.memory.read(value._storage)
             elif value is not None:
                 require_real(value)
-        return [None if value is None else Term(self, self._node(value)) for value in given]
+        return [None if value is None else Expression(self, self._node(value)) for value in given]
 
     def _node(self, value: Any) -> Node:
         is_array = isinstance(value, ArrayTracer)
         return self.trace.array_node(value) if is_array else self.trace.number_node(value)
 
-    def apply(self, name: str, *operands: Any) -> Term:
-        terms = [
-            x if isinstance(x, Term) else Term(self, Node("constant", (), Static(x)))
+    def apply(self, name: str, *operands: Any) -> Expression:
+        expressions = [
+            x if isinstance(x, Expression) else Expression(self, Node("constant", (), Static(x)))
             for x in operands
         ]
-        shape = np.broadcast_shapes(*(term.node.shape for term in terms))
-        nodes = [term.viewed(BROADCAST, shape).node for term in terms]
+        shape = np.broadcast_shapes(*(each.node.shape for each in expressions))
+        nodes = [each.viewed(BROADCAST, shape).node for each in expressions]
         casts = None if name == "where" else self.wide, *(self.wide,) * (len(nodes) - 1)
         dtype = dtypes.bool_ if name in _TESTS else self.wide
-        return Term(self, self.trace.node("map", nodes, Map(name, casts), shape, dtype))
+        return Expression(self, self.trace.node("map", nodes, Map(name, casts), shape, dtype))
 
 
 def floats(trace: Trace, value: Any) -> ArrayTracer:

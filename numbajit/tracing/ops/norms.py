@@ -15,8 +15,8 @@ from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.ops import operations, shaping, torch_arithmetic
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.formulas import (
+    Expression,
     Formula,
-    Term,
     flag,
     floats,
     require,
@@ -37,7 +37,7 @@ def _parameters(trace: Trace, x: ArrayTracer, shape: Shape, *given: Any, may_be_
     return found
 
 
-def _affine(scaled: Term, weight: Term | None, bias: Term | None) -> Any:
+def _affine(scaled: Expression, weight: Expression | None, bias: Expression | None) -> Any:
     scaled = scaled if weight is None else scaled * weight
     return scaled if bias is None else scaled + bias
 
@@ -60,7 +60,7 @@ def _layer_norm(
     rows, shape = _last_axes(trace, x := floats(trace, input), normalized_shape)
     require_real(eps)
     arrays = _parameters(trace, x, shape, weight, bias, may_be_wide=False)
-    value, small, *affine = Formula(trace, x._dtype).terms(x, eps, *arrays)
+    value, small, *affine = Formula(trace, x._dtype).expressions(x, eps, *arrays)
     _, deviations, variance = value.moments(rows)
     return _affine(deviations * (variance + small).apply("rsqrt"), *affine).array()
 
@@ -76,7 +76,7 @@ def _rms_norm(
         eps = sys.float_info.epsilon if formula.wide is dtypes.float64 else 2.0**-23
     require_real(eps)
     arrays = _parameters(trace, x, shape, weight, may_be_wide=False)
-    value, small, gain = formula.terms(x, eps, *arrays)
+    value, small, gain = formula.expressions(x, eps, *arrays)
     scale = ((value * value).mean(rows) + small).apply("rsqrt")
     return _affine(value * scale, gain, None).array()
 
@@ -98,9 +98,9 @@ def _group_norm(
     rows = ReducedAxes(trace, split._layout, (2, 3))
     if rows.length == 1:
         raise Unfusable
-    value, small, *affine = Formula(trace, x._dtype).terms(split, eps, *arrays)
+    value, small, *affine = Formula(trace, x._dtype).expressions(split, eps, *arrays)
     _, deviations, variance = value.moments(rows)
-    affine = [term and term.reshaped(*split._shape[1:3], 1) for term in affine]
+    affine = [each and each.reshaped(*split._shape[1:3], 1) for each in affine]
     result = _affine(deviations * (variance + small).apply("rsqrt"), *affine).array()
     return shaping.reshaped(trace, result, x._shape)
 
@@ -127,15 +127,17 @@ def _by_channel(
     if rows and all(each is None or each._dtype is x._dtype for each in arrays):
         require_float32_totals(trace, x._dtype)
     require(trace, lambda momentum, eps: eps > 0, *numbers)
-    value, momentum, small, *terms = Formula(trace, x._dtype).terms(x, *numbers, *arrays)
+    value, momentum, small, *expressions = Formula(trace, x._dtype).expressions(
+        x, *numbers, *arrays
+    )
     channels = (1, x._shape[1]) + (1,) * (len(x._shape) - 2)
-    old_mean, old_variance, *affine = (term and term.reshaped(*channels) for term in terms)
+    old_mean, old_variance, *affine = (each and each.reshaped(*channels) for each in expressions)
     if not rows:
         scaled = (value - old_mean) * (old_variance + small).apply("rsqrt")
         return _affine(scaled, *affine).array(order)
     mean, deviations, variance = value.moments(rows)
     result = _affine(deviations * (variance + small).apply("rsqrt"), *affine).array(order)
-    [unbiasing] = value.formula.terms(rows.length / (rows.length - 1))
+    [unbiasing] = value.formula.expressions(rows.length / (rows.length - 1))
     updated = []
     for array, old, new in zip(
         running, (old_mean, old_variance), (mean, variance * unbiasing), strict=False
@@ -194,7 +196,7 @@ def _instance_norm(
     return _by_channel(trace, x, rows, arrays, (momentum, eps), None)
 
 
-def _reduced(rows: ReducedAxes, x: ArrayTracer, total: Term, keepdims: Any) -> ArrayTracer:
+def _reduced(rows: ReducedAxes, x: ArrayTracer, total: Expression, keepdims: Any) -> ArrayTracer:
     rows.order = library_order(rows.trace, x) or tuple(range(len(x._shape)))
     return rows.result(total.node, total.formula.dtype, keepdims)
 
@@ -202,7 +204,7 @@ def _reduced(rows: ReducedAxes, x: ArrayTracer, total: Term, keepdims: Any) -> A
 def _logsumexp(trace: Trace, input: Any, dim: Any, keepdim: Any = False) -> ArrayTracer:
     x = floats(trace, input)
     rows = ReducedAxes(trace, x._layout, shaping.integers(dim))
-    [value] = Formula(trace, x._dtype).terms(x)
+    [value] = Formula(trace, x._dtype).expressions(x)
     largest = value.total("max", rows)
     weights = (value - largest).rounded().apply("exp").rounded()
     total = weights.total("sum", rows).rounded().apply("log").rounded() + largest
@@ -220,7 +222,7 @@ def _vector_norm(
     require_real(ord)
     known = 2, 1, 0, math.inf, -math.inf
     order = next((n for n in known if operations.on_numbers(trace, operator.eq, ord, n)), None)
-    value, power = Formula(trace, result).terms(x, ord)
+    value, power = Formula(trace, result).expressions(x, ord)
     if order == 2:
         total = (value * value).total("sum", rows).apply("sqrt")
     elif order == 0:

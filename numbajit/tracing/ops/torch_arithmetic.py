@@ -19,7 +19,7 @@ from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.maps import OPERATORS
 from numbajit.tracing.ops import operations
 from numbajit.tracing.ops.dialects import Unfusable
-from numbajit.tracing.ops.formulas import Formula, Term, is_on_gpu, require_real
+from numbajit.tracing.ops.formulas import Expression, Formula, is_on_gpu, require_real
 from numbajit.tracing.ops.operations import mapped, on_numbers
 
 # PyTorch has a formula of its own for each of these exponents.
@@ -30,19 +30,19 @@ class _Elementwise(Formula):
     """Several steps on some operands, which together are one elementwise function of PyTorch's."""
 
     def __init__(self, trace: Trace, function: Any, *values: Any, count: int = 3) -> None:
-        """The first `count` values get a term, converted to the result's type."""
+        """The first `count` values get an expression, converted to the result's type."""
         self._operands = operations.operands_of(trace, values)
         self._shape = operations.common_shape(self._operands)
         super().__init__(trace, operations.result_of(trace, function, self._operands).dtype)
-        terms = self.terms(*self._operands[:count])
-        self.given = [x if x.node.is_number else x.rounded() for x in terms]
+        expressions = self.expressions(*self._operands[:count])
+        self.given = [x if x.node.is_number else x.rounded() for x in expressions]
 
     def number(self, number: Any) -> Any:
         require_real(number)
-        return self.terms(number)[0]
+        return self.expressions(number)[0]
 
-    def result(self, term: Term) -> ArrayTracer:
-        return term.array(operations.result_order(self.trace, self._operands, self._shape))
+    def result(self, value: Expression) -> ArrayTracer:
+        return value.array(operations.result_order(self.trace, self._operands, self._shape))
 
 
 def _is_one(number: Any) -> bool:
@@ -97,7 +97,7 @@ def _times_inverse(trace: Trace, dividend: ArrayTracer, divisor: Any) -> ArrayTr
     x, number = formula.given
     is_literal = number.node.kind == "constant"
     inverse = trace.number_node(on_numbers(trace, _inverse, divisor), is_literal)
-    return formula.result(x * Term(formula, inverse))
+    return formula.result(x * Expression(formula, inverse))
 
 
 def _inverse(number: float) -> float:
