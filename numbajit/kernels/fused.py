@@ -10,19 +10,26 @@ from typing import Any, NamedTuple
 from numbajit.arrays.strided import Shape, StridedLayout
 from numbajit.config import Options
 from numbajit.dtypes import DType
+from numbajit.request import ScalarSpec
 from numbajit.runtime.kernel import Kernel, Situation
-from numbajit.runtime.plan import Plan
-from numbajit.schedules.indexing import INDEX
-from numbajit.schedules.loop_nest import Operand, operand_of
+from numbajit.runtime.plan import Buffer, Given, Plan
+from numbajit.schedules import scatter
+from numbajit.schedules.indexing import FIXED, INDEX
+from numbajit.schedules.loop_nest import Lane, Operand, Positions, Table, operand_of
 from numbajit.schedules.planner import Planner
 from numbajit.schedules.program import Program
 
 
 class FusedSource(NamedTuple):
-    """An argument, or with none the elements' positions. A number has no layout."""
+    """An argument, or with none the elements' positions. A number or a table has no layout."""
 
     argument: int | None
     layout: StridedLayout | None
+    # As for `Positions`.
+    cuts: Shape | None = None
+    lane: Lane | None = None
+    # In place of all those, an integer and its type.
+    size: tuple[int, Any] | None = None
 
 
 class FusedOutput(NamedTuple):
@@ -42,6 +49,8 @@ class Fusion(NamedTuple):
     axes: Shape
     sources: tuple[FusedSource, ...]
     outputs: tuple[FusedOutput, ...]
+    # How the one output combines, if the program gives values and their offsets in it.
+    scatter: str | None = None
 
 
 class FusedKernel(Kernel):
@@ -65,17 +74,31 @@ class FusedKernel(Kernel):
     def _plan(self, situation: Situation) -> Plan:
         fusion, given = self._fusion, situation.operands
         planner, sources, targets = Planner(situation, returns_tuple=True), [], []
-        for argument, layout in fusion.sources:
-            if argument is None:
-                sources.append(Operand(layout, INDEX))
-            else:
-                value = given[argument]
-                sources.append(operand_of(value.laid_out(layout) if layout else value))
+        for source in fusion.sources:
+            sources.append(_operand(source, given))
         for argument, layout, dtype, stored in fusion.outputs:
             if argument is None:
                 target = planner.plan.add_result(dtype, stored.shape, stored.order)
             else:
                 target = given[argument]
             targets.append(target.laid_out(layout))
-        planner.add(fusion.program, fusion.operations, fusion.axes, sources, targets)
+        if fusion.scatter:
+            nest = scatter.nest_of(fusion.program, fusion.operations, fusion.shape, sources)
+            step = scatter.schedule(nest, fusion.scatter, targets[0], situation.has_warps)
+            planner.plan.steps.append(step)
+        else:
+            planner.add(fusion.program, fusion.operations, fusion.axes, sources, targets)
         return planner.plan
+
+
+def _operand(source: FusedSource, given: Sequence[Any]) -> Operand:
+    argument, layout, cuts, lane, size = source
+    if size:
+        return Operand(Given(size[0], ScalarSpec(size[1])), FIXED)
+    if argument is None:
+        assert layout is not None
+        return Operand(Positions(*layout, cuts, lane), INDEX)
+    value = given[argument]
+    if layout is None and isinstance(value, Buffer):
+        return Operand(Table(*value._replace(readonly=False)), FIXED)
+    return operand_of(value.laid_out(layout) if layout else value)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from numbajit.primitives.casts import cast
+from numbajit.primitives.control import if_then_else
 from numbajit.primitives.indexing import blockIdx, threadIdx
 from numbajit.primitives.internal import (
     advance,
@@ -18,6 +19,8 @@ from numbajit.primitives.internal import (
 # How an operand is read: an element at a time; several in one access; through shared memory; as
 # the value of index(); or as it is, for a number or a raw array.
 SCALAR, VECTOR, STAGED, INDEX, FIXED = "scalar", "vector", "staged", "index", "fixed"
+# Two ways to read positions in packs: as the first one throughout, or as parts of one wide lookup.
+STEADY, LANES = "steady", "lanes"
 # The threads in a block of a GPU schedule.
 THREADS = 256
 
@@ -92,7 +95,8 @@ def moved(cursors: tuple[Cursor, ...], group: int, place: Values) -> tuple[Curso
         if cursor.kind == FIXED:
             return cursor
         distance = offset(cursor, group, place)
-        data = cursor.data + distance if cursor.kind == INDEX else advance(cursor.data, distance)
+        is_position = cursor.kind in (INDEX, STEADY, LANES)
+        data = cursor.data + distance if is_position else advance(cursor.data, distance)
         return Cursor(data, cursor.strides, cursor.kind)
 
     return tuple_map(one_moved, cursors)
@@ -102,7 +106,7 @@ def read(cursor: Cursor, start: Any, further: Any = 0) -> Any:
     """Apart from `start`, a constant `further` becomes part of the instruction."""
     if cursor.kind == FIXED:
         return cursor.data
-    if cursor.kind == INDEX:
+    if cursor.kind in (INDEX, STEADY, LANES):
         return cursor.data + start + further
     return advance(advance(cursor.data, start), further)[()]
 
@@ -120,12 +124,26 @@ def read_run(cursor: Cursor, group: int, start: Any, width: int) -> Values:
     """`width` consecutive elements along the last dimension of a group."""
     if cursor.kind == FIXED:
         return (cursor.data,) * width
+    if cursor.kind == STEADY:
+        return (read(cursor, start),) * width
+    if cursor.kind == LANES:
+        return tuple_map(lambda number: (read(cursor, start), number, width), upto(width))
     stride = cursor.strides[group][-1]
     if cursor.kind == VECTOR:
         return load_vector(advance(cursor.data, start + min(stride, 0) * (width - 1)), width)[
             ::stride
         ]
     return tuple_map(lambda number: read(cursor, start, number * stride), upto(width))
+
+
+def look_up(table: Any, lane: Any, shift: Any, is_inside: Any = True) -> Any:
+    """The element of a table at `lane + shift`. Unless it `is_inside`, any value."""
+    if isinstance(lane, tuple):
+        # A pack's elements all ask for the same load, and LLVM keeps one. It would not merge
+        # branches, so what lies outside reads the table's first pack.
+        start, number, width = lane
+        return load_vector(advance(table, if_then_else(is_inside, start + shift, 0)), width)[number]
+    return advance(table, lane + shift)[()] if is_inside else cast(0, dtype_of(table))
 
 
 def read_pack(cursors: tuple[Cursor, ...], group: int, starts: Values, width: int) -> Values:

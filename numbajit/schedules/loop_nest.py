@@ -11,7 +11,18 @@ from numbajit.backends.contract import Geometry
 from numbajit.dtypes import DType
 from numbajit.request import SMALL, ScalarSpec, Static
 from numbajit.runtime.plan import ALIGNMENT, Buffer, Scalar, Step
-from numbajit.schedules.indexing import FIXED, INDEX, SCALAR, VECTOR, Axes, Cursor, Divisor, Values
+from numbajit.schedules.indexing import (
+    FIXED,
+    INDEX,
+    LANES,
+    SCALAR,
+    STEADY,
+    VECTOR,
+    Axes,
+    Cursor,
+    Divisor,
+    Values,
+)
 from numbajit.schedules.program import Program
 
 _MOST_OPERATIONS = 2000
@@ -23,8 +34,34 @@ class Dimension(NamedTuple):
     strides: tuple[int, ...]
 
 
+class Table(Buffer):
+    """An array that lookups read. A kernel gets only its pointer."""
+
+
+class Lane(NamedTuple):
+    """What is known of a lookup, which reads a table at some positions plus a shift."""
+
+    # The numbers of sources: the table, and those that decide the shift and the mask.
+    table: int
+    deciding: tuple[int, ...]
+    # A divisor of every shift.
+    multiple: int
+
+
+class Positions(NamedTuple):
+    """A layout whose offsets are an operand's values."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    # If only the stretch in which a position lies matters: the positions where stretches begin.
+    cuts: tuple[int, ...] | None = None
+    # If they are a lookup's.
+    lane: Lane | None = None
+
+
 class Operand(NamedTuple):
-    """A `Buffer` of elements, the `StridedLayout` whose offsets `index()` is, or a fixed value."""
+    """A `Buffer` of elements, the `Positions` or layout of `index()`, or a fixed value."""
 
     value: Any
     kind: str = SCALAR
@@ -32,6 +69,14 @@ class Operand(NamedTuple):
     @property
     def itemsize(self) -> int:
         return int(self.value.dtype.itemsize) if self.kind == SCALAR else 0
+
+    @property
+    def cuts(self) -> tuple[int, ...] | None:
+        return self.value.cuts if isinstance(self.value, Positions) else None
+
+    @property
+    def lane(self) -> Lane | None:
+        return self.value.lane if isinstance(self.value, Positions) else None
 
     def moved(self, offset: int) -> Operand:
         if self.kind == FIXED:
@@ -92,7 +137,10 @@ class LoopNest(NamedTuple):
     @property
     def reduces_fastest(self) -> bool:
         """Whether the dimension that is densest in memory is a reduced one."""
-        reduced, kept = (pace(group[-1], self.leaders) for group in (self.reduced, self.kept))
+        leaders = self.leaders
+        reduced, kept = (
+            _density(group[-1], self.operands, leaders) for group in (self.reduced, self.kept)
+        )
         return self.reduced[-1].extent > 1 and (reduced <= kept or self.kept[-1].extent == 1)
 
 
@@ -147,12 +195,21 @@ def pace(dimension: Dimension, leaders: Sequence[int]) -> float:
     return next((abs(dimension.strides[k]) for k in leaders if dimension.strides[k]), math.inf)
 
 
+def _density(dimension: Dimension, operands: list[Operand], leaders: Sequence[int]) -> Any:
+    """A dimension's pace. One along which a lookup reads neighbours is the densest of its peers."""
+    pairs = zip(operands, dimension.strides, strict=True)
+    runs = any(operand.lane and abs(stride) == 1 for operand, stride in pairs)
+    own = pace(dimension, leaders)
+    return (1 if runs and own == math.inf else own), not runs
+
+
 def simplified(
-    dimensions: Group, operands: list[Operand], leaders: Sequence[int]
+    dimensions: Group, operands: list[Operand], leaders: Sequence[int], reorders: bool = True
 ) -> tuple[Group, list[Operand]]:
     """The same loop, reordered to walk `leaders` forwards through memory in few dimensions."""
     merged: Group = []
-    for extent, strides in sorted(dimensions, key=lambda dimension: -pace(dimension, leaders)):
+    ordered = sorted(dimensions, key=lambda each: _density(each, operands, leaders), reverse=True)
+    for extent, strides in ordered if reorders else dimensions:
         if extent == 1:
             continue
         if next((strides[k] for k in leaders if strides[k]), 0) < 0:
@@ -176,6 +233,30 @@ def is_vector(operands: Sequence[Operand], number: int, group: Group, width: int
     )
 
 
+def wide_lookups(operands: Sequence[Operand], group: Group, width: int) -> dict[int, str]:
+    """The kinds of cursor with which lookups read aligned packs of `width` in one access each."""
+    *others, along = group
+    if width == 1 or along.extent % width:
+        return {}
+
+    def is_aligned(k: int, starts: Sequence[int]) -> bool:
+        distances = [start - operands[k].value.offset for start in starts]
+        distances += (d.strides[k] for d in others if d.extent > 1)
+        return along.strides[k] == 1 and not math.gcd(*distances) % width
+
+    steady = [k for k, o in enumerate(operands) if o.cuts is not None and is_aligned(k, o.cuts)]
+    kinds = dict.fromkeys(steady, STEADY)
+    for k, operand in enumerate(operands):
+        if (lane := operand.lane) and is_aligned(k, [0]) and not lane.multiple % width:
+            table = operands[lane.table].value
+            pack_bytes = width * table.dtype.itemsize
+            fits = pack_bytes <= min(ALIGNMENT, table.byte_range[1])
+            is_uniform = all(n in steady or not along.strides[n] for n in lane.deciding)
+            if fits and is_uniform and not table.remainder % pack_bytes:
+                kinds[k] = LANES
+    return kinds
+
+
 def padded(group: Group, operands: int) -> Group:
     return group or [Dimension(1, (0,) * operands)]
 
@@ -187,7 +268,7 @@ class StepWriter:
         self.nest, dimensions = nest, nest.dimensions
         spans = (
             sum((d.extent - 1) * abs(d.strides[k]) for d in dimensions)
-            + (operand.value.offset if operand.kind == INDEX else 0)
+            + (abs(operand.value.offset) if operand.kind == INDEX else 0)
             for k, operand in enumerate(nest.operands)
         )
         self.index_type: DType = (
@@ -215,7 +296,8 @@ class StepWriter:
         """An operand's cursor. In the `fast` groups, a last stride of 0, 1 or -1 is compiled in."""
         value, own_kind = self.nest.operands[number]
         if own_kind == FIXED:
-            return Cursor(value, (), FIXED)
+            is_table = isinstance(value, Table)
+            return Cursor(value._replace(shape=(), strides=()) if is_table else value, (), FIXED)
         strides: list[list[Any]] = [[d.strides[number] for d in group] for group in groups]
         for group in fast:
             if abs(strides[group][-1]) <= 1:
@@ -224,14 +306,19 @@ class StepWriter:
         return Cursor(data, tuple(map(tuple, strides)), kind or own_kind)
 
     def cursors(
-        self, groups: Sequence[Group], fast: Collection[int], vectors: Collection[int] = ()
+        self,
+        groups: Sequence[Group],
+        fast: Collection[int],
+        vectors: Collection[int] = (),
+        width: int = 1,
     ) -> list[Cursor]:
-        """A cursor for each operand. Those numbered in `vectors` move whole packs at once."""
+        """A cursor for each operand. Those numbered in `vectors` move whole packs at once, and so
+        may lookups, if packs of `width` start at its multiples along the last dimension."""
         count = len(self.nest.operands)
         groups = [padded(group, count) for group in groups]
-        return [
-            self.cursor(k, groups, VECTOR if k in vectors else None, fast) for k in range(count)
-        ]
+        kinds = dict.fromkeys(vectors, VECTOR)
+        kinds |= wide_lookups(self.nest.operands, [d for group in groups for d in group], width)
+        return [self.cursor(k, groups, kinds.get(k), fast) for k in range(count)]
 
     def step(
         self, function: Any, cursors: list[Cursor], rest: Values, blocks: int, threads: int = 1

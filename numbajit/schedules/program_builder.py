@@ -65,6 +65,10 @@ class ProgramBuilder:
         results = self.apply(call, [self.constant(callee), *operands])
         return self.apply(operator.getitem, [results, self.constant(part)], dtype)
 
+    def sources_of(self, values: Sequence[int]) -> tuple[int, ...]:
+        """The numbers of the sources that some values come from."""
+        return _positions([*self.sources.values()], _reached(self._instructions, values))
+
     def assigned(self, value: int, dtype: DType) -> int:
         """A value, converted as a store into an array would convert it."""
         return self.apply(assign_as, [value, self.constant(dtype)])

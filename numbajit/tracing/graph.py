@@ -3,15 +3,22 @@
     array      an array that exists                     attribute: its slot
     scalar     a number that is known at run time                  its slot
     constant   a number that is compiled in                        a `Static`
-    index      each element's position                             none
+    size       an integer that only shapes decide                  its value
+    index      each element's offset in the node's layout          its cuts, or none
     view       the operand, seen another way                       a `ViewOp`
     map        a function of elements                              a `Map`
+    gather     its first operand, at the indices that follow       a `Gathering`
     reduce     its operands combined, with the axes kept           a `Reducing`
+    scatter    values, and their offsets in a store's array        "add", "min", "max" or "set"
     store      writes its operand to an array                      a `Target`
 
-A map's operands have its own shape, unless they are numbers. Folding then brings in:
+A map's operands and a gather's indices have its own shape, unless they are numbers. An index with
+*cuts* may give any other offset that no cut separates from the true one; a cut is the first offset
+of a stretch. Folding then brings in:
 
     load       an array, an index or a store, in place of views    a `StridedLayout`
+    address    where such a load would read                        a `StridedLayout`
+    lookup     reads at an address plus a shift, if a mask holds   a divisor of every shift
 """
 
 from __future__ import annotations
@@ -21,8 +28,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from numbajit import dtypes
 from numbajit.arrays.strided import Shape, StridedLayout
 from numbajit.dtypes import DType
+from numbajit.request import SMALL
 from numbajit.schedules.combiner import Combiner
 
 _NUMBERS = itertools.count()
@@ -36,6 +45,32 @@ class Reducing(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.combiner.name} over {self.axes}"
+
+
+class Gathering(NamedTuple):
+    """Along each of the source's axes, an element's coordinate is the sum of up to three terms."""
+
+    # For each of those axes: the result's axis whose coordinate is a term, and a constant.
+    places: tuple[int | None, ...]
+    starts: Shape
+    # The axes that have an index as a term, in the operands' order.
+    axes: Shape = ()
+    # A divisor of every index.
+    multiple: int = 1
+    # Whether a last operand tells where coordinates are in range. Elsewhere the value is arbitrary.
+    is_masked: bool = False
+
+    def placed(self, layout: StridedLayout, shape: Shape) -> StridedLayout:
+        """Where a source's elements would be read if every index were 0."""
+        strides = [0] * len(shape)
+        for place, stride in zip(self.places, layout.strides, strict=True):
+            if place is not None:
+                strides[place] += stride
+        moved = sum(start * step for start, step in zip(self.starts, layout.strides, strict=True))
+        return StridedLayout.of(shape, strides, layout.offset + moved)
+
+    def __str__(self) -> str:
+        return f"gather along {self.axes}" if self.axes else f"gather from {self.starts}"
 
 
 class Target(NamedTuple):
@@ -70,7 +105,17 @@ class Node:
 
     @property
     def is_number(self) -> bool:
-        return self.kind in ("scalar", "constant")
+        return self.kind in ("scalar", "constant", "size")
+
+
+def size_node(value: int, dtype: DType) -> Node:
+    """Unlike a constant, it is passed at run time, so that other shapes share the kernel."""
+    return Node("size", (), value, (), dtype)
+
+
+def offset_type(reach: int) -> DType:
+    """The type for offsets up to `reach` in either direction. A GPU is quicker with 32 bits."""
+    return dtypes.int32 if reach < SMALL else dtypes.int64
 
 
 def reached(ends: Iterable[Node], stops: Callable[[Node], bool] | None = None) -> list[Node]:
@@ -119,7 +164,9 @@ def listing(nodes: Iterable[Node], name_of: Callable[[int], str]) -> list[str]:
             return name_of(node.attribute)
         if node.kind == "constant":
             return repr(node.attribute.value)
-        if node.kind == "load":
+        if node.kind == "size":
+            return str(node.attribute)
+        if node.kind in ("load", "address"):
             return name(node.operands[0]) + _shown(node.attribute, node.operands[0].layout)
         return names.get(node, node.kind)
 
@@ -127,7 +174,11 @@ def listing(nodes: Iterable[Node], name_of: Callable[[int], str]) -> list[str]:
         operands = ", ".join(map(name, node.operands))
         if node.kind == "store":
             lines.append(f"{name(node)} = {operands}")
-        elif node.kind in ("view", "map", "reduce"):
+        elif node.kind in ("lookup", "scatter"):
+            names[node] = f"%{len(names)}"
+            title = "lookup" if node.kind == "lookup" else f"scatter {node.attribute}"
+            lines.append(f"{names[node]}: {described(node)} = {title} {operands}")
+        elif node.kind in ("view", "map", "gather", "reduce"):
             names[node] = f"%{len(names)}"
             lines.append(f"{names[node]}: {described(node)} = {node.attribute} {operands}")
     return lines

@@ -70,6 +70,10 @@ def _gaussian_unit(x: Any) -> Any:
     return x * 0.5 * (1 + math.erf(x * 0.5**0.5))
 
 
+def _from_end(index: Any, extent: Any) -> Any:
+    return if_then_else(index < 0, index + extent, index)
+
+
 OPERATORS = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -115,6 +119,7 @@ _FUNCTIONS = {
     "maximum": primitives.max,
     "fma": multiply_add,
     "signed_remainder": _signed_remainder,
+    "from_end": _from_end,
     "where": if_then_else,
     "real": np.real,
     "imag": np.imag,

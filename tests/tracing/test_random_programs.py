@@ -28,6 +28,28 @@ VALUES = [
     *("{x}.min({axis})[None]", "{x}.argmax({axis}, keepdims=True)", "{x} + {y}.sum() % 4"),
     *("xp.sort({x}, {axis})", "{x}[[0, -1]]", "{x} + int({y}.max())", "{x}.cumsum({axis}) % 6"),
 ]
+# An index that is in range whatever the data, and that may count from the end.
+ROW, COLUMN = "{y}.astype('int64') % len({x}) - 1", "{y}.astype('int32') % {x}.shape[-1]"
+GATHERS = [
+    *(
+        "xp.concatenate([{x}, {y}], {axis})",
+        "xp.concatenate([{x} * 2, {x}[::-1], {x} - 1], {axis})",
+    ),
+    *("xp.stack([{x}, {y}], {axis})", "xp.split({x}, 2, {axis})[1]", "xp.hstack([{x}, {y}])"),
+    *("xp.roll({x}, {k}, {axis})", "xp.roll({x}, 4, {axis}) - {x}", "xp.roll({x}, n)"),
+    *("xp.pad({x}, (4, 0), constant_values={k})", "xp.pad({x}, (1, 2), '{mode}')"),
+    *("xp.diff({x}, axis={axis})", "xp.tile({x}, (2, 1))", "xp.tile({x}, 2)", "xp.tril({x}, {k})"),
+    *("xp.repeat({x}, 2, {axis})", "xp.triu({x})", "{x} + xp.arange({x}.shape[-1])"),
+    *(f"{{x}}[{ROW}]", f"{{x}}[..., {COLUMN}]", f"xp.take_along_axis({{x}}, {COLUMN}, -1)"),
+    *("{x}[xp.arange(len({x}))[::-1]]", f"xp.bincount(({COLUMN}).ravel())"),
+]
+SCATTERS = [
+    *(f"{{x}}[{ROW}] = {{k}}", f"{{x}}[..., {COLUMN}] += 1", f"xp.add.at({{x}}, {ROW}, 1)"),
+    *("{x}[xp.arange(len({x}))[::-1]] = {y}", "{x}[...] = xp.roll({x}, 1, {axis})"),
+    f"xp.add.at({{x}}, (..., {COLUMN}), {{y}})",
+]
+PAD_MODES = ["edge", "wrap", "reflect", "symmetric"]
+MOST_ELEMENTS = 20_000
 UPDATES = [
     *("{x} += {y}", "{x} -= {k}", "{x}[...] = {y}", "{x}[1:] = {x}[:-1] + 1", "{x}[0] = n"),
     *("{x}[{x} > 2] = {k}", "xp.minimum({x}, {y}, out={x})", "{x} %= 5", "{x}[[0]] = {k}"),
@@ -38,25 +60,26 @@ NAMES = "abcde"
 
 def _arguments(seed, data_seed):
     layout, data = random.Random(seed), np.random.default_rng([seed, data_seed])
-    rows, columns = layout.choice([(4, 6), (6, 6), (2, 130), (70, 4)])
+    rows, columns = layout.choice([(4, 6), (6, 6), (2, 130), (70, 4), (8, 16)])
     shapes = [(rows, columns), (rows, columns), layout.choice([(columns,), (rows, 1)])]
     arrays = [data.integers(-4, 5, shape).astype(layout.choice(DTYPES)) for shape in shapes]
     return [*(np.asarray(x, order=layout.choice("CCF")) for x in arrays), int(data.integers(4))]
 
 
-def _program(seed, length):
+def _program(seed, length, values=VALUES, updates=UPDATES):
     """Each line is kept only if NumPy takes it on every path."""
     rng, lines = random.Random(seed), ["d, e = a + 1, b * 2"]
 
     def filled(templates):
         x, y = rng.choice(NAMES), rng.choice(NAMES)
         numbers = {"k": rng.randint(-2, 3), "axis": rng.choice([0, -1])}
+        numbers["mode"] = PAD_MODES[numbers["k"]]
         return rng.choice(templates).format(x=x, y=y, dtype=rng.choice(DTYPES), **numbers)
 
     def statement():
         if rng.random() < 0.3:
-            return filled(UPDATES)
-        return f"{rng.choice(NAMES)} = {filled(VIEWS if rng.random() < 0.3 else VALUES)}"
+            return filled(updates)
+        return f"{rng.choice(NAMES)} = {filled(VIEWS if rng.random() < 0.3 else values)}"
 
     def source(lines):
         body = "\n".join([*lines, "return [a, {'c': c}], (d, e)"]).replace("\n", "\n    ")
@@ -66,18 +89,40 @@ def _program(seed, length):
         line = statement()
         if rng.random() < 0.2:
             line = f"if {filled(CONDITIONS)}:\n    {line}\nelse:\n    {statement()}"
+        checking = source(
+            [*lines, line, f"assert max(map(xp.size, (a, b, c, d, e))) < {MOST_ELEMENTS}"]
+        )
         try:
             for data_seed in range(3):
-                define(source([*lines, line]), xp=np)(*_arguments(seed, data_seed))
-        except (ValueError, TypeError, IndexError):
+                define(checking, xp=np)(*_arguments(seed, data_seed))
+        except (
+            ValueError,
+            TypeError,
+            IndexError,
+            ZeroDivisionError,
+            AssertionError,
+            RuntimeWarning,
+        ):
             continue
         lines.append(line)
     return source(lines)
 
 
+def _program_with_gathers(seed):
+    return _program(seed, 8, VALUES + 2 * GATHERS, UPDATES + 2 * SCATTERS)
+
+
 @pytest.mark.parametrize("seed", range(6 * EFFORT))
 def test_a_random_program(xp, seed):
-    source = _program(seed, length=10)
+    _compare(xp, _program(seed, length=10), seed)
+
+
+@pytest.mark.parametrize("seed", range(6 * EFFORT))
+def test_a_random_program_with_gathers(xp, seed):
+    _compare(xp, _program_with_gathers(seed), seed)
+
+
+def _compare(xp, source, seed):
     print(source)  # shown if it fails
     traced = jit(define(source, xp=xp))
     for data_seed in (0, 1, 2, 0, 1):
@@ -95,7 +140,8 @@ def test_a_random_program(xp, seed):
 @pytest.mark.parametrize("seed", range(3 * EFFORT))
 def test_a_random_program_as_a_live_function(host, seed):
     host(has_warps=False)
-    program, calls = define(_program(seed, length=10), xp=np), itertools.count()
+    source = _program_with_gathers(seed) if seed % 2 else _program(seed, length=10)
+    program, calls = define(source, xp=np), itertools.count()
     traced = jit(lambda *arguments: (next(calls), program(*arguments))[1])
     for data_seed in (0, 1, 0, 0, 1, 2, 1, 2):
         compare(traced, np.asarray, *_arguments(seed, data_seed), calls=1, tolerance=0)

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from numbajit import dtypes
+from numbajit.primitives.control import if_then_else
+from numbajit.primitives.internal import tuple_map
 from numbajit.runtime.plan import Step
 from numbajit.schedules import loop_nest
 from numbajit.schedules.indexing import (
     SCALAR,
+    STEADY,
     Axes,
+    Cursor,
     Values,
     block_coordinates,
     coordinates,
     moved,
+    offset,
+    read,
     read_all,
     share_of,
     write_all,
@@ -34,13 +42,38 @@ def in_chunks(
     length: int,
     high: int,
     wide: int,
+    cuts: Values,
 ) -> None:
     top, left = block_coordinates(blocks)
     for row in share_of(top, high, rows.size):
         place = coordinates(rows, row)
         inputs, outputs = moved(sources, 0, place), moved(targets, 0, place)
+        if len(cuts):
+            _in_stretches(program, inputs, outputs, share_of(left, wide, length), cuts)
+            continue
         for at in share_of(left, wide, length):
             write_all(outputs, 1, (at,), outputs_for(program, read_all(inputs, 1, (at,))))
+
+
+def _in_stretches(
+    program: Program, inputs: Values, outputs: Values, share: range, cuts: Values
+) -> None:
+    """Between two cuts a lookup's shift and mask stay the same, so that its loop vectorises."""
+    start = share.start
+    while start < share.stop:
+        end = share.stop
+        for cut in cuts:
+            end = if_then_else(cut > start, min(cut, end), end)
+        for at in range(start, end):
+            write_all(outputs, 1, (at,), outputs_for(program, _read_steadily(inputs, start, at)))
+        start = end
+
+
+def _read_steadily(inputs: Values, start: int, at: int) -> Values:
+    def one(cursor: Cursor) -> Any:
+        return read(cursor, offset(cursor, 1, (start if cursor.kind == STEADY else at,)))
+
+    return tuple_map(one, inputs)
 
 
 def schedule(nest: LoopNest) -> Step:
@@ -62,5 +95,13 @@ def schedule(nest: LoopNest) -> Step:
                 break
     high, writer = max(1, chunk // wide), StepWriter(nest, dtypes.int64)
     blocks = writer.axes([ceiling(loop_nest.size(outer), high), ceiling(inner.extent, wide)])
-    grid = blocks, writer.axes_of(outer), inner.extent, high, wide
-    return writer.step(in_chunks, writer.cursors([outer, [inner]], fast=[1]), grid, blocks.size)
+    cursors, cuts = writer.cursors([outer, [inner]], fast=[1]), list[int]()
+    for k, operand in enumerate(operands):
+        if operand.cuts and (step := inner.strides[k]) and not any(d.strides[k] for d in outer):
+            cursors[k], first = cursors[k]._replace(kind=STEADY), operand.value.offset
+            cuts += (
+                ceiling(cut - first, step) if step > 0 else (first - cut) // -step + 1
+                for cut in operand.cuts
+            )
+    grid = blocks, writer.axes_of(outer), inner.extent, high, wide, tuple(cuts)
+    return writer.step(in_chunks, cursors, grid, blocks.size)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from numbajit.arrays.view import contiguous_strides
 from numbajit.primitives.casts import cast
@@ -76,6 +76,22 @@ def _read_pack(
     return values
 
 
+def computed_packs(
+    program: Program, sources: Values, axes: Axes, positions: Values, width: int, crossing: str
+) -> Values:
+    """For each pack: its position, its coordinates, and its elements' outputs."""
+
+    def load(position: Any) -> Values:
+        places = _places(axes, position, width, crossing)
+        runs = tuple_map(lambda source: _read_pack(source, axes, position, places, width), sources)
+        return position, places[0], runs
+
+    def compute(loaded: Values) -> Values:
+        return loaded[0], loaded[1], outputs_for_pack(program, loaded[2], width)
+
+    return tuple_map(compute, tuple_map(load, positions))
+
+
 def _compute_packs(
     program: Program,
     sources: Values,
@@ -85,19 +101,13 @@ def _compute_packs(
     width: int,
     crossing: str,
 ) -> None:
-    def load(position: Any) -> Values:
-        places = _places(axes, position, width, crossing)
-        runs = tuple_map(lambda source: _read_pack(source, axes, position, places, width), sources)
-        return position, places[0], runs
-
-    def store(position: Any, place: Values, runs: Values) -> None:
-        results = outputs_for_pack(program, runs, width)
+    def store(position: Any, place: Values, results: Values) -> None:
         starts = tuple_map(lambda target: _start(target, position, place), targets)
         write_pack(targets, 0, starts, results)
 
     # Every load comes before any store, so that all are in flight together.
-    for loaded in tuple_map(load, positions):
-        store(*loaded)
+    for computed in computed_packs(program, sources, axes, positions, width, crossing):
+        store(*computed)
 
 
 @unroll(1)
@@ -175,7 +185,18 @@ def schedule(nest: LoopNest) -> Step:
     return _packs(nest, most)
 
 
-def _packs(nest: LoopNest, most: int) -> Step:
+class Packs(NamedTuple):
+    """How a thread takes its elements."""
+
+    width: int
+    count: int
+    crossing: str
+    is_stencil: bool
+    cursors: list[Cursor]
+
+
+def packs_for(writer: StepWriter, most: int) -> Packs:
+    nest = writer.nest
     dimensions, operands, sources = nest.kept, nest.operands, nest.sources
     inner = dimensions[-1]
     arrays = [k for k, operand in enumerate(operands) if operand.kind == SCALAR]
@@ -203,8 +224,18 @@ def _packs(nest: LoopNest, most: int) -> Step:
         repeats = inner.strides[k] == 0 and (is_flat(k) or inner.extent % width == 0)
         return not (repeats or is_vector(k, width))
 
-    width = min(most, ALIGNMENT // max(operands[k].itemsize for k in arrays))
-    while width > WIDEST_GATHER and any(gathers(k, width) for k in arrays):
+    def has_narrow_lookups(width: int) -> bool:
+        wide = loop_nest.wide_lookups(operands, dimensions, width)
+        return any(inner.strides[k] and k not in wide for k in lanes)
+
+    # Indices that a whole pack shares do not limit its width.
+    lanes = {k: operands[o.lane.table].value.dtype for k, o in enumerate(operands) if o.lane}
+    sizes = [operands[k].itemsize for k in arrays if inner.strides[k] or not lanes]
+    sizes += (dtype.itemsize for dtype in lanes.values())
+    width = min(most, ALIGNMENT // max(sizes, default=4))
+    while width > WIDEST_GATHER and (
+        any(gathers(k, width) for k in arrays) or has_narrow_lookups(width)
+    ):
         width //= 2
     while width > 1 and not all(is_vector(k, width) for k in range(sources, len(operands))):
         width //= 2
@@ -214,22 +245,27 @@ def _packs(nest: LoopNest, most: int) -> Step:
     crossing = NEVER if is_whole else ONCE if inner.extent >= width else OFTEN
     count = loop_nest.size(dimensions)
     streamed = [k for k in arrays if k < sources and loop_nest.footprint(dimensions, k) == count]
-    read_bytes = width * (sum(operands[k].itemsize for k in streamed) or operands[-1].itemsize)
+    read_bytes = width * (sum(operands[k].itemsize for k in streamed) or (4, *sizes)[-1])
     packs = min(most // width, loop_nest.power_of_two_from(ceiling(BYTES_IN_FLIGHT, read_bytes)))
-
-    writer = StepWriter(nest)
     kinds = {k: VECTOR for k in arrays if width > 1 and is_vector(k, width)}
+    kinds |= loop_nest.wide_lookups(operands, dimensions, width)
     cursors = [
         writer.cursor(k, [[inner] if is_flat(k) else dimensions], kinds.get(k), [0])
         for k in range(len(operands))
     ]
-    axes = writer.axes_of(dimensions)
+    return Packs(width, packs, crossing, is_stencil, cursors)
+
+
+def _packs(nest: LoopNest, most: int) -> Step:
+    writer = StepWriter(nest)
+    width, packs, crossing, is_stencil, cursors = packs_for(writer, most)
+    axes, inner = writer.axes_of(nest.kept), nest.kept[-1]
     if is_stencil:
         packs = min(_STENCIL_PACKS, most // width)
         apart = inner.extent + -inner.extent % _STENCIL_ROUNDING
-        bands = writer.axes([ceiling(count, packs * apart), ceiling(apart, THREADS * width)])
+        bands = writer.axes([ceiling(axes.size, packs * apart), ceiling(apart, THREADS * width)])
         grid = bands, axes, Static(width), Static(packs), crossing, apart
         return writer.step(in_bands, cursors, grid, bands.size, THREADS)
-    blocks = writer.axes([ceiling(count, THREADS * packs * width)])
+    blocks = writer.axes([ceiling(axes.size, THREADS * packs * width)])
     shares = Static(width), Static(packs), crossing
     return writer.step(in_packs, cursors, (blocks, axes, *shares), blocks.size, THREADS)

@@ -257,7 +257,7 @@ def schedule(nest: LoopNest, most_cluster_blocks: int) -> Step:
     if team.holds_row:
         nest = nest._replace(program=holding_rows(nest.program, is_packed))
     writer, threads = StepWriter(nest), max(team.threads, THREADS)
-    cursors = writer.cursors([kept, row], [ROW], vectors)
+    cursors = writer.cursors([kept, row], [ROW], vectors, width if anchor is None else 1)
     blocks = ceiling(loop_nest.size(kept) * team.threads, threads) * team.blocks
     grid = writer.axes([blocks]), writer.axes_of(kept), writer.axes_of(row)
     rest = *grid, 0, Static(team._replace(anchor=anchor))

@@ -19,8 +19,15 @@ from numbajit.runtime.kernel import Kernel
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, Held, NumberTracer, ObjectTracer, Traced
 from numbajit.tracing.maps import OPERATORS
-from numbajit.tracing.ops import dispatch, numpy_api, operations, own_kernels, shaping, torch_api
-from numbajit.tracing.ops.dialects import Unfusable
+from numbajit.tracing.ops import (
+    dispatch,
+    numpy_api,
+    operations,
+    own_kernels,
+    shaping,
+    subscripts,
+    torch_api,
+)
 
 
 class _Protocols(Traced):
@@ -244,10 +251,10 @@ class TracedArray(ArrayTracer, _Protocols):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: Any) -> Any:
-        return self._do("getitem", operator.getitem, shaping.indexed, index)
+        return self._do("getitem", operator.getitem, subscripts.get_item, index)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self._do("setitem", operator.setitem, _set_item, index, value)
+        self._do("setitem", operator.setitem, subscripts.set_item, index, value)
 
     def __contains__(self, value: Any) -> bool:
         return self._do("in", operator.contains, None, value)
@@ -278,19 +285,6 @@ def _are_same_views(trace: Trace, pair: tuple[Any, ArrayTracer], _: Any) -> bool
 
 
 STAND_INS = TracedArray, TracedNumber, TracedObject
-
-
-def _set_item(trace: Trace, x: ArrayTracer, index: Any, value: Any) -> None:
-    if x._is_scalar:
-        raise Unfusable
-    is_mask = isinstance(index, ArrayTracer) and (index._dtype.kind, index._shape) == (
-        "b",
-        x._shape,
-    )
-    if is_mask:
-        operations.into(trace, x, lambda: operations.with_mask_filled(trace, x, index, value))
-    else:
-        operations.assign(trace, shaping.basic_index(trace, x, index), value)
 
 
 class _At:

@@ -6,6 +6,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from numbajit.arrays.strided import StridedLayout, ViewOp
 from numbajit.arrays.view import View as ArrayView
@@ -133,13 +134,13 @@ class Memory:
             self.flush([storage])
         return storage.value
 
-    def _is_shared(self, storage: Storage) -> bool:
+    def is_shared(self, storage: Storage) -> bool:
         return storage.is_aliased or (storage.is_given and self._overlap())
 
     def prepare_write(self, storage: Storage, layout: StridedLayout) -> None:
         """Doing this before the new value is traced saves a copy of that value."""
         is_settled = storage.exists and not storage.is_stale
-        if self._is_shared(storage):
+        if self.is_shared(storage):
             self.flush()  # what reads the same memory under another name must do so first
         elif storage.partial or not (is_settled or layout == storage.layout):
             self.flush([storage])
@@ -156,8 +157,30 @@ class Memory:
             storage.value, storage.is_stale = value, True
         else:
             storage.slot, storage.value, storage.exists = self.next_slot(), value, False
-        if self._is_shared(storage):
+        if self.is_shared(storage):
             self.flush([storage])
+
+    def prepare_scatter(self, storage: Storage) -> None:
+        """Before its operands are traced: a scatter writes to memory that is up to date."""
+        if storage.partial or storage.is_stale or not storage.exists:
+            self.flush([storage])
+
+    def scatter(self, storage: Storage, layout: StridedLayout, node: Node) -> None:
+        storage.partial = layout, node
+
+    def prepare_peek(self, storage: Storage) -> None:
+        """Before a peek is traced: compute a value that costs too much to compute twice."""
+        if storage.partial or not _can_wait(storage.value):
+            self.flush([storage])
+
+    def peek(self, value: Node, outcome: Callable[[Any], Any]) -> Any:
+        """Guard the path by `outcome` of one value, and leave all else pending."""
+        slot, anchor = self.next_slot(), next(iter(self.given_views))
+        if not self.recording.is_catching_up:
+            graph = ArrayGraph(reached([_store(value, Target(slot, StridedLayout((), ())))]))
+            for action, _ in actions_of(graph, (), lambda slot: False, self._kernel_for, anchor):
+                self.recording.act(action)
+        return self.recording.decide(lambda values: outcome(values.pop(slot)))
 
     def release(self) -> None:
         """Before an allocation: compute what keeps an array in memory that the body has dropped."""
@@ -230,13 +253,13 @@ def _store(value: Node, target: Target) -> Node:
     return Node("store", (value,), target, value.shape, value.dtype, target.layout)
 
 
-def _can_wait(value: Node, stable: Collection[int]) -> bool:
+def _can_wait(value: Node, stable: Collection[int] | None = None) -> bool:
     """It may if that costs nothing: it is small, and the arrays that it reads stay as they are."""
     waiting, operations = [value], 0
     while waiting:
         node = waiting.pop()
-        operations += node.kind == "map"
-        is_stuck = node.kind == "array" and node.attribute not in stable
+        operations += node.kind in ("map", "gather")
+        is_stuck = node.kind == "array" and stable is not None and node.attribute not in stable
         if is_stuck or node.kind == "reduce" or operations > _MOST_WAITING_OPERATIONS:
             return False
         waiting += node.operands

@@ -48,7 +48,7 @@ class Detach(ViewOp):
     """A view that moves no element, and that PyTorch's autograd does not see through."""
 
 
-def _ranked_strides(layout: StridedLayout) -> Shape:
+def ranked_strides(layout: StridedLayout) -> Shape:
     """Strides in the same order as a layout's, for an array with at most 2 along each axis."""
     ranks = sorted({abs(stride) for stride in layout.strides} - {0})
     return tuple(stride and 2 ** ranks.index(abs(stride)) for stride in layout.strides)
@@ -105,7 +105,7 @@ class Dialect:
 
     def order(self, layouts: Sequence[StridedLayout]) -> Shape | None:
         """The order in memory of the axes of an elementwise result, or None for C order."""
-        steps = tuple(map(_ranked_strides, layouts))
+        steps = tuple(map(ranked_strides, layouts))
         long = [[stride for stride in each if stride] for each in steps]
         if all(each == sorted(each, reverse=True) for each in long):
             return None

@@ -13,7 +13,14 @@ from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.session import Session
 from numbajit.tracing.capture.trace import Trace, storages_in
 from numbajit.tracing.capture.values import NumberTracer
-from numbajit.tracing.ops import norms, numpy_api, operations, torch_api
+from numbajit.tracing.ops import (
+    norms,
+    numpy_api,
+    numpy_indexing,
+    operations,
+    torch_api,
+    torch_indexing,
+)
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.numpy_api import attempt
 
@@ -29,6 +36,12 @@ _SPELLINGS = {
     "jax.nn": numpy_api.JAX_NN,
 }
 _PUBLIC_NAMES = {"_threshold": "threshold", "log_sigmoid": "logsigmoid"}
+# For each library's arrays, the modules whose gathers and scatters take them.
+_INDEXING = {
+    **{module: {module: numpy_indexing.FUNCTIONS} for module in ("numpy", "jax.numpy")},
+    "cupy": dict.fromkeys(("cupy", "numpy"), numpy_indexing.FUNCTIONS),
+    "torch": {"torch": torch_indexing.FUNCTIONS, "torch.nn.functional": torch_indexing.FUNCTIONAL},
+}
 _FILLS = {"zeros": 0, "ones": 1, "empty": None}
 
 
@@ -72,10 +85,23 @@ def _call_function(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
             if name in _FILLS and not storages_in((args, kwargs)):
                 return _created(trace, name, function, args, kwargs)
             fusing = spelling.get(name)
+    fusing = _indexing(trace, name, function) or fusing
     if getattr(getattr(sys.modules.get("torch"), "Tensor", None), name, None) is function:
         fusing = torch_api.METHODS.get(name)
         args = trace.own(args[0]), *args[1:]
     return _call(trace, name, fusing, function, args, kwargs)
+
+
+def _indexing(trace: Trace, name: str, function: Any) -> Any:
+    """The spelling of a gather or a scatter. Another library's would convert the arrays."""
+    own = trace.dialect.module_name
+    owner = getattr(function, "__self__", None) if name == "at" else function
+    for module, spelling in _INDEXING[own].items():
+        wanted, table = (name_of(owner), numpy_indexing.AT) if name == "at" else (name, spelling)
+        if wanted in table and getattr(sys.modules.get(module), wanted, None) is owner:
+            makes_own_arrays = module == own and trace.dialect.has_views
+            return table[wanted] if name != "arange" or makes_own_arrays else None
+    return None
 
 
 def _created(trace: Trace, name: str, function: Any, args: Any, kwargs: Any) -> Any:

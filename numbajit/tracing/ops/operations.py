@@ -22,7 +22,7 @@ from numbajit.tracing.graph import Node
 from numbajit.tracing.maps import MEANINGS, OPERATORS, TRANSCENDENTAL_UFUNCS, Map
 from numbajit.tracing.ops.dialects import Kind, Unfusable
 
-_COMPARISONS = "less", "less_equal", "equal", "greater", "greater_equal", "not_equal"
+COMPARISONS = "less", "less_equal", "equal", "greater", "greater_equal", "not_equal"
 _TESTS = "isnan isinf isfinite signbit logical_and logical_or logical_xor logical_not"
 _QUICK = "absolute fabs sign square reciprocal minimum maximum fmin fmax copysign floor ceil trunc"
 _QUICK += " rint conjugate"
@@ -65,11 +65,15 @@ def on_numbers(trace: Trace, function: Callable[..., Any], *numbers: Any) -> Any
     return function(*numbers)
 
 
-def common_shape(operands: Sequence[Any]) -> Shape:
+def broadcast_shapes(*shapes: Shape) -> Shape:
     try:
-        return np.broadcast_shapes(*(x._shape for x in operands if isinstance(x, ArrayTracer)))
+        return np.broadcast_shapes(*shapes)
     except ValueError:
         raise Unfusable from None
+
+
+def common_shape(operands: Sequence[Any]) -> Shape:
+    return broadcast_shapes(*(x._shape for x in operands if isinstance(x, ArrayTracer)))
 
 
 def nodes_of(trace: Trace, operands: Sequence[Any], shape: Shape) -> list[Node]:
@@ -146,7 +150,7 @@ def mapped(
         name, dtype
     ):
         raise Unfusable
-    elif name in _COMPARISONS:
+    elif name in COMPARISONS:
         casts = [dialect.result(operator.add, samples).dtype] * 2
     elif name not in _TESTS.split() and (name, is_complex) != ("absolute", True):
         casts = [dialect.computes_in(dtype) if n in unrounded else dtype for n in range(len(casts))]
@@ -240,7 +244,7 @@ def filled(
     trace: Trace, shape: Shape, dtype: DType, value: Any, order: Shape | None
 ) -> ArrayTracer:
     """A new array that is filled with `value`, or is left uninitialised if that is None."""
-    node = _number_as(trace, 0 if value is None else value, dtype, shape)
+    node = number_as(trace, 0 if value is None else value, dtype, shape)
     made = trace.new(node, order)
     made._is_scalar, made._storage.is_empty = False, value is None and trace.dialect.is_mutable
     return made
@@ -256,7 +260,7 @@ def _overflows(number: Any, dtype: DType) -> bool:
     return bool((65504 if dtype is dtypes.float16 else 3.38e38) < abs(number) < math.inf)
 
 
-def _number_as(trace: Trace, number: Any, dtype: DType, shape: Shape) -> Node:
+def number_as(trace: Trace, number: Any, dtype: DType, shape: Shape) -> Node:
     sample = sample_of(number)
     if not (is_number(sample) or isinstance(sample, bool | np.bool_)):
         raise Unfusable
@@ -271,7 +275,7 @@ def _number_as(trace: Trace, number: Any, dtype: DType, shape: Shape) -> Node:
     return cast_node(trace, node, dtype, shape)
 
 
-def _require_writable(trace: Trace, target: ArrayTracer) -> None:
+def require_writable(trace: Trace, target: ArrayTracer) -> None:
     if not trace.dialect.is_mutable or target._is_scalar or target._layout.repeats:
         raise Unfusable
     shown = "its .real or .imag is still held, and is a copy here. Take that with .copy()"
@@ -281,10 +285,10 @@ def _require_writable(trace: Trace, target: ArrayTracer) -> None:
 
 def assign(trace: Trace, target: ArrayTracer, value: Any) -> None:
     """`target[...] = value`"""
-    _require_writable(trace, target)
+    require_writable(trace, target)
     storage, shape, value = target._storage, target._shape, trace.own(value)
     if not isinstance(value, ArrayTracer):
-        node = _number_as(trace, value, storage.dtype, shape)
+        node = number_as(trace, value, storage.dtype, shape)
     elif value._storage is storage and value._layout == target._layout:
         return  # as at the end of `x[1:] += 1`
     elif common_shape([target, value]) != shape or value._dtype.kind == "c" != storage.dtype.kind:
@@ -303,7 +307,7 @@ def into(trace: Trace, out: Any, compute: Callable[[], Any]) -> Any:
         return compute()
     if not isinstance(out := trace.own(out), ArrayTracer):
         raise Unfusable
-    _require_writable(trace, out)
+    require_writable(trace, out)
     trace.memory.prepare_write(out._storage, out._layout)
     result = compute()
     if out._shape != result._shape or not trace.dialect.can_store(result._dtype, out._dtype):

@@ -7,8 +7,6 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from numbajit.arrays.strided import (
     BROADCAST,
     INDEX,
@@ -161,11 +159,7 @@ def squeezed(trace: Trace, x: ArrayTracer, axis: Any = None, is_strict: bool = T
 
 
 def broadcast(trace: Trace, x: ArrayTracer, shape: Shape) -> ArrayTracer:
-    try:
-        fits = np.broadcast_shapes(x._shape, shape) == shape
-    except ValueError:
-        fits = False
-    if not fits:
+    if operations.broadcast_shapes(x._shape, shape) != shape:
         raise Unfusable
     return viewed(trace, x, ViewOp(BROADCAST, shape))
 

@@ -20,6 +20,7 @@ from numbajit.tracing.ops import (
     reductions,
     shaping,
     torch_arithmetic,
+    torch_indexing,
 )
 from numbajit.tracing.ops.dialects import Detach, Unfusable
 from numbajit.tracing.ops.formulas import require_float32_totals
@@ -244,6 +245,7 @@ NN_FUNCTIONS: Spelling = {
 }
 LINALG: Spelling = {name: _with_aliases(function) for name, function in norms.LINALG.items()}
 METHODS: Spelling = {
+    **torch_indexing.METHODS,
     **_SHARED,
     **{name: partial(_to, dtype=dtypes.BY_NAME[dtype]) for name, dtype in _CASTS.items()},
     **dict.fromkeys(("to", "type_as"), _to),

@@ -30,9 +30,10 @@ def actions_of(
 
 
 def _event(launch: FusedLaunch) -> Event:
-    program, _, shape, axes, sources, _ = launch.fusion
+    program, _, shape, axes, sources, *_ = launch.fusion
     numbers = dict.fromkeys(source.argument for source in sources if source.argument is not None)
-    title = f"{program.schedule} over {shape}" + f" along axes {axes}" * bool(axes)
+    schedule = "scatter" if launch.fusion.scatter else program.schedule
+    title = f"{schedule} over {shape}" + f" along axes {axes}" * bool(axes)
     reads = tuple(slot_of(launch.arguments[number]) for number in numbers)
     return Event("kernel", title, reads, tuple(map(slot_of, launch.stores)), nodes=launch.nodes)
 

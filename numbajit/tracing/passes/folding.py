@@ -1,18 +1,22 @@
-"""The pass that folds views into indexing, and decides which values get a store of their own.
+"""The pass that folds views and gathers into indexing, and decides which values get a store.
 
-Afterwards each store has a tree of maps, perhaps under one reduce, whose leaves are loads and
-numbers. A temporary store reaches memory only if another kernel loads it.
+Afterwards each store has a tree of maps and lookups, perhaps under one reduce or scatter, whose
+leaves are loads, addresses and numbers. A temporary store reaches memory only if another kernel
+reads it.
 """
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Collection
+from typing import NamedTuple
 
-from numbajit.arrays.strided import BROADCAST, StridedLayout, ViewOp, memory_order
+from numbajit.arrays.strided import BROADCAST, RESHAPE, StridedLayout, ViewOp, memory_order
 from numbajit.tracing.graph import ArrayGraph, Node, Target, reached
 from numbajit.tracing.maps import COSTLY
+from numbajit.tracing.passes import lookups
 
 # Past these, a tree is cut, which keeps the time to compile a long program linear.
 _MOST_OPERATIONS, _MOST_LOADS = 96, 20
@@ -20,10 +24,21 @@ _MOST_OPERATIONS, _MOST_LOADS = 96, 20
 _CHEAP_OPERATIONS = 4
 # A costly value is not computed again for each element of a result of this size.
 _LARGE = 1 << 16
+READS = "load", "address"
+_COMPUTED = "map", "lookup"
+
+
+class _Size(NamedTuple):
+    """What a tree holds, counting a shared node each time."""
+
+    operations: int
+    loads: int
+    # The operations that do more than find an element, which are those worth a store.
+    work: int
 
 
 def tree_of(root: Node) -> list[Node]:
-    return reached(root.operands, lambda node: node.kind == "load")
+    return reached(root.operands, lambda node: node.kind in READS)
 
 
 def with_views_folded(graph: ArrayGraph, deferred: Collection[int] = ()) -> ArrayGraph:
@@ -42,8 +57,9 @@ class _Folding:
     def __init__(self, graph: ArrayGraph, deferred: Collection[int]) -> None:
         self.deferred = deferred
         self.trees: dict[Node, Node] = {}
-        # How many maps and loads each tree has, counting a shared one each time.
-        self.sizes: dict[Node, tuple[int, int]] = {}
+        self.sizes: dict[Node, _Size] = {}
+        # The stores that were made since no strides could express a reshape.
+        self.before_reshapes: set[Node] = set()
         self.stores: list[Node] = []
         self.copies: dict[Node, Node] = {}
         self.temporary_slots = itertools.count(-1, -1)
@@ -61,67 +77,109 @@ class _Folding:
             tree = self._load(node.on(()))
         elif node.kind == "view":
             tree = self._view(node, operands[0])
+        elif node.kind == "gather":
+            tree = self._gather(node, *operands)
         elif node.kind == "reduce":
             tree = self._keep(node.on(operands))
         else:
-            tree = self._measured(node.on(operands))
+            tree = node.on(operands)
         for store in self.destinations.get(node, ()):
             target = store.attribute
             if target.slot in self.deferred:
-                self.copies[store] = self._keep(tree)
-            elif tree.kind == "map" and target.is_whole:
+                self.copies[store] = self._copy(tree)
+            elif tree.kind in _COMPUTED and target.is_whole:
                 tree = self._load(self.store(tree, target))
             else:
                 self.store(tree, target)
-        if node.kind == "map" and tree.kind == "map" and self._deserves_a_store(node, tree):
+        is_computed = node.kind in ("map", "gather") and tree.kind in _COMPUTED
+        if is_computed and self._deserves_a_store(node, tree):
             tree = self._keep(tree)
         self.trees[node] = tree
 
     def _deserves_a_store(self, node: Node, tree: Node) -> bool:
-        operations, loads = self.sizes[tree]
+        operations, loads, work = self._size(tree)
         if operations > _MOST_OPERATIONS or loads > _MOST_LOADS:
             return True
         if self.uses[node] == 1:
             return False
-        if operations > _CHEAP_OPERATIONS:
+        if work > _CHEAP_OPERATIONS:
             return True
         streams = {
-            (load.operands[0], load.attribute)
-            for load in tree_of(tree)
-            if load.kind == "load" and not load.attribute.repeats
+            (read.operands[0], read.attribute)
+            for read in tree_of(tree)
+            if read.kind in READS and read.operands[0].kind != "index"
+            if read.kind == "address" or not read.attribute.repeats
         }
         return len(streams) > 1
 
     def store(self, tree: Node, target: Target) -> Node:
-        self.stores.append(Node("store", (tree,), target, tree.shape, tree.dtype, target.layout))
+        whole = target.layout
+        tree, target = self._before_a_reshape(tree, target)
+        self.stores.append(Node("store", (tree,), target, tree.shape, tree.dtype, whole))
         return self.stores[-1]
 
+    def _before_a_reshape(self, tree: Node, target: Target) -> tuple[Node, Target]:
+        """Go back to the shape of a value that was stored to be reshaped, so that the two fuse."""
+        if not self.before_reshapes or tree.kind not in (*_COMPUTED, "load") or target.is_temporary:
+            return tree, target
+        dense = StridedLayout.dense(tree.shape)
+        for load in reached([tree], lambda node: node.kind in READS):
+            source = load.operands[0] if load.kind == "load" else None
+            if source in self.before_reshapes and load.attribute == dense:
+                view = ViewOp(RESHAPE, source.shape)
+                layout = math.prod(source.shape) == dense.size and target.layout.viewed(view)
+                if layout and (earlier := self._pushed(tree, view, source.shape, {})):
+                    return earlier, target._replace(layout=layout)
+        return tree, target
+
     def _keep(self, tree: Node, in_c_order: bool = False) -> Node:
-        layouts = [node.attribute.strides for node in tree_of(tree) if node.kind == "load"]
+        layouts = [node.attribute.strides for node in tree_of(tree) if node.kind in READS]
         order = None if in_c_order or tree.kind == "reduce" else memory_order(tree.shape, layouts)
         layout = StridedLayout.dense(tree.shape, order)
         target = Target(next(self.temporary_slots), layout, is_temporary=True)
         return self._load(self.store(tree, target))
 
-    def _load(self, source: Node, layout: StridedLayout | None = None) -> Node:
+    def _copy(self, tree: Node) -> Node:
+        """The tree, reading none of the arrays whose stores are deferred."""
+        if tree.kind != "scatter":
+            return self._keep(tree)
+
+        def is_disturbed(part: Node) -> bool:
+            nodes = reached([part], lambda node: node.kind == "store")
+            return any(node.kind == "array" and node.attribute in self.deferred for node in nodes)
+
+        return tree.on(self._keep(part) if is_disturbed(part) else part for part in tree.operands)
+
+    def _load(self, source: Node, layout: StridedLayout | None = None, kind: str = "load") -> Node:
         layout = layout or source.layout
         assert layout is not None
-        load = Node("load", (source,), layout, layout.shape, source.dtype)
-        self.sizes[load] = 0, 1
-        return load
+        return Node(kind, (source,), layout, layout.shape, source.dtype)
 
-    def _measured(self, node: Node) -> Node:
-        sizes = [self.sizes[operand] for operand in set(node.operands)]
-        own = node.kind == "map"
-        self.sizes[node] = own + sum(size[0] for size in sizes), sum(size[1] for size in sizes)
-        return node
+    def _size(self, tree: Node) -> _Size:
+        if tree.kind in READS:
+            return _Size(0, int(tree.operands[0].kind != "index"), 0)
+        if tree not in self.sizes:
+            parts = _Size(0, 0, 0), *map(self._size, set(tree.operands))
+            operations, loads, work = map(sum, zip(*parts, strict=True))
+            own = tree.kind in _COMPUTED
+            is_work = tree.kind == "map" and tree.dtype and (loads or tree.dtype.kind in "fc")
+            self.sizes[tree] = _Size(operations + own, loads, work + bool(is_work))
+        return self.sizes[tree]
+
+    def _gather(self, node: Node, tree: Node, *indices: Node) -> Node:
+        repeats = tree.kind in _COMPUTED and _would_repeat_much(node, tree)
+        if repeats or (node.attribute.is_masked and not lookups.takes_any_value(tree)):
+            tree = self._keep(tree)
+        return lookups.gathered(tree, node.attribute, node.shape, indices)
 
     def _view(self, node: Node, tree: Node) -> Node:
         view = node.attribute
         if view.kind == BROADCAST and tree.kind == "map" and _would_repeat_much(node, tree):
             tree = self._keep(tree)
-        viewed = self._pushed(tree, view, node.shape, {})
-        viewed = viewed or self._pushed(self._keep(tree, in_c_order=True), view, node.shape, {})
+        if not (viewed := self._pushed(tree, view, node.shape, {})):
+            kept = self._keep(tree, in_c_order=True)
+            self.before_reshapes.add(kept.operands[0])
+            viewed = self._pushed(kept, view, node.shape, {})
         assert viewed is not None
         return viewed
 
@@ -132,21 +190,21 @@ class _Folding:
         if tree.is_number:
             return tree
         if tree not in done:
-            if tree.kind == "load":
+            if tree.kind in READS:
                 layout = tree.attribute.viewed(view)
-                done[tree] = layout and self._load(tree.operands[0], layout)
+                done[tree] = layout and self._load(tree.operands[0], layout, tree.kind)
             else:
                 pushed = [self._pushed(operand, view, shape, done) for operand in tree.operands]
                 operands = [operand for operand in pushed if operand]
                 is_whole = len(operands) == len(pushed)
-                done[tree] = self._measured(tree.on(operands, shape)) if is_whole else None
+                done[tree] = tree.on(operands, shape) if is_whole else None
         return done[tree]
 
 
-def _would_repeat_much(broadcast: Node, tree: Node) -> bool:
-    """Whether a broadcast repeats costly work. After a reduction, a row does it only once."""
+def _would_repeat_much(wider: Node, tree: Node) -> bool:
+    """Whether a wider node repeats costly work. After a reduction, a row does it only once."""
     nodes = [tree, *tree_of(tree)]
-    size = StridedLayout.dense(broadcast.shape).size
+    size = StridedLayout.dense(wider.shape).size
     return (
         size >= max(_LARGE, 2 * StridedLayout.dense(tree.shape).size)
         and any(node.kind == "map" and node.attribute.meaning.cost >= COSTLY for node in nodes)

@@ -6,10 +6,12 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from numbajit.kernels.fused import FusedOutput, FusedSource, Fusion
+from numbajit.schedules.indexing import look_up
+from numbajit.schedules.loop_nest import Lane
 from numbajit.schedules.program_builder import ProgramBuilder
 from numbajit.tracing.graph import ArrayGraph, Node
 from numbajit.tracing.maps import CALL
-from numbajit.tracing.passes.folding import tree_of, with_views_folded
+from numbajit.tracing.passes.folding import READS, tree_of, with_views_folded
 from numbajit.tracing.passes.grouping import FusionGroup, grouped, loads_of
 
 
@@ -37,13 +39,18 @@ def fused(graph: ArrayGraph) -> list[FusedLaunch]:
 
 
 def _overwritten_too_early(groups: list[FusionGroup]) -> set[int]:
-    """The slots of the arrays whose old values a kernel wants after an earlier one stores."""
+    """The slots of the arrays whose old values a kernel wants after an earlier one stores, or
+    after it may itself have stored them."""
     written: set[int] = set()
     found = set()
     for group in groups:
-        sources = (load.operands[0] for store in group.members for load in loads_of(store))
-        found |= written & {source.attribute for source in sources if source.kind == "array"}
-        written |= {store.attribute.slot for store in group.members}
+        own = {store.attribute.slot for store in group.members}
+        for load in (load for store in group.members for load in loads_of(store)):
+            if (source := load.operands[0]).kind == "array":
+                is_anywhere = load.kind == "address" or group.scatter
+                if source.attribute in written or (is_anywhere and source.attribute in own):
+                    found.add(source.attribute)
+        written |= own
     return found
 
 
@@ -54,13 +61,19 @@ class _Writer:
         self.group, self.builder = group, ProgramBuilder()
         self.arguments: dict[int, Node] = {}
         self.stored: dict[Node, int] = {}
+        self.scattered: list[int] = []
         self.cost = 0
         for store, is_per_row in group.members.items():
             tree, found = store.operands[0], dict[Node, int]()
             for node in tree_of(store):
-                operands = [] if node.kind == "load" else [found[o] for o in node.operands]
-                found[node] = self._value(node, operands, is_per_row and tree.kind != "reduce")
-            self.stored[store] = found[tree]
+                if node.kind not in ("address", "scatter"):
+                    given = () if node.kind in READS else node.operands[node.kind == "lookup" :]
+                    in_row_tree = is_per_row and tree.kind != "reduce"
+                    found[node] = self._value(node, [found[each] for each in given], in_row_tree)
+            if group.scatter:
+                self.scattered = [found[operand] for operand in tree.operands]
+            else:
+                self.stored[store] = found[tree]
 
     def _argument(self, node: Node) -> int:
         self.arguments.setdefault(slot_of(node), node)
@@ -81,27 +94,51 @@ class _Writer:
             return builder.constant(attribute.value)
         if node.kind == "scalar":
             return builder.source(FusedSource(self._argument(node), None), is_fixed=True)
+        if node.kind == "size":
+            return builder.source(FusedSource(None, None, size=(attribute, node.dtype)), True)
+        if node.kind == "lookup":
+            return self._looked_up(node, operands, in_row_tree)
         if (source := node.operands[0]) in self.stored:
             return self.stored[source]
         layout = self.group.spread(attribute, in_row_tree)
-        argument = None if source.kind == "index" else self._argument(source)
-        is_per_row = not any(layout.strides[axis] for axis in self.group.axes or ())
-        return builder.source(FusedSource(argument, layout), is_fixed=False, is_per_row=is_per_row)
+        if source.kind != "index":
+            return self._moving(FusedSource(self._argument(source), layout))
+        assert node.dtype is not None
+        # A schedule counts in a type of its own choice.
+        position = self._moving(FusedSource(None, layout, cuts=source.attribute))
+        return builder.assigned(position, node.dtype)
+
+    def _moving(self, source: FusedSource) -> int:
+        assert source.layout is not None
+        is_per_row = not any(source.layout.strides[axis] for axis in self.group.axes or ())
+        return self.builder.source(source, is_fixed=False, is_per_row=is_per_row)
+
+    def _looked_up(self, node: Node, operands: list[int], in_row_tree: bool) -> int:
+        builder, address = self.builder, node.operands[0]
+        table = builder.source(FusedSource(self._argument(address.operands[0]), None), True)
+        number = list(builder.sources.values()).index(table)
+        lane = Lane(number, builder.sources_of(operands), node.attribute)
+        layout = self.group.spread(address.attribute, in_row_tree)
+        self.cost += 2
+        return builder.apply(
+            look_up, [table, self._moving(FusedSource(None, layout, lane=lane)), *operands]
+        )
 
     def launch(self, in_memory: Collection[Node]) -> FusedLaunch:
         group, members = self.group, self.group.members
         stores = sorted((store for store in members if store in in_memory), key=members.__getitem__)
         sources, outputs = tuple(self.builder.sources), tuple(map(self._output, stores))
-        per_element = [self.stored[store] for store in stores if not members[store]]
+        per_element = self.scattered or [self.stored[s] for s in stores if not members[s]]
         per_row = [self.stored[store] for store in stores if members[store]]
         program = self.builder.build(per_element, per_row)
         fusion = Fusion(program, self.cost, group.shape, group.axes or (), sources, outputs)
+        fusion = fusion._replace(scatter=group.scatter)
         nodes = dict.fromkeys(node for store in members for node in (*tree_of(store), store))
         return FusedLaunch(fusion, tuple(self.arguments.values()), tuple(stores), tuple(nodes))
 
     def _output(self, store: Node) -> FusedOutput:
         target = store.attribute
-        assert store.dtype is not None
+        assert store.dtype is not None and store.layout is not None
         argument = None if target.is_new else self._argument(store)
         layout = self.group.spread(target.layout, self.group.members[store])
-        return FusedOutput(argument, layout, store.dtype, target.layout)
+        return FusedOutput(argument, layout, store.dtype, store.layout)

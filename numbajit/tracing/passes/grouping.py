@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from numbajit.arrays.strided import Shape, StridedLayout, memory_order
 from numbajit.tracing.graph import ArrayGraph, Node, Reducing
-from numbajit.tracing.passes.folding import tree_of
+from numbajit.tracing.passes.folding import READS, tree_of
 
 _MOST_OPERATIONS, _MOST_LOADS = 192, 48
 # Rows can each go to one block if there are this many to occupy a GPU, or if none is longer.
@@ -17,11 +17,15 @@ _SHORT_ROW, _FEW_ELEMENTS = 16, 1 << 16
 
 
 def loads_of(store: Node) -> list[Node]:
-    return [node for node in tree_of(store) if node.kind == "load"]
+    return [node for node in tree_of(store) if node.kind in READS]
 
 
 def _reducing(store: Node) -> Reducing | None:
     return store.operands[0].attribute if store.operands[0].kind == "reduce" else None
+
+
+def _scatter(store: Node) -> str | None:
+    return store.operands[0].attribute if store.operands[0].kind == "scatter" else None
 
 
 def _domain(store: Node) -> Shape:
@@ -48,6 +52,10 @@ class FusionGroup:
         # Each store, and whether it has one value for each row.
         self.members: dict[Node, bool] = {}
         self.operations = self.loads = 0
+        # How its one store combines, if that is a scatter.
+        self.scatter: str | None = None
+        # The slots of the arrays that it reads anywhere, and so must not write.
+        self.tables: set[int] = set()
 
     def spread(self, layout: StridedLayout, is_per_row: bool) -> StridedLayout:
         """A layout over the whole domain."""
@@ -64,13 +72,15 @@ class FusionGroup:
         return True if fits else None
 
     def takes(self, store: Node, loads: list[Node], in_memory: Collection[Node]) -> bool:
-        if (is_per_row := self._is_per_row(store)) is None:
+        if (is_per_row := self._is_per_row(store)) is None or self.scatter or _scatter(store):
+            return False
+        if store.attribute.slot in self.tables:
             return False
         inner = [load for load in loads if load.operands[0] in self.members]
         for load in inner:
             source = load.operands[0]
             own = self.spread(source.attribute.layout, self.members[source])
-            if self.spread(load.attribute, is_per_row) != own:
+            if load.kind == "address" or self.spread(load.attribute, is_per_row) != own:
                 return False
         operations = self.operations + len(tree_of(store)) - len(loads)
         if operations > _MOST_OPERATIONS or self.loads + len(loads) > _MOST_LOADS:
@@ -90,6 +100,9 @@ class FusionGroup:
     def add(self, store: Node, loads: list[Node]) -> None:
         if (reducing := _reducing(store)) and self.axes is None:
             self.axes, self.revisits_rows = reducing.axes, _suits_rows(self.shape, reducing, loads)
+        self.scatter = _scatter(store)
+        tables = (load.operands[0] for load in loads if load.kind == "address")
+        self.tables.update(table.attribute for table in tables if table.kind == "array")
         self.members[store] = bool(reducing or self._is_per_row(store))
         self.operations += len(tree_of(store)) - len(loads)
         self.loads += sum(load.operands[0] not in self.members for load in loads)

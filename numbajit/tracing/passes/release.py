@@ -37,6 +37,7 @@ def _reusing(launch: FusedLaunch, spare: list[int]) -> FusedLaunch:
         for position, (output, store) in enumerate(zip(outputs, launch.stores, strict=True)):
             is_alike = (store.layout, store.dtype) == (argument.layout, argument.dtype)
             is_free = all(other.argument != number for other in outputs)
+            # A table, which is read anywhere, is a source without a layout.
             if output.argument is None and is_alike and is_free and reads == {output.layout}:
                 outputs[position] = output._replace(argument=number)
     return launch._replace(fusion=fusion._replace(outputs=tuple(outputs)))
