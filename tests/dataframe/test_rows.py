@@ -223,7 +223,7 @@ FRAME = pd.DataFrame(
         (lambda r: r.price * 1j, TypeError, "it returns complex128"),
         (lambda r: r.name if r.price else 1, TypeError, "on another. Give it the same kind"),
         (lambda r: r.name + 1, TypeError, "Cannot apply + to a String and int"),
-        (lambda r: r.name.split(), AttributeError, "no attribute 'split'"),
+        (lambda r: r.name.encode(), AttributeError, "no attribute 'encode'"),
         (lambda r: f"{r.name}!", TypeError, "Join with +"),
         (lambda r: pd.Timestamp("now"), ValueError, "Pass it as an argument"),
     ],
