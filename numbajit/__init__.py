@@ -80,6 +80,7 @@ from numbajit.profiling.measuring import benchmark
 from numbajit.tracing.function import jit as _trace
 
 if _typing.TYPE_CHECKING:
+    from numbajit import cuda as cuda
     from numbajit import cute as cute
     from numbajit import extending as extending
     from numbajit._static import (
@@ -230,7 +231,7 @@ __all__ = [
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__, "cute", "extending"})
+    return sorted({*globals(), *__all__, "cuda", "cute", "extending"})
 
 
 # Type checkers would take any misspelt name for one that `__getattr__` supplies.
@@ -238,7 +239,7 @@ if not _typing.TYPE_CHECKING:
     jit = _sys.modules[__name__]
 
     def __getattr__(name: str) -> object:
-        if name in ("cute", "extending"):  # the first is large, and the second imports Numba
+        if name in ("cuda", "cute", "extending"):  # two are large, and the last imports Numba
             return _importlib.import_module(f"numbajit.{name}")
         if name in ("NA", "udf"):
             return getattr(_importlib.import_module("numbajit.dataframe"), name)

@@ -109,6 +109,7 @@ class jit(TracedFunction[..., Any]):
     NA: NAType
     blockDim = numbajit.blockDim
     blockIdx = numbajit.blockIdx
+    cuda = numbajit.cuda
     cute = numbajit.cute
     extending = numbajit.extending
     gridDim = numbajit.gridDim
@@ -194,7 +195,7 @@ class jit(TracedFunction[..., Any]):
             atomic_cas, atomic_dec, atomic_exch, atomic_inc, atomic_max, atomic_min, atomic_or,
             atomic_sub, atomic_xor, ballot_sync, benchmark, bfloat16, blockDim, blockIdx,
             block_reduce, block_scan, bool, cast, clock64, complex128, complex64, const_expr, cos,
-            cute, elementwise, exp, export, extending, float16, float32, float64, for_loop, grid,
+            cuda, cute, elementwise, exp, export, extending, float16, float32, float64, for_loop, grid,
             gridDim, gridsize, if_then_else, index, int16, int32, int64, int8, isinf, isnan, jit,
             kernel, lane_id, laneid, local_memory, log, max, min, pow, random, range, rawkernel,
             reduction, scan, shared_memory, shfl_down_sync, shfl_sync, shfl_up_sync, shfl_xor_sync,

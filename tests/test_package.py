@@ -105,7 +105,7 @@ def test_help_gives_the_signature_and_the_docstring():
 def test_type_checkers_see_every_name_on_jit():
     stub = Path(numbajit.__file__).with_name("_static.pyi").read_text(encoding="utf-8")
     declared = re.findall(r"(?m)^    (\w+)(?::| =)", stub.partition("class jit")[2])
-    assert set(declared) == {*numbajit.__all__, *_SHADOWING, "cute", "extending"}
+    assert set(declared) == {*numbajit.__all__, *_SHADOWING, "cuda", "cute", "extending"}
 
 
 def test_completion_finds_every_docstring_and_signature(monkeypatch, tmp_path):

@@ -100,8 +100,11 @@ class MappedKernel(Kernel):
     def _mapped_call(self, situation: Situation, raw_is_writable: bool = False) -> MappedCall:
         settings, count = situation.settings, len(situation.operands)
         subjects = self._subjects(settings, count)[: count - settings[0]]
-        kernel = self.__name__, self._mapper, self._signature, subjects, self._fixed
+        kernel = self.__name__, self._mapper_for(situation), self._signature, subjects, self._fixed
         return MappedCall(*kernel, situation, raw_is_writable)
+
+    def _mapper_for(self, situation: Situation) -> FunctionType:
+        return self._mapper
 
     def _positions(self, settings: Any, shape: Shape, axes: Shape) -> StridedLayout:
         """The value of `index()` at each element, when it counts along `axes`."""

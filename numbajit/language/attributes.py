@@ -127,6 +127,8 @@ def _of_constant(evaluator: Evaluator, owner: Constant, name: str) -> Value:
     evaluator.attribute_reads[id(held), name] = held, name
     try:
         found = getattr(held, name)
+    except Error as problem:  # `numbajit.cuda` says what it leaves out
+        raise error(AttributeError, problem.args[0] + suggest(name, dir(held))) from None
     except AttributeError:
         raise _missing(owner, name, dir(held)) from None
     return constant(found)

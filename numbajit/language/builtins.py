@@ -151,7 +151,7 @@ def python_integer(evaluator: Evaluator, value: Value, what: str) -> Value:
     if not is_integer(value, or_bool=True):
         message = f"{what} must be an integer, got {describe(value)}. Use // or int()."
         raise error(TypeError, message)
-    return evaluator.apply(int, value)
+    return _to_python(int, evaluator, value)
 
 
 @macro(range)

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from numbajit import dtypes
+from numbajit.compiler.frontend import text
 from numbajit.compiler.frontend.calls import CALL_DTYPE, CALL_UFUNC, macro, numba_rule
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import (
@@ -29,6 +30,7 @@ from numbajit.compiler.frontend.values import (
     is_integer,
     is_number,
     is_python_number,
+    is_tuple,
     known,
 )
 from numbajit.dtypes import DType, bool_, float32, float64, int32, int64, uint64
@@ -36,7 +38,7 @@ from numbajit.errors import error
 from numbajit.language import arithmetic
 from numbajit.language.indexing import DIMENSIONS
 from numbajit.language.math import elementary
-from numbajit.language.scalars import make_complex, select
+from numbajit.language.scalars import make_complex, operation, select
 from numbajit.primitives import numba_calls
 from numbajit.primitives.casts import cast
 from numbajit.primitives.external import inline_ptx
@@ -252,6 +254,13 @@ def _pow(plain: Plain, evaluator: Evaluator, base: Value, exp: Value) -> Value:
     return evaluator.apply(operator.pow, base, exp)
 
 
+@numba_rule(print)
+def _print(plain: Plain, evaluator: Evaluator, *values: Value, **named: Value) -> Value:
+    """Numba shows a float with six decimals."""
+    shown = (text.formatted([(v, Constant("f"))]) if _is_float(v) else v for v in values)
+    return plain(evaluator, *shown, **named)
+
+
 @numba_rule(getattr)
 def _get_attribute(plain: Plain, evaluator: Evaluator, owner: Value, name: Value) -> Value:
     found = plain(evaluator, owner, name)
@@ -294,7 +303,8 @@ def _call_as_numba(
         given = [_value_type(evaluator, value) for value in values]
         if (chosen := numba_calls.best_signature(choices, given)) is None:
             raise error(TypeError, numba_calls.mismatch(known(function).__name__, choices, given))
-        values, result = [*map(_typed, [evaluator] * len(values), values, chosen[0])], chosen.result
+        values = [*map(functools.partial(_typed, evaluator), values, chosen.parameters)]
+        result = chosen.result
     outer = evaluator.ambient
     evaluator.ambient = {**outer, NUMBA_RULES: Constant(True)}
     try:
@@ -307,10 +317,14 @@ def _call_as_numba(
 def _value_type(evaluator: Evaluator, value: Value) -> ValueType:
     if isinstance(value := evaluator.table_as_array(value), Array):
         return ValueType(value.dtype if value.dtype in dtypes.ALL else None, len(value.shape))
+    if is_tuple(value):
+        return ValueType(None, items=tuple(_value_type(evaluator, item) for item in value.items))
     return ValueType(_type(evaluator, value) if is_number(value) else None)
 
 
 def _typed(evaluator: Evaluator, value: Value, wanted: ValueType) -> Value:
+    if is_tuple(value) and len(value.items) == len(items := wanted.items or ()):
+        return value.with_members([*map(functools.partial(_typed, evaluator), value.items, items)])
     if wanted.dtype is None or wanted.ndim is not None or not is_number(value):
         return value
     return evaluator.apply(cast, _strong(evaluator, value), Constant(wanted.dtype))
@@ -319,3 +333,8 @@ def _typed(evaluator: Evaluator, value: Value, wanted: ValueType) -> Value:
 @macro(numba_calls.call_site)
 def _call_site(evaluator: Evaluator) -> Value:
     return Constant(zlib.crc32(repr([place[1:] for place in evaluator.locations()]).encode()))
+
+
+@macro(numba_calls.lanes_at_hand)
+def _lanes_at_hand(evaluator: Evaluator) -> Value:
+    return operation(evaluator, Constant("ballot"), Constant(0), Constant(True))

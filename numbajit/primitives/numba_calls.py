@@ -20,8 +20,12 @@ class ValueType(NamedTuple):
     dtype: DType | None
     # None for a number.
     ndim: int | None = None
+    # The types in a tuple.
+    items: tuple[ValueType, ...] | None = None
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
+        if self.items is not None:
+            return f"Tuple({', '.join(map(str, self.items))})"
         axes = "" if self.ndim is None else f"[{', '.join(':' * self.ndim) or '()'}]"
         return f"{self.dtype or 'other'}{axes}"
 
@@ -46,9 +50,18 @@ def call_site() -> int:
     """A constant that tells the user's lines that lead here from any others."""
 
 
+@in_kernel
+def lanes_at_hand() -> Any:
+    """On the CPU, the mask of the lanes that have come to any call of this. It awaits no others."""
+
+
 def value_type(given: Any) -> ValueType:
     """From one of Numba's types, or one of `numbajit.cuda`."""
-    if (ndim := getattr(given, "ndim", None)) is not None:
+    if isinstance(given, ValueType):
+        return given
+    if isinstance(items := getattr(given, "types", None), tuple):
+        return ValueType(None, items=tuple(map(value_type, items)))
+    if isinstance(ndim := getattr(given, "ndim", None), int):
         return ValueType(_number_type(given.dtype), ndim)
     return ValueType(_number_type(given))
 
@@ -76,6 +89,10 @@ def best_signature(
     """Arrays must match. Numbers are converted, with as few losses and changes as can be."""
 
     def fits(wanted: ValueType, found: ValueType) -> bool:
+        if wanted.items is not None and found.items is not None:
+            return len(wanted.items) == len(found.items) and all(
+                map(fits, wanted.items, found.items)
+            )
         if wanted.dtype is None or found.dtype is None or wanted.ndim is not None:
             return wanted == found or wanted == ValueType(None)
         return found.ndim is None and (found.dtype.kind != "c" or wanted.dtype.kind == "c")

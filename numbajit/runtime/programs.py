@@ -65,6 +65,11 @@ class Programs:
     def loaded(self) -> list[tuple[Request, Backend]]:
         return [(request, backend) for request, backend in tuple(self._known) if backend]
 
+    def written(self) -> set[int]:
+        """The numbers of the arrays that any of the loaded specialisations writes."""
+        found = (each for each in tuple(self._known.values()) if isinstance(each, Loaded))
+        return {buffer for each in found for buffer in each.artifact.written}
+
     def _recall(self, request: Request, backend: Backend | None) -> Any:
         found = self._known.get((request, backend))
         if found is None or not all_hold(found.guards):
