@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
 from numbajit import dtypes
@@ -37,7 +36,6 @@ def _plain_store(element: Any, value: Any) -> None:
 
 
 @compile_time
-@functools.cache
 def _instruction(name: str, dtype: DType) -> Any:
     """None for the types that have no register of their own, which are accessed plainly."""
     if dtype.kind not in "iuf" or dtype.itemsize < 2 or dtype is dtypes.bfloat16:
