@@ -20,6 +20,7 @@ SUITES = (
     "cute",
     "dataframes",
     "launch",
+    "numba_cuda",
     "startup",
     "cpu",
 )

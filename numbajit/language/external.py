@@ -78,7 +78,8 @@ def _converted(
         return evaluator.builder.convert(value, dtype)
     if not isinstance(value, Array) or value.stored is not dtype or value.casts:
         raise error(TypeError, f"{mismatch} Pass an array of {dtype}, or a slice such as x[i:].")
-    if [known(stride) for stride in value.strides] not in ([], [1]):
+    is_one_element = [known(extent) for extent in value.shape] == [1]
+    if not is_one_element and [known(stride) for stride in value.strides] not in ([], [1]):
         raise error(
             TypeError,
             f"{subject} gets only an address, so it must be 1-d and contiguous. Pass a row or a "

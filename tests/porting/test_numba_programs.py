@@ -4,8 +4,8 @@ import importlib
 
 import numpy as np
 import pytest
+from porting.numba_programs import PROGRAMS
 
-from benchmarks.numba_programs import PROGRAMS
 from numbajit import cuda
 
 programs = pytest.mark.parametrize("name", PROGRAMS)

@@ -2,8 +2,7 @@
 
 import numpy as np
 from numba import float32, int32, uint32
-
-from benchmarks.numba_programs.data import blocks, floats, integers
+from porting.numba_programs.data import blocks, floats, integers
 
 FULL = 0xFFFFFFFF
 
@@ -84,7 +83,7 @@ def hash_set_by_compare_and_swap(cuda, large):
                 found = cuda.atomic.cas(table, slot, -1, keys[i])
                 if found == -1:
                     cuda.atomic.add(distinct, 0, 1)
-                if found == -1 or found == keys[i]:  # noqa: SIM109
+                if found == -1 or found == keys[i]:
                     break
                 slot = (slot + 1) % table.size
 

@@ -6,7 +6,7 @@ function that computes them with NumPy. The tests and `benchmarks/numba_cuda.py`
 
 import inspect
 
-from benchmarks.numba_programs import basics, cooperation, libraries, memory
+from porting.numba_programs import basics, cooperation, libraries, memory
 
 PROGRAMS = {
     name: function

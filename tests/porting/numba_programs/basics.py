@@ -5,8 +5,7 @@ import math
 
 import numpy as np
 from numba import float32, float64, int32, njit, uint8, void
-
-from benchmarks.numba_programs.data import blocks, floats, integers
+from porting.numba_programs.data import blocks, floats, integers
 
 
 def add_host_arrays(cuda, large):

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 from numba import float32, int32
-
-from benchmarks.numba_programs.data import blocks, floats, integers
+from porting.numba_programs.data import blocks, floats, integers
 
 TILE = 16
 PADDED = TILE + 1

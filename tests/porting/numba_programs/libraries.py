@@ -5,8 +5,7 @@ import math
 
 import numpy as np
 from numba import float32, float64, int64
-
-from benchmarks.numba_programs.data import blocks, floats, integers
+from porting.numba_programs.data import blocks, floats, integers
 
 
 def _numbas_generator():
@@ -55,9 +54,10 @@ def reductions(cuda, large):
 
     n = 1 << 23 if large else 1234
     x, counts, out = floats(n, np.float64), integers(100, n), cuda.device_array(1, np.int32)
+    summed = total(cuda.to_device(x), init=5)
     largest = cuda.reduce(lambda a, b: max(a, b))
     largest(cuda.to_device(counts), size=20, res=out, init=-1)
-    return [total(cuda.to_device(x), init=5), out[0]], lambda: [x.sum() + 5, counts[:20].max()]
+    return [summed, out[0]], lambda: [x.sum() + 5, counts[:20].max()]
 
 
 def ufuncs(cuda, large):

@@ -1,0 +1,147 @@
+"""The same programs under `from numba import cuda` and `from numbajit import cuda`."""
+
+import contextlib
+import functools
+import importlib
+import sys
+import warnings
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+from benchmarks.measure import OURS, Table, best_of_turns, geometric_mean
+from numbajit import cuda as ours
+
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+PROGRAMS = importlib.import_module("porting.numba_programs").PROGRAMS
+
+NUMBA = "numba-cuda"
+_REPEATS = 5
+_HEAD_START_NANOSECONDS = 500_000
+
+
+def _modules():
+    warnings.filterwarnings("ignore", "Grid size|Host array")
+    return {OURS: ours, NUMBA: importlib.import_module("numba.cuda")}
+
+
+def first_launch(program, cuda):
+    """Run a program, and return a function that repeats its first kernel on device arrays."""
+    calls = []
+
+    def noting(function):
+        def call(*args, **keywords):
+            calls.append((function, args, keywords))
+            return function(*args, **keywords)
+
+        return call
+
+    def configure(plain, kernel, *launch):
+        return noting(plain(kernel, *launch))
+
+    def apply(plain, ufunc, *args, **keywords):
+        return noting(functools.partial(plain, ufunc))(*args, **keywords)
+
+    def twice(x):
+        return 2 * x
+
+    def fill(x, out):
+        out[0] = x[0]
+
+    examples = [
+        (cuda.jit(twice), "__getitem__" if cuda is ours else "configure", configure),
+        (cuda.reduce(twice), "__call__", apply),
+        (cuda.vectorize(["f4(f4)"], target="cuda")(twice), "__call__", apply),
+        (cuda.guvectorize(["f4[:], f4[:]"], "(n)->()", target="cuda")(fill), "__call__", apply),
+    ]
+    with contextlib.ExitStack() as stack:
+        for example, name, hook in examples:
+            method = functools.partialmethod(_hooked, hook, getattr(type(example), name))
+            stack.enter_context(mock.patch.object(type(example), name, method))
+        program(cuda, True)
+    function, args, keywords = calls[0]
+    args = [cuda.to_device(each) if type(each) is np.ndarray else each for each in args]
+    return functools.partial(function, *args, **keywords)
+
+
+def _hooked(self, hook, plain, *args, **keywords):
+    return hook(plain, self, *args, **keywords)
+
+
+@ours.jit
+def _pause():
+    for _ in range(10):
+        ours.nanosleep(_HEAD_START_NANOSECONDS // 10)
+
+
+def kernel_microseconds(launch):
+    """By the GPU's clock, with the launches queued behind a pause so that their cost is hidden."""
+    start, end, times = ours.event(), ours.event(), []
+    for _ in range(3):
+        _pause[1, 1]()
+        start.record()
+        for _ in range(_REPEATS):
+            launch()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end) * 1000 / _REPEATS)
+    return min(times)
+
+
+def prepare(name):
+    return {label: first_launch(PROGRAMS[name], cuda) for label, cuda in _modules().items()}
+
+
+def small_launches(cuda):
+    """Calls whose kernels take no time to speak of."""
+
+    def add(a, b, out, scale):
+        i = cuda.grid(1)
+        if i < out.size:
+            out[i] = a[i] + scale * b[i]
+
+    def fill(x):
+        x[cuda.threadIdx.y, cuda.threadIdx.x] = 1
+
+    plain, typed = cuda.jit(add), cuda.jit("void(f4[:], f4[:], f4[:], f4)")(add)
+    fill, stream, square = cuda.jit(fill), cuda.stream(), cuda.device_array((8, 8))
+    plus = cuda.vectorize(["f4(f4, f4)"], target="cuda")(lambda x, y: x + y)
+    a, b, out = (cuda.to_device(np.ones(256, np.float32)) for _ in range(3))
+    calls = {
+        "one 2-D array": lambda: fill[1, (8, 8)](square),
+        "three arrays and a number": lambda: plain[1, 256](a, b, out, 2.0),
+        "with a signature": lambda: typed[1, 256](a, b, out, 2.0),
+        "on a stream": lambda: plain[1, 256, stream](a, b, out, 2.0),
+        "forall": lambda: plain.forall(256)(a, b, out, 2.0),
+        "vectorize with out=": lambda: plus(a, b, out=out),
+    }
+    for call in calls.values():
+        call()
+    return calls
+
+
+def run(options):
+    kernels = Table(
+        "Kernels of programs written for `numba.cuda`",
+        "The first kernel of each program in `tests/porting/numba_programs`, by the GPU's clock.",
+        ratios=[(OURS, NUMBA)],
+    )
+    for name in PROGRAMS:
+        for label, launch in prepare(name).items():
+            kernels.add(name.replace("_", " "), label, kernel_microseconds(launch))
+    ratios = kernels.ratio(OURS, NUMBA)
+    kernels.summary = (
+        f"numbajit takes {geometric_mean(ratios):.2f} of Numba's time in the geometric mean, and "
+        f"{max(ratios):.2f} at worst."
+    )
+    launches = Table(
+        "A warm launch through `numbajit.cuda`",
+        "The host's time for a tiny kernel on device arrays.",
+        ratios=[(OURS, NUMBA)],
+    )
+    calls = {label: small_launches(cuda) for label, cuda in _modules().items()}
+    for case in calls[OURS]:
+        for label, time in best_of_turns({label: calls[label][case] for label in calls}).items():
+            launches.add(case, label, time)
+    return kernels, launches
