@@ -34,11 +34,9 @@ class Vector4(NamedTuple):
 
 
 # C's name for each element type, where a long has 64 bits.
-_C_NAMES = {
-    "char": "int8", "short": "int16", "int": "int32", "long": "int64", "longlong": "int64",
-    "uchar": "uint8", "ushort": "uint16", "uint": "uint32", "ulong": "uint64",
-    "ulonglong": "uint64", "float": "float32", "double": "float64",
-}
+_INTEGERS = {"char": "int8", "short": "int16", "int": "int32", "long": "int64", "longlong": "int64"}
+_C_NAMES = {sign + name: sign + dtype for name, dtype in _INTEGERS.items() for sign in ("", "u")}
+_C_NAMES |= {"float": "float32", "double": "float64"}
 
 
 def _constructor(dtype: DType, kind: Any, count: int) -> Callable[..., Any]:

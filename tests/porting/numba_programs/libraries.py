@@ -79,7 +79,7 @@ def ufuncs(cuda, large):
         return [*bells, counts.sum()]
 
     x, counts = floats(1 << 23 if large else 500), integers(100, 77, np.int64)
-    column, row = floats((5, 1), np.float64), floats(7, np.float64)
+    column, row = floats((5, 1), np.float64), floats((1, 7), np.float64, 1)
     out = cuda.device_array_like(x)
     density(cuda.to_device(x), 0.5, out=out)
     return [out.copy_to_host(), density(column, row), add.reduce(cuda.to_device(counts))], expected
