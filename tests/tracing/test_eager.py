@@ -20,7 +20,8 @@ def _rows(closeness, names, *forms):
 
 
 # `x`, `y` and `z` are tensors, `p` a positive one, `i` an int32 one and `m` a mask. `w` is a
-# float32 without axes, `one` a tensor of one element, and `n` and `k` are run-time numbers.
+# float32 without axes, `one` a tensor of one element, and `t` a class for each row.
+# `n` and `k` are run-time numbers.
 _SIDES = "x $ y", "x $ 1.7", "1.7 $ x", "x $ n", "x $ w", "w $ x"
 _ELEMENTWISE = {
     "arithmetic": {
@@ -135,6 +136,27 @@ _NORMS = {
             f"F.instance_norm({_IMAGES}, $)",
         ),
     },
+    "losses": {
+        **_rows(
+            CLOSE,
+            """z,t x,t,reduction='none' z,t,p[0],reduction='sum' z,t,p[0],ignore_index=-100
+            z,t*0+3,ignore_index=k z[1],t[1] z.T.view(4,16,6),t.expand(4,6).clamp(max=9),reduction='none'
+            z,t[:5] z,t.float() z,t,p[0,:6] z,t,reduction='all'""",
+            "F.cross_entropy($)",
+            "F.nll_loss($)",
+        ),
+        **_rows(
+            CLOSE,
+            """z,t z,t,p[0] z,t,reduction='none' z,t,p[1],reduction='sum' z,p/99
+            z,p/99,p[0],reduction='none'""",
+            "F.cross_entropy($, label_smoothing=n)",
+        ),
+        **_rows(
+            CLOSE,
+            "z,p/99,reduction='sum' z,p,ignore_index=0 z,t,label_smoothing=2",
+            "F.cross_entropy($)",
+        ),
+    },
     "vectors": {
         **_rows(CLOSE, "0 1 2 3 n -1 np.inf -np.inf", "torch.linalg.vector_norm(x, $, dim=1)"),
         **_rows(
@@ -176,6 +198,7 @@ _UNFUSED_IN_16_BITS = {
     "division and powers": {"power"},
     "signs and choices": {"masked_fill", "where"},
     "activations": {"hardtanh"},
+    "losses": {"cross_entropy", "nll_loss"},
     "layers": {"batch_norm", "instance_norm"},
     "conversions": {"fill_", "full_like"},
     "reductions": {"prod", "log_softmax"},
@@ -199,6 +222,7 @@ def _tensors(torch_on, name):
         x, y, z = ((each * 9).astype("int64") * (each > -3) for each in (x, y, z))
     typed = {"x": x, "y": y, "z": z, "p": abs(z) + 1, "one": [1.3]}
     others = {"i": random.integers(-3000, 3000, x.shape, "int32"), "m": z > 1, "w": np.float32(2.3)}
+    others["t"] = np.array([5, 63, -100, 0, 3, 17])
     # Rounded to float32 first, these fall half-way between two 16-bit floats.
     others["tie"] = np.array([1 + 2**-11 + 2**-40, 1 + 2**-8 + 2**-40])
     return lambda: {

@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import pytest
 from tracing.comparing import assert_alike, floats
 
@@ -49,7 +50,7 @@ def test_a_normalisation_layer_trains_and_then_evaluates(torch_on, text):
         # Counting the batches and averaging over instances take kernels of their own.
         _assert_fused(
             traced.explain(x),
-            3 if trains and dict(plain.named_buffers()) else 1 + ("Group" in text),
+            3 if trains and dict(plain.named_buffers()) else 1,
         )
 
 
@@ -60,3 +61,32 @@ def test_dropout_that_drops_draws_in_every_call(torch_on):
     first, second = (traced(x, 0.5).tolist() for _ in range(2))
     assert first != second
     assert set(first) == {0, 2}
+
+
+@pytest.mark.parametrize("classes", [10, 20_001])
+def test_cross_entropy_stores_no_logarithms(torch_on, classes):
+    loss = torch_on.torch.nn.CrossEntropyLoss(ignore_index=1)
+    traced = jit(lambda x, target: loss(x.float().view(-1, classes), target.view(-1)))
+    x = torch_on.put(5 * floats(2, 3, classes)).bfloat16()
+    target = torch_on.put(np.array([[0, 1, 9], [4, classes - 1, 1]]))
+    assert_alike(traced(x, target), traced.py_func(x, target))
+    _assert_fused(explanation := traced.explain(x, target), 2)
+    stores = [node for step in explanation.steps for node in step.nodes if node.kind == "store"]
+    assert max(node.layout.size for node in stores) <= target.numel(), explanation
+
+
+@pytest.mark.parametrize("torch_on", ["cpu"], indirect=True)
+@pytest.mark.parametrize("bad", [-1, 3])
+def test_a_class_out_of_range_raises_in_any_call(torch_on, bad):
+    traced = jit(torch_on.torch.nn.functional.cross_entropy)
+    x = torch_on.put(floats(2, 3))
+    traced(x, torch_on.put([0, 2]))
+    with pytest.raises(IndexError, match=f"Target {bad} is out of bounds"):
+        traced(x, torch_on.put([0, bad]))
+
+
+def test_group_norm_and_its_activation_are_one_kernel(torch_on):
+    traced = jit(_layer(torch_on, "Sequential(GroupNorm(2,4),SiLU())"))
+    x = torch_on.put(floats(3, 4, 5, 6))
+    assert_alike(traced(x), traced.py_func(x))
+    _assert_fused(traced.explain(x), 1)

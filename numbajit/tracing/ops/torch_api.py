@@ -14,6 +14,7 @@ from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.maps import SPECIAL_FUNCTIONS
 from numbajit.tracing.ops import (
     activations,
+    losses,
     norms,
     numpy_api,
     operations,
@@ -241,6 +242,7 @@ NN_FUNCTIONS: Spelling = {
     **FUNCTIONS,
     **activations.NN_FUNCTIONS,
     **norms.NN_FUNCTIONS,
+    **losses.NN_FUNCTIONS,
     **{name: partial(_nn_softmax, name) for name in ("softmax", "softmin", "log_softmax")},
 }
 LINALG: Spelling = {name: _with_aliases(function) for name, function in norms.LINALG.items()}
