@@ -83,7 +83,7 @@ _ROWS = {
     "ragged": (5003, "float16", 0, 8, (1, True)),
     "shifted": (4096, "float32", 1, 8, (1, True)),
     "a cluster": (128256, "float16", 0, 8, (8, True)),
-    "a ragged cluster": (10007, "float32", 0, 8, (4, True)),
+    "a ragged cluster": (20011, "float32", 0, 8, (4, True)),
     "no clusters": (70001, "float16", 0, 1, (1, False)),
     "too long for a cluster": (70001, "float32", 0, 2, (2, False)),
 }
@@ -115,7 +115,7 @@ def test_each_kind_of_team(xp, monkeypatch, teams, name):
 def test_the_checker_finds_no_fault_in_a_cluster(host, monkeypatch, teams):
     host(has_warps=True)
     monkeypatch.setenv("NUMBAJIT_CHECK", "1")
-    compare(softmax, np.asarray, floats(2, 5001), calls=1)
+    compare(softmax, np.asarray, floats(2, 20011), calls=1)
     assert 1 < teams[0].blocks <= CpuBackend.most_cluster_blocks
 
 

@@ -11,7 +11,13 @@ from typing import Any, NamedTuple
 from numbajit import dtypes
 from numbajit.primitives.casts import uint16, uint32
 from numbajit.primitives.control import if_then_else, unroll
-from numbajit.primitives.internal import dtype_of, misalignment, reinterpret, tuple_map
+from numbajit.primitives.internal import (
+    compile_time,
+    dtype_of,
+    misalignment,
+    reinterpret,
+    tuple_map,
+)
 from numbajit.request import MOST_THREADS_PER_BLOCK, Static
 from numbajit.runtime.plan import ALIGNMENT, Step
 from numbajit.schedules import loop_nest
@@ -57,6 +63,7 @@ from numbajit.schedules.program_builder import holding_rows
 KEPT, ROW = range(2)
 # From this length on, a row that is off alignment is read in aligned packs and two ragged ends.
 _LONG_ROW = 2048
+_PACKS_IN_A_LINE = 8
 
 
 class Share(NamedTuple):
@@ -69,10 +76,17 @@ class Share(NamedTuple):
     end: Any
 
 
+@compile_time
+def _line(members: int, width: int) -> int:
+    """Packs start at a multiple of this many elements, so that no two warps share a cache line."""
+    return max(width, min(_PACKS_IN_A_LINE * width, members // 2))
+
+
 def _share(operands: Values, row: Axes, team: Team, member: Any) -> Share:
     if team.anchor is None:
         return Share(row, team, member, 0, row.size)
-    start = -misalignment(operands[team.anchor].data, team.width) % team.width
+    line = _line(team.threads * team.blocks, team.width)
+    start = -misalignment(operands[team.anchor].data, line) % line
     return Share(row, team, member, start, row.size - (row.size - start) % team.width)
 
 
@@ -107,7 +121,8 @@ def _visit_packs(visit: Any, cursors: Values, share: Share, is_backwards: bool) 
     team = share.team
     first = share.start + share.member * team.width
     if team.holds_row:
-        visit(_packs(cursors, share, first, fewer_packs(team.packs)) + _ends(cursors, share))
+        sure = fewer_packs(team.packs) - (team.anchor is not None)
+        visit(_packs(cursors, share, first, sure) + _ends(cursors, share))
         return
     step = team.packs * team.threads * team.blocks * team.width
     turns = (share.end - share.start) // step

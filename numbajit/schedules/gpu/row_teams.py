@@ -20,7 +20,7 @@ from numbajit.schedules.program import Sweep
 
 # A thread holds about this many bytes of a row, or up to twice as many if the row is long.
 _USUAL_BYTES, _MOST_HELD_BYTES = 64, 128
-_PACK_COUNTS = 1, 2, 3, 4, 6, 8, 12, 16, 24, 32
+_PACK_COUNTS = 1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32
 
 
 class Team(NamedTuple):
@@ -48,9 +48,11 @@ def team_for(
     )
     # Short rows still get several threads, so that neighbours read from the same sectors.
     members = max(power_of_two_from(ceiling(packs, usual)), min(8, power_of_two_from(packs // 2)))
-    if members > THREADS * most_blocks:
-        members = max(power_of_two_from(ceiling(packs, most)), THREADS * most_blocks)
-    blocks = min(ceiling(members, THREADS), most_blocks)
+    if members > THREADS:
+        members = max(power_of_two_from(ceiling(packs, most)), THREADS)
+    # A cluster's barrier is slow, so it pays only if threads hold much or one block cannot do.
+    is_one_block = members <= (2 * THREADS if most > usual else MOST_THREADS_PER_BLOCK)
+    blocks = 1 if is_one_block else min(members // THREADS, most_blocks)
     threads = min(members // blocks, MOST_THREADS_PER_BLOCK)
     each = next((n for n in _PACK_COUNTS if n * threads * blocks >= packs), packs)
     return Team(threads, blocks, each if each <= most else usual, width, each <= most)
