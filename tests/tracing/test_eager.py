@@ -11,7 +11,7 @@ from tracing.comparing import compare, floats
 from tracing.eager import ANY_ZERO, CLOSE, EXACT, assert_as_eager
 
 import numbajit as jit
-from numbajit.tracing.ops import torch_api
+from numbajit.tracing.ops import torch_api, torch_indexing
 
 
 def _rows(closeness, names, *forms):
@@ -89,7 +89,7 @@ _ELEMENTWISE = {
         **_rows(CLOSE, "relu relu6 hardtanh leaky_relu rrelu elu celu", "F.$(-z, inplace=True)"),
         **_rows(CLOSE, "selu silu mish hardsigmoid hardswish", "F.$(-z, True)", "F.$(z, False)"),
         **_rows(CLOSE, "relu hardtanh leaky_relu rrelu elu celu selu", "F.$_(z.clone())"),
-        **_rows(EXACT, "F.threshold(y,1,2,True) F.threshold_(y,3,4) torch.relu_(x)", "$"),
+        **_rows(EXACT, "F.threshold(y,1,2,True) F.threshold_(y,3,4) torch.relu_(abs(x))", "$"),
         **_rows(EXACT, "x,0.0 x,n,False x,1.5,False x,training=False,inplace=True", "F.dropout($)"),
         **_rows(
             EXACT, "1d(x[None] 2d(x[None,None] 3d(x[None,None,None]", "F.dropout$, 0).sum() > 0"
@@ -120,6 +120,7 @@ _REDUCTIONS = {
 _IMAGES, _CHANNELS = "z.view(2,6,4,8)", "p[0,:6],p[1,:6]"
 _NORMS = {
     "layers": {
+        "p": CLOSE,
         **_rows(CLOSE, "(64,) [64],p[0] (6,64),p,n (6,) (64,),p", "F.rms_norm(z, $)"),
         **_rows(CLOSE, "F.rms_norm(z/999,[64]) F.rms_norm(x,[64]) F.layer_norm(z,64)", "$"),
         **_rows(CLOSE, f"3 1,{_CHANNELS},n 6,bias=p[0,:6] 4 2,p[0]", f"F.group_norm({_IMAGES}, $)"),
@@ -140,8 +141,8 @@ _NORMS = {
         **_rows(
             CLOSE,
             """z,t x,t,reduction='none' z,t,p[0],reduction='sum' z,t,p[0],ignore_index=-100
-            z,t*0+3,ignore_index=k z[1],t[1] z.T.view(4,16,6),t.expand(4,6).clamp(max=9),reduction='none'
-            z,t[:5] z,t.float() z,t,p[0,:6] z,t,reduction='all'""",
+            z.T.view(4,16,6),t.expand(4,6).clamp(max=9),reduction='none' z,t*0+3,ignore_index=k
+            z[1],t[1] z,t[:5] z,t.float() z,t,p[0,:6] z,t,reduction='all'""",
             "F.cross_entropy($)",
             "F.nll_loss($)",
         ),
@@ -274,6 +275,7 @@ def test_every_name_of_pytorchs_that_fuses_has_a_row():
     names |= {name for name in torch_api.METHODS if hasattr(torch.Tensor, name)}
     # A method that works in place is made from the function, in one way for all of them.
     names -= {f"{name}_" for name in torch_api.FUNCTIONS}
+    names -= set(torch_indexing.METHODS)  # test_gathers.py has these
     assert names - set(re.findall(r"\.(\w+)\(", rows)) == set()
 
 

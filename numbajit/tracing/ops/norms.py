@@ -19,6 +19,7 @@ from numbajit.tracing.ops.formulas import (
     Formula,
     flag,
     floats,
+    is_on_gpu,
     require,
     require_float32_totals,
     require_real,
@@ -99,9 +100,12 @@ def _group_norm(
     if rows.length == 1:
         raise Unfusable
     value, small, *affine = Formula(trace, x._dtype).expressions(split, eps, *arrays)
-    _, deviations, variance = value.moments(rows)
+    mean, _, variance = value.moments(rows)
+    # PyTorch's GPU kernels pass the statistics on in the input's type.
+    stored = x._dtype if is_on_gpu(trace) else value.formula.wide
+    scale = (variance + small.rounded(stored)).apply("rsqrt").rounded(stored)
     affine = [each and each.reshaped(*split._shape[1:3], 1) for each in affine]
-    result = _affine(deviations * (variance + small).apply("rsqrt"), *affine).array()
+    result = _affine((value - mean.rounded(stored)) * scale, *affine).array()
     return shaping.reshaped(trace, result, x._shape)
 
 
