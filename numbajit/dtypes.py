@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import functools
 import importlib
 import math
+import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from numbajit.errors import error
 
@@ -53,6 +56,11 @@ class DType:
         """The type of each part of a complex type."""
         return of_kind("f", self.itemsize // 2) if self.kind == "c" else self
 
+    @property
+    def alignment(self) -> int:
+        """The bytes that an element's address must be a multiple of."""
+        return self.real.itemsize
+
     def holds(self, number: int) -> bool:
         least, greatest = self.limits
         return least <= number <= greatest
@@ -72,6 +80,78 @@ class DType:
         return importlib.import_module("numpy").dtype(self.name)
 
 
+class _NumPyType(DType):
+    """A type that is no number, and that NumPy's own dtype describes."""
+
+    __slots__ = ("_described",)
+
+    def __init__(self, described: Any) -> None:
+        super().__init__(str(described), described.kind, described.itemsize)
+        self._described = described
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return resolve_element, (self._described,)
+
+    def to_numpy(self) -> Any:
+        return self._described
+
+
+class TimeType(_NumPyType):
+    """datetime64 ("M") or timedelta64 ("m"): an int64 of ticks, each `count` of the `unit`."""
+
+    __slots__ = ("count", "unit")
+
+    def __init__(self, described: Any) -> None:
+        super().__init__(described)
+        self.unit, self.count = importlib.import_module("numpy").datetime_data(described)
+
+    @property
+    def real(self) -> DType:
+        return int64
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        return -int64.limits[1], int64.limits[1]  # the least int64 is NaT
+
+
+class StructField(NamedTuple):
+    dtype: DType
+    offset: int
+    shape: tuple[int, ...]
+    # The name of a type that kernels lack. Such a field is an array of bytes, only to be copied.
+    refused: str = ""
+
+
+class StructType(_NumPyType):
+    """A structured dtype. Its fields need not be aligned."""
+
+    __slots__ = ("fields",)
+
+    def __init__(self, described: Any) -> None:
+        super().__init__(described)
+        self.fields: dict[str, StructField] = {}
+        for name in described.names:
+            own, offset = described.fields[name][:2]
+            if dtype := find_element(own.base):
+                self.fields[name] = StructField(dtype, offset, own.shape)
+            else:
+                self.fields[name] = StructField(uint8, offset, (own.itemsize,), str(own.base))
+
+    @property
+    def alignment(self) -> int:
+        fields = self.fields.values()
+        return max(math.gcd(each.dtype.alignment, each.offset, self.itemsize) for each in fields)
+
+
+class _ByName(dict[str, DType]):
+    """The numbers' types. Indexing also finds a time's, as a function's result may name one."""
+
+    def __missing__(self, name: str) -> DType:
+        if found := name.startswith(_TIME_NAMES) and find_element(name):
+            return found
+        raise KeyError(name)
+
+
 bool_ = DType("bool", "b", 1)
 int8, int16, int32, int64 = (DType(f"int{8 * size}", "i", size) for size in (1, 2, 4, 8))
 uint8, uint16, uint32, uint64 = (DType(f"uint{8 * size}", "u", size) for size in (1, 2, 4, 8))
@@ -81,13 +161,14 @@ bfloat16 = DType("bfloat16", "f", 2)
 
 _INTEGERS = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
 ALL = (bool_, *_INTEGERS, bfloat16, float16, float32, float64, complex64, complex128)
-BY_NAME = {dtype.name: dtype for dtype in ALL}
+BY_NAME = _ByName({dtype.name: dtype for dtype in ALL})
 # What a Python number is when nothing narrower meets it.
 OF_PYTHON = {bool: bool_, int: int64, float: float64, complex: complex128}
 SUPPORTED = "bool, 8- to 64-bit integers, float16, bfloat16, float32, float64 or complex"
 
 _BY_KIND = {(dtype.kind, dtype.itemsize): dtype for dtype in ALL}
-_CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3}
+_CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3, "m": 4, "M": 5, "V": 6}
+_TIME_NAMES = "datetime64", "timedelta64", "M8", "m8", "<M8", "<m8"
 
 
 def of_kind(kind: str, itemsize: int) -> DType:
@@ -122,11 +203,56 @@ def resolve(description: Any) -> DType:
     raise error(TypeError, f"{description!r} is not a supported dtype. Use {SUPPORTED}.")
 
 
+@functools.cache
+def _described_by(described: Any) -> DType | None:
+    if described.kind in "mM":
+        return TimeType(described) if described.isnative else None
+    is_plain = described.names and described.itemsize and not described.hasobject
+    return StructType(described) if is_plain else None
+
+
+def find_element(description: Any) -> DType | None:
+    """Like `find`, but also for the times and the structured types that an array can hold."""
+    if found := find(description):
+        return found
+    if type(description).__module__.startswith("numba."):
+        description = getattr(description, "dtype", None) or getattr(description, "name", None)
+    if isinstance(description, str) and description.startswith(_TIME_NAMES):
+        try:
+            description = importlib.import_module("numpy").dtype(description)
+        except TypeError:
+            return None
+    if not isinstance(description, getattr(sys.modules.get("numpy"), "dtype", ())):
+        return None
+    if getattr(
+        description, "names", None
+    ):  # a copy, as names can be reassigned; and without `np.record`
+        numpy = sys.modules["numpy"]
+        description = numpy.dtype((numpy.void, copy.deepcopy(description)))
+    return _described_by(description)
+
+
+def resolve_element(description: Any) -> DType:
+    return find_element(description) or resolve(description)
+
+
+def _promote_time(low: DType, high: DType) -> DType:
+    if low.kind == high.kind != "V":
+        with contextlib.suppress(TypeError, OverflowError):
+            promote_types = importlib.import_module("numpy").promote_types
+            return resolve_element(promote_types(low.to_numpy(), high.to_numpy()))
+    elif high.kind == "m" and low.kind in "biu":
+        return high
+    raise error(TypeError, f"{high} and {low} have no common type. Convert one with .astype().")
+
+
 def promote(first: DType, second: DType) -> DType:
     """`np.promote_types`, with bfloat16 behaving as float16 does."""
     if first is second:
         return first
     low, high = sorted((first, second), key=lambda dtype: (_CATEGORY[dtype.kind], dtype.itemsize))
+    if high.kind in "mMV":
+        return _promote_time(low, high)
     if low is bool_:
         return high
     if high.is_integer:
@@ -144,6 +270,8 @@ def promote(first: DType, second: DType) -> DType:
 
 def promote_weak(strong: DType, weak: DType) -> DType:
     """The type of an operation between an array's element and a Python number."""
+    if strong.kind in "mMV":
+        return _promote_time(weak, strong)
     if _CATEGORY[weak.kind] <= _CATEGORY[strong.kind]:
         return strong
     return promote(strong, complex64) if strong.kind == "f" else weak
@@ -160,6 +288,8 @@ def result_type(strong: Iterable[DType], weak: Iterable[DType] = ()) -> DType:
 
 def inexact(dtype: DType) -> DType:
     """The type in which NumPy takes the square root of a `dtype`."""
+    if dtype.kind in "mMV":
+        raise error(TypeError, f"Expected a number, got {dtype}.")
     return dtype if dtype.kind in "fc" else of_kind("f", min(2 * dtype.itemsize, 8))
 
 
@@ -175,6 +305,9 @@ def sum_accumulator(element: DType, result: DType | None = None) -> DType:
 
 
 def can_cast_same_kind(source: DType, target: DType) -> bool:
+    if {source.kind, target.kind} & {*"mMV"}:
+        can_cast = importlib.import_module("numpy").can_cast
+        return bool(can_cast(source.to_numpy(), target.to_numpy(), "same_kind"))
     return "buifc".index(source.kind) <= "buifc".index(target.kind)
 
 

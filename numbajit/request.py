@@ -23,6 +23,13 @@ MOST_STATIC_SHARED_BYTES = 48 << 10
 MOST_LOCAL_BYTES = 512 << 10
 # Up to this many threads in a block, each can have every register that a thread may.
 THREADS_WITH_ALL_REGISTERS = 256
+# The most elements in a result of arithmetic on slices that is held in registers.
+MOST_VECTOR_ELEMENTS = 64
+
+
+class WantsExtents(Exception):
+    """Ends a compile that needs extents as constants. It holds (array, axis) pairs, in which the
+    arrays count in the order of `leaves`."""
 
 
 class ArraySpec(NamedTuple):
@@ -35,6 +42,8 @@ class ArraySpec(NamedTuple):
     readonly: bool
     # Arrays with the same number share one pointer parameter.
     buffer: int
+    # Each axis whose extent the compiler has asked for, with that extent, or None if it is long.
+    extents: tuple[tuple[int, int | None], ...] = ()
 
     @property
     def passed_strides(self) -> int:
@@ -64,6 +73,8 @@ class ScalarSpec(NamedTuple):
             wide = self.weak or self.dtype.real is dtypes.float64
             part = dtypes.float64 if wide else dtypes.float32
             return (part, part) if self.dtype.kind == "c" else (part,)
+        if self.dtype.kind in "mMV":
+            return (dtypes.int64,) * -(-self.dtype.itemsize // 8)
         return (self.dtype,)
 
 

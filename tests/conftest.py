@@ -66,6 +66,11 @@ class Gpu(Host):
     def view(self, base, cut):
         return cut(self.cupy.asarray(base))
 
+    def put(self, array):
+        array = np.array(array, order="C")
+        is_cupys = array.dtype.kind not in "mM" and not array.dtype.names
+        return super().put(array) if is_cupys else jit.to_device(array)
+
 
 @pytest.fixture
 def gpu():

@@ -107,6 +107,7 @@ class DeviceArray:
             "version": 3,
             "data": (self._pointer if self.size else 0, False),
             "typestr": self.dtype.str,
+            "descr": self.dtype.descr,
             "shape": self.shape,
             "strides": None,
             "stream": streams.LEGACY,

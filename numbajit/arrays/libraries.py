@@ -138,6 +138,8 @@ def _interface_view(array: Any) -> View:
     if interface.get("mask") is not None:
         raise error(TypeError, "has a mask, which would be ignored. Fill its missing values first.")
     described = importlib.import_module("numpy").dtype(interface["typestr"])
+    if described.kind == "V" and len(fields := interface.get("descr", ())) > 1:
+        described = importlib.import_module("numpy.lib.format").descr_to_dtype(fields)
     # The interface has no name for bfloat16, so it appears as two untyped bytes.
     dtype = element_type(getattr(array, "dtype", described) if described.kind == "V" else described)
     shape, (pointer, readonly) = tuple(map(int, interface["shape"])), interface["data"]

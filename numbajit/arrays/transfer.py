@@ -18,12 +18,14 @@ def to_device(array: Any) -> DeviceArray | Any:
     An array that is already on a GPU is returned as it is.
     """
     try:
-        found = view_of(array, "The array")
+        found = view_of(array, "The array", any_dtype=True)
         if found and found[1].device != HOST:
             return array
         source = _as_numpy(array, found and found[1])
         source = source if source.flags.c_contiguous else source.copy(order="C")
-        result = DeviceArray(source.shape, dtypes.resolve(source.dtype), devices.current_ordinal())
+        result = DeviceArray(
+            source.shape, dtypes.resolve_element(source.dtype), devices.current_ordinal()
+        )
         if source.size:
             with result._device.current():
                 start = source.ctypes.data
@@ -39,7 +41,7 @@ def to_device(array: Any) -> DeviceArray | Any:
 def to_host(array: Any) -> Any:
     """Any library's array as a NumPy array. One on a GPU is copied once it is written."""
     try:
-        found = view_of(array, "The array")
+        found = view_of(array, "The array", any_dtype=True)
         return _as_numpy(array, found and found[1])
     except Error as problem:
         raise for_user(problem) from None

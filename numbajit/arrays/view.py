@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from numbajit import dtypes
 from numbajit.driver import streams
 from numbajit.dtypes import DType
-from numbajit.errors import error
+from numbajit.errors import Error, error
 
 # The "device" of arrays in main memory. A GPU's is its ordinal.
 HOST = -1
@@ -118,9 +118,13 @@ def offset_range(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int
 
 @functools.lru_cache(typed=True)  # NumPy takes microseconds to name a dtype
 def element_type(dtype: Any) -> DType:
-    if found := dtypes.find(dtype):
+    if found := dtypes.find_element(dtype):
         return found
-    raise error(TypeError, f"has the unsupported dtype {dtype}. Convert it to {dtypes.SUPPORTED}.")
+    raise unsupported_dtype(dtype)
+
+
+def unsupported_dtype(dtype: Any) -> Error:
+    return error(TypeError, f"has the unsupported dtype {dtype}. Convert it to {dtypes.SUPPORTED}.")
 
 
 def element_strides(

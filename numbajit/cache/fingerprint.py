@@ -124,7 +124,7 @@ class _Walk:
         kind = type(value)
         if value is MISSING:
             self.write("missing")
-        elif kind in _PLAIN or kind is dtypes.DType:
+        elif kind in _PLAIN or isinstance(value, dtypes.DType):
             self.write(kind.__name__, value)
         elif kind in (float, complex):
             self.write(kind.__name__, struct.pack("dd", value.real, value.imag))
@@ -191,7 +191,9 @@ class _Walk:
             self.add_class(value)
         elif isinstance(value, ModuleType | BuiltinFunctionType) and package_of(value) in STABLE:
             self.write("named", package_of(value), value.__name__)
-        elif package_of(kind) in STABLE and (kind.__name__ == "ufunc" or dtypes.find(value)):
+        elif package_of(kind) in STABLE and (
+            kind.__name__ == "ufunc" or dtypes.find_element(value)
+        ):
             self.write("named", repr(value))
         else:
             self.complete = False  # what follows is for the guards

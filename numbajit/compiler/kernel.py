@@ -119,6 +119,7 @@ class _KernelUnit(CFunctionUnit):
     def call(self) -> Value:
         arguments = [self.parameters.value(spec) for spec in self.request.arguments]
         self.parameters.add(boundary.POINTER)
+        self.evaluator.open_extents = self.parameters.open_extents
         with contextlib.suppress(NeverReturns):
             result = call_in_order(self.evaluator, self.function, arguments)
             self.evaluator.builder.block.terminator, self.returns = Return(), True

@@ -12,7 +12,7 @@ from numbajit.dtypes import DType
 from numbajit.errors import error, plural
 from numbajit.kernels import outputs
 from numbajit.kernels import signature as signatures
-from numbajit.primitives.internal import call_with
+from numbajit.primitives.internal import advance, call_with
 from numbajit.request import ScalarSpec, Static
 from numbajit.runtime.kernel import Situation
 from numbajit.runtime.plan import Buffer, Limit, Scalar
@@ -122,6 +122,8 @@ class MappedCall:
             if isinstance(value, Static)
             else builder.source(Operand(value, kind), is_fixed=True)
             if kind == FIXED
+            else _structured_elements(builder, value.broadcast(positions.shape))
+            if value.dtype.kind == "V"
             else builder.source(Operand(value.broadcast(positions.shape)), is_fixed=False)
             for value, kind in self.inputs
         ]
@@ -150,6 +152,17 @@ class MappedCall:
             outputs.check(out, dtype, shape)
         outputs.check_apart(self.outs, self.situation.overlaps)
         return list(self.outs)
+
+
+def _structured_elements(builder: ProgramBuilder, array: Buffer) -> int:
+    """Schedules load numbers, so they only count out the offsets of structured elements."""
+    whole = builder.source(Operand(array, FIXED), is_fixed=True)
+    offsets = builder.source(Operand(array.layout._replace(offset=0), INDEX), is_fixed=False)
+    return builder.call(Callee(_element_at, False), [whole, offsets], 0, None)
+
+
+def _element_at(array: Any, offset: Any) -> Any:
+    return advance(array, offset)
 
 
 def _may_not_fit(source: DType, target: DType) -> bool:

@@ -12,8 +12,10 @@ from numbajit import dtypes
 from numbajit.compiler.numba_bridge import device_function
 from numbajit.compiler.numba_bridge.scalar_class import scalar_class
 from numbajit.language import (  # noqa: F401
+    array_functions,
     array_methods,
     arrays,
+    assignment,
     atomics,
     attributes,
     builtins,

@@ -32,6 +32,7 @@ from numbajit.compiler.ir.graph import Literal, Operand
 from numbajit.errors import error, plural
 from numbajit.language.checks import watch
 from numbajit.language.scalars import choose, select
+from numbajit.language.views import field, field_names
 from numbajit.primitives.internal import Template, dtype_of
 
 _WHOLE = constant(slice(None))
@@ -41,15 +42,47 @@ def _element(builder: Builder, array: Array, position: int) -> Array:
     return array.replace(pointer=advanced(builder, array, Literal(dtypes.int64, position)))
 
 
+def is_misaligned(array: Array) -> bool:
+    return 0 < array.grain < array.stored.alignment
+
+
+def _load_in_pieces(builder: Builder, array: Array, parts: int) -> list[Operand]:
+    real, piece = array.stored.real, dtypes.of_kind("u", array.grain)
+    word, count = dtypes.of_kind("u", real.itemsize), real.itemsize // array.grain
+    pieces = iter(builder.emit("load", [array.pointer.operand], [piece] * count * parts, False))
+    loaded: list[Operand] = []
+    for _ in range(parts):
+        bits: Operand = Literal(word, 0)
+        for shift in range(0, word.bits, piece.bits):
+            wide = builder.convert_operand(next(pieces), word)
+            bits = builder.compute("or", bits, builder.compute("shl", wide, Literal(word, shift)))
+        loaded += builder.emit("reinterpret", [bits], [real])
+    return loaded
+
+
+def _pieces(builder: Builder, part: Operand, size: int) -> list[Operand]:
+    word, piece = dtypes.of_kind("u", part.type.itemsize), dtypes.of_kind("u", size)
+    [bits] = builder.emit("reinterpret", [part], [word])
+    shifts = (Literal(word, shift) for shift in range(0, word.bits, piece.bits))
+    return [builder.convert_operand(builder.compute("shr", bits, by), piece) for by in shifts]
+
+
 def load(
     evaluator: Evaluator, array: Array, count: int, aligned: bool, index: Sequence[Operand] = ()
 ) -> list[Value]:
     """The elements at the start of an array. `aligned` says that one access can hold them."""
     builder = evaluator.builder
+    if array.stored.kind == "V":  # as in NumPy, a structured element is a view
+        return [_element(builder, array, position) for position in range(count)]
     for position in range(count if evaluator.watches else 0):
         watch(evaluator, checker_events.READ, _element(builder, array, position), index)
     stored, parts = array.stored, 2 if array.stored.kind == "c" else 1
-    loaded = builder.emit("load", [array.pointer.operand], [stored.real] * count * parts, aligned)
+    loaded: Sequence[Operand]
+    if is_misaligned(array):
+        loaded = _load_in_pieces(builder, array, parts)
+    else:
+        types = [stored.real] * count * parts
+        loaded = builder.emit("load", [array.pointer.operand], types, aligned)
     values = [Number(stored, tuple(loaded[at : at + parts])) for at in range(0, len(loaded), parts)]
     for dtype in array.casts:
         values = [builder.convert(value, dtype) for value in values]
@@ -73,13 +106,16 @@ def store(
             watch(
                 evaluator, checker_events.WRITE, _element(builder, array, position), index, stored
             )
+    if is_misaligned(array):
+        parts = [piece for part in parts for piece in _pieces(builder, part, array.grain)]
     builder.emit("store", [array.pointer.operand, *parts], [], aligned)
 
 
 def advanced(builder: Builder, array: Array, offset: Operand) -> Opaque:
     if offset == Literal(offset.type, 0):
         return array.pointer
-    return Opaque(*builder.apply("advance", array.pointer.operand, offset, attribute=array.stored))
+    unit = dtypes.of_kind("u", array.grain) if array.grain else array.stored
+    return Opaque(*builder.apply("advance", array.pointer.operand, offset, attribute=unit))
 
 
 def _position(
@@ -150,9 +186,15 @@ def _one_per_axis(array: Array, index: Value) -> list[Value]:
     return [*items[:split], *[_WHOLE] * (len(array.shape) - used), *items[split + 1 :]]
 
 
+def _names_a_field(array: Array, index: Value) -> bool:
+    return isinstance(known(index), str) or (not array.shape and is_integer(index))
+
+
 def _view(evaluator: Evaluator, array: Array, index: Value) -> tuple[Array, list[Operand]]:
     """What an index selects, and the position along each axis that it gives an integer for."""
     builder = evaluator.builder
+    if field_names(array) and _names_a_field(array, index):
+        return field(evaluator, array, known(index)), []
     # An index that is in bounds keeps every partial sum inside the array, so none can overflow.
     # One axis needs no sum, and keeps whatever width its index has.
     dtype = dtypes.int32 if array.small and len(array.shape) > 1 else dtypes.int64
@@ -168,6 +210,10 @@ def _view(evaluator: Evaluator, array: Array, index: Value) -> tuple[Array, list
             continue
         axis, (extent, stride) = next(axes)
         if isinstance(item, Tuple) and item.kind is slice:
+            if all(known(bound) is None for bound in item.items):
+                shape.append(extent)
+                strides.append(stride)
+                continue
             _check_slice(item)
             first, length, step = evaluator.apply(_slice_span, extent, *item.items).members  # type: ignore[attr-defined]
             position = builder.convert(first, dtypes.int64).operand
@@ -189,8 +235,8 @@ def _view(evaluator: Evaluator, array: Array, index: Value) -> tuple[Array, list
     return view, positions
 
 
-def element_at(evaluator: Evaluator, array: Value, index: Value) -> tuple[Array, list[Operand]]:
-    """An element that is about to be written, as a 0-d array, and its position."""
+def place_at(evaluator: Evaluator, array: Value, index: Value) -> tuple[Array, list[Operand]]:
+    """A view that is about to be written, and its position."""
     if isinstance(place := records.element_of(evaluator, array, index), Tuple):
         array, index = place.items
     array = evaluator.table_as_array(array)
@@ -200,21 +246,19 @@ def element_at(evaluator: Evaluator, array: Value, index: Value) -> tuple[Array,
         )
         raise error(TypeError, f"Cannot store into {describe(array)}. {advice}")
     evaluator.note_write(array)
-    element, positions = _view(evaluator, array, index)
+    return _view(evaluator, array, index)
+
+
+def element_at(evaluator: Evaluator, array: Value, index: Value) -> tuple[Array, list[Operand]]:
+    """An element that is about to be written, as a 0-d array, and its position."""
+    element, positions = place_at(evaluator, array, index)
     if element.shape:
         raise error(
             IndexError,
-            f"This index selects {describe(element)}, and kernels write one element at a time. "
-            f"Give {plural(len(array.shape), 'integer')}, in a loop if need be.",
+            f"This index selects {describe(element)}, and an atomic updates one element. "
+            f"Give {plural(len(element.shape) + len(positions), 'integer')}, in a loop if need be.",
         )
     return element, positions
-
-
-@macro(operator.setitem)
-def _set_item(evaluator: Evaluator, array: Value, index: Value, value: Value) -> Value:
-    element, positions = element_at(evaluator, array, index)
-    store(evaluator, element, (value,), False, positions)
-    return Constant(None)
 
 
 @macro(operator.getitem)

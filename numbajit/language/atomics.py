@@ -10,7 +10,7 @@ from numbajit.compiler.frontend.calls import builtin
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import Constant, Value
 from numbajit.errors import error
-from numbajit.language.arrays import element_at
+from numbajit.language.arrays import element_at, is_misaligned
 from numbajit.language.checks import watch
 from numbajit.language.definitions import implements
 from numbajit.language.scalars import checked, make_complex, operation, select
@@ -67,6 +67,10 @@ def _is_native(name: str, dtype: dtypes.DType) -> bool:
 @builtin
 def _target(evaluator: Evaluator, op: Constant, array: Value, index: Value) -> Value:
     element, positions = element_at(evaluator, array, index)
+    if element.stored.kind == "V":
+        raise error(TypeError, "An atomic updates one number. Take a field, as in x['name'].")
+    if is_misaligned(element):
+        raise error(TypeError, "Atomics need an aligned field. Make the dtype with align=True.")
     if not all(made.is_shared for made in element.allocations):
         raise error(
             TypeError,

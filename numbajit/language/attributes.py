@@ -25,13 +25,14 @@ from numbajit.compiler.frontend.values import (
     describe,
     is_python_number,
     is_record,
+    is_time,
 )
 from numbajit.compiler.numba_bridge import foreign
 from numbajit.dtypes import DType
 from numbajit.errors import Error, error
 from numbajit.language.indexing import DIMENSIONS
-from numbajit.language.scalars import make_complex, of_operand
-from numbajit.language.views import complex_part
+from numbajit.language.scalars import finished, make_complex, of_operand
+from numbajit.language.views import complex_part, field_names
 from numbajit.primitives.casts import cast
 from numbajit.primitives.internal import dtype_of, is_weak, with_weakness
 
@@ -46,13 +47,15 @@ def _size(evaluator: Evaluator, array: Array) -> Value:
 
 
 def _byte_strides(evaluator: Evaluator, array: Array) -> Value:
-    itemsize = Constant(array.stored.itemsize)
+    itemsize = Constant(array.unit)
     strides = (evaluator.apply(int, stride) for stride in array.strides)
     return Tuple(tuple(evaluator.apply(operator.mul, stride, itemsize) for stride in strides))
 
 
 def _part(position: int) -> Getter:
     def get(evaluator: Evaluator, number: Number) -> Value:
+        if is_time(number) and not position:
+            return number
         if number.weak and number.dtype.kind == "b":  # Python's bool has the parts of an int
             number = evaluator.builder.convert(number, evaluator.builder.weak_type("i"), weak=True)
         parts = *number.parts, evaluator.builder.convert(Constant(0), number.dtype).operand
@@ -95,6 +98,12 @@ def _get_attribute(evaluator: Evaluator, owner: Value, attribute: Value) -> Valu
     owner = evaluator.table_as_array(owner)
     owner = evaluator.builder.number(owner) if is_python_number(owner) else owner
     getters = _GETTERS.get(type(owner), {})
+    # As in a `recarray`, an array's own attributes come before its fields, and an element's after.
+    is_own = name in getters and isinstance(owner, Array) and bool(owner.shape)
+    if name in field_names(owner) and not is_own:
+        return evaluator.apply(operator.getitem, owner, attribute)
+    if name == "value" and isinstance(owner, Number) and owner.weak:  # of an IntEnum's member
+        return finished(evaluator.builder, owner, owner.dtype, weak=True)
     if name in getters:
         return getters[name](evaluator, owner)
     if isinstance(owner, Constant):
@@ -113,7 +122,9 @@ def _get_attribute(evaluator: Evaluator, owner: Value, attribute: Value) -> Valu
         return found
     if isinstance(owner, Opaque) and (found := foreign.attribute(evaluator, owner, name)):
         return found
-    raise _missing(owner, name, [*getters, *fields, *members.names_on(owner)])
+    raise _missing(
+        owner, name, [*(field_names(owner) or getters), *fields, *members.names_on(owner)]
+    )
 
 
 def _of_constant(evaluator: Evaluator, owner: Constant, name: str) -> Value:
@@ -137,7 +148,7 @@ def _of_constant(evaluator: Evaluator, owner: Constant, name: str) -> Value:
 def _missing(owner: Value, name: str, choices: list[str]) -> Error:
     hint = suggest(name, choices)
     if isinstance(owner, Array) and hasattr(np.ndarray, name):  # it is not misspelled
-        hint = " Use jit.cast(array, dtype)." if name == "astype" else ""
+        hint = ""
     if isinstance(owner, Array) and name in ("begin", "end"):
         hint = " It serves Thrust, which numbajit leaves out. Loop over a slice instead."
     if not hint and not isinstance(owner, Constant) and choices:

@@ -8,8 +8,10 @@ import operator
 from types import UnionType
 from typing import Any
 
+import numpy as np
+
 from numbajit import dtypes
-from numbajit.compiler.frontend import iteration
+from numbajit.compiler.frontend import extents, iteration
 from numbajit.compiler.frontend.calls import builtin, macro, require_known
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.flow import becomes_narrow, typed_starts
@@ -27,6 +29,7 @@ from numbajit.compiler.frontend.values import (
     constant,
     describe,
     indexing_advice,
+    is_array_like,
     is_integer,
     is_number,
     is_python_number,
@@ -37,6 +40,7 @@ from numbajit.dtypes import DType, bool_
 from numbajit.errors import error
 from numbajit.language.math import absolute, extreme
 from numbajit.language.scalars import finished, select
+from numbajit.language.views import field_names
 from numbajit.primitives.casts import ScalarType, cast, int64, uint64
 from numbajit.primitives.internal import compile_time, dtype_of, is_weak, with_weakness
 from numbajit.primitives.records import Record
@@ -176,6 +180,10 @@ def _slice(evaluator: Evaluator, *given: Value) -> Value:
 def _tuple(evaluator: Evaluator, iterable: Value | None = None) -> Value:
     if iterable is None or (is_tuple(iterable)):
         return Tuple(iterable.items if isinstance(iterable, Tuple) else ())
+    if names := field_names(iterable) if not getattr(iterable, "shape", 1) else ():
+        return Tuple(tuple(evaluator.apply(operator.getitem, iterable, Constant(n)) for n in names))
+    if isinstance(iterable, Array):
+        extents.make_constant(evaluator, iterable.shape[:1])
     cursor, items = iteration.start(evaluator, iterable), []
     steps = iteration.steps_left(cursor)
     if steps is None or steps > _LONGEST_TUPLE:
@@ -219,6 +227,8 @@ def _isinstance(evaluator: Evaluator, value: Value, kinds: Value) -> Value:
         actual = python[value.dtype.kind] if value.weak else value.dtype.to_numpy().type
     elif isinstance(value, Tuple | Constant):
         actual = value.kind if isinstance(value, Tuple) else type(value.value)
+    elif isinstance(value, Array):
+        actual = np.void if field_names(value) and not value.shape else np.ndarray
     else:
         raise error(TypeError, f"isinstance() in a kernel cannot test {describe(value)}.")
     return Constant(issubclass(actual, _classes(require_known(kinds, "The class in isinstance()"))))
@@ -235,7 +245,7 @@ def _classes(given: Any) -> Any:
 
 
 def _extreme(name: str, evaluator: Evaluator, first: Value, *others: Value) -> Value:
-    if isinstance(first, Array) and not others:
+    if is_array_like(first) and not others:
         return evaluator.apply(_extreme_item, Constant(name), first)
     values = (first, *others) if others else evaluator.apply(tuple, first).members  # type: ignore[attr-defined]
     if not values:
@@ -259,8 +269,8 @@ def _extreme_item(name: str, array: Any) -> Any:
     if len(array) == 0:
         raise ValueError(name + "() needs at least one value.")
     best = array[0]
-    for item in array[1:]:
-        best = _first_extreme(name, best, item)
+    for position in range(1, len(array)):
+        best = _first_extreme(name, best, array[position])
     return best
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,7 +17,7 @@ from numbajit.compiler.frontend.values import NONE, Array, Opaque, Value, known
 from numbajit.compiler.ir import instructions
 from numbajit.compiler.ir.graph import Call, Literal, Operand, Raise
 from numbajit.compiler.ir.instructions import DOUBLE, FLOAT, I32, I64
-from numbajit.dtypes import int64
+from numbajit.dtypes import DType, StructType, int64
 
 # Takes an IR builder and the operands. It gives the event's integers, or None for no event.
 Details = Callable[[Any, list[Any]], Sequence[Any] | None]
@@ -109,13 +110,20 @@ def _same_bits(builder: Any, olds: Sequence[Any], news: Sequence[Any]) -> Any:
 
 def watch_local_allocation(evaluator: Evaluator, array: Array) -> None:
     if _is_watched(evaluator, array):
-        size = array.stored.real.itemsize
-        sizes = size, math.prod(map(known, array.shape)) * array.stored.itemsize // size
+        total = math.prod(map(known, array.shape)) * array.stored.itemsize
 
-        def details(builder: Any, values: list[Any]) -> Sequence[Any]:
-            return builder.ptrtoint(values[0], I64), *sizes
+        def details(size: int, builder: Any, values: list[Any]) -> Sequence[Any]:
+            return builder.ptrtoint(values[0], I64), size, -(-total // size)
 
-        _observe(evaluator, checker_events.ALLOCATE, [array.pointer.operand], details)
+        for size in sorted(_access_sizes(array.stored)):
+            event = checker_events.ALLOCATE, [array.pointer.operand]
+            _observe(evaluator, *event, functools.partial(details, size))
+
+
+def _access_sizes(dtype: DType) -> set[int]:
+    if isinstance(dtype, StructType):
+        return {size for field in dtype.fields.values() for size in _access_sizes(field.dtype)}
+    return {dtype.real.itemsize}
 
 
 @builtin

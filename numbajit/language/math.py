@@ -54,6 +54,7 @@ UFUNCS = {
     for name in MATH
     if name not in ("erf", "erfc", "tgamma", "lgamma", "remainder", "logb", "fma")
 }
+_SCALARS = types.Number, types.Boolean, types.NPDatetime, types.NPTimedelta
 
 
 def _inexact_type(builder: Builder, values: tuple[Value, ...]) -> tuple[DType, bool]:
@@ -174,6 +175,8 @@ def absolute(x: Any) -> Any:
         return math.hypot(x.real, x.imag)
     if kind == "f":
         return math.fabs(x)
+    if kind in "mM":
+        return select(x < 0, -x, x)
     if kind == "i":
         return with_weakness(assign_as(extreme("max", x, -x, False), dtype_of(x)), is_weak(x))
     return +x if is_weak(x) else x
@@ -184,8 +187,8 @@ def is_nan(x: Any) -> Any:
 
 
 def is_infinite(x: Any) -> Any:
-    if dtype_of(x).kind in "biu":
-        return x != x
+    if dtype_of(x).kind in "biumM":
+        return (x != x) & False
     return (abs(x.real) == math.inf) | (abs(x.imag) == math.inf)
 
 
@@ -197,7 +200,7 @@ def _define(stub: Primitive[..., Any], implementation: Any) -> None:
     """Overload a stub of one or two numbers."""
 
     def all_numbers(*operands: Any) -> bool:
-        return all(isinstance(operand, types.Number | types.Boolean) for operand in operands)
+        return all(isinstance(operand, _SCALARS) for operand in operands)
 
     if stub.__wrapped__.__code__.co_argcount == 1:
         overload(stub)(lambda x: implementation if all_numbers(x) else None)

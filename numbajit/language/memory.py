@@ -88,9 +88,9 @@ def _allocate(evaluator: Evaluator, shape: Value, dtype: Value, alignment: int =
     """Shared memory has an alignment, and local memory none."""
     shared = bool(alignment)
     name = "shared_memory" if shared else "local_memory"
-    if dtypes.find(known(shape)):
+    if dtypes.find_element(known(shape)):
         shape, dtype = dtype, shape
-    element = dtypes.resolve(require_known(dtype, f"The dtype of {name}()"))
+    element = dtypes.resolve_element(require_known(dtype, f"The dtype of {name}()"))
     extents = require_known(shape, f"The shape of {name}()")
     if extents is not None or not shared:
         extents = extents if isinstance(extents, tuple) else (extents,)

@@ -26,13 +26,14 @@ from numbajit.compiler.frontend.values import (
     indexing_advice,
     is_number,
     is_python_number,
+    is_time,
     is_tuple,
     known,
 )
 from numbajit.compiler.ir.graph import Literal, Operand
 from numbajit.dtypes import DType, bool_
 from numbajit.errors import Error, error
-from numbajit.language import arithmetic, complex_math
+from numbajit.language import arithmetic, complex_math, times
 from numbajit.language.scalars import finished, of_operand, working
 from numbajit.primitives.casts import ScalarType
 
@@ -129,6 +130,8 @@ def _binary(function: Any, evaluator: Evaluator, x: Value, y: Value) -> Value:
     rule, builder = _RULES[function], evaluator.builder
     if isinstance(x, Tuple) or isinstance(y, Tuple):
         return _on_tuples(function, x, y)
+    if is_time(x) or is_time(y):
+        return _on_times(evaluator, function, rule.symbol, x, y)
     if folded := _fold(function, x, y):
         return folded
     if not (is_number(x) and is_number(y)):
@@ -152,6 +155,12 @@ def _binary(function: Any, evaluator: Evaluator, x: Value, y: Value) -> Value:
     else:
         result = evaluator.apply(how, left, right)
     return finished(builder, result, dtype, weak)
+
+
+def _on_times(evaluator: Evaluator, function: Any, symbol: str, x: Value, y: Value) -> Value:
+    if result := times.operate(evaluator, function, x, y):
+        return result
+    raise error(TypeError, f"Cannot apply {symbol} to {describe(x)} and {describe(y)}.")
 
 
 def _power(evaluator: Evaluator, general: Any, base: Number, exponent: Number) -> Value:
@@ -181,6 +190,8 @@ def _compare(function: Any, evaluator: Evaluator, x: Value, y: Value) -> Value:
     builder = evaluator.builder
     if is_tuple(x) and is_tuple(y):
         return evaluator.apply(_compare_tuples, Constant(function), x, y)
+    if is_time(x) or is_time(y):
+        return _on_times(evaluator, function, symbol, x, y)
     if folded := _fold(function, _as_dtype(x, y), _as_dtype(y, x)):
         return folded
     if not (is_number(x) and is_number(y)):
@@ -212,7 +223,7 @@ def _as_dtype(value: Value, other: Value) -> Value:
         if isinstance(held, str):
             with contextlib.suppress(TypeError, ValueError, SyntaxError):
                 held = np.dtype(held)  # it may be a code, such as "f4"
-        return Constant(dtypes.find(held) or value.value)
+        return Constant(dtypes.find_element(held) or value.value)
     return value
 
 
@@ -268,7 +279,9 @@ def _unary_operand(evaluator: Evaluator, symbol: str, x: Value, kinds: str) -> N
 def _negative(evaluator: Evaluator, x: Value) -> Value:
     if folded := _fold(operator.neg, x):
         return folded
-    builder, number = evaluator.builder, _unary_operand(evaluator, "-", x, "iufc")
+    builder, number = evaluator.builder, _unary_operand(evaluator, "-", x, "iufcm")
+    if is_time(number):
+        return evaluator.apply(times.negated, number)
     wide = working(builder, number, number.dtype)
     negated = Number(wide.dtype, tuple(builder.compute("neg", part) for part in wide.parts))
     return finished(builder, negated, number.dtype, number.weak)
@@ -276,7 +289,7 @@ def _negative(evaluator: Evaluator, x: Value) -> Value:
 
 @macro(operator.pos)
 def _positive(evaluator: Evaluator, x: Value) -> Value:
-    return _fold(operator.pos, x) or _unary_operand(evaluator, "+", x, "iufc")
+    return _fold(operator.pos, x) or _unary_operand(evaluator, "+", x, "iufcm")
 
 
 @macro(operator.invert)
@@ -298,6 +311,8 @@ def _not(evaluator: Evaluator, x: Value) -> Value:
 @macro(operator.is_)
 def _is(evaluator: Evaluator, x: Value, y: Value) -> Value:
     if isinstance(x, Constant) and isinstance(y, Constant):
+        if type(x.value) is type(y.value) is int:  # as the members of an IntEnum are here
+            return Constant(x.value == y.value)
         return Constant(known(_as_dtype(x, y)) is known(_as_dtype(y, x)))
     if known(x) is None or known(y) is None:
         return Constant(False)

@@ -16,7 +16,7 @@ from numbajit.compiler.frontend.values import Constant, Tuple, Value, describe, 
 from numbajit.compiler.numba_bridge import foreign
 from numbajit.dtypes import DType
 from numbajit.errors import error, plural
-from numbajit.language import complex_math, special
+from numbajit.language import complex_math, special, times
 from numbajit.language.arithmetic import greatest_common_divisor, least_common_multiple
 from numbajit.language.math import (
     UFUNCS,
@@ -204,6 +204,7 @@ _MEANINGS: dict[str, Any] = {
     "gammaln": functools.partial(elementary, "lgamma"),
     **special.UFUNCS,
     "rsqrt": stubs.rsqrt,
+    "isnat": times.nat_test,
     "isnan": is_nan,
     "isinf": is_infinite,
     "isfinite": is_finite,
@@ -227,7 +228,7 @@ def _call_ufunc(evaluator: Evaluator, ufunc: Constant, *values: Value, **keyword
             f"In a kernel, {name}() takes {plural(ufunc.value.nin, 'number')} and nothing else, "
             f"got {', '.join(map(describe, [*values, *keywords.values()]))}.",
         )
-    if evaluator.builder.common_type(*values)[1]:
+    if all(evaluator.builder.type_of(value)[1] for value in values):
         # An integer past int64 stays weak, to take the type of the other operand.
         is_wide = [type(n := known(v)) is int and not dtypes.int64.holds(n) for v in values]
         pairs = zip(values, is_wide, strict=True)
@@ -289,7 +290,7 @@ macro(np.imag)(functools.partial(_part, "imag"))
 
 
 def _dtype(value: Value) -> DType:
-    return dtypes.resolve(require_known(value, "The dtype"))
+    return dtypes.resolve_element(require_known(value, "The dtype"))
 
 
 def _limits(function: Any, kinds: str, evaluator: Evaluator, dtype: Value) -> Value:

@@ -47,6 +47,8 @@ def _through_words(move: Any, value: Any) -> Any:
     dtype = dtype_of(value)
     if dtype.kind == "c":
         return make_complex(_through_words(move, value.real), _through_words(move, value.imag))
+    if dtype.kind in "mM":
+        return cast(_through_words(move, int64(value)), dtype)
     if dtype.itemsize == 8:
         bits = reinterpret(value, int64)
         low, high = move(int32(bits)), move(int32(bits >> 32))

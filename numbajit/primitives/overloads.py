@@ -25,7 +25,10 @@ class Member(NamedTuple):
 USERS_MEMBERS: dict[str, tuple[Member, ...]] = {}
 OWN_MEMBERS: dict[str, tuple[Member, ...]] = {}
 # The names in `OWN_MEMBERS`, for a process that has not loaded the language.
-ARRAY_METHODS = frozenset({"sum", "mean", "min", "max", "any", "all", "fill", "nbytes"})
+ARRAY_METHODS = frozenset({"sum", "mean", "min", "max", "any", "all", "fill", "nbytes"}) | {
+    *("argmin", "argmax", "reshape", "ravel", "flatten", "copy", "astype", "conj", "dot"),
+    "searchsorted",
+}
 
 
 def declare(member: Member) -> None:

@@ -47,7 +47,7 @@ class Traffic:
         self.has_jax_arrays |= hasattr(value, "block_until_ready")
         needs_detaching = getattr(value, "requires_grad", None) is True and hasattr(value, "detach")
         try:
-            found = view_of(value.detach() if needs_detaching else value, "An array")
+            found = view_of(value.detach() if needs_detaching else value, "An array", True)
         except Error:  # kernels cannot take it, but what is being timed may
             self.has_unknown_places = True
             self._sizes[id(value)] = getattr(value, "nbytes", 0)

@@ -23,7 +23,7 @@ from numbajit.runtime import generated, launches
 from numbajit.runtime.generated import Prepared, Runner, Stale, Watch
 from numbajit.runtime.operands import Operands
 from numbajit.runtime.ordering import ordered
-from numbajit.runtime.plan import Packing, Plan, Precompiled, Step, buffers_in
+from numbajit.runtime.plan import Packing, Plan, Precompiled, Step, buffers_in, with_packing
 from numbajit.runtime.programs import Programs, codegen
 from numbajit.runtime.shortcuts import Shortcut, shortcut_for
 
@@ -213,8 +213,11 @@ class Kernel(DeviceFunction):
         return Request(function, packing.specs, options, facts, self.__name__)
 
     def _infer(self, guards: list[Guard], function: Any, arguments: tuple[Any, ...]) -> Inference:
-        packing = Packing(arguments, Step._field_defaults["index_type"])
-        inferred = self._programs.infer(self._request(function, packing, LaunchFacts()))
+        inferred, _ = with_packing(
+            arguments,
+            Step._field_defaults["index_type"],
+            lambda packing: self._programs.infer(self._request(function, packing, LaunchFacts())),
+        )
         guards += inferred.guards
         return inferred.inference
 
@@ -240,8 +243,8 @@ class Kernel(DeviceFunction):
                 raise error(
                     ValueError, "Empty arrays need no kernel. Give examples with some elements."
                 )
-            request, _ = launches.specialise(self._reported_step(plan), self._request)
-            return codegen().build(request, arch).report
+            build = functools.partial(codegen().build, arch=arch)
+            return launches.specialise(self._reported_step(plan), self._request, build)[0].report
         except Error as problem:
             raise for_user(problem) from None
 

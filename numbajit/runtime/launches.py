@@ -10,16 +10,20 @@ from typing import Any
 from numbajit.backends.contract import Backend
 from numbajit.cache.guards import Guard
 from numbajit.errors import error
+from numbajit.primitives.base import unchanged
 from numbajit.request import SMALL_GRID, THREADS_WITH_ALL_REGISTERS, LaunchFacts, Request
 from numbajit.runtime.faults import raise_fault
 from numbajit.runtime.generated import Prepared
-from numbajit.runtime.plan import Packing, Plan, Precompiled, Step
+from numbajit.runtime.plan import Packing, Plan, Precompiled, Step, T, with_packing
 from numbajit.runtime.programs import Programs
 
 MakeRequest = Callable[[Any, Packing, LaunchFacts], Request]
 
 
-def specialise(step: Step, make_request: MakeRequest) -> tuple[Request, Packing]:
+def specialise(
+    step: Step, make_request: MakeRequest, use: Callable[[Request], T] = unchanged
+) -> tuple[T, Packing]:
+    """What `use` makes of the step's request, by compiling or loading it."""
     grid, block, _ = step.geometry
     facts = LaunchFacts(
         small_grid=step.small_grid and grid[0] <= SMALL_GRID,
@@ -29,8 +33,11 @@ def specialise(step: Step, make_request: MakeRequest) -> tuple[Request, Packing]
         resident_blocks=step.resident_blocks,
         cluster_blocks=step.cluster_blocks,
     )
-    packing = Packing(step.arguments, step.index_type)
-    return make_request(step.function, packing, facts), packing
+    return with_packing(
+        step.arguments,
+        step.index_type,
+        lambda packing: use(make_request(step.function, packing, facts)),
+    )
 
 
 def prepare(
@@ -47,8 +54,8 @@ def prepare(
             (artifact, program), parameters = step.function.load(backend), step.function.parameters
             written |= step.function.written
         else:
-            request, packing = specialise(step, make_request)
-            artifact, program, more_guards = programs.load(request, backend)
+            load = functools.partial(programs.load, backend=backend)
+            (artifact, program, more_guards), packing = specialise(step, make_request, load)
             guards += more_guards
             written |= {packing.pointers[buffer].slot for buffer in artifact.written}
             parameters = packing.parameters

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import inspect
 import sys
 from collections.abc import Sequence
@@ -62,13 +63,17 @@ class Operands:
         if spec := scalar_spec(value, subject):
             self.values += (value.real, value.imag) if spec.dtype.kind == "c" else (value,)
             return Scalar(slot, spec)
+        if dtype := _type_of_element(value):
+            spec = ScalarSpec(dtype)
+            self.values += memoryview(value.tobytes().ljust(8 * len(spec.carriers))).cast("q")
+            return Scalar(slot, spec)
         if isinstance(value, tuple):
             kind = type(value) if hasattr(value, "_fields") else tuple
             self._tuple_classes.append(kind)
             part = f"An item of {_in_sentence(subject)}"
             # A named tuple's own constructor may convert or check its items.
             return tuple.__new__(kind, [self._add(item, part) for item in value])
-        if found := view_of(value, subject):
+        if found := view_of(value, subject, any_dtype=True):
             view = found[1]
             self.values.append(view.pointer)
             self.arrays.append((subject, *found))
@@ -95,6 +100,12 @@ class Operands:
                     f"{_in_sentence(first_subject)} is on {describe_place(first.device)}. {fix}",
                 )
         return first.device
+
+
+def _type_of_element(value: Any) -> dtypes.DType | None:
+    """The type of a NumPy scalar, which may be a time or an element of a structured array."""
+    is_numpys = isinstance(value, getattr(sys.modules.get("numpy"), "generic", ()))
+    return dtypes.find_element(value.dtype) if is_numpys else None
 
 
 def _in_sentence(subject: str) -> str:
@@ -139,7 +150,8 @@ def is_always_static(value: Any) -> bool:
     return (
         value is None
         or isinstance(value, callables)
-        or (not isinstance(value, str) and bool(dtypes.find(value)))
+        or (isinstance(value, enum.Enum) and not isinstance(value, int | float | complex))
+        or (not isinstance(value, str) and bool(dtypes.find_element(value)))
     )
 
 

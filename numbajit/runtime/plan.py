@@ -6,9 +6,9 @@ A call's run-time values (pointers and numbers) are numbered; such a number is a
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from numbajit import dtypes
 from numbajit.arrays.strided import StridedLayout
@@ -17,7 +17,18 @@ from numbajit.artifact import Artifact
 from numbajit.backends.contract import Backend, Geometry, LoadedKernel
 from numbajit.cache.guards import Guard
 from numbajit.dtypes import DType
-from numbajit.request import SMALL, ArraySpec, ScalarSpec, Spec, Static, TupleSpec
+from numbajit.request import (
+    MOST_VECTOR_ELEMENTS,
+    SMALL,
+    ArraySpec,
+    ScalarSpec,
+    Spec,
+    Static,
+    TupleSpec,
+    WantsExtents,
+)
+
+T = TypeVar("T")
 
 ALIGNMENT = 16
 
@@ -166,11 +177,15 @@ class Precompiled(NamedTuple):
 class Packing:
     """A step's arguments as the compiler sees them, and where each parameter comes from."""
 
-    def __init__(self, arguments: tuple[Any, ...], index_type: ScalarSpec) -> None:
-        self._index_type = index_type
+    def __init__(
+        self, arguments: tuple[Any, ...], index_type: ScalarSpec, wanted: Sequence[Any] = ()
+    ) -> None:
+        """`wanted` has the (array, axis) pairs whose extents the compiler has asked for."""
+        self._index_type, self._wanted = index_type, wanted
         self.parameters: list[FromSlot | int] = []
         # The source of each distinct pointer, by its buffer number.
         self.pointers: list[FromSlot] = []
+        self._arrays = 0
         self.specs = tuple(map(self._add, arguments))
 
     def _add(self, value: Any) -> Spec:
@@ -181,7 +196,10 @@ class Packing:
                 self.parameters.append(pointer)
             spec = value.spec(self.pointers.index(pointer))
             self.parameters += value.shape + value.strides[: spec.passed_strides]
-            return spec
+            axes = sorted(axis for array, axis in self._wanted if array == self._arrays)
+            short = {axis: n for axis, n in enumerate(value.shape) if n <= MOST_VECTOR_ELEMENTS}
+            self._arrays += 1
+            return spec._replace(extents=tuple((axis, short.get(axis)) for axis in axes))
         if isinstance(value, Scalar):
             self.parameters += [
                 FromSlot(value.slot + part) for part in range(len(value.spec.carriers))
@@ -199,6 +217,19 @@ class Packing:
             self.parameters.append(value)
             return self._index_type
         return value if isinstance(value, Static) else Static(value)
+
+
+def with_packing(
+    arguments: tuple[Any, ...], index_type: ScalarSpec, attempt: Callable[[Packing], T]
+) -> tuple[T, Packing]:
+    """Compile or load, again and again until the compiler has all the extents that it asks for."""
+    wanted: list[Any] = []
+    while True:
+        packing = Packing(arguments, index_type, wanted)
+        try:
+            return attempt(packing), packing
+        except WantsExtents as more:
+            wanted += more.args[0]
 
 
 def leaves(operands: Any) -> Iterator[Buffer | Scalar]:

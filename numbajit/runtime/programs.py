@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from numbajit.artifact import Artifact, Inference
@@ -20,7 +22,7 @@ from numbajit.cache.guards import (
 from numbajit.compiler.numba_bridge.registrations import has_numba_overload
 from numbajit.memo import remember
 from numbajit.primitives.base import OVERLOADS
-from numbajit.request import Request, parameter_format
+from numbajit.request import Request, WantsExtents, parameter_format
 from numbajit.runtime.compiling import Compiler, turn
 
 _MOST_REMEMBERED = 256
@@ -55,6 +57,7 @@ class Programs:
 
     def __init__(self) -> None:
         self._known: dict[tuple[Request, Backend | None], Any] = {}
+        self._wanted: dict[Request, Any] = {}
 
     def load(self, request: Request, backend: Backend) -> Loaded:
         return self._recall(request, backend)
@@ -73,7 +76,13 @@ class Programs:
     def _recall(self, request: Request, backend: Backend | None) -> Any:
         found = self._known.get((request, backend))
         if found is None or not all_hold(found.guards):
-            found = _load(request, backend) if backend else _infer(request)
+            if wanted := self._wanted.get(request):  # more extents than needed do no harm
+                raise WantsExtents(wanted)
+            try:
+                found = _load(request, backend) if backend else _infer(request)
+            except WantsExtents as wants:
+                remember(self._wanted, request, wants.args[0], _MOST_REMEMBERED)
+                raise
             remember(self._known, (request, backend), found, _MOST_REMEMBERED)
         return found
 
@@ -100,6 +109,23 @@ def _after_compiling(
     return False, without_own_writes(guards.values(), assigned)
 
 
+@contextlib.contextmanager
+def _keeping_wants(key: str | None) -> Iterator[None]:
+    """A compile that asks for extents leaves an entry that does so too, without the compiler."""
+    try:
+        yield
+    except WantsExtents as wants:
+        if key:
+            store.write(key, {"wants": wants.args[0]}, b"")
+        raise
+
+
+def _read(key: str) -> tuple[Any, bytes] | None:
+    if (entry := store.read(key)) and isinstance(entry[0], dict) and "wants" in entry[0]:
+        raise WantsExtents(entry[0]["wants"])
+    return entry
+
+
 def _infer(request: Request) -> Inferred:
     key, found = _identify(request, "result types")
     if inference := _earlier_inference(key):
@@ -107,7 +133,8 @@ def _infer(request: Request) -> Inferred:
     with turn(compiles=True):
         if inference := _earlier_inference(key):  # from another thread
             return Inferred(inference, found.guards)
-        inference, provenance = codegen().infer(request)
+        with _keeping_wants(key):
+            inference, provenance = codegen().infer(request)
         may_keep, guards = _after_compiling(request, found, provenance)
         if key and may_keep:
             remember(_Process.inferences, key, inference, _MOST_REMEMBERED)
@@ -118,7 +145,7 @@ def _infer(request: Request) -> Inferred:
 def _earlier_inference(key: str | None) -> Inference | None:
     if key is None:
         return None
-    if (inference := _Process.inferences.get(key)) is None and (entry := store.read(key)):
+    if (inference := _Process.inferences.get(key)) is None and (entry := _read(key)):
         remember(_Process.inferences, key, inference := Inference(*entry[0]), _MOST_REMEMBERED)
     return inference
 
@@ -131,7 +158,8 @@ def _load(request: Request, backend: Backend) -> Loaded:
     with turn(compiles=True):
         if loaded := _load_earlier(request, backend, key, found):  # from another thread
             return loaded
-        artifact, _, provenance = codegen().build(request, backend.arch)
+        with _keeping_wants(key):
+            artifact, _, provenance = codegen().build(request, backend.arch)
         may_keep, guards = _after_compiling(request, found, provenance)
         key = key if may_keep else None
         if key and (entry := entries.encode(artifact, found.places)):
@@ -149,7 +177,7 @@ def _load_earlier(
         entry = entries.encode(earlier[0], earlier[2])
         if entry and entries.decode(*entry, found.places):
             return Loaded(earlier[0], earlier[1], found.guards)
-    if (entry := store.read(key)) and (artifact := entries.decode(*entry, found.places)):
+    if (entry := _read(key)) and (artifact := entries.decode(*entry, found.places)):
         return _load_artifact(request, backend, key, found, artifact)
     return None
 

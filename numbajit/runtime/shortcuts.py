@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -166,11 +167,18 @@ def shortcut_for(
         if position in fixed or is_always_static(value):
             is_plain = type(value) in (int, bool, str) or value is None
             keys.append(name if is_plain else f"constant_key({name})")
-        elif type(value) is int:
+        elif type(value) is int or isinstance(value, enum.IntEnum | enum.IntFlag):
             keys.append(f"0 <= {name} < {SMALL} or 2 * ({name} >> 63)")
             values.append(name)
         elif isinstance(value, float | bool) or _is_real_numpy_scalar(value):
             values.append(name)
+        elif getattr(getattr(value, "dtype", None), "kind", 0) in ("m", "M") and not reader_of(
+            value
+        ):
+            if not isinstance(value, sys.modules["numpy"].generic):
+                return None
+            keys.append(f"{name}.dtype")
+            values.append(f"int({name}.view('i8'))")
         elif reader := reader_of(value):
             readers[library_of(value)] = reader
             arrays.append(name)

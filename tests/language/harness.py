@@ -146,3 +146,16 @@ def line_of(function, text):
 def numba_ptx(function, *arguments):
     with compiling((9, 0)):
         return cuda.compile_ptx(function, types.void(*arguments), cc=(9, 0))[0]
+
+
+def assert_like_numpy(device, function, *arguments, rtol=0, **options):
+    """`function(*arguments)` leaves its arrays in one thread of a kernel as it does in Python."""
+    expected = [a.copy() if isinstance(a, np.ndarray) else a for a in arguments]
+    found = [device.put(a) if isinstance(a, np.ndarray) else a for a in arguments]
+    quietly(function, *expected)
+    jit.rawkernel(**options)(function)[1, 1](*found)
+    for ours, theirs in zip(found, expected):
+        if isinstance(theirs, np.ndarray) and rtol:
+            np.testing.assert_allclose(device.get(ours), theirs, rtol)
+        elif isinstance(theirs, np.ndarray):
+            np.testing.assert_array_equal(device.get(ours), theirs, strict=True)

@@ -15,15 +15,15 @@ from numbajit.primitives.overloads import USERS_MEMBERS
 
 @pytest.fixture(autouse=True)
 def declarations():
-    @overload_method(types.Array, "dot", target="cuda")
+    @overload_method(types.Array, "inner", target="cuda")
     def _(a, b, scale=1):
-        def dot(a, b, scale=1):
+        def inner(a, b, scale=1):
             total = 0
             for x, y in zip(a, b):
                 total += x * y
             return total * scale
 
-        return dot if a.ndim == 1 else None
+        return inner if a.ndim == 1 else None
 
     overload_attribute(types.Float, "squared")(lambda x: lambda x: x * x)
     overload_attribute(types.int8, "squared")(lambda x: lambda x: jit.int16(x) ** 2)
@@ -34,7 +34,7 @@ def declarations():
 
 def test_they_are_chosen_by_the_owners_type(device):
     def kernel(out, x, small):
-        out[0], out[1] = x[0].dot(x[1]), x[:, 0].dot(x[:, 1], scale=2)
+        out[0], out[1] = x[0].inner(x[1]), x[:, 0].inner(x[:, 1], scale=2)
         out[2], out[3], out[4] = x[1, 1].squared, small[0].squared, x.shape.last
 
     x = np.arange(6.0).reshape(2, 3)
@@ -45,7 +45,7 @@ def test_they_work_in_every_kind_of_kernel(device):
     x = np.arange(5, dtype="float32")
     squared = jit.elementwise(lambda x: x.squared)
     weighted = jit.reduction("T x, raw T w -> T", post=lambda t: t.squared)(
-        lambda x, w: x * w.dot(w)
+        lambda x, w: x * w.inner(w)
     )
 
     @jit.kernel
@@ -93,22 +93,22 @@ def test_a_pickled_kernel_carries_them():
 
 def test_mistakes(device):
     def of_a_matrix(out, x):
-        x.dot(x)
+        x.inner(x)
 
     def misspelled(out, x):
-        x.dott(x)
+        x.innerr(x)
 
     def too_few(out, x):
-        x.dot()
+        x.inner()
 
     x = np.ones((2, 2))
     text = refusal(TypeError, run, device, of_a_matrix, x)
-    assert "dot() does not work on" in text and f"line {line_of(of_a_matrix, 'x.dot')}" in text
-    assert "'dot'?" in refusal(AttributeError, run, device, misspelled, x)
+    assert "inner() does not work on" in text and f"line {line_of(of_a_matrix, 'x.inner')}" in text
+    assert "'inner'?" in refusal(AttributeError, run, device, misspelled, x)
     assert "missing a required argument: 'b'" in refusal(TypeError, run, device, too_few, x)
     assert "cannot be replaced" in refusal(ValueError, overload_attribute, types.Array, "size")
     assert "such as types.Array" in refusal(TypeError, overload_method, np.ndarray, "total")
-    overload_method(types.Array, "dott")(lambda a, b: 5)
+    overload_method(types.Array, "innerr")(lambda a, b: 5)
     assert "must return a Python function" in refusal(TypeError, run, device, misspelled, x)
 
 

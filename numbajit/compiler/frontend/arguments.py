@@ -28,6 +28,9 @@ class Parameters:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self.pointers: dict[int, Variable] = {}
+        # The (array, axis) of each extent that the request could give as a constant, and does not.
+        self.open_extents: dict[Operand, tuple[int, int]] = {}
+        self._arrays = 0
 
     def add(self, type_: Any, bounds: Bounds | None = None) -> Variable:
         self.builder.graph.parameters.append(parameter := Variable(type_, bounds))
@@ -46,7 +49,16 @@ class Parameters:
             strides.insert(0, self.builder.compute("mul", strides[0], extent, exact=True))
         return strides[: len(shape)]
 
+    def _structured(self, spec: ScalarSpec) -> Value:
+        words = [self.add(carrier) for carrier in spec.carriers]
+        [pointer] = self.builder.emit("allocate", [], [PointerType.LOCAL], (int64, len(words), 1))
+        self.builder.emit("store", [pointer, *words], [], False)
+        readonly = "a structured element is passed by value. Pass an array of one element."
+        return Array(spec.dtype, Opaque(pointer), (), (), readonly=readonly, hidden=True)
+
     def _number(self, spec: ScalarSpec) -> Value:
+        if spec.dtype.kind == "V":
+            return self._structured(spec)
         dtype = self.builder.weak_type(spec.dtype.kind) if spec.weak else spec.dtype
         bounds = _SMALL_BOUNDS if spec.small else None
         carried = [self.add(carrier, bounds) for carrier in spec.carriers]
@@ -59,7 +71,14 @@ class Parameters:
         if spec.buffer not in self.pointers:
             self.pointers[spec.buffer] = self.add(PointerType.GLOBAL)
         bounds = _SMALL_BOUNDS if spec.small else (0, int64.limits[1])
-        shape = [self.add(spec.index_type, bounds) for _ in range(spec.ndim)]
+        shape: list[Operand] = [self.add(spec.index_type, bounds) for _ in range(spec.ndim)]
+        asked = dict(spec.extents)
+        for axis, parameter in enumerate(shape):
+            if axis not in asked:
+                self.open_extents[parameter] = self._arrays, axis
+            elif asked[axis] is not None:
+                shape[axis] = Literal(spec.index_type, asked[axis])
+        self._arrays += 1
         strides: list[Operand] = [self.add(spec.index_type) for _ in range(spec.passed_strides)]
         strides += self.contiguous_strides(shape[len(strides) :], spec.index_type)
         return Array(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,6 +58,8 @@ class Builder:
         self.graph = Graph()
         self.block = self.graph.blocks[0]
         self.like_cuda = mode == "cuda"
+        # Converts to or from a time, in code of the kernel language. The evaluator supplies it.
+        self.convert_time: Callable[[Value, Value], Value]
 
     def new_block(self) -> Block:
         self.graph.blocks.append(Block())
@@ -166,6 +168,10 @@ class Builder:
     def convert(self, value: Value, dtype: DType, weak: bool = False) -> Number:
         """Convert a number. A Python integer that `dtype` cannot hold is an error."""
         source, _ = self.type_of(value)
+        if dtype.kind == "V":
+            raise error(TypeError, f"Cannot convert {describe(value)} to a structured dtype.")
+        if source is not dtype and (source.kind in "mM" or dtype.kind in "mM"):
+            return self.number(self.convert_time(value, Constant(dtype)))
         if source.kind == "c" and dtype.kind not in "cb":
             raise error(TypeError, f"Cannot convert a complex number to {dtype}. Take its .real.")
         if isinstance(value, Constant):

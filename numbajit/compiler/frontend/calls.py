@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
 
 from numbajit import dtypes
 from numbajit.compiler.frontend import bytecode, dialects, factories, records, staging
@@ -47,6 +50,8 @@ _NUMBA_RULES: dict[Any, Callable[..., Value]] = {}
 _ARRAY_LIBRARIES = ("numpy", "cupy", "torch", "jax", "scipy")
 # What calling a dtype means, and a ufunc of CuPy's; `language` says.
 CALL_DTYPE, CALL_UFUNC = object(), object()
+# And what converting a time means, and an operator or a ufunc on arrays.
+CONVERT_TIME, ON_ARRAYS = object(), object()
 _signature: Any = functools.lru_cache(maxsize=1024)(inspect.signature)
 
 
@@ -111,6 +116,10 @@ def call_object(
         arguments = [dialects.adopted(dialect, argument) for argument in arguments]
         arguments = dialects.with_literals(evaluator, target, arguments)
         target = dialect.function(target) if hashable and evaluator.in_user_code else target
+    if hashable and not dialect and not keywords and records.is_array_operation(target, arguments):
+        if target is operator.matmul or target is np.matmul:
+            return _MACROS[np.matmul](evaluator, *arguments)
+        return _MACROS[ON_ARRAYS](evaluator, Constant(target), *arguments)
     is_on_record = hashable and any(map(is_record, arguments))
     if is_on_record and (result := records.call_on(evaluator, target, arguments, keywords)):
         return result

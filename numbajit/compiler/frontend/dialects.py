@@ -12,6 +12,7 @@ import numpy as np
 from numbajit.compiler.frontend import staging
 from numbajit.compiler.frontend.records import try_method
 from numbajit.compiler.frontend.values import (
+    UNKNOWN,
     Array,
     Constant,
     Number,
@@ -19,6 +20,7 @@ from numbajit.compiler.frontend.values import (
     Value,
     constant,
     is_number,
+    is_time,
     known,
 )
 from numbajit.compiler.numba_bridge import foreign
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
 
 
 def adopted(dialect: LanguageDialect, value: Value) -> Value:
+    if is_time(value) and (time := known(value)) is not UNKNOWN:
+        value = Constant(time)
     if isinstance(value, Constant) and (found := dialect.adopted(value.value)) is not value.value:
         return constant(found)
     return value

@@ -6,6 +6,7 @@ constant picks a branch, the branch fixes a type, and the type picks the next ov
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -57,11 +58,19 @@ class Evaluator:
         self.facts = facts
         self.builder = AnnotatingBuilder(options.mode, self.locations)
         self.builder.notes_origins = options.check and options.mode != "numpy"
+        self.builder.convert_time = functools.partial(self.apply, calls.CONVERT_TIME)
         self.frames: list[Frame] = []
         self.cells: dict[Cell, Value] = {}
         self.ambient: dict[str, Value] = {}
         self.ambient_reads: set[str] = set()
         self.written: set[int] = set()
+        # How many stores have been compiled, and why each of some buffers must get none.
+        self.writes = 0
+        self._unwritable: dict[int, str] = {}
+        # The (array, axis) of each argument's extent that a later compile could have as a constant.
+        self.open_extents: dict[Operand, tuple[int, int]] = {}
+        # For a computed array, those that it would share memory with in NumPy.
+        self.aliases: dict[Value, list[Value]] = {}
         self.warnings: list[Site] = []
         self.allocations: list[Allocation] = []
         # The modules' attributes that were read, so that rebinding one can be noticed.
@@ -219,13 +228,35 @@ class Evaluator:
     def note_write(self, array: Array) -> None:
         if array.readonly:
             raise error(ValueError, f"Cannot write to this array: {array.readonly}")
+        for buffer in array.buffers & self._unwritable.keys():
+            raise error(ValueError, self._unwritable[buffer])
         self.written |= array.buffers
+        self.writes += 1
+
+    def forbid_writes(self, array: Array, reason: str) -> None:
+        """Raise, now or later, unless nothing in the kernel can change an array."""
+        is_apart = self.facts.disjoint or self.arch is None
+        is_table = array.readonly and not array.buffers and array.hidden
+        if not (is_table or (array.buffers and is_apart and not array.allocations)):
+            raise error(ValueError, reason)
+        if array.buffers & self.written:
+            raise error(ValueError, reason)
+        self._unwritable |= dict.fromkeys(array.buffers, reason)
+
+    def may_overlap(self, written: Array, read: Array) -> bool:
+        if read.readonly and read.hidden and not read.buffers:  # a constant table
+            return False
+        if written.allocations & read.allocations or written.buffers & read.buffers:
+            return True
+        if written.buffers and read.buffers:
+            return not self.facts.disjoint or bool(read.buffers & self.written)
+        return not all(each.buffers or each.allocations for each in (written, read))
 
     def table_as_array(self, value: Value) -> Value:
         """Turn a NumPy array that is a global or a closure value into a constant in the code."""
-        if not (isinstance(value, Constant) and type(value.value) is np.ndarray):
+        if not (isinstance(value, Constant) and type(value.value) in (np.ndarray, np.void)):
             return value
-        table, dtype = value.value, dtypes.resolve(value.value.dtype)
+        table, dtype = value.value, dtypes.resolve_element(value.value.dtype)
         if id(table) not in self._tables:
             self._tables[id(table)] = table, table.tobytes()
         [pointer] = self.builder.emit(

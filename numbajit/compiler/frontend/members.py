@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _OF_NUMBERS = {"real", "imag", "dtype", "conjugate", "astype"}
 # `language/attributes.py` defines these, and the language's own code relies on them.
 BUILT_IN = {
-    types.Array: {"shape", "ndim", "size", "dtype", "itemsize", "strides", "T", "real", "imag"},
+    types.Array: {"shape", "ndim", "size", "dtype", "itemsize", "strides", "T"},
     types.Number: _OF_NUMBERS,
     types.Boolean: _OF_NUMBERS,
 }

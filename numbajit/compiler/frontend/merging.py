@@ -16,9 +16,11 @@ from numbajit.compiler.frontend.values import (
     Function,
     Number,
     Opaque,
+    Tuple,
     Unusable,
     Value,
     describe,
+    is_array_like,
     is_number,
     known,
     operand_key,
@@ -43,7 +45,8 @@ class Edge(NamedTuple):
 def _is_same(first: Value, second: Value) -> bool:
     if isinstance(first, Number | Opaque) and type(first) is type(second):
         keys = [[*map(operand_key, operands_of(value))] for value in (first, second)]
-        return keys[0] == keys[1] and getattr(first, "weak", 0) == getattr(second, "weak", 0)
+        facts = (getattr(first, name, 0) == getattr(second, name, 0) for name in ("weak", "dtype"))
+        return keys[0] == keys[1] and all(facts)
     if not (isinstance(first, Constant) and isinstance(second, Constant)):
         return False
     if isinstance(first.value, int | float | complex | str):
@@ -212,6 +215,11 @@ class Meeting:
                 return old
         elif isinstance(old, Composite) and isinstance(new, Composite) and old.form == new.form:
             return self._join_members(old, new)
+        if is_array_like(old) and is_array_like(new) and Tuple in (type(old), type(new)):
+            return Unusable(
+                "{} is a computed array on one path, and on another a view or of another shape. "
+                "Start it from a copy, as in x[i].copy()."
+            )
         if all(map(_is_compile_time_only, (old, new))):
             return Unusable(
                 "{} depends on the path, but a function, a dtype or a string must be known at "
@@ -240,6 +248,8 @@ class Meeting:
         if unusable := [member for member in members if isinstance(member, Unusable)]:
             return unusable[0]
         joined = old if members == list(old.members) else old.with_members(members)
+        if isinstance(joined, Tuple) and is_array_like(joined):
+            self.evaluator.aliases.setdefault(joined, []).extend((old, new))
         if isinstance(joined, Array) and isinstance(new, Array):
             facts = {
                 "buffers": joined.buffers | new.buffers,

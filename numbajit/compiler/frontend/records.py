@@ -7,6 +7,7 @@ Our own records may have more methods:
     _element(index)                      the array and position that an atomic acts on
     _required()                          the plain value, for what takes nothing else
     _type_text(spell)                    its type in a listing, given that of any field
+    _updated(index, value)               what its variable holds after `record[index] = value`
     _sequence()                          what a loop goes over
 """
 
@@ -28,6 +29,7 @@ from numbajit.compiler.frontend.values import (
     Value,
     constant,
     describe,
+    is_array_like,
     is_record,
 )
 from numbajit.errors import error
@@ -43,6 +45,7 @@ _ELEMENTWISE = {
     *(*BINARY, *UNARY, operator.not_, abs, complex, divmod, float, int, max, min, pow, round),
     *(np.where, np.clip, np.round, np.around, casts.cast, control.if_then_else),
 }
+_ON_ARRAYS = {*BINARY, *UNARY, abs, pow, np.where, np.clip, np.round, np.around, np.real, np.imag}
 
 
 def _is_elementwise(function: Any) -> bool:
@@ -55,6 +58,17 @@ def _is_elementwise(function: Any) -> bool:
         or getattr(function, "__module__", None) in ("math", "cmath")
         or (function is not bool and dtypes.find(function))
     )
+
+
+def is_array_operation(function: Any, arguments: Sequence[Value]) -> bool:
+    """Whether a call applies an operator or a ufunc to arrays. Other records have the first say."""
+    if not any(map(is_array_like, arguments)):
+        return False
+    if any(is_record(each) and not is_array_like(each) for each in arguments):
+        return False
+    if isinstance(function, Primitive):
+        return function.__module__ == functions.__name__
+    return function in _ON_ARRAYS or type(function).__name__ == "ufunc"
 
 
 def _declared(value: Value, name: str) -> Any:

@@ -76,7 +76,8 @@ class Signatures:
             return self.joined(value.kind, value.items)
         if isinstance(value, Number | Opaque):
             parts = operands_of(value)
-            key = self._key(getattr(value, "weak", None), *map(_type_key, parts))
+            kind = (value.dtype, value.weak) if isinstance(value, Number) else None
+            key = self._key(kind, *map(_type_key, parts))
             return ValueSignature(key, tuple(p for p in parts if type(p) is Variable), True, True)
         if type(value) is Array:
             return self.joined(tuple(getattr(value, name) for name in _ARRAY_FACTS), value.members)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numbajit.compiler.frontend.values import (
+    UNKNOWN,
     Array,
     Constant,
     Number,
@@ -15,6 +16,8 @@ from numbajit.compiler.frontend.values import (
     Value,
     constant,
     describe,
+    is_time,
+    known,
 )
 from numbajit.compiler.ir.graph import multiple_of
 from numbajit.errors import error
@@ -53,6 +56,8 @@ def to_python(value: Value) -> Any:
     """The inverse of `constant`, with a symbol for each part that depends on the run."""
     if isinstance(value, Constant):
         return value.value
+    if is_time(value) and (time := known(value)) is not UNKNOWN:
+        return time
     if not isinstance(value, Tuple):
         return _Symbol(value)
     items = [to_python(item) for item in value.items]

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from numbajit.compiler.frontend import bytecode, iteration, text
+from numbajit.compiler.frontend import bytecode, iteration, text, updates
 from numbajit.compiler.frontend.values import (
     NONE,
     Array,
@@ -22,6 +22,7 @@ from numbajit.compiler.frontend.values import (
     Value,
     constant,
     describe,
+    is_array_like,
     is_record,
     is_tuple,
     known,
@@ -69,7 +70,11 @@ class Frame:
                     if self.is_users and statement.op != "arg":
                         self._note(name, value)
             elif statement.op == "setitem":
-                self._apply(operator.setitem, statement.target, statement.index, statement.value)
+                target, index = map(self.read, (statement.target, statement.index))
+                updates.set_item(self.evaluator, target, index, self._literal(statement.value))
+            elif statement.op == "setattr":
+                owner, value = self.read(statement.target), self._literal(statement.value)
+                self.evaluator.apply(setattr, owner, Constant(statement.attr), value)
             else:
                 message = "Kernels cannot set attributes or delete items. Store into an array."
                 raise error(TypeError, message)
@@ -86,6 +91,12 @@ class Frame:
 
     def read(self, name: str) -> Value:
         return _usable(name, self.locals.get(name))
+
+    def _literal(self, name: str) -> Value:
+        """Where an array is expected, a list that is written out serves as a tuple does."""
+        value = self.locals.get(name)
+        is_list = isinstance(value, Unusable) and value.advice == bytecode.LIST_ADVICE
+        return Tuple(value.items) if is_list else self.read(name)  # type: ignore[union-attr]
 
     def _note(self, name: str, value: Value) -> None:
         # Numba's temporaries start with $, and it tells a variable's versions apart by a suffix.
@@ -156,7 +167,9 @@ class Frame:
         return Function(code, self.function.namespace, cells, defaults, named)
 
     def _call(self, expression: Statement) -> Value:
-        arguments = [self.read(argument) for argument in expression.args]
+        callee = getattr(self.locals.get(expression.func), "value", None)
+        is_numpys = getattr(callee, "__module__", None) in ("numpy", "numpy.linalg")
+        arguments = [*map(self._literal if is_numpys else self.read, expression.args)]
         if expression.vararg is not None:
             arguments += self._items(self.read(expression.vararg))
         keywords = {name: self.read(value) for name, value in expression.kws}
@@ -171,6 +184,8 @@ class Frame:
 
     def _unpack(self, expression: Statement) -> Value:
         value = self.read(expression.value)
+        if is_array_like(value):
+            value = self.evaluator.apply(updates.UNPACK, value, Constant(expression.count))
         items = self.evaluator.apply(tuple, value) if not is_tuple(value) else value
         if len(self._items(items)) != expression.count:
             message = f"Cannot unpack {describe(items)} into {expression.count} variables."
@@ -256,7 +271,9 @@ _EVALUATE: dict[str, Callable[[Frame, Statement], Value | None]] = {
     "cast": Frame._returned,
     "unary": lambda frame, e: frame._apply(e.fn, e.value),
     "binop": lambda frame, e: frame._apply(e.fn, e.lhs, e.rhs),
-    "inplace_binop": lambda frame, e: frame._apply(e.immutable_fn, e.lhs, e.rhs),
+    "inplace_binop": lambda frame, e: updates.in_place(
+        frame.evaluator, e.immutable_fn, frame.read(e.lhs), frame.read(e.rhs)
+    ),
     "getitem": lambda frame, e: frame._apply(operator.getitem, e.value, e.index),
     "static_getitem": lambda frame, e: frame._items(frame.read(e.value))[e.index],
     "getattr": lambda frame, e: frame.evaluator.apply(
@@ -264,7 +281,7 @@ _EVALUATE: dict[str, Callable[[Frame, Statement], Value | None]] = {
     ),
     "build_tuple": lambda frame, e: Tuple(tuple(map(frame.read, e.items))),
     "build_set": lambda frame, e: Tuple(tuple(map(frame.read, e.items))),  # `x in {1, 2}`
-    "build_list": lambda frame, e: _list([*map(frame.read, e.items)]),
+    "build_list": lambda frame, e: _list([*map(frame._literal, e.items)]),
     "build_dict": Frame._build_dict,
     "format": Frame._format,
     "extend": lambda frame, e: _list(frame._list_items(e) + frame._items(frame.read(e.more))),

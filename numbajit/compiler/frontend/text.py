@@ -15,6 +15,7 @@ from numbajit.compiler.frontend.values import (
     describe,
     indexing_advice,
     is_record,
+    is_time,
     is_tuple,
 )
 from numbajit.errors import error
@@ -57,6 +58,8 @@ def pieces(value: Value, spec: str = "") -> Iterator[str | Field]:
     """What `format(value, spec)` is made of."""
     if isinstance(value, Constant):
         yield _format(value.value, spec)
+    elif is_time(value):
+        raise error(TypeError, f"Kernels cannot show {describe(value)}. Use .astype(np.int64).")
     elif isinstance(value, Number):
         _format({"b": True, "f": 0.0, "c": 0j}.get(value.dtype.kind, 0), spec)
         yield from _complex(value, spec) if value.dtype.kind == "c" else [Field(value, spec)]

@@ -144,6 +144,13 @@ class Array(Composite):
     name: str | None = None
     # Whether the checker has already been told of what is done to it.
     hidden: bool = False
+    # For a field that is not laid out in whole, aligned elements: the bytes that strides count.
+    grain: int = 0
+
+    @property
+    def unit(self) -> int:
+        """The bytes in a stride of 1."""
+        return self.grain or self.stored.itemsize
 
     @property
     def dtype(self) -> DType:
@@ -151,7 +158,7 @@ class Array(Composite):
 
     @property
     def form(self) -> Any:
-        return Array, self.stored, self.casts, len(self.shape)
+        return Array, self.stored, self.casts, len(self.shape), self.grain
 
     @property
     def members(self) -> Sequence[Value]:
@@ -238,6 +245,8 @@ def constant(value: Any) -> Value:
         return Tuple(tuple(map(constant, (value.start, value.stop, value.step))), type(value))
     if isinstance(value, np.generic) and (dtype := dtypes.find(value.dtype)):
         return literal(dtype, value.item())
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return literal(dtypes.resolve_element(value.dtype), int(value.view("i8")))
     if isinstance(value, int):  # an IntEnum member
         return Constant(int(value))
     if isinstance(value, MethodType):
@@ -249,7 +258,7 @@ def literal(dtype: DType, value: Any, weak: bool = False) -> Number:
     if dtype.kind == "c":
         parts = Literal(dtype.real, value.real), Literal(dtype.real, value.imag)
         return Number(dtype, parts, weak)
-    return Number(dtype, (Literal(dtype, value),), weak)
+    return Number(dtype, (Literal(dtype.real, value),), weak)
 
 
 def known(value: Value) -> Any:
@@ -258,6 +267,8 @@ def known(value: Value) -> Any:
         return value.value
     if isinstance(value, Number):
         numbers = [part.value for part in value.parts if isinstance(part, Literal)]
+        if numbers and is_time(value):
+            return np.int64(numbers[0]).view(value.dtype.to_numpy())
         if len(numbers) == len(value.parts):
             return complex(*numbers) if len(numbers) == 2 else numbers[0]
     if isinstance(value, Tuple) and issubclass(value.kind, tuple | range | slice | Record):
@@ -294,6 +305,17 @@ def is_integer(value: Value, or_bool: bool = False) -> bool:
     return isinstance(value, Number) and value.dtype.kind in kinds
 
 
+def is_time(value: Value) -> bool:
+    return isinstance(value, Number) and value.dtype.kind in "mM"
+
+
+def is_array_like(value: Value) -> bool:
+    """Whether it is an array, a constant table, or a result of arithmetic on those."""
+    if isinstance(value, Constant):
+        return type(value.value) is np.ndarray
+    return isinstance(value, Array) or (type(value) is Tuple and hasattr(value.kind, "_is_array"))
+
+
 def is_tuple(value: Value) -> TypeGuard[Tuple]:
     return isinstance(value, Tuple) and issubclass(value.kind, tuple)
 
@@ -306,6 +328,10 @@ def indexing_advice(*values: Value) -> str:
     """How to read one number, if there is an array among values that should be numbers."""
     for value in values:
         array = value if isinstance(value, Array) else known(value)
+        if isinstance(value, Tuple) and is_array_like(value):
+            return " Kernels work on one element at a time: index the array, as in x[i]."
+        if isinstance(array, Array) and array.stored.kind == "V" and not array.shape:
+            return " Take a field, as in x['name']."
         if isinstance(array, Array | np.ndarray):
             indices = ", ".join(ascii_lowercase[8:][: len(array.shape)]) or "()"
             return f" Kernels work on one element at a time: index the array, as in x[{indices}]."
@@ -317,6 +343,10 @@ def describe(value: Value) -> str:
     if isinstance(value, Number):
         python = {"b": "bool", "i": "int", "f": "float", "c": "complex"}
         return python[value.dtype.kind] if value.weak else value.dtype.name
+    if isinstance(value, Array) and value.stored.kind == "V":
+        return f"a {len(value.shape)}-d structured array" if value.shape else "a structured element"
+    if isinstance(value, Tuple) and is_array_like(value):
+        return "a computed array"
     if isinstance(value, Array):
         return f"a {len(value.shape)}-d {value.dtype} array"
     if isinstance(value, Tuple):

@@ -123,6 +123,10 @@ class Graph:
     def parameters(self) -> list[Variable]:
         return self.blocks[0].parameters
 
+    def definitions(self) -> dict[Operand, Operation]:
+        steps = (step for block in self.blocks for step in block.operations)
+        return {result: step for step in steps for result in step.results}
+
     def count_operations(self, first_block: int = 0) -> int:
         return sum(len(block.operations) for block in self.blocks[first_block:])
 

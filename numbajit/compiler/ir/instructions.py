@@ -228,6 +228,8 @@ def stored_type(dtype: DType) -> ir.Type:
 
 
 def _element_type(dtype: DType) -> ir.Type:
+    if dtype.kind == "V":
+        return ir.ArrayType(I8, dtype.itemsize)
     return ir.ArrayType(stored_type(dtype.real), 2) if dtype.kind == "c" else stored_type(dtype)
 
 

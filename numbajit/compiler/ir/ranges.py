@@ -67,12 +67,7 @@ class _Analysis:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.position = {block: number for number, block in enumerate(graph.blocks)}
-        self.definitions = {
-            result: step
-            for block in graph.blocks
-            for step in block.operations
-            for result in step.results
-        }
+        self.definitions = graph.definitions()
         self.bounds: Facts = {}
         self.entries: dict[Block, Facts] = {}
         # What back edges have added to the parameters of loop headers.

@@ -31,7 +31,7 @@ from numbajit.compiler.ir.operations import PointerType
 from numbajit.compiler.numba_bridge import cudf_masked
 from numbajit.compiler.numba_bridge.numba_cuda import cgutils
 from numbajit.compiler.numba_bridge.numba_cuda import types as types  # Numba's are public
-from numbajit.dtypes import int64
+from numbajit.dtypes import DType, TimeType, int64
 from numbajit.errors import error
 
 POINTER = PointerType.GENERIC
@@ -46,11 +46,19 @@ NUMBA_TYPES |= dict.fromkeys(PointerType, types.voidptr)
 _COMPILE_TIME = types.Opaque("compile-time value")
 
 
+def _element_type(dtype: DType) -> Any:
+    if isinstance(dtype, TimeType):
+        return (types.NPDatetime if dtype.kind == "M" else types.NPTimedelta)(
+            dtype.unit.replace("generic", "")
+        )
+    return NUMBA_TYPES.get(dtype) or types.Opaque(dtype.name)
+
+
 def numba_type(value: Value, literally: bool = False) -> Any:
     if isinstance(value, Number):
         if literally and value.dtype.is_integer and type(known(value)) is int:
             return numba_type(Constant(known(value)), literally)
-        return NUMBA_TYPES[value.dtype]
+        return _element_type(value.dtype)
     if isinstance(value, Array):
         layout = (
             "C"
@@ -58,7 +66,7 @@ def numba_type(value: Value, literally: bool = False) -> Any:
             else "A"
         )
         readonly = bool(value.readonly)
-        return types.Array(NUMBA_TYPES[value.dtype], len(value.shape), layout, readonly=readonly)
+        return types.Array(_element_type(value.dtype), len(value.shape), layout, readonly=readonly)
     if isinstance(value, Tuple) and value.kind is cudf_masked.Masked:
         return cudf_masked.masked_type(numba_type(value.items[0]))
     if is_tuple(value):
@@ -79,7 +87,7 @@ def _constant_type(value: Any, literally: bool) -> Any:
     if type(value) in dtypes.OF_PYTHON:
         return NUMBA_TYPES[dtypes.OF_PYTHON[type(value)]]
     if dtype := dtypes.find(value):
-        return types.NumberClass(NUMBA_TYPES[dtype])
+        return types.NumberClass(_element_type(dtype))
     return _COMPILE_TIME
 
 
@@ -122,6 +130,11 @@ def _is_plain_array(type_: Any) -> bool:
 def flatten(builder: Builder, value: Value, type_: Any) -> list[Operand]:
     if _constant_of(type_) is not None:
         return []
+    if isinstance(value, Number | Array) and (
+        value.dtype not in NUMBA_TYPES or (isinstance(value, Array) and value.grain)
+    ):
+        message = "A time, a structured array or a packed field cannot go to a Numba function."
+        raise error(TypeError, f"{message} Pass it numbers, or make it a plain function.")
     if is_number(value):
         return list(builder.convert(value, DTYPES[type_]).parts)
     if isinstance(value, Tuple):

@@ -11,28 +11,17 @@ from typing import Any
 
 from numbajit.dataframe.language.unicode import how_many_up_to
 from numbajit.errors import error
+from numbajit.primitives.calendar import civil as civil
+from numbajit.primitives.calendar import first_of_month
 from numbajit.primitives.internal import compile_time
 
 DAY_SECONDS = 86400
-# The days in 400 years, and those from 1 March of the year 0 to 1970.
-_CYCLE, _BEFORE_1970 = 146097, 719468
 # Zones change only between these times: none did before 1840, and tables end with 2262.
 _FIRST_CHANGE, _LAST_CHANGE = -47500 * DAY_SECONDS, 107000 * DAY_SECONDS
 
 
-def civil(days: int) -> tuple[int, int, int]:
-    """The year, the month and the day."""
-    # In years that start with March, the leap day is the last, and months follow a line.
-    quarters = 4 * (days + _BEFORE_1970) + 3
-    century, quarters = quarters // _CYCLE, quarters % _CYCLE | 3
-    year, fifths = 100 * century + quarters // 1461, quarters % 1461 // 4 * 5 + 2
-    month = fifths // 153 + 3
-    return year + (month > 12), month - 12 * (month > 12), fifths % 153 // 5 + 1
-
-
 def new_year(year: int) -> int:
-    past = year - 1
-    return 365 * past + past // 4 - past // 100 + past // 400 - 719162
+    return first_of_month(year, 1)
 
 
 def is_leap(year: int) -> bool:

@@ -80,13 +80,17 @@ def _is_jax_tracer(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ()))
 
 
+def _holds_no_numbers(array: Any) -> bool:
+    return array.dtype.kind in "mM" or bool(array.dtype.names)
+
+
 def has_own_rules(array: Any) -> bool:
-    """Whether its class changes what its library's operations do, as `np.matrix` does."""
+    """Whether its class or dtype changes what its library's operations do, as `np.matrix` does."""
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     if torch and isinstance(array, torch.Tensor):
         return type(array) not in (torch.Tensor, torch.nn.Parameter)
     if numpy and isinstance(array, numpy.ndarray):
-        return type(array) not in (numpy.ndarray, numpy.memmap)
+        return type(array) not in (numpy.ndarray, numpy.memmap) or _holds_no_numbers(array)
     return _is_jax_tracer(array)
 
 
@@ -95,7 +99,7 @@ def defers_to_subclass(arrays: Sequence[Any]) -> bool:
     special = list(filter(has_own_rules, arrays))
     try:
         for array in itertools.filterfalse(_is_jax_tracer, special):
-            view_of(array, "An argument")
+            view_of(array, "An argument", any_dtype=True)
     except Error as problem:
         raise for_user(problem) from None
     return bool(special)
