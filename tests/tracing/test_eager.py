@@ -142,6 +142,7 @@ _NORMS = {
             CLOSE,
             """z,t x,t,reduction='none' z,t,p[0],reduction='sum' z,t,p[0],ignore_index=-100
             z.T.view(4,16,6),t.expand(4,6).clamp(max=9),reduction='none' z,t*0+3,ignore_index=k
+            z.view(2,3,64).view(6,64),t,p[0],reduction='none' z[0].view(1,64),t[:1]
             z[1],t[1] z,t[:5] z,t.float() z,t,p[0,:6] z,t,reduction='all'""",
             "F.cross_entropy($)",
             "F.nll_loss($)",
@@ -149,7 +150,7 @@ _NORMS = {
         **_rows(
             CLOSE,
             """z,t z,t,p[0] z,t,reduction='none' z,t,p[1],reduction='sum' z,p/99
-            z,p/99,p[0],reduction='none'""",
+            z.view(2,3,64).view(6,64),p/99,p[0],reduction='none'""",
             "F.cross_entropy($, label_smoothing=n)",
         ),
         **_rows(

@@ -63,11 +63,16 @@ def test_dropout_that_drops_draws_in_every_call(torch_on):
     assert set(first) == {0, 2}
 
 
-@pytest.mark.parametrize("classes", [10, 20_001])
-def test_cross_entropy_stores_no_logarithms(torch_on, classes):
-    loss = torch_on.torch.nn.CrossEntropyLoss(ignore_index=1)
-    traced = jit(lambda x, target: loss(x.float().view(-1, classes), target.view(-1)))
-    x = torch_on.put(5 * floats(2, 3, classes)).bfloat16()
+@pytest.mark.parametrize(("classes", "smoothing"), [(10, 0), (20_001, 0), (20_001, 0.1)])
+def test_a_language_models_loss_stores_no_logits(torch_on, classes, smoothing):
+    loss = torch_on.torch.nn.CrossEntropyLoss(ignore_index=1, label_smoothing=smoothing)
+
+    @jit
+    def traced(x, target):
+        capped = 30 * (x[:, :-1].float() / 30 + 1).tanh()
+        return loss(capped.contiguous().view(-1, classes), target.view(-1))
+
+    x = torch_on.put(5 * floats(2, 4, classes)).bfloat16()
     target = torch_on.put(np.array([[0, 1, 9], [4, classes - 1, 1]]))
     assert_alike(traced(x, target), traced.py_func(x, target))
     _assert_fused(explanation := traced.explain(x, target), 2)

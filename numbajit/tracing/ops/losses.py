@@ -6,9 +6,10 @@ import operator
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.arrays.strided import StridedLayout
+from numbajit.arrays.strided import RESHAPE, StridedLayout
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
+from numbajit.tracing.graph import Node
 from numbajit.tracing.ops import gathers, operations, reductions, shaping
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.formulas import (
@@ -22,6 +23,17 @@ from numbajit.tracing.ops.numpy_api import Spelling
 from numbajit.tracing.ops.reductions import ReducedAxes
 
 
+def _before_flattening(node: Node) -> Node | None:
+    """Rows as they were before a reshape merged their leading axes, which may have taken a copy."""
+    if node.kind == "map" and node.attribute.name == "cast" and not node.operands[0].is_number:
+        earlier = _before_flattening(node.operands[0])
+        return earlier and node.on([earlier], earlier.shape)
+    is_reshape = node.kind == "view" and node.attribute.kind == RESHAPE
+    return (
+        node.operands[0] if is_reshape and node.operands[0].shape[-1:] == node.shape[1:] else None
+    )
+
+
 class _Loss:
     """What the losses share: their arguments' checks, the classes' axis, and the reduction."""
 
@@ -32,12 +44,12 @@ class _Loss:
         if not is_known or not shape or any(option is not None for option in legacy):
             raise Unfusable
         require_float32_totals(trace, dtype)
-        self.reduction, self.axis = reduction, min(1, len(shape) - 1)
-        self.formula, self.rows = (
-            Formula(trace, dtype),
-            ReducedAxes(trace, self.x._layout, self.axis),
-        )
+        self.reduction, self.axis, self.given = reduction, min(1, len(shape) - 1), shape
         self.samples = shape[: self.axis] + shape[self.axis + 1 :]
+        if len(shape) == 2 and (earlier := _before_flattening(trace.array_node(self.x))):
+            self.x, self.axis = trace.new(earlier), len(earlier.shape) - 1
+        self.formula = Formula(trace, dtype)
+        self.rows = ReducedAxes(trace, self.x._layout, self.axis)
         self.weight = None if weight is None else floats(trace, weight)
         wanted = (self.rows.length,), dtype
         if self.weight is not None and (self.weight._shape, self.weight._dtype) != wanted:
@@ -135,11 +147,13 @@ def _cross_entropy(
     require(trace, lambda share: 0 <= share <= 1, label_smoothing)
     target = gathers.array(trace, target)
     logs = reductions.softmax(trace, loss.x, loss.axis, is_logarithm=True)
-    if target._shape != loss.x._shape:
+    if target._shape != loss.given:
         return loss.of_classes(logs, target, ignore_index, label_smoothing)
     if shaping.integer(ignore_index) >= 0:
         raise Unfusable
-    return loss.of_probabilities(logs, target, label_smoothing)
+    return loss.of_probabilities(
+        logs, shaping.reshaped(trace, target, logs._shape), label_smoothing
+    )
 
 
 NN_FUNCTIONS: Spelling = {"nll_loss": _nll_loss, "cross_entropy": _cross_entropy}

@@ -7,6 +7,7 @@ from typing import Any
 from numbajit.request import constant_key
 from numbajit.tracing.graph import ArrayGraph, Node, reached
 from numbajit.tracing.passes.online import with_online_softmax
+from numbajit.tracing.passes.recomputing import with_sparse_gathers_apart
 
 # For an operation, the positions at which a constant changes nothing, and that constant. Adding 0
 # is not among them, since it turns -0.0 into 0.0.
@@ -15,7 +16,7 @@ _NEUTRAL = {"multiply": ((0, 1), 1), "divide": ((1,), 1), "power": ((1,), 1), "s
 
 def simplified(graph: ArrayGraph) -> ArrayGraph:
     merged = with_common_parts_merged(with_constants_folded(graph))
-    return with_online_softmax(without_dead_code(merged))
+    return with_sparse_gathers_apart(with_online_softmax(without_dead_code(merged)))
 
 
 def without_dead_code(graph: ArrayGraph) -> ArrayGraph:
