@@ -75,7 +75,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
 # What PyTorch demands of the parameters.
 _CONDITIONS: dict[str, Callable[..., Any]] = {
     "hardtanh": operator.le,
-    "celu": lambda alpha: alpha != 0,
+    "celu": lambda alpha: 0 < abs(alpha) < math.inf,
     "softshrink": lambda lambd: 0 <= lambd < math.inf,
 }
 _CAN_WORK_IN_PLACE = "relu relu6 hardtanh leaky_relu rrelu elu celu selu silu mish hardsigmoid"
