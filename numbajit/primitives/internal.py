@@ -125,6 +125,11 @@ def conclude(finding: Any) -> Any:
 
 
 @in_kernel
+def fail_assertion() -> None:
+    """End a GPU's kernel, and its context, with CUDA's device-side assert for a bad index."""
+
+
+@in_kernel
 def is_checked() -> bool:
     """Whether the kernel is compiled with checks."""
 

@@ -15,7 +15,7 @@ from numbajit.dtypes import DType
 from numbajit.primitives import math as primitives
 from numbajit.primitives.base import unchanged
 from numbajit.primitives.control import if_then_else
-from numbajit.primitives.internal import multiply_add
+from numbajit.primitives.internal import fail_assertion, multiply_add
 
 # The one name that is not in the table: a map of the user's own function.
 CALL = "call"
@@ -74,6 +74,12 @@ def _from_end(index: Any, extent: Any) -> Any:
     return if_then_else(index < 0, index + extent, index)
 
 
+def _asserted(index: Any, extent: Any) -> Any:
+    if (index < 0) | (index >= extent):
+        fail_assertion()
+    return index
+
+
 OPERATORS = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -120,6 +126,7 @@ _FUNCTIONS = {
     "fma": multiply_add,
     "signed_remainder": _signed_remainder,
     "from_end": _from_end,
+    "asserted": _asserted,
     "where": if_then_else,
     "real": np.real,
     "imag": np.imag,

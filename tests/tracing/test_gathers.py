@@ -1,9 +1,13 @@
 """Loads and stores that are not affine fuse, and give what the library gives."""
 
+import subprocess
+import sys
+import tracemalloc
+
 import numpy as np
 import pytest
 from language.harness import define
-from tracing.comparing import assert_alike, compare
+from tracing.comparing import assert_alike, compare, floats
 
 import numbajit as jit
 from numbajit import pytree
@@ -118,3 +122,189 @@ def test_pytorchs_spelling(torch_on, expression, kernels):
     function = function_of(f"return {expression}", torch=torch, F=torch.nn.functional)
     traced = compare(function, torch_on.put, *arguments(), kernels=kernels)
     assert_same_strides(traced, list(map(torch_on.put, arguments())))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "xp.concatenate([x * 2, k], 1) + xp.roll(xp.tile(y, 2), 3, 1)",
+        "xp.pad(xp.diff(xp.stack(xp.split(x, 2)), axis=1), 1, 'edge') * xp.arange(18)",
+        "xp.tril(xp.repeat(x, 2, 0))",
+    ],
+)
+def test_jaxs_spelling(jax_on, expression):
+    function = function_of(f"return {expression}", xp=jax_on.numpy)
+    compare(function, jax_on.put, *arguments(), kernels=1)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "complex64"])
+def test_any_type_of_element(xp, dtype):
+    def function(x, y, i, k):
+        y[i[:3]] = x[:3]
+        return xp.concatenate([xp.roll(xp.tril(x), 8, 1), xp.pad(y[i], ((1, 0), (0, 0)))], 1)
+
+    compare(function, xp.asarray, *arguments(dtype), kernels=2)
+
+
+def test_numbers_and_lists_among_the_arrays():
+    def function(x, shift):
+        edges = np.concatenate(([0], x[0], [shift])), np.diff(x, prepend=0.5), np.append(x, [1, 2])
+        return edges, x[:, [2, 0, -1]], np.roll(x, shift, 0), x.take([9, -20], mode="clip")
+
+    traced = jit(function)
+    for shift in (1, -8, 3):
+        compare(traced, np.asarray, floats(5, 3), shift)
+
+
+@pytest.mark.parametrize(("count", "bins"), [(50_001, 100), (50_001, 5000), (3000, 20_000)])
+def test_many_values_into_bins(xp, count, bins):
+    def function(totals, index, x):
+        xp.add.at(totals[::-1], index, x * x)
+        return xp.bincount(index, minlength=bins)
+
+    index = np.random.default_rng(0).integers(0, bins, count)
+    compare(function, xp.asarray, np.ones(bins, "float32"), index, (index % 5).astype("float32"))
+
+
+def test_of_two_values_for_one_place_the_later_stays():
+    def function(x, index, values):
+        x[0][index.T] = values.T[::-1]
+        x[1][index[::-1]] = values[:, ::-1]
+        x[2][index[::-1, 0]] = values[::-1, 0]
+
+    index = np.random.default_rng(0).integers(-5, 5, (300, 200))
+    compare(function, np.asarray, floats(3, 5), index, floats(300, 200), tolerance=0)
+
+
+def test_pieces_are_views_and_the_rest_are_copies(xp):
+    x = xp.arange(12.0).reshape(3, 4)
+    function = lambda x, i: (xp.split(x, 2, 1)[1], xp.concatenate([x]), xp.roll(x, 0, 0), x[i])  # noqa: E731
+    piece, *copies = jit(function)(x, xp.arange(3))
+    x += 1
+    assert (piece == x[:, 2:]).all()
+    assert all((copy == x - 1).all() for copy in copies)
+
+
+def test_an_argument_that_overlaps_the_table(xp):
+    def function(x, part, i):
+        part[...] = x[i]
+        xp.add.at(part, i % 2, x[:4])
+
+    ours, theirs, i = xp.arange(6.0), np.arange(6.0), np.array([5, 1, 2, 0])
+    jit(function)(ours, ours[1:5], xp.asarray(i))
+    theirs[1:5] = theirs[i]
+    np.add.at(theirs[1:5], i % 2, theirs[:4].copy())
+    assert jit.to_host(ours).tolist() == theirs.tolist()
+
+
+def _assert_fails_alike(function, put, bad):
+    """In a first call and in a replay: the same error, after the same writes."""
+    for good_calls in (0, 2):
+        traced, outcomes = jit(function), []
+        for _ in range(good_calls):
+            traced(*map(put, arguments()))
+        for call in (traced, function):
+            x, y, i, k = arguments()
+            i[2] = k[2, 1] = bad
+            given = list(map(put, (x, y, i, k)))
+            with pytest.raises((IndexError, ValueError, RuntimeError)) as caught:
+                call(*given)
+            outcomes.append((caught.type, str(caught.value), given))
+        assert_alike(*outcomes)
+
+
+@pytest.mark.parametrize(
+    ("statement", "bad"),
+    [
+        ("x[i][:1]", 6),
+        ("x[:, i]", -17),
+        ("x[i + 1] = 0", 5),
+        ("np.take(x, k)", 2**40),
+        ("np.take_along_axis(x, k, 0)", 6),
+        ("np.add.at(x, i, 1)", -(2**63)),
+        ("np.bincount(i)", -1),
+        ("x[np.arange(7)] if i[2] > 5 else 0", 6),
+    ],
+)
+def test_a_bad_index_raises_numpys_error_at_its_line(statement, bad):
+    _assert_fails_alike(function_of(f"y += 1; {statement}; y += 1", np=np), np.asarray, bad)
+
+
+@pytest.mark.parametrize(
+    ("statement", "bad"),
+    [
+        ("x[i]", 6),
+        ("F.embedding(i, x)", -1),
+        ("x.gather(1, k)", -1),
+        ("x.index_select(0, i)", 6),
+        ("F.one_hot(i, 6)", 6),
+        ("x.index_add(0, i, y[:5])", 6),
+        ("x.scatter_add(0, k, y)", -1),
+    ],
+)
+def test_a_bad_index_raises_pytorchs_error_at_its_line(statement, bad):
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    function = function_of(f"y += 1; {statement}; y += 1", F=torch.nn.functional)
+    _assert_fails_alike(function, torch.tensor, bad)
+
+
+def test_the_body_can_catch_a_bad_index():
+    @jit
+    def rows_or_none(x, i):
+        try:
+            return x[i] * 2
+        except IndexError:
+            return None
+
+    for i in ([0, 1], [0, 3], [-3, 2]):
+        compare(rows_or_none, np.asarray, floats(3, 4), np.array(i))
+
+
+def test_cupys_indices_wrap_around(gpu):
+    x, _, i, _ = arguments()
+    compare(lambda x, i: x[i * 5 - 9] + 1, gpu.cupy.asarray, x, i, kernels=1)
+
+
+def test_a_bad_index_on_pytorchs_gpu_is_a_device_side_assert(gpu):
+    pytest.importorskip("torch", reason="needs PyTorch")
+    script = "import torch; from numbajit import jit; x = torch.ones(4, 8, device='cuda')\n"
+    script += "print(jit(lambda x, i: x[i] * 2)(x, torch.tensor([1, 4], device='cuda')).sum())"
+    ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert ended.returncode and "device-side assert" in ended.stderr
+
+
+def test_another_shape_needs_no_new_kernel(empty_cache, builds):
+    traced = jit(lambda x, i: np.concatenate([np.roll(x, 1, 1)[i], x[i] * 2], 1))
+    traced(floats(50, 37), np.arange(20))
+    count = len(builds)
+    compare(traced, np.asarray, floats(90, 41), np.arange(30))
+    assert len(builds) == count
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x[i] += 1",
+        "x[i] = y",
+        "np.add.at(x, i, y)",
+        "x[...] = np.roll(x, 1, 0)",
+        "return np.tile(x, 10)",
+        "return np.stack([x, y], -1).reshape(len(x), -1)",
+        "return np.exp(x)[i[:5]], x[i].sum(0)",
+        "return np.bincount(k.ravel(), x.ravel())",
+    ],
+)
+def test_peak_memory_is_no_higher(body):
+    function, i = function_of(body, np=np), np.arange(4000)[::-1]
+    given = floats(4000, 64), floats(4000, 64, seed=1), i, np.tile(i % 7, (64, 1))
+
+    def peak(call):
+        call(*given)
+        tracemalloc.start()
+        try:
+            call(*given)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(jit(function)) <= peak(function) + given[0].nbytes // 100

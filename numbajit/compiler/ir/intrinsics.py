@@ -129,6 +129,14 @@ def _exit_on_fault(context: Any, builder: Any, step: Operation) -> None:
         builder.ret_void()
 
 
+def _fail_assertion(context: Any, builder: Any, step: Operation) -> None:
+    texts = b"index out of bounds\0", b"numbajit\0"
+    message, place = (instructions.constant_bytes(builder, text) for text in texts)
+    call_external(
+        builder, "__assertfail", _VOID, [message, place, I32(0), place, I64(1)], "noreturn"
+    )
+
+
 def _shared_address(context: Any, builder: Any, step: Operation, pointer: Any) -> Any:
     shared = builder.addrspacecast(pointer, I8.as_pointer(instructions.SHARED_SPACE))
     return builder.ptrtoint(shared, I32)
@@ -177,6 +185,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "block_barrier": _nvvm("barrier0"),
     "fence": _nvvm("membar.gl"),
     "grid_barrier": _grid_barrier,
+    "fail_assertion": _fail_assertion,
     "exit_on_fault": _exit_on_fault,
     "clock": lambda _, builder, step: call_ptx(
         builder, "numbajit_clock", "mov.u64 $0, %clock64;", I64, [], pure=False

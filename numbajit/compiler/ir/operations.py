@@ -105,7 +105,7 @@ _WITH_EFFECTS = {
     " ".join(SHUFFLES): "uint32 int32 int32 int32 -> int32",
     "ballot": "uint32 bool -> uint32",
     "warp_barrier": "uint32 ->",
-    "block_barrier fence exit_on_fault": "->",
+    "block_barrier fence exit_on_fault fail_assertion": "->",
     "cluster_arrive cluster_arrive_relaxed cluster_wait": "->",
     # One thread of each block waits here. The operand is the number of blocks.
     "grid_barrier": "int64 ->",

@@ -195,7 +195,7 @@ class Packs(NamedTuple):
     cursors: list[Cursor]
 
 
-def packs_for(writer: StepWriter, most: int) -> Packs:
+def packs_for(writer: StepWriter, most: int, widest: int = ALIGNMENT) -> Packs:
     nest = writer.nest
     dimensions, operands, sources = nest.kept, nest.operands, nest.sources
     inner = dimensions[-1]
@@ -232,7 +232,7 @@ def packs_for(writer: StepWriter, most: int) -> Packs:
     lanes = {k: operands[o.lane.table].value.dtype for k, o in enumerate(operands) if o.lane}
     sizes = [operands[k].itemsize for k in arrays if inner.strides[k] or not lanes]
     sizes += (dtype.itemsize for dtype in lanes.values())
-    width = min(most, ALIGNMENT // max(sizes, default=4))
+    width = min(most, widest, ALIGNMENT // max(sizes, default=4))
     while width > WIDEST_GATHER and (
         any(gathers(k, width) for k in arrays) or has_narrow_lookups(width)
     ):

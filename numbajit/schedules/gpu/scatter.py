@@ -96,10 +96,8 @@ def through_bins(
         shared_memory(capacity, dtype_of(target)),
         range(thread_number(count), count, THREADS),
     )
-    # Unlike 0.0, this changes no float that it is added to.
-    nothing = -0.0 if dtype_of(target).kind == "f" else 0
     for number in own:
-        bins[number] = nothing
+        bins[number] = 0
     syncthreads()
 
     def add(value: Any, offset: Any) -> None:
@@ -113,21 +111,21 @@ def through_bins(
 
 
 def schedule(nest: LoopNest, op: str, target: Buffer) -> Step:
-    writer, itemsize = StepWriter(nest), target.dtype.itemsize
-    most = min(elementwise.MOST_ELEMENTS_PER_THREAD, nest.most_copies)
-    # Atomics are quickest if neighbouring threads have neighbouring places.
-    width, packs, crossing, _, cursors = elementwise.packs_for(writer, most)
-    axes, shares = writer.axes_of(nest.kept), Static((width, packs, crossing))
-    start, blocks = (
-        target._replace(shape=(), strides=(), offset=0),
-        ceiling(axes.size, THREADS * packs * width),
-    )
-    low, high = target.byte_range
+    writer, itemsize, (low, high) = StepWriter(nest), target.dtype.itemsize, target.byte_range
+    start, axes = target._replace(shape=(), strides=(), offset=0), writer.axes_of(nest.kept)
     count, room = (high - low) // itemsize, next((n for n in _BIN_BYTES if n >= high - low), 0)
-    binning = min(blocks, _BINNING_BLOCKS, axes.size // (_VALUES_PER_BIN * count))
-    if op == "add" and room and binning >= min(blocks, _BINNING_BLOCKS // 8):
-        bins = Static(room // itemsize), low // itemsize, count
-        rest = start, writer.axes([binning]), axes, shares, *bins
-        return writer.step(through_bins, cursors, rest, binning, THREADS)
+    binning = min(_BINNING_BLOCKS, axes.size // (_VALUES_PER_BIN * count))
+    wanted = min(_BINNING_BLOCKS // 8, ceiling(axes.size, THREADS * _VALUES_PER_BIN))
+    has_bins = op == "add" and room and binning >= wanted
+    # Without packs, neighbouring threads have neighbouring places, whose atomics go together.
+    most = min(elementwise.MOST_ELEMENTS_PER_THREAD, nest.most_copies)
+    width, packs, crossing, _, cursors = elementwise.packs_for(
+        writer, most, most if has_bins else 1
+    )
+    shares, blocks = Static((width, packs, crossing)), ceiling(axes.size, THREADS * packs * width)
+    if has_bins:
+        blocks, bins = min(blocks, binning), (Static(room // itemsize), low // itemsize, count)
+        rest = start, writer.axes([blocks]), axes, shares, *bins
+        return writer.step(through_bins, cursors, rest, blocks, THREADS)
     rest = start, writer.axes([blocks]), axes, shares, op
     return writer.step(directly, cursors, rest, blocks, THREADS)

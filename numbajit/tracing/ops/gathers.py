@@ -171,9 +171,10 @@ def checked(trace: Trace, index: ArrayTracer, extent: int, wraps: bool) -> Calla
     """
     least, (low, high) = -extent * wraps, _bounds(trace.array_node(index))
     is_known = least <= low and high < extent
-    # CuPy takes every index modulo the extent.
+    # CuPy takes every index modulo the extent, and PyTorch's GPU kernels assert.
     is_modular = trace.dialect.module_name == "cupy" and not is_known
-    if not (is_known or is_modular or measured(trace, index, least, extent.__gt__)):
+    is_asserted = trace.dialect.module_name == "torch" and not (is_known or is_on_host(trace))
+    if not (is_known or is_modular or is_asserted or measured(trace, index, least, extent.__gt__)):
         raise Unfusable
 
     def node() -> Node:
@@ -182,6 +183,7 @@ def checked(trace: Trace, index: ArrayTracer, extent: int, wraps: bool) -> Calla
             found = computed(trace, "remainder", found, extent)
         elif wraps and low < 0:
             found = computed(trace, "from_end", found, extent)
+        found = computed(trace, "asserted", found, extent) if is_asserted else found
         return operations.cast_node(trace, found, offset_type(extent))
 
     return node

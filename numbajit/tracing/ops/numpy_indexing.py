@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from numbajit import dtypes
 from numbajit.arrays.strided import Shape, StridedLayout
@@ -27,9 +28,13 @@ def _is_number(value: Any) -> bool:
 
 def _piece(trace: Trace, value: Any) -> ArrayTracer:
     """An array, or the one that NumPy makes of a number or a list of them."""
-    is_plain = all(map(_is_number, value if type(value) in (list, tuple) else [value]))
-    if is_plain and trace.dialect.has_scalars:
-        value = breakpoints.library_call(trace, "array", sys.modules["numpy"].array, (value,), {})
+    is_list = type(value) in (list, tuple)
+    numbers = value if is_list else [value]
+    if trace.dialect.has_scalars and all(map(_is_number, numbers)):
+        if len(numbers) != 1:
+            return _piece(trace, breakpoints.library_call(trace, "array", np.array, (value,), {}))
+        dtype = trace.dialect.dtype(type(operations.sample_of(numbers[0])))
+        return operations.filled(trace, (1,) * is_list, dtype, numbers[0], None)
     if not isinstance(x := trace.own(value), ArrayTracer):
         raise Unfusable
     return x
@@ -55,6 +60,10 @@ def _concatenate(trace: Trace, arrays: Any, /, axis: Any = 0) -> ArrayTracer:
     if axis is None:
         given, axis = [shaping.reshaped(trace, x, [-1]) for x in given], 0
     return rearranging.concatenated(trace, given, axis)
+
+
+def _append(trace: Trace, arr: Any, values: Any, axis: Any = None) -> ArrayTracer:
+    return _concatenate(trace, (arr, values), axis)
 
 
 def _stack(trace: Trace, arrays: Any, axis: Any = 0) -> ArrayTracer:
@@ -228,7 +237,7 @@ def _take_along_axis(trace: Trace, arr: Any, indices: Any, axis: Any) -> ArrayTr
     x, index, along = matched(trace, arr, indices, axis)
     given = [x, index_array(trace, indices)]
     order = gathers.order_like(
-        trace, lambda np, *samples: np.take_along_axis(*samples, along), given
+        trace, lambda _, *samples: np.take_along_axis(*samples, along), given
     )
     return gathers.taken_along(trace, x, index, along, True, order)
 
@@ -271,6 +280,7 @@ FUNCTIONS: dict[str, Any] = {
     **METHODS,
     **STACKS,
     **dict.fromkeys(("concatenate", "concat"), _concatenate),
+    "append": _append,
     "stack": _stack,
     "split": partial(_split, True),
     "array_split": partial(_split, False),

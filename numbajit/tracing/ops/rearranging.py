@@ -8,6 +8,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from numbajit import dtypes
 from numbajit.arrays.strided import Shape, StridedLayout
 from numbajit.dtypes import DType
@@ -79,7 +81,8 @@ def concatenated(
     shape = _with_extent(first, axis, sum(x._shape[axis] for x in pieces))
     if not math.prod(shape):
         raise Unfusable
-    dtype = trace.dialect.result(_flat_join(trace.dialect.module), [x._kind for x in pieces]).dtype
+    module = np if trace.dialect.promotes_as_kernels_do else trace.dialect.module
+    dtype = trace.dialect.result(_flat_join(module), [x._kind for x in pieces]).dtype
     order = gathers.order_like(trace, functools.partial(_join, axis=axis), pieces)
     nodes = [x for x in operations.nodes_of(trace, pieces, ()) if x.shape[axis]]
     ends = list(itertools.accumulate(node.shape[axis] for node in nodes))
