@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
@@ -135,12 +135,25 @@ class LoopNest(NamedTuple):
         return largest_first(self.dimensions, self.operands[: self.sources])
 
     @property
+    def streams(self) -> list[int]:
+        """The leaders, with each lookup of runs in place of its indices."""
+        deciding = _deciding(self.operands)
+        return [k for k in self.leaders if k not in deciding] + _runs(self.operands)
+
+    @property
+    def itemsizes(self) -> list[int]:
+        """The size of an element of each stream."""
+        operands = (self.operands[k] for k in self.streams)
+        arrays = (self.operands[o.lane.table] if o.lane else o for o in operands)
+        return [array.value.dtype.itemsize for array in arrays]
+
+    def pace(self, dimension: Dimension) -> float:
+        return _pace_of_all(dimension, self.operands, self.leaders)
+
+    @property
     def reduces_fastest(self) -> bool:
         """Whether the dimension that is densest in memory is a reduced one."""
-        leaders = self.leaders
-        reduced, kept = (
-            _density(group[-1], self.operands, leaders) for group in (self.reduced, self.kept)
-        )
+        reduced, kept = (self.pace(group[-1]) for group in (self.reduced, self.kept))
         return self.reduced[-1].extent > 1 and (reduced <= kept or self.kept[-1].extent == 1)
 
 
@@ -195,21 +208,31 @@ def pace(dimension: Dimension, leaders: Sequence[int]) -> float:
     return next((abs(dimension.strides[k]) for k in leaders if dimension.strides[k]), math.inf)
 
 
-def _density(dimension: Dimension, operands: list[Operand], leaders: Sequence[int]) -> Any:
-    """A dimension's pace. One along which a lookup reads neighbours is the densest of its peers."""
-    pairs = zip(operands, dimension.strides, strict=True)
-    runs = any(operand.lane and abs(stride) == 1 for operand, stride in pairs)
-    own = pace(dimension, leaders)
-    return (1 if runs and own == math.inf else own), not runs
+def _runs(operands: Sequence[Operand]) -> list[int]:
+    """The numbers of the lookups that read runs of neighbours, such as a table's rows."""
+    return [k for k, o in enumerate(operands) if o.lane and 1 in map(abs, o.value.strides)]
+
+
+def _deciding(operands: Sequence[Operand]) -> set[int]:
+    """The numbers of the sources that tell where such runs lie."""
+    return {n for k in _runs(operands) for n in operands[k].value.lane.deciding}
+
+
+def _pace_of_all(dimension: Dimension, operands: list[Operand], leaders: Sequence[int]) -> float:
+    """Like `pace`, but runs count as arrays, and a step among their indices is a long one."""
+    deciding = _deciding(operands)
+    own = pace(dimension, [*(k for k in leaders if k not in deciding), *_runs(operands)])
+    return own if own < math.inf else pace(dimension, leaders) * SMALL
 
 
 def simplified(
-    dimensions: Group, operands: list[Operand], leaders: Sequence[int], reorders: bool = True
+    dimensions: Group, operands: list[Operand], leaders: Sequence[int]
 ) -> tuple[Group, list[Operand]]:
     """The same loop, reordered to walk `leaders` forwards through memory in few dimensions."""
     merged: Group = []
-    ordered = sorted(dimensions, key=lambda each: _density(each, operands, leaders), reverse=True)
-    for extent, strides in ordered if reorders else dimensions:
+    if leaders:
+        dimensions = sorted(dimensions, key=lambda each: -_pace_of_all(each, operands, leaders))
+    for extent, strides in dimensions:
         if extent == 1:
             continue
         if next((strides[k] for k in leaders if strides[k]), 0) < 0:
@@ -310,14 +333,13 @@ class StepWriter:
         groups: Sequence[Group],
         fast: Collection[int],
         vectors: Collection[int] = (),
-        width: int = 1,
+        wide: Mapping[int, str] | None = None,
     ) -> list[Cursor]:
-        """A cursor for each operand. Those numbered in `vectors` move whole packs at once, and so
-        may lookups, if packs of `width` start at its multiples along the last dimension."""
+        """A cursor for each operand. Those numbered in `vectors` move whole packs at once, as do
+        the `wide_lookups`."""
         count = len(self.nest.operands)
         groups = [padded(group, count) for group in groups]
-        kinds = dict.fromkeys(vectors, VECTOR)
-        kinds |= wide_lookups(self.nest.operands, [d for group in groups for d in group], width)
+        kinds = {**dict.fromkeys(vectors, VECTOR), **(wide or {})}
         return [self.cursor(k, groups, kinds.get(k), fast) for k in range(count)]
 
     def step(

@@ -76,7 +76,7 @@ def _most_parts(nest: LoopNest) -> int:
 
 
 def _parts(nest: LoopNest, schedule: ReductionSchedule, most_parts: int) -> int:
-    element_bytes = sum(nest.operands[k].itemsize for k in nest.leaders)
+    element_bytes = sum(nest.itemsizes)
     read_bytes = loop_nest.size(nest.dimensions) * element_bytes
     blocks = min(schedule.wanted_blocks, read_bytes // schedule.least_block_bytes)
     wanted = min(blocks // schedule.groups, most_parts)

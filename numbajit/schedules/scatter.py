@@ -18,7 +18,7 @@ def nest_of(program: Program, operations: int, shape: Shape, sources: list[Opera
         Dimension(extent, tuple(0 if o.kind == FIXED else o.value.strides[axis] for o in sources))
         for axis, extent in enumerate(shape)
     ]
-    kept, operands = loop_nest.simplified(dimensions, sources, (), reorders=False)
+    kept, operands = loop_nest.simplified(dimensions, sources, ())
     return LoopNest(program, operations, kept, loop_nest.padded([], len(sources)), operands)
 
 

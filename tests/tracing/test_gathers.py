@@ -178,7 +178,7 @@ def test_of_two_values_for_one_place_the_later_stays():
 
 def test_pieces_are_views_and_the_rest_are_copies(xp):
     x = xp.arange(12.0).reshape(3, 4)
-    function = lambda x, i: (xp.split(x, 2, 1)[1], xp.concatenate([x]), xp.roll(x, 0, 0), x[i])  # noqa: E731
+    function = lambda x, i: (xp.split(x, 2, 1)[1], xp.concatenate([x]), xp.roll(x, 0, 0), x[i])
     piece, *copies = jit(function)(x, xp.arange(3))
     x += 1
     assert (piece == x[:, 2:]).all()

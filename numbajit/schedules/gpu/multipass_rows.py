@@ -272,7 +272,8 @@ def schedule(nest: LoopNest, most_cluster_blocks: int) -> Step:
     if team.holds_row:
         nest = nest._replace(program=holding_rows(nest.program, is_packed))
     writer, threads = StepWriter(nest), max(team.threads, THREADS)
-    cursors = writer.cursors([kept, row], [ROW], vectors, width if anchor is None else 1)
+    wide = loop_nest.wide_lookups(operands, nest.dimensions, width if anchor is None else 1)
+    cursors = writer.cursors([kept, row], [ROW], vectors, wide)
     blocks = ceiling(loop_nest.size(kept) * team.threads, threads) * team.blocks
     grid = writer.axes([blocks]), writer.axes_of(kept), writer.axes_of(row)
     rest = *grid, 0, Static(team._replace(anchor=anchor))

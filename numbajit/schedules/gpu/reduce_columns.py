@@ -202,10 +202,14 @@ class ColumnSchedule(GpuSchedule):
         self.along_row = nest.reduces_fastest
         dimensions = nest.kept + nest.reduced if self.along_row else nest.reduced + nest.kept
         width = self.widest if self.along_row else min(self.widest, self.most_outputs)
-        while width > 1 and not loop_nest.is_vector(
-            nest.operands, nest.leaders[0], dimensions, width
-        ):
+
+        def has_packs(k: int, width: int) -> bool:
+            is_wide = k in loop_nest.wide_lookups(nest.operands, dimensions, width)
+            return is_wide or loop_nest.is_vector(nest.operands, k, dimensions, width)
+
+        while width > 1 and not has_packs(nest.streams[0], width):
             width //= 2
+        self.wide = loop_nest.wide_lookups(nest.operands, dimensions, width)
         self.vectors = [
             k
             for k in nest.leaders
@@ -223,18 +227,18 @@ class ColumnSchedule(GpuSchedule):
     def _choose_threads(self, nest: LoopNest, most_parts: int) -> None:
         def faster(group: Group, than: float) -> Group:
             count = 0
-            while count < len(group) and loop_nest.pace(group[-1 - count], nest.leaders) < than:
+            while count < len(group) and nest.pace(group[-1 - count]) < than:
                 count += 1
             return group[len(group) - count :]
 
         reduced = self._reduced_packs(nest)
         load_bytes = self.adjacent * self.run * self.element_bytes
         # In memory there are neighbouring outputs, then a stretch to reduce, then more outputs.
-        neighbours = faster(nest.kept, loop_nest.pace(reduced[-1], nest.leaders))
+        neighbours = faster(nest.kept, nest.pace(reduced[-1]))
         further = nest.kept[: len(nest.kept) - len(neighbours)]
         stretch = reduced
         if further:
-            stretch = faster(reduced, loop_nest.pace(further[-1], nest.leaders))
+            stretch = faster(reduced, nest.pace(further[-1]))
         self.lanes = max(1, loop_nest.size(neighbours) // self.adjacent)
         if self.lanes > THREADS // 2:
             self.lanes = min(THREADS // 2, max(WARP, PIECE_BYTES // load_bytes))
@@ -292,7 +296,9 @@ class ColumnSchedule(GpuSchedule):
             if self.adjacent > 1
             and loop_nest.is_vector(nest.operands, k, [parts, *nest.kept], self.adjacent)
         ]
-        cursors = writer.cursors(groups, [PACK] if self.vectors else [], vectors)
+        cursors = writer.cursors(
+            groups, [PACK] if self.vectors or self.wide else [], vectors, self.wide
+        )
         threads = [self.teams, self.depth, self.inner_size, self.lanes]
         grid = ColumnGrid(
             writer.axes([parts.extent, self.groups]),

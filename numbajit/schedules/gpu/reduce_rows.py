@@ -136,7 +136,7 @@ def _is_one_row(nest: LoopNest) -> bool:
 
 def suits(nest: LoopNest) -> bool:
     extent = nest.reduced[-1].extent
-    itemsize = max((nest.operands[k].itemsize for k in nest.leaders), default=1)
+    itemsize = max(nest.itemsizes, default=1)
     is_long = extent >= LONG_ROW_ELEMENTS or extent * itemsize >= LONG_ROW_BYTES
     return (nest.reduces_fastest and is_long) or _is_one_row(nest)
 
@@ -163,8 +163,11 @@ class RowSchedule(GpuSchedule):
     def _vectors(self, nest: LoopNest) -> tuple[int, list[int], int | None]:
         """The width of a pack, the operands whose packs are one load, and the anchor."""
         *others, row = nest.dimensions
-        if not nest.leaders or row.strides[leader := nest.leaders[0]] != 1:
+        if not nest.streams or row.strides[leader := nest.streams[0]] != 1:
             return 1, [], None
+        if nest.operands[leader].lane:
+            is_wide = leader in loop_nest.wide_lookups(nest.operands, nest.dimensions, self.widest)
+            return self.widest if is_wide else 1, [], None
 
         def phase(k: int, width: int) -> tuple[float, ...]:
             """Where each row of an operand starts, modulo a pack."""
@@ -192,7 +195,9 @@ class RowSchedule(GpuSchedule):
         *runs, row = nest.reduced
         run_parts, row_parts = self._split(parts.extent)
         writer = StepWriter(nest)
-        cursors = writer.cursors([nest.kept, [parts], runs, [row]], [ROW], self.vectors)
+        aligned = self.width if self.anchor is None else 1
+        wide = loop_nest.wide_lookups(nest.operands, nest.dimensions, aligned)
+        cursors = writer.cursors([nest.kept, [parts], runs, [row]], [ROW], self.vectors, wide)
         # Whole rounds of the team, so that every part but the last starts aligned and ends full.
         round_packs = self.lanes * max(self.batches)
         grid = RowGrid(

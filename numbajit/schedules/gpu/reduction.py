@@ -63,7 +63,7 @@ def team_total(sweep: Sweep, total: Values, thread: Any, members: Any, block: in
 class GpuSchedule(ReductionSchedule):
     def __init__(self, nest: LoopNest) -> None:
         self.wanted_blocks, self.least_block_bytes = WANTED_BLOCKS, LEAST_BLOCK_BYTES
-        sizes = [nest.operands[k].itemsize for k in nest.leaders]
+        sizes = nest.itemsizes
         self.element_bytes = sum(sizes) or 1
         self.most_copies = min(nest.most_copies, _MOST_COPIES)
         self.widest = min(self.most_copies, ALIGNMENT // max(sizes, default=ALIGNMENT))

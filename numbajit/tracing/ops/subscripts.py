@@ -104,10 +104,11 @@ def update(op: str, trace: Trace, x: Any, index: Any, value: Any, /) -> None:
     if not _has_integer_arrays(trace, index):
         raise Unfusable
     at = _Subscript(trace, gathers.array(trace, x), index)
-    if op == "set" and isinstance(value := trace.own(value), ArrayTracer) and at.common[1:]:
-        # Of two values for one place the later stays, in an order that follows these in memory.
-        if any(y._layout.order != tuple(range(len(y._shape))) for y in (value, *at.arrays)):
-            raise Unfusable
+    # Of two values for one place the later stays, in an order that follows these in memory.
+    walked = [value, *at.arrays] if isinstance(value := trace.own(value), ArrayTracer) else []
+    is_reordered = any(y._layout.order != tuple(range(len(y._shape))) for y in walked)
+    if op == "set" and at.common[1:] and is_reordered:
+        raise Unfusable
     scatters.scatter(trace, at.view, op, value, at.shape, at.places, at.indices)
 
 
