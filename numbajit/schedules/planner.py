@@ -99,9 +99,10 @@ class Planner:
             leaders = loop_nest.largest_first(dimensions, moving)
         kept = [dimension for axis, dimension in enumerate(dimensions) if axis not in axes]
         kept, operands = loop_nest.simplified(kept, operands, leaders)
-        # With no leaders, a scan's dimensions keep their order and their direction.
+        # A scan's dimensions keep their order and their direction.
         leaders = [] if is_scan else leaders
-        reduced, operands = loop_nest.simplified([dimensions[a] for a in axes], operands, leaders)
+        along = [dimensions[axis] for axis in axes]
+        reduced, operands = loop_nest.simplified(along, operands, leaders, reorders=not is_scan)
         nest = LoopNest(program, operations, kept, reduced, operands)
         if is_scan:
             return scan_plan.steps(nest, self.plan, self._has_warps)

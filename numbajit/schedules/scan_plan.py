@@ -10,8 +10,8 @@ from numbajit.schedules.loop_nest import LoopNest
 
 # A thread holds this many bytes of accumulators, which leaves room for four blocks at once.
 _HELD_BYTES, _RESIDENT_BLOCKS = 128, 4
-# A row this short is one thread's. Fewer columns than this do not fill a sector.
-_SHORT_ROW, _FEW_COLUMNS = 7, 8
+# A row this short is one thread's, unless it is a pack. Fewer columns do not fill a sector.
+_SHORT_ROW, _PACK, _FEW_COLUMNS = 7, 4, 8
 
 
 def steps(nest: LoopNest, plan: Plan, has_warps: bool) -> list[Step]:
@@ -21,8 +21,11 @@ def steps(nest: LoopNest, plan: Plan, has_warps: bool) -> list[Step]:
         return [cpu_scan.schedule(nest, along <= across)]
     held = sum(max(4, dtype.itemsize) for dtype in nest.program.reducing[0].types)
     elements = min(nest.most_copies, loop_nest.power_of_two_from(_HELD_BYTES // held + 1) // 2)
-    resident = _RESIDENT_BLOCKS if nest.most_copies >= 32 and held <= 8 else 0
     length, columns = loop_nest.size(nest.reduced), nest.kept[-1].extent
-    if columns > 1 and (length <= _SHORT_ROW or (along > across and columns >= _FEW_COLUMNS)):
-        return scan_columns.schedule(nest, plan, max(elements, 2), resident)
-    return scan_rows.schedule(nest, plan, max(elements, 2), resident)
+    is_across = along > across and (columns >= _FEW_COLUMNS or length <= _SHORT_ROW)
+    by_columns = columns > 1 and (is_across or (length <= _SHORT_ROW and length != _PACK))
+    # The look-back of a column, or of a wider total, needs more registers.
+    resident = _RESIDENT_BLOCKS - (by_columns or held > 4)
+    is_light = nest.most_copies >= 32 and held <= 16
+    schedule = (scan_columns if by_columns else scan_rows).schedule
+    return schedule(nest, plan, max(elements, 2), resident * is_light)

@@ -26,7 +26,7 @@ _EXCLUSIVE_SCANS = SCANS[True, False], SCANS[True, True]
 
 
 class ScanBuilder(ProgramBuilder):
-    """A builder in which `reduce` gives running totals. None of them may feed another."""
+    """With `build_scan`, what `reduce` gave are running totals. None may feed another."""
 
     def holds_any(self, combiner: Combiner) -> int:
         """Whether the running total of a combiner without a neutral value holds anything."""

@@ -9,6 +9,7 @@
     map        a function of elements                              a `Map`
     gather     its first operand, at the indices that follow       a `Gathering`
     reduce     its operands combined, with the axes kept           a `Reducing`
+    scan       its operands' running totals                        a `Scanning`
     scatter    values, and their offsets in a store's array        "add", "min", "max" or "set"
     store      writes its operand to an array                      a `Target`
 
@@ -45,6 +46,23 @@ class Reducing(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.combiner.name} over {self.axes}"
+
+
+class Scanning(NamedTuple):
+    combiner: Combiner
+    # Several axes are scanned as one, in C order.
+    axes: Shape
+    part: int
+    is_exclusive: bool = False
+    is_reverse: bool = False
+
+    @property
+    def path(self) -> tuple[Shape, bool, bool]:
+        """What scans must have in common to share a kernel."""
+        return self.axes, self.is_exclusive, self.is_reverse
+
+    def __str__(self) -> str:
+        return f"running {self.combiner.name} along {self.axes}"
 
 
 class Gathering(NamedTuple):
@@ -178,7 +196,7 @@ def listing(nodes: Iterable[Node], name_of: Callable[[int], str]) -> list[str]:
             names[node] = f"%{len(names)}"
             title = "lookup" if node.kind == "lookup" else f"scatter {node.attribute}"
             lines.append(f"{names[node]}: {described(node)} = {title} {operands}")
-        elif node.kind in ("view", "map", "gather", "reduce"):
+        elif node.kind in ("view", "map", "gather", "reduce", "scan"):
             names[node] = f"%{len(names)}"
             lines.append(f"{names[node]}: {described(node)} = {node.attribute} {operands}")
     return lines

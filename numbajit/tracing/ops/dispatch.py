@@ -18,6 +18,7 @@ from numbajit.tracing.ops import (
     numpy_api,
     numpy_indexing,
     operations,
+    scans,
     torch_api,
     torch_indexing,
 )
@@ -85,7 +86,7 @@ def _call_function(trace: Trace, function: Any, args: Any, kwargs: Any) -> Any:
             if name in _FILLS and not storages_in((args, kwargs)):
                 return _created(trace, name, function, args, kwargs)
             fusing = spelling.get(name)
-    fusing = _indexing(trace, name, function) or fusing
+    fusing = _indexing(trace, name, function) or scans.spelling_of(trace, name, function) or fusing
     if getattr(getattr(sys.modules.get("torch"), "Tensor", None), name, None) is function:
         fusing = torch_api.METHODS.get(name)
         args = trace.own(args[0]), *args[1:]

@@ -16,7 +16,14 @@ import numpy as np
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.maps import OPERATORS
-from numbajit.tracing.ops import numpy_indexing, operations, reductions, shaping, torch_arithmetic
+from numbajit.tracing.ops import (
+    numpy_indexing,
+    operations,
+    reductions,
+    scans,
+    shaping,
+    torch_arithmetic,
+)
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.operations import into
 from numbajit.tracing.ops.reductions import reduced
@@ -233,6 +240,7 @@ FUNCTIONS: Spelling = {
 }
 METHODS: Spelling = {
     **numpy_indexing.METHODS,
+    **scans.NUMPY_METHODS,
     **_REDUCTIONS,
     **_SHARED,
     "clip": _clip,

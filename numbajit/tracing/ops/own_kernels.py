@@ -14,7 +14,8 @@ from numbajit.errors import Error, for_user
 from numbajit.kernels.elementwise import Elementwise
 from numbajit.kernels.mapped import MappedKernel
 from numbajit.kernels.mapped_call import MappedCall, result_types
-from numbajit.kernels.reduction import Reduction
+from numbajit.kernels.reduction import CombiningKernel, Reduction
+from numbajit.kernels.scan import Scan
 from numbajit.primitives.casts import ScalarType
 from numbajit.request import Static
 from numbajit.runtime.kernel import Kernel
@@ -27,7 +28,8 @@ from numbajit.tracing.graph import Node
 from numbajit.tracing.maps import CALL, Map, Meaning
 from numbajit.tracing.ops import operations
 from numbajit.tracing.ops.dialects import Unfusable
-from numbajit.tracing.ops.reductions import ReducedAxes
+from numbajit.tracing.ops.reductions import ReducedAxes, has_warps
+from numbajit.tracing.ops.scans import ScannedAxes
 
 _UFUNC_NAMES = {"pow": "power", "abs": "absolute", "min": "minimum", "max": "maximum"}
 _UFUNC_NAMES |= {"if_then_else": "where"}
@@ -96,7 +98,7 @@ def _typed_call(
 
     situation = kernel._imagined(settings, described, len(arguments))
     call = kernel._mapped_call(situation._replace(infer=infer))
-    if isinstance(kernel, Reduction):
+    if isinstance(kernel, CombiningKernel):
         kernel._types(call)
     # What the function reads may decide its result's type. Earlier traces' guards fail first.
     while not trace.recording.decide(lambda values: all_hold(guards)):
@@ -132,7 +134,9 @@ def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) ->
     shape = operations.common_shape(operands)
     strides = [each.strides for each in operations.layouts_of(operands, shape)]
     layout = StridedLayout.dense(shape, memory_order(shape, strides))
-    rows = ReducedAxes(trace, layout, settings[1]) if isinstance(kernel, Reduction) else None
+    rows: Any = ReducedAxes(trace, layout, settings[1]) if isinstance(kernel, Reduction) else None
+    if isinstance(kernel, Scan):
+        rows = ScannedAxes(trace, layout, settings[1], kernel._is_exclusive, kernel._is_reverse)
     rest = iter(operations.nodes_of(trace, operands, shape))
     nodes = [Node("constant", (), x) if isinstance(x, Static) else next(rest) for x in inputs]
     if call.callee.uses_index:
@@ -154,11 +158,28 @@ def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) ->
             _called(trace, post, totals, rows.kept, types.outputs), types.outputs, strict=True
         )
         results = [rows.result(node, dtype, settings[2]) for node, dtype in finished]
+    elif isinstance(kernel, Scan):
+        is_tuple = kernel._types(call).returns_tuple
+        results = [rows.result(x, layout.order) for x in _scanned(trace, kernel, call, rows, items)]
     else:
         results = [trace.new(item, layout.order) for item in items]
     for result in results:
         result._is_scalar = False
     return tuple(results) if is_tuple else results[0]
+
+
+def _scanned(
+    trace: Trace, kernel: Scan, call: MappedCall, along: ScannedAxes, items: list[Node]
+) -> list[Node]:
+    """A scan's outputs, from the results of its function."""
+    types, totals = kernel._types(call), list[Node]()
+    for combiner, taken in kernel._combiners(types, has_warps(trace)):
+        if kernel._is_exclusive and combiner.neutral is None:  # a graph has no empty total
+            raise Unfusable
+        totals += (along.combined(combiner, items[taken], n) for n in range(len(combiner.types)))
+    totals = [operations.cast_node(trace, *pair) for pair in zip(totals, types.totals, strict=True)]
+    post = Meaning(f"finish {call.name}", kernel._combining.post(types))
+    return _called(trace, post, totals, along.shape, types.outputs)
 
 
 def _called(

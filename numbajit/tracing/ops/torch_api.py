@@ -19,6 +19,7 @@ from numbajit.tracing.ops import (
     numpy_api,
     operations,
     reductions,
+    scans,
     shaping,
     torch_arithmetic,
     torch_indexing,
@@ -247,6 +248,7 @@ NN_FUNCTIONS: Spelling = {
 }
 LINALG: Spelling = {name: _with_aliases(function) for name, function in norms.LINALG.items()}
 METHODS: Spelling = {
+    **scans.TORCH_METHODS,
     **torch_indexing.METHODS,
     **_SHARED,
     **{name: partial(_to, dtype=dtypes.BY_NAME[dtype]) for name, dtype in _CASTS.items()},

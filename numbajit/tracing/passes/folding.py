@@ -1,8 +1,8 @@
 """The pass that folds views and gathers into indexing, and decides which values get a store.
 
-Afterwards each store has a tree of maps and lookups, perhaps under one reduce or scatter, whose
-leaves are loads, addresses and numbers. A temporary store reaches memory only if another kernel
-reads it.
+Afterwards each store has a tree of maps and lookups, perhaps under one reduce, scan or scatter,
+whose leaves are loads, addresses and numbers. A temporary store reaches memory only if another
+kernel reads it.
 """
 
 from __future__ import annotations
@@ -81,6 +81,10 @@ class _Folding:
             tree = self._gather(node, *operands)
         elif node.kind == "reduce":
             tree = self._keep(node.on(operands))
+        elif node.kind == "scan":
+            tree = self._keep(node.on(operands), in_c_order=len(node.attribute.axes) > 1)
+            if len(node.attribute.axes) > 1:
+                self.before_reshapes.add(tree.operands[0])
         else:
             tree = node.on(operands)
         for store in self.destinations.get(node, ()):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from numbajit.kernels.fused import FusedOutput, FusedSource, Fusion
 from numbajit.schedules.indexing import look_up
 from numbajit.schedules.loop_nest import Lane
-from numbajit.schedules.program_builder import ProgramBuilder
+from numbajit.schedules.scan_program import ScanBuilder
 from numbajit.tracing.graph import ArrayGraph, Node
 from numbajit.tracing.maps import CALL
 from numbajit.tracing.passes.folding import READS, tree_of, with_views_folded
@@ -58,7 +58,7 @@ class _Writer:
     """Writes one group as a program."""
 
     def __init__(self, group: FusionGroup) -> None:
-        self.group, self.builder = group, ProgramBuilder()
+        self.group, self.builder = group, ScanBuilder()
         self.arguments: dict[int, Node] = {}
         self.stored: dict[Node, int] = {}
         self.scattered: list[int] = []
@@ -87,7 +87,7 @@ class _Writer:
             if attribute.name == CALL:
                 return builder.call(meaning.function, operands, meaning.part, node.dtype)
             return builder.apply(meaning.function, operands, node.dtype, attribute.casts)
-        if node.kind == "reduce":
+        if node.kind in ("reduce", "scan"):
             given = [operand.dtype for operand in node.operands]
             return builder.reduce(attribute.combiner, operands, given)[attribute.part]
         if node.kind == "constant":
@@ -130,8 +130,12 @@ class _Writer:
         sources, outputs = tuple(self.builder.sources), tuple(map(self._output, stores))
         per_element = self.scattered or [self.stored[s] for s in stores if not members[s]]
         per_row = [self.stored[store] for store in stores if members[store]]
-        program = self.builder.build(per_element, per_row)
-        fusion = Fusion(program, self.cost, group.shape, group.axes or (), sources, outputs)
+        if group.scanning:
+            axes, *direction = group.scanning.path
+            program = self.builder.build_scan(per_element, *direction)
+        else:
+            axes, program = group.axes or (), self.builder.build(per_element, per_row)
+        fusion = Fusion(program, self.cost, group.shape, axes, sources, outputs)
         fusion = fusion._replace(scatter=group.scatter)
         nodes = dict.fromkeys(node for store in members for node in (*tree_of(store), store))
         return FusedLaunch(fusion, tuple(self.arguments.values()), tuple(stores), tuple(nodes))

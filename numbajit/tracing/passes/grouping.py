@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection
 
 from numbajit.arrays.strided import Shape, StridedLayout, memory_order
-from numbajit.tracing.graph import ArrayGraph, Node, Reducing
+from numbajit.tracing.graph import ArrayGraph, Node, Reducing, Scanning
 from numbajit.tracing.passes.folding import READS, tree_of
 
 _MOST_OPERATIONS, _MOST_LOADS = 192, 48
@@ -22,6 +22,10 @@ def loads_of(store: Node) -> list[Node]:
 
 def _reducing(store: Node) -> Reducing | None:
     return store.operands[0].attribute if store.operands[0].kind == "reduce" else None
+
+
+def _scanning(store: Node) -> Scanning | None:
+    return store.operands[0].attribute if store.operands[0].kind == "scan" else None
 
 
 def _scatter(store: Node) -> str | None:
@@ -56,6 +60,9 @@ class FusionGroup:
         self.scatter: str | None = None
         # The slots of the arrays that it reads anywhere, and so must not write.
         self.tables: set[int] = set()
+        # One of its scans, and the stores that need a running total.
+        self.scanning: Scanning | None = None
+        self.scanned: set[Node] = set()
 
     def spread(self, layout: StridedLayout, is_per_row: bool) -> StridedLayout:
         """A layout over the whole domain."""
@@ -86,6 +93,11 @@ class FusionGroup:
         if operations > _MOST_OPERATIONS or self.loads + len(loads) > _MOST_LOADS:
             return False
         reducing = _reducing(store)
+        if scanning := _scanning(store):
+            is_alike = self.axes is None and (self.scanning or scanning).path == scanning.path
+            return is_alike and not any(load.operands[0] in self.scanned for load in inner)
+        if self.scanning:
+            return not reducing
         if is_per_row:
             return bool(inner) and (self.revisits_rows or len(inner) == len(loads))
         if self.axes is None:
@@ -100,7 +112,9 @@ class FusionGroup:
     def add(self, store: Node, loads: list[Node]) -> None:
         if (reducing := _reducing(store)) and self.axes is None:
             self.axes, self.revisits_rows = reducing.axes, _suits_rows(self.shape, reducing, loads)
-        self.scatter = _scatter(store)
+        self.scatter, self.scanning = _scatter(store), self.scanning or _scanning(store)
+        if _scanning(store) or any(load.operands[0] in self.scanned for load in loads):
+            self.scanned.add(store)
         tables = (load.operands[0] for load in loads if load.kind == "address")
         self.tables.update(table.attribute for table in tables if table.kind == "array")
         self.members[store] = bool(reducing or self._is_per_row(store))
