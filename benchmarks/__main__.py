@@ -23,8 +23,9 @@ SUITES = (
     "numba_cuda",
     "startup",
     "cpu",
+    "scientific",
 )
-WITHOUT_A_GPU = "dataframes", "cpu"
+WITHOUT_A_GPU = "dataframes", "cpu", "scientific"
 
 
 def main():
@@ -34,7 +35,7 @@ def main():
         "--no-peers", dest="peers", action="store_false", help="in arrays, tracing and models"
     )
     parser.add_argument(
-        "--cases", nargs="+", metavar="WORD", help="only the models whose names have such a word"
+        "--cases", nargs="+", metavar="WORD", help="only the models or programs with such a word"
     )
     parser.add_argument("--seeds", nargs="+", type=int, help="only these cases of the sweep")
     parser.add_argument("--write", type=Path, metavar="FOLDER", help="save the tables and the plot")

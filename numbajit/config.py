@@ -21,6 +21,8 @@ class Options(NamedTuple):
     # Numba's two ways: with "exit" an exception only ends its thread, unless checks are on. With
     # "python" it reaches the caller, and so does a division by zero.
     errors: str = "raise"
+    # On the CPU, prefers math functions that vectorise to the C library's.
+    vector_math: bool = False
 
     def arithmetic_flags(self, for_nvrtc: bool = False) -> list[str]:
         """For NVVM and nvJitLink, or for NVRTC, which spells them differently."""

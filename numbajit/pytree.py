@@ -6,13 +6,16 @@ import copy
 import dataclasses
 import enum
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from numbajit.memo import remember
 from numbajit.request import constant_key
 
 # These packages' objects are equal only if they act alike.
 _OF_VALUES = "numbajit", "numpy", "jax", "jaxlib", "fractions", "pathlib"
+# A list of this many arrays is worth one test of them all. So many such tests are kept.
+_LONG, _MOST_LONG, _MOST_ALIKE = 16, 64, 4
 
 
 def is_node(value: Any) -> bool:
@@ -55,8 +58,15 @@ def leaves(value: Any) -> Iterator[Any]:
 class Describers(dict[type, Callable[[Any], Any] | None]):
     """For each type of leaf that varies between calls, a function that gives its part of a key."""
 
-    def __init__(self, describer_for: Callable[[Any], Callable[[Any], Any] | None]) -> None:
-        self._describer_for = describer_for
+    def __init__(
+        self,
+        describer_for: Callable[[Any], Callable[[Any], Any] | None],
+        matcher_for: Callable[[Sequence[Any]], Callable[..., bool] | None] = lambda leaves: None,
+    ) -> None:
+        """`matcher_for` may give a quick test that other leaves are described as these are."""
+        self._describer_for, self._matcher_for = describer_for, matcher_for
+        # By their lengths and first leaves: long lists' tests and keys.
+        self._long: dict[Any, list[tuple[Callable[..., bool], Any]]] = {}
 
     def key(self, value: Any, found: list[Any]) -> Any:
         """Equal for pytrees that differ only in such leaves' contents. They go into `found`."""
@@ -73,8 +83,12 @@ class Describers(dict[type, Callable[[Any], Any] | None]):
             return describe(value)
         if is_node(value):
             if isinstance(value, dict):
+                if len(value) >= _LONG and (key := self._long_key([*value.values()], found)):
+                    return kind, (*value,), (*map(type, value),), key
                 items = value.items()
                 return kind, *[(k, type(k), self.key(item, found)) for k, item in items]
+            if len(value) >= _LONG and (key := self._long_key(value, found)):
+                return kind, key
             return kind, *[self.key(item, found) for item in value]
         if kind is slice:
             return kind, self.key((value.start, value.stop, value.step), found)
@@ -82,6 +96,22 @@ class Describers(dict[type, Callable[[Any], Any] | None]):
             self[kind] = self._describer_for(value)
             return self.key(value, found)
         return (kind, id(value)) if is_keyed_by_id(value) else _leaf_key(value)
+
+    def _long_key(self, items: Sequence[Any], found: list[Any]) -> Any:
+        """For a model's parameters, say. None unless the first item is a leaf that varies."""
+        if type(items[0]) not in self and not is_node(items[0]):
+            self.key(items[0], [])
+        if not (describe := self.get(type(items[0]))):
+            return None
+        for matches, key in self._long.get(rough := (len(items), describe(items[0])), ()):
+            if matches(*items):
+                found += items
+                return key
+        key = frozenset([tuple([self.key(item, found) for item in items])])  # it keeps its hash
+        if test := self._matcher_for(items):
+            alike = [(test, key), *self._long.get(rough, ())][:_MOST_ALIKE]
+            remember(self._long, rough, alike, _MOST_LONG)
+        return key
 
 
 def is_keyed_by_id(value: Any) -> bool:

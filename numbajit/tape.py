@@ -66,13 +66,15 @@ def replay(segment: Any, values: Slots) -> Any:
 class Event(NamedTuple):
     """What `explain` shows of an action."""
 
-    # "kernel", "library call" or "breakpoint"
+    # "kernel", "library call", "breakpoint" or "repeat"
     kind: str
     title: str
     reads: tuple[int, ...]
     writes: tuple[int, ...]
     locations: tuple[Location, ...] = ()
     nodes: tuple[Any, ...] = ()
+    # For a repeat: how many of the events before it happen again, and how often.
+    repeats: tuple[int, int] = (0, 0)
 
 
 class Tape:
@@ -86,7 +88,7 @@ class Tape:
         self.values = values
         self.segments = [Segment()]
         self.events: list[Event] = []
-        self.digest = 0
+        self.digest = self.decisions = 0
         # Whether the path can be replayed: no call on it has raised.
         self.is_sound = True
         self.is_running = False
@@ -127,6 +129,7 @@ class Tape:
 
     def decide(self, action: Action | None, first_time: Action | None = None) -> Any:
         """End the segment with an action, and return its outcome."""
+        self.decisions += 1
         if self._done:
             segment, outcome = self._done.popleft()
             if segment.digest != self.digest:

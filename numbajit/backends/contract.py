@@ -34,11 +34,22 @@ class Geometry(NamedTuple):
 class LoadedKernel(Protocol):
     """A loaded artifact."""
 
+    codes: Sequence[str]
+
     def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> LaunchCode:
         """Prepare launches. One that a thread fails in passes its fault record to `on_fault`."""
 
     def resident_blocks(self, geometry: Geometry) -> int:
         """How many blocks of this size can run at once."""
+
+
+class Queued(NamedTuple):
+    """A launch in a sequence, of a kernel that neither fails nor waits for its grid."""
+
+    program: Any
+    geometry: Geometry
+    # Where each of its parameters starts in the sequence's image, in bytes.
+    places: Sequence[int]
 
 
 class Backend(Protocol):
@@ -54,6 +65,9 @@ class Backend(Protocol):
 
     def load(self, artifact: Artifact, codes: Sequence[str], name: str) -> LoadedKernel:
         """Load an artifact. `codes` has each parameter's `struct` format, of one type of value."""
+
+    def sequence(self, launches: Sequence[Queued], words: int) -> Callable[[int, Any], None]:
+        """A function of a stream and an image, which is a NumPy array of this many int64."""
 
     def allocate(self, size: int, stream: int) -> int:
         """Scratch memory, aligned to 16 bytes or more, for the launches that follow on a stream."""

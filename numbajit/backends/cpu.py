@@ -15,7 +15,7 @@ from llvmlite import binding
 
 from numbajit import config, host
 from numbajit.artifact import FAULT_WORDS, STUCK_IN_GRID, STUCK_IN_WARP, Artifact
-from numbajit.backends.contract import Geometry, LaunchCode
+from numbajit.backends.contract import Geometry, LaunchCode, Queued
 from numbajit.backends.supervisor import ONE_BATCH, UNTIL_DONE, Supervisor
 from numbajit.errors import caller, error
 
@@ -78,7 +78,27 @@ class CpuBackend:
         if not (number := next(self._library_numbers)) % _LIBRARIES_PER_LINKER:
             self._jit = host.new_linker()
         library = builder.link(self._jit, f"kernel{number}")
-        return CpuProgram(self._supervisor, library, artifact, "".join(codes), name)
+        return CpuProgram(self._supervisor, library, artifact, codes, name)
+
+    def sequence(self, launches: Sequence[Queued], words: int) -> Callable[[int, Any], None]:
+        record_type, records, rows = _record_type(1), {}, list[int]()
+        for program, (grid, block, shared_bytes), places in launches:
+            blocks, sizes = math.prod(grid), (*grid, *block, shared_bytes)
+            if sizes not in records:
+                records[sizes] = record_type(0, blocks, blocks, 0, sizes, 1)
+            entry = program.library[host.ENTRY_SYMBOL]
+            rows += entry, places[0], ctypes.addressof(records[sizes])
+        table: Any = (ctypes.c_int64 * (len(rows) + 2))(
+            ctypes.sizeof(record_type), len(launches), *rows
+        )
+        table.held = records, launches
+        launch, entry = self._supervisor.launch, self._supervisor.sequence_entry
+
+        def run(stream: int, image: Any) -> None:
+            if launch(entry, image.tobytes(), table, UNTIL_DONE, None):
+                raise error(MemoryError, "A kernel ran out of memory for its threads.", caller())
+
+        return run
 
     def allocate(self, size: int, stream: int) -> int:
         import numpy as np
@@ -94,13 +114,18 @@ class CpuBackend:
 
 class CpuProgram:
     def __init__(
-        self, supervisor: Supervisor, library: Any, artifact: Artifact, codes: str, name: str
+        self,
+        supervisor: Supervisor,
+        library: Any,
+        artifact: Artifact,
+        codes: Sequence[str],
+        name: str,
     ) -> None:
         self.supervisor = supervisor
         self.library = library  # the code lives as long as this does
         self.entry = ctypes.c_void_p.from_param(library[host.ENTRY_SYMBOL])
         self.frame_bytes = ctypes.c_int64.from_address(library[host.FRAME_SYMBOL]).value
-        self.pack = struct.Struct(codes).pack
+        self.codes, self.pack = codes, struct.Struct("".join(codes)).pack
         self.is_cooperative = artifact.cooperative
         self.name = name
         self.serial = artifact.serial

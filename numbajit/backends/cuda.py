@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from numbajit.artifact import FAULT_WORDS, Artifact
-from numbajit.backends.contract import Geometry, LaunchCode
+from numbajit.backends.contract import Geometry, LaunchCode, Queued
 from numbajit.driver import api, devices, memory, streams
 from numbajit.errors import Error, error
 
@@ -79,6 +79,11 @@ class CudaBackend:
             module = self._modules[id(code)] = _LoadedModule(code)
             weakref.finalize(module, self._dropped.append, module.handle).atexit = False
         return module
+
+    def sequence(self, launches: Sequence[Queued], words: int) -> Callable[[int, Any], None]:
+        from numbajit.backends.cuda_graphs import LaunchGraph  # it needs NumPy
+
+        return LaunchGraph(self.device, launches, words)
 
     def allocate(self, size: int, stream: int) -> int:
         with self.device.current():

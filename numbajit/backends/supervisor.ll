@@ -19,6 +19,7 @@ declare void @_longjmp(ptr, i32) noreturn
 declare i32 @clock_gettime(i32, ptr)
 declare ptr @malloc(i64)
 declare ptr @calloc(i64, i64)
+declare ptr @memcpy(ptr, ptr, i64)
 declare void @free(ptr)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
@@ -85,6 +86,33 @@ release:
   br label %sweep
 done:
   call i32 @pthread_setspecific(i32 %key, ptr %outer)
+  ret void
+}
+
+; An entry point that runs others in turn. The table has the size of a launch record and a count,
+; and for each launch its entry point, the offset of its parameters, and its record's first state.
+define void @sequence(ptr %image, ptr %table, i32 %how_far) {
+start:
+  %head = load [2 x i64], ptr %table
+  %record_bytes = extractvalue [2 x i64] %head, 0
+  %count = extractvalue [2 x i64] %head, 1
+  %record = alloca i8, i64 %record_bytes, align 64
+  %rows = getelementptr [2 x i64], ptr %table, i64 1
+  br label %run
+run:
+  %number = phi i64 [ 0, %start ], [ %next, %run ]
+  %place = getelementptr { ptr, i64, ptr }, ptr %rows, i64 %number
+  %row = load { ptr, i64, ptr }, ptr %place
+  %entry = extractvalue { ptr, i64, ptr } %row, 0
+  %offset = extractvalue { ptr, i64, ptr } %row, 1
+  %first_state = extractvalue { ptr, i64, ptr } %row, 2
+  call ptr @memcpy(ptr %record, ptr %first_state, i64 %record_bytes)
+  %parameters = getelementptr i8, ptr %image, i64 %offset
+  call void %entry(ptr %parameters, ptr %record, i32 %how_far)
+  %next = add i64 %number, 1
+  %has_more = icmp ult i64 %next, %count
+  br i1 %has_more, label %run, label %done
+done:
   ret void
 }
 

@@ -35,7 +35,14 @@ def _object_code() -> bytes:
 class Supervisor:
     def __init__(self, linker: Any) -> None:
         builder = binding.JITLibraryBuilder().add_object_img(_object_code()).add_current_process()
-        for name in ("launch", "serve", "part_key", "printer", *host.SUPERVISOR_SYMBOLS):
+        for name in (
+            "launch",
+            "serve",
+            "sequence",
+            "part_key",
+            "printer",
+            *host.SUPERVISOR_SYMBOLS,
+        ):
             builder.export_symbol(name)
         self._linker, self._library = linker, builder.link(linker, "supervisor")
         # The workers never end, so their code must outlive the interpreter.
@@ -47,6 +54,7 @@ class Supervisor:
         # None. It raises what a signal handler does, and returns true if memory ran out.
         self.launch = ctypes.PYFUNCTYPE(ctypes.c_int)(self._library["launch"])
         self.launch.argtypes = None  # type: ignore[assignment]
+        self.sequence_entry = ctypes.c_void_p(self._library["sequence"])
         self._pool: Any = None
         self._in_use = threading.Lock()
         os.register_at_fork(after_in_child=self._forget_workers)

@@ -53,13 +53,12 @@ class Fusion(NamedTuple):
     scatter: str | None = None
 
 
-class FusedKernel(Kernel):
-    """The kernel of one `Fusion`. A call returns a tuple of its new arrays, or None."""
+class TracedKernel(Kernel):
+    """A call returns a tuple of its new arrays, or None."""
 
-    def __init__(self, function: FunctionType, fusion: Fusion) -> None:
+    def __init__(self, function: FunctionType) -> None:
         """The function only lends its name."""
-        super().__init__(function, Options())
-        self._fusion = fusion
+        super().__init__(function, Options(vector_math=True))
 
     def launcher(self) -> Callable[..., Any]:
         """The quickest function, for now, that launches this kernel on its arguments."""
@@ -70,6 +69,12 @@ class FusedKernel(Kernel):
 
     def _subjects(self, settings: Any, count: int) -> Sequence[str]:
         return [f"A value in {self.__name__}"] * count
+
+
+class FusedKernel(TracedKernel):
+    def __init__(self, function: FunctionType, fusion: Fusion) -> None:
+        super().__init__(function)
+        self._fusion = fusion
 
     def _plan(self, situation: Situation) -> Plan:
         fusion, given = self._fusion, situation.operands

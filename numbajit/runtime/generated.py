@@ -13,6 +13,7 @@ from types import MethodType
 from typing import Any, NamedTuple
 
 from numbajit.arrays.libraries import FOREIGN
+from numbajit.arrays.strided import ranges_overlap
 from numbajit.arrays.view import HOST, Library, Reader
 from numbajit.backends.contract import Backend, LaunchCode
 from numbajit.cache.guards import MISSING, Guard, attribute_of, item_of, length_of, own_attribute_of
@@ -26,6 +27,8 @@ from numbajit.runtime.plan import ALIGNMENT, Buffer, FromSlot, Limit, Plan
 Runner = Callable[..., Any]
 Arrays = Sequence[tuple[Buffer, Library]]
 _MOST_PASSED = 512
+# Past this, sorting the arrays by address is quicker than testing pairs for overlap.
+_MOST_PAIRS_FOR_AN_ARRAY = 16
 LAUNCHER_FILE = "<numbajit launcher>"
 
 
@@ -52,7 +55,7 @@ class Prepared(NamedTuple):
     """A plan with its kernels loaded."""
 
     plan: Plan
-    launches: list[tuple[LaunchCode, list[FromSlot | int]]]
+    launches: list[tuple[LaunchCode, Sequence[FromSlot | int]]]
     guards: list[Guard]
     # The slots whose arrays are written.
     written: set[int]
@@ -123,12 +126,8 @@ def runner(
     tests = _memory_tests(source, arrays, reader)
     remembers_pointers = bool(tests) and device != HOST
     if watches:
-        overlaps = (
-            f"{source.name(w.low)} < v{w.second} - v{w.first} < {source.name(w.high)}"
-            for w in watches
-        )
         hand_over = f"{source.name(on_overlap)}(stream, arrays, {', '.join(given)})"
-        tests.append(f"if {' or '.join(overlaps)}: return {hand_over}")
+        tests.append(f"if {_overlap_test(source, arrays, watches)}: return {hand_over}")
     lines += _for_new_pointers(source, arrays, tests) if remembers_pointers else tests
     for limit in plan.limits:
         low, high = map(source.name, limit.dtype.limits)
@@ -161,6 +160,19 @@ def runner(
 def source_of(run: Any) -> tuple[PythonSource, bool]:
     """A runner's text, and whether that tests its pointers' alignment."""
     return run.source, run.tests_alignment
+
+
+def _overlap_test(source: PythonSource, arrays: Arrays, watches: Sequence[Watch]) -> str:
+    if len(watches) > _MOST_PAIRS_FOR_AN_ARRAY * len(arrays):
+        spans = (
+            ", ".join(f"v{buffer.slot} + {source.name(end)}" for end in buffer.byte_range)
+            for buffer, _ in arrays
+            if buffer.size
+        )
+        return f"{source.name(ranges_overlap)}([({'), ('.join(spans)})])"
+    return " or ".join(
+        f"{source.name(w.low)} < v{w.second} - v{w.first} < {source.name(w.high)}" for w in watches
+    )
 
 
 def _memory_tests(source: PythonSource, arrays: Arrays, reader: Reader | None) -> list[str]:

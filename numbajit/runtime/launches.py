@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from numbajit.backends.contract import Backend
+from numbajit.backends.contract import Backend, LaunchCode
 from numbajit.cache.guards import Guard
 from numbajit.errors import error
 from numbajit.primitives.base import unchanged
 from numbajit.request import SMALL_GRID, THREADS_WITH_ALL_REGISTERS, LaunchFacts, Request
+from numbajit.runtime import sequences
 from numbajit.runtime.faults import raise_fault
 from numbajit.runtime.generated import Prepared
-from numbajit.runtime.plan import Packing, Plan, Precompiled, Step, T, with_packing
+from numbajit.runtime.plan import FromSlot, Packing, Plan, Precompiled, Step, T, with_packing
 from numbajit.runtime.programs import Programs
 
 MakeRequest = Callable[[Any, Packing, LaunchFacts], Request]
@@ -48,7 +51,7 @@ def prepare(
     backend: Backend,
     guards: list[Guard],
 ) -> Prepared:
-    launches, written = [], set()
+    launches, written = [], set(plan.written)
     for step in plan.steps:
         if isinstance(step.function, Precompiled):
             (artifact, program), parameters = step.function.load(backend), step.function.parameters
@@ -88,6 +91,21 @@ def prepare(
             on_fault = functools.partial(
                 raise_fault, artifact.faults, step.geometry, plan.names_threads
             )
-            launches.append((program.bind(step.geometry, on_fault), parameters))
+            launch = sequences.LoadedStep(program, step.geometry, parameters)
+            is_plain = not (artifact.faults or artifact.cooperative or artifact.serial)
+            is_plain &= step.cluster_blocks == 1
+            launches.append((plan.is_sequence and is_plain, launch, on_fault))
     distinct = {guard.key: guard for guard in (*guards, *plan.guards)}
-    return Prepared(plan, launches, list(distinct.values()), written)
+    return Prepared(plan, list(_bound(backend, launches)), list(distinct.values()), written)
+
+
+def _bound(
+    backend: Backend, launches: Sequence[tuple[bool, sequences.LoadedStep, Any]]
+) -> Iterator[tuple[LaunchCode, Sequence[FromSlot | int]]]:
+    """Each launch comes with whether it may be in a sequence, and its handler of faults."""
+    for may_join, group in itertools.groupby(launches, operator.itemgetter(0)):
+        if len(run := list(group)) >= sequences.SHORTEST and may_join:
+            yield sequences.sequence(backend, [launch for _, launch, _ in run])
+            continue
+        for _, (program, geometry, parameters), on_fault in run:
+            yield program.bind(geometry, on_fault), parameters

@@ -89,6 +89,12 @@ class Given(NamedTuple):
     spec: ScalarSpec
 
 
+class Address(NamedTuple):
+    """Where an array starts, as an integer."""
+
+    array: Buffer
+
+
 class Packed(NamedTuple):
     """A `Record`, with an operand for each field."""
 
@@ -99,9 +105,9 @@ class Packed(NamedTuple):
 class Step(NamedTuple):
     """One launch.
 
-    The arguments are `Buffer`s, `Scalar`s, `Given`s, `Packed` records, tuples, and plain integers,
-    which are passed at run time as `index_type`. Anything else, and anything in a `Static`, is
-    compiled in.
+    The arguments are `Buffer`s, `Scalar`s, `Given`s, `Address`es, `Packed` records, tuples, and
+    plain integers, which are passed at run time as `index_type`. Anything else, and anything in a
+    `Static`, is compiled in.
     """
 
     function: Any
@@ -139,6 +145,10 @@ class Plan:
     limits: list[Limit] = field(default_factory=list)
     returns_tuple: bool = False
     names_threads: bool = False
+    # Whether its steps are all short, and so best launched with no Python between them.
+    is_sequence: bool = False
+    # The slots whose arrays a step writes through an `Address`.
+    written: set[int] = field(default_factory=set)
     # The names that planning read, if it ran the user's code.
     guards: tuple[Guard, ...] = ()
 
@@ -205,6 +215,10 @@ class Packing:
                 FromSlot(value.slot + part) for part in range(len(value.spec.carriers))
             ]
             return value.spec
+        if isinstance(value, Address):
+            array = value.array
+            self.parameters.append(FromSlot(array.slot, array.offset * array.dtype.itemsize))
+            return ScalarSpec(dtypes.int64)
         if isinstance(value, Given):
             number, is_complex = value.value, value.spec.dtype.kind == "c"
             self.parameters += (number.real, number.imag) if is_complex else (number,)

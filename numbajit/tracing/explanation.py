@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,11 +13,13 @@ from numbajit.errors import Location, caller, error, plural
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.tracing import graph
 from numbajit.tracing.capture.describing import DESCRIBERS, is_array
+from numbajit.tracing.observation.loops import FUTILE
 from numbajit.tracing.observation.observer import Cause
 from numbajit.tracing.observation.running import Run
 from numbajit.tracing.ops.dialects import dialect_of
 
 _COLOURS = {"kernel": "#d5ecd4", "library call": "#dbe6f7", "breakpoint": "#fbe7c6"}
+_GREY = "#eee"
 # The drawing's measures, in pixels.
 _LINE, _LETTER, _PADDING, _GAP, _LANE = 16, 7.3, 8, 18, 12
 _MOST_DRAWN_OPERATIONS = 12
@@ -25,7 +28,7 @@ _MOST_DRAWN_OPERATIONS = 12
 class ExplainedStep(NamedTuple):
     """A kernel, a library call or a breakpoint, with the values that it reads and writes."""
 
-    # "kernel", "library call" or "breakpoint"
+    # "kernel", "library call", "breakpoint", or "repeat" for the further turns of a loop
     kind: str
     title: str
     reads: tuple[str, ...]
@@ -42,7 +45,8 @@ class ExplainedStep(NamedTuple):
         rest = len(self.operations) - len(shown)
         return [
             f"{self.kind}: {self.title}",
-            "  " + "; ".join(f"{verb} {', '.join(names)}" for verb, names in flow if names),
+            *["  " + "; ".join(f"{verb} {', '.join(names)}" for verb, names in flow if names)]
+            * (self.kind != "repeat"),
             *(str(self.location).splitlines() if self.location else ()),
             *(f"    {line}" for line in (*shown, *[f"and {rest} more"] * bool(rest))),
         ]
@@ -57,7 +61,9 @@ class Explanation:
         steps: list[ExplainedStep],
         results: tuple[str, ...],
         cause: Cause | None = None,
+        counts: Counter[str] | None = None,
     ) -> None:
+        self._counts = counts or Counter(step.kind for step in steps)
         self._name, self._results, self._cause = name, results, cause
         self.steps = steps
 
@@ -69,16 +75,16 @@ class Explanation:
     @property
     def kernel_count(self) -> int:
         """How many kernels the call launches. A reduction in two passes counts once."""
-        return sum(step.kind == "kernel" for step in self.steps)
+        return self._counts["kernel"]
 
     def _heading(self) -> list[str]:
-        kinds = [step.kind for step in self.steps]
-        counts = ", ".join(plural(kinds.count(kind), kind) for kind in _COLOURS)
+        counts = ", ".join(plural(self._counts[kind], kind) for kind in _COLOURS)
         if self._cause is None:
             return [f"{self._name}: {counts}", "replayed: later calls skip the body"]
         reason, location = self._cause
         lines = str(location).splitlines() if location else []
-        return [f"{self._name}: {counts}", f"live: it {reason}", *lines]
+        way = "undecorated" if reason == FUTILE else "live"
+        return [f"{self._name}: {counts}", f"{way}: it {reason}", *lines]
 
     def _ending(self) -> str:
         return f"returns {', '.join(self._results) or 'no array'}"
@@ -89,8 +95,8 @@ class Explanation:
 
     def _repr_svg_(self) -> str:
         """A box for each step, top to bottom, and on the left an arrow for each value passed."""
-        boxes = [(step.lines(_MOST_DRAWN_OPERATIONS), _COLOURS[step.kind]) for step in self.steps]
-        boxes = [(self._heading(), "#eee"), *boxes, ([self._ending()], "#eee")]
+        boxes = [(s.lines(_MOST_DRAWN_OPERATIONS), _COLOURS.get(s.kind, _GREY)) for s in self.steps]
+        boxes = [(self._heading(), _GREY), *boxes, ([self._ending()], _GREY)]
         writers: dict[str, int] = {}
         arrows: dict[tuple[int, int], None] = {}
         flows = [(step.reads, step.writes) for step in self.steps] + [(self._results, ())]
@@ -180,8 +186,11 @@ def explain(
             names[slot] = f"t{next(made)}"
         return names[slot]
 
-    steps = []
+    steps, counts = [], list[Counter[str]]()
     for event in run.recording.events:
+        span, times = event.repeats
+        again = sum(counts[len(counts) - span :], Counter[str]())
+        counts.append(Counter({event.kind: 1} | {kind: n * times for kind, n in again.items()}))
         # A graph numbers its temporaries from -1, so a name lasts only until the next is written.
         for slot in (node.attribute.slot for node in event.nodes if node.kind == "store"):
             if slot < 0:
@@ -191,4 +200,5 @@ def explain(
         location = event.locations[-1] if event.locations else None
         steps.append(ExplainedStep(event.kind, event.title, reads, writes, location, operations))
     results = tuple(map(name_of, run.trace.result_slots))
-    return Explanation(name, steps, results, run.observer.cause or cause)
+    cause = run.futility or run.observer.cause or cause
+    return Explanation(name, steps, results, cause, sum(counts, Counter()))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import copy
 import importlib
 import inspect
+import math
 import types
+import warnings
 from collections import deque
 from functools import partial
 from types import FunctionType
@@ -17,7 +19,7 @@ from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.memo import remember
 from numbajit.primitives.base import DeviceFunction, StandIn
 from numbajit.request import constant_key
-from numbajit.tape import GIVEN, Detour, Slots, replay
+from numbajit.tape import GIVEN, Detour, Segment, Slots, replay
 from numbajit.tracing.capture.describing import (
     DESCRIBERS,
     defers_to_subclass,
@@ -44,6 +46,8 @@ _MOST_KERNELS = 1024
 _MOST_PATHS, _MOST_SEGMENTS = 64, 8192
 # A function goes live after this many traces in a row that each served fewer replays than these.
 _MOST_WASTED, _REPLAYS_FOR_A_TRACE = 8, 256
+# Where tracing has not paid, it is tried again only on arguments this many times as large.
+_SIZES_ALIKE = 4
 
 
 class TracedFunction(DeviceFunction, Generic[P, R]):
@@ -59,6 +63,8 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         self._named = function
         self._live: LiveFunction | None = None
         self._wasted = 0
+        # On fewer elements than this, in all its arguments, tracing has been found not to pay.
+        self._futile_size = 0
         # For each tree that went with one of its arguments, whether it was never replayed.
         self._unused: deque[bool] = deque(maxlen=_MOST_UNUSED)
 
@@ -113,6 +119,9 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         arrays = list(filter(is_array, leaves))
         if not arrays or defers_to_subclass(arrays) or _is_resumable(self.py_func):
             return self.py_func(*args, **kwargs)
+        size = sum(math.prod(array.shape) for array in arrays if hasattr(array, "shape"))
+        if tree is None and size < self._futile_size:
+            return self._plain_tree(key, leaves).root.end(values)  # type: ignore[misc]
         observer = importlib.import_module("numbajit.tracing.observation.observer")
         running = importlib.import_module("numbajit.tracing.observation.running")
         is_outdated = tree is not None and not detour.taken
@@ -121,7 +130,14 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
             self._wasted = tree.replays = 0
         run = running.Run(self.py_func, self.__name__, values, detour.taken, self._kernel_for)
         result = run.result(args, kwargs)
-        if run.observer.cause:
+        if futility := run.futility:
+            if not self._futile_size:
+                reason, where = futility
+                message = f"{self.__name__} {reason}, so on arrays this small it runs undecorated."
+                warnings.warn_explicit(message, RuntimeWarning, where.filename, where.line)
+            self._futile_size = max(self._futile_size, _SIZES_ALIKE * size + 1)
+            self._plain_tree(key, leaves)
+        elif run.observer.cause:
             self._waste(_MOST_WASTED // 2, run.observer.cause)
         elif trouble := self._keep(key, None if is_outdated else tree, detour, run, leaves):
             self._waste(_MOST_WASTED, observer.Cause(trouble, run.last_decision))
@@ -138,16 +154,9 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         """Add a run's path to the trees, or say why there is no room."""
         segments = run.recording.segments
         if tree is None:
-            trees, unused = self._trees, self._unused
-            if len(trees) >= _MOST_SIGNATURES or sum(unused) == _MOST_UNUSED:
+            if len(self._trees) >= _MOST_SIGNATURES or sum(self._unused) == _MOST_UNUSED:
                 return "keeps getting new shapes, constants or objects"
-
-            def forget(_: Any) -> None:
-                if dead := trees.pop(key, None):
-                    unused.append(not dead.replays)
-
-            objects = [x for x in leaves if not varies(x) and pytree.is_keyed_by_id(x)]
-            tree = PathTree(segments[0], objects, forget)
+            tree = self._new_tree(key, segments[0], leaves)
         if tree.paths >= _MOST_PATHS or (tree.paths and tree.segments > _MOST_SEGMENTS):
             return "keeps taking new paths"
         tree.paths, tree.segments = tree.paths + 1, tree.segments + len(segments)
@@ -159,6 +168,24 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         else:
             self._trees[key] = tree
         return None
+
+    def _new_tree(self, key: Any, root: Segment, leaves: list[Any]) -> PathTree:
+        trees, unused = self._trees, self._unused
+
+        def forget(_: Any) -> None:
+            if dead := trees.pop(key, None):
+                unused.append(not dead.replays)
+
+        objects = [x for x in leaves if not varies(x) and pytree.is_keyed_by_id(x)]
+        return PathTree(root, objects, forget)
+
+    def _plain_tree(self, key: Any, leaves: list[Any]) -> PathTree:
+        """Send the calls with this key to the undecorated function."""
+        function = self.py_func
+        root = Segment(end=lambda values: function(*values[GIVEN][0], **values[GIVEN][1]))
+        remember(self._trees, key, tree := self._new_tree(key, root, leaves), _MOST_SIGNATURES)
+        tree.holds = lambda: True
+        return tree
 
     def _waste(self, weight: int, cause: Cause) -> None:
         """Count a trace that served few calls. A first call may be the only one with an effect."""

@@ -21,6 +21,7 @@ from numbajit.memo import remember
 from numbajit.primitives.base import stand_in_among
 from numbajit.request import constant_key
 from numbajit.tape import GIVEN, Segment, Tape
+from numbajit.tracing import actions
 from numbajit.tracing.capture.describing import DESCRIBERS, defers_to_subclass, is_array, is_number
 from numbajit.tracing.capture.session import Operation, Session
 from numbajit.tracing.capture.stand_ins import STAND_INS, TracedArray, TracedObject
@@ -35,6 +36,8 @@ from numbajit.tracing.ops.dialects import Dialect, dialect_of
 
 # With fewer elements for each operation, on the host and on a GPU, the library alone is quicker.
 WORTHWHILE_ELEMENTS = {True: 1 << 16, False: 5 << 20}
+# After this many operations that are not worthwhile, loops run undecorated.
+_MOST_SMALL_OPERATIONS = 1000
 _MOST_SEGMENTS, _MOST_SHAPES = 1 << 16, 1024
 # The record may miss this often, and once more for every so many calls.
 _FREE_MISSES, _CALLS_FOR_A_MISS = 64, 16
@@ -104,7 +107,7 @@ class LiveFunction:
             self._calls += 1
             if run.recorder is not None:
                 self._keep(run)
-            if not run.at.result.is_worthwhile:
+            if observer.futile or not run.at.result.is_worthwhile:
                 remember(self._small, key, None, _MOST_SHAPES)
             return result
         finally:
@@ -137,6 +140,8 @@ class LiveFunction:
         if self._segments > _MOST_SEGMENTS:
             self.root, self._segments = Segment(following={}), 0
         elif trace.recording.is_sound:
+            for segment in trace.recording.segments:
+                segment.actions = actions.joined(segment.actions, trace.costs.is_on_host)
             last, outcome = run.taken[-1]
             assert last.following is not None
             last.following.setdefault(outcome, trace.recording.segments[0])
@@ -175,6 +180,9 @@ class _LiveRun(Session):
     def resume(self, has_new_data: bool) -> None:
         self._settings = self.dialect.state()
         super().resume(has_new_data)
+
+    def is_futile(self) -> bool:
+        return self.costs.operations > _MOST_SMALL_OPERATIONS and not self.at.result.is_worthwhile
 
     def read(self, title: str, function: Callable[[Any], Any], value: Traced) -> Any:
         return function(*self.perform(_flushed, (), (value,), {}))
@@ -239,6 +247,7 @@ class _LiveRun(Session):
             self._settings = self.dialect.state()
         values, outcome = self.values, (call, self._settings, *self.dropped)
         self.dropped.clear()
+        self.costs.operations += 1
         values[GIVEN] = inputs
         if self.recorder is None:
             key, taken, segment = outcome, self.taken, self.at
@@ -345,9 +354,8 @@ class _Recorder:
         self._stand_ins[self._count] = value
         state = {**vars(value), "_number": self._count, "_trace": None}
         if isinstance(value, ArrayTracer):
-            state["_storage"] = SimpleNamespace(
-                dtype=value._dtype, is_given=value._storage.is_given
-            )
+            flags = {name: getattr(value._storage, name) for name in ("is_given", "is_aliased")}
+            state["_storage"] = SimpleNamespace(dtype=value._dtype, **flags)
         return pytree.Hole(
             _maker(_ArrayHandle if isinstance(value, ArrayTracer) else _ObjectHandle, state)
         )

@@ -153,8 +153,7 @@ def test_a_part_of_a_complex_array_cannot_go_stale():
         z *= 2
         return real + 0
 
-    with pytest.raises(jit.Error, match="still held"):
-        jit(doubled)(np.ones(2, complex))
+    compare(doubled, np.asarray, np.ones(2, complex))
 
 
 def test_gradients_and_modules_of_pytorch(torch_on):
@@ -196,9 +195,11 @@ def test_pytorchs_settings_and_reshapes(torch_on):
     traced = jit(casting)
     for _ in range(4):
         assert_alike(traced(x), casting(x))
-    for reshaping in (lambda x: x.t_(), lambda x: torch.add(x, x, out=x.new_empty(0))):
-        with pytest.raises(jit.Error, match="shape in place"):
-            jit(reshaping)(x)
+    traced = jit(reshaping := lambda x: ((y := x * 2).unsqueeze_(0), y + 1, x.t_() + 1, x)[1:])
+    for _ in range(4):
+        assert_alike(traced(x.clone()), reshaping(x.clone()))
+    with pytest.raises(jit.Error, match="shape in place"):
+        jit(lambda x: torch.add(x, x, out=x.new_empty(0)))(x)
 
 
 def test_values_at_the_libraries_edges(torch_on, jax_on):

@@ -286,8 +286,8 @@ def test_a_stand_in_that_escapes_in_a_generator_raises():
     assert __file__ in str(caught.value)
 
 
-def _reshaping_in_place(x):
-    x.shape = (3, 1)  # here
+def _becoming_text(x):
+    x.dtype = "S8"  # here
 
 
 def _misspelling(x):
@@ -296,7 +296,7 @@ def _misspelling(x):
 
 @pytest.mark.parametrize(
     ("function", "words"),
-    [(_reshaping_in_place, "cannot be given a new .shape"), (_misspelling, "no attribute 'summ'")],
+    [(_becoming_text, "no kernel can take"), (_misspelling, "no attribute 'summ'")],
 )
 def test_what_cannot_be_traced_names_its_line(function, words):
     with pytest.raises(jit.Error, match=words) as caught:

@@ -16,7 +16,7 @@ from llvmlite import binding, ir
 
 from numbajit import checker_events, host
 from numbajit.artifact import FAULT_WORDS, GRID_BARRIER
-from numbajit.codegen.cpu import checker, libdevice, native, polling, scheduler
+from numbajit.codegen.cpu import checker, libdevice, native, polling, scheduler, vector_math
 from numbajit.compiler.ir.instructions import SHARED_SPACE, stored_type
 from numbajit.compiler.kernel import Lowered
 from numbajit.compiler.numba_bridge.environment import COMPILER_LOCK
@@ -63,7 +63,9 @@ def generate(lowered: Lowered, request: Request) -> tuple[bytes, str]:
     with COMPILER_LOCK:
         context = binding.create_context()
         launcher = _inlining(_launcher(lowered, request, files))
-        texts = [launcher, *kernel_texts, _inlining(libdevice.definitions(names))]
+        inline = names & vector_math.NAMES if request.options.vector_math else set()
+        texts = [launcher, *kernel_texts, _inlining(libdevice.definitions(names - inline))]
+        texts += map(vector_math.definition, sorted(inline))
         texts += [text for routine in routines for text in _routine_texts(routine)]
         module = _link(texts, context)
         _refuse_gpu_only_code(module, request.name)

@@ -10,8 +10,10 @@ from typing import Any
 
 from numbajit import pytree
 from numbajit.cache.origins import package_of
+from numbajit.request import constant_key
 from numbajit.tape import Failure, Slots
-from numbajit.tracing.capture import results
+from numbajit.tracing import actions
+from numbajit.tracing.capture import parts, results
 from numbajit.tracing.capture.describing import (
     DESCRIBERS,
     LIBRARIES,
@@ -22,7 +24,7 @@ from numbajit.tracing.capture.describing import (
 )
 from numbajit.tracing.capture.storage import Storage
 from numbajit.tracing.capture.trace import Trace, slots_in, storages_in
-from numbajit.tracing.capture.values import NumberTracer, ObjectTracer
+from numbajit.tracing.capture.values import ArrayTracer, Held, NumberTracer, ObjectTracer
 
 # These change none of their arguments, so what is pending on those need not be computed first.
 _PURE = {"matmul", "dot", "vdot", "inner", "outer", "einsum", "tensordot", "mm", "bmm", "mv"}
@@ -39,9 +41,10 @@ _ON_NUMBERS: set[Any] = {
 }
 _ON_NUMBERS |= {operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne}
 _ON_NUMBERS |= {float, int, math.sqrt, math.exp, math.log, math.sin, math.cos}
-_RESHAPING = {"unsqueeze_", "squeeze_", "transpose_", "t_", "swapaxes_", "swapdims_", "as_strided_"}
-_RESHAPING |= {"resize_", "resize_as_", "set_"}
+RESHAPING = {"unsqueeze_", "squeeze_", "transpose_", "t_", "swapaxes_", "swapdims_", "as_strided_"}
+RESHAPING |= {"resize", "resize_", "resize_as_", "set_"}
 _NUMBER_READERS = frozenset({"item", "tolist", "float", "int", "complex"})
+_SHARE_OF_A_CALL = 0.1
 _NOT_YET: Any = object()
 
 
@@ -55,16 +58,21 @@ def effect(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -
 
 
 def on_numbers(trace: Trace, function: Callable[..., Any], *operands: Any) -> Any:
-    """A function that gives a number or a bool."""
-    slot, fetch = trace.memory.next_slot(), trace.fetcher(operands)
-    if function in _SAFE_ON_NUMBERS:
-        trace.recording.act(lambda values: values.__setitem__(slot, function(*fetch(values))))
-    elif not isinstance(
-        found := trace.recording.compute(slot, function, fetch, _type_or_truth), type
-    ):
-        trace.log("breakpoint", function.__name__, operands)
-        return found
-    return trace.number_class(trace, slot)
+    """A function that gives a number or a bool, and the same one for the same operands."""
+    key = function, *(x._slot if isinstance(x, Held) else constant_key(x) for x in operands)
+    if (known := trace.known_numbers.get(key)) is None:
+        slot, fetch = trace.memory.next_slot(), trace.fetcher(operands)
+        found: Any = float
+        if function in _SAFE_ON_NUMBERS:
+            trace.recording.act(actions.filling(slot, lambda values: function(*fetch(values))))
+        else:
+            trace.costs.add_decision()
+            found = trace.recording.compute(slot, function, fetch, _type_or_truth)
+        if not isinstance(found, type):
+            trace.log("breakpoint", function.__name__, operands)
+        known = trace.known_numbers[key] = slot, found
+    slot, found = known
+    return trace.number_class(trace, slot) if isinstance(found, type) else found
 
 
 def _type_or_truth(result: Any) -> Any:
@@ -110,16 +118,18 @@ def library_call(
     call's, if it has been made.
     """
     given = args, kwargs = pytree.mapped(trace.own, (args, kwargs))
+    is_pure = name in _PURE and kwargs.get("out") is None
+    parts.share(trace, () if is_pure else storages_in(given))
     storages, leaves = storages_in(given), list(pytree.leaves(given))
     is_plain = not kwargs and all(isinstance(x, NumberTracer) or is_number(x) for x in args)
     if is_plain and isinstance(function, type | type(abs)) and function in _ON_NUMBERS:
         return on_numbers(trace, function, *args)
-    if name in _RESHAPING:
+    if name in RESHAPING and name != "resize":  # np.resize makes a new array
         raise results.reshapes_in_place(name)
     if trace.dialect.state() != trace.state:
         trace.observer.go_live(f"calls {name} under a setting of the library that it has changed")
     has_objects = _keeps_arrays(function) or any(map(_may_reach_arrays, leaves))
-    _prepare(trace, storages, name in _PURE and kwargs.get("out") is None, has_objects)
+    _prepare(trace, storages, is_pure, has_objects)
     fetch_args, fetch_kwargs = trace.fetcher(args), trace.fetcher(kwargs) if kwargs else None
     # One slot holds the result, until its parts have slots of their own.
     slot = trace.memory.next_slot()
@@ -144,6 +154,11 @@ def library_call(
         return found
 
     was_catching_up = trace.recording.is_catching_up
+    trace.costs.add_decision()
+    # Beside a call that takes long, a replay's own time does not count.
+    trace.costs.add_elements(
+        sum(x._layout.size for x in leaves if isinstance(x, ArrayTracer)) * _SHARE_OF_A_CALL
+    )
     trace.recording.decide(outcome, first_outcome)
     # An attribute, such as a tensor's gradient, is there for others to read too.
     is_fresh = not has_objects and not isinstance(function, operator.attrgetter)

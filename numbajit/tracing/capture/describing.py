@@ -128,7 +128,21 @@ def _view(array: Any) -> View:
     return found[1]
 
 
-DESCRIBERS = Describers(_describer_for)
+def _matcher_for(arrays: Sequence[Any]) -> Callable[..., bool] | None:
+    library = library_of(arrays[0]) if is_array(arrays[0]) else None
+    reader = library and library.reader()
+    is_plain = len({*map(type, arrays)}) == 1 and not has_own_rules(arrays[0])
+    if not (reader and reader.matcher and is_plain):
+        return None
+    try:
+        for array in arrays:
+            _view(array)
+    except Error:
+        return None
+    return reader.matcher(*arrays)
+
+
+DESCRIBERS = Describers(_describer_for, _matcher_for)
 
 
 def overlap_test(library: Library, views: dict[int, View]) -> Callable[[dict[int, Any]], bool]:

@@ -10,10 +10,13 @@ from numbajit.arrays.strided import INDEX, ViewOp
 from numbajit.errors import caller, error
 from numbajit.tape import Slots
 from numbajit.tracing.capture.values import ArrayTracer, Held, Traced
+from numbajit.tracing.costs import Costs
 from numbajit.tracing.ops.dialects import Dialect
 
 # It takes a `Trace`, the fixed part of its arguments, a tuple of the rest, and a dict of keywords.
 Operation = Callable[..., Any]
+# About how many µs a library takes for an operation on few elements.
+_OPERATION_TIMES, _GPU_OPERATION_TIME = {"numpy": 0.4, "torch": 3.0}, 8.0
 
 
 class Escaped(RuntimeError, AttributeError):
@@ -30,6 +33,9 @@ class Session:
 
     def __init__(self, name: str, dialect: Dialect, values: Slots) -> None:
         self.name, self.dialect, self.values = name, dialect, values
+        self.costs = Costs(_OPERATION_TIMES.get(dialect.module_name, _GPU_OPERATION_TIME))
+        # How many operations there had been when everything was last computed and made real.
+        self._exposed_at = -1
         # The stand-ins for data from outside, by its ids: those that last for the call, and others.
         self._held: dict[int, Traced] = {}
         self._passing: weakref.WeakValueDictionary[int, Traced] | None = None
@@ -58,6 +64,15 @@ class Session:
     def is_running(self) -> bool:
         return False
 
+    def is_futile(self) -> bool:
+        """Whether the library alone should do the rest of the work."""
+        raise NotImplementedError
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether nothing has been traced since stand-ins were last `exposed`."""
+        return self._exposed_at == self.costs.operations
+
     def seen(self, value: Any) -> Any:
         """The stand-in for a library's array, or other data, from outside."""
         found = self._held.get(id(value))
@@ -77,16 +92,29 @@ class Session:
             self._passing = weakref.WeakValueDictionary()
         self._passing[id(value)] = stand_in
 
-    def forget(self, value: Any) -> None:
-        """An array from outside is about to get other memory or another shape. Its views do not."""
-        self.perform(_kept_as_a_view, (), (stand_in := self.seen(value),), {})
-        vars(stand_in)["_real"] = None
+    def forget(self, stand_in: Traced) -> None:
+        """An exposed array is about to get other memory or another shape. Its views do not."""
+        self.perform(_kept_as_a_view, (), (stand_in,), {})
         for known in (self._held, self._passing or {}):
-            known.pop(id(value), None)
+            known.pop(id(stand_in._real), None)
+
+    def renew(self, stand_in: Traced, value: Any) -> None:
+        """Have a forgotten stand-in stand for its array as that is now."""
+        new, is_held = self._admit(value)
+        if type(new) is type(stand_in):
+            old = dict(vars(stand_in))
+            for each, state in ((stand_in, dict(vars(new))), (new, old)):
+                vars(each).clear()
+                vars(each).update(state)
+            self._remember(value, stand_in, is_held)
+            return
+        message = f"{self.name} has changed an array into one that no kernel can take."
+        raise error(TypeError, f"{message} Make a new array, with .view().", caller())
 
     def exposed(self, stand_ins: tuple[Traced, ...]) -> list[Any]:
         """Real values for code that may keep and change them, with nothing left pending."""
         found = list(self.perform(_exposed, (), stand_ins, {}))
+        self._exposed_at = self.costs.operations
         for position, stand_in in enumerate(stand_ins):
             if stand_in._real is None:
                 if isinstance(stand_in, ArrayTracer) and not stand_in._is_scalar:
@@ -102,7 +130,9 @@ class Session:
     def resume(self, has_new_data: bool) -> None:
         """After code that could not be followed. New data may be a view of anything."""
         if has_new_data:
+            was_settled = self.is_settled
             self.perform(_distrusting, (), (), {})
+            self._exposed_at += was_settled
 
     def example_of(self, stand_in: Traced) -> Any:
         """A real value of the type that the plain function would have."""
@@ -146,7 +176,8 @@ def _ending(trace: Any, stand_ins: Any, _: Any) -> Any:
 
 def _kept_as_a_view(trace: Any, stand_ins: Any, _: Any) -> None:
     trace.memory.flush()
-    slot, whole = stand_ins[0]._storage.slot, ViewOp(INDEX, tuple(map(range, stand_ins[0]._shape)))
+    storage = stand_ins[0]._storage
+    slot, whole = storage.slot, ViewOp(INDEX, tuple(map(range, storage.layout.shape)))
     viewed = trace.dialect.viewed
     trace.recording.act(lambda values: values.__setitem__(slot, viewed(values[slot], whole)))
 

@@ -248,7 +248,13 @@ class TracedArray(ArrayTracer, _Protocols):
         return self._shape[0]
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(len(self)))
+        return map(self._item, range(len(self)))
+
+    def _item(self, number: int) -> Any:
+        if self._trace.observer.futile and not self._trace.is_over:
+            is_known = self._trace.is_settled and self._real is not None
+            return (self._real if is_known else self._trace.exposed((self,))[0])[number]
+        return self[number]
 
     def __getitem__(self, index: Any) -> Any:
         return self._do("getitem", operator.getitem, subscripts.get_item, index)

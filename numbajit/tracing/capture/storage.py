@@ -9,11 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from numbajit.arrays.strided import StridedLayout, ViewOp
+from numbajit.arrays.view import HOST
 from numbajit.arrays.view import View as ArrayView
 from numbajit.dtypes import DType
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.tape import Tape
+from numbajit.tracing import actions
 from numbajit.tracing.capture.describing import overlap_test
+from numbajit.tracing.costs import Costs
 from numbajit.tracing.graph import ArrayGraph, Node, Target, reached
 from numbajit.tracing.ops.dialects import Dialect
 from numbajit.tracing.passes.evaluation import actions_of
@@ -48,6 +51,9 @@ class Storage:
     parts: weakref.WeakSet[Storage] = field(default_factory=weakref.WeakSet)
     # For such a copy: the complex array's storage, its views, and the attribute's name.
     part_of: tuple[weakref.ref[Storage], tuple[ViewOp, ...], str] | None = None
+    # For such a copy too: that storage, if it must be kept, and its own stand-ins.
+    whole: Storage | None = None
+    stand_ins: list[weakref.ref[Any]] = field(default_factory=list)
 
     def settle(self) -> None:
         self.value = Node("array", (), self.slot, self.layout.shape, self.dtype, self.layout)
@@ -73,6 +79,19 @@ class Memory:
         self.is_exposed = False
         # Called before memory that is seen from outside may be written.
         self.on_outside_write: Callable[[], None] = lambda: None
+        self._kernels: set[FusedKernel] = set()
+        self.costs: Costs
+
+    def held(self) -> list[Storage]:
+        return list(self._live.values())
+
+    def held_slots(self) -> set[int]:
+        return {storage.slot for storage in self._live.values() if storage.exists}
+
+    def describe(self, storage: Storage) -> Any:
+        """All that decides how a storage that is up to date will be used."""
+        flags = storage.is_given, storage.is_aliased, storage.readonly, self.is_exposed
+        return storage.dtype, storage.layout, self._made.get(storage.slot), *flags
 
     def _register(self, storage: Storage) -> Storage:
         self._live[next(self._serials)] = storage
@@ -94,6 +113,7 @@ class Memory:
         storage.readonly = "it is read-only" if view.readonly else None
         if is_given:
             self._given.append(storage)
+            self.costs.is_on_host = view.device == HOST
             self.given_views[slot] = view._replace(owner=None)
             if self._tested and self._overlap():
                 self.flush()
@@ -176,16 +196,18 @@ class Memory:
     def peek(self, value: Node, outcome: Callable[[Any], Any]) -> Any:
         """Guard the path by `outcome` of one value, and leave all else pending."""
         slot, anchor = self.next_slot(), next(iter(self.given_views))
+        self.costs.add_decision()
         if not self.recording.is_catching_up:
             graph = ArrayGraph(reached([_store(value, Target(slot, StridedLayout((), ())))]))
-            for action, _ in actions_of(graph, (), lambda slot: False, self._kernel_for, anchor):
+            for action, _ in actions_of(
+                graph, (), lambda slot: False, self._counted_kernel, anchor
+            ):
                 self.recording.act(action)
         return self.recording.decide(lambda values: outcome(values.pop(slot)))
 
     def release(self) -> None:
         """Before an allocation: compute what keeps an array in memory that the body has dropped."""
-        held = {storage.slot for storage in self._live.values() if storage.exists}
-        if self.recording.note(lambda: bool(self._made.keys() - held)):
+        if self.recording.note(lambda: bool(self._made.keys() - self.held_slots())):
             self.flush([])
 
     def flush(
@@ -234,7 +256,7 @@ class Memory:
             return self.dialect.is_mutable and dying.get(slot, True)
 
         graph = ArrayGraph(reached(stores))
-        for action, event in actions_of(graph, dying, is_reusable, self._kernel_for, anchor):
+        for action, event in actions_of(graph, dying, is_reusable, self._counted_kernel, anchor):
             self.recording.act(action, event, runs)
         for storage in new:
             if storage.is_empty:
@@ -242,11 +264,14 @@ class Memory:
                 allocate = self.dialect.library.allocator(
                     storage.dtype, layout.shape, layout.order, view.device
                 )
-                self.recording.act(_allocating(storage.slot, allocate), runs=runs)
+                made = storage.slot, storage.dtype, layout
+                self.recording.act(actions.allocating(made, allocate, anchor), runs=runs)
 
-
-def _allocating(slot: int, allocate: Callable[[], object]) -> Callable[[dict[int, object]], None]:
-    return lambda values: values.__setitem__(slot, allocate())
+    def _counted_kernel(self, fusion: Fusion) -> FusedKernel:
+        kernel = self._kernel_for(fusion)
+        self.costs.add_launch(is_new=kernel not in self._kernels)
+        self._kernels.add(kernel)
+        return kernel
 
 
 def _store(value: Node, target: Target) -> Node:

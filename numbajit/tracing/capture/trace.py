@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from numbajit import pytree
 from numbajit.arrays import describe_place, view_of
@@ -15,11 +16,20 @@ from numbajit.arrays.view import View as ArrayView
 from numbajit.errors import Error, caller, error
 from numbajit.request import Static, constant_key
 from numbajit.tape import Event, Slots, Tape
+from numbajit.tracing import actions
+from numbajit.tracing.capture import parts
 from numbajit.tracing.capture.describing import DESCRIBERS, has_own_rules, is_array
 from numbajit.tracing.capture.session import Operation, Session
 from numbajit.tracing.capture.storage import Memory, Storage
 from numbajit.tracing.capture.values import ArrayTracer, Held, NumberTracer, ObjectTracer, Traced
 from numbajit.tracing.graph import Node
+
+
+class Mark(NamedTuple):
+    decisions: int
+    actions: int
+    events: int
+    saved: float
 
 
 class Trace(Session):
@@ -33,6 +43,9 @@ class Trace(Session):
     ) -> None:
         super().__init__(recording.name, memory.dialect, recording.values)
         self.recording, self.memory = recording, memory
+        memory.costs = self.costs
+        # What has been worked out from numbers alone, so that a loop does not do it again.
+        self.known_numbers: dict[Any, Any] = {}
         self.array_class, self.number_class, self.opaque_class = classes
         self.state = self.dialect.state()
         # What is done to each array from outside. `explain` copies them.
@@ -51,6 +64,7 @@ class Trace(Session):
         self.depth += 1
         if self.depth == 1:
             self.observer.switch(False)
+            self.costs.add_operation()
         try:
             result = operation(self, *fixed, args, kwargs)
         finally:
@@ -62,6 +76,38 @@ class Trace(Session):
     @property
     def is_running(self) -> bool:
         return self.recording.is_running
+
+    def is_futile(self) -> bool:
+        # While it catches up, the arrays are already further on than the body.
+        return not (self.is_needed or self.recording.is_catching_up) and self.costs.is_too_long
+
+    def mark(self) -> Mark:
+        """Compute all that is pending, and tell how far the tape has come."""
+        self.perform(lambda trace, *_: self.memory.flush(), (), (), {})
+        tape = self.recording
+        return Mark(
+            tape.decisions, len(tape.segments[-1].actions), len(tape.events), self.costs.saved
+        )
+
+    def repeat(self, since: Mark, is_alike: bool, slots: list[tuple[int, int]], count: int) -> bool:
+        """Do again, `count` times, what was done since a mark, if that can be done.
+
+        `slots` pairs those of the arrays that the body held then and holds now.
+        """
+        tape, moves = self.recording, [(then, now) for then, now in slots if then != now]
+        is_free = self.memory.held_slots().isdisjoint(then for then, _ in moves)
+        if not tape.note(lambda: is_alike and is_free and since.decisions == tape.decisions):
+            return False
+        if not tape.is_catching_up:
+            turn = tape.segments[-1].actions[since.actions :]
+            turn.insert(0, actions.moving(moves, [now for _, now in moves]))
+            steps = len(tape.events) - since.events
+            event = Event("repeat", f"the last {steps} steps, {count} more times", (), ())
+            action = actions.repeating(turn, count, self.costs.is_on_host)
+            event = event._replace(repeats=(steps, count))
+            self.perform(lambda *_: tape.act(action, event), (), (), {})
+            self.costs.saved += count * max(self.costs.saved - since.saved, 0)
+        return True
 
     def read(self, title: str, function: Callable[[Any], Any], value: Traced) -> Any:
         return self.perform(_guarded, (title, function), (value,), {})
@@ -140,13 +186,16 @@ class Trace(Session):
 
     def constant_slot(self, value: Any) -> int:
         slot = self.memory.next_slot()
-        self.recording.act(lambda values: values.__setitem__(slot, value))
+        self.recording.act(actions.filling(slot, lambda values: value))
         return slot
 
     def node(self, kind: str, operands: Sequence[Node], attribute: Any, *rest: Any) -> Node:
         node = Node(kind, tuple(operands), attribute, *rest)
         name = attribute.name if kind == "map" else kind
         self.recording.digest = hash((self.recording.digest, name, node.shape, node.dtype))
+        if kind != "view":
+            self.costs.maps += 1
+            self.costs.add_elements(math.prod(node.shape))
         return node
 
     def number_node(self, number: Any, is_compiled_in: bool = False) -> Node:
@@ -156,7 +205,9 @@ class Trace(Session):
         is_literal = type(number) is bool or id(number) in self.observer.literals
         if is_compiled_in or self.recording.note(lambda: is_literal):
             return Node("constant", (), Static(number))
-        self.names[slot := self.constant_slot(number)] = repr(number)
+        if (slot := self.known_numbers.get(key := constant_key(number))) is None:
+            slot = self.known_numbers[key] = self.constant_slot(number)
+            self.names[slot] = repr(number)
         return Node("scalar", (), slot)
 
     def array_node(self, array: ArrayTracer, shape: tuple[int, ...] | None = None) -> Node:
@@ -181,16 +232,16 @@ class Trace(Session):
 
     def flushed(self, stand_ins: Any, is_exposed: bool) -> pytree.Hole:
         """Compute all that is pending. What it returns gives the real values."""
+        parts.share(self, self.memory.held() if is_exposed else ())
         self.memory.flush()
         if is_exposed:
-            stand_ins = self._with_parts_as_views(stand_ins)
             self.memory.on_outside_write()
             self.memory.expose(storages_in(stand_ins))
         return pytree.Hole(self.fetcher(stand_ins))
 
     def ending(self, result: Any) -> pytree.Hole:
         """Compute a result, and carry out every write. What it returns gives the real result."""
-        result = self._with_parts_as_views(result)
+        parts.share_results(self, storages_in(result))
         arrays = {id(leaf): leaf for leaf in pytree.leaves(result) if isinstance(leaf, ArrayTracer)}
         copies = {
             key: self._copy(array)
@@ -201,25 +252,6 @@ class Trace(Session):
         self.memory.flush(storages := storages_in(result), is_last=True, runs=self.runs_last)
         self.result_slots = tuple(storage.slot for storage in storages)
         return pytree.Hole(self.fetcher(result) if self.runs_last else lambda values: result)
-
-    def _with_parts_as_views(self, nest: Any) -> Any:
-        """A real or imaginary part shares memory with a complex array that is seen outside too."""
-        leaving = storages_in(nest)
-
-        def viewed(leaf: Any) -> Any:
-            if not isinstance(leaf, ArrayTracer) or not leaf._storage.part_of or leaf._is_scalar:
-                return leaf
-            reference, views, name = leaf._storage.part_of
-            whole = reference()
-            if whole is None or not (whole.is_given or whole.is_aliased or whole in leaving):
-                return leaf
-            self.memory.flush([whole])
-            fetch, steps = self.fetcher(self.array_class(self, whole, views)), leaf._views
-            view = self.dialect.viewed
-            return pytree.Hole(lambda at: functools.reduce(view, steps, getattr(fetch(at), name)))
-
-        has_views = self.dialect.has_views and self.dialect.is_mutable
-        return pytree.mapped(viewed, nest) if has_views else nest
 
     def _needs_a_copy(self, array: ArrayTracer, results: list[ArrayTracer]) -> bool:
         if not array._views:
@@ -276,6 +308,7 @@ def _guarded(trace: Trace, title: str, read: Callable[[Any], Any], args: Any, _:
     if not isinstance(value, NumberTracer):
         trace.memory.flush()
     trace.log("breakpoint", title, value)
+    trace.costs.add_decision()
     trace.recording.compute(slot := trace.memory.next_slot(), read, trace.fetcher(args), _outcome)
     return trace.values[slot]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from numbajit.arrays.strided import StridedLayout, ViewOp
@@ -59,6 +60,8 @@ class ArrayTracer(Traced):
         self._is_weak = is_weak
         # NumPy's scalars have no views, and cannot change.
         self._is_scalar = is_scalar
+        if storage.part_of:
+            storage.stand_ins.append(weakref.ref(self))
 
     @property
     def _dtype(self) -> DType:

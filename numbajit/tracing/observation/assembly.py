@@ -5,19 +5,21 @@ from __future__ import annotations
 import dis
 import itertools
 import opcode
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
 _MORE_STACK = 6
 _LONG_LOCATION, _NO_LOCATION, _MOST_UNITS_IN_A_LOCATION = 14, 15, 8
+_JUMP_IF_FALSE = "POP_JUMP_IF_FALSE" if sys.version_info >= (3, 12) else "POP_JUMP_FORWARD_IF_FALSE"
 
 
 class Opcode(NamedTuple):
     name: str
     argument: int = 0
-    # For a jump: the offset in the original code that it goes to.
-    target: int | None = None
+    # For a jump: the offset in the original code that it goes to, or another label.
+    target: Hashable = None
 
     @classmethod
     def of(cls, instruction: dis.Instruction) -> Opcode:
@@ -42,16 +44,56 @@ class Opcode(NamedTuple):
         return bytes([*words, dis.opmap[self.name], low]).ljust(2 * self.units, b"\0")
 
 
+class Detachable(NamedTuple):
+    """A stretch of code that also gets a copy as it is, which runs if `test` leaves True."""
+
+    end: int
+    test: Sequence[Opcode]
+
+
 def rewritten(
-    code: CodeType, expand: Callable[[dis.Instruction], Sequence[Opcode]], constants: list[Any]
+    code: CodeType,
+    expand: Callable[[dis.Instruction], Sequence[Opcode]],
+    constants: list[Any],
+    detachable: Mapping[int, Detachable],
 ) -> CodeType:
-    """`expand` gives what replaces an instruction, and may add to `constants`."""
-    listing, opcodes, positions, firsts = dis.Bytecode(code), list[Opcode](), [], {}
-    for instruction in listing:
+    """`expand` gives what replaces an instruction, and may add to `constants`.
+
+    A detachable stretch's copy lies before the stretch, so every jump keeps its direction.
+    """
+    listing = dis.Bytecode(code)
+    instructions, entries = list(listing), listing.exception_entries  # type: ignore[attr-defined]
+    opcodes, positions, handlers = list[Opcode](), list[Any](), list[Any]()
+    firsts: dict[Hashable, int] = {}
+
+    def add(
+        source: dis.Instruction, new: Sequence[Opcode], label: Callable[[Any], Hashable]
+    ) -> None:
+        own = (e for e in entries if e.start <= source.offset < e.end)
+        handler = next(((label(e.target), e.depth << 1 | e.lasti) for e in own), None)
+        opcodes.extend(each._replace(target=label(each.target)) for each in new)
+        positions.extend([source.positions] * len(new))
+        handlers.extend([handler] * len(new))
+
+    def add_copy(first: dis.Instruction, end: int, test: Sequence[Opcode]) -> None:
+        start = first.offset
+
+        def label(at: Any) -> Hashable:
+            return (start, at) if at is not None and start <= at < end else at
+
+        add(first, [*test, Opcode(_JUMP_IF_FALSE, 0, (start, None))], _as_it_is)
+        for each in (each for each in instructions if start <= each.offset < end):
+            firsts[start, each.offset] = len(opcodes)
+            add(each, [Opcode.of(each)] * (each.opname != "EXTENDED_ARG"), label)
+        add(first, [Opcode("JUMP_FORWARD", 0, end)], _as_it_is)
+        firsts[start, None] = len(opcodes)
+
+    for instruction in instructions:
         firsts[instruction.offset] = len(opcodes)
+        if instruction.offset in detachable:
+            add_copy(instruction, *detachable[instruction.offset])
         if instruction.opname != "EXTENDED_ARG":
-            opcodes += (replacement := expand(instruction))
-            positions += [instruction.positions] * len(replacement)
+            add(instruction, expand(instruction), _as_it_is)
     firsts[len(code.co_code)] = len(opcodes)
     starts: list[int] = []
     # A jump that needs another prefix moves all that follows it.
@@ -60,17 +102,23 @@ def rewritten(
             if each.target is not None:
                 distance = starts[firsts[each.target]] - starts[number + 1]
                 opcodes[number] = each._replace(argument=abs(distance))
-    handlers = bytearray()
-    for entry in listing.exception_entries:  # type: ignore[attr-defined]
-        start, end, target = (starts[firsts[at]] for at in (entry.start, entry.end, entry.target))
-        handlers += _handler(start, end - start, target, entry.depth << 1 | entry.lasti)
+    table = bytearray()
+    for handler, group in itertools.groupby(range(len(opcodes)), handlers.__getitem__):
+        if handler:
+            numbers = list(group)
+            start, end = starts[numbers[0]], starts[numbers[-1] + 1]
+            table += _handler(start, end - start, starts[firsts[handler[0]]], handler[1])
     return code.replace(
         co_code=b"".join(each.encoded() for each in opcodes),
         co_consts=tuple(constants),
         co_stacksize=code.co_stacksize + _MORE_STACK,
-        co_exceptiontable=bytes(handlers),
+        co_exceptiontable=bytes(table),
         co_linetable=bytes(_locations(code.co_firstlineno, opcodes, positions)),
     )
+
+
+def _as_it_is(label: Hashable) -> Hashable:
+    return label
 
 
 def _digits(number: int) -> list[int]:

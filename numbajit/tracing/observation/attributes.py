@@ -28,7 +28,7 @@ from numbajit.tracing.observation.categories import (
     category_of,
     is_python_class,
 )
-from numbajit.tracing.observation.escapes import call_unseen
+from numbajit.tracing.observation.escapes import call_reshaping, call_unseen
 from numbajit.tracing.observation.observer import Observer, outside_form
 from numbajit.tracing.observation.tripwire import natively
 from numbajit.tracing.ops import dispatch
@@ -179,7 +179,7 @@ def _of_data(observer: Observer, stand_in: Any, name: str) -> Any:
         if name.startswith("_") or category_of(own.get(name)) in (CONTAINER, OBJECT):
             reason = f"reads .{name} of a {type(real).__name__}"
             return call_unseen(observer, getattr, (stand_in, name), {}, reason)
-    elif may_have_own(stand_in, name):
+    elif may_have_own(stand_in, name) and observer.trace.dialect.has_views:
         if not dispatch.call(observer.trace, "hasattr", None, hasattr, (stand_in, name), {}):
             raise AttributeError(
                 f"'{type(stand_in._real).__name__}' object has no attribute '{name}'"
@@ -188,6 +188,8 @@ def _of_data(observer: Observer, stand_in: Any, name: str) -> Any:
     elif name.startswith("_") and not (name.endswith("__") and hasattr(type(stand_in), name)):
         getattr(example_of(observer, stand_in), name)
         return call_unseen(observer, getattr, (stand_in, name), {}, f"reads an array's .{name}")
+    elif name == "data" and observer.trace.dialect.has_scalars:  # NumPy's is a memoryview
+        return call_unseen(observer, getattr, (stand_in, name), {}, "reads an array's .data")
     if type(found := getattr(stand_in, name)) is BoundMethod:
         observer.fresh.add(id(found))
     return found
@@ -260,11 +262,15 @@ def store(observer: Observer, owner: Any, name: str, value: Any) -> None:
 def _store_in_array(observer: Observer, owner: Any, name: str, given: tuple[Any, ...]) -> None:
     put: Any = setattr if given else delattr
     stand_in = observer.seen(owner)
-    if stand_in is owner or name == "grad":
+    is_part = name == "real" or (name == "imag" and stand_in._dtype.kind == "c")
+    if name == "grad":
         put(stand_in, name, *given)
+    elif is_part and given and observer.is_plain(given) and not stand_in._is_scalar:
+        getattr(stand_in, name)[...] = observer.seen(given[0])
+    elif stand_in._is_scalar:
+        put(example_of(observer, stand_in), name, *given)  # which raises
     elif not (name == "data" and given and stand_in._is_same_view(given[0])):
-        observer.trace.forget(owner)
-        call_unseen(observer, put, (owner, name, *given), {}, f"sets .{name} of an array")
+        call_reshaping(observer, put, (stand_in, name, *given), {}, name)
 
 
 def delete(observer: Observer, owner: Any, name: str) -> None:

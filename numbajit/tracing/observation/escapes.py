@@ -114,7 +114,7 @@ class _Replacement:
             value.__setstate__(self.of(value.__reduce__()[2]))
         elif kind.__dictoffset__:
             self._in_container(object.__getattribute__(value, "__dict__"))
-        for slot in _slots_of(kind):
+        for slot in slots_of(kind):
             try:
                 old = slot.__get__(value)
             except (AttributeError, ValueError):  # it is empty
@@ -123,7 +123,7 @@ class _Replacement:
                 slot.__set__(value, new)
 
 
-def _slots_of(kind: type) -> list[Any]:
+def slots_of(kind: type) -> list[Any]:
     """The descriptors of what a class's objects hold outside their dicts."""
     if kind is CellType or issubclass(kind, BaseException):
         return [vars(kind)["cell_contents"] if kind is CellType else vars(BaseException)["args"]]
@@ -167,6 +167,18 @@ def unseen(observer: Observer, function: Any, args: Any, kwargs: Any, what: str 
 def call_unseen(observer: Observer, function: Any, args: Any, kwargs: Any, what: str = "") -> Any:
     function, args, kwargs = unseen(observer, function, args, kwargs, what)
     return observer.returned(function(*args, **kwargs))
+
+
+def call_reshaping(observer: Observer, function: Any, args: Any, kwargs: Any, name: str) -> Any:
+    """Call something that may give its first argument, an array, another shape or other memory."""
+    stand_in = observer.seen(args[0])
+    observer.go_live(f"changes an array by .{name}")
+    real, *others = settled(observer, (stand_in, *args[1:]))
+    observer.trace.forget(stand_in)
+    try:
+        return call_unseen(observer, function, (real, *others), kwargs)
+    finally:
+        observer.trace.renew(stand_in, real)
 
 
 def _returned(observer: Observer, function: Any, arrays: list[ArrayTracer], result: Any) -> None:

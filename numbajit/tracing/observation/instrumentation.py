@@ -15,8 +15,9 @@ from types import CodeType
 from typing import Any
 
 from numbajit.memo import remember
-from numbajit.tracing.observation import attributes, operators, tripwire
-from numbajit.tracing.observation.assembly import Opcode, rewritten
+from numbajit.tracing.observation import attributes, loops, operators, tripwire
+from numbajit.tracing.observation.assembly import Detachable, Opcode, rewritten
+from numbajit.tracing.observation.loop_analysis import loops_of
 from numbajit.tracing.observation.observer import ACTIVE, Observer
 
 _MOST_CODES = 4096
@@ -83,7 +84,8 @@ def instrumented(code: CodeType) -> CodeType:
     """Functions that the code defines are left as they are, until they are called."""
     if (known := _COPIES.get(id(code))) is None:
         rewriter = _Rewriter(code)
-        known = code, tripwire.armed(rewritten(code, rewriter.expand, rewriter.constants))
+        copy = rewritten(code, rewriter.expand, rewriter.constants, rewriter.loop_heads())
+        known = code, tripwire.armed(copy)
         remember(_COPIES, id(code), known, _MOST_CODES)
     return known[1]
 
@@ -108,6 +110,16 @@ class _Rewriter:
 
     def _made(self, local: int) -> list[Opcode]:
         return [Opcode("LOAD_FAST", local), *self._hook(_made), _POP]
+
+    def loop_heads(self) -> dict[int, Detachable]:
+        """Before each turn of a loop, a hook may have the rest of the loop run as it is."""
+        heads = {}
+        for loop in loops_of(self._code):
+            test = [*self._hook(loops.turn, loop), Opcode("UNPACK_SEQUENCE", 2)]
+            if not loop.has_iterator:
+                test = [self._constant(None), *test, _SWAP, _POP]
+            heads[loop.start] = Detachable(loop.end, test)
+        return heads
 
     def expand(self, instruction: dis.Instruction) -> list[Opcode]:
         own = Opcode.of(instruction)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 import sys
 from types import FunctionType
 from typing import Any
@@ -13,7 +14,9 @@ from numbajit.primitives.base import Primitive
 from numbajit.primitives.casts import ScalarType
 from numbajit.runtime.generated import LAUNCHER_FILE
 from numbajit.runtime.kernel import Kernel
+from numbajit.tracing.capture.breakpoints import RESHAPING
 from numbajit.tracing.capture.stand_ins import BoundMethod
+from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.observation import attributes
 from numbajit.tracing.observation.categories import (
     ATOM,
@@ -24,7 +27,7 @@ from numbajit.tracing.observation.categories import (
     is_atom_class,
 )
 from numbajit.tracing.observation.containers import natively_made
-from numbajit.tracing.observation.escapes import call_unseen
+from numbajit.tracing.observation.escapes import call_reshaping, call_unseen
 from numbajit.tracing.observation.observer import Observer, outside_form, parts_of
 from numbajit.tracing.ops import dispatch
 
@@ -34,6 +37,7 @@ _ON_TYPES |= {"is_tensor", "_has_torch_function_unary", "_has_torch_function_var
 _PURE = {"prod", "sum", "min", "max", "round", "clip", "isclose", "ndim", "shape", "size", "Size"}
 _PURE |= {"issubdtype", "isdtype", "promote_types", "can_cast", "broadcast_shapes", "errstate"}
 _PURE |= {"_log_api_usage_once", "_assert", "normalize_axis_index", "normalize_axis_tuple"}
+_TREE_MODULE = re.compile(r"(jax|torch)\..*tree")
 _QUERIES = "is_", "get_", "_is_", "_get_"
 # These change settings that the calls after them depend on.
 _SETTERS = "set_", "seterr", "_set_", "update", "use"
@@ -43,11 +47,12 @@ def call_library(observer: Observer, function: Any, /, *args: Any, **kwargs: Any
     name, trace = dispatch.name_of(function), observer.trace
     if name in _ON_TYPES:
         return function(*(attributes.example_of(observer, x) for x in args), **kwargs)
-    if "tree" in str(getattr(function, "__module__", "")):
+    if _TREE_MODULE.match(str(getattr(function, "__module__", ""))):
         return _over_trees(observer, function, args, kwargs)
     is_setting = name.startswith(_SETTERS) or _is_context(type(getattr(function, "__self__", None)))
     if (
         is_setting
+        or type(function).__hash__ is None  # an object with state, such as a polynomial
         or _changes_a_list(name, (*args, *kwargs.values()))
         or not observer.is_plain((args, *kwargs.values()))
     ):
@@ -117,6 +122,8 @@ def _followed(observer: Observer, value: Any) -> Any:
 def call_method(observer: Observer, method: BoundMethod, /, *args: Any, **kwargs: Any) -> Any:
     """A call of a stand-in's method."""
     given = *args, *kwargs.values()
+    if method.name in RESHAPING and isinstance(method.leading[0], ArrayTracer):
+        return call_reshaping(observer, method.real, (*method.leading, *args), kwargs, method.name)
     if given and (_changes_a_list(method.name, given) or not observer.is_plain(given)):
         reason = f"gives .{method.name}() something that cannot be seen through"
         return call_unseen(observer, method.real, (*method.leading, *args), kwargs, reason)

@@ -7,7 +7,7 @@ import functools
 import operator
 import sys
 from collections.abc import Callable, Iterable
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 from numbajit import pytree
@@ -78,6 +78,13 @@ class Observer:
         self.undo: list[Callable[[], Any]] | None = None
         # What must follow the call of unseen code that is under way, or that has raised.
         self.on_return: Callable[[Any], None] | None = None
+        # How many writes to the outside there have been.
+        self.writes = 0
+        # The code and line of the loop that turned last; why loops are no longer traced, if they
+        # are not; and how far some have come, by their iterators' ids.
+        self.last_loop: tuple[CodeType, int] | None = None
+        self.futile: Cause | None = None
+        self.progress: dict[int, Any] = {}
         self._tripwire: Tripwire | None = None
         self._written: dict[Any, Guard] = {}
         self._logs: set[int] = set()
@@ -190,7 +197,8 @@ class Observer:
             self.read_contents(value)
         elif category == NAMED:
             module = getattr(value, "__module__", None) or type(value).__module__
-            return module == "builtins" or origin_of(str(module)) in _OF_LIBRARIES
+            is_librarys = module == "builtins" or origin_of(str(module)) in _OF_LIBRARIES
+            return is_librarys and type(value).__hash__ is not None
         elif category != TUPLE:
             return category == OBJECT and isinstance(value, sys.modules["enum"].Enum)
         return all(map(self.is_plain, parts_of(value)))
@@ -208,6 +216,7 @@ class Observer:
         The write needs no replay while a guard finds that the place has that value already.
         """
         holder, name, value, read, _ = place
+        self.writes += 1
         if self.undo is not None:
             self.undo.append(functools.partial(put, holder, name, read(holder, name)))
         if category_of(value) != ATOM and value is not MISSING:
@@ -225,6 +234,7 @@ class Observer:
 
     def change(self, container: Any, is_log_entry: bool = False) -> None:
         """Note that a container from outside is about to be changed."""
+        self.writes += 1
         if self.undo is not None:
             self.undo.append(functools.partial(categories.refill, container, items_of(container)))
         if self.guards is None:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from numbajit.tracing.capture.values import Held, NumberTracer
+from numbajit.tracing.capture.values import ArrayTracer, Held, NumberTracer
 from numbajit.tracing.observation import containers
 from numbajit.tracing.observation.attributes import bound, member, special
 from numbajit.tracing.observation.categories import (
@@ -145,6 +145,13 @@ def identical(observer: Observer, operands: tuple[Any, Any], is_negated: bool) -
         if stand_in._is_argument:
             observer.go_live("asks whether an argument is an array from outside")
         return (stand_in._real is real) != is_negated
+    if first is not second and all(isinstance(x, ArrayTracer) and not x._views for x in operands):
+        # A library call, such as `.base`, may have given an array that the body already holds.
+        is_aliased = first._storage.is_aliased or second._storage.is_aliased
+        if is_aliased and first._layout == second._layout:
+            return (
+                dispatch.call(observer.trace, "is", None, operator.is_, operands, {}) != is_negated
+            )
     return (first is second) != is_negated
 
 

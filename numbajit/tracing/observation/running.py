@@ -15,6 +15,7 @@ from numbajit.cache.guards import Guard
 from numbajit.errors import Error, Location, caller, error, for_user
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.tape import GIVEN, Segment, Slots, Tape
+from numbajit.tracing import actions
 from numbajit.tracing.capture.describing import is_array, is_number, varies
 from numbajit.tracing.capture.session import Session
 from numbajit.tracing.capture.stand_ins import STAND_INS, TracedNumber, TracedObject
@@ -32,7 +33,8 @@ from numbajit.tracing.observation.categories import (
     refill,
 )
 from numbajit.tracing.observation.escapes import settled
-from numbajit.tracing.observation.observer import ACTIVE, Observer, are_same, parts_of
+from numbajit.tracing.observation.loops import futile_cause
+from numbajit.tracing.observation.observer import ACTIVE, Cause, Observer, are_same, parts_of
 from numbajit.tracing.ops.dialects import dialect_of
 
 
@@ -155,7 +157,17 @@ class Run:
             del template
             return self._leave(result)
         del result
-        return self.recording.finish(trace.ending(template).fetch, trace.runs_last)
+        result = self.recording.finish(trace.ending(template).fetch, trace.runs_last)
+        for segment in self.recording.segments:
+            segment.actions = actions.joined(segment.actions, trace.costs.is_on_host)
+        return result
+
+    @property
+    def futility(self) -> Cause | None:
+        """Why the plain function is the quicker one, if it is."""
+        if self.trace.costs.is_slower and not self.trace.is_needed:
+            return futile_cause(self.observer)
+        return self.observer.futile
 
     def _go_live(self, reason: str) -> None:
         code = getattr(self.function, "__code__", None)

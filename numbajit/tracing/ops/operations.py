@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from numbajit import dtypes
 from numbajit.arrays.strided import Shape, StridedLayout
 from numbajit.dtypes import DType
 from numbajit.errors import caller, error
-from numbajit.tracing.capture import breakpoints
+from numbajit.tracing.capture import breakpoints, parts
 from numbajit.tracing.capture.describing import is_number
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
@@ -216,16 +215,15 @@ def converted(trace: Trace, x: ArrayTracer, dtype: DType, order: Shape | None) -
 
 
 def part(trace: Trace, name: str, x: ArrayTracer) -> ArrayTracer:
-    """The real or imaginary part, which cannot be written through."""
+    """The real or imaginary part."""
     if x._dtype.kind != "c":
         if name == "imag":
             raise Unfusable
         return x
     node = trace.node("map", [trace.array_node(x)], Map(name, (None,)), x._shape, x._dtype.real)
     made = trace.new(node, x._layout.order)
-    x._storage.parts.add(made._storage)
-    made._storage.part_of = weakref.ref(x._storage), x._views, name
-    made._storage.readonly = f".{name} is a copy here. Write the whole complex number"
+    if trace.dialect.is_mutable and trace.dialect.has_views and not x._is_scalar:
+        parts.link(made, x, name)
     return made
 
 
@@ -278,8 +276,8 @@ def number_as(trace: Trace, number: Any, dtype: DType, shape: Shape) -> Node:
 def require_writable(trace: Trace, target: ArrayTracer) -> None:
     if not trace.dialect.is_mutable or target._is_scalar or target._layout.repeats:
         raise Unfusable
-    shown = "its .real or .imag is still held, and is a copy here. Take that with .copy()"
-    if reason := target._storage.readonly or shown * bool(target._storage.parts):
+    parts.share(trace, [target._storage])
+    if reason := target._storage.readonly:
         raise error(ValueError, f"Cannot write to this array: {reason}.", caller())
 
 

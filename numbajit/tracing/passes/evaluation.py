@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Collection, Iterator
-from typing import Any
 
 from numbajit.kernels.fused import FusedKernel, Fusion
-from numbajit.tape import Action, Event, Slots
+from numbajit.tape import Action, Event
+from numbajit.tracing import actions
 from numbajit.tracing.graph import ArrayGraph
 from numbajit.tracing.passes.fusion import FusedLaunch, fused, slot_of
 from numbajit.tracing.passes.release import with_early_release
@@ -26,7 +25,7 @@ def actions_of(
         if launch:
             yield _launching(launch, kernel_for(launch.fusion), anchor), _event(launch)
         if freed:
-            yield _freeing(freed), None
+            yield actions.freeing(freed), None
 
 
 def _event(launch: FusedLaunch) -> Event:
@@ -38,38 +37,15 @@ def _event(launch: FusedLaunch) -> Event:
     return Event("kernel", title, reads, tuple(map(slot_of, launch.stores)), nodes=launch.nodes)
 
 
-def _freeing(slots: list[int]) -> Action:
-    def free(values: Slots) -> None:
-        for slot in slots:
-            values.pop(slot, None)
-
-    return free
-
-
 def _launching(launch: FusedLaunch, kernel: FusedKernel, anchor: int) -> Action:
     slots = list(map(slot_of, launch.arguments))
     if all(argument.kind == "scalar" for argument in launch.arguments):
         slots.append(anchor)
     pairs = list(zip(map(slot_of, launch.stores), launch.fusion.outputs, strict=True))
-    new = [slot for slot, output in pairs if output.argument is None]
+    new = [(slot, each.dtype, each.stored) for slot, each in pairs if each.argument is None]
     reused = [
         (slot, slots[output.argument])
         for slot, output in pairs
         if output.argument is not None and slots[output.argument] != slot
     ]
-    only, launcher = slots[0], kernel.launcher
-    arguments: Any = operator.itemgetter(*slots) if slots[1:] else lambda values: (values[only],)
-
-    def run(values: Slots) -> None:
-        if results := launcher()(*arguments(values)):
-            values.update(zip(new, results))  # noqa: B905  (the keyword would take longer)
-        for slot, old in reused:
-            values[slot] = values[old]
-
-    def run_for_one(values: Slots) -> None:
-        [values[result]] = launcher()(*arguments(values))
-
-    if len(new) == 1 and not reused:
-        [result] = new
-        return run_for_one
-    return run
+    return actions.launching(kernel, slots, new, reused)
