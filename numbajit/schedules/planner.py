@@ -102,7 +102,7 @@ class Planner:
         # A scan's dimensions keep their order and their direction.
         leaders = [] if is_scan else leaders
         along = [dimensions[axis] for axis in axes]
-        reduced, operands = loop_nest.simplified(along, operands, leaders, reorders=not is_scan)
+        reduced, operands = loop_nest.simplified(along, operands, leaders)
         nest = LoopNest(program, operations, kept, reduced, operands)
         if is_scan:
             return scan_plan.steps(nest, self.plan, self._has_warps)
