@@ -27,6 +27,7 @@ from numbajit.language import (  # noqa: F401
     external,
     indexing,
     internal,
+    libdevice,
     math,
     math_module,
     memory,
