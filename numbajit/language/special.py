@@ -16,7 +16,7 @@ from numbajit.language.math_module import python_floats
 from numbajit.language.scalars import finished, select, working
 from numbajit.primitives import math as stubs
 from numbajit.primitives.casts import cast, float32
-from numbajit.primitives.internal import dtype_of, multiply_add
+from numbajit.primitives.internal import dtype_of, is_weak, multiply_add, with_weakness
 
 _HALF_ROOT_PI = math.sqrt(math.pi) / 2
 # The square root of one half, as a float and the rest.
@@ -148,6 +148,9 @@ def _whole_order(evaluator: Evaluator, order: Value) -> Value:
 def _bessel(name: str, order: Any, x: Any) -> Any:
     n = _whole_order(order)
     result = special(name, abs(n), x)
+    if name == "jn" and result != result and abs(x) < 1:  # libdevice's recurrence overflows near 0
+        first_term = math.pow(float(x) / 2, abs(n)) / math.gamma(abs(n) + 1)
+        result = with_weakness(cast(first_term, dtype_of(result)), is_weak(result))
     return select((n < 0) & (n % 2 == 1), -result, result)
 
 

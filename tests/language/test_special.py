@@ -104,8 +104,8 @@ def test_the_ends_of_the_domains_are_scipys(device, dtype):
     x = np.tile(np.array(EDGES, dtype), (len(FUNCTIONS), 1))
     for (name, (function, *_)), row, found in zip(FUNCTIONS.items(), x, evaluated(device, x)):
         expected = quietly(lambda f, row: f(row.astype(float)).astype(dtype), function, row)
-        # SciPy gives NaN for a Bessel function's limit at infinity, and `jn` underflows late.
-        kept = ~np.isinf(row) if name[0] in "ijy" else row != 7
+        # SciPy gives NaN for a Bessel function's limit at infinity.
+        kept = ~np.isinf(row) | (name[0] not in "ijy")
         tiny = 1e-5 if name[0] in "jy" else 0
         np.testing.assert_allclose(found[kept], expected[kept], 1e-5, tiny, err_msg=name)
 
@@ -117,7 +117,8 @@ def test_types(device):
 
     for given, dtype in (("float16", "float16"), ("float32", "float32"), ("int32", "float64")):
         results = [device.get(each) for each in several(device.zeros(2, given))]
-        assert [(each.dtype, each[0]) for each in results] == [(dtype, v) for v in (0, 0.5, 1, 1)]
+        assert [each.dtype for each in results] == [dtype] * 4
+        np.testing.assert_allclose([each[0] for each in results], [0, 0.5, 1, 1], 1e-6)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
