@@ -111,6 +111,12 @@ def array(object: Any, dtype: Any = None) -> Any:
     return made if dtype is None else elementwise(lambda x: cast(x, dtype), made)
 
 
+@_compiled(np.asarray)
+def asarray(a: Any, dtype: Any = None) -> Any:
+    made = operand(a)
+    return made if dtype is None or made.dtype == dtype else array(made, dtype)
+
+
 @builtin
 def _filled(evaluator: Evaluator, shape: Value, value: Value) -> Value:
     extents = shape if is_tuple(shape) else Tuple((shape,))
@@ -221,4 +227,5 @@ def _as_method(name: str) -> Any:
 
 for _name in ("sum", "mean", "min", "max", "any", "all", "argmin", "argmax", "reshape", "ravel"):
     macro(getattr(np, _name))(_as_method(_name))
+macro(np.prod)(_as_method("prod"))
 macro(np.copy)(_as_method("copy"))

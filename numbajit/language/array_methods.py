@@ -23,6 +23,7 @@ from numbajit.language.vectors import (
     elementwise,
     shape_of,
     tabulated,
+    viewing,
 )
 from numbajit.primitives import math as functions
 from numbajit.primitives.casts import cast, int64
@@ -105,6 +106,12 @@ def _sum(array: Any, axis: Any = None, dtype: Any = None) -> Any:
     return cast(_total(array, result), result)
 
 
+def _product(array: Any, axis: Any = None) -> Any:
+    _require_all_axes("prod", array, axis)
+    result = _sum_type(array.dtype, None)
+    return cast(_folded(array, operator.mul, cast(1, _accumulator(array.dtype, result))), result)
+
+
 def _mean(array: Any, axis: Any = None) -> Any:
     _require_all_axes("mean", array, axis)
     result = _mean_type(array.dtype)
@@ -151,12 +158,14 @@ def _position_of(name: str, beats: Callable[..., Any], neutral: int) -> Callable
 
 
 def _fill(array: Any, value: Any) -> None:
+    if _is_computed(array):
+        reject(TypeError, "fill() cannot change a computed array. Write x[:] = value.")
     array[...] = value
 
 
 def _reshape(array: Any, *shape: Any) -> Any:
     if _is_computed(array):
-        return _regrouped(_flatten(array), views.resolved_shape(array.shape, shape))
+        return viewing(array, _regrouped(_flatten(array), views.resolved_shape(array.shape, shape)))
     if not views.is_one_run(array):
         raise ValueError("This view cannot be reshaped without a copy. Call .copy() first.")
     return views.reshaped(array, shape)
@@ -197,6 +206,7 @@ def _is_computed(evaluator: Evaluator, array: Value) -> Value:
 
 for _name, _method in {
     "sum": _sum,
+    "prod": _product,
     "mean": _mean,
     "min": _extreme("min", functions.min, 1),
     "max": _extreme("max", functions.max, 0),

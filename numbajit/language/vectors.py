@@ -19,7 +19,6 @@ from numbajit.compiler.frontend.values import (
     UNKNOWN,
     Array,
     Constant,
-    Number,
     Tuple,
     Value,
     describe,
@@ -56,11 +55,11 @@ class Computed(Record):
 
     @property
     def real(self) -> Any:
-        return elementwise(lambda z: z.real, self)
+        return viewing(self, elementwise(lambda z: z.real, self))
 
     @property
     def imag(self) -> Any:
-        return elementwise(lambda z: z.imag, self)
+        return viewing(self, elementwise(lambda z: z.imag, self))
 
     def __len__(self) -> int:
         return self.shape[0]  # type: ignore[attr-defined]
@@ -89,10 +88,15 @@ class Vector(Computed):
     def T(self) -> Any:
         if self.ndim > 2:
             reject(TypeError, "Only a computed array of one or two axes has a .T.")
-        return self if self.ndim == 1 else tabulated(lambda j: self[:, j], self.shape[1])
+        if self.ndim == 1:
+            return self
+        return viewing(self, tabulated(lambda j: self[:, j], self.shape[1]))
 
     def __getitem__(self, index: Any) -> Any:
-        return _part_of(self, _indexed(self, as_indices(index)))
+        return viewing(self, _indexed(self, as_indices(index)))
+
+    def _printed(self) -> list[Any]:
+        return ["[", *[part for item in self._items for part in (" ", item)][1:], "]"]
 
     def _updated(self, index: Any, value: Any) -> Any:
         """What `self[index] = value` makes of it."""
@@ -367,9 +371,9 @@ def _indexed(vector: Any, indices: Any) -> Any:
 
 
 @builtin
-def _part_of(evaluator: Evaluator, whole: Value, part: Value) -> Value:
-    """NumPy's slice would be a view, so neither may change while the other is held."""
-    if not isinstance(part, Number):
+def viewing(evaluator: Evaluator, whole: Value, part: Value) -> Value:
+    """In NumPy the part would be a view, so neither may change while the other is held."""
+    if _is(part, Vector):
         part = Tuple(_members(part), Vector)
         evaluator.aliases[part] = [whole]
     return part

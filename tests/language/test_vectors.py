@@ -12,9 +12,13 @@ def numbers(*shape, dtype="float64"):
     return np.random.default_rng(sum(shape)).integers(-9, 10, shape).astype(dtype)
 
 
+def bump(vector):
+    vector += 1
+
+
 def body(source, parameters="p, q, n"):
     lines = "".join(f"\n    {line}" for line in source.strip().splitlines())
-    return define(f"def kernel({parameters}):{lines}", TABLE=np.array([2.0, -1, 4]))
+    return define(f"def kernel({parameters}):{lines}", TABLE=np.array([2.0, -1, 4]), bump=bump)
 
 
 SMALL = {
@@ -65,7 +69,7 @@ p[0], p[1] = p[1], p[0]
     "reductions": """
 d = p - q
 q[0] = d.argmin(), np.argmax(d[n]), p[:, 1].argmax()
-q[1] = d.min(), np.sum(p * p), (d > 0).any()
+q[1] = d.min(), np.sum(p * p), (d > 0).any() + np.prod(np.asarray(d[0]))
 q[2] = d.reshape(3, -1)[1, :3] + p.T.flatten()[:3] + d[n].astype(np.int8)
 """,
     "a window": "q[0] = p.ravel()[n : n + 3] * 2\nx, y = p.ravel()[n : n + 2]\nq[1, 0] = x - y",
@@ -193,6 +197,10 @@ def test_searching(device, dtype):
         ("d = p[0] + 1\ne = d\nd += 1\np[0] = e", TypeError, "both hold"),
         ("d = p[0] + 1\ne = d[:2]\nd[0] = 1\np[0, :2] = e", TypeError, "both hold"),
         ("d = p[0] + 1\ne = d if n else -d\ne *= 2\np[0] = d", TypeError, "both hold"),
+        ("d = p[:2] + 1\ne = d.ravel()\nd += 1\np[0] = e[:3]", TypeError, "both hold"),
+        ("d = p[:2] + 1\ne = d.T.real\nd += 1\np[0, :2] = e[0]", TypeError, "both hold"),
+        ("d = p[0] + 1\nbump(d)\np[0] = (lambda: d)()", TypeError, "both hold"),
+        ("d = p[0] + 1\nd.fill(0)", TypeError, "x[:] = value"),
         ("d = p[0]\nif n: d = d + 1\np[1] = d", TypeError, ".copy()"),
         ("d = p[0].astype(int)\nd += 0.5", TypeError, "Cannot cast"),
         ("if p[0] > 0: pass", ValueError, ".any()"),

@@ -61,6 +61,8 @@ class Evaluator:
         self.builder.convert_time = functools.partial(self.apply, calls.CONVERT_TIME)
         self.frames: list[Frame] = []
         self.cells: dict[Cell, Value] = {}
+        # Those that are set aside during a call that cannot reach them.
+        self.callers_cells: list[dict[Cell, Value]] = []
         self.ambient: dict[str, Value] = {}
         self.ambient_reads: set[str] = set()
         self.written: set[int] = set()

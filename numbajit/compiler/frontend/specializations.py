@@ -54,12 +54,14 @@ class Specializations:
         notes, allocations = len(builder.notes), len(evaluator.allocations)
         # The callee cannot reach the caller's cells, so its paths need not carry them.
         cells, evaluator.cells = evaluator.cells, {}
+        evaluator.callers_cells.append(cells)
         try:
             result = evaluate(function, arguments)
             is_data = self.signatures.of(result).is_data and not evaluator.has_symbols
             cells = cells if is_data else cells | evaluator.cells
         finally:
             evaluator.cells = cells
+            evaluator.callers_cells.pop()
         if is_data and len(evaluator.allocations) == allocations:
             contents = {first: Block([], first.operations[operations:], first.terminator)}
             for block in builder.graph.blocks[blocks:]:

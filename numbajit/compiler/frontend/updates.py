@@ -37,7 +37,9 @@ def _results_in(value: Value) -> Iterator[Value]:
 
 def holders(evaluator: Evaluator, value: Value) -> list[str]:
     """The user's variables that may hold a computed array, or a view of it."""
-    variables: list[tuple[str | Cell, Value]] = [*evaluator.cells.items()]
+    variables: list[tuple[str | Cell, Value]] = [
+        pair for cells in (*evaluator.callers_cells, evaluator.cells) for pair in cells.items()
+    ]
     variables += [
         pair for frame in evaluator.frames if frame.is_users for pair in frame.locals.items()
     ]
