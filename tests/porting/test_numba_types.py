@@ -1,0 +1,129 @@
+"""`mode="numba"` against Numba's own type inference, and against `numba.njit` for the values."""
+
+import itertools
+import math
+import operator
+import warnings
+
+import numba
+import numpy as np
+import pytest
+from numba.cuda import types
+from numba.cuda.descriptor import cuda_target
+
+import numbajit as jit
+from numbajit import codegen, cuda, dtypes
+from numbajit.config import Options
+from numbajit.request import LaunchFacts, Request, ScalarSpec
+
+INTEGERS = ["bool", "int8", "int32", "int64", "uint8", "uint32", "uint64", int]
+REALS = [*INTEGERS, "float32", "float64", float]
+NUMBERS = [*REALS, "complex64", "complex128"]
+CASES = [
+    *((f, NUMBERS, 2) for f in (operator.add, operator.mul, operator.truediv, operator.pow)),
+    *((f, REALS, 2) for f in (operator.floordiv, operator.mod, min, math.hypot, math.fmod)),
+    *((f, INTEGERS, 2) for f in (operator.and_, operator.xor, operator.lshift, operator.rshift)),
+    *((f, NUMBERS[1:], 1) for f in (operator.neg, operator.pos, abs)),
+    *((f, REALS[1:], 1) for f in (int, float, complex, round, math.sqrt, math.floor, math.ceil)),
+    (operator.invert, INTEGERS, 1),
+    (np.sqrt, NUMBERS, 1),
+    (complex, ["float32", "float64", "int32", float], 2),
+    (math.pow, ["float32", "float64", "int32", float, int], 2),
+]
+# Numba ranks its signatures by their casts, which makes this one a float32.
+ODDITIES = {(operator.pow, "bool", "int32")}
+
+
+def ours(function, kinds):
+    specs = [ScalarSpec(dtypes.resolve(kind), weak=isinstance(kind, type)) for kind in kinds]
+    request = Request(function, tuple(specs), Options("numba"), LaunchFacts(), "probe")
+    return codegen.infer(request)[0].result
+
+
+def numbas_type(kind):
+    return getattr(types, dtypes.resolve(kind).name.replace("bool", "boolean"))
+
+
+@pytest.fixture(scope="module")
+def context():
+    cuda_target.typing_context.refresh()
+    cuda_target.target_context.refresh()
+    return cuda_target.typing_context
+
+
+@pytest.mark.parametrize(
+    ("function", "kinds", "count"), CASES, ids=lambda x: getattr(x, "__name__", "")
+)
+def test_result_types(context, function, kinds, count):
+    found, expected = {}, {}
+    for given in itertools.product(kinds, repeat=count):
+        if (function, *given) not in ODDITIES:
+            callee = context.resolve_value_type(function)
+            signature = context.resolve_function_type(callee, [*map(numbas_type, given)], {})
+            expected[given] = signature.return_type.name
+            found[given] = ours(lambda *x: function(*x), given)
+    assert found == expected
+
+
+def test_types_where_paths_meet(context):
+    for given in itertools.product(NUMBERS, repeat=2):
+        unified = context.unify_pairs(*map(numbas_type, given))
+        assert ours(lambda x, y, c: x if c else y, (*given, "bool")) == unified.name, given
+
+
+def arithmetic(x, y, out):
+    out[0], out[1], out[2], out[3] = x + y, x - y, x * y * 1000003, -x
+    out[4], out[5], out[6] = x // y, x % y, x**3
+    out[7], out[8], out[9] = x << 33, y >> 3, ~x & y
+    out[10], out[11] = x / y * 4, y ** (x % 3 - 1)
+    seed = 1
+    for _ in range(9):
+        seed = seed * 6364136223846793005 + 1
+    out[12], out[13] = seed, np.uint8(x) + np.int8(y - 300)
+
+
+@pytest.mark.parametrize("pair", ["i1 i1", "u1 u4", "i4 u4", "u8 i4", "i8 i8"])
+def test_integer_values(device, pair):
+    @jit.rawkernel(mode="numba", check=True)
+    def kernel(x, y, out):
+        i = jit.grid(1)
+        arithmetic(x[i], y[i], out[i])
+
+    numbers = np.random.default_rng(0).integers(-(1 << 31), 1 << 31, (2, 40)) | 1
+    x, y = (row.astype(dtype) for row, dtype in zip(numbers, pair.split(), strict=True))
+    x = x >> 33 if pair == "u8 i4" else x
+    expected, out = np.zeros((40, 14), np.int64), device.zeros((40, 14), np.int64)
+    compiled = numba.njit(arithmetic)
+    for row in zip(x, y, expected, strict=True):
+        compiled(*row)
+    kernel[1, 40](device.put(x), device.put(y), out)
+    np.testing.assert_array_equal(device.get(out), expected)
+
+
+def test_a_device_function_keeps_numbas_types_in_any_kernel():
+    @cuda.jit(device=True)
+    def double(x, times=2):
+        return x * times
+
+    found = jit.elementwise(lambda x: (double(x, times=3), x * 3))(np.array([200], np.uint8))
+    assert [(each.dtype, each[0]) for each in found] == [(np.int64, 600), (np.uint8, 88)]
+
+
+def test_an_njit_helper_keeps_its_signature():
+    third = numba.njit("float32(float32)")(lambda x: x / 3)
+    apply = cuda.vectorize(["f8(f8)"])(lambda x: third(x))
+    assert apply(np.array([1.0])).tolist() == [third(1.0)]
+
+
+def test_no_warning_of_a_narrow_total():
+    @cuda.jit
+    def total(x, out):
+        found = 0
+        for value in x:
+            found += value
+        out[0], out[1], out[2] = found, sum(x), x.sum()
+
+    out = np.zeros(3)
+    with warnings.catch_warnings(action="error"):
+        total[1, 1](np.full(100, 200, np.uint8), out)
+    assert out.tolist() == [20000] * 3
