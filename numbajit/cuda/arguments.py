@@ -63,7 +63,7 @@ class Staged:
             self._returns.append(None)
             return shared
         if type(value) is not np.ndarray:
-            view_of(value, "An argument")  # which refuses a masked array
+            view_of(value, "An argument", any_dtype=True)  # which refuses a masked array
         copy = copied(value, self._stream, hint.copies_in)
         if hint.copies_out and not value.flags.writeable:
             copy.forbid_writes()

@@ -372,7 +372,7 @@ def on_device(value: Any, waits: bool = True) -> DeviceNDArray | None:
     """A view of any library's device array, or None for anything else."""
     if isinstance(value, DeviceNDArray):
         return value
-    found = None if isinstance(value, np.ndarray | np.generic) else view_of(value, "The array")
+    found = None if isinstance(value, np.ndarray | np.generic) else view_of(value, "It", True)
     if found is None or (view := found[1]).device == HOST:
         return None
     if waits and view.stream:

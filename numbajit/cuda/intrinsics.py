@@ -188,9 +188,9 @@ def ffs(x: Any) -> Any:
 
 
 def brev(x: Any) -> Any:
-    """The bits of a uint32 or a uint64, in reverse."""
+    """The bits of a uint64 in reverse, or the low 32 bits of any other integer."""
     _bits("brev", x)
-    is_narrow = dtype_of(x).itemsize <= 4
+    is_narrow = dtype_of(x) != uint64
     return _REVERSED[0](cast(x, uint32)) if is_narrow else _REVERSED[1](cast(x, uint64))
 
 

@@ -43,7 +43,7 @@ def to_device(
     if (found := on_device(obj)) is not None:
         return found
     if isinstance(obj, np.ndarray) and type(obj) is not np.ndarray:
-        view_of(obj, "The array")  # which refuses a masked array
+        view_of(obj, "The array", any_dtype=True)  # which refuses a masked array
     result = copied(np.asarray(obj), handle_of(stream), copy)
     result.stream = stream
     return result

@@ -147,7 +147,9 @@ def _comparison(plain: Plain, evaluator: Evaluator, x: Value, y: Value) -> Value
 
 def _unary(plain: Plain, evaluator: Evaluator, x: Value) -> Value:
     if isinstance(x, Number) and x.dtype.kind in "biu":
-        x = _as(evaluator, x, _machine_word(x.dtype))
+        # Numba widens the result and not the operand, so `~x` of a uint8 stays below 256.
+        narrow = _as(evaluator, x, int64) if x.dtype is bool_ else x
+        return _as(evaluator, plain(evaluator, narrow), _machine_word(x.dtype))
     return plain(evaluator, x)
 
 
@@ -230,6 +232,14 @@ def _real_function(plain: Plain, evaluator: Evaluator, *values: Value) -> Value:
     return plain(evaluator, *_floats(evaluator, values))
 
 
+def _of_floats_only(plain: Plain, evaluator: Evaluator, *values: Value) -> Value:
+    """Numba has no loop of these for integers, so the narrow ones become float32."""
+    if not all(map(is_number, values)) or all(map(is_python_number, values)):
+        return plain(evaluator, *values)
+    dtype = dtypes.result_type([float32, *(_type(evaluator, value) for value in values)])
+    return plain(evaluator, *(_as(evaluator, value, dtype) for value in values))
+
+
 def _rounding(name: str, plain: Plain, evaluator: Evaluator, x: Value) -> Value:
     """On Numba's CUDA target these give floats."""
     if not is_number(x):
@@ -241,7 +251,7 @@ def _rounding(name: str, plain: Plain, evaluator: Evaluator, x: Value) -> Value:
 def _math_pow(plain: Plain, evaluator: Evaluator, x: Value, y: Value) -> Value:
     if _is_float(x) and isinstance(y, Number) and dtypes.promote(y.dtype, int32) is int32:
         return _integer_power(evaluator, x, y)
-    return _real_function(plain, evaluator, x, y)
+    return _of_floats_only(plain, evaluator, x, y)
 
 
 @numba_rule(divmod)
@@ -257,7 +267,7 @@ def _pow(plain: Plain, evaluator: Evaluator, base: Value, exp: Value) -> Value:
 @numba_rule(print)
 def _print(plain: Plain, evaluator: Evaluator, *values: Value, **named: Value) -> Value:
     """Numba shows a float with six decimals."""
-    shown = (text.formatted([(v, Constant("f"))]) if _is_float(v) else v for v in values)
+    shown = (text.formatted(evaluator, [(v, Constant("f"))]) if _is_float(v) else v for v in values)
     return plain(evaluator, *shown, **named)
 
 
@@ -287,9 +297,8 @@ numba_rule(operator.neg, operator.pos)(_unary)
 numba_rule(int)(functools.partial(_keeping, "iu"))
 numba_rule(float)(functools.partial(_keeping, "f"))
 numba_rule(np.where, np.clip, cmath.rect)(_with_strong_operands)
-numba_rule(math.atan2, math.hypot, math.copysign, math.fmod, math.remainder, math.nextafter)(
-    _real_function
-)
+numba_rule(math.atan2, math.hypot)(_real_function)
+numba_rule(math.copysign, math.fmod, math.remainder, math.nextafter)(_of_floats_only)
 
 
 @macro(numba_calls.call_as_numba)

@@ -216,7 +216,7 @@ def bit_intrinsics(cuda, large):
             out[1, i] = cuda.clz(x[i]) + 100 * cuda.clz(x[i] + 0)
             out[2, i] = cuda.ffs(x[i])
             out[3, i] = cuda.brev(x[i])
-            out[4, i] = cuda.selp(i % 2, 10, 20)
+            out[4, i] = cuda.selp(i % 2 == 1, 10, 20)
             out[5, i] = round(cuda.cbrt(cuda.fma(float(i % 100) ** 2, float(i % 100), 0.0)))
 
     def described(i, n):
