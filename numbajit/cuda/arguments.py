@@ -35,9 +35,12 @@ class Out(InOut):
     copies_in = False
 
 
+_ON_THE_HOST = np.ndarray, np.void, InOut
+
+
 def has_host_data(values: tuple[Any, ...]) -> bool:
     return any(
-        has_host_data(value) if isinstance(value, tuple) else isinstance(value, np.ndarray | InOut)
+        has_host_data(value) if isinstance(value, tuple) else isinstance(value, _ON_THE_HOST)
         for value in values
     )
 
@@ -56,6 +59,8 @@ class Staged:
         if isinstance(value := hint.value, tuple):
             items = [self._staged(type(hint)(x) if hint is given else x) for x in value]
             return tuple.__new__(type(value), items)
+        if isinstance(value, np.void):  # a record, which Numba passes by reference
+            value = value[...]
         if not isinstance(value, np.ndarray):
             self._returns += [None] * bool(library_of(value))
             return value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -83,6 +84,11 @@ class DeviceNDArray:
     @property
     def flags(self) -> dict[str, bool]:
         return {"C_CONTIGUOUS": self.is_c_contiguous(), "F_CONTIGUOUS": self.is_f_contiguous()}
+
+    @property
+    def device_ctypes_pointer(self) -> ctypes.c_void_p:
+        allocation.note_export(self._owner)
+        return ctypes.c_void_p(self._pointer)
 
     @property
     def _device(self) -> int:

@@ -19,7 +19,7 @@ from numbajit.driver import devices
 from numbajit.errors import caller, error, user_facing
 from numbajit.kernels import geometry
 from numbajit.kernels.raw import RawKernel
-from numbajit.primitives.numba_calls import ValueType
+from numbajit.primitives.numba_calls import ValueType, best_signature, value_type
 from numbajit.reports import disassembly
 from numbajit.request import MOST_THREADS_PER_BLOCK, ArraySpec, Request, ScalarSpec, Spec, TupleSpec
 from numbajit.runtime import launches
@@ -35,10 +35,10 @@ _TYPICAL_LAUNCH = 128, 128
 
 def _type_of(spec: Spec) -> ValueType:
     if isinstance(spec, ArraySpec):
-        return ValueType(spec.dtype, spec.ndim)
+        return value_type(spec)
     if isinstance(spec, TupleSpec):
         return ValueType(None, items=tuple(map(_type_of, spec.items)))
-    return ValueType(spec.dtype if isinstance(spec, ScalarSpec) else None)
+    return value_type(spec.dtype if isinstance(spec, ScalarSpec) else None)
 
 
 def _example(wanted: ValueType) -> Any:
@@ -106,23 +106,27 @@ class Inspectable(NumbaKernel, RawKernel):
         operands = self._operands(None, self._bind(None, given, {}))
         settings = self._validated(_TYPICAL_LAUNCH)
         [step] = self._plan(self._imagined(settings, operands.described, 0)).steps
-        return self._note(launches.specialise(step, self._request)[0])
+        backend = backends.for_device(current_device())
+
+        def load(request: Request) -> Request:
+            self._programs.load(request, backend)
+            return request
+
+        return self._note(launches.specialise(step, self._request, load)[0])
 
     def _note(self, request: Request) -> Specialization:
         key = tuple(map(_type_of, request.arguments))
+        key = declared.parameters if (declared := best_signature(self._declared, key)) else key
         return self._specializations.setdefault(key, Specialization(self, request))
 
     @property
     def overloads(self) -> dict[Types, Specialization]:
-        if not self._declared:
-            for request, _ in self._programs.loaded():
-                self._note(request)
+        for request, _ in self._programs.loaded():
+            self._note(request)
         for signature in self._declared:
             if signature.parameters not in self._specializations:
-                self._note_example(tuple(map(_example, signature.parameters)))
-        declared = {signature.parameters for signature in self._declared}
-        found = self._specializations.items()
-        return _BySignature({key: each for key, each in found if key in (declared or [key])})
+                self.compile(signature)
+        return _BySignature(self._specializations)
 
     @property
     def signatures(self) -> list[Types]:
@@ -137,9 +141,7 @@ class Inspectable(NumbaKernel, RawKernel):
         """Compile for one of Numba's signatures, or as `rawkernel` does for example arguments."""
         if len(given) != 1 or keywords or not types.is_signature(given[0]):
             return super().compile(*given, **keywords)
-        found = self._note_example(tuple(map(_example, types.parse(given[0]).parameters)))
-        self._programs.load(found._request, backends.for_device(current_device()))
-        return found
+        return self._note_example(tuple(map(_example, types.parse(given[0]).parameters)))
 
     @user_facing
     def _each(self, signature: Any, read: Callable[[Compiled], Any], is_one: bool = False) -> Any:
