@@ -22,7 +22,7 @@ _HEAD_START_NANOSECONDS = 500_000
 
 
 def _modules():
-    warnings.filterwarnings("ignore", "Grid size|Host array")
+    warnings.filterwarnings("ignore", ".*(Grid size|Host array)")
     return {OURS: ours, NUMBA: importlib.import_module("numba.cuda")}
 
 
@@ -104,9 +104,12 @@ def small_launches(cuda):
     def fill(x):
         x[cuda.threadIdx.y, cuda.threadIdx.x] = 1
 
+    def total(x, y):
+        return x + y
+
     plain, typed = cuda.jit(add), cuda.jit("void(f4[:], f4[:], f4[:], f4)")(add)
     fill, stream, square = cuda.jit(fill), cuda.stream(), cuda.device_array((8, 8))
-    plus = cuda.vectorize(["f4(f4, f4)"], target="cuda")(lambda x, y: x + y)
+    plus = cuda.vectorize(["f4(f4, f4)"], target="cuda")(total)
     a, b, out = (cuda.to_device(np.ones(256, np.float32)) for _ in range(3))
     calls = {
         "one 2-D array": lambda: fill[1, (8, 8)](square),

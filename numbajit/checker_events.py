@@ -16,7 +16,7 @@ OBSERVE = "numbajit_observe"
     ACCESS,  # the address, the element's size, the kind and site, and flags
     ALLOCATE,  # a local array's address, its element's size, and its length
     ARRIVE,  # the site of a barrier, or of a warp's operation
-    COUNT_ARRIVALS,
+    COUNT_ARRIVALS,  # whether threads may have ended instead
     STUCK,  # the first thread of a warp that cannot go on
 ) = range(11)
 

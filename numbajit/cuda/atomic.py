@@ -5,10 +5,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbajit.cuda.cache_hints import load_volatile, unsigned_like
+from numbajit.cuda.cache_hints import load_volatile
 from numbajit.primitives import atomics
 from numbajit.primitives.casts import cast, int64
 from numbajit.primitives.internal import dtype_of, reinterpret
+from numbajit.primitives.numba_calls import unsigned_like
 
 __all__ = ["add", "and_", "cas", "compare_and_swap", "dec", "exch", "inc", "max", "min", "nanmax"]
 __all__ += ["nanmin", "or_", "sub", "xor"]

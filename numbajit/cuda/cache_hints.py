@@ -12,11 +12,6 @@ from numbajit.primitives.external import inline_ptx
 from numbajit.primitives.internal import compile_time
 
 
-@compile_time
-def unsigned_like(dtype: DType) -> DType:
-    return dtypes.of_kind("u", dtype.itemsize)
-
-
 def _element(array: Any, index: Any) -> Any:
     """A view that holds only `array[index]`."""
     return array[(*index, None) if isinstance(index, tuple) else (index, None)]

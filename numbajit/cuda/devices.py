@@ -142,7 +142,8 @@ class PrimaryContext(NamedTuple):
     def synchronize(self) -> None:
         call_on(self.device._ordinal, "cuCtxSynchronize")
 
-    reset = synchronize
+    def reset(self) -> None:
+        self.device.reset()
 
 
 gpus = _Devices()

@@ -65,7 +65,7 @@ class CUDADispatcher(Inspectable):
         except (KeyError, TypeError):
             return functools.partial(self._call, launch, None)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:  # type: ignore[override]
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise self._usage()
 
     def _usage(self) -> Error:
@@ -112,8 +112,9 @@ class CUDADeviceFunction(DeviceOnly):
 
 def plain_function(given: Any) -> Any:
     """The Python function, if it is already decorated."""
-    is_decorated = isinstance(given, CUDADispatcher | CUDADeviceFunction) or njit_parts(given)
-    return given.py_func if is_decorated else given
+    if isinstance(given, CUDADispatcher | CUDADeviceFunction):
+        return given.py_func
+    return parts[0] if (parts := njit_parts(given)) else given
 
 
 def check_options(decorator: str, options: dict[str, Any], known: frozenset[str]) -> None:

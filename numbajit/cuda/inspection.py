@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -82,7 +83,7 @@ class Specialization:
         """How many blocks of this size can run at once, as `cg.this_grid().sync()` needs."""
         launch = geometry.checked(1, blockdim, dynsmemsize)
         step = Step(None, (), launch, disjoint=self._request.facts.disjoint)
-        facts = launches.specialise(step, self._kernel._request)[0].facts
+        facts = launches.specialise(step, self._kernel._request, operator.attrgetter("facts"))[0]
         backend = backends.for_device(current_device())
         loaded = self._kernel._programs.load(self._request._replace(facts=facts), backend)
         return loaded.program.resident_blocks(launch)
@@ -146,7 +147,7 @@ class Inspectable(NumbaKernel, RawKernel):
     @user_facing
     def _each(self, signature: Any, read: Callable[[Compiled], Any], is_one: bool = False) -> Any:
         if signature is not None or (is_one and self.specialized):
-            return read(self.overloads[signature or self._declared[0]]._compiled)
+            return read(self.overloads[signature or self._declared[0].parameters]._compiled)
         return _BySignature({key: read(each._compiled) for key, each in self.overloads.items()})
 
     def inspect_asm(self, signature: Any = None) -> Any:

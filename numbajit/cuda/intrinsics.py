@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from numbajit.cuda.cache_hints import unsigned_like
 from numbajit.primitives import warp
+from numbajit.primitives.atomics import atomic_add, atomic_exch
 from numbajit.primitives.casts import cast, float64, int32, uint32, uint64
-from numbajit.primitives.collectives import block_reduce
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.external import inline_ptx
 from numbajit.primitives.indexing import lane_id, warpsize
 from numbajit.primitives.internal import dtype_of, multiply_add, reinterpret, reject
-from numbajit.primitives.numba_calls import call_site, lanes_at_hand
-from numbajit.primitives.sync import threadfence
+from numbajit.primitives.memory import shared_memory
+from numbajit.primitives.numba_calls import call_site, lanes_at_hand, unsigned_like
+from numbajit.primitives.sync import syncthreads, threadfence
 
 
 def _strong(x: Any) -> Any:
@@ -33,7 +33,13 @@ def _bits(name: str, x: Any) -> Any:
 
 
 def _count_on_cpu(vote: Any) -> Any:
-    return block_reduce(vote, "sum")
+    count = shared_memory(1, int32)
+    syncthreads()
+    atomic_exch(count, 0, 0)  # by every thread, since any one may have ended
+    syncthreads()
+    atomic_add(count, 0, vote)
+    syncthreads()
+    return count[0]
 
 
 def _match_on_cpu(mask: Any, value: Any) -> Any:
@@ -190,7 +196,7 @@ def ffs(x: Any) -> Any:
 def brev(x: Any) -> Any:
     """The bits of a uint64 in reverse, or the low 32 bits of any other integer."""
     _bits("brev", x)
-    is_narrow = dtype_of(x) != uint64
+    is_narrow = dtype_of(x).name != "uint64"
     return _REVERSED[0](cast(x, uint32)) if is_narrow else _REVERSED[1](cast(x, uint64))
 
 

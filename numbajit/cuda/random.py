@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -29,7 +29,7 @@ xoroshiro128p_dtype = np.dtype([("s0", np.uint64), ("s1", np.uint64)], align=Tru
 
 _WORD = (1 << 64) - 1
 # A linear map of states over GF(2), as the images of the 128 states that have one bit set.
-_Map = np.ndarray[Any, Any]
+_Map: TypeAlias = Any
 
 
 def _advanced(low: Any, high: Any) -> tuple[Any, Any]:

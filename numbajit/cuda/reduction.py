@@ -37,9 +37,10 @@ class Reduce:
     """Makes a reduction of 1-D arrays from an associative and commutative function of two."""
 
     def __init__(self, functor: Any) -> None:
-        functools.update_wrapper(self, functor, updated=())  # type: ignore[arg-type]
+        functools.update_wrapper(self, functor, updated=())
         self._function = under_numbas_rules(plain_function(functor), ())
-        self._reduce, self._finish = reduction_by(self._function), jit(_finish)
+        self._reduce = reduction_by(self._function)
+        self._finish: Any = jit(_finish)
 
     def __call__(
         self,

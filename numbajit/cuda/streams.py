@@ -27,7 +27,7 @@ _idle: dict[int, list[int]] = collections.defaultdict(list)
 _callbacks: dict[int, Callable[[], None]] = {}
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_void_p)  # type: ignore[untyped-decorator]
+@ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 def _run_callback(key: int) -> None:
     _callbacks.pop(key)()
 

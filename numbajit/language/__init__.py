@@ -32,6 +32,7 @@ from numbajit.language import (  # noqa: F401
     math_module,
     memory,
     nulls,
+    numba_calls,
     numba_rules,
     operators,
     printing,

@@ -143,7 +143,8 @@ def watched_barrier(evaluator: Evaluator) -> Value:
     site = _site_number(evaluator, "waits at a barrier")
     _observe(evaluator, checker_events.ARRIVE, [], lambda *_: [site])
     evaluator.builder.apply("block_barrier")
-    _raise_if_found(
-        evaluator, site, _observe(evaluator, checker_events.COUNT_ARRIVALS, [], lambda *_: [])
-    )
+    # Programs for Numba return early from threads past the data, which no GPU's barrier awaits.
+    may_have_ended = int(evaluator.options.mode == "numba")
+    found = _observe(evaluator, checker_events.COUNT_ARRIVALS, [], lambda *_: [may_have_ended])
+    _raise_if_found(evaluator, site, found)
     return NONE

@@ -10,7 +10,6 @@ import cmath
 import functools
 import math
 import operator
-import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -18,33 +17,31 @@ import numpy as np
 
 from numbajit import dtypes
 from numbajit.compiler.frontend import text
-from numbajit.compiler.frontend.calls import CALL_DTYPE, CALL_UFUNC, macro, numba_rule
+from numbajit.compiler.frontend.calls import CALL_DTYPE, CALL_UFUNC, builtin, numba_rule
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import (
     UNKNOWN,
     Array,
     Constant,
     Number,
+    Partial,
     Tuple,
     Value,
     is_integer,
     is_number,
     is_python_number,
-    is_tuple,
     known,
 )
 from numbajit.dtypes import DType, bool_, float32, float64, int32, int64, uint64
-from numbajit.errors import error
 from numbajit.language import arithmetic
 from numbajit.language.indexing import DIMENSIONS
 from numbajit.language.math import elementary
-from numbajit.language.scalars import make_complex, operation, select
-from numbajit.primitives import numba_calls
+from numbajit.language.scalars import make_complex, select
 from numbajit.primitives.casts import cast
 from numbajit.primitives.external import inline_ptx
 from numbajit.primitives.indexing import lane_id
-from numbajit.primitives.internal import dtype_of
-from numbajit.primitives.numba_calls import NUMBA_RULES, ValueType
+from numbajit.primitives.internal import dtype_of, reinterpret, reject
+from numbajit.primitives.numba_calls import unsigned_like
 
 Plain = Callable[..., Value]
 
@@ -66,7 +63,7 @@ _FLOAT_EXTREMES = {
 }
 
 
-def _strong(evaluator: Evaluator, value: Value) -> Value:
+def strong(evaluator: Evaluator, value: Value) -> Value:
     """Numba has no weak numbers: Python's have 64 bits, as any others may."""
     if not is_number(value):
         return value
@@ -80,11 +77,11 @@ def _strong(evaluator: Evaluator, value: Value) -> Value:
 
 
 def _as(evaluator: Evaluator, value: Value, dtype: DType) -> Number:
-    return evaluator.builder.convert(_strong(evaluator, value), dtype)
+    return evaluator.builder.convert(strong(evaluator, value), dtype)
 
 
-def _type(evaluator: Evaluator, value: Value) -> DType:
-    return evaluator.builder.type_of(_strong(evaluator, value))[0]
+def numbas_type(evaluator: Evaluator, value: Value) -> DType:
+    return evaluator.builder.type_of(strong(evaluator, value))[0]
 
 
 def _machine_word(*types: DType) -> DType:
@@ -94,7 +91,7 @@ def _machine_word(*types: DType) -> DType:
 def _binary(function: Any, plain: Plain, evaluator: Evaluator, x: Value, y: Value) -> Value:
     if not (is_number(x) and is_number(y)):
         return plain(evaluator, _strong_beside(evaluator, x, y), _strong_beside(evaluator, y, x))
-    left, right = _type(evaluator, x), _type(evaluator, y)
+    left, right = numbas_type(evaluator, x), numbas_type(evaluator, y)
     if function in _DIVISIONS and evaluator.options.errors == "python":
         evaluator.require(evaluator.truth(y), ZeroDivisionError, "division by zero")
     if function is operator.pow and right.kind in "biu" and left.kind != "c":
@@ -108,18 +105,22 @@ def _binary(function: Any, plain: Plain, evaluator: Evaluator, x: Value, y: Valu
         result = plain(evaluator, _as(evaluator, x, left), _as(evaluator, y, right))
     # Python's constants stay such, for shapes and the items of tuples.
     is_folded = is_python_number(x) and is_python_number(y) and known(result) is not UNKNOWN
-    return Constant(known(result)) if is_folded and _type(evaluator, result) != uint64 else result
+    return (
+        Constant(known(result))
+        if is_folded and numbas_type(evaluator, result) != uint64
+        else result
+    )
 
 
 def _strong_beside(evaluator: Evaluator, value: Value, other: Value) -> Value:
     """A number that meets an array is strong. One that repeats a tuple must stay a constant."""
     is_sequence = isinstance(other, Constant) or (type(other) is Tuple and other.kind is tuple)
-    return value if is_sequence else _strong(evaluator, value)
+    return value if is_sequence else strong(evaluator, value)
 
 
 def _integer_power(evaluator: Evaluator, base: Value, exponent: Value) -> Value:
-    dtype = _type(evaluator, base)
-    dtype = _machine_word(dtype, _type(evaluator, exponent)) if dtype.kind != "f" else dtype
+    dtype = numbas_type(evaluator, base)
+    dtype = _machine_word(dtype, numbas_type(evaluator, exponent)) if dtype.kind != "f" else dtype
     base = _as(evaluator, base, float32 if dtype.is_half else dtype)
     if (power := known(exponent)) is not UNKNOWN and 0 <= power <= _MOST_MULTIPLIED:
         return evaluator.apply(arithmetic.constant_power, base, Constant(int(power)))
@@ -136,7 +137,7 @@ def _any_integer_power(base: Any, exponent: Any) -> Any:
 def _with_strong_operands(plain: Plain, evaluator: Evaluator, *values: Value, **named: Any) -> Any:
     if all(isinstance(value, Constant) for value in values if is_number(value)):
         return plain(evaluator, *values, **named)
-    return plain(evaluator, *(_strong(evaluator, value) for value in values), **named)
+    return plain(evaluator, *(strong(evaluator, value) for value in values), **named)
 
 
 def _comparison(plain: Plain, evaluator: Evaluator, x: Value, y: Value) -> Value:
@@ -155,28 +156,60 @@ def _unary(plain: Plain, evaluator: Evaluator, x: Value) -> Value:
 
 @numba_rule(operator.invert)
 def _invert(plain: Plain, evaluator: Evaluator, x: Value) -> Value:
-    if is_number(x) and _type(evaluator, x) is bool_:
-        return plain(evaluator, _strong(evaluator, x))
+    if is_number(x) and numbas_type(evaluator, x) is bool_:
+        return plain(evaluator, strong(evaluator, x))
     return _unary(plain, evaluator, x)
 
 
 @numba_rule(operator.setitem)
 def _set_item(plain: Plain, evaluator: Evaluator, array: Value, index: Value, value: Value) -> Any:
-    return plain(evaluator, array, index, _strong(evaluator, value))
+    return plain(evaluator, array, index, strong(evaluator, value))
 
 
 @numba_rule(CALL_DTYPE)
 def _call_dtype(plain: Plain, evaluator: Evaluator, *values: Value, **named: Value) -> Value:
-    return plain(evaluator, *(_strong(evaluator, value) for value in values), **named)
+    return plain(evaluator, *(strong(evaluator, value) for value in values), **named)
 
 
 @numba_rule(CALL_UFUNC)
 def _call_ufunc(plain: Plain, evaluator: Evaluator, *values: Value, **named: Value) -> Value:
+    ufunc, *operands = values
+    if len(operands) == known(ufunc).nin + 1 and isinstance(out := operands.pop(), Array):
+        evaluator.apply(_map_into, ufunc, out, Tuple(tuple(operands)))
+        return out
     result = _with_strong_operands(plain, evaluator, *values, **named)
     if isinstance(result, Number) and result.dtype.is_half:  # Numba's ufuncs start at float32
         widened = (_as(evaluator, v, float32) if is_number(v) else v for v in values)
         return plain(evaluator, *widened, **named)
     return result
+
+
+def _map_into(ufunc: Any, out: Any, inputs: tuple[Any, ...]) -> None:
+    """`ufunc(*inputs, out)`, with NumPy's broadcasting."""
+    for position in range(len(out)):
+        parts: tuple[Any, ...] = ()
+        for given in inputs:
+            if _ndim(given) == out.ndim:
+                if len(given) != len(out) and len(given) != 1:
+                    raise ValueError("An input of this ufunc does not have its output's shape.")
+                given = given[position if len(given) > 1 else 0]
+            parts += (given,)
+        if out.ndim > 1:
+            _map_into(ufunc, out[position], parts)
+        else:
+            out[position] = ufunc(*parts)
+
+
+@builtin
+def _ndim(evaluator: Evaluator, value: Value) -> Value:
+    array = evaluator.table_as_array(value)
+    return Constant(len(array.shape) if isinstance(array, Array) else 0)
+
+
+def _is(function: Any, plain: Plain, evaluator: Evaluator, x: Value, y: Value) -> Value:
+    if all(is_number(value) and numbas_type(evaluator, value) is bool_ for value in (x, y)):
+        return evaluator.apply(function, x, y)
+    return plain(evaluator, x, y)
 
 
 def _keeping(kinds: str, plain: Plain, evaluator: Evaluator, *values: Value) -> Value:
@@ -198,8 +231,8 @@ def _extreme(function: Any, plain: Plain, evaluator: Evaluator, *values: Value) 
         values = values[0].items
     if len(values) < 2 or not all(map(is_number, values)) or all(map(is_python_number, values)):
         return plain(evaluator, *values)
-    values = tuple(_strong(evaluator, value) for value in values)
-    types = [_type(evaluator, value) for value in values]
+    values = tuple(strong(evaluator, value) for value in values)
+    types = [numbas_type(evaluator, value) for value in values]
     if len(values) == 2 and set(types) <= {float32, float64}:
         return evaluator.apply(_FLOAT_EXTREMES[function, dtypes.promote(*types)], *values)
     return plain(evaluator, *values)
@@ -207,7 +240,7 @@ def _extreme(function: Any, plain: Plain, evaluator: Evaluator, *values: Value) 
 
 @numba_rule(sum)
 def _sum(plain: Plain, evaluator: Evaluator, iterable: Value, start: Value | None = None) -> Value:
-    return plain(evaluator, iterable, _strong(evaluator, start or Constant(0)))
+    return plain(evaluator, iterable, strong(evaluator, start or Constant(0)))
 
 
 @numba_rule(range)
@@ -221,7 +254,7 @@ def _is_float(value: Value) -> bool:
 
 
 def _floats(evaluator: Evaluator, values: tuple[Value, ...]) -> list[Value]:
-    types = [_type(evaluator, value) for value in values]
+    types = [numbas_type(evaluator, value) for value in values]
     dtype = dtypes.result_type(types) if any(t.kind in "fc" for t in types) else float64
     return [_as(evaluator, value, dtype) for value in values]
 
@@ -236,7 +269,7 @@ def _of_floats_only(plain: Plain, evaluator: Evaluator, *values: Value) -> Value
     """Numba has no loop of these for integers, so the narrow ones become float32."""
     if not all(map(is_number, values)) or all(map(is_python_number, values)):
         return plain(evaluator, *values)
-    dtype = dtypes.result_type([float32, *(_type(evaluator, value) for value in values)])
+    dtype = dtypes.result_type([float32, *(numbas_type(evaluator, value) for value in values)])
     return plain(evaluator, *(_as(evaluator, value, dtype) for value in values))
 
 
@@ -271,8 +304,26 @@ def _print(plain: Plain, evaluator: Evaluator, *values: Value, **named: Value) -
     return plain(evaluator, *shown, **named)
 
 
+def _view(x: Any, dtype: Any) -> Any:
+    if (
+        dtype_of(x).itemsize != np.dtype(dtype).itemsize
+        or "c" in dtype_of(x).kind + np.dtype(dtype).kind
+    ):
+        reject(TypeError, "view() takes a real type of the size of ", dtype_of(x), ".")
+    return reinterpret(x, dtype)
+
+
+def _bit_count(x: Any) -> Any:
+    return cast(np.bitwise_count(_view(x, unsigned_like(dtype_of(x)))), dtype_of(x))
+
+
+_METHODS = {"view": _view, "bit_count": _bit_count}
+
+
 @numba_rule(getattr)
 def _get_attribute(plain: Plain, evaluator: Evaluator, owner: Value, name: Value) -> Value:
+    if is_number(owner) and (method := _METHODS.get(known(name))):
+        return Partial(Constant(method), (strong(evaluator, owner),))
     found = plain(evaluator, owner, name)
     if known(name) == "laneid" and known(found) is lane_id and _is_cuda_module(owner):
         return _as(evaluator, evaluator.apply(lane_id), int32)
@@ -284,6 +335,7 @@ def _is_cuda_module(value: Value) -> bool:
     return getattr(known(value), "__name__", None) == "numbajit.cuda"
 
 
+_function: Any
 for _function in (operator.add, operator.sub, operator.mul, operator.pow):
     numba_rule(_function)(functools.partial(_binary, _function))
 for _function in (*_DIVISIONS, *_BITWISE, *_SHIFTS):
@@ -292,6 +344,8 @@ for _function in (math.floor, math.ceil, math.trunc):
     numba_rule(_function)(functools.partial(_rounding, _function.__name__))
 for _function in (min, max):
     numba_rule(_function)(functools.partial(_extreme, _function))
+numba_rule(operator.is_)(functools.partial(_is, operator.eq))
+numba_rule(operator.is_not)(functools.partial(_is, operator.ne))
 numba_rule(*_COMPARISONS)(_comparison)
 numba_rule(operator.neg, operator.pos)(_unary)
 numba_rule(int)(functools.partial(_keeping, "iu"))
@@ -299,51 +353,3 @@ numba_rule(float)(functools.partial(_keeping, "f"))
 numba_rule(np.where, np.clip, cmath.rect)(_with_strong_operands)
 numba_rule(math.atan2, math.hypot)(_real_function)
 numba_rule(math.copysign, math.fmod, math.remainder, math.nextafter)(_of_floats_only)
-
-
-@macro(numba_calls.call_as_numba)
-def _call_as_numba(
-    evaluator: Evaluator, function: Value, signatures: Value, arguments: Tuple, **named: Value
-) -> Value:
-    values, result = list(arguments.items), None
-    if choices := known(signatures):
-        if named:
-            raise error(TypeError, f"Pass the arguments of {known(function).__name__} by position.")
-        given = [_value_type(evaluator, value) for value in values]
-        if (chosen := numba_calls.best_signature(choices, given)) is None:
-            raise error(TypeError, numba_calls.mismatch(known(function).__name__, choices, given))
-        values = [*map(functools.partial(_typed, evaluator), values, chosen.parameters)]
-        result = chosen.result
-    outer = evaluator.ambient
-    evaluator.ambient = {**outer, NUMBA_RULES: Constant(True)}
-    try:
-        returned = evaluator.call(function, values, named)
-    finally:
-        evaluator.ambient = outer
-    return _typed(evaluator, returned, result) if result else returned
-
-
-def _value_type(evaluator: Evaluator, value: Value) -> ValueType:
-    if isinstance(value := evaluator.table_as_array(value), Array):
-        return ValueType(value.dtype if value.dtype in dtypes.ALL else None, len(value.shape))
-    if is_tuple(value):
-        return ValueType(None, items=tuple(_value_type(evaluator, item) for item in value.items))
-    return ValueType(_type(evaluator, value) if is_number(value) else None)
-
-
-def _typed(evaluator: Evaluator, value: Value, wanted: ValueType) -> Value:
-    if is_tuple(value) and len(value.items) == len(items := wanted.items or ()):
-        return value.with_members([*map(functools.partial(_typed, evaluator), value.items, items)])
-    if wanted.dtype is None or wanted.ndim is not None or not is_number(value):
-        return value
-    return evaluator.apply(cast, _strong(evaluator, value), Constant(wanted.dtype))
-
-
-@macro(numba_calls.call_site)
-def _call_site(evaluator: Evaluator) -> Value:
-    return Constant(zlib.crc32(repr([place[1:] for place in evaluator.locations()]).encode()))
-
-
-@macro(numba_calls.lanes_at_hand)
-def _lanes_at_hand(evaluator: Evaluator) -> Value:
-    return operation(evaluator, Constant("ballot"), Constant(0), Constant(True))

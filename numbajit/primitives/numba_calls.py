@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from numbajit import dtypes
 from numbajit.dtypes import DType
 from numbajit.primitives.base import in_kernel
+from numbajit.primitives.internal import compile_time
 
 # The ambient name under which the user's code has Numba's types, whatever the kernel's mode.
 NUMBA_RULES = "numba_rules"
@@ -55,6 +56,11 @@ def lanes_at_hand() -> Any:
     """On the CPU, the mask of the lanes that have come to any call of this. It awaits no others."""
 
 
+@compile_time
+def unsigned_like(dtype: DType) -> DType:
+    return dtypes.of_kind("u", dtype.itemsize)
+
+
 def value_type(given: Any) -> ValueType:
     """From one of Numba's types, or one of `numbajit.cuda`."""
     if isinstance(given, ValueType):
@@ -75,9 +81,17 @@ def function_signature(parameters: Sequence[Any], result: Any) -> FunctionSignat
 
 
 def njit_parts(value: Any) -> tuple[Any, tuple[FunctionSignature, ...]] | None:
-    """The function under a `numba.njit`, with the signatures that it is limited to."""
-    is_njit = type(value).__name__ == "CPUDispatcher" and type(value).__module__.startswith("numba")
-    if not is_njit or value.locals:  # only Numba can compile declared locals
+    """The function under `numba.njit` or `numba.vectorize`, and any signatures that limit it."""
+    kind = value if isinstance(value, type) else type(value)
+    name = kind.__name__ if kind.__module__.startswith("numba.") else None
+    if name == "prange":
+        return range, ()
+    if name == "DUFunc" and value is not kind:
+        loops = (each.signature for each in value._dispatcher.overloads.values() if value._frozen)
+        return value._dispatcher.py_func, tuple(
+            function_signature(x.args, x.return_type) for x in loops
+        )
+    if name != "CPUDispatcher" or value is kind or value.locals:  # only Numba knows declared locals
         return None
     fixed = () if value._can_compile else value.nopython_signatures
     return value.py_func, tuple(function_signature(each.args, each.return_type) for each in fixed)

@@ -364,7 +364,8 @@ def test_guvectorize():
     turned, out = cuda.to_device(x.astype("i4"))[..., ::-1], cuda.device_array((2, 1, 3))
     assert dot(turned, x, 1.0, out=out) is out
     assert_array_equal(out, (x[..., ::-1] * x).sum(-1))
-    assert dot(x, x, 1.0, host := np.zeros((2, 1, 3))) is host
+    host = np.zeros((2, 1, 3))
+    assert dot(x, x, 1.0, host) is host
     assert_array_equal(host, (x * x).sum(-1))
     assert dot(np.zeros((0, 4)), np.zeros(4), 1.0).shape == (0,)
     for arguments in ((x, y[..., :3], 1.0), (x, x, [1, 2]), (1.0, 1.0, 1.0)):
@@ -395,6 +396,50 @@ def test_cache_hints_and_wide_bits():
     halves, out = np.array([0, 7], np.float16), np.zeros((2, 2))
     kernel[1, 1](np.array([3, 2]), halves, out)
     assert (out.tolist(), halves[0]) == ([[5, 7], [4, 4206]], 2.5)
+
+
+def test_threads_may_end_before_a_barrier():
+    @cuda.jit
+    def mirror(x):
+        own, t = cuda.shared.array(64, numba.int64), cuda.threadIdx.x
+        if t >= len(x):
+            return
+        own[t] = x[t]
+        count = cuda.syncthreads_count(x[t] > 9)
+        cuda.syncthreads()
+        x[t] = own[len(x) - 1 - t] + count
+
+    mirror[1, 64](x := np.arange(40))
+    assert_array_equal(x, np.arange(40)[::-1] + 30)
+
+
+def test_what_numbas_kernels_can_call():
+    halve = numba.vectorize(["i4(i4)"])(lambda x: x / 2)
+
+    @cuda.jit
+    def kernel(x, sums, out):
+        np.add(x[:, None], x, sums)
+        for i in numba.prange(2):
+            out[i] = halve(x[i])
+        out[2], out[3] = numba.float32(1).view(np.uint32), numba.int8(-2).bit_count()
+        out[4] = (x[0] > 0) is True
+
+    x, sums, out = np.array([3, 8]), np.zeros((2, 2)), np.zeros(5)
+    kernel[1, 1](x, sums, out)
+    assert_array_equal(sums, x[:, None] + x)
+    assert out.tolist() == [1, 4, np.float32(1).view(np.uint32), 7, 1]
+
+
+def test_a_record_is_passed_by_reference():
+    @cuda.jit
+    def bump(record):
+        record.count += 1
+
+    records = np.zeros(2, [("mass", "f4"), ("count", "i8")])
+    bump[1, 1](records[1])
+    bump[1, 1]((array := cuda.to_device(records))[1])
+    array[0]["mass"] = 2.5
+    assert (array.copy_to_host().tolist(), array[1]["count"]) == ([(2.5, 0), (0, 2)], 2)
 
 
 def test_activemask_tells_branches_apart():

@@ -164,7 +164,7 @@ def _enter_block(state: Any, block: int, is_new: int, static_bytes: int) -> None
             row[BARRIER_SITE] = -1
 
 
-def _count_arrivals(state: Any, block: int, thread: int) -> int:
+def _count_arrivals(state: Any, block: int, thread: int, may_have_ended: int) -> int:
     """The first thread to leave a barrier sees where all the others are."""
     if state[_COUNTED_ROUND] == state[ordering.ROUND_START]:
         return 0
@@ -173,6 +173,8 @@ def _count_arrivals(state: Any, block: int, thread: int) -> int:
     for other in range(len(rows)):
         site = rows[other, BARRIER_SITE]
         if rows[other, STATE] == FINISHED:
+            if may_have_ended:
+                continue
             return packed(state[BLOCK_NUMBER], checker_events.MISSED_BARRIER, 0, other)
         if site != rows[thread, BARRIER_SITE]:
             site &= checker_events.MOST_SITES - 1
@@ -221,7 +223,7 @@ def observe(block: int, thread: int, event: int, a: int, b: int, c: int, d: int)
     elif event == checker_events.PASS_BARRIER:
         ordering.pass_barrier(state, round_number)
     elif event == checker_events.COUNT_ARRIVALS:
-        answer = _count_arrivals(state, block, thread)
+        answer = _count_arrivals(state, block, thread, a)
     elif event == checker_events.STUCK:
         _report_stuck_warp(state, block, a)
     elif event == checker_events.PASS_WARP:

@@ -1,0 +1,73 @@
+"""Calls under Numba's rules and signatures, and what `numbajit.cuda` needs of the CPU."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+
+from numbajit import dtypes
+from numbajit.compiler.frontend.calls import macro
+from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.values import (
+    Array,
+    Constant,
+    Tuple,
+    Value,
+    is_number,
+    is_tuple,
+    known,
+)
+from numbajit.errors import error
+from numbajit.language.numba_rules import numbas_type, strong
+from numbajit.language.scalars import operation
+from numbajit.primitives import numba_calls
+from numbajit.primitives.casts import cast
+from numbajit.primitives.numba_calls import NUMBA_RULES, ValueType
+
+
+@macro(numba_calls.call_as_numba)
+def _call_as_numba(
+    evaluator: Evaluator, function: Value, signatures: Value, arguments: Tuple, **named: Value
+) -> Value:
+    values, result = list(arguments.items), None
+    if choices := known(signatures):
+        if named:
+            raise error(TypeError, f"Pass the arguments of {known(function).__name__} by position.")
+        given = [_value_type(evaluator, value) for value in values]
+        if (chosen := numba_calls.best_signature(choices, given)) is None:
+            raise error(TypeError, numba_calls.mismatch(known(function).__name__, choices, given))
+        values = [*map(functools.partial(_typed, evaluator), values, chosen.parameters)]
+        result = chosen.result
+    outer = evaluator.ambient
+    evaluator.ambient = {**outer, NUMBA_RULES: Constant(True)}
+    try:
+        returned = evaluator.call(function, values, named)
+    finally:
+        evaluator.ambient = outer
+    return _typed(evaluator, returned, result) if result else returned
+
+
+def _value_type(evaluator: Evaluator, value: Value) -> ValueType:
+    if isinstance(value := evaluator.table_as_array(value), Array):
+        return ValueType(value.dtype if value.dtype in dtypes.ALL else None, len(value.shape))
+    if is_tuple(value):
+        return ValueType(None, items=tuple(_value_type(evaluator, item) for item in value.items))
+    return ValueType(numbas_type(evaluator, value) if is_number(value) else None)
+
+
+def _typed(evaluator: Evaluator, value: Value, wanted: ValueType) -> Value:
+    if is_tuple(value) and len(value.items) == len(items := wanted.items or ()):
+        return value.with_members([*map(functools.partial(_typed, evaluator), value.items, items)])
+    if wanted.dtype is None or wanted.ndim is not None or not is_number(value):
+        return value
+    return evaluator.apply(cast, strong(evaluator, value), Constant(wanted.dtype))
+
+
+@macro(numba_calls.call_site)
+def _call_site(evaluator: Evaluator) -> Value:
+    return Constant(zlib.crc32(repr([place[1:] for place in evaluator.locations()]).encode()))
+
+
+@macro(numba_calls.lanes_at_hand)
+def _lanes_at_hand(evaluator: Evaluator) -> Value:
+    return operation(evaluator, Constant("ballot"), Constant(0), Constant(True))
