@@ -64,6 +64,11 @@ class Costs:
         allowed = min(_CALLS_TO_PAY * self.saved, max(_LARGE_TRACE[self.is_on_host], self.saved))
         return self.turns >= _LEAST_TURNS and self.tracing > max(_SMALL_TRACE, allowed)
 
+    def is_in_debt(self, earlier_tracing: float, replays: int) -> bool:
+        """Whether the paths of a loop keep costing more than their replays save."""
+        debt = earlier_tracing + self.tracing - replays * self.saved
+        return self.turns >= _LEAST_TURNS and debt > 2 * _LARGE_TRACE[self.is_on_host]
+
     @property
     def is_slower(self) -> bool:
         """Whether a replay would take longer than the plain function."""

@@ -200,5 +200,5 @@ def explain(
         location = event.locations[-1] if event.locations else None
         steps.append(ExplainedStep(event.kind, event.title, reads, writes, location, operations))
     results = tuple(map(name_of, run.trace.result_slots))
-    cause = run.futility or run.observer.cause or cause
+    cause = run.futility() or run.observer.cause or cause
     return Explanation(name, steps, results, cause, sum(counts, Counter()))

@@ -127,10 +127,10 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         is_outdated = tree is not None and not detour.taken
         cause = observer.broken(tree.guards.values()) if tree and is_outdated else None
         if tree and tree.replays >= _REPLAYS_FOR_A_TRACE:
-            self._wasted = tree.replays = 0
+            self._wasted = tree.replays = tree.tracing = 0
         run = running.Run(self.py_func, self.__name__, values, detour.taken, self._kernel_for)
         result = run.result(args, kwargs)
-        if futility := run.futility:
+        if futility := run.futility(*(tree.tracing, tree.replays) if tree else ()):
             if not self._futile_size:
                 reason, where = futility
                 message = f"{self.__name__} {reason}, so on arrays this small it runs undecorated."
@@ -160,6 +160,7 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         if tree.paths >= _MOST_PATHS or (tree.paths and tree.segments > _MOST_SEGMENTS):
             return "keeps taking new paths"
         tree.paths, tree.segments = tree.paths + 1, tree.segments + len(segments)
+        tree.tracing += run.trace.costs.tracing
         tree.watch(run.guards, run.checks)
         if detour.taken:
             last, outcome = detour.taken[-1]

@@ -23,6 +23,8 @@ class PathTree:
     ) -> None:
         self.root = root
         self.paths = self.segments = self.replays = 0
+        # The estimated cost of tracing its paths, since `replays` was last 0.
+        self.tracing = 0.0
         self.guards: dict[Any, tuple[Guard, Location | None]] = {}
         self._checks: list[Callable[[], bool]] = []
         self._objects = {

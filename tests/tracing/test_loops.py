@@ -410,3 +410,16 @@ def test_large_arrays_are_traced_though_small_ones_were_not(operations):
         compare(traced, np.asarray, floats(5))
     compare(traced, np.asarray, x := floats(1 << 18))
     assert not traced.explain(x).is_live
+
+
+def test_a_loop_that_keeps_ending_elsewhere_is_left_untraced(monkeypatch):
+    def halved(x):
+        while x.max() > 1:
+            x = x * 0.5
+        return x
+
+    monkeypatch.setitem(costs._LARGE_TRACE, True, 50e3)
+    traced, x = jit(halved), np.ones(1 << 17)
+    with pytest.warns(RuntimeWarning, match="runs undecorated"):
+        for power in range(20, 30):
+            assert_alike(traced(x * 2**power), x)

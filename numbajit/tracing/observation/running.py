@@ -162,10 +162,13 @@ class Run:
             segment.actions = actions.joined(segment.actions, trace.costs.is_on_host)
         return result
 
-    @property
-    def futility(self) -> Cause | None:
-        """Why the plain function is the quicker one, if it is."""
-        if self.trace.costs.is_slower and not self.trace.is_needed:
+    def futility(self, earlier_tracing: float = 0, replays: int = 0) -> Cause | None:
+        """Why the plain function is the quicker one, if it is, given what other paths have cost."""
+        costs = self.trace.costs
+        is_loss = costs.is_slower or (
+            earlier_tracing and costs.is_in_debt(earlier_tracing, replays)
+        )
+        if is_loss and not self.trace.is_needed:
             return futile_cause(self.observer)
         return self.observer.futile
 
