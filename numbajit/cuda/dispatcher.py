@@ -12,7 +12,7 @@ from numbajit.config import Options
 from numbajit.cuda import types
 from numbajit.cuda.calling import NUMBA_OPTIONS, Signatures, under_numbas_rules
 from numbajit.cuda.inspection import Inspectable
-from numbajit.cuda.streams import Stream, handle_of
+from numbajit.cuda.streams import CUDAStream, handle_of
 from numbajit.errors import Error, caller, error
 from numbajit.kernels.threads import DeviceOnly
 from numbajit.primitives.numba_calls import njit_parts
@@ -56,7 +56,7 @@ class CUDADispatcher(Inspectable):
         if type(launch) is not tuple or not 2 <= len(launch) <= 4:
             raise self._usage()
         if len(launch) > 2:
-            stream = launch[2].handle if type(launch[2]) is Stream else handle_of(launch[2])
+            stream = launch[2].handle if type(launch[2]) is CUDAStream else handle_of(launch[2])
             launch = launch[:2] if launch[3:] == (0,) else launch[:2] + launch[3:]
             if stream or len(launch) > 2:
                 return functools.partial(self._call, launch, stream)

@@ -12,7 +12,7 @@ from numbajit.cuda import layouts
 from numbajit.cuda.allocation import call_on
 from numbajit.cuda.devicearray import DeviceNDArray, at_address, copied, empty, on_device
 from numbajit.cuda.host_arrays import in_place
-from numbajit.cuda.streams import Stream, handle_of
+from numbajit.cuda.streams import CUDAStream, handle_of
 from numbajit.driver import devices
 from numbajit.errors import caller, error, user_facing
 
@@ -80,7 +80,7 @@ def from_cuda_array_interface(
     )
     strides = tuple(desc.get("strides") or layouts.dense(shape, dtype.itemsize))
     device = devices.ordinal_of(pointer or 0) if devices.count() else HOST
-    stream = Stream(handle_of(desc["stream"])) if desc.get("stream") else 0
+    stream = CUDAStream(handle_of(desc["stream"])) if desc.get("stream") else 0
     if stream and sync:
         call_on(device, "cuStreamSynchronize", int(stream))
     return at_address(shape, strides, dtype, pointer or 0, owner, device, stream, readonly)

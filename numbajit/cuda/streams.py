@@ -32,7 +32,7 @@ def _run_callback(key: int) -> None:
     _callbacks.pop(key)()
 
 
-class Stream:
+class CUDAStream:
     """A queue of work on a GPU."""
 
     def __init__(self, handle: int) -> None:
@@ -53,12 +53,14 @@ class Stream:
         call_on(self._device, "cuStreamSynchronize", self.handle)
 
     @contextlib.contextmanager
-    def auto_synchronize(self) -> Iterator[Stream]:
+    def auto_synchronize(self) -> Iterator[CUDAStream]:
         """A context that waits for the stream at its end."""
         yield self
         self.synchronize()
 
-    def add_callback(self, callback: Callable[[Stream, int, Any], Any], arg: Any = None) -> None:
+    def add_callback(
+        self, callback: Callable[[CUDAStream, int, Any], Any], arg: Any = None
+    ) -> None:
         """Call `callback(stream, status, arg)` after the work so far. It must not use CUDA."""
 
         def run() -> None:
@@ -74,12 +76,12 @@ class Stream:
         function = api.driver().CUhostFn(ctypes.cast(_run_callback, ctypes.c_void_p).value)
         call_on(self._device, "cuLaunchHostFunc", self.handle, function, id(run))
 
-    def async_done(self) -> asyncio.Future[Stream]:
+    def async_done(self) -> asyncio.Future[CUDAStream]:
         """A future that is done, with this stream as its result, after the work so far."""
         import asyncio
 
         loop = asyncio.get_running_loop()
-        future: asyncio.Future[Stream] = loop.create_future()
+        future: asyncio.Future[CUDAStream] = loop.create_future()
 
         def finish() -> None:
             if not future.done():
@@ -91,7 +93,7 @@ class Stream:
 
 def handle_of(given: Any) -> int:
     """The handle of any library's stream. None and 0 mean the default one."""
-    if type(given) is Stream:
+    if type(given) is CUDAStream:
         return given.handle
     if (handle := handles.handle_of(given) or 0) > handles.LEGACY:
         expect_other_streams()
@@ -102,36 +104,36 @@ def wait_for(handle: int) -> None:
     call_on(current_device(), "cuStreamSynchronize", handle)
 
 
-def stream() -> Stream:
+def stream() -> CUDAStream:
     """A new stream, which waits for the default one as that waits for it."""
     if (device := current_device()) == HOST:
-        return Stream(0)
+        return CUDAStream(0)
     try:
-        made = Stream(_idle[device].pop())
+        made = CUDAStream(_idle[device].pop())
     except IndexError:
-        made = Stream(int(call_on(device, "cuStreamCreate", 0)))
+        made = CUDAStream(int(call_on(device, "cuStreamCreate", 0)))
     weakref.finalize(made, _idle[device].append, made.handle).atexit = False
     return made
 
 
-def default_stream() -> Stream:
+def default_stream() -> CUDAStream:
     """The stream that is used when none is named."""
-    return Stream(handles.DEFAULT)
+    return CUDAStream(handles.DEFAULT)
 
 
-def legacy_default_stream() -> Stream:
+def legacy_default_stream() -> CUDAStream:
     """The default stream, which all threads share."""
-    return Stream(handles.LEGACY)
+    return CUDAStream(handles.LEGACY)
 
 
-def per_thread_default_stream() -> Stream:
+def per_thread_default_stream() -> CUDAStream:
     """The calling thread's own stream."""
-    return Stream(_PER_THREAD)
+    return CUDAStream(_PER_THREAD)
 
 
-def external_stream(ptr: int) -> Stream:
+def external_stream(ptr: int) -> CUDAStream:
     """A stream that another library has made, and must keep alive."""
-    return Stream(handle_of(ptr))
+    return CUDAStream(handle_of(ptr))
 
 
 def synchronize() -> None:
@@ -139,7 +141,7 @@ def synchronize() -> None:
     call_on(current_device(), "cuCtxSynchronize")
 
 
-class Event:
+class CUDAEvent:
     """A mark in a stream, which can be waited for and timed."""
 
     def __init__(self, timing: bool = True) -> None:
@@ -171,7 +173,7 @@ class Event:
         """Make a stream's later work wait for the mark."""
         call_on(self._device, "cuStreamWaitEvent", handle_of(stream), self.handle, 0)
 
-    def elapsed_time(self, evtend: Event) -> float:
+    def elapsed_time(self, evtend: CUDAEvent) -> float:
         """The milliseconds from this mark to a later one. Both must have been reached."""
         start, end = self._recorded_at, evtend._recorded_at
         if start is None or end is None or not (self._has_timing and evtend._has_timing):
@@ -182,11 +184,11 @@ class Event:
         return float(call_on(self._device, "cuEventElapsedTime", self.handle, evtend.handle))
 
 
-def event(timing: bool = True) -> Event:
+def event(timing: bool = True) -> CUDAEvent:
     """A new event."""
-    return Event(timing)
+    return CUDAEvent(timing)
 
 
-def event_elapsed_time(evtstart: Event, evtend: Event) -> float:
+def event_elapsed_time(evtstart: CUDAEvent, evtend: CUDAEvent) -> float:
     """The milliseconds between two events."""
     return evtstart.elapsed_time(evtend)

@@ -10,7 +10,7 @@ from numbajit.primitives.casts import ScalarType
 from numbajit.primitives.numba_calls import FunctionSignature, ValueType, function_signature
 
 
-class Array(NamedTuple):
+class ArrayType(NamedTuple):
     """An array's type, as `float32[:, ::1]` gives it. A kernel takes any layout."""
 
     dtype: Any
@@ -32,8 +32,8 @@ class _TupleType(NamedTuple):
 class NumberType(ScalarType):
     """Indexing it gives an array's type. Calling it converts a number, or gives a signature."""
 
-    def __getitem__(self, axes: Any) -> Array:
-        return Array(self, len(axes) if isinstance(axes, tuple) else 1)
+    def __getitem__(self, axes: Any) -> ArrayType:
+        return ArrayType(self, len(axes) if isinstance(axes, tuple) else 1)
 
     def __call__(self, *given: Any) -> Any:
         if len(given) == 1 and not _is_type(given[0]):
@@ -49,7 +49,7 @@ class NumberType(ScalarType):
 
 def _is_type(value: Any) -> bool:
     is_numbas = type(value).__module__.startswith("numba.") and hasattr(value, "is_precise")
-    return is_numbas or isinstance(value, Array | _TupleType | ScalarType | ValueType)
+    return is_numbas or isinstance(value, ArrayType | _TupleType | ScalarType | ValueType)
 
 
 def void(*parameters: Any) -> FunctionSignature:
@@ -65,7 +65,7 @@ def UniTuple(dtype: Any, count: int) -> _TupleType:
     return _TupleType((dtype,) * count)
 
 
-none = void
+Array, none = ArrayType, void
 boolean = bool_ = b1 = NumberType("bool")
 int8 = i1 = char = NumberType("int8")
 int16 = i2 = short = NumberType("int16")
@@ -83,7 +83,8 @@ complex64 = c8 = NumberType("complex64")
 complex128 = c16 = NumberType("complex128")
 
 NAMES = {name: value for name, value in globals().items() if isinstance(value, NumberType)}
-NAMES_IN_TEXT = {each.__name__: each for each in (Array, Tuple, UniTuple, void)} | {"none": void}
+NAMES_IN_TEXT: dict[str, Any] = {each.__name__: each for each in (Tuple, UniTuple, void)}
+NAMES_IN_TEXT |= {"Array": Array, "none": void}
 
 
 def is_signature(given: Any) -> bool:

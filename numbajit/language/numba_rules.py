@@ -17,11 +17,10 @@ import numpy as np
 
 from numbajit import dtypes
 from numbajit.compiler.frontend import text
-from numbajit.compiler.frontend.calls import CALL_DTYPE, CALL_UFUNC, builtin, numba_rule
+from numbajit.compiler.frontend.calls import CALL_DTYPE, CALL_UFUNC, numba_rule
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import (
     UNKNOWN,
-    Array,
     Constant,
     Number,
     Partial,
@@ -173,37 +172,11 @@ def _call_dtype(plain: Plain, evaluator: Evaluator, *values: Value, **named: Val
 
 @numba_rule(CALL_UFUNC)
 def _call_ufunc(plain: Plain, evaluator: Evaluator, *values: Value, **named: Value) -> Value:
-    ufunc, *operands = values
-    if len(operands) == known(ufunc).nin + 1 and isinstance(out := operands.pop(), Array):
-        evaluator.apply(_map_into, ufunc, out, Tuple(tuple(operands)))
-        return out
     result = _with_strong_operands(plain, evaluator, *values, **named)
     if isinstance(result, Number) and result.dtype.is_half:  # Numba's ufuncs start at float32
         widened = (_as(evaluator, v, float32) if is_number(v) else v for v in values)
         return plain(evaluator, *widened, **named)
     return result
-
-
-def _map_into(ufunc: Any, out: Any, inputs: tuple[Any, ...]) -> None:
-    """`ufunc(*inputs, out)`, with NumPy's broadcasting."""
-    for position in range(len(out)):
-        parts: tuple[Any, ...] = ()
-        for given in inputs:
-            if _ndim(given) == out.ndim:
-                if len(given) != len(out) and len(given) != 1:
-                    raise ValueError("An input of this ufunc does not have its output's shape.")
-                given = given[position if len(given) > 1 else 0]
-            parts += (given,)
-        if out.ndim > 1:
-            _map_into(ufunc, out[position], parts)
-        else:
-            out[position] = ufunc(*parts)
-
-
-@builtin
-def _ndim(evaluator: Evaluator, value: Value) -> Value:
-    array = evaluator.table_as_array(value)
-    return Constant(len(array.shape) if isinstance(array, Array) else 0)
 
 
 def _is(function: Any, plain: Plain, evaluator: Evaluator, x: Value, y: Value) -> Value:

@@ -330,6 +330,10 @@ def settled(evaluator: Evaluator, value: Value) -> Value:
 @macro(ON_ARRAYS)
 @builtin
 def elementwise(evaluator: Evaluator, function: Value, *values: Value) -> Value:
+    if len(values) - 1 == getattr(known(function), "nin", None) and isinstance(values[-1], Array):
+        computed = evaluator.call(function, values[:-1])  # the last is the ufunc's output
+        evaluator.apply(operator.setitem, values[-1], Constant(...), computed)
+        return values[-1]
     operands = tuple(operand(evaluator, value) for value in values)
     shapes = [shape_of(evaluator, each) for each in operands]
     if any(isinstance(each, Array) and each.dtype.kind == "V" for each in operands):
