@@ -17,8 +17,8 @@ _INTRODUCTION = """\
 
 Every public name of `numbajit`, here called `jit`, and of its modules. `help(name)` gives
 the rest of a description. *A result* is an object that you get, and never import.
-`python -m docs.reference` writes this page from the docstrings. `numbajit.cuda` has Numba's names, and
-[a page of its own](porting-numba.md).
+`python -m docs.reference` writes this page from the docstrings. `numbajit.cuda` has Numba's names,
+and [a page of its own](porting-numba.md).
 """
 # A section's title, the page that explains it, and the modules of the names that it lists.
 _SECTIONS = [

@@ -12,6 +12,7 @@ from numbajit.arrays.libraries import library_of
 from numbajit.cuda.devicearray import DeviceNDArray, copied
 from numbajit.cuda.host_arrays import in_place
 from numbajit.cuda.streams import wait_for
+from numbajit.primitives.records import Record, fields_of
 
 
 class InOut:
@@ -59,6 +60,8 @@ class Staged:
         if isinstance(value := hint.value, tuple):
             items = [self._staged(type(hint)(x) if hint is given else x) for x in value]
             return tuple.__new__(type(value), items)
+        if isinstance(value, Record):
+            return value._make([*map(self._staged, fields_of(value))])
         if isinstance(value, np.void):  # a record, which Numba passes by reference
             value = value[...]
         if not isinstance(value, np.ndarray):
