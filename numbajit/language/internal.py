@@ -44,6 +44,9 @@ def _multiply_add(evaluator: Evaluator, *values: Value) -> Value:
 
 
 macro(stubs.exp2_ftz)(lambda evaluator, x: scalars.operation(evaluator, Constant("exp2_ftz"), x))
+macro(stubs.accumulate)(
+    lambda evaluator, *operands: scalars.operation(evaluator, Constant("accumulate"), *operands)
+)
 macro(stubs.fail_assertion)(
     lambda evaluator: scalars.operation(evaluator, Constant("fail_assertion"))
 )

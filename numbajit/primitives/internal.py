@@ -125,6 +125,11 @@ def conclude(finding: Any) -> Any:
 
 
 @in_kernel
+def accumulate(element: Any, value: Any) -> None:
+    """`atomic_add` of a value of its own type to an element in global memory, with no result."""
+
+
+@in_kernel
 def fail_assertion() -> None:
     """End a GPU's kernel, and its context, with CUDA's device-side assert for a bad index."""
 

@@ -41,12 +41,15 @@ GATHERS = [
     *("xp.diff({x}, axis={axis})", "xp.tile({x}, (2, 1))", "xp.tile({x}, 2)", "xp.tril({x}, {k})"),
     *("xp.repeat({x}, 2, {axis})", "xp.triu({x})", "{x} + xp.arange({x}.shape[-1])"),
     *(f"{{x}}[{ROW}]", f"{{x}}[..., {COLUMN}]", f"xp.take_along_axis({{x}}, {COLUMN}, -1)"),
+    *("{x}[{y} > 0]", "{x}[{x} % 2 == 0] * 2", "xp.nonzero({x})[-1]", "xp.cumsum({x} * 2) % 7"),
     *("{x}[xp.arange(len({x}))[::-1]]", f"xp.bincount(({COLUMN}).ravel())"),
 ]
 SCATTERS = [
-    *(f"{{x}}[{ROW}] = {{k}}", f"{{x}}[..., {COLUMN}] += 1", f"xp.add.at({{x}}, {ROW}, 1)"),
+    *(f"{{x}}[{ROW}] = {{k}}", f"{{x}}[..., {COLUMN}] += 1"),
+    # CuPy adds only to wide types.
+    f"if {{x}}.itemsize > 2: xp.add.at({{x}}, {ROW}, 1)",
     *("{x}[xp.arange(len({x}))[::-1]] = {y}", "{x}[...] = xp.roll({x}, 1, {axis})"),
-    f"xp.add.at({{x}}, (..., {COLUMN}), {{y}})",
+    f"if {{x}}.itemsize > 2: xp.add.at({{x}}, (..., {COLUMN}), {{y}}.astype({{x}}.dtype))",
 ]
 PAD_MODES = ["edge", "wrap", "reflect", "symmetric"]
 MOST_ELEMENTS = 20_000

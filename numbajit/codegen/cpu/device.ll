@@ -96,6 +96,26 @@ define double @nvvm.atomic.load.add.f64.p0f64(ptr %address, double %value) {
   ret double %old
 }
 
+define void @numbajit_accumulate_u32(ptr %address, i32 %value) {
+  atomicrmw add ptr %address, i32 %value monotonic
+  ret void
+}
+
+define void @numbajit_accumulate_u64(ptr %address, i64 %value) {
+  atomicrmw add ptr %address, i64 %value monotonic
+  ret void
+}
+
+define void @numbajit_accumulate_f32(ptr %address, float %value) {
+  atomicrmw fadd ptr %address, float %value monotonic
+  ret void
+}
+
+define void @numbajit_accumulate_f64(ptr %address, double %value) {
+  atomicrmw fadd ptr %address, double %value monotonic
+  ret void
+}
+
 define i16 @numbajit_swap_16(ptr %address, i16 %expected, i16 %desired) {
   %outcome = cmpxchg ptr %address, i16 %expected, i16 %desired monotonic monotonic
   %old = extractvalue { i16, i1 } %outcome, 0

@@ -107,6 +107,13 @@ def _atomic(context: Any, builder: Any, step: Operation, pointer: Any, *values: 
     return builder.atomic_rmw(prefix + name, address, *values, "monotonic")
 
 
+def _accumulate(context: Any, builder: Any, step: Operation, pointer: Any, value: Any) -> None:
+    dtype = step.operands[1].type
+    suffix = f"{'f' if dtype.kind == 'f' else 'u'}{dtype.bits}"
+    text = f"{{ .reg .u64 at; cvta.to.global.u64 at, $0; red.global.add.{suffix} [at], $1; }}"
+    call_ptx(builder, f"numbajit_accumulate_{suffix}", text, _VOID, [pointer, value], pure=False)
+
+
 def _fault_record(builder: Any) -> Any:
     if not hasattr(builder, "unit"):
         raise error(TypeError, "Only numbajit's own kernels can wait for the whole grid.")
@@ -186,6 +193,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "fence": _nvvm("membar.gl"),
     "grid_barrier": _grid_barrier,
     "fail_assertion": _fail_assertion,
+    "accumulate": _accumulate,
     "exit_on_fault": _exit_on_fault,
     "clock": lambda _, builder, step: call_ptx(
         builder, "numbajit_clock", "mov.u64 $0, %clock64;", I64, [], pure=False

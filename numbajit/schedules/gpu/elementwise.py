@@ -41,12 +41,16 @@ WIDEST_GATHER = 4
 _STENCIL_WIDTH, _STENCIL_PACKS = 2, 4
 # A stencil's packs lie a multiple of this many elements apart, so that stores fill whole sectors.
 _STENCIL_ROUNDING = 32
-# How often a pack crosses from one row into the next.
-NEVER, ONCE, OFTEN = "never", "once", "often"
+# How often a pack crosses from one row into the next. With PAIRS it holds whole rows of two, as
+# where arrays are interleaved, and only the last two coordinates differ.
+NEVER, ONCE, OFTEN, PAIRS = "never", "once", "often", "pairs"
 
 
 def _places(axes: Axes, position: Any, width: int, crossing: str) -> tuple[Values, ...]:
     """The coordinates of a pack's first element, of its first and last, or of each."""
+    if crossing == PAIRS:
+        first = coordinates(axes, position)
+        return tuple_map(lambda n: (*first[:-2], first[-2] + n // 2, n % 2), upto(width))
     numbers = (0,) if crossing == NEVER else (0, width - 1) if crossing == ONCE else upto(width)
     return tuple_map(lambda number: coordinates(axes, position + number), numbers)
 
@@ -243,6 +247,8 @@ def packs_for(writer: StepWriter, most: int, widest: int = ALIGNMENT) -> Packs:
         width = min(width, _STENCIL_WIDTH)
     is_whole = len(dimensions) == 1 or inner.extent % width == 0
     crossing = NEVER if is_whole else ONCE if inner.extent >= width else OFTEN
+    if not is_whole and inner.extent == 2 and not dimensions[-2].extent % (width // 2):
+        crossing = PAIRS
     count = loop_nest.size(dimensions)
     streamed = [k for k in arrays if k < sources and loop_nest.footprint(dimensions, k) == count]
     read_bytes = width * (sum(operands[k].itemsize for k in streamed) or (4, *sizes)[-1])

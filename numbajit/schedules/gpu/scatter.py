@@ -7,7 +7,7 @@ from typing import Any
 
 from numbajit.primitives.atomics import atomic_add, atomic_max, atomic_min
 from numbajit.primitives.control import unroll
-from numbajit.primitives.internal import advance, dtype_of, tuple_map
+from numbajit.primitives.internal import accumulate, advance, dtype_of, tuple_map
 from numbajit.primitives.memory import shared_memory
 from numbajit.primitives.sync import syncthreads
 from numbajit.request import Static
@@ -34,10 +34,10 @@ _BINNING_BLOCKS, _VALUES_PER_BIN = 1056, 4
 def _update(op: str, element: Any, value: Any) -> None:
     if op == "set":
         element[()] = value
+    elif op == "add":
+        accumulate(element, value)
     else:
-        (atomic_add if op == "add" else atomic_min if op == "min" else atomic_max)(
-            element, (), value
-        )
+        (atomic_min if op == "min" else atomic_max)(element, (), value)
 
 
 @unroll(1)
@@ -107,7 +107,7 @@ def through_bins(
     syncthreads()
     for number in own:
         if bins[number] != 0:
-            atomic_add(advance(target, first + number), (), bins[number])
+            accumulate(advance(target, first + number), bins[number])
 
 
 def schedule(nest: LoopNest, op: str, target: Buffer) -> Step:

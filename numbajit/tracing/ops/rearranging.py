@@ -21,7 +21,8 @@ from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.gathers import chosen, computed, positions
 
 # Each element of a fused join tests every piece, so the library is quicker for more than these.
-_MOST_PIECES = 8
+# A CPU's loop is compiled apart for each piece only up to the second number.
+_MOST_PIECES, _MOST_VECTORISED_PIECES = 8, 4
 # Up to this many elements, a CPU loses little time on a loop that does not vectorise.
 _FEW_ELEMENTS = 1 << 12
 
@@ -80,6 +81,9 @@ def concatenated(
         raise Unfusable
     shape = _with_extent(first, axis, sum(x._shape[axis] for x in pieces))
     if not math.prod(shape):
+        raise Unfusable
+    are_stored = all(x._storage.exists for x in pieces) and math.prod(shape) > _FEW_ELEMENTS
+    if are_stored and len(pieces) > _MOST_VECTORISED_PIECES and gathers.is_on_host(trace):
         raise Unfusable
     module = np if trace.dialect.promotes_as_kernels_do else trace.dialect.module
     dtype = trace.dialect.result(_flat_join(module), [x._kind for x in pieces]).dtype
