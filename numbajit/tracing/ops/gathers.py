@@ -14,6 +14,7 @@ from numbajit.arrays.strided import BROADCAST, RESHAPE, Shape, StridedLayout, Vi
 from numbajit.arrays.view import HOST, offset_range
 from numbajit.dtypes import DType
 from numbajit.schedules.combiner import named_combiner
+from numbajit.tape import Slots
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.graph import Gathering, Node, Reducing, offset_type, size_node
@@ -23,6 +24,8 @@ from numbajit.tracing.ops.dialects import Unfusable, ranked_strides
 
 _NO_INDEX = dtypes.int64.limits[1]
 _MOST_STUDIED_DEPTH = 6
+# The library finds the ends of this many indices sooner than a kernel is launched.
+_FEW_INDICES = 1 << 14
 _MONOTONIC = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
 _MONOTONIC |= {"minimum": min, "maximum": max}
 
@@ -147,7 +150,17 @@ def index_array(trace: Trace, value: Any) -> ArrayTracer:
 
 def measured(trace: Trace, index: ArrayTracer, least: int, outcome: Callable[[int], Any]) -> Any:
     """`outcome` of the largest index, or None if one is below `least`. It guards the path."""
-    trace.memory.prepare_peek(index._storage)
+    trace.memory.prepare_peek(storage := index._storage)
+    is_small = index._layout.size <= _FEW_INDICES and trace.dialect.has_views and is_on_host(trace)
+    if is_small and storage.exists and not storage.is_stale:
+        trace.memory.costs.add_decision()
+        fetch = trace.fetcher(index)
+
+        def by_the_library(values: Slots) -> Any:
+            found = fetch(values)
+            return None if int(found.min()) < least else outcome(int(found.max()))
+
+        return trace.recording.decide(by_the_library)
     distinct = tuple(map(slice, index._layout.distinct.shape))
     node = trace.array_node(shaping.basic_index(trace, index, distinct))
     is_low = computed(trace, "less", node, least, dtype=dtypes.int64)

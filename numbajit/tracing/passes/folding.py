@@ -171,7 +171,9 @@ class _Folding:
         return self.sizes[tree]
 
     def _gather(self, node: Node, tree: Node, *indices: Node) -> Node:
-        repeats = tree.kind in _COMPUTED and _would_repeat_much(node, tree)
+        # Each element of a join computes all its pieces, which pays for a few of them.
+        times = 4 if node.attribute.is_masked else 2
+        repeats = tree.kind in _COMPUTED and _would_repeat_much(node, tree, times)
         if repeats or (node.attribute.is_masked and not lookups.takes_any_value(tree)):
             tree = self._keep(tree)
         return lookups.gathered(tree, node.attribute, node.shape, indices)
@@ -205,12 +207,12 @@ class _Folding:
         return done[tree]
 
 
-def _would_repeat_much(wider: Node, tree: Node) -> bool:
+def _would_repeat_much(wider: Node, tree: Node, times: int = 2) -> bool:
     """Whether a wider node repeats costly work. After a reduction, a row does it only once."""
     nodes = [tree, *tree_of(tree)]
     size = StridedLayout.dense(wider.shape).size
     return (
-        size >= max(_LARGE, 2 * StridedLayout.dense(tree.shape).size)
+        size >= max(_LARGE, times * StridedLayout.dense(tree.shape).size)
         and any(node.kind == "map" and node.attribute.meaning.cost >= COSTLY for node in nodes)
         and not any(node.kind == "load" and node.operands[0].kind == "store" for node in nodes)
     )
