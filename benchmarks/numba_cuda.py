@@ -101,18 +101,23 @@ def small_launches(cuda):
         if i < out.size:
             out[i] = a[i] + scale * b[i]
 
-    def fill(x):
-        x[cuda.threadIdx.y, cuda.threadIdx.x] = 1
+    def fill(x, start, z):
+        x[start[0] + cuda.threadIdx.y, start[1] + cuda.threadIdx.x] = z.imag
+
+    def clear(x):
+        x[cuda.threadIdx.x] = 0
 
     def total(x, y):
         return x + y
 
     plain, typed = cuda.jit(add), cuda.jit("void(f4[:], f4[:], f4[:], f4)")(add)
-    fill, stream, square = cuda.jit(fill), cuda.stream(), cuda.device_array((8, 8))
+    fill, clear = cuda.jit(fill), cuda.jit(clear)
+    stream, square = cuda.stream(), cuda.device_array((8, 8))
     plus = cuda.vectorize(["f4(f4, f4)"], target="cuda")(total)
     a, b, out = (cuda.to_device(np.ones(256, np.float32)) for _ in range(3))
     calls = {
-        "one 2-D array": lambda: fill[1, (8, 8)](square),
+        "one array": lambda: clear[1, 256](out),
+        "a 2-D array, a tuple and a complex number": lambda: fill[1, (8, 8)](square, (0, 0), 1j),
         "three arrays and a number": lambda: plain[1, 256](a, b, out, 2.0),
         "with a signature": lambda: typed[1, 256](a, b, out, 2.0),
         "on a stream": lambda: plain[1, 256, stream](a, b, out, 2.0),

@@ -16,6 +16,7 @@ from numbajit.runtime.operands import is_always_static
 from numbajit.runtime.plan import ALIGNMENT
 
 _MOST_RUNNERS = 2048
+_INTEGER_KEY = f"0 <= {{0}} < {SMALL} or 2 * ({{0}} >> 63)"
 
 
 class _Absent:
@@ -67,7 +68,7 @@ class Shortcut:
         # By rough key: a test of the arrays, and the runner for those that pass it.
         self._likely: dict[Any, tuple[Callable[..., bool], Runner]] = {}
         self._names = {"miss": miss, "constant_key": constant_key, "ABSENT": _Absent()}
-        self._names["other_types"] = other_types
+        self._names |= {"other_types": other_types, "has_items": _has_items}
         listed = f"({', '.join(arguments.types)},)"
         self._parameters = [
             *(f"{name}=ABSENT" for name in arguments.types),
@@ -168,8 +169,15 @@ def shortcut_for(
             is_plain = type(value) in (int, bool, str) or value is None
             keys.append(name if is_plain else f"constant_key({name})")
         elif type(value) is int or isinstance(value, enum.IntEnum | enum.IntFlag):
-            keys.append(f"0 <= {name} < {SMALL} or 2 * ({name} >> 63)")
+            keys.append(_INTEGER_KEY.format(name))
             values.append(name)
+        elif isinstance(value, complex):
+            values += f"{name}.real", f"{name}.imag"
+        elif type(value) is tuple and set(map(type, value)) <= {int, float}:  # such as a shape
+            items = {f"{name}[{at}]": type(item) for at, item in enumerate(value)}
+            keys.append(f"has_items({name}, {', '.join(k.__name__ for k in items.values())})")
+            keys += [_INTEGER_KEY.format(item) for item, kind in items.items() if kind is int]
+            values += items
         elif isinstance(value, float | bool) or _is_real_numpy_scalar(value):
             values.append(name)
         elif getattr(getattr(value, "dtype", None), "kind", 0) in ("m", "M") and not reader_of(
@@ -191,6 +199,13 @@ def shortcut_for(
     keys.append(f"(p{' | p'.join(arrays)}) & {ALIGNMENT - 1} and ({remainders})")
     found = _Arguments(readers.popitem()[1], types, arrays, keys, values)
     return Shortcut(found, other_types, miss)
+
+
+def _has_items(given: tuple[Any, ...], *types: type) -> bool:
+    """Raises for a tuple that the warm path was not written for, before its items are read."""
+    if tuple(map(type, given)) != types:
+        raise TypeError
+    return True
 
 
 def _test(source: PythonSource, part: str, expected: Any) -> str:

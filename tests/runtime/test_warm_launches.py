@@ -38,6 +38,27 @@ def test_a_change_between_launches_is_noticed(device, change):
         assert np.array_equal(device.get(out), expected)
 
 
+def test_tuples_and_complex_numbers_between_launches(device):
+    @jit.rawkernel
+    def store(out, items, z):
+        out[0] = sum(items) + z.real - 2 * z.imag
+
+    out = device.zeros(1, "float64")
+    for items in [
+        (1, 2.5),
+        (3, 0.5),
+        (-3, 0.5),
+        (1 << 40, 0.5),
+        (1, 2),
+        (1,),
+        (1, 2.5, 3),
+        (4, 1.5),
+    ]:
+        for z in (1 + 2j, 5 - 1j):
+            store[1, 1](out, items, z)
+            assert device.get(out)[0] == sum(items) + z.real - 2 * z.imag
+
+
 def test_a_kept_launcher_takes_defaults_keywords_and_overlaps(device):
     scale, values = _scaling(), np.arange(8, dtype="float32")
     x, out = device.put(values), device.zeros(8, "float32")
