@@ -16,6 +16,8 @@ _MOST_LOCATIONS = 3
 DEEPEST_CALL = 48
 # All that `exec` compiles has this name, under which Python 3.13 keeps the text of `python -c`.
 ANONYMOUS_SOURCE = "<string>"
+# In the message of an error that a udf's kernel raises, the row's position stands between two.
+ROW_MARK = "\x1e"
 
 
 class Location(NamedTuple):

@@ -17,11 +17,21 @@ from numbajit.dataframe.columns import Column
 from numbajit.dataframe.data import Data, is_a
 from numbajit.dataframe.grouping import Grouping
 from numbajit.dataframe.kernel import UdfKernel
-from numbajit.dataframe.language import nulls, readers, rows, schedules, strings
+from numbajit.dataframe.language import (
+    modes,
+    nulls,
+    outputs,
+    readers,
+    rows,
+    schedules,
+    strings,
+    unions,
+)
 from numbajit.dataframe.language.dialect import DIALECT
 from numbajit.dataframe.language.groups import Groups
 from numbajit.dataframe.language.readers import ChunkReader, OneString, Placeholder, Same, Values
-from numbajit.dataframe.language.rows import UdfParameter, UdfSpec, Unreadable
+from numbajit.dataframe.language.rows import Labels, UdfParameter, UdfSpec, Unreadable
+from numbajit.dataframe.results import CallOptions
 from numbajit.dataframe.schema import ColumnType
 from numbajit.errors import Error, error
 from numbajit.memo import remember
@@ -31,15 +41,15 @@ from numbajit.runtime.plan import Scalar
 
 _MOST_REMEMBERED, _MOST_LISTED = 256, 20
 _MOST_COLUMNS_ONE_BY_ONE = 6
-# What a row or a group has in pandas, beside its columns.
-_ONLY_IN_PANDAS = "name", "index", "values", "loc", "iloc", "get", "shape", "empty", "size", "sum"
+NO_COLUMN = "There is no column"
 
 
 class Outcome(NamedTuple):
     """What probing a function has found."""
 
     job: Static
-    kind: ColumnType
+    form: Any
+    kinds: tuple[ColumnType, ...]
     needs_room: bool
     operations: int
     ambient_reads: frozenset[str]
@@ -52,25 +62,30 @@ class Argument:
         self.value, self.subject, self.keyword = value, subject, keyword
         self.is_constant = is_constant
         self.data = None if is_constant else libraries.data_of(value)
-        self.columns: dict[Any, Column | Unreadable] = {}
+        self.columns: dict[Any, Column | Unreadable | Labels] = {}
 
-    def parameter(self, role: str, strings_are_constant: bool) -> UdfParameter:
+    def parameter(self, role: str, strings_are_constant: bool, is_python: bool) -> UdfParameter:
         def made(role: str, about: Any = None) -> UdfParameter:
             return UdfParameter(role, about, self.keyword)
 
         if self.data is not None:
             found = tuple(
-                (n, c if isinstance(c, Unreadable) else c.kind) for n, c in self.columns.items()
+                (n, c.kind if isinstance(c, Column) else c) for n, c in self.columns.items()
             )
             return made(role, found) if self.data.is_frame else made(rows.VALUE, found[0][1])
         value = self.value
         if isinstance(value, str) and not (self.is_constant or strings_are_constant):
             return made(rows.VALUE, schema.STRINGS)
         if isinstance(time := DIALECT.adopted(value), nulls.NonNumeric) and not self.is_constant:
-            return made(rows.VALUE, rows.kind_of_scalar(time))
+            return made(rows.VALUE, outputs.kind_of(time))
         if not self.is_constant and (spec := operands.scalar_spec(value, self.subject)):
             return made(rows.NUMBER, (spec.dtype, spec.weak))
         is_static = isinstance(value, str | tuple | frozenset) or operands.is_always_static(value)
+        if time is nulls.NA and is_python:
+            return made(
+                rows.VALUE,
+                ColumnType(schema.UNTYPED, dtypes.float64, blank=unions.name_of_blank(value)),
+            )
         if self.is_constant or is_static or nulls.is_null(time):
             return made(
                 rows.CONSTANT, operands.static(time if time is nulls.NA else value, self.subject)
@@ -103,35 +118,37 @@ class Argument:
         if isinstance(self.value, str):
             encoded = columns.placed(strings.encoded(self.value), device)
             return ChunkReader(OneString(columns.start_of(encoded), len(encoded) - 1))
-        time = DIALECT.adopted(self.value)
+        if (time := DIALECT.adopted(self.value)) is nulls.NA:
+            return None
         return ChunkReader(Same(np.int64(getattr(time, time._fields[0]))))
 
 
 class UdfCall:
     def __init__(
-        self,
-        udf: UdfKernel,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-        *,
-        keys: list[Any] | None = None,
-        skips_missing: bool = False,
-        expects_nulls: bool = False,
+        self, udf: UdfKernel, args: tuple[Any, ...], kwargs: dict[str, Any], options: CallOptions
     ) -> None:
-        """`expects_nulls` treats every column that is not of NumPy's numbers as if it had some."""
-        self.udf, self.keys = udf, keys
-        self._skips_missing, self._expects_nulls = skips_missing, expects_nulls
+        self.udf, self.options, self.keys = udf, options, options.keys
         self.arguments = [Argument(*each) for each in udf._described(args, kwargs)]
         self._with_data = [each for each in self.arguments if each.data is not None]
         self.data: list[Data] = [each.data for each in self._with_data]  # type: ignore[misc]
-        for position, each in enumerate(self.arguments):
-            if each.data is not None and not each.data.is_frame:
+        self._require_data()
+        data = self.data
+        # The argument whose library the result is of.
+        self.chief = next((each for each in data if each.index is not None), None) or next(
+            (each for each in data if not isinstance(each, libraries.PlainArray)), data[0]
+        )
+        # A group's columns have pandas' rules in either mode.
+        self.library = self.chief.library if udf._is_python and self.keys is None else None
+        for each, dtype in zip(data, options.row_dtypes, strict=False):
+            each.row_dtype = dtype  # type: ignore[attr-defined]
+        for position, argument in enumerate(self.arguments):
+            if argument.data is not None and not argument.data.is_frame:
                 self._read(position, None)
         self._check_data()
         self.device = self.data[0].device
         self.outcome = self._probed()
 
-    def _check_data(self) -> None:
+    def _require_data(self) -> None:
         name = self.udf.__name__
         if self.keys is not None and not (
             self._with_data == self.arguments[:1] and self.data[0].is_frame
@@ -140,6 +157,8 @@ class UdfCall:
         if not self.data:
             message = f"{name} needs a column or a frame. On scalars, call {name}.py_func(...)."
             raise error(TypeError, message)
+
+    def _check_data(self) -> None:
         first, subject = self.data[0], self._with_data[0].subject.lower()
         indexed = next((each for each in self.data if each.index is not None), first)
         for argument, data in zip(self._with_data[1:], self.data[1:], strict=True):
@@ -167,36 +186,57 @@ class UdfCall:
         argument = self.arguments[position]
         assert argument.data is not None
         subject = f"The column {label!r}" if argument.data.is_frame else argument.subject
-        if argument.data.is_frame and (problem := _absence(argument.data, label)):
-            argument.columns[label] = problem
+        data = argument.data
+        if data.is_frame and (found := _other_than_a_column(data, label)):
+            argument.columns[label] = found
             return
         try:
-            column = argument.data.column(label, subject, self.keys is not None)
+            if label == rows.ROW_NAME:
+                argument.columns[label] = data.row_names(bool(self.library)) or _absence(
+                    data, "name"
+                )  # type: ignore[assignment]
+                return
+            if self.library:
+                column = data.python_column(label, subject)
+            else:
+                column = data.column(label, subject, self.keys is not None)
         except Error as refusal:
             if not argument.data.is_frame:
                 raise
             argument.columns[label] = Unreadable(type(refusal).__bases__[-1], refusal.args[0])
             return
-        if self._expects_nulls and argument.data.may_have_nulls(label):
+        if self.options.expects_nulls and argument.data.may_have_nulls(label):
             column = column._replace(kind=column.kind._replace(nullable=True))
         argument.columns[label] = column
 
     def _probed(self) -> Outcome:
         """Probe until the result's type is found. A probe stops at the first column new to it."""
-        shape = self.keys is None, *((each.keyword, _hint(each)) for each in self.arguments)
+        shape = (
+            self.keys is None,
+            self.options.is_raw,
+            *((each.keyword, _hint(each)) for each in self.arguments),
+        )
         if (last := self.udf._reads.get(shape)) and (found := self._as_before(*last)):
             return found
         reads: list[tuple[Any, ...]] = []
         names_columns = False
         while not isinstance(found := self._probe(self._job(names_columns)), Outcome):
             if found[0] == rows.READS:
-                reads.append(tuple(found[1:]))
-                self._read(*reads[-1])
+                for label in found[2:]:
+                    reads.append((found[1], label))
+                    self._read(*reads[-1])
                 if len(reads) > _MOST_COLUMNS_ONE_BY_ONE:
                     reads += self._read_ahead(*reads[-1])
             elif names_columns or not any(isinstance(x.value, str) for x in self.arguments):
-                message = "A column's name must be a constant, and not a string that varies by row."
-                raise error(TypeError, message)
+                frames = [at for at, x in enumerate(self.arguments) if x.data and x.data.is_frame]
+                if self.keys is not None or (frames[0], rows.VARYING_NAMES) in reads:
+                    message = (
+                        "A column's name must be a constant, and not a string that varies by row."
+                    )
+                    raise error(TypeError, message)
+                for at in frames:
+                    reads.append((at, rows.VARYING_NAMES))
+                    self._read(*reads[-1])
             else:
                 names_columns = True
         used = tuple(read for read in reads if rows.column_mark(*read) in found.ambient_reads)
@@ -242,8 +282,13 @@ class UdfCall:
 
     def _job(self, names_columns: bool) -> UdfSpec:
         role = rows.ROW if self.keys is None else rows.GROUP
-        parameters = tuple(each.parameter(role, names_columns) for each in self.arguments)
-        return UdfSpec(self.udf.py_func, parameters, self._skips_missing)
+        parameters = tuple(
+            x.parameter(role, names_columns, bool(self.library)) for x in self.arguments
+        )
+        # Polars' own `map_elements` skips the nulls of a Series.
+        is_mapped = self.library == modes.POLARS and len(self.data) == 1 and not self.chief.is_frame
+        skips = self.options.skips_missing or (is_mapped and self.arguments[0].data is not None)
+        return UdfSpec(self.udf.py_func, parameters, skips, self.library, self.options.is_raw)
 
     def _recalled(self, job: UdfSpec) -> Any:
         finding, guards = self.udf._findings.get(job, (None, []))
@@ -256,11 +301,10 @@ class UdfCall:
         guards: list[Any] = []
         inference = self.udf._infer(guards, schedules.probe, (Static(job), examples))
         finding, ambient = inference.result
-        if finding[0] == rows.RETURNS:
-            kind = ColumnType(finding[1], dtypes.BY_NAME[finding[2]], *finding[3:])
-            finding = Outcome(
-                Static(job), kind, "arena" in ambient, inference.operations, frozenset(ambient)
-            )
+        if (finding := _as_tuples(finding))[0] == rows.RETURNS:
+            kinds = tuple(ColumnType(x[0], dtypes.BY_NAME[x[1]], *x[2:]) for x in finding[2:])
+            facts = "arena" in ambient, inference.operations, frozenset(ambient)
+            finding = Outcome(Static(job), finding[1], kinds, *facts)
         remember(self.udf._findings, job, (finding, guards), _MOST_REMEMBERED)
         return finding
 
@@ -324,6 +368,27 @@ def _hint(argument: Argument) -> Any:
     return argument.value if isinstance(argument.value, str) else type(argument.value)
 
 
+def _as_tuples(value: Any) -> Any:
+    """The cache gives lists for the tuples that it kept."""
+    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+def _other_than_a_column(frame: Data, label: Any) -> Unreadable | Labels | None:
+    if label in (rows.ROW_NAME, rows.VARYING_NAMES):
+        return None if label == rows.ROW_NAME else Labels(())
+    if label == rows.LABELS:
+        if all(map(rows.is_label, labels := tuple(frame.labels()))):
+            return Labels(labels)
+        return Unreadable(TypeError, "To use a whole row, label its columns with strings or ints.")
+    if (problem := _absence(frame, label)) and problem.exception is KeyError:
+        start = label if isinstance(label, tuple) else (label,)
+        labels = tuple(
+            x for x in frame.labels() if isinstance(x, tuple) and x[: len(start)] == start
+        )
+        return Labels(labels) if labels else problem
+    return problem
+
+
 def _absence(frame: Data, label: Any) -> Unreadable | None:
     if (count := frame.count(label)) == 1:
         return None
@@ -336,8 +401,4 @@ def _absence(frame: Data, label: Any) -> Unreadable | None:
     listed = ", ".join(map(repr, labels[:_MOST_LISTED])) or "none"
     more = f" and {len(labels) - _MOST_LISTED} more" * (len(labels) > _MOST_LISTED)
     hint = f" Did you mean '{close[0]}'?" if close else ""
-    if label in _ONLY_IN_PANDAS:
-        hint = f" In a udf, a row or a group has its columns, and not pandas' .{label}."
-    return Unreadable(
-        KeyError, f"There is no column {label!r}. The frame has {listed}{more}.{hint}"
-    )
+    return Unreadable(KeyError, f"{NO_COLUMN} {label!r}. The frame has {listed}{more}.{hint}")

@@ -136,3 +136,16 @@ def of_array(array: Any, subject: str) -> Column:
     source = ChunkReader(Values(values, None if view.strides[0] == 1 else view.strides[0]))
     chunks = [(view.shape[0], source)] if view.shape[0] else []
     return Column(ColumnType(schema.NUMBER, view.dtype), view.device, chunks)
+
+
+def seen(column: Column, blank: str, row_dtype: Any = None) -> Column:
+    """A column for mode="python". pandas converts all of a row to `row_dtype`."""
+    kind = column.kind._replace(blank=blank)
+    if kind.family == schema.NUMBER and not kind.seen_as:
+        own = getattr(row_dtype, "numpy_dtype", row_dtype)
+        if not isinstance(own, np.dtype) or own.kind not in "biuf":
+            kind = kind._replace(seen_as=(kind.dtype, True))
+        else:
+            is_pythons = hasattr(row_dtype, "pyarrow_dtype")
+            kind = kind._replace(seen_as=(dtypes.BY_NAME[own.name], is_pythons))
+    return column._replace(kind=kind)

@@ -14,7 +14,9 @@ from numbajit.dataframe import arrow_c, columns, grouping, schema
 from numbajit.dataframe.arrow_c import ArrowArray
 from numbajit.dataframe.columns import Column
 from numbajit.dataframe.grouping import Grouping
-from numbajit.dataframe.results import ResultColumn
+from numbajit.dataframe.language import modes, unions
+from numbajit.dataframe.language.outputs import LIST, VALUE
+from numbajit.dataframe.results import CallOptions, Result, ResultColumn
 
 
 class Data:
@@ -22,6 +24,8 @@ class Data:
 
     # What names its rows, if anything does.
     index: Any = None
+    # For mode="python": whose values a function gets, and the name of its blank.
+    library, blank = modes.ARROW, unions.NONE
 
     def __init__(self, value: Any, is_frame: bool = False) -> None:
         self.value, self.is_frame = value, is_frame
@@ -53,6 +57,18 @@ class Data:
     def column(self, label: Any, subject: str, in_one_chunk: bool) -> Column:
         return column_of_arrow(self.as_arrow(label, subject), subject, in_one_chunk)
 
+    def python_column(self, label: Any, subject: str) -> Column:
+        """A column as mode="python" gives it."""
+        return columns.seen(self.column(label, subject, False), self.blank)
+
+    def row_names(self, is_python: bool) -> Column | None:
+        """The index as a column, if there is one."""
+        return None
+
+    def item(self, position: int, options: CallOptions) -> Any:
+        """A value or a row, as a plain function would get it."""
+        raise NotImplementedError
+
     def as_arrow(self, label: Any, subject: str) -> Any:
         raise NotImplementedError
 
@@ -62,9 +78,24 @@ class Data:
         is_plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"
         return not is_plain or isinstance(values, np.ma.MaskedArray)
 
+    def answer(
+        self, result: Result, name: str, inputs: Sequence[Data], options: CallOptions
+    ) -> Any:
+        """What a call returns."""
+        if result.form is None:  # the function always raises, and there are no rows
+            return self.wrapped(schema.pyarrow().chunked_array([[]]), name, inputs)
+        if result.form[0] == VALUE:
+            return self.finished(result.columns[result.form[1]], name, inputs)
+        is_frame = options.expands and result.form[0] != LIST
+        return self.wrapped(result.to_table() if is_frame else result.to_arrow(), name, inputs)
+
+    def wrapped(self, arrow: Any, name: str, inputs: Sequence[Data]) -> Any:
+        """A pyarrow `ChunkedArray` or `Table` as this library's."""
+        return arrow
+
     def finished(self, result: ResultColumn, name: str, inputs: Sequence[Data]) -> Any:
         """The result as this library's column. `name` is the udf's, and `inputs` its data."""
-        raise NotImplementedError
+        return self.wrapped(result.to_arrow(), name, inputs)
 
     def grouped(self, keys: list[Any]) -> Grouping:
         return grouping.of_arrow({key: self.as_arrow(key, f"The key {key!r}") for key in keys})

@@ -11,7 +11,8 @@ from numbajit.arrays.transfer import read_view, to_host
 from numbajit.arrays.view import HOST, Borrowed
 from numbajit.dataframe import arrow_c, columns, schema
 from numbajit.dataframe.arrow_c import STRUCT, ArrowArray
-from numbajit.dataframe.results import ResultColumn
+from numbajit.dataframe.language.outputs import LIST, VALUE
+from numbajit.dataframe.results import Result, ResultColumn, field_names
 from numbajit.driver import api, devices, streams
 from numbajit.errors import error
 from numbajit.kernels.reduction import reduction
@@ -35,7 +36,8 @@ class ArrowDeviceArray:
     def to_host(self) -> Any:
         """A copy as a pyarrow `Array`, or for a frame a `Table`."""
         array = download(self._node)
-        return schema.pyarrow().Table.from_struct_array(array) if self._node.children else array
+        is_frame = self._node.children and not array.null_count
+        return schema.pyarrow().Table.from_struct_array(array) if is_frame else array
 
     def __len__(self) -> int:
         return self._node.length
@@ -143,6 +145,32 @@ def node_of(result: ResultColumn, name: str = "") -> ArrowArray:
     text = schema.format_of(result.kind, arrays[1]._dtype is dtypes.int64)
     nulls = -1 if result.kind.nullable and length else 0
     return ArrowArray(text, length, _addresses(arrays), result.device, arrays, 0, nulls, name)
+
+
+def node_of_all(result: Result, form: Any = None, name: str = "") -> ArrowArray:
+    """A whole result. The items of a tuple, a dict or a Series are the fields of a struct."""
+    tag, first, flags, *items = form = form or result.form
+    if tag == VALUE:
+        return node_of(result.columns[first], name)
+    if tag == LIST or not items:
+        raise error(
+            TypeError, "On a GPU, a udf cannot return an empty list, or one whose length varies."
+        )
+    pairs = zip(items, field_names(form), strict=True)
+    children = tuple(node_of_all(result, *pair) for pair in pairs)
+    valid = [None if flags is None else result.columns[flags].pieces[0].values]
+    nulls = -1 if valid[0] is not None and result.length else 0
+    return ArrowArray(
+        STRUCT,
+        result.length,
+        _addresses(valid),
+        children[0].device,
+        valid,
+        0,
+        nulls,
+        name,
+        children,
+    )
 
 
 @reduction

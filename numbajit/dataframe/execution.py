@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 from numbajit import backends, config, dtypes
 from numbajit.backends.contract import Geometry
-from numbajit.dataframe import libraries, schema
+from numbajit.dataframe import failures, schema
 from numbajit.dataframe.calls import UdfCall
 from numbajit.dataframe.columns import allocate, start_of
 from numbajit.dataframe.grouping import Grouping
 from numbajit.dataframe.language import schedules
-from numbajit.dataframe.language.schedules import (
-    THREADS,
-    WORD_BITS,
-    ArenaPool,
-    OutputBuffers,
-)
+from numbajit.dataframe.language.readers import Bits, ChunkReader, Values
+from numbajit.dataframe.language.schedules import THREADS, WORD_BITS, ArenaPool, OutputBuffers
 from numbajit.dataframe.language.utf8 import ArenaFull
 from numbajit.dataframe.offsets import offsets_of
-from numbajit.dataframe.results import Piece, ResultColumn
+from numbajit.dataframe.results import Piece, Result, ResultColumn
+from numbajit.dataframe.schema import ColumnType
 from numbajit.driver import devices
 from numbajit.errors import Error, error
 from numbajit.request import SMALL_GRID, Static
@@ -31,88 +27,132 @@ _FIRST_ROOM, _GROWTH, _MOST_ROOM, _ALL_ROOM = 256, 16, 1 << 30, 64 << 20
 # A CPU's block takes at least this many rows, and each core gets up to this many blocks.
 _RUN, _BLOCKS_PER_CORE = 4096, 16
 # A GPU's thread loads several rows at once, unless the function is long enough to hide the wait.
-_DEPTH, _LONG_FUNCTION = 4, 120
+_LONG_FUNCTION, _LEAST_ROWS, _LEAST_DEPTH, _PACK_BYTES = 160, 4, 2, 16
+
+
+def _is_plain(kind: ColumnType) -> bool:
+    """Whether a column has an element for each row, and not a bit or an offset."""
+    return kind.family != schema.TEXT and kind.dtype is not dtypes.bool_
+
+
+def _packed_arrays(inputs: Any) -> list[tuple[Any, int]]:
+    """The arrays that a pack of rows is loaded from, each with its first row."""
+    if isinstance(inputs, tuple):
+        return [found for each in inputs for found in _packed_arrays(each)]
+    if not isinstance(inputs, ChunkReader):
+        return []
+    readers = inputs.values, inputs.validity
+    return [(x.data.view, inputs.first) for x in readers if isinstance(x, Values | Bits)]
+
+
+def _width(inputs: Any, outputs: tuple[OutputBuffers, ...]) -> int:
+    """How many adjacent rows one access can take from every column."""
+    arrays = _packed_arrays(inputs) + [(x.values.view, 0) for x in outputs if x.values is not None]
+    width = _PACK_BYTES // max((view.dtype.itemsize for view, _ in arrays), default=1)
+    while any(
+        first % width or view.pointer % (width * view.dtype.itemsize) for view, first in arrays
+    ):
+        width //= 2
+    return width if width > 1 else 1
 
 
 class _Execution:
     def __init__(self, call: UdfCall) -> None:
-        self.call, self.kind, self.device = call, call.outcome.kind, call.device
+        self.call, self.kinds, self.device = call, call.outcome.kinds, call.device
         self.has_warps = backends.for_device(call.device).has_warps
-        self.launch: Any = call.udf._call_in_full
+        self.launch: Any = call.udf._launch_rows
         self.room = _FIRST_ROOM if call.outcome.needs_room else 0
-        self.is_text = self.kind.family == schema.TEXT
-        self.is_large = any(column.is_large for column in call.columns) or any(
-            each.needs_long_offsets for each in call.data
-        )
+        self.has_text = any(kind.family == schema.TEXT for kind in self.kinds)
 
-    def result(self, groups: Grouping | None, count: int) -> ResultColumn:
-        is_plain = not self.is_text and self.kind.dtype is not dtypes.bool_
-        values = allocate(count, self.kind.dtype, self.device) if is_plain else None
-        segments = list(self.call.segments(groups)) if count else [(0, 0, ())]
-        pieces = [self._piece(values, *segment) for segment in segments]
-        return ResultColumn(self.kind, self.device, pieces, values)
+    def columns(self, groups: Grouping | None, count: int) -> list[ResultColumn]:
+        wholes = [
+            allocate(count, kind.dtype, self.device) if _is_plain(kind) else None
+            for kind in self.kinds
+        ]
+        segments = self.call.segments(groups) if count else [(0, 0, ())]
+        pieces = [self._pieces(wholes, *segment) for segment in segments]
+        return [
+            ResultColumn(kind, self.device, [each[at] for each in pieces], wholes[at])
+            for at, kind in enumerate(self.kinds)
+        ]
 
-    def _piece(self, whole: Any, first: int, count: int, inputs: tuple[Any, ...]) -> Piece:
-        def bitmap() -> tuple[Any, Any]:
-            words = allocate(ceiling(count, WORD_BITS), dtypes.uint64, self.device)
-            return words, start_of(words, dtypes.uint32 if self.has_warps else dtypes.uint64)
+    def _bitmap(self, count: int) -> tuple[Any, Any]:
+        words = allocate(ceiling(count, WORD_BITS), dtypes.uint64, self.device)
+        return words, start_of(words, dtypes.uint32 if self.has_warps else dtypes.uint64)
 
-        validity, validity_start = bitmap() if self.kind.nullable else (None, None)
+    def _room_for(self, kind: ColumnType, whole: Any, first: int, count: int) -> tuple[Any, Any]:
+        validity, validity_start = self._bitmap(count) if kind.nullable else (None, None)
         if whole is not None:
-            self._launch(
-                inputs,
-                OutputBuffers(start_of(whole, None, first), None, validity_start),
-                first,
-                count,
+            values = whole if count == len(whole) else whole[first : first + count]
+            output = OutputBuffers(start_of(whole, kind.dtype, first), None, validity_start)
+        elif kind.family != schema.TEXT:
+            values, start = self._bitmap(count)
+            output = OutputBuffers(None, start, validity_start)
+        else:
+            is_large = any(column.is_large for column in self.call.columns) or any(
+                each.needs_long_offsets for each in self.call.data
             )
-            return Piece(
-                count, validity, whole if count == len(whole) else whole[first : first + count]
-            )
-        if not self.is_text:
-            flags, flags_start = bitmap()
-            self._launch(inputs, OutputBuffers(None, flags_start, validity_start), first, count)
-            return Piece(count, validity, flags)
-        sizes = allocate(count + 1, dtypes.int64 if self.is_large else dtypes.int32, self.device)
-        self._launch(inputs, OutputBuffers(start_of(sizes), None, validity_start), first, count)
-        offsets, total = offsets_of(sizes, self.device)
-        data = allocate(total, dtypes.uint8, self.device)
-        self._launch(
-            inputs,
-            OutputBuffers(start_of(offsets), data=start_of(data)),
-            first,
-            count if total else 0,
-        )
-        return Piece(count, validity, offsets, data)
+            values = allocate(count + 1, dtypes.int64 if is_large else dtypes.int32, self.device)
+            output = OutputBuffers(start_of(values), None, validity_start)
+        return Piece(count, validity, values), output
 
-    def _launch(
-        self, inputs: tuple[Any, ...], output: OutputBuffers, first: int, count: int
-    ) -> None:
-        while count:
-            statics, geometry = self._schedule(count)
+    def _pieces(self, wholes: list[Any], first: int, count: int, inputs: Any) -> list[Piece]:
+        made = [
+            self._room_for(*pair, first, count) for pair in zip(self.kinds, wholes, strict=True)
+        ]
+        pieces = [piece for piece, _ in made]
+        self._launch(inputs, tuple([output for _, output in made]), first, count)
+        if not self.has_text:
+            return pieces
+        outputs, all_bytes = [OutputBuffers()] * len(pieces), 0
+        for at, kind in enumerate(self.kinds):
+            if kind.family == schema.TEXT:
+                offsets, total = offsets_of(pieces[at].values, self.device)
+                data, all_bytes = allocate(total, dtypes.uint8, self.device), all_bytes + total
+                pieces[at] = pieces[at]._replace(values=offsets, data=data)
+                outputs[at] = OutputBuffers(start_of(offsets), data=start_of(data))
+        self._launch(inputs, tuple(outputs), first, count if all_bytes else 0)
+        return pieces
+
+    def _launch(self, inputs: Any, outputs: Any, first: int, count: int) -> None:
+        """Of the rows that fail, the first is reported, by running the ones before it again."""
+        failure = None
+        while count > 0:
+            statics, geometry = self._schedule(count, inputs, outputs)
             room = None
             if self.room:
                 size = self.room * geometry.grid[0] * geometry.block[0]
                 room = ArenaPool(start_of(allocate(size, dtypes.uint8, self.device)), self.room)
             try:
-                self.launch((statics, geometry), None, (inputs, output, room, first, count))
-                return
+                self.launch((statics, geometry), (inputs, outputs, room, first, count))
+                break
             except ArenaFull as problem:
                 if self.room * geometry.block[0] >= _MOST_ROOM:
                     message = f"The strings that one row makes take over {self.room} bytes."
                     raise error(MemoryError, message, problem.locations) from None  # type: ignore[attr-defined]
                 self.room = min(self.room * _GROWTH, _MOST_ROOM // geometry.block[0])
+            except Error as problem:
+                if (row := failures.row_of(problem)) is None:
+                    raise
+                failure, count = problem, row - first
+        if failure:
+            raise failure
 
-    def _schedule(self, count: int) -> tuple[tuple[Any, ...], Geometry]:
+    def _schedule(self, count: int, inputs: Any, outputs: Any) -> tuple[tuple[Any, ...], Geometry]:
         outcome, threads = self.call.outcome, THREADS if self.has_warps else 1
         if self.has_warps:
-            is_light = outcome.operations < _LONG_FUNCTION and not self.room and not self.is_text
-            depth = _DEPTH if is_light and self.call.keys is None else 1
-            statics: Any = schedules.in_warps, Static(depth), outcome.job
-            blocks = min(ceiling(count, depth * THREADS), SMALL_GRID)
+            width = depth = 1
+            is_light = outcome.operations < _LONG_FUNCTION and not self.room and not self.has_text
+            if is_light and self.call.keys is None:
+                width = _width(inputs, outputs)
+                depth = max(_LEAST_ROWS // width, _LEAST_DEPTH)
+            statics: Any = schedules.in_warps, Static(width), Static(depth), outcome.job
+            blocks = min(ceiling(count, width * depth * THREADS), SMALL_GRID)
         else:
             statics = schedules.in_runs, outcome.job
             share = _RUN if self.call.keys is None else WORD_BITS
-            blocks = min(ceiling(count, share), _BLOCKS_PER_CORE * config.cpu_threads())
+            blocks = ceiling(count, share)
+            blocks = min(blocks, _BLOCKS_PER_CORE * config.cpu_threads()) if blocks > 1 else 1
         if self.room:
             blocks = min(blocks, max(_ALL_ROOM // (self.room * threads), 1))
         return statics, Geometry((blocks, 1, 1), (threads, 1, 1))
@@ -125,50 +165,35 @@ class _Planned(Exception):
 def first_launch(call: UdfCall, arch: str | None) -> tuple[Any, tuple[Any, ...]]:
     """The settings and the arguments of a call's first launch, which is not made."""
 
-    def stop(settings: Any, stream: None, arguments: tuple[Any, ...]) -> None:
+    def stop(settings: Any, arguments: tuple[Any, ...]) -> None:
         raise _Planned(settings, arguments)
 
     planned = _Execution(call)
     planned.launch = stop
     planned.has_warps = arch != "cpu" if arch else bool(devices.count())
     try:
-        planned.result(None, len(call.data[0]))
+        planned.columns(None, len(call.data[0]))
     except _Planned as launch:
         return launch.args[0], launch.args[1]
     raise error(ValueError, "Empty columns need no kernel. Give examples with some rows.")
 
 
-def _name_the_row(problem: Error, labels: Any, noun: str) -> None:
-    """A kernel knows only a row's position."""
-    if match := re.match(r"Row (\d+) (?=has a null where)", str(problem.args[0])):
-        position = int(match[1])
-        if labels is None:
-            label = None
-        elif hasattr(labels, "to_pylist"):
-            label = labels.slice(position, 1).to_pylist()[0]
-        else:
-            one = labels[position : position + 1]
-            [label] = (one.to_pandas() if hasattr(one, "to_pandas") else one).tolist()
-        known_as = "" if repr(label) in ("None", str(position)) else f" ({label!r})"
-        problem.args = (f"{noun} {position}{known_as} {problem.args[0][match.end() :]}",)
-
-
 def run(call: UdfCall, for_type_only: bool = False) -> Any:
     """Run a call. With `for_type_only`, nothing is launched, and the result has no rows."""
-    data, name = call.data, call.udf.__name__
-    chief = next((each for each in data if each.index is not None), None) or next(
-        (each for each in data if not isinstance(each, libraries.PlainArray)), data[0]
-    )
+    data, name, chief = call.data, call.udf.__name__, call.chief
     groups = None if call.keys is None else chief.grouped(call.keys)
     count = len(chief) if groups is None else len(groups.starts) - 1
     if for_type_only:
         count, chief.index = 0, None if chief.index is None else chief.index[:0]
         groups = groups and groups._replace(keys=groups.keys[:0])
     try:
-        result = _Execution(call).result(groups, count)
+        columns = _Execution(call).columns(groups, count)
     except Error as problem:
-        _name_the_row(problem, *((groups.keys, "Group") if groups else (chief.index, "Row")))
+        failures.explain(problem, call, groups)
         raise
+    result = Result(call.outcome.form, columns, count, has_nulls=not call.library)
     if groups is None:
-        return chief.finished(result, name, data)
-    return chief.finished_groups(result, name + "_" * (name in (call.keys or ())), groups)
+        return chief.answer(result, name, data, call.options)
+    if result.form[0] != "value":
+        raise error(TypeError, f"For a group, {name} must return one number, string or time.")
+    return chief.finished_groups(columns[0], name + "_" * (name in (call.keys or ())), groups)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Hashable
 from types import FunctionType
-from typing import Any
+from typing import Any, overload
 
 from numbajit.arrays.libraries import is_dasks
 from numbajit.arrays.view import HOST
@@ -16,13 +17,30 @@ from numbajit.driver import devices
 from numbajit.errors import caller, error, user_facing
 from numbajit.primitives.base import DeviceFunction
 
+_MODES = "typed", "python"
+# Each keyword of pandas' `apply`: the option that it sets, and its values, of which the first does.
+_CHOICES = {"result_type": ("expands", ("expand", None)), "raw": ("is_raw", (True, False))}
+_OF_APPLY = frozenset(_CHOICES)
+
 
 class Udf(UdfKernel):
     """`f(column, ...)` or `f(frame, ...)`, with any further scalars. Other udfs can call it."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Run the function on each row of some columns or a frame, and give a column."""
-        return self._apply(args, kwargs)
+        """Run the function on each row of some columns or a frame, and give a column.
+
+        `result_type="expand"` and `raw=True` are those of pandas' `apply`, unless the function has
+        a parameter of that name.
+        """
+        options = {}
+        for keyword in (
+            _OF_APPLY & kwargs.keys() - self._signature.parameters.keys() if kwargs else ()
+        ):
+            if (value := kwargs.pop(keyword)) not in (allowed := _CHOICES[keyword][1]):
+                message = f"{keyword} must be one of {allowed}, got {value!r}."
+                raise error(ValueError, message, caller())
+            options[_CHOICES[keyword][0]] = value == allowed[0]
+        return self._apply(args, kwargs, **options)
 
     def by_group(self, frame: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call the function on each group of rows, and give its results in the order of the keys.
@@ -45,7 +63,7 @@ class Udf(UdfKernel):
         from numbajit.dataframe import calls, execution
 
         settings, arguments = execution.first_launch(
-            calls.UdfCall(self, example_args, keywords), arch
+            calls.UdfCall(self, example_args, keywords, calls.CallOptions()), arch
         )
         return self._compile(settings, arguments, {}, arch)
 
@@ -57,20 +75,27 @@ class Udf(UdfKernel):
             return importlib.import_module("numbajit.interop.dask.udf").lazily(
                 self, args, kwargs, options
             )
-        return execution.run(calls.UdfCall(self, args, kwargs, **options))
+        return execution.run(calls.UdfCall(self, args, kwargs, calls.CallOptions(**options)))
+
+
+# The function below calls what the user gave, as the user's own code would.
+FOLLOWS_DIALECT = True
+
+
+def _calling(function: Any) -> Any:
+    def udf(*values: Any, **keywords: Any) -> Any:
+        return function(*values, **keywords)
+
+    return udf
 
 
 @functools.lru_cache(maxsize=256)
-def _udf_of(function: Any) -> Udf:
-    if isinstance(function, Udf):
+def _udf_of(function: Any, mode: str | None) -> Udf:
+    if isinstance(function, Udf) and mode in (None, function.mode):
         return function
-    if isinstance(function, DeviceFunction | FunctionType):
-        plain = function.in_kernel() if isinstance(function, DeviceFunction) else function
-        return Udf(plain)  # type: ignore[arg-type]
-    from numbajit.dataframe.language.dialect import DIALECT
-
-    meant = DIALECT.function(function)
-    return Udf(lambda *values: meant(*values))  # type: ignore[arg-type]
+    plain = function.in_kernel() if isinstance(function, DeviceFunction) else function
+    is_users = isinstance(plain, FunctionType) and plain.__module__ not in ("numpy", "pandas")
+    return Udf(plain if is_users else _calling(function), mode or "typed")
 
 
 class _Engine:
@@ -80,30 +105,51 @@ class _Engine:
     def map(data: Any, func: Any, args: Any, kwargs: Any, decorator: Any, skip_na: bool) -> Any:
         if data.ndim != 1:
             raise error(TypeError, "engine=jit.udf maps a Series. Map each column.", caller())
-        return udf(func)._apply((data, *args), kwargs, skips_missing=skip_na)
+        function = udf(func, mode=decorator._mode or "python")
+        return function._apply((data, *args), kwargs, skips_missing=skip_na, expands=None)
 
     @staticmethod
     def apply(data: Any, func: Any, args: Any, kwargs: Any, decorator: Any, axis: Any) -> Any:
-        if axis not in (1, "columns") or not hasattr(data, "columns"):
-            message = "engine=jit.udf runs a function of each row. Pass axis=1, and not raw=True."
+        if axis not in (1, "columns"):
+            message = "engine=jit.udf runs a function of each row. Pass axis=1."
             raise error(ValueError, message, caller())
-        return udf(func)(data, *args, **kwargs)
+        function = udf(func, mode=decorator._mode or "python")
+        if hasattr(data, "columns"):
+            return function._apply((data, *args), kwargs)
+        frame = sys.modules["pandas"].DataFrame(data, dtype=data.dtype, copy=False)
+        found = function._apply((frame, *args), kwargs, is_raw=True)
+        return found.to_numpy() if found.ndim == 2 else found.array
 
 
 class _Decorator:
     """Compile a function of single values, or of a row, for the columns of a dataframe.
 
     It takes pandas, pyarrow, Polars, cuDF and Dask data, and Arrow device arrays, and returns a
-    column of the same kind. It is also an engine for pandas: `df.apply(f, axis=1, engine=jit.udf)`.
+    column of the same kind. By default columns keep their dtypes, and nulls propagate. With
+    `mode="python"`, the result is that of the library's own `apply`, `map` or `map_elements`.
+
+    It is also an engine for pandas, in that mode: `df.apply(f, axis=1, engine=jit.udf)`.
     """
 
     __pandas_udf__ = _Engine
 
-    def __call__(self, function: Callable[..., Any], /) -> Udf:
-        if not callable(function):
-            message = f"udf takes a function, got {type(function).__name__}."
-            raise error(TypeError, message, caller())
-        return _udf_of(function)
+    def __init__(self, mode: str | None = None) -> None:
+        self._mode = mode
+
+    @overload
+    def __call__(self, function: Callable[..., Any], /, *, mode: str | None = None) -> Udf: ...
+    @overload
+    def __call__(self, /, *, mode: str) -> _Decorator: ...
+    def __call__(self, /, *function: Any, mode: str | None = None) -> Any:  # type: ignore[misc]
+        if mode not in (None, *_MODES):
+            raise error(ValueError, f"mode must be 'typed' or 'python', got {mode!r}.", caller())
+        if not function and mode:
+            return _Decorator(mode)
+        if len(function) != 1 or not callable(function[0]):
+            given = ", ".join(type(each).__name__ for each in function) or "nothing"
+            raise error(TypeError, f"udf takes a function, got {given}.", caller())
+        is_hashable = isinstance(getattr(function[0], "__self__", function[0]), Hashable)
+        return (_udf_of if is_hashable else _udf_of.__wrapped__)(function[0], mode or self._mode)
 
     @staticmethod
     @user_facing
@@ -119,10 +165,10 @@ class _Decorator:
         return device_arrays.ArrowDeviceArray(node)
 
     def __repr__(self) -> str:
-        return "numbajit.udf"
+        return f"numbajit.udf(mode={self._mode!r})" if self._mode else "numbajit.udf"
 
-    def __reduce__(self) -> str:
-        return "udf"
+    def __reduce__(self) -> Any:
+        return (_Decorator, (self._mode,)) if self._mode else "udf"
 
 
 udf = _Decorator()

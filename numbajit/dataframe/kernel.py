@@ -16,9 +16,9 @@ from numbajit.runtime.plan import Plan, Step
 
 
 class UdfKernel(Kernel):
-    def __init__(self, function: FunctionType) -> None:
+    def __init__(self, function: FunctionType, mode: str = "typed") -> None:
         super().__init__(function, Options())
-        parameters.check_kinds(function)
+        self.mode, self._is_python = mode, mode == "python"
         self._signature = inspect.signature(function, follow_wrapped=False)
         names = list(self._signature.parameters)
         self._constants = {names[at] for at in constexpr_positions(function)}
@@ -26,6 +26,12 @@ class UdfKernel(Kernel):
         self._reads: dict[Any, tuple[tuple[Any, ...], bool]] = {}
         # By job: what a probe found, and the guards under which that holds.
         self._findings: dict[Any, tuple[Any, list[Any]]] = {}
+
+    def _decorator_arguments(self) -> tuple[Any, ...]:
+        return (self.mode,)
+
+    def _launch_rows(self, settings: Any, arguments: tuple[Any, ...]) -> None:
+        self._call_in_full(settings, None, arguments)
 
     def _described(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -16,8 +16,10 @@ from numbajit.dataframe.columns import Column
 from numbajit.dataframe.data import Data, converted, is_a, read_on_device
 from numbajit.dataframe.device_arrays import ArrowDeviceArray
 from numbajit.dataframe.grouping import Grouping
+from numbajit.dataframe.language import modes
+from numbajit.dataframe.language.outputs import TUPLE
 from numbajit.dataframe.pandas_like import CuDF, Pandas
-from numbajit.dataframe.results import ResultColumn
+from numbajit.dataframe.results import CallOptions, Result, ResultColumn
 from numbajit.errors import error
 
 
@@ -28,13 +30,18 @@ class PyArrow(Data):
     def as_arrow(self, label: Any, subject: str) -> Any:
         return self.value.column(label) if self.is_frame else self.value
 
-    def finished(self, result: ResultColumn, name: str, inputs: Sequence[Data]) -> Any:
-        arrow, chunked = schema.pyarrow(), result.to_arrow()
-        is_chunked = any(isinstance(x.value, arrow.ChunkedArray | arrow.Table) for x in inputs)
-        return chunked if is_chunked or chunked.num_chunks > 1 else chunked.chunk(0)
+    def item(self, position: int, options: CallOptions) -> Any:
+        return self.value.slice(position, 1).to_pylist()[0]
+
+    def wrapped(self, arrow: Any, name: str, inputs: Sequence[Data]) -> Any:
+        library = schema.pyarrow()
+        is_chunked = any(isinstance(x.value, library.ChunkedArray | library.Table) for x in inputs)
+        return arrow if is_chunked or getattr(arrow, "num_chunks", 0) != 1 else arrow.chunk(0)
 
 
 class Polars(Data):
+    library = modes.POLARS
+
     def __init__(self, value: Any, is_frame: bool) -> None:
         is_struct = not is_frame and isinstance(value.dtype, sys.modules["polars"].Struct)
         super().__init__(value.struct.unnest() if is_struct else value, is_frame or is_struct)
@@ -54,9 +61,13 @@ class Polars(Data):
         except arrow.ArrowException:
             raise columns.unsupported(subject, series.dtype) from None
 
-    def finished(self, result: ResultColumn, name: str, inputs: Sequence[Data]) -> Any:
-        series = sys.modules["polars"].from_arrow(result.to_arrow(), rechunk=False)
-        return series.alias(name if self.is_frame else self.value.name)
+    def item(self, position: int, options: CallOptions) -> Any:
+        return self.value.row(position, named=True) if self.is_frame else self.value[position]
+
+    def wrapped(self, arrow: Any, name: str, inputs: Sequence[Data]) -> Any:
+        found = sys.modules["polars"].from_arrow(arrow, rechunk=False)
+        is_frame = hasattr(arrow, "column_names")
+        return found if is_frame else found.alias(name if self.is_frame else self.value.name)
 
     def finished_groups(self, result: ResultColumn, name: str, groups: Grouping) -> Any:
         keys = self.value.select(groups.keys.column_names)[groups.first_rows]
@@ -81,9 +92,22 @@ class PlainArray(Data):
     def as_arrow(self, label: Any, subject: str) -> Any:
         return converted(self.value, subject, from_pandas=False)
 
+    def item(self, position: int, options: CallOptions) -> Any:
+        if not isinstance(self.value, np.ndarray):
+            raise NotImplementedError
+        return self.value[position : position + 1].tolist()[0]
+
+    def answer(
+        self, result: Result, name: str, inputs: Sequence[Data], options: CallOptions
+    ) -> Any:
+        if result.columns and result.columns[0].device != HOST:
+            return ArrowDeviceArray(device_arrays.node_of_all(result))
+        if result.form and result.form[0] == TUPLE:
+            parts = (result._replace(form=form) for form in result.form[3:])
+            return tuple(self.answer(part, name, inputs, options) for part in parts)
+        return super().answer(result, name, inputs, options)
+
     def finished(self, result: ResultColumn, name: str, inputs: Sequence[Data]) -> Any:
-        if result.device != HOST:
-            return ArrowDeviceArray(device_arrays.node_of(result))
         if result.kind.family != schema.NUMBER:
             return result.to_arrow().to_numpy()
         numbers = result.numbers()
@@ -120,10 +144,12 @@ class OnDevice(Data):
     def as_arrow(self, label: Any, subject: str) -> Any:
         return device_arrays.download(self._node(label))
 
-    def finished(self, result: ResultColumn, name: str, inputs: Sequence[Data]) -> Any:
-        if result.device == HOST:
-            return result.to_arrow().combine_chunks()
-        return ArrowDeviceArray(device_arrays.node_of(result))
+    def answer(
+        self, result: Result, name: str, inputs: Sequence[Data], options: CallOptions
+    ) -> Any:
+        if self.device == HOST or result.form is None:
+            return super().answer(result, name, inputs, options).combine_chunks()
+        return ArrowDeviceArray(device_arrays.node_of_all(result))
 
     def finished_groups(self, result: ResultColumn, name: str, groups: Grouping) -> Any:
         if result.device == HOST:

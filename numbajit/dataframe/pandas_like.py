@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import sys
 from collections.abc import Sequence
@@ -9,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from numbajit.dataframe import columns, device_arrays, grouping, schema
+from numbajit.dataframe import answers, columns, device_arrays, grouping, python_columns, schema
 from numbajit.dataframe.arrow_c import ArrowArray
 from numbajit.dataframe.columns import Column
 from numbajit.dataframe.data import Data, column_of_arrow, converted, read_on_device
 from numbajit.dataframe.device_arrays import ArrowDeviceArray
 from numbajit.dataframe.grouping import Grouping
-from numbajit.dataframe.results import ResultColumn
+from numbajit.dataframe.language import modes, outputs, unions
+from numbajit.dataframe.results import CallOptions, Result, ResultColumn
 from numbajit.driver import devices
+from numbajit.errors import error
 
 
 class _Indexed(Data):
@@ -47,8 +50,70 @@ class _Indexed(Data):
 
 
 class Pandas(_Indexed):
-    def column(self, label: Any, subject: str, in_one_chunk: bool) -> Column:
+    library = modes.PANDAS
+
+    @functools.cached_property
+    def row_dtype(self) -> Any:
+        """What `apply` converts each row to."""
+        return self.value.iloc[0].dtype if self.is_frame and len(self.value) else None
+
+    def python_column(self, label: Any, subject: str) -> Column:
         series = self._series(label)
+        if series.dtype == object:
+            return python_columns.of_objects(series.to_numpy(), subject)
+        column, blank = self._column(series, subject, False), python_columns.blank_of(series.dtype)
+        return columns.seen(
+            column, blank, self.row_dtype if column.kind.family == schema.NUMBER else None
+        )
+
+    def row_names(self, is_python: bool) -> Column:
+        def level(number: int) -> Column:
+            values = Pandas(self.index.get_level_values(number).to_series(), False)
+            if is_python:
+                return values.python_column(None, "The index")
+            return values.column(None, "The index", False)
+
+        levels = [*map(level, range(self.index.nlevels))]
+        is_single = not isinstance(self.index, sys.modules["pandas"].MultiIndex)
+        return levels[0] if is_single else python_columns.of_levels(levels, len(self))
+
+    def item(self, position: int, options: CallOptions) -> Any:
+        if not self.is_frame:
+            return self.value.iloc[position : position + 1].astype(object).iloc[0]
+        row = self.value.iloc[position : position + 1]
+        seen: list[Any] = []
+        row.apply(lambda each: seen.append(each.copy()), axis=1, raw=options.is_raw)
+        return seen[0]
+
+    def answer(
+        self, result: Result, name: str, inputs: Sequence[Data], options: CallOptions
+    ) -> Any:
+        pandas, form, index = sys.modules["pandas"], result.form, self.index
+        if form is None:  # the function always raises, and there are no rows
+            return pandas.Series([], index, object, self._name(inputs))
+        if not result.has_nulls:
+            is_mapped = len(inputs) == 1 and not self.is_frame
+            like = self.value.dtype if is_mapped and _has_na(self.value.dtype) else None
+            if options.is_raw and form[0] != outputs.UNION:
+                options = options._replace(expands=True)
+            return answers.applied(result, index, self._name(inputs), like, options.expands)
+        if form[0] == outputs.VALUE:
+            return self.finished(result.columns[0], name, inputs)
+        if form[0] == outputs.LIST or not (options.expands or form[0] == outputs.SERIES):
+            return pandas.Series(answers.objects(result, form), index, object, self._name(inputs))
+        read = [dtype for each in inputs for dtype in each.dtypes]
+        arrays = [
+            _array_like(result.columns[each[1]], read)
+            if each[0] == outputs.VALUE
+            else answers.objects(result, each)
+            for each in form[3:]
+        ]
+        return answers.framed(arrays, form, index)
+
+    def column(self, label: Any, subject: str, in_one_chunk: bool) -> Column:
+        return self._column(self._series(label), subject, in_one_chunk)
+
+    def _column(self, series: Any, subject: str, in_one_chunk: bool) -> Column:
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc":
             return columns.of_array(series.to_numpy(), subject)
         column = column_of_arrow(_series_as_arrow(series, subject), subject, in_one_chunk)
@@ -123,6 +188,29 @@ def _on_host(series: Any) -> Any:
 
 
 class CuDF(_Indexed):
+    blank = unions.PANDAS_NA
+
+    def wrapped(self, arrow: Any, name: str, inputs: Sequence[Data]) -> Any:
+        return sys.modules["cudf"].Series([], index=self.index)
+
+    def answer(
+        self, result: Result, name: str, inputs: Sequence[Data], options: CallOptions
+    ) -> Any:
+        if result.form is None or result.form[0] == outputs.VALUE:
+            return super().answer(result, name, inputs, options)
+        tag, labels, _, *items = result.form
+        if (
+            not (options.expands or tag == outputs.SERIES)
+            or not items
+            or any(x[0] != outputs.VALUE for x in items)
+        ):
+            message = "For cuDF, return a Series of single values, or pass result_type='expand'."
+            raise error(TypeError, message)
+        parts = (self._series_of(result.columns[x[1]], self.index, None, inputs) for x in items)
+        return sys.modules["cudf"].DataFrame(
+            dict(zip(labels or range(len(items)), parts, strict=True))
+        )
+
     @property
     def device(self) -> int:
         return devices.current_ordinal()

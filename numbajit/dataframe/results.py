@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbajit.dataframe import schema
+from numbajit.dataframe.language.outputs import END_OF_ITEM, LIST, VALUE
 from numbajit.dataframe.schema import ColumnType
 
 
@@ -39,6 +40,23 @@ class ResultColumn(NamedTuple):
             )
         return arrow.chunked_array(chunks)
 
+    def to_lists(self, item_type: str) -> Any:
+        """A pyarrow array of the lists that a kernel has packed into strings."""
+        arrow, chunks = schema.pyarrow(), []
+        for length, validity, offsets, data in self.pieces:
+            if item_type == "string":
+                ends = np.flatnonzero(data == END_OF_ITEM)
+                starts = np.append(0, ends - np.arange(len(ends)))
+                buffers = map(arrow.py_buffer, (starts, np.delete(data, ends)))
+                items = arrow.LargeStringArray.from_buffers(len(ends), *buffers)
+                offsets = np.searchsorted(ends, offsets)
+            else:
+                items, offsets = arrow.array(data.view(item_type)), offsets.astype("int64") // 8
+            buffers = (None if x is None else arrow.py_buffer(x) for x in (validity, offsets))
+            kind = arrow.large_list(items.type)
+            chunks.append(arrow.Array.from_buffers(kind, length, [*buffers], children=[items]))
+        return arrow.chunked_array(chunks)
+
     def _bits(self, field: str) -> Any:
         parts = [
             np.unpackbits(getattr(p, field).view("uint8"), count=p.length, bitorder="little")
@@ -54,3 +72,58 @@ class ResultColumn(NamedTuple):
             return np.zeros(sum(piece.length for piece in self.pieces), bool)
         valid = self._bits("validity")
         return np.logical_not(valid, out=valid)
+
+
+class Result(NamedTuple):
+    """All that a call has computed. `language/outputs.py` describes the form."""
+
+    form: Any
+    columns: list[ResultColumn]
+    length: int
+    # Whether an invalid value is a null, rather than the place of another alternative.
+    has_nulls: bool
+
+    def to_arrow(self, form: Any = None) -> Any:
+        """A pyarrow array: of structs for labelled values, and of lists for others of one type."""
+        tag, first, flags, *items = form or self.form
+        if tag in (VALUE, LIST):
+            column = self.columns[first]
+            return column.to_arrow() if tag == VALUE else column.to_lists(flags)
+        arrow = schema.pyarrow()
+        parts = [self.to_arrow(item).combine_chunks() for item in items]
+        mask = None if flags is None else arrow.array(~self.columns[flags].numbers())
+        if first is None and len({part.type for part in parts}) == 1:
+            order = np.arange(len(parts) * self.length).reshape(len(parts), -1).T.ravel()
+            offsets = np.arange(self.length + 1) * len(parts)
+            values = arrow.concat_arrays(parts).take(order)
+            return arrow.chunked_array(
+                [arrow.LargeListArray.from_arrays(offsets, values, mask=mask)]
+            )
+        return arrow.chunked_array(
+            [arrow.StructArray.from_arrays(parts, field_names(form or self.form), mask=mask)]
+        )
+
+    def to_table(self) -> Any:
+        """A pyarrow table, with a column for each item of the result."""
+        return schema.pyarrow().table([*map(self.to_arrow, self.form[3:])], field_names(self.form))
+
+
+def field_names(form: Any) -> list[str]:
+    return [str(label) for label in form[1] or range(len(form) - 3)]
+
+
+class CallOptions(NamedTuple):
+    """What a call is told beside the function's arguments."""
+
+    # The columns to group by.
+    keys: list[Any] | None = None
+    # Whether a blank in the first argument is the result, without a call.
+    skips_missing: bool = False
+    # Whether every column that is not of NumPy's numbers is treated as if it had nulls.
+    expects_nulls: bool = False
+    # Whether a tuple, a list or a dict becomes columns, as a Series does. None if nothing does.
+    expands: bool | None = False
+    # Whether a row is an array.
+    is_raw: bool = False
+    # By the position of a frame that has lost some columns: the dtype that its rows had.
+    row_dtypes: tuple[Any, ...] = ()

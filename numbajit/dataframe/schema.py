@@ -12,6 +12,8 @@ from numbajit.errors import error
 NUMBER, TEXT, MOMENT, SPAN, DAY = "number", "string", "timestamp", "duration", "date"
 # The family of a column that has only nulls, and no type of its own.
 UNTYPED = "untyped"
+# The families of a column with values of several types, and of an index with several levels.
+MIXED, TUPLES = "mixed", "tuples"
 SUPPORTED = "numbers, bools, strings, timestamps, dates, durations and categoricals of these"
 _UNITS = {"s": "s", "m": "ms", "u": "us", "n": "ns"}
 _NUMBERS = {"b": "bool", "e": "float16", "f": "float32", "g": "float64"}
@@ -28,6 +30,12 @@ class ColumnType(NamedTuple):
     nullable: bool = False
     # Whether, in a group, its nulls are unequal to everything, as pandas' NaN and NaT are.
     compares_as_nan: bool = False
+    # In mode="python": the name of its null; and a number's dtype, and whether it is Python's own.
+    blank: str | None = None
+    seen_as: tuple[DType, bool] | None = None
+    # A mixed column's type for each class, which is valid where the value is of that class. For a
+    # blank it is a column of flags. Or the type of each item of a tuple.
+    parts: tuple[ColumnType, ...] = ()
 
 
 STRINGS = ColumnType(TEXT, dtypes.uint8)

@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Any, cast
 
 from numbajit import dtypes
+from numbajit.compiler.frontend import iteration
 from numbajit.compiler.frontend.calls import call_in_order, macro
 from numbajit.compiler.frontend.evaluator import Concluded, Evaluator
 from numbajit.compiler.frontend.flow import NeverReturns
@@ -14,6 +15,7 @@ from numbajit.compiler.frontend.values import (
     NONE,
     Array,
     Constant,
+    Function,
     Number,
     Opaque,
     Tuple,
@@ -230,6 +232,15 @@ def _run_instructions(
         arguments = map(converted, (values[each] for each in known(operands)), casts.items)
         values[number] = converted(evaluator.call(function, list(arguments)), dtype)
     return Tuple(tuple(values[each] for each in known(wanted)))
+
+
+@macro(stubs.run_generator)
+def _run_generator(
+    evaluator: Evaluator, function: Function, arguments: Tuple, once: Value, consumer: Value
+) -> Value:
+    iteration.start(evaluator, once)
+    evaluator.evaluate(function, arguments.items, consumer)
+    return NONE
 
 
 @macro(stubs.call_with)

@@ -170,6 +170,11 @@ def run_instructions(instructions: Any, numbers: Any, given: Any, wanted: Any) -
 
 
 @in_kernel
+def run_generator(function: Any, arguments: Any, once: Any, consumer: Any) -> None:
+    """Run a generator's body, and call `consumer` with each item until that returns True."""
+
+
+@in_kernel
 def sync_grid() -> None:
     """Wait for every thread of the grid, and see what they have written."""
 

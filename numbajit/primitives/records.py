@@ -71,8 +71,25 @@ class Stage(Protocol):
 class LanguageDialect(Protocol):
     """Widens the language for a call, as `call_with("dialect", ...)`."""
 
+    # Whether a value may be a `OneOf`, and a call that cannot be compiled may raise at run time.
+    is_dynamic: bool
+
     def function(self, target: Any) -> Any:
         """What the user's code calls in place of `target`."""
+
+    def chosen(self, target: Any, arguments: tuple[Any, ...], keywords: Any) -> Any:
+        """As a staged function: the same, for these arguments and pairs of keyword and value."""
+
+    def recovered(
+        self, target: Any, problem: Error, is_split: bool, arguments: tuple[Any, ...], keywords: Any
+    ) -> Any:
+        """As a staged function: what to call since compiling has failed, or None."""
+
+    def takes_unions(self, target: Any, is_users_call: bool) -> bool:
+        """Whether a `OneOf` is passed whole, rather than each alternative in a branch."""
+
+    def construct(self, name: str) -> Any:
+        """The function behind a piece of syntax, such as a list in brackets."""
 
     def adopted(self, constant: Any) -> Any:
         """A record that stands for a constant, or else the constant."""
@@ -178,6 +195,24 @@ class Record:
         made = object.__new__(cls)
         vars(made).update(zip(cls._fields, values, strict=True))
         return made
+
+
+class OneOf(Record):
+    """A value of one of several types. Exactly one of the flags is true."""
+
+    _flags: tuple[Any, ...]
+    _values: tuple[Any, ...]
+
+    def _type_text(self, spell: Any) -> str:
+        return " | ".join(map(spell, self._values))
+
+
+class Changed(Record):
+    """What a method gives in a dialect, in place of changing its owner."""
+
+    _holds_values = True
+    _owner: Any
+    _result: Any = None
 
 
 def fields_of(record: Record) -> tuple[Any, ...]:

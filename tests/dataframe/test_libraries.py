@@ -69,7 +69,8 @@ def test_it_is_an_engine_for_pandas():
     assert pd.Series([" a"]).map(str.strip, engine=jit.udf).tolist() == ["a"]
     sign, holes = (lambda x: 1 if x > 0 else -1), pd.Series([2, None, -2], dtype="Int64")
     for series in (holes, frame.a):
-        assert series.map(sign, na_action="ignore", engine=jit.udf).tolist() == [1, pd.NA, -1]
+        found = series.map(sign, na_action="ignore", engine=jit.udf)
+        assert found.equals(series.map(sign, na_action="ignore"))
     with pytest.raises(ValueError, match="axis=1"):
         frame.apply(row_function, engine=jit.udf)
 

@@ -13,6 +13,7 @@ import re
 from types import CodeType
 from typing import Any, NamedTuple
 
+from numbajit.compiler.frontend import stack_machine
 from numbajit.compiler.frontend.control_flow import ControlFlow
 from numbajit.compiler.frontend.tail_merging import rejoined
 from numbajit.compiler.numba_bridge.interpreter import FORMAT_WITH_SPEC, translate
@@ -73,6 +74,16 @@ def _read(code: CodeType, filename: str) -> Translation:
         where = Location(filename, code.co_firstlineno, code.co_name)
         raise error(TypeError, f"Kernels cannot run this Python: {reason}", [where]) from None
     return Translation(ControlFlow(blocks), numba_ir)
+
+
+def read_all(code: CodeType) -> ControlFlow:
+    """Read a dialect's code, which may use more of Python."""
+    return _read_all(code, code.co_filename)
+
+
+@functools.lru_cache(maxsize=1024)
+def _read_all(code: CodeType, filename: str) -> ControlFlow:
+    return stack_machine.read(code if code.co_exceptiontable else rejoined(code))
 
 
 def is_empty(code: CodeType) -> bool:

@@ -12,7 +12,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from numbajit import dtypes
-from numbajit.compiler.frontend import bytecode, dialects, factories, records, staging
+from numbajit.compiler.frontend import (
+    bytecode,
+    dialect_calls,
+    dialects,
+    factories,
+    records,
+    staging,
+)
 from numbajit.compiler.frontend.statements import is_exception_class
 from numbajit.compiler.frontend.values import (
     UNKNOWN,
@@ -111,19 +118,25 @@ def _may_be_factory(evaluator: Evaluator, target: Any) -> bool:
 def call_object(
     evaluator: Evaluator, target: Any, arguments: Sequence[Value], keywords: Keywords
 ) -> Value:
+    if evaluator.dialect:
+        return dialect_calls.call(evaluator, target, arguments, keywords, _call_object)
+    return _call_object(evaluator, target, arguments, keywords)
+
+
+def _call_object(
+    evaluator: Evaluator, target: Any, arguments: Sequence[Value], keywords: Keywords
+) -> Value:
     hashable = type(target).__hash__ is not None
-    if dialect := evaluator.dialect:
-        arguments = [dialects.adopted(dialect, argument) for argument in arguments]
+    if evaluator.dialect:
         arguments = dialects.with_literals(evaluator, target, arguments)
-        target = dialect.function(target) if hashable and evaluator.in_user_code else target
-    if hashable and not dialect and not keywords and records.is_array_operation(target, arguments):
+    elif hashable and not keywords and records.is_array_operation(target, arguments):
         if target is operator.matmul or target is np.matmul:
             return _MACROS[np.matmul](evaluator, *arguments)
         return _MACROS[ON_ARRAYS](evaluator, Constant(target), *arguments)
     is_on_record = hashable and any(map(is_record, arguments))
     if is_on_record and (result := records.call_on(evaluator, target, arguments, keywords)):
         return result
-    if dialect and hashable:
+    if evaluator.dialect and hashable:
         arguments = dialects.as_needed_by(evaluator, target, arguments)
     if hashable and (definition := _MACROS.get(target)):
         if target in OVERLOADS and users_overloads(target) and evaluator.in_user_code:
@@ -304,7 +317,7 @@ def _parameter_values(
     """The values of a function's parameters, in the order of `co_varnames`."""
     code: CodeType = function.code
     count, variadic = code.co_argcount, code.co_flags & inspect.CO_VARARGS
-    if not keywords and not code.co_kwonlyargcount:
+    if not (keywords or code.co_kwonlyargcount or code.co_flags & inspect.CO_VARKEYWORDS):
         if variadic and len(arguments) >= count:
             return [*arguments[:count], Tuple(tuple(arguments[count:]))]
         if len(arguments) == count:

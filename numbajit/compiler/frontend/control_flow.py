@@ -21,12 +21,23 @@ class Loop(NamedTuple):
     iterator: str | None
 
 
+class Handler(NamedTuple):
+    """Where a block goes if it raises, and the variable that then holds the exception."""
+
+    label: int
+    variable: str
+
+
 class ControlFlow:
-    def __init__(self, blocks: Blocks) -> None:
-        _join_split_headers(blocks)
-        self.blocks = blocks
+    def __init__(self, blocks: Blocks, handlers: dict[int, Handler] | None = None) -> None:
+        if handlers is None:
+            _join_split_headers(blocks)
+        self.blocks, self.handlers = blocks, handlers or {}
+        successors = {label: [*block[-1].successors] for label, block in blocks.items()}
+        for label, handler in self.handlers.items():
+            successors[label].append(handler.label)
         # The labels, each after all that lead to it other than by a back edge.
-        self.order = _reverse_postorder(blocks)
+        self.order = _reverse_postorder(min(blocks), successors)
         self._position = {label: number for number, label in enumerate(self.order)}
         self._predecessors: dict[int, list[int]] = {label: [] for label in self.order}
         # For each block: the variables that it reads before it assigns them, and that it assigns.
@@ -37,7 +48,7 @@ class ControlFlow:
                 self._read[label].update(set(statement.reads) - self._assigned[label])
                 if statement.result:
                     self._assigned[label].add(statement.result)
-            for successor in blocks[label][-1].successors:
+            for successor in successors[label]:
                 self._predecessors[successor].append(label)
         self.loops = {label: loop for label in self.order if (loop := self._loop_at(label))}
         # The variables that each block, or one after it, may read.
@@ -70,15 +81,16 @@ class ControlFlow:
             for label in reversed(self.order):
                 for successor in self.blocks[label][-1].successors:
                     live[label] |= live[successor] - self._assigned[label]
+                if handler := self.handlers.get(label):
+                    live[label] |= live[handler.label] - {handler.variable}
             if count == sum(map(len, live.values())):
                 return live
 
 
-def _reverse_postorder(blocks: Blocks) -> list[int]:
-    first = min(blocks)
+def _reverse_postorder(first: int, successors: dict[int, list[int]]) -> list[int]:
     finished, seen, path = [], {first}, [first]
     while path:
-        unseen = (label for label in set(blocks[path[-1]][-1].successors) if label not in seen)
+        unseen = (label for label in set(successors[path[-1]]) if label not in seen)
         if (label := next(unseen, None)) is None:
             finished.append(path.pop())
         else:

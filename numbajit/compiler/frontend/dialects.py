@@ -65,6 +65,12 @@ def widened(evaluator: Evaluator, value: Value, like: Value) -> Value:
     return value if known(found) is NotImplemented else found
 
 
+def holds_values(value: Value) -> bool:
+    """Whether a composite's members are values that the user sees, and not its own parts."""
+    kind = value.kind if type(value) is Tuple else object
+    return issubclass(kind, tuple) or hasattr(kind, "_holds_values")
+
+
 def _in_one_form(evaluator: Evaluator, choices: Value) -> Value:
     """A tuple whose items a run-time index can choose among."""
     if (
@@ -114,7 +120,7 @@ def as_needed_by(
 
     if function in (operator.getitem, operator.setitem):
         owner, rest = arguments[0], [*map(plain, arguments[1:])]
-        if rest and evaluator.in_user_code:
+        if rest and evaluator.in_dialect_code:
             _check_index(evaluator, owner, rest[0])
         is_choice = bool(rest) and isinstance(rest[0], Number)
         return [_in_one_form(evaluator, owner) if is_choice else owner, *rest]

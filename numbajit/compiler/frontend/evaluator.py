@@ -7,6 +7,7 @@ constant picks a branch, the branch fixes a type, and the type picks the next ov
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,8 +15,8 @@ import numpy as np
 
 from numbajit import dtypes
 from numbajit.arrays.view import contiguous_strides
-from numbajit.artifact import FAULT_VALUES, Site
-from numbajit.compiler.frontend import calls, text
+from numbajit.artifact import Site
+from numbajit.compiler.frontend import calls, exceptions, iteration, text
 from numbajit.compiler.frontend.annotations import AnnotatingBuilder
 from numbajit.compiler.frontend.flow import Flow, NeverReturns
 from numbajit.compiler.frontend.merging import Meeting
@@ -30,14 +31,16 @@ from numbajit.compiler.frontend.values import (
     Function,
     Number,
     Opaque,
+    Partial,
     Tuple,
     Value,
 )
-from numbajit.compiler.ir.graph import Literal, Operand, Raise
+from numbajit.compiler.ir.graph import Literal, Operand
 from numbajit.compiler.ir.operations import PointerType
 from numbajit.config import Options
 from numbajit.dtypes import DType
 from numbajit.errors import DEEPEST_CALL, Error, Location, error, is_ours, too_deep
+from numbajit.primitives.internal import run_generator
 from numbajit.primitives.numba_calls import NUMBA_RULES
 from numbajit.primitives.records import LanguageDialect
 from numbajit.request import SMALL, LaunchFacts
@@ -94,6 +97,8 @@ class Evaluator:
         self.specializations = Specializations(self)
         # The types that each loop settled on, by those that it started with.
         self.settled_loops: dict[Any, Meeting] = {}
+        # By a condition and its outcome: the flags of the unions' alternatives that it rules out.
+        self.ruled_out: dict[tuple[Operand, bool], set[Operand]] = {}
 
     def call(
         self, callee: Value, arguments: Sequence[Value], keywords: Mapping[str, Value] | None = None
@@ -105,13 +110,26 @@ class Evaluator:
         return calls.call_object(self, function, arguments, {})
 
     def inline(self, function: Function, arguments: list[Value]) -> Value:
-        return self.specializations.call(function, arguments, self._evaluate)
+        if function.code.co_flags & inspect.CO_VARKEYWORDS:
+            named: Any = arguments.pop()
+            items = Tuple((*named.values(), Tuple(tuple(map(Constant, named)))))
+            # Without a dialect, reading the function will refuse it.
+            make = self.dialect.construct("const_key_map") if self.dialect else tuple
+            arguments.append(self.apply(make, items))
+        if self.dialect and function.code.co_flags & inspect.CO_GENERATOR:
+            given = function, Tuple(tuple(arguments)), iteration.one_shot(self, Tuple(()))
+            producer = Partial(Constant(run_generator), given)
+            return self.apply(self.dialect.construct("generator"), producer)
+        return self.specializations.call(function, arguments, self.evaluate)
 
-    def _evaluate(self, function: Function, arguments: Sequence[Value]) -> Value:
+    def evaluate(
+        self, function: Function, arguments: Sequence[Value], consumer: Value | None = None
+    ) -> Value:
+        """Compile a function's body. A generator calls `consumer` with each item."""
         if len(self.locations()) >= DEEPEST_CALL and not is_ours(function.code.co_filename):
             raise self._too_deep()
         try:
-            frame = Frame(self, function, arguments)
+            frame = Frame(self, function, arguments, consumer)
         except Error as problem:
             problem.locations = (*self.locations(), *problem.locations)
             raise
@@ -144,6 +162,10 @@ class Evaluator:
     def follows_numba(self) -> bool:
         """Whether the code that is being compiled has Numba's types, and not NumPy's."""
         return (self.options.mode == "numba" or NUMBA_RULES in self.ambient) and self.in_user_code
+
+    @property
+    def in_dialect_code(self) -> bool:
+        return bool(self.frames) and self.frames[-1].follows_dialect
 
     @property
     def dialect(self) -> LanguageDialect | None:
@@ -190,13 +212,8 @@ class Evaluator:
                 operands += builder.convert(number, dtypes.int64).parts
             names.append(number.dtype.name)
             message += f"{{:{spec}}}" if spec else "{!s}"
-        if len(operands) > FAULT_VALUES:
-            raise error(
-                TypeError,
-                f"An exception in a kernel can carry at most {FAULT_VALUES} run-time numbers.",
-            )
         site = Site(kind, message, self.locations(), tuple(names))
-        builder.block.terminator = Raise(site, operands)
+        exceptions.throw(self, site, operands, can_be_caught)
 
     def require(self, condition: Operand, kind: type[Exception], *message: Any) -> None:
         """Raise at run time unless `condition` holds. The message mixes text and values."""

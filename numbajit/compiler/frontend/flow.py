@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
-from numbajit.compiler.frontend import iteration
+from numbajit.compiler.frontend import exceptions, iteration, unions
 from numbajit.compiler.frontend.builder import Builder
 from numbajit.compiler.frontend.control_flow import Loop
+from numbajit.compiler.frontend.exceptions import NeverReturns as NeverReturns
 from numbajit.compiler.frontend.merging import Edge, Meeting, merge
 from numbajit.compiler.frontend.statements import Frame
 from numbajit.compiler.frontend.values import (
@@ -37,10 +38,6 @@ _RESULT = "$result"
 
 # The edges that wait at each block.
 Pending = dict[int, list[Edge]]
-
-
-class NeverReturns(Exception):
-    """The code being compiled raises or loops on every path, so what follows it is dead."""
 
 
 class Flow:
@@ -84,15 +81,23 @@ class Flow:
 
     def _run_block(self, label: int, environment: Environment, pending: Pending) -> None:
         self._resume(environment)
-        block = self.body.blocks[label]
-        if (loop := self.body.loops.get(label)) and loop.iterator:
-            self._step_iterator(block, loop.iterator, pending)
-            return
+        block, handler = self.body.blocks[label], self.body.handlers.get(label)
+        thrown = self.frame.thrown = [] if handler else None
         try:
-            self.frame.execute(block[:-1])
-            self._end_block(block[-1], pending)
+            if (loop := self.body.loops.get(label)) and loop.iterator:
+                self._step_iterator(block, loop.iterator, pending)
+            else:
+                self.frame.execute(block[:-1])
+                self._end_block(block[-1], pending)
         except NeverReturns:
             pass
+        finally:
+            self.frame.thrown = None
+        if handler and thrown:
+            kept = set(self.builder.graph.blocks)
+            for self.builder.block, state in (each for each in thrown if each[0] in kept):
+                self._resume({**state, handler.variable: state[exceptions.THROWN]})
+                self._leave(handler.label, pending)
 
     def _end_block(self, end: Statement, pending: Pending) -> None:
         if end.op == "jump":
@@ -101,8 +106,12 @@ class Flow:
             self.frame.locals[_RESULT] = self.frame.locals[end.value]
             self._leave(_RETURN, pending)
         elif end.op == "branch":
-            for taken, block in self._fork(self.evaluator.truth(self.frame.read(end.cond))):
+            condition = self.evaluator.truth(self.frame.read(end.cond))
+            state: Environment = self.frame.locals | self.evaluator.cells  # type: ignore[assignment, operator]
+            for taken, block in self._fork(condition):
                 self.builder.block = block
+                if (ruled_out := self.evaluator.ruled_out.get((condition, taken))) is not None:
+                    self._resume({k: unions.narrowed(v, ruled_out) for k, v in state.items()})
                 self._leave(end.truebr if taken else end.falsebr, pending)
         else:
             self.frame.execute_raise(end)
@@ -116,11 +125,14 @@ class Flow:
         """Run a `for` loop's header. The item is read, and the cursor moves, after the test."""
         evaluator, end = self.evaluator, block[-1]
         cell = self._cursor_cell(iterator, self.frame.locals)
-        cursor = evaluator.cells[cell]
+        cursor, cells = evaluator.cells[cell], evaluator.cells
         for taken, graph_block in self._fork(iteration.has_next(self.builder, cursor)):
-            self.builder.block = graph_block
+            self.builder.block, evaluator.cells = graph_block, dict(cells)
             if taken:
-                self.frame.item = iteration.item(evaluator, cursor)
+                try:
+                    self.frame.item = iteration.item(evaluator, cursor)
+                except NeverReturns:
+                    continue
                 evaluator.cells[cell] = iteration.advance(self.builder, cursor)
             else:
                 del evaluator.cells[cell]

@@ -67,10 +67,12 @@ def start(evaluator: Evaluator, iterable: Value) -> Tuple:
             raise error(
                 TypeError,
                 "This iterator may be used up already. Call zip(), enumerate() or reversed() "
-                "again for each loop.",
+                "again for each loop, or make a new generator.",
             )
         return iterable.cursor
-    iterable = evaluator.table_as_array(dialects.iterable(evaluator, iterable))
+    iterable = dialects.iterable(evaluator, iterable)
+    iterable = records.try_method(evaluator, "_sequence", iterable) or iterable
+    iterable = evaluator.table_as_array(iterable)
     if isinstance(iterable, Tuple) and iterable.kind is range:
         return _range_cursor(evaluator.builder, iterable)
     if is_tuple(iterable):

@@ -68,11 +68,16 @@ def _is_plain_data(value: Value) -> bool:
 class Meeting:
     """The variables at a block that several edges enter. Those that differ become parameters."""
 
-    def __init__(self, evaluator: Evaluator, environment: Environment) -> None:
+    def __init__(
+        self, evaluator: Evaluator, environment: Environment, keeps_types: bool = False
+    ) -> None:
         self.evaluator = evaluator
         self.builder = evaluator.builder
         self.environment = dict(environment)
         self._first = environment
+        # Whether numbers of two types become a union, as a dynamic dialect has it for the user's.
+        is_dynamic = evaluator.dialect is not None and evaluator.dialect.is_dynamic
+        self._keeps_types = is_dynamic and (keeps_types or evaluator.in_dialect_code)
         # The variables that some edge lacks, and that so cannot be read.
         self._dropped: set[str | Cell] = set()
         self._parameters: set[Value] = set()
@@ -198,6 +203,8 @@ class Meeting:
             return old
         if isinstance(new, Unusable):
             return new
+        if self._keeps_types and is_number(old) and is_number(new):
+            old, new = self._in_one_form(old, new)
         if is_number(old) and is_number(new):
             common = self.builder.common_type(old, new)
             if not common[1] and self.evaluator.follows_numba:  # where no number is weak
@@ -244,7 +251,10 @@ class Meeting:
             del blocks[count:]
 
     def _join_members(self, old: Composite, new: Composite) -> Value:
+        outer = self._keeps_types
+        self._keeps_types = outer and dialects.holds_values(old)
         members = list(map(self._join, old.members, new.members))
+        self._keeps_types = outer
         if unusable := [member for member in members if isinstance(member, Unusable)]:
             return unusable[0]
         joined = old if members == list(old.members) else old.with_members(members)
@@ -264,11 +274,11 @@ class Meeting:
         return joined
 
 
-def merge(evaluator: Evaluator, edges: Sequence[Edge]) -> Edge:
+def merge(evaluator: Evaluator, edges: Sequence[Edge], keeps_types: bool = False) -> Edge:
     """Continue after all of `edges`, and return the block and the variables there."""
     merged, *others = edges
     if others:
-        meeting = Meeting(evaluator, merged.environment)
+        meeting = Meeting(evaluator, merged.environment, keeps_types)
         for edge in others:
             meeting.include(edge.environment)
         merged = Edge(meeting.open(), meeting.environment)

@@ -8,12 +8,14 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from numbajit.compiler.frontend import bytecode, iteration, text, updates
+from numbajit.artifact import Site
+from numbajit.compiler.frontend import bytecode, constructs, exceptions, iteration, text, updates
 from numbajit.compiler.frontend.values import (
     NONE,
     Array,
     Cell,
     Constant,
+    Environment,
     Function,
     Partial,
     Tuple,
@@ -27,6 +29,7 @@ from numbajit.compiler.frontend.values import (
     is_tuple,
     known,
 )
+from numbajit.compiler.ir.graph import Block
 from numbajit.compiler.numba_bridge.interpreter import GLOBAL, Statement
 from numbajit.errors import Error, error, is_ours
 
@@ -36,14 +39,27 @@ if TYPE_CHECKING:
 
 class Frame:
     def __init__(
-        self, evaluator: Evaluator, function: Function, arguments: Sequence[Value]
+        self,
+        evaluator: Evaluator,
+        function: Function,
+        arguments: Sequence[Value],
+        consumer: Value | None,
     ) -> None:
         code = function.code
         self.evaluator = evaluator
         self.function = function
         self.is_users = not is_ours(code.co_filename)
         self.line = code.co_firstlineno
-        self.body = bytecode.read(code).flow
+        # Parts of a dialect are written in it, and their modules say so.
+        self.follows_dialect = bool(evaluator.dialect) and (
+            self.is_users or "FOLLOWS_DIALECT" in function.namespace
+        )
+        self.body = bytecode.read_all(code) if self.follows_dialect else bytecode.read(code).flow
+        self.consumer = consumer
+        # Inside a `try`: the open blocks that have raised, each with its variables.
+        self.thrown: list[tuple[Block, Environment]] | None = None
+        # Whatever this call's handlers may get.
+        self.caught: list[Site] = []
         self.locals: dict[str, Value] = {}
         # The current item of the `for` loop whose header is running.
         self.item: Value = NONE
@@ -82,6 +98,9 @@ class Frame:
     def execute_raise(self, statement: Statement) -> None:
         self.line = statement.line or self.line
         raised = self.read(statement.exception) if statement.exception else NONE
+        if isinstance(raised, Tuple) and raised.kind is exceptions.Raised:
+            exceptions.throw_again(self, raised)
+            return
         kind, arguments = (
             (raised.function, raised.arguments) if isinstance(raised, Partial) else (raised, ())
         )
@@ -161,7 +180,7 @@ class Frame:
 
     def _make_function(self, expression: Statement) -> Value:
         code, given = known(self.read(expression.code)), expression.defaults
-        defaults = self._items(self.read(given)) if given else ()
+        defaults = self.items(self.read(given)) if given else ()
         cells = {name: self.cells[name] for name in code.co_freevars if name in self.cells}
         named = self._dict_items(expression.keyword_defaults)
         return Function(code, self.function.namespace, cells, defaults, named)
@@ -171,12 +190,12 @@ class Frame:
         is_numpys = getattr(callee, "__module__", None) in ("numpy", "numpy.linalg")
         arguments = [*map(self._literal if is_numpys else self.read, expression.args)]
         if expression.vararg is not None:
-            arguments += self._items(self.read(expression.vararg))
+            arguments += self.items(self.read(expression.vararg))
         keywords = {name: self.read(value) for name, value in expression.kws}
         keywords |= self._dict_items(expression.varkwarg)
         return self.evaluator.call(self.read(expression.func), arguments, keywords)
 
-    def _items(self, value: Value) -> tuple[Value, ...]:
+    def items(self, value: Value) -> tuple[Value, ...]:
         if not is_tuple(value):
             value = self.evaluator.apply(tuple, value)
         assert isinstance(value, Tuple)
@@ -187,13 +206,16 @@ class Frame:
         if is_array_like(value):
             value = self.evaluator.apply(updates.UNPACK, value, Constant(expression.count))
         items = self.evaluator.apply(tuple, value) if not is_tuple(value) else value
-        if len(self._items(items)) != expression.count:
+        if len(self.items(items)) != expression.count:
             message = f"Cannot unpack {describe(items)} into {expression.count} variables."
             raise error(ValueError, message)
         return items
 
     def _iterate(self, expression: Statement) -> Value:
-        iterable = self.read(expression.value)
+        if isinstance(iterable := self.read(expression.value), iteration.Iterator):
+            return iterable
+        if self.follows_dialect and not isinstance(iterable, UnrolledRange):
+            iterable = constructs.construct(self, "iterable", iterable)
         self.evaluator.cells[cell := Cell("iterator")] = iteration.start(self.evaluator, iterable)
         if isinstance(iterable, UnrolledRange):
             self.unroll_counts[cell] = iterable.count
@@ -275,7 +297,7 @@ _EVALUATE: dict[str, Callable[[Frame, Statement], Value | None]] = {
         frame.evaluator, e.immutable_fn, frame.read(e.lhs), frame.read(e.rhs)
     ),
     "getitem": lambda frame, e: frame._apply(operator.getitem, e.value, e.index),
-    "static_getitem": lambda frame, e: frame._items(frame.read(e.value))[e.index],
+    "static_getitem": lambda frame, e: frame.items(frame.read(e.value))[e.index],
     "getattr": lambda frame, e: frame.evaluator.apply(
         getattr, frame.read(e.value), Constant(e.attr)
     ),
@@ -284,6 +306,7 @@ _EVALUATE: dict[str, Callable[[Frame, Statement], Value | None]] = {
     "build_list": lambda frame, e: _list([*map(frame._literal, e.items)]),
     "build_dict": Frame._build_dict,
     "format": Frame._format,
-    "extend": lambda frame, e: _list(frame._list_items(e) + frame._items(frame.read(e.more))),
+    "extend": lambda frame, e: _list(frame._list_items(e) + frame.items(frame.read(e.more))),
     "list_to_tuple": lambda frame, e: Tuple(frame._list_items(e)),
+    **constructs.EVALUATE,
 }

@@ -12,11 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from numbajit.dataframe.language import nulls, strings, text_functions, times
+from numbajit.dataframe.language import (
+    containers,
+    iterables,
+    nulls,
+    series,
+    strings,
+    text_functions,
+    times,
+)
 from numbajit.dataframe.language.nulls import NA, NonNumeric, Nullable, is_null
 from numbajit.dataframe.language.strings import String
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
-from numbajit.errors import error
+from numbajit.errors import Error, error
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import dtype_of
 from numbajit.primitives.records import Record, Symbol, emit, propagating, staged
@@ -108,14 +116,58 @@ _REPLACEMENTS: dict[Any, Any] = {
     if_then_else: nulls.choose,
     np.where: nulls.choose,
     isinstance: _is_instance,
+    **iterables.ADDED,
 }
 
 
-class _Dialect:
+def _is_collection(value: Any) -> bool:
+    """Whether the language's own builtins cannot go through a value."""
+    kind = type(value)
+    return (
+        isinstance(value, Record)
+        and not hasattr(kind, "_term")
+        and not nulls.may_be_null(value)
+        and (isinstance(value, String) or not isinstance(value, NonNumeric))
+    )
+
+
+class TypedDialect:
+    """Columns keep their dtypes, and nulls propagate."""
+
+    is_dynamic = False
+
+    def chosen(self, target: Any, arguments: tuple[Any, ...], keywords: Any) -> Any:
+        first = arguments[0] if arguments else None
+        if target in iterables.GENERALISED and (
+            keywords
+            or (
+                len(arguments) < 3
+                and _is_collection(first)
+                and (len(arguments) == 1 or target is sum)
+            )
+        ):
+            return iterables.GENERALISED[target]
+        if target in series.OF_NUMPY and (isinstance(first, tuple) or _is_collection(first)):
+            return series.OF_NUMPY[target]
+        return self.function(target)
+
+    def recovered(
+        self, target: Any, problem: Error, is_split: bool, arguments: tuple[Any, ...], keywords: Any
+    ) -> Any:
+        return None
+
+    def takes_unions(self, target: Any, is_users_call: bool) -> bool:
+        return True
+
+    def construct(self, name: str) -> Any:
+        return containers.CONSTRUCTS[name]
+
     def function(self, target: Any) -> Any:
         pandas = sys.modules.get("pandas")
         if replacement := _REPLACEMENTS.get(target) or text_functions.replacement(target):
             return replacement
+        if pandas and target is pandas.Series:
+            return series.to_series
         if pandas and target in (pandas.isna, pandas.notna):
             return nulls.is_missing if target is pandas.isna else nulls.is_present
         kinds = datetime.date, datetime.timedelta, np.datetime64, np.timedelta64
@@ -131,6 +183,8 @@ class _Dialect:
         return text_functions.Literal(text)
 
     def widened(self, value: Any, like: Any) -> Any:
+        if (found := containers.widened(value, like)) is not NotImplemented:
+            return found
         original, value, like = value, self.adopted(value), self.adopted(like)
         value, like = _nan_as_null(value, like), _nan_as_null(like, value)
         inner, other = nulls.parts(value)[0], nulls.parts(like)[0]
@@ -173,4 +227,4 @@ def _in_finer_unit(value: Any, other: Any) -> Any:
     return Nullable(time, valid) if isinstance(value, Nullable) else time
 
 
-DIALECT = _Dialect()
+DIALECT = TypedDialect()

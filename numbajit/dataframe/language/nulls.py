@@ -66,8 +66,7 @@ class Ordered(NonNumeric):
 
 def _refuse_null(valid: bool, use: str) -> None:
     if not valid:
-        row = ambient("index")
-        raise TypeError(f"Row {row} has a null where {use} is needed. Test 'x is NA' first.")
+        raise TypeError(f"has a null where {use} is needed. Test 'x is NA' first.")
 
 
 class _MayBeNull(Record):

@@ -6,12 +6,21 @@ from typing import Any
 
 from numbajit import dtypes
 from numbajit.dataframe import schema
-from numbajit.dataframe.language.nulls import nullable
+from numbajit.dataframe.language import unions
+from numbajit.dataframe.language.nulls import NA, NAType, nullable, parts
 from numbajit.dataframe.language.strings import String
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp, clock
 from numbajit.dataframe.schema import ColumnType
 from numbajit.primitives.control import if_then_else
-from numbajit.primitives.internal import address_of, advance, at_address
+from numbajit.primitives.internal import (
+    address_of,
+    advance,
+    at_address,
+    dtype_of,
+    give_up,
+    load_vector,
+    with_weakness,
+)
 from numbajit.primitives.records import Record, emit, staged
 
 _INLINE_BYTES = 12
@@ -107,14 +116,27 @@ class ChunkReader(Record):
         return value, valid if self.categories.validity is None else valid & is_listed
 
 
+class Parts(Record):
+    """The readers of a column of mixed values, one for each type; or of each item of a tuple."""
+
+    readers: tuple[Any, ...]
+
+
 def placeholder(kind: ColumnType) -> ChunkReader:
+    if kind.parts:
+        return ChunkReader(Parts(tuple(map(placeholder, kind.parts))))
     validity = Placeholder(dtypes.bool_) if kind.nullable else None
     return ChunkReader(Placeholder(None if kind.family == schema.TEXT else kind.dtype), validity)
 
 
 @staged
 def read(source: ChunkReader, kind: ColumnType, row: int) -> Any:
-    """A row's value, as the function sees it."""
+    """A row's value, in the column's own type."""
+    if kind.parts:
+        pairs = zip(source.values.readers, kind.parts, strict=True)
+        return tuple(read(*pair, row + source.first) for pair in pairs)
+    if kind.family == schema.UNTYPED:
+        return NA
     value, valid = emit(source.get, row)
     if kind.family == schema.NUMBER and kind.dtype is dtypes.bool_:
         value = emit(dtypes.bool_, value)
@@ -124,3 +146,63 @@ def read(source: ChunkReader, kind: ColumnType, row: int) -> Any:
         record = Timestamp if kind.family == schema.MOMENT else Timedelta
         value = record(emit(int, value), clock(kind.unit, kind.zone))
     return nullable(value, valid)
+
+
+def _python_number(number: Any, valid: bool) -> Any:
+    if dtype_of(number) is dtypes.uint64 and valid and number >= 1 << 63:
+        give_up(OverflowError, "An integer does not fit 64 bits with a sign.")
+    return with_weakness(number, True)
+
+
+def as_seen(value: Any, kind: ColumnType) -> Any:
+    """From a staged function: what has been read, as mode="python" gives it to the function."""
+    if kind.family == schema.TUPLES:
+        return tuple(map(as_seen, value, kind.parts))
+    if kind.parts:
+        pairs = [
+            (item, as_seen(NA, part))
+            if part.family == schema.NUMBER and part.blank and not part.nullable
+            else (parts(item)[1], as_seen(parts(item)[0], part))
+            for item, part in zip(value, kind.parts, strict=True)
+        ]
+        return unions.one_of(pairs)
+    if value is NA or isinstance(value, NAType):
+        return unions.blank_named(kind.blank) if kind.blank else NA
+    inner, valid = parts(value)
+    if kind.seen_as:
+        dtype, is_pythons = kind.seen_as
+        inner = emit(dtype, inner)
+        inner = emit(_python_number, inner, valid) if is_pythons else inner
+    if valid is True or not kind.blank:
+        return nullable(inner, valid)
+    return unions.one_of([(valid, inner), (valid ^ True, unions.blank_named(kind.blank))])
+
+
+def _pack(reader: Any, first: int, width: int) -> tuple[Any, ...]:
+    """A reader for each of `width` rows from `first`, which is a multiple of it."""
+    if isinstance(reader, Values) and reader.step is None:
+        return tuple(map(Same, emit(load_vector, emit(advance, reader.data, first), width)))
+    if isinstance(reader, Bits):
+        word = emit(_bits_from, reader.data, first, width)
+        return tuple(Same(word & 1 << place != 0) for place in range(width))
+    return (reader,) * width
+
+
+def _bits_from(data: Any, first: int, width: int) -> Any:
+    unit = dtypes.uint16 if width == 16 else dtypes.uint8
+    word = dtypes.uint32(at_address(address_of(data) + (first >> 3), unit)[()])
+    return word if width >= 8 else word >> dtypes.uint32(first & 7)
+
+
+@staged
+def loaded_ahead(inputs: Any, row: int, width: int) -> tuple[Any, ...]:
+    """The inputs for each of `width` adjacent rows, with those rows' numbers and bits loaded."""
+    if width == 1 or not isinstance(inputs, tuple | ChunkReader):
+        return (inputs,) * width
+    if isinstance(inputs, tuple):
+        columns = [loaded_ahead(each, row, width) for each in inputs]
+        return tuple(tuple(column[place] for column in columns) for place in range(width))
+    packs = (_pack(each, row + inputs.first, width) for each in (inputs.values, inputs.validity))
+    return tuple(
+        ChunkReader(*pair, inputs.first, inputs.categories) for pair in zip(*packs, strict=True)
+    )

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+import sys
 from typing import Any, NamedTuple
 
-from numbajit import dtypes
-from numbajit.dataframe import schema
-from numbajit.dataframe.language import nulls, readers
+from numbajit.dataframe.language import containers, modes, nulls, outputs, readers, series, unions
+from numbajit.dataframe.language.containers import Dict, List
 from numbajit.dataframe.language.dialect import DIALECT
-from numbajit.dataframe.language.strings import String, as_string
-from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
+from numbajit.dataframe.language.python_dialect import PYTHON_DIALECT
+from numbajit.dataframe.language.series import Series
+from numbajit.dataframe.language.strings import String, is_constant
 from numbajit.dataframe.schema import ColumnType
 from numbajit.errors import error
-from numbajit.primitives.internal import ambient, call_with, conclude, dtype_of
-from numbajit.primitives.records import Record, Symbol, emit, staged
+from numbajit.primitives.internal import ambient, call_with, conclude
+from numbajit.primitives.records import Changed, Record, Symbol, emit, staged
 from numbajit.request import Static
 
 # What a parameter gets: a value from a reader, a number as it is, a constant, a row or a group.
 VALUE, NUMBER, CONSTANT, ROW, GROUP = "value", "number", "constant", "row", "group"
-# What a probe of a function finds: its result's kind, a column that it reads, or that a string
+# What a probe of a function finds: its result's form, columns that it reads, or that a string
 # argument names a column, and so must be a constant.
 RETURNS, READS, NAMES_A_COLUMN = "returns", "reads", "names a column"
+# What is read as if it were a column: the frame's labels, the row's own label, and the fact that
+# no argument can make a column's name constant.
+LABELS, ROW_NAME, VARYING_NAMES = "\0labels", "\0name", "\0varying"
 
 
 class Unreadable(NamedTuple):
@@ -30,10 +36,16 @@ class Unreadable(NamedTuple):
     message: str
 
 
+class Labels(NamedTuple):
+    """Those of a frame, or those that start with a label of its upper level."""
+
+    labels: tuple[Any, ...]
+
+
 class UdfParameter(NamedTuple):
     role: str
     # A value's `ColumnType`; a number's dtype, and whether that is weak; a `Static`; or a frame's
-    # labels, each with a `ColumnType` or an `Unreadable`.
+    # labels, each with a `ColumnType`, `Labels` or an `Unreadable`.
     about: Any = None
     keyword: str | None = None
 
@@ -41,13 +53,21 @@ class UdfParameter(NamedTuple):
 class UdfSpec(NamedTuple):
     function: Any
     parameters: tuple[UdfParameter, ...]
-    # Whether a null or NaN in the first argument gives a null, without a call.
+    # Whether a null or NaN in the first argument is the result, without a call.
     skips_missing: bool = False
+    # As `modes.library` gives it.
+    library: str | None = None
+    # Whether a row is an array.
+    is_raw: bool = False
 
 
-def column_mark(position: int, label: str | int) -> str:
+def column_mark(position: int, label: Any) -> str:
     """The ambient name whose reading tells a probe that a parameter's column is used."""
     return f"{position}[{label!r}]"
+
+
+def is_label(value: Any) -> bool:
+    return all(map(is_label, value)) if type(value) is tuple else type(value) in (str, int)
 
 
 class Labelled(Record):
@@ -61,21 +81,30 @@ class Labelled(Record):
     def _column(self, number: int) -> Any:
         raise NotImplementedError
 
+    def _find(self, *labels: Any) -> list[tuple[int, Any]]:
+        """Each label's number and kind. A probe ends here if it has not been told of one."""
+        known = {label: (at, kind) for at, (label, kind) in enumerate(self._columns.value)}
+        if unread := [label for label in labels if label not in known]:
+            emit(conclude, (READS, self._position, *unread))
+        for label in labels:
+            emit(ambient, column_mark(self._position, label))
+        return [known[label] for label in labels]
+
+    def _refuse(self, problem: Unreadable) -> Any:
+        raise error(*problem)
+
     def __getitem__(self, label: Any) -> Any:
         if isinstance(label, String):
             emit(conclude, (NAMES_A_COLUMN,))
-        if type(label) not in (str, int):
+        if not is_label(label):
             shown = label
             if isinstance(label, Symbol | Record):
                 shown = "a run-time value. If it is an argument, annotate that jit.Constexpr"
             raise error(TypeError, f"A column's name must be a constant str or int, got {shown}.")
-        for number, (known, kind) in enumerate(self._columns.value):
-            if known == label:
-                emit(ambient, column_mark(self._position, label))
-                if isinstance(kind, Unreadable):
-                    raise error(*kind)
-                return self._column(number)
-        return emit(conclude, (READS, self._position, label))
+        [(number, kind)] = self._find(label)
+        if isinstance(kind, Labels):
+            raise error(KeyError, f"A column of {label!r} needs both its labels, in a tuple.")
+        return self._refuse(kind) if isinstance(kind, Unreadable) else self._column(number)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -83,75 +112,204 @@ class Labelled(Record):
         return self[name]
 
 
+def _raise(kind: type[Exception], message: str) -> None:
+    raise kind(message)
+
+
 class Row(Labelled):
+    """It reads only the columns that it is asked for, unless it is used as a whole."""
+
+    _holds_values = True
     _values: tuple[Any, ...]
+    _identity: int = 0
 
     def _column(self, number: int) -> Any:
         return self._values[number]
 
+    def _refuse(self, problem: Unreadable) -> Any:
+        if problem.exception in (KeyError, AttributeError) and emit(modes.library):
+            return emit(_raise, *problem)
+        raise error(*problem)
+
+    def _all_labels(self) -> tuple[Any, ...]:
+        [(_, found)] = self._find(LABELS)
+        return self._refuse(found) if isinstance(found, Unreadable) else found.labels
+
+    def _series(self, labels: Any = None, shown: Any = None) -> Series:
+        self._find(*(labels := self._all_labels() if labels is None else labels))
+        values = tuple(self[label] for label in labels)
+        return Series(shown or labels, values, (True,) * len(values), containers.new_identity())
+
+    def _whole(self) -> Any:
+        """Polars and Arrow have a dict for a row."""
+        whole = self._series()
+        return whole._as_dict() if emit(modes.library) in (modes.POLARS, modes.ARROW) else whole
+
+    def _has(self, label: Any) -> bool:
+        return is_label(label) and getattr(self._find(label)[0][1], "exception", 0) is not KeyError
+
+    def __getitem__(self, label: Any) -> Any:
+        if getattr(type(label), "_is_list", False):
+            if not is_constant(labels := containers.to_tuple(label)):
+                emit(conclude, (NAMES_A_COLUMN,))
+            return self._series(labels)
+        is_varying = isinstance(label, String) and VARYING_NAMES in dict(self._columns.value)
+        if is_varying or isinstance(label, slice | Series):
+            emit(ambient, column_mark(self._position, VARYING_NAMES))
+            return self._series()[label]
+        if is_label(label) and isinstance(found := self._find(label)[0][1], Labels):
+            depth = len(label) if isinstance(label, tuple) else 1
+            rest = tuple(x[depth] if len(x) == depth + 1 else x[depth:] for x in found.labels)
+            return self[found.labels[0]] if rest == ("",) else self._series(found.labels, rest)
+        return super().__getitem__(label)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        library = emit(modes.library)
+        is_pandas_own = library == modes.PANDAS and hasattr(sys.modules["pandas"].Series, name)
+        if not is_pandas_own and self._has(name):
+            return self[name]
+        if name == "name" and library in (modes.PANDAS, None):
+            return self[ROW_NAME]
+        if name in ("loc", "at"):
+            return self
+        if name in ("iloc", "iat"):
+            return _ByPosition(self)
+        if name == "get":
+            return _Getter(self)
+        if name in ("index", "keys") and library in (modes.PANDAS, None):
+            labels = self._all_labels()
+            names = Series(None, labels, (True,) * len(labels), 0)
+            return (
+                names if name == "index" else functools.partial(unions.either, True, names, names)
+            )
+        if library in (modes.POLARS, modes.ARROW) and name in vars(Dict):
+            return emit(getattr, self._whole(), name)
+        if name in vars(Series):
+            return emit(getattr, self._series(), name)
+        if is_pandas_own:
+            advice = f" For the column, write row['{name}']." * self._has(name)
+            raise error(AttributeError, f"In a udf, a row does not have pandas' .{name}.{advice}")
+        kind = AttributeError if library else KeyError
+        return self._refuse(self._find(name)[0][1]._replace(exception=kind))
+
+    def __setitem__(self, label: Any, value: Any) -> Changed:
+        return self._whole().__setitem__(label, value)
+
+    def __contains__(self, label: Any) -> Any:
+        if is_constant(label):
+            return self._has(label)
+        return emit(operator.contains, self._all_labels(), label)
+
+    def __len__(self) -> int:
+        return len(self._all_labels())
+
+    def __bool__(self) -> Any:
+        return emit(bool, self._whole())
+
+    def _sequence(self) -> Any:
+        return emit(type(whole := self._whole())._sequence, whole)
+
+    def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._series()._elementwise(function, *arguments, **keywords)
+
+
+unions.takes_unions(Row.__setitem__)
+
+
+class _Getter(Record):
+    _is_staged = True
+    _row: Row
+
+    def __call__(self, key: Any, default: Any = None) -> Any:
+        if not is_constant(key):
+            if VARYING_NAMES not in dict(self._row._columns.value):
+                emit(conclude, (NAMES_A_COLUMN,))
+            emit(ambient, column_mark(self._row._position, VARYING_NAMES))
+            return emit(Series.get, self._row._series(), key, default)
+        return self._row[key] if self._row._has(key) else default
+
+
+class _ByPosition(Record):
+    _is_staged = True
+    _row: Row
+
+    def __getitem__(self, index: Any) -> Any:
+        labels = self._row._all_labels()
+        if isinstance(index, List) and is_constant(index._items):
+            return self._row._series(tuple(labels[at] for at in index._items))
+        if isinstance(index, slice) and is_constant((index.start, index.stop, index.step)):
+            return self._row._series(labels[index])
+        if isinstance(index, int) and -len(labels) <= index < len(labels):
+            return self._row[labels[index]]
+        return series.ByPosition(self._row._series())[index]
+
 
 @staged
 def fetch(job: UdfSpec, inputs: tuple[Any, ...], row: int) -> tuple[Any, ...]:
-    """The arguments for one row."""
-
-    def read(source: Any, kind: ColumnType) -> Any:
-        return nulls.NA if kind.family == schema.UNTYPED else readers.read(source, kind, row)
+    """What one row has in memory. Nothing here can raise, so a GPU can load it ahead."""
 
     def argument(position: int, parameter: UdfParameter, given: Any) -> Any:
         if parameter.role == VALUE:
-            return read(given, parameter.about)
+            return readers.read(given, parameter.about, row)
         if parameter.role == GROUP:
             return given.group(position, Static(parameter.about), row)
         if parameter.role == ROW:
             pairs = zip(given, parameter.about, strict=True)
-            values = tuple(source and read(source, kind) for source, (_, kind) in pairs)
-            return Row(position, Static(parameter.about), values)
+            return tuple(source and readers.read(source, kind, row) for source, (_, kind) in pairs)
         return given if parameter.role == NUMBER else parameter.about.value
 
     return tuple(map(argument, range(len(inputs)), job.parameters, inputs))
 
 
+def _argument(job: UdfSpec, position: int, fetched: Any) -> Any:
+    role, about, _ = job.parameters[position]
+    if role == ROW:
+        kinds = (kind for _, kind in about)
+        values = [
+            readers.as_seen(value, kind) if isinstance(kind, ColumnType) else None
+            for value, kind in zip(fetched, kinds, strict=True)
+        ]
+        row = Row(position, Static(about), tuple(values))
+        return series.to_array(row) if job.is_raw else row
+    return readers.as_seen(fetched, about) if role == VALUE else fetched
+
+
 @staged
-def _call(job: UdfSpec, arguments: tuple[Any, ...]) -> Any:
+def _call(job: UdfSpec, fetched: tuple[Any, ...], concludes: bool) -> Any:
+    arguments = [_argument(job, *pair) for pair in enumerate(fetched)]
     pairs = list(zip(job.parameters, arguments, strict=True))
     named = {parameter.keyword: value for parameter, value in pairs if parameter.keyword}
     given = [value for parameter, value in pairs if not parameter.keyword]
-    function = DIALECT.function(job.function)
+
+    def call(first: Any) -> Any:
+        return emit(containers.call, job.function, (first, *given[1:]), containers.to_dict(**named))
+
+    def unless_blank(first: Any) -> Any:
+        return unions.branch(series.is_missing(first), lambda: first, lambda: call(first))
+
     if not job.skips_missing:
-        result = emit(function, *given, **named)
+        result = emit(containers.call, job.function, tuple(given), containers.to_dict(**named))
+    elif job.library == modes.POLARS:  # whose NaN is a value
+        result = unions.for_each(given[0], lambda first: first if first is None else call(first))
+    elif job.library:
+        result = unions.for_each(given[0], unless_blank)
     else:
-        first, is_present = nulls.parts(given[0])[0], nulls.is_present(given[0])
-        result = nulls.only_if(is_present, lambda: emit(function, first, *given[1:], **named))
-    result = DIALECT.adopted(result)
-    value, valid = (0.0, False) if nulls.is_null(result) else nulls.parts(result)
-    return as_string(value) if isinstance(value, str) else value, valid
+        result = nulls.only_if(nulls.is_present(given[0]), lambda: call(nulls.parts(given[0])[0]))
+    columns = outputs.Flattening((PYTHON_DIALECT if job.library else DIALECT).adopted)
+    form = columns.form(result)
+    if concludes:
+        kinds = (outputs.kind_of(*leaf) for leaf in columns.leaves)
+        emit(conclude, (RETURNS, form, *((k.family, k.dtype.name, *k[2:5]) for k in kinds)))
+    return tuple(columns.leaves)
 
 
-def evaluate(job: UdfSpec, arguments: tuple[Any, ...], index: int, arena: Any) -> tuple[Any, Any]:
-    """The function's result, and whether that is valid."""
-    in_dialect = "dialect", DIALECT, _call, (job, arguments)
-    return call_with("index", index, call_with, ("arena", arena, call_with, in_dialect))
-
-
-def kind_of_scalar(value: nulls.NonNumeric) -> ColumnType:
-    if not isinstance(value, Timestamp | Timedelta):
-        return schema.DAYS if isinstance(value, Date) else schema.STRINGS
-    family = schema.MOMENT if isinstance(value, Timestamp) else schema.SPAN
-    return ColumnType(family, dtypes.int64, value._clock.unit, value._clock.zone)
-
-
-@staged
-def kind_of(job: UdfSpec, value: Any, valid: Any) -> tuple[Any, ...]:
-    """The fields of a result's `ColumnType`, in a form that the cache can keep."""
-    if isinstance(value, String | Date | Timestamp | Timedelta):
-        kind = kind_of_scalar(value)
-    elif nulls.is_number(value) and schema.is_storable(emit(dtype_of, value)):
-        kind = ColumnType(schema.NUMBER, emit(dtype_of, value))
-    else:
-        shown = value if isinstance(value, Symbol) else f"a {type(value).__name__}"
-        raise error(
-            TypeError,
-            f"{job.function.__name__} must return one real number, string or time, or a null; but "
-            f"it returns {shown}.",
-        )
-    return kind.family, kind.dtype.name, kind.unit, kind.zone, valid is not True
+def evaluate(
+    job: UdfSpec, fetched: tuple[Any, ...], index: int, arena: Any, concludes: bool = False
+) -> tuple[Any, ...]:
+    """Each column of the function's result, as a value and whether that is valid."""
+    dialect = PYTHON_DIALECT if job.library else DIALECT
+    in_dialect = "dialect", dialect, _call, (job, fetched, concludes)
+    in_mode = "library", job.library, call_with, in_dialect
+    return call_with("index", index, call_with, ("arena", arena, call_with, in_mode))

@@ -5,16 +5,25 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
-from numbajit.dataframe.language import rows, utf8
+from numbajit.dataframe.language import readers, rows, utf8
 from numbajit.dataframe.language.readers import item
 from numbajit.dataframe.language.rows import UdfSpec
 from numbajit.dataframe.language.strings import String
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
 from numbajit.primitives import control
-from numbajit.primitives.casts import uint64
+from numbajit.primitives.casts import cast, uint32, uint64
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.indexing import blockIdx, gridDim, lane_id, threadIdx, warp_id, warpsize
-from numbajit.primitives.internal import address_of, advance, at_address, conclude
+from numbajit.primitives.internal import (
+    address_of,
+    advance,
+    at_address,
+    conclude,
+    dtype_of,
+    shuffle_xor,
+    store_vector,
+    tuple_map,
+)
 from numbajit.primitives.memory import local_memory
 from numbajit.primitives.warp import ballot_sync
 from numbajit.schedules.indexing import upto
@@ -51,94 +60,137 @@ def _arena(room: ArenaPool | None, thread: int) -> utf8.Arena | None:
 def probe(job: UdfSpec, inputs: tuple[Any, ...]) -> None:
     row = int(at_address(0, dtypes.int64)[()])
     arena = utf8.Arena(local_memory(1, dtypes.int64), row)
-    result = rows.evaluate(job, rows.fetch(job, inputs, row), row, arena)
-    conclude((rows.RETURNS, *rows.kind_of(job, *result)))
+    if row >= 0:
+        rows.evaluate(job, rows.fetch(job, inputs, row), row, arena, True)
+    conclude((rows.RETURNS, None))  # the function raises on every path
 
 
-def _store(output: OutputBuffers, row: int, value: Any, valid: Any) -> Any:
-    """Write a row's result, but return a bool result for the caller to pack."""
-    if output.flags is not None:
-        return value & valid
-    if isinstance(value, String):
-        size = if_then_else(valid, value._size, 0)
-        if output.data is None:
-            advance(output.values, row + 1)[()] = size
-        else:
-            utf8.copy(address_of(output.data) + int(item(output.values, row)), value._start, size)
-    elif isinstance(value, (Timestamp, Timedelta)):
-        advance(output.values, row)[()] = if_then_else(valid, value._ticks, 0)
-    else:
-        value = value._days if isinstance(value, Date) else value
-        advance(output.values, row)[()] = if_then_else(valid, value, False)
-    return False
+def _number(output: OutputBuffers, value: Any, valid: Any) -> Any:
+    """What is stored for a number or a time."""
+    if isinstance(value, (Timestamp, Timedelta, Date)):
+        value = value._days if isinstance(value, Date) else value._ticks
+    return cast(if_then_else(valid, value, False), dtype_of(output.values))
 
 
-def _store_words(output: OutputBuffers, word: int, flags: Any, validity: Any) -> None:
-    for array, bits in ((output.flags, flags), (output.validity, validity)):
-        if array is not None:
-            advance(array, word)[()] = bits
+def _bitmaps(outputs: tuple[OutputBuffers, ...]) -> tuple[Any, ...]:
+    found: tuple[Any, ...] = ()
+    for output in outputs:
+        for array in (output.flags, output.validity):
+            found += () if array is None else (array,)
+    return found
+
+
+def _bits(outputs: tuple[OutputBuffers, ...], leaves: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A row's bit for each of the `_bitmaps`."""
+    found: tuple[Any, ...] = ()
+    for output, (value, valid) in zip(outputs, leaves):  # noqa: B905
+        found += () if output.flags is None else (bool(value & valid),)
+        found += () if output.validity is None else (bool(valid),)
+    return found
+
+
+def _store(outputs: tuple[OutputBuffers, ...], row: int, leaves: tuple[Any, ...]) -> Any:
+    """Write a row's results, but return its bits for the caller to pack."""
+    for output, (value, valid) in zip(outputs, leaves):  # noqa: B905
+        if output.values is None:
+            continue
+        if not isinstance(value, String):
+            advance(output.values, row)[()] = _number(output, value, valid)
+        elif output.data is None:
+            advance(output.values, row + 1)[()] = if_then_else(valid, value._size, 0)
+        elif valid:
+            start = address_of(output.data) + int(item(output.values, row))
+            utf8.copy(start, value._start, value._size)
+    return _bits(outputs, leaves)
+
+
+def _with_bits(words: tuple[Any, ...], bits: tuple[Any, ...], place: int) -> tuple[Any, ...]:
+    def with_bit(word: Any, bit: bool) -> Any:
+        return word | cast(bit, dtype_of(word)) << cast(place, dtype_of(word))
+
+    return tuple_map(with_bit, words, bits)
 
 
 def in_runs(
     job: UdfSpec,
     inputs: tuple[Any, ...],
-    output: OutputBuffers,
+    outputs: tuple[OutputBuffers, ...],
     room: ArenaPool | None,
     before: int,
     count: int,
 ) -> None:
     """The CPU's schedule: each block is one thread, with a run of rows."""
-    block, words = blockIdx().x, ceiling(count, WORD_BITS)
-    share = ceiling(words, gridDim().x)
-    for word in range(block * share, min((block + 1) * share, words)):
-        flags = validity = uint64(0)
+    block, all_words, bitmaps = blockIdx().x, ceiling(count, WORD_BITS), _bitmaps(outputs)
+    share = ceiling(all_words, gridDim().x)
+    for word in range(block * share, min((block + 1) * share, all_words)):
+        words = (uint64(0),) * len(bitmaps)
         for bit in range(min(WORD_BITS, count - word * WORD_BITS)):
             row = word * WORD_BITS + bit
-            arguments = rows.fetch(job, inputs, row)
-            value, valid = rows.evaluate(job, arguments, before + row, _arena(room, block))
-            flags |= uint64(_store(output, row, value, valid)) << uint64(bit)
-            validity |= uint64(valid) << uint64(bit)
-        _store_words(output, word, flags, validity)
+            fetched = rows.fetch(job, inputs, row)
+            leaves = rows.evaluate(job, fetched, before + row, _arena(room, block))
+            words = _with_bits(words, _store(outputs, row, leaves), bit)
+        for array, bits in zip(bitmaps, words):  # noqa: B905
+            advance(array, word)[()] = bits
+
+
+def _store_pack(outputs: tuple[OutputBuffers, ...], row: int, results: tuple[Any, ...]) -> None:
+    """Write a thread's adjacent rows. Threads that share a byte of bits put it together first."""
+    width, words = len(results), (uint32(0),) * len(_bitmaps(outputs))
+    for column, output in enumerate(outputs):
+        if output.values is not None:
+            numbers: tuple[Any, ...] = ()
+            for leaves in results:
+                numbers += (_number(output, *leaves[column]),)
+            store_vector(advance(output.values, row), numbers)
+    for place, leaves in enumerate(results):
+        words = _with_bits(words, _bits(outputs, leaves), place)
+    for array, bits in zip(_bitmaps(outputs), words):  # noqa: B905
+        for span in (1, 2, 4):
+            if span >= width:
+                bits |= shuffle_xor(bits, span // width) << uint32(span)
+        if width >= 8 or row & 7 == 0:
+            unit = dtypes.uint16 if width == 16 else dtypes.uint8
+            at_address(address_of(array) + (row >> 3), unit)[()] = cast(bits, unit)
 
 
 def in_warps(
+    width: int,
     depth: int,
     job: UdfSpec,
     inputs: tuple[Any, ...],
-    output: OutputBuffers,
+    outputs: tuple[OutputBuffers, ...],
     room: ArenaPool | None,
     before: int,
     count: int,
 ) -> None:
-    """The GPU's schedule: a warp has `depth` words of rows, and loads all before it uses any."""
+    """The GPU's schedule: a thread loads `depth` packs of `width` rows before it uses any."""
     lane, thread = lane_id(), blockIdx().x * THREADS + threadIdx().x
+    bitmaps, words = _bitmaps(outputs), width * depth
 
-    def finish(row: int, arguments: tuple[Any, ...]) -> tuple[Any, Any]:
-        value, valid = rows.evaluate(job, arguments, before + row, _arena(room, thread))
-        return _store(output, row, value, valid), valid
+    def evaluated(row: int, fetched: tuple[Any, ...]) -> tuple[Any, ...]:
+        return rows.evaluate(job, fetched, before + row, _arena(room, thread))
 
-    def gathered(flag: Any, valid: Any) -> tuple[Any, Any]:
-        flags = 0 if output.flags is None else ballot_sync(-1, flag)
-        return flags, 0 if output.validity is None else ballot_sync(-1, valid)
-
-    for tile in range(blockIdx().x, ceiling(count, depth * THREADS), gridDim().x):
-        word = (tile * THREADS // warpsize + warp_id()) * depth
-        first = word * warpsize + lane
-        if depth > 1 and (word + depth) * warpsize <= count:
-            fetched: tuple[Any, ...] = ()
+    for tile in range(blockIdx().x, ceiling(count, words * THREADS), gridDim().x):
+        word = (tile * THREADS // warpsize + warp_id()) * words
+        if words > 1 and (word + words) * warpsize <= count:
+            packs: tuple[Any, ...] = ()
             for step in upto(depth):
-                fetched += (rows.fetch(job, inputs, first + step * warpsize),)
-            own = 0, 0
-            for step, arguments in enumerate(fetched):
-                words = gathered(*finish(first + step * warpsize, arguments))
-                own = if_then_else(lane == step, words, own)
-            if lane < depth:
-                _store_words(output, word + lane, *own)
+                first = word * warpsize + (step * warpsize + lane) * width
+                pack: tuple[Any, ...] = ()
+                for place, loaded in enumerate(readers.loaded_ahead(inputs, first, width)):
+                    pack += (rows.fetch(job, loaded, first + place),)
+                packs += ((first, pack),)
+            for first, pack in packs:
+                results: tuple[Any, ...] = ()
+                for place, fetched in enumerate(pack):
+                    results += (evaluated(first + place, fetched),)
+                _store_pack(outputs, first, results)
             continue
-        for step in control.range(depth, unroll=1):
-            row, results = first + step * warpsize, (False, False)
+        for step in control.range(words, unroll=1):
+            row, bits = (word + step) * warpsize + lane, (False,) * len(bitmaps)
             if row < count:
-                results = finish(row, rows.fetch(job, inputs, row))
-            words = gathered(*results)
-            if lane == 0 and row < count:
-                _store_words(output, word + step, *words)
+                bits = _store(outputs, row, evaluated(row, rows.fetch(job, inputs, row)))
+            for array, bit in zip(bitmaps, bits):  # noqa: B905
+                ballot = ballot_sync(-1, bit)
+                if lane == 0 and row < count:
+                    advance(array, word + step)[()] = ballot

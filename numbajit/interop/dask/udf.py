@@ -14,7 +14,9 @@ from numbajit.dataframe import execution
 from numbajit.dataframe.calls import UdfCall
 from numbajit.dataframe.data import is_a
 from numbajit.dataframe.kernel import UdfKernel
+from numbajit.dataframe.language import rows
 from numbajit.dataframe.libraries import data_of
+from numbajit.dataframe.results import CallOptions
 from numbajit.errors import Location, caller, error
 from numbajit.interop.dask.snapshot import Snapshot
 from numbajit.interop.dask.tasks import ReportedAt, aligned
@@ -36,7 +38,12 @@ class _Task:
     called_from: tuple[Location, ...]
 
     def __dask_tokenize__(self) -> Any:
-        return self.snapshot.token, self.places, pickle.dumps(self.options), str(self.like.dtype)
+        return (
+            self.snapshot.token,
+            self.places,
+            pickle.dumps(self.options),
+            str(getattr(self.like, "dtypes", None) if self.like.ndim == 2 else self.like.dtype),
+        )
 
     def __call__(self, *partitions: Any) -> Any:
         udf, scalars = self.snapshot.value
@@ -45,24 +52,37 @@ class _Task:
         given = scalars | dict(zip(self.places, map(aligned, partitions), strict=True))
         with ReportedAt(self.called_from):
             result = udf._apply(*_separated(given), **self.options)
-            return self._conformed(result)
+            if self.like.ndim == 1:
+                return _conformed(result, self.like)
+            if not len(result):
+                return self.like
+            if result.ndim == 1 or not result.columns.equals(self.like.columns):
+                message = "On Dask, every row must expand to the same columns."
+                raise error(ValueError, message)
+            return result.apply(lambda column: _conformed(column, self.like[column.name]))
 
-    def _conformed(self, result: Any) -> Any:
-        if isinstance(self.like, np.ma.MaskedArray):
-            return np.ma.asarray(result)
-        found, expected = result.dtype, self.like.dtype
-        if found == expected:
-            return result
-        if hasattr(result, "isna") and result.isna().all():  # which has no type to go by
-            blank = self.like.reset_index(drop=True).reindex(range(len(result)))
-            return blank.set_axis(result.index)
-        if found.kind != expected.kind and found.kind + expected.kind not in ("if", "uf"):
-            raise error(
-                TypeError,
-                f"A partition gives {found}, but by Dask's dtypes it would give {expected}. Give "
-                "the columns their true types with astype(), or categorize() unknown categories.",
-            )
-        return result.astype(expected)
+
+def _conformed(result: Any, like: Any) -> Any:
+    if isinstance(like, np.ma.MaskedArray):
+        return np.ma.asarray(result)
+    found, expected = result.dtype, like.dtype
+    if found == expected:
+        return result
+    if hasattr(result, "isna") and result.isna().all():  # which has no type to go by
+        blank = like.reset_index(drop=True).reindex(range(len(result)))
+        return blank.set_axis(result.index)
+    is_any = expected == np.dtype(object)
+    if (
+        not is_any
+        and expected.kind != found.kind
+        and found.kind + expected.kind not in ("if", "uf")
+    ):
+        raise error(
+            TypeError,
+            f"A partition gives {found}, but by Dask's dtypes it would give {expected}. Give "
+            "the columns their true types with astype(), or categorize() unknown categories.",
+        )
+    return result.astype(expected)
 
 
 def _separated(given: dict[Any, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
@@ -88,8 +108,12 @@ def lazily(udf: UdfKernel, args: tuple[Any, ...], kwargs: dict[str, Any], option
             "all Dask arrays. Convert the others, and compute any lazy scalar first.",
         )
     examples = scalars | {place: _example(x) for place, x in lazy.items()}
-    call = UdfCall(udf, *_separated(examples), **options, expects_nulls=True)
-    like = execution.run(call, for_type_only=True)[:0]
+    call = UdfCall(udf, *_separated(examples), CallOptions(**options, expects_nulls=True))
+    if call.library:  # a partition has only the columns that are read
+        options = options | {"row_dtypes": tuple(getattr(x, "row_dtype", None) for x in call.data)}
+    if isinstance(like := execution.run(call, for_type_only=True), tuple):
+        raise error(TypeError, f"On Dask arrays, {udf.__name__} must return one value.")
+    like = like[:0]
     snapshot = Snapshot((udf, scalars), (udf, tuple(scalars.items())))
     task = _Task(snapshot, tuple(lazy), options, like, caller())
     if are_arrays:
@@ -97,7 +121,9 @@ def lazily(udf: UdfKernel, args: tuple[Any, ...], kwargs: dict[str, Any], option
     keys, collections = options.get("keys"), []
     with_data = [each for each in call.arguments if each.data is not None]
     for collection, argument in zip(lazy.values(), with_data, strict=True):
-        if collection.ndim == 2:  # so that Dask need not even load the others
+        if collection.ndim == 2 and not _needs_all(
+            argument
+        ):  # so that Dask need not even load the others
             collection = collection[list(dict.fromkeys([*(keys or ()), *_labels(argument)]))]
         collections.append(_shuffled(collection, keys) if keys else collection)
     return sys.modules["dask.dataframe"].map_partitions(
@@ -135,6 +161,10 @@ def _cut_alike(collections: list[Any]) -> list[Any]:
         )
         raise error(ValueError, f"{message} Put them in one frame first.")
     return collections
+
+
+def _needs_all(argument: Any) -> bool:
+    return any(isinstance(found, rows.Labels) for found in argument.columns.values())
 
 
 def _labels(argument: Any) -> list[Any]:

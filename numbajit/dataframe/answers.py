@@ -1,0 +1,257 @@
+"""Puts a result's columns together as pandas' own `apply` and `map` would have.
+
+pandas infers a dtype from the classes that turn up. So it is asked what it infers for one sample of
+each, and the column is then made in that dtype without a Python object for each row.
+"""
+
+from __future__ import annotations
+
+import datetime
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from numbajit.dataframe import schema
+from numbajit.dataframe.language import outputs, unions
+from numbajit.dataframe.language.outputs import BLANK, DICT, FIXED_LIST, LIST, SERIES, TUPLE, VALUE
+from numbajit.dataframe.results import Result
+from numbajit.dataframe.schema import ColumnType
+
+# An alternative's form, and the rows that have it, or None for all.
+Case = tuple[Any, Any]
+_NUMERIC_BLANKS = unions.NONE, unions.NAN
+
+
+def _pandas() -> Any:
+    return sys.modules["pandas"]
+
+
+def _cases(result: Result, form: Any) -> list[Case]:
+    """The alternatives that some row has. A result with no rows has them all."""
+    if form[0] != outputs.UNION:
+        return [(form, None)]
+    cases, rest = [], np.ones(result.length, bool)
+    for each in form[1:-1]:
+        is_value = each[0] in (VALUE, LIST)
+        rows = ~result.columns[each[1]].nulls() if is_value else result.columns[each[2]].numbers()
+        cases.append((each, rows))
+        rest &= ~rows
+    cases = [case for case in (*cases, (form[-1], rest)) if case[1].any() or not result.length]
+    return cases if len(cases) > 1 else [(cases[0][0], None)]
+
+
+def _boxed(values: Any, length: int) -> Any:
+    return np.fromiter(values, object, length)
+
+
+def objects(result: Result, form: Any) -> Any:
+    """Each row's result as the object that the function would have returned."""
+    length, tag = result.length, form[0]
+    if tag == outputs.UNION:
+        (first, _), *others = _cases(result, form)
+        found = objects(result, first)
+        for each, rows in others:
+            np.copyto(found, objects(result, each), where=rows)
+        return found
+    if tag == BLANK:
+        (found := np.empty(length, object)).fill(unions.blank_named(form[1]))
+        return found
+    if tag == LIST:
+        return _boxed(result.columns[form[1]].to_lists(form[2]).to_pylist(), length)
+    if tag == VALUE:
+        column = result.columns[form[1]]
+        if column.kind.family == schema.NUMBER:
+            numbers = column.numbers()
+            found = numbers.astype(object) if form[2] else _boxed(numbers, length)
+        else:
+            found = column.to_arrow().to_pandas().to_numpy(object, copy=True)
+        if result.has_nulls and column.kind.nullable:
+            found[column.nulls()] = _pandas().NA
+        return found
+    items = (
+        zip(*(objects(result, each) for each in form[3:]), strict=True)
+        if form[3:]
+        else [()] * length
+    )
+    makers: dict[str, Callable[[Any], Any]] = {
+        TUPLE: tuple,
+        FIXED_LIST: list,
+        DICT: lambda row: dict(zip(form[1], row, strict=True)),
+        SERIES: lambda row: _pandas().Series(list(row), _index_of(form[1])),
+    }
+    return _boxed(items if tag == TUPLE else map(makers.get(tag, np.array), items), length)
+
+
+def _index_of(labels: tuple[Any, ...]) -> Any:
+    is_range = labels == tuple(range(len(labels)))
+    return _pandas().RangeIndex(len(labels)) if is_range else _pandas().Index(list(labels))
+
+
+def _sample(kind: ColumnType, is_pythons: bool) -> Any:
+    if kind.family == schema.NUMBER:
+        number = kind.dtype.to_numpy().type(1)
+        return number.item() if is_pythons else number
+    if kind.family == schema.MOMENT:
+        return _pandas().Timestamp(0, tz=kind.zone).as_unit(kind.unit)
+    if kind.family == schema.SPAN:
+        return _pandas().Timedelta(0).as_unit(kind.unit)
+    return "a" if kind.family == schema.TEXT else datetime.date(2001, 2, 3)
+
+
+def mapped(like: Any, values: Any) -> Any:
+    """What pandas' `map` makes of these results, on a Series of the dtype `like`."""
+    pandas, pending = _pandas(), iter(values)
+    if like is None:
+        given = pandas.Series(np.zeros(len(values), object))
+    else:
+        given = pandas.Series(pandas.array([None] * len(values), dtype=like))
+    return given.map(lambda _: next(pending)).array
+
+
+@functools.lru_cache(maxsize=256)
+def _inferred(like: Any, classes: tuple[Any, ...]) -> Any:
+    samples = [unions.blank_named(x) if isinstance(x, str) else _sample(*x) for x in classes]
+    return _dtype_of(mapped(like, samples))
+
+
+def _dtype_of(array: Any) -> Any:
+    is_wrapper = type(array) is _pandas().arrays.NumpyExtensionArray
+    return array.dtype.numpy_dtype if is_wrapper else array.dtype
+
+
+def _numbers(result: Result, values: list[Case], dtype: Any) -> Any:
+    found = result.columns[values[0][0][1]].numbers().astype(dtype, copy=False)
+    for form, rows in values[1:]:
+        np.copyto(found, result.columns[form[1]].numbers(), "unsafe", rows)
+    return found
+
+
+def _extension_of(result: Result, values: list[Case], blanks: Any, like: Any, dtype: Any) -> Any:
+    """pandas keeps a narrow dtype only where the values allow it, so it is shown the worst."""
+    kind = dtype.numpy_dtype.kind
+    numbers = _numbers(result, values, {"b": bool, "f": "float64"}.get(kind, "int64"))
+    if kind != "b" and dtype.numpy_dtype != numbers.dtype and len(numbers):
+        with np.errstate(all="ignore"):
+            worst = np.nan_to_num(abs(numbers - numbers.astype(dtype.numpy_dtype))).argmax()
+        dtype = mapped(like, [numbers[worst].item(), numbers.dtype.type(1).item()]).dtype
+    array = _pandas().array(numbers.astype(dtype.numpy_dtype, copy=False), dtype=dtype, copy=False)
+    if blanks is not None:
+        array[blanks] = None
+    return array
+
+
+def column(result: Result, form: Any, like: Any = None, cases: Any = None) -> Any:
+    """One column. `like` is the extension dtype of the Series that is mapped, if it has one."""
+    cases = cases or _cases(result, form)
+    if any(each[0] not in (VALUE, BLANK) for each, _ in cases):
+        return objects(result, form) if like is None else mapped(like, objects(result, form))
+    values = [case for case in cases if case[0][0] == VALUE]
+    kinds = [result.columns[each[1]].kind._replace(nullable=False) for each, _ in values]
+    classes = [(kind, each[2]) for kind, (each, _) in zip(kinds, values, strict=True)]
+    dtype = _inferred(like, (*classes, *(each[1] for each, _ in cases if each[0] == BLANK)))
+    masks = [rows for each, rows in cases if each[0] == BLANK]
+    blanks = functools.reduce(np.logical_or, masks) if masks else None
+    if dtype == object:  # noqa: E721  (a dtype)
+        return objects(result, form)
+    if kinds and all(kind.family == schema.NUMBER for kind in kinds):
+        if not isinstance(dtype, np.dtype):
+            return _extension_of(result, values, blanks, like, dtype)
+        numbers = _numbers(result, values, dtype)
+        if blanks is not None:
+            np.copyto(numbers, np.nan, where=blanks)
+        return numbers
+    if len(values) != 1:
+        array = mapped(like, objects(result, form))
+        return array if result.length else array.astype(dtype)
+    arrow = result.columns[values[0][0][1]].to_arrow()
+    if hasattr(dtype, "__from_arrow__") and dtype.kind not in "mM":
+        return dtype.__from_arrow__(arrow)
+    return arrow.to_pandas().array.astype(dtype, copy=False)
+
+
+def _class_letter(result: Result, form: Any) -> str:
+    """For the inference of a Series: an integer, a float, a blank, a string or something else."""
+    if form[0] == BLANK:
+        return {unions.NONE: "n", unions.NAN: "f"}.get(form[1], "?")
+    kind = result.columns[form[1]].kind if form[0] == VALUE else None
+    if kind is None or kind.family not in (schema.NUMBER, schema.TEXT):
+        return "?"
+    return (
+        "s"
+        if kind.family == schema.TEXT
+        else kind.dtype.kind
+        if kind.dtype.itemsize == 8
+        else "?"
+        if kind.dtype.kind != "b"
+        else "b"
+    )
+
+
+def frame(result: Result, form: Any) -> Any:
+    """The columns that each row's Series or tuple expands to, or None if that takes pandas itself.
+
+    pandas first makes a Series of each row, in which numbers meet in one dtype.
+    """
+    cases = [_cases(result, each) for each in form[3:]]
+    letters = [{_class_letter(result, each) for each, _ in column} for column in cases]
+    found = set().union(*letters)
+    # A row with a string or a bool beside a number is of objects, which keep their classes.
+    has_objects = any(each <= {"s", "b"} for each in letters) and any(
+        each <= {"i", "f"} for each in letters
+    )
+    is_alike = len(found) == 1 or found <= {"s", "n", "f"} - ({"f"} if "n" in found else set())
+    if found <= {"i", "f", "n"} and any("n" not in each for each in letters):
+        dtype = "int64" if found == {"i"} else "float64"
+        return [
+            np.asarray(column(result, each, None, its), dtype)
+            for each, its in zip(form[3:], cases, strict=True)
+        ]
+    is_steady = all(len(each) == 1 and each != {"n"} for each in letters) and "?" not in found
+    has_times = all(len(each) == 1 for each in letters) and all(
+        its[0][0][0] == VALUE
+        and result.columns[its[0][0][1]].kind.dtype.itemsize in (1, 8)
+        and (result.columns[its[0][0][1]].kind.family != schema.NUMBER or each != {"?"})
+        for each, its in zip(letters, cases, strict=True)
+    )
+    if not (
+        has_objects
+        or is_steady
+        or has_times
+        or (is_alike and "?" not in found)
+        or not result.length
+    ):
+        return None
+    return [column(result, each, None, its) for each, its in zip(form[3:], cases, strict=True)]
+
+
+def applied(result: Result, index: Any, name: Any, like: Any, expands: bool | None) -> Any:
+    """A Series, or a frame. `expands` is None for `map`, which never makes one."""
+    pandas = _pandas()
+    cases = _cases(result, result.form)
+    tags = {each[0] for each, _ in cases}
+    expanded = {SERIES, *([TUPLE, FIXED_LIST, DICT, LIST, outputs.ARRAY] if expands else [])}
+    if expands is None or not tags & expanded:
+        array = column(result, result.form, like, cases)
+        return pandas.Series(
+            array, index, array.dtype if array.dtype == object else None, name, copy=False
+        )
+    form = cases[0][0]
+    if len(cases) == 1 or not result.length:
+        form = next(each for each, _ in cases if each[0] in expanded)
+        if form[0] != LIST and (arrays := frame(result, form)) is not None:
+            return framed(arrays, form, index)
+    pending, rows = iter(objects(result, result.form)), pandas.DataFrame({0: 0}, index)
+    return rows.apply(lambda _: next(pending), axis=1, result_type="expand" if expands else None)
+
+
+def framed(arrays: list[Any], form: Any, index: Any) -> Any:
+    pandas = _pandas()
+    series = (
+        pandas.Series(x, dtype=object if x.dtype == object else None, copy=False) for x in arrays
+    )
+    made = pandas.DataFrame(dict(enumerate(series)), pandas.RangeIndex(len(index)), copy=False)
+    made.index, made.columns = index, _index_of(form[1] or tuple(range(len(arrays))))
+    return made

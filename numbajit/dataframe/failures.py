@@ -1,0 +1,59 @@
+"""Says which row an error is from. A kernel knows only its position, and shows only numbers."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+from numbajit.dataframe.calls import NO_COLUMN, UdfCall
+from numbajit.dataframe.grouping import Grouping
+from numbajit.errors import ROW_MARK, Error
+
+
+def row_of(problem: Error) -> int | None:
+    text = str(problem.args[0])
+    return int(text.split(ROW_MARK)[1]) if text.startswith(ROW_MARK) else None
+
+
+def _label(labels: Any, position: int) -> Any:
+    if labels is None:
+        return None
+    if hasattr(labels, "to_pylist"):
+        return labels.slice(position, 1).to_pylist()[0]
+    one = labels[position : position + 1]
+    return (one.to_pandas() if hasattr(one, "to_pandas") else one).tolist()[0]
+
+
+def _in_pythons_words(problem: Error, call: UdfCall, position: int) -> str | None:
+    """What the plain function says of the same row, which may quote its strings."""
+    try:
+        values = [
+            x.value if x.data is None else x.data.item(position, call.options)
+            for x in call.arguments
+        ]
+    except NotImplementedError:
+        return None
+    pairs = list(zip(call.arguments, values, strict=True))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            call.udf.py_func(
+                *(v for x, v in pairs if not x.keyword),
+                **{x.keyword: v for x, v in pairs if x.keyword},
+            )
+    except Exception as own:
+        return str(own) if type(own).__name__ == type(problem).__name__ else None
+    return None
+
+
+def explain(problem: Error, call: UdfCall, groups: Grouping | None) -> None:
+    if (position := row_of(problem)) is None:
+        return
+    text = problem.args[0].split(ROW_MARK, 2)[2]
+    label = _label(groups.keys if groups else call.chief.index, position)
+    place = f"{'Group' if groups else 'Row'} {position}"
+    place += "" if repr(label) in ("None", str(position)) else f" ({label!r})"
+    if call.library and not text.startswith(NO_COLUMN):
+        text = _in_pythons_words(problem, call, position) or text
+    problem.args = (
+        f"{place} {text}" if text.startswith("has a ") else f"{place}: {text}".rstrip(": "),
+    )

@@ -1,0 +1,166 @@
+"""A function's result as columns, and the *form* that says how to put it together again.
+
+A form is a tuple, which the cache can keep. `number` is that of a column:
+
+    (VALUE, number, is_pythons)             where that column is valid
+    (BLANK, name, number)                   where that column of flags is set
+    (LIST, number, dtype)                   a list whose length varies, packed into a string
+    (container, labels, number, *forms)     a tuple, a list, a dict, a Series or an array
+    (UNION, *forms)                         one of them
+
+The last alternative of a union, and whatever is in no union, has None for its flags' column.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+from numbajit import dtypes
+from numbajit.dataframe import schema
+from numbajit.dataframe.language import containers, modes, nulls, unions, utf8
+from numbajit.dataframe.language.containers import Dict, List
+from numbajit.dataframe.language.series import Series
+from numbajit.dataframe.language.storage import Stored
+from numbajit.dataframe.language.strings import String, as_string, is_constant
+from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
+from numbajit.dataframe.schema import ColumnType
+from numbajit.errors import error
+from numbajit.primitives.casts import cast, float64, int64
+from numbajit.primitives.internal import dtype_of, reinterpret
+from numbajit.primitives.records import OneOf, Record, Symbol, emit
+
+VALUE, BLANK, LIST, UNION = "value", "blank", "packed list", "union"
+TUPLE, FIXED_LIST, DICT, SERIES, ARRAY = "tuple", "list", "dict", "series", "array"
+# What ends each string of a packed list. UTF-8 has no such byte.
+END_OF_ITEM = 0xFF
+_ITEM_TYPES: dict[Any, Any] = {String: "string", "f": "float64", "i": "int64"}
+Leaf = tuple[Any, Any]
+
+
+def kind_of(value: Any, valid: Any = True) -> ColumnType:
+    kind = schema.DAYS if isinstance(value, Date) else schema.STRINGS
+    if isinstance(value, Timestamp | Timedelta):
+        family = schema.MOMENT if isinstance(value, Timestamp) else schema.SPAN
+        kind = ColumnType(family, dtypes.int64, value._clock.unit, value._clock.zone)
+    elif not isinstance(value, Record):
+        kind = ColumnType(schema.NUMBER, emit(dtype_of, value))
+    return kind._replace(nullable=valid is not True)
+
+
+def _refusal(what: Any) -> Exception:
+    message = "A udf must return one real number, string or time, or a null, or a tuple, a list,"
+    return error(TypeError, f"{message} a dict or a Series of them; but it returns {what}.")
+
+
+class Flattening:
+    """From a staged function: gathers each column's value and validity in `leaves`."""
+
+    def __init__(self, adopted: Any) -> None:
+        self.adopted, self.leaves = adopted, list[Leaf]()
+        # Only pandas has columns of mixed values.
+        self.keeps_unions = emit(modes.library) == modes.PANDAS
+
+    def _leaf(self, value: Any, valid: Any) -> int:
+        self.leaves.append((value, valid))
+        return len(self.leaves) - 1
+
+    def _flags(self, flag: Any, is_needed: bool) -> int | None:
+        return self._leaf(flag, True) if is_needed else None
+
+    def form(self, value: Any, valid: Any = True, needs_flags: bool = False) -> Any:
+        value = self.adopted(value)
+        value = value._series() if hasattr(type(value), "_series") else value
+        if isinstance(value, OneOf) and self.keeps_unions:
+            pairs = enumerate(unions.alternatives(value), start=1 - len(value._flags))
+            return UNION, *(self.form(x, flag & valid, bool(left)) for left, (flag, x) in pairs)
+        if isinstance(value, OneOf | nulls.Nullable):
+            value, flag = _of_one_type(value)
+            return self.form(value, flag if valid is True else flag & valid, flag is not True)
+        if (blank := unions.name_of_blank(value)) and self.keeps_unions:
+            return BLANK, blank, self._flags(valid, needs_flags)
+        if blank and blank != unions.NAN:
+            return VALUE, self._leaf(0.0, False), True
+        value = as_string(value) if isinstance(value, str) else value
+        if isinstance(value, String | Date | Timestamp | Timedelta):
+            return VALUE, self._leaf(value, valid), True
+        if nulls.is_number(value) and schema.is_storable(emit(dtype_of, value)):
+            return VALUE, self._leaf(value, valid), unions.number_type(value)[1]
+        if getattr(type(value), "_is_list", False) and not isinstance(value, List):
+            value = _listed(value, valid)
+        if isinstance(value, List) and isinstance(value._items, Stored):
+            packed, name = _packed(value._items, valid)
+            return LIST, self._leaf(packed, valid), name
+        name, labels, items = _parts(value)
+        number = self._flags(valid, needs_flags)
+        return name, labels, number, *(self.form(item, valid) for item in items)
+
+
+def _listed(sequence: Any, valid: Any) -> Any:
+    return unions.branch(valid, lambda: emit(containers.to_list, sequence), lambda: List((), 0))
+
+
+def _parts(value: Any) -> tuple[str, Any, tuple[Any, ...]]:
+    if isinstance(value, tuple):
+        return TUPLE, None, value
+    if isinstance(value, List):
+        return FIXED_LIST, None, value._items
+    if isinstance(value, Dict) and is_constant(value._labels):
+        return DICT, value._labels, value._values
+    if isinstance(value, Series) and value._is_whole():
+        return ARRAY if value._labels is None else SERIES, value._labels, value._values
+    if isinstance(value, Dict | Series):
+        raise _refusal("one whose labels vary by row")
+    raise _refusal(value if isinstance(value, Symbol) else f"a {type(value).__name__}")
+
+
+def _of_one_type(union: Any) -> Leaf:
+    """One value and its validity. Blanks are nulls, but NaN is a float among numbers."""
+    if isinstance(union, nulls.Nullable):
+        return union._value, union._valid
+    pairs = unions.alternatives(union)
+    kept = [(flag, value) for flag, value in pairs if not unions.name_of_blank(value)]
+    if all(nulls.is_number(value) for _, value in kept):
+        kept = [(flag, value) for flag, value in pairs if nulls.is_number(value)]
+    elif len(kept) > 1:
+        names = " or ".join(type(value).__name__.replace("_Symbol", "number") for _, value in kept)
+        raise error(TypeError, f"This returns {names}, and only pandas has columns of mixed types.")
+    if not kept:
+        return None, True
+    flags, values = zip(*kept, strict=True)
+    if len(kept) > 1:
+        common = functools.reduce(dtypes.promote, (emit(dtype_of, value) for value in values))
+        values = tuple(emit(cast, value, common) for value in values)
+    chosen = values[-1]
+    for flag, value in zip(flags, values[:-1], strict=False):
+        chosen = emit(nulls.either, flag, value, chosen)
+    return chosen, len(kept) == len(pairs) or functools.reduce(operator.or_, flags)
+
+
+def _packed(items: Stored, valid: Any) -> tuple[String, str]:
+    heads = (each[0] if isinstance(each, tuple) else None for each in items.layouts.members)
+    names = {_ITEM_TYPES.get(getattr(head, "kind", head)) for head in heads} or {"string"}
+    if len(names) > 1 or None in names:
+        raise _refusal(
+            "a list of varying length that is not of strings, of ints or of floats alone"
+        )
+    return emit(_pack, items, valid), names.pop()
+
+
+def _pack(items: Stored, valid: bool) -> String:
+    size, count = 0, len(items) if valid else 0
+    for at in range(count):
+        size += items[at]._size + 1 if isinstance(items[at], String) else 8
+    start = end = utf8.reserve(size)
+    for at in range(count):
+        if isinstance(item := items[at], String):
+            utf8.put(end := utf8.copy(end, item._start, item._size), END_OF_ITEM)
+            end += 1
+            continue
+        word = int(reinterpret(float64(item), int64) if dtype_of(item).kind == "f" else item)
+        for byte in range(8):
+            utf8.put(end + byte, word >> 8 * byte)
+        end += 8
+    utf8.commit(end)
+    return String(start, size)

@@ -1,0 +1,77 @@
+"""Columns as mode="python" gives them: each library's blank, and its class of number."""
+
+from __future__ import annotations
+
+import datetime
+import sys
+from typing import Any
+
+import numpy as np
+
+from numbajit import dtypes
+from numbajit.arrays.view import HOST
+from numbajit.dataframe import columns, schema
+from numbajit.dataframe.columns import Column, seen
+from numbajit.dataframe.data import column_of_arrow, converted
+from numbajit.dataframe.language import unions
+from numbajit.dataframe.language.readers import ChunkReader, Parts
+from numbajit.dataframe.schema import ColumnType
+
+_TIMES = datetime.date, datetime.timedelta
+
+
+def blank_of(dtype: Any) -> str:
+    """The name of the blank in a pandas column."""
+    dtype = getattr(getattr(dtype, "categories", None), "dtype", dtype)
+    if name := unions.name_of_blank(getattr(dtype, "na_value", False)):
+        return name
+    return unions.PANDAS_NAT if dtype.kind in "mM" else unions.NAN
+
+
+def _joined(family: str, parts: list[Column], length: int) -> Column:
+    kind = ColumnType(family, dtypes.bool_, parts=tuple(part.kind for part in parts))
+    readers = Parts(tuple(part.chunks[0][1] for part in parts if length))
+    return Column(kind, parts[0].device, [(length, ChunkReader(readers))] if length else [])
+
+
+def of_levels(levels: list[Column], length: int) -> Column:
+    return _joined(schema.TUPLES, levels, length)
+
+
+def _of_class(objects: Any, kind: type, is_chosen: Any, subject: str) -> Column:
+    """The objects of one class, with nulls in the places of the others."""
+    if not issubclass(kind, (str, int, float, np.bool_, np.number, *_TIMES)):
+        raise columns.unsupported(subject, f"object, with values of the class {kind.__name__}")
+    chosen = objects if is_chosen is None else np.where(is_chosen, objects, None)
+    column = column_of_arrow(converted(chosen, subject, from_pandas=False), subject, True)
+    if issubclass(kind, np.generic) and column.kind.family == schema.NUMBER:
+        column = column._replace(kind=column.kind._replace(seen_as=(column.kind.dtype, False)))
+    return column
+
+
+def of_objects(objects: Any, subject: str) -> Column:
+    """A NumPy array of objects, whose values keep their classes."""
+    pandas = sys.modules["pandas"]
+    if not len(objects):
+        return Column(ColumnType(schema.UNTYPED, dtypes.float64, blank=unions.NONE), HOST, [])
+    codes, classes = pandas.factorize(np.fromiter(map(type, objects), object, len(objects)))
+    values, blanks = {}, {}
+    for code, kind in enumerate(classes):
+        is_this = codes == code
+        if issubclass(kind, float) and (objects[is_this] != objects[is_this]).all():
+            blanks[unions.NAN] = blanks.get(unions.NAN, False) | is_this
+        elif not issubclass(kind, float) and (
+            name := unions.name_of_blank(objects[is_this.argmax()])
+        ):
+            blanks[name] = is_this
+        else:
+            values[kind] = _of_class(objects, kind, is_this if len(classes) > 1 else None, subject)
+    if len(values) == 1 and len(blanks) <= 1:
+        return seen(values.popitem()[1], next(iter(blanks), unions.NONE))
+    parts = sorted(
+        (seen(column, unions.NONE) for column in values.values()), key=lambda x: str(x.kind)
+    )
+    for name, flags in sorted(blanks.items()):
+        column = columns.of_array(flags, subject)
+        parts.append(column._replace(kind=column.kind._replace(blank=name)))
+    return _joined(schema.MIXED, parts, len(objects))

@@ -1,0 +1,373 @@
+"""`engine=jit.udf` and mode="python", against what the library itself gives."""
+
+import datetime
+import io
+import math
+import pickle
+import re
+import warnings
+
+import numpy as np
+import pytest
+
+import numbajit as jit
+
+pd = pytest.importorskip("pandas", minversion="3", reason="needs pandas 3")
+pa = pytest.importorskip("pyarrow", reason="needs pyarrow")
+
+CSV = """name,state,age,qty,price,code,joined,email
+Ann Lee,CA,34,3,5.35,12,2025-03-29,ann@x.org
+,NY,,0,12.5,x7,,
+bob ray jr,,19,-7,,,2024-02-29,bob@y.com
+Zoë,a,51,4,-0.5,007,2023-12-31,zoe
+"""
+FRAME = pd.read_csv(io.StringIO(CSV), parse_dates=["joined"]).set_axis(list("wxyz"))
+NUMBERS = FRAME[["age", "qty", "price"]]
+
+
+def assert_as_pandas(data, function, **options):
+    """The same values and dtypes, or the same class of error."""
+    method = data.map if data.ndim == 1 else lambda f, **more: data.apply(f, axis=1, **more)
+    before = data.copy()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            expected = method(function, **options)
+    except Exception as problem:
+        with pytest.raises(type(problem), match=r"^'?Row \d"):
+            method(function, engine=jit.udf, **options)
+        return
+    assert_same(method(function, engine=jit.udf, **options), expected)
+    assert data.equals(before)
+
+
+def assert_same(found, expected):
+    compare = (
+        pd.testing.assert_series_equal if expected.ndim == 1 else pd.testing.assert_frame_equal
+    )
+    compare(found, expected, rtol=1e-12, atol=0)
+    if expected.ndim == 1 and expected.dtype == object:
+        assert [*map(type, found)] == [*map(type, expected)]
+
+
+def safe_ratio(row):
+    try:
+        return row.price / row.qty
+    except ZeroDivisionError:
+        return None
+
+
+def nested_handlers(row):
+    steps = 0
+    try:
+        try:
+            steps += 1
+            steps += 24 // row.qty
+            steps += int(row.code)
+        except (KeyError, ZeroDivisionError):
+            steps += 100
+            raise
+        else:
+            steps += 1000
+        finally:
+            steps *= 2
+    except ValueError:
+        return -steps
+    except Exception:
+        return str(steps)
+    return steps
+
+
+def retrying(row):
+    total = 0
+    for column in ("code", "age", "name"):
+        try:
+            total += int(row[column])
+        except ValueError:
+            continue
+        finally:
+            total += 1
+    return total
+
+
+def flags(row):
+    found = []
+    if row.age > 30:
+        found.append("old")
+    if row.qty > 2:
+        found += ["many"]
+    if pd.isna(row.price):
+        found.append("unpriced")
+    return ", ".join(found) if found else None
+
+
+def with_a_total(row):
+    row["total"] = row.qty * row.price
+    return row
+
+
+def as_a_dict(row):
+    found = {}
+    found["double"] = row.qty * 2
+    found["state"] = row.state
+    return pd.Series(found)
+
+
+def digits(n):
+    while n:
+        yield n % 10
+        n //= 10
+
+
+def starred(row):
+    import math as imported
+
+    first, *rest = str(row["name"]).split()
+    return first, len(rest), imported.floor(row.qty / 2)
+
+
+def shadowing(row):
+    x = row.code
+    try:
+        return sum([int(x) for x in x])
+    except (ValueError, TypeError):
+        return x
+
+
+OF_ROWS = [
+    lambda row: row.state != "a",
+    lambda row: row.joined.weekday() >= 5,
+    lambda row: (row.age > 30) + (row.qty > 2) + (row.price > 10),
+    lambda row: row.name,
+    lambda row: int(row.age),
+    lambda row: 24 // row.qty,
+    lambda row: round(row.price * 0.5, 2),
+    lambda row: 1 if row.state == "CA" else 0,
+    lambda row: row.age if row.age > 30 else "young",
+    lambda row: row.qty if row.qty > 0 else None,
+    lambda row: f"{max(0, row.price)}",
+    lambda row: row.qty**-1 if row.qty else 2**row.qty,
+    lambda row: row.joined + pd.Timedelta(days=1) if row.qty else np.nan,
+    lambda row: row["name"].upper(),
+    lambda row: row["name"].upper() if isinstance(row["name"], str) else row["name"],
+    lambda row: row.state is np.nan or type(row.state) is int,
+    lambda row: row.state in ["CA", np.nan],
+    lambda row: math.sqrt(row.price),
+    lambda row: row.get("qty", 0) + row.get("absent", 5) + ("age" in row),
+    lambda row: row.absent if row.qty > 3 else 0,
+    lambda row: row[["age", "qty", "price"]].max(),
+    lambda row: row[["age", "price"]].sum() + row[["age", "price"]].mean(),
+    lambda row: row.isna().sum(),
+    lambda row: row.max(),
+    lambda row: (row.qty, row.state, [row.age, None]),
+    lambda row: {"a": row.qty, "b": row.joined},
+    lambda row: pd.Series({"a": row.qty, "b": row.price}),
+    lambda row: pd.Series([row.state, row.qty > 0, row.qty], index=["s", "b", "q"]),
+    lambda row: pd.Series([row.qty, None if row.qty else "x"]),
+    lambda row: any(w in str(row.email) for w in ["x.", "y."]),
+    lambda row: sum(c.isdigit() for c in str(row.code)),
+    lambda row: [w.title() for w in str(row["name"]).split() if len(w) > 2],
+    lambda row: " ".join(sorted(str(row["name"]).split(), key=len, reverse=True)),
+    lambda row: next((k for k, v in {"a": 0, "b": 3}.items() if row.qty > v), None),
+    lambda row: {"CA": 1.5, "NY": 2}.get(row.state, "other"),
+    lambda row: max((row[c] for c in ("age", "qty")), key=abs),
+    lambda row: len(set(str(row.email))) + len({row.qty, 3}),
+    lambda row: list(map(abs, digits(abs(row.qty) * 1234))),
+    lambda row: row["age" if row.qty > 0 else "price"],
+    safe_ratio,
+    nested_handlers,
+    retrying,
+    flags,
+    with_a_total,
+    as_a_dict,
+    starred,
+    shadowing,
+]
+OF_NUMBERS = [
+    lambda row: row.qty,
+    lambda row: 24 // row.qty + round(row.price * 0.5, 2),
+    lambda row: (row.age > 30) + (row.qty > 2),
+    lambda row: row.max() - row.min(),
+    lambda row: row.std() + row.median() + row.count(),
+    lambda row: row.idxmax(),
+    lambda row: (row > 3).sum() + row[row > 3].mean(),
+    lambda row: row / row.sum(),
+    lambda row: row.iloc[-1] + np.nanmean([row.iloc[0], row.iloc[1]]),
+    lambda row: ",".join(row.dropna().index),
+    lambda row: [name for name, value in row.items() if value > 3],
+    sum,
+    max,
+    np.mean,
+    with_a_total,
+]
+
+
+def _name(function):
+    return f"{function.__name__}{getattr(getattr(function, '__code__', 0), 'co_firstlineno', '')}"
+
+
+@pytest.mark.parametrize("function", OF_ROWS, ids=_name)
+def test_a_row_of_a_csv_file(function):
+    assert_as_pandas(FRAME, function)
+
+
+@pytest.mark.parametrize("function", OF_NUMBERS, ids=_name)
+def test_a_row_of_numbers_has_numpys_scalars(function):
+    assert_as_pandas(NUMBERS, function)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda a: a[0] * a[-1], np.sum, lambda a: a.max(), lambda a: a * 2], ids=_name
+)
+def test_a_raw_row_is_an_array(function):
+    assert_as_pandas(NUMBERS, function, raw=True)
+
+
+SERIES = {
+    "int8": pd.Series([3, -100, 0], dtype="int8"),
+    "float32": pd.Series([0.1, None, 2], dtype="float32"),
+    "Int8": pd.Series([3, None, 100], dtype="Int8"),
+    "Float64": pd.Series([3, None, 0.5], dtype="Float64"),
+    "arrow": pd.Series([3, None, 0], dtype="int64[pyarrow]"),
+    "string": pd.Series(["a", None, ""], dtype="string"),
+    "category": pd.Series(["a", None, "b", "a"], dtype="category"),
+    "objects": pd.Series(["a", None, 2, 0.5, np.nan, True], dtype=object),
+    "durations": pd.Series(pd.to_timedelta(["1D", None])),
+}
+
+
+@pytest.mark.parametrize("name", SERIES)
+def test_each_kind_of_series_has_its_own_blank_and_dtype(name):
+    assert_as_pandas(SERIES[name], lambda x: x * 60)
+    assert_as_pandas(SERIES[name], lambda x: "yes" if x else None, na_action="ignore")
+    assert_as_pandas(SERIES[name][:0], lambda x: x * 60)
+
+
+@pytest.mark.parametrize(
+    "function", [str, abs, int, round, np.sqrt, math.floor, pd.isna], ids=_name
+)
+def test_builtins_are_taken_directly(function):
+    assert_as_pandas(FRAME.price, function)
+
+
+def test_arguments_and_keywords():
+    def scaled(row, factor, blank, **named):
+        return row.qty * factor + named["shift"] if row.qty else blank
+
+    assert_as_pandas(FRAME, scaled, args=(2, pd.NaT), shift=0.5)
+
+
+def test_columns_and_an_index_with_two_levels():
+    frame = NUMBERS.set_axis(pd.MultiIndex.from_tuples([("a", "x"), ("a", "y"), ("b", "")]), axis=1)
+    frame.index = pd.MultiIndex.from_arrays([list("ppqq"), [1, 2, 3, 4]])
+    assert_as_pandas(frame, lambda row: row["a", "x"] + row["a"]["y"] + row.a.max() + row["b"])
+    assert_as_pandas(frame, lambda row: row.name[0] * row.name[1])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda r: (r.qty, r.price),
+        lambda r: [r.qty, r.state],
+        lambda r: {"s": r.state, "t": r.joined},
+    ],
+    ids=_name,
+)
+def test_results_expand_to_columns(function):
+    expected = FRAME.apply(function, axis=1, result_type="expand")
+    assert_same(jit.udf(function, mode="python")(FRAME, result_type="expand"), expected)
+
+
+def test_an_error_names_the_first_row_in_pythons_words():
+    numbers = pd.Series(["1"] * 50_000 + ["x1", "x2"] * 25_000, index=np.arange(100_000) + 7)
+    with pytest.raises(ValueError, match=r"Row 50000 \(50007\): invalid literal .* 'x1'") as caught:
+        numbers.map(lambda s: int(s), engine=jit.udf)
+    assert caught.value.locations[-1].filename == __file__
+
+
+def _past_64_bits(n):
+    try:
+        return n * 2**62
+    except Exception:
+        return 0
+
+
+def _aliased(n):
+    first = second = []
+    first.append(n)
+    return len(second)
+
+
+@pytest.mark.parametrize(
+    ("function", "kind", "words"),
+    [
+        (_past_64_bits, OverflowError, "Row 0 ('w'): An integer does not fit 64 bits"),
+        (lambda n: n**0.5, ValueError, "Row 2 ('y'): A negative number to a fractional power"),
+        (_aliased, TypeError, "only through the one variable that holds it"),
+        (lambda n: list({n, 1}), TypeError, "cannot loop over a set"),
+        (lambda n: re.search("1", str(n)), NotImplementedError, "regular expressions"),
+    ],
+)
+def test_what_cannot_be_matched_is_refused(function, kind, words):
+    with pytest.raises(kind, match=re.escape(words)):
+        FRAME.qty.map(function, engine=jit.udf)
+
+
+def _everyday(row):
+    try:
+        share = 60 // row["q"]
+    except (ZeroDivisionError, TypeError):
+        share = None
+    words = [word for word in (row["s"] or "").split() if word != "b"]
+    return {"share": share, "words": "-".join(words), "half": max(0, (row["q"] or 0) / 2)}
+
+
+def test_arrow_data_gets_python_objects(arrow_scheduled):
+    table = pa.table(
+        {"q": pa.array([3, 0, None, -7] * 70, "int8"), "s": ["a b c", None, "", "b"] * 70}
+    )
+    found = arrow_scheduled(jit.udf(_everyday, mode="python"), table)
+    assert found.to_pylist() == [_everyday(row) for row in table.to_pylist()]
+    with pytest.raises(TypeError, match="Row 2"):
+        arrow_scheduled(jit.udf(lambda q: q * 60, mode="python"), table["q"])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16", "float32", "float64"])
+@pytest.mark.parametrize("start", [0, 2, 3])
+def test_packs_of_rows_keep_their_nulls(arrow_scheduled, dtype, start):
+    rng = np.random.default_rng(start)
+    values, is_null = rng.integers(0, 9, 9000).astype(dtype), rng.random(9000) < 0.3
+    column = pa.array(values, mask=is_null)[start:]
+    found = arrow_scheduled(lambda x: (x + x, x > 4), column).to_pylist()
+    pairs = (None if x is None else (x + x, x > 4) for x in column.to_pylist())
+    assert [tuple(each.values()) for each in found] == [pair or (None, None) for pair in pairs]
+
+
+def test_polars_has_its_own_map_elements():
+    pl = pytest.importorskip("polars", reason="needs Polars")
+    noon = pl.Series([datetime.datetime(2025, 3, 29, 12), None]).dt.replace_time_zone("Europe/Oslo")
+    for series, function in [
+        (pl.Series("q", [3, None], pl.Int8), lambda q: q * 60),
+        (pl.DataFrame({"a": [1, None], "b": ["x", "y"]}).to_struct("s"), lambda r: r["a"] is None),
+        (noon, lambda t: t.hour),
+    ]:
+        found, expected = jit.udf(function, mode="python")(series), series.map_elements(function)
+        assert (found.to_list(), found.dtype) == (expected.to_list(), expected.dtype)
+
+
+def test_dask_gives_what_pandas_does():
+    dd = pytest.importorskip("dask.dataframe", reason="needs Dask")
+    lazy = dd.from_pandas(NUMBERS, npartitions=2)
+    for function in (lambda r: 24 // r.qty, lambda r: pd.Series({"a": r.max(), "b": r.name})):
+        found = jit.udf(function, mode="python")(lazy).compute(scheduler="sync")
+        with warnings.catch_warnings(action="ignore"):
+            expected = lazy.compute().apply(function, axis=1)
+        assert_same(found, expected)
+
+
+def test_the_mode_is_checked_and_pickled():
+    function = pickle.loads(pickle.dumps(jit.udf(mode="python")(lambda q: q * 60)))
+    assert function(SERIES["int8"]).tolist() == [180, -6000, 0]
+    typed = SERIES["int8"].map(function, engine=jit.udf(mode="typed"))
+    assert typed.dtype == "int8"
+    with pytest.raises(ValueError, match="mode must be"):
+        jit.udf(abs, mode="pandas")
