@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import random
 import threading
 import warnings
 
@@ -12,6 +13,7 @@ import numbajit as jit
 from numbajit.runtime import sequences
 from numbajit.tracing import costs
 from numbajit.tracing.capture.trace import Trace
+from tests.oracle import EFFORT
 from tests.tracing.comparing import assert_alike, compare, floats
 
 
@@ -423,3 +425,37 @@ def test_a_loop_that_keeps_ending_elsewhere_is_left_untraced(monkeypatch):
     with pytest.warns(RuntimeWarning, match="runs undecorated"):
         for power in range(20, 30):
             assert_alike(traced(x * 2**power), x)
+
+
+STATEMENTS = [
+    "{0} = {1} * 0.5 + {2} * 0.25",
+    "{0}, {1} = {1}, {0}",
+    "{0}[1:] = 0.5 * ({1}[:-1] + {2}[1:])",
+    "{0} *= 0.75",
+    "{0} += rate * {1}",
+    "{0} = {1}",
+    "{0} = {1}[::-1]",
+    "{0} = {1} - rate * {2}.mean()",
+    "{0} = np.empty_like({1}); {0}[...] = {2} * rate",
+    "{0}[0] = {1}[-1] + rate",
+    "held[0], {0} = {1}, held[0]",
+    "rate = 1 - rate",
+    "outer[::2] = {0}[::2] * 0.5; {1} = {1} * 0.5 + outer * rate",
+]
+
+
+@pytest.mark.parametrize("seed", range(12 * EFFORT))
+def test_a_random_loop(seed, patient):
+    rng = random.Random(seed)
+    turn = [rng.choice(STATEMENTS).format(*rng.sample("abc", 3)) for _ in range(rng.randint(1, 4))]
+    lines = ["def loop(a, b, rate):", "c = a + b; held = [c * 2]; first = c"]
+    lines += [f"for _ in range({rng.randint(24, 90)}):", *(f"    {line}" for line in turn)]
+    lines += [f"return {', '.join(rng.sample(['a', 'b', 'c', 'held', 'first'], 3))}, a is b"]
+    outcomes = []
+    for decorate in (jit, lambda function: function):
+        exec("\n    ".join(lines), names := {"np": np, "outer": np.ones(11)})
+        function = decorate(names["loop"])
+        for call in range(3):
+            given = [floats(11, seed=call + n, dtype="float64") for n in (0, 9)]
+            outcomes.append((function(*given, 0.125 * (call + 1)), given, names["outer"].copy()))
+    assert_alike(outcomes[:3], outcomes[3:])
