@@ -138,6 +138,9 @@ def read_run(cursor: Cursor, group: int, start: Any, width: int) -> Values:
 
 def look_up(table: Any, lane: Any, shift: Any, is_inside: Any = True) -> Any:
     """The element of a table at `lane + shift`. Unless it `is_inside`, any value."""
+    if isinstance(lane, tuple) and len(lane) == 2:
+        # A start and a step from it. A branch would keep the loop over the steps from vectorising.
+        return advance(advance(table, if_then_else(is_inside, lane[0] + shift, 0)), lane[1])[()]
     if isinstance(lane, tuple):
         # A pack's elements all ask for the same load, and LLVM keeps one. It would not merge
         # branches, so what lies outside reads the table's first pack.

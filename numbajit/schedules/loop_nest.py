@@ -46,6 +46,7 @@ class Lane(NamedTuple):
     deciding: tuple[int, ...]
     # A divisor of every shift.
     multiple: int
+    is_masked: bool
 
 
 class Positions(NamedTuple):

@@ -190,10 +190,10 @@ def schedule(nest: LoopNest) -> Step:
 
 
 class Packs(NamedTuple):
-    """How a thread takes its elements."""
+    """How many elements a pack has, and how many packs each thread takes."""
 
     width: int
-    count: int
+    each: int
     crossing: str
     is_stencil: bool
     cursors: list[Cursor]

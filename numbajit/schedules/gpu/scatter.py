@@ -123,9 +123,7 @@ def schedule(nest: LoopNest, op: str, target: Buffer) -> Step:
         writer, most, most if has_bins else 1
     )
     shares, blocks = Static((width, packs, crossing)), ceiling(axes.size, THREADS * packs * width)
-    if has_bins:
-        blocks, bins = min(blocks, binning), (Static(room // itemsize), low // itemsize, count)
-        rest = start, writer.axes([blocks]), axes, shares, *bins
-        return writer.step(through_bins, cursors, rest, blocks, THREADS)
-    rest = start, writer.axes([blocks]), axes, shares, op
-    return writer.step(directly, cursors, rest, blocks, THREADS)
+    blocks = min(blocks, binning) if has_bins else blocks
+    bins = Static(room // itemsize), low // itemsize, count
+    rest = start, writer.axes([blocks]), axes, shares, *(bins if has_bins else (op,))
+    return writer.step(through_bins if has_bins else directly, cursors, rest, blocks, THREADS)

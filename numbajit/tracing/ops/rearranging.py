@@ -21,8 +21,8 @@ from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.gathers import chosen, computed, positions
 
 # Each element of a fused join tests every piece, so the library is quicker for more than these.
-# A CPU's loop is compiled apart for each piece only up to the second number.
-_MOST_PIECES, _MOST_VECTORISED_PIECES = 8, 4
+# On a CPU, its plain copies already win past the second number.
+_MOST_PIECES, _MOST_COPIED_PIECES = 8, 4
 # Up to this many elements, a CPU loses little time on a loop that does not vectorise.
 _FEW_ELEMENTS = 1 << 12
 
@@ -83,7 +83,7 @@ def concatenated(
     if not math.prod(shape):
         raise Unfusable
     are_stored = all(x._storage.exists for x in pieces) and math.prod(shape) > _FEW_ELEMENTS
-    if are_stored and len(pieces) > _MOST_VECTORISED_PIECES and gathers.is_on_host(trace):
+    if are_stored and len(pieces) > _MOST_COPIED_PIECES and gathers.is_on_host(trace):
         raise Unfusable
     module = np if trace.dialect.promotes_as_kernels_do else trace.dialect.module
     dtype = trace.dialect.result(_flat_join(module), [x._kind for x in pieces]).dtype
@@ -179,10 +179,12 @@ def rolled(
         if isinstance(shift, NumberTracer) and type(shift._value) is int:
             if _runs_along(trace, x, axis):
                 raise Unfusable
-            back = trace.number_node(operations.on_numbers(trace, int.__mod__, shift, n))
+            back: Node | int = trace.number_node(
+                operations.on_numbers(trace, int.__mod__, shift, n)
+            )
             at, multiple = positions(trace, x._shape, axis), 1
-        elif back := shaping.integer(shift) % n:
-            at, multiple = positions(trace, x._shape, axis, [back]), math.gcd(back, n)
+        elif cut := shaping.integer(shift) % n:
+            back, at, multiple = cut, positions(trace, x._shape, axis, [cut]), math.gcd(cut, n)
         else:
             continue
         wrap = computed(trace, "where", computed(trace, "less", at, back), n, 0)

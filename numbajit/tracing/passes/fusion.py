@@ -117,7 +117,7 @@ class _Writer:
         builder, address = self.builder, node.operands[0]
         table = builder.source(FusedSource(self._argument(address.operands[0]), None), True)
         number = list(builder.sources.values()).index(table)
-        lane = Lane(number, builder.sources_of(operands), node.attribute)
+        lane = Lane(number, builder.sources_of(operands), node.attribute, len(operands) > 1)
         layout = self.group.spread(address.attribute, in_row_tree)
         self.cost += 2
         return builder.apply(
