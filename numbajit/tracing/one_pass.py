@@ -19,7 +19,9 @@ from numbajit.primitives.internal import compile_time, dtype_of, exp2_ftz, tuple
 from numbajit.schedules.combiner import Combiner
 from numbajit.schedules.indexing import Values, column
 
-_LOG2_E = math.log2(math.e)
+# A row up to this long is read once anyway, and keeps its exponentials for a softmax's result.
+LONGEST_PLAIN_ROW = 1 << 14
+LOG2_E = math.log2(math.e)
 # An element as an accumulator has these after its value. Adding -0.0 compiles to nothing.
 WEIGHT_OF_ONE, MOMENTS_OF_ONE = (1,), (1, -0.0, -0.0)
 # The positions of the totals that are wanted.
@@ -50,7 +52,7 @@ def _scale(value: Any, largest: Any) -> Any:
 
     Rounding the product costs accuracy only in the terms that are too small to change a sum.
     """
-    return exp2_ftz((value - primitives.max(largest, _least_finite(dtype_of(largest)))) * _LOG2_E)
+    return exp2_ftz((value - primitives.max(largest, _least_finite(dtype_of(largest)))) * LOG2_E)
 
 
 def _weights_of_two(first: Values, second: Values) -> Values:

@@ -7,7 +7,7 @@ from tracing.comparing import assert_alike, compare, floats
 import numbajit as jit
 from numbajit.backends.cpu import CpuBackend
 from numbajit.schedules.gpu import multipass_rows
-from numbajit.tracing.passes.online import LONGEST_PLAIN_ROW
+from numbajit.tracing.one_pass import LONGEST_PLAIN_ROW
 
 LONG = LONGEST_PLAIN_ROW + 8
 
@@ -83,7 +83,7 @@ _ROWS = {
     "ragged": (5003, "float16", 0, 8, (1, True)),
     "shifted": (4096, "float32", 1, 8, (1, True)),
     "a cluster": (128256, "float16", 0, 8, (8, True)),
-    "a ragged cluster": (20011, "float32", 0, 8, (4, True)),
+    "a ragged cluster": (20011, "float32", 0, 8, (3, True)),
     "no clusters": (70001, "float16", 0, 1, (1, False)),
     "too long for a cluster": (70001, "float32", 0, 2, (2, False)),
 }

@@ -12,7 +12,6 @@ from numbajit import dtypes
 from numbajit.primitives.casts import uint16, uint32
 from numbajit.primitives.control import if_then_else, unroll
 from numbajit.primitives.internal import (
-    compile_time,
     dtype_of,
     misalignment,
     reinterpret,
@@ -63,7 +62,6 @@ from numbajit.schedules.program_builder import holding_rows
 KEPT, ROW = range(2)
 # From this length on, a row that is off alignment is read in aligned packs and two ragged ends.
 _LONG_ROW = 2048
-_PACKS_IN_A_LINE = 8
 
 
 class Share(NamedTuple):
@@ -76,17 +74,10 @@ class Share(NamedTuple):
     end: Any
 
 
-@compile_time
-def _line(members: int, width: int) -> int:
-    """Packs start at a multiple of this many elements, so that no two warps share a cache line."""
-    return max(width, min(_PACKS_IN_A_LINE * width, members // 2))
-
-
 def _share(operands: Values, row: Axes, team: Team, member: Any) -> Share:
     if team.anchor is None:
         return Share(row, team, member, 0, row.size)
-    line = _line(team.threads * team.blocks, team.width)
-    start = -misalignment(operands[team.anchor].data, line) % line
+    start = -misalignment(operands[team.anchor].data, team.width) % team.width
     return Share(row, team, member, start, row.size - (row.size - start) % team.width)
 
 
@@ -121,8 +112,7 @@ def _visit_packs(visit: Any, cursors: Values, share: Share, is_backwards: bool) 
     team = share.team
     first = share.start + share.member * team.width
     if team.holds_row:
-        sure = fewer_packs(team.packs) - (team.anchor is not None)
-        visit(_packs(cursors, share, first, sure) + _ends(cursors, share))
+        visit(_packs(cursors, share, first, fewer_packs(team.packs)) + _ends(cursors, share))
         return
     step = team.packs * team.threads * team.blocks * team.width
     turns = (share.end - share.start) // step
@@ -223,6 +213,8 @@ def in_teams(
             for own, pack in zip(held, packs):
                 _store(program, known, own, pack, targets[:split])
 
+        if row.divisors:  # holding each pack's offsets would take more registers than its values
+            share = Share(row, team, share.member + zero, share.start, share.end)
         inputs = picked(sources, program.last.loads)
         _visit_packs(store, inputs, share, len(program.reducing) % 2 == 1)
     if share.member == 0:

@@ -15,7 +15,7 @@ from numbajit.primitives.sync import syncthreads
 from numbajit.request import Static
 from numbajit.runtime.plan import Step
 from numbajit.schedules import loop_nest
-from numbajit.schedules.combiner import allocate, combine, get, put
+from numbajit.schedules.combiner import Combiner, allocate, combine, get, put
 from numbajit.schedules.gpu.reduction import WARP, Batches, GpuSchedule
 from numbajit.schedules.indexing import (
     THREADS,
@@ -79,6 +79,20 @@ def _moved_all(columns: Values, distance: Any) -> Values:
     return tuple_map(lambda sources: moved(sources, OUTER, (distance,)), columns)
 
 
+def _joins_many(combiners: tuple[Combiner, ...]) -> bool:
+    found = False
+    for combiner in combiners:
+        found |= combiner.op_of_many is not None
+    return found
+
+
+def _chained(packs: tuple[Values, ...]) -> Values:
+    elements: Values = ()
+    for pack in packs:
+        elements += pack
+    return elements
+
+
 def _add_batch(
     program: Program,
     totals: Values,
@@ -110,7 +124,10 @@ def _add_batch(
         loaded += (packs,)
     grown: Values = ()
     for number, total in enumerate(totals):
-        grown += (fold(program, total, column(loaded, number), counts),)
+        packs = column(loaded, number)
+        if last is None and _joins_many(program.reducing[0].combiners):
+            packs = (_chained(packs),)
+        grown += (fold(program, total, packs, counts),)
     return grown
 
 

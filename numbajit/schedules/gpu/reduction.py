@@ -12,12 +12,20 @@ from numbajit.primitives.memory import shared_memory
 from numbajit.primitives.sync import syncthreads
 from numbajit.runtime.plan import ALIGNMENT
 from numbajit.schedules.combiner import allocate, combine, get, put
-from numbajit.schedules.indexing import Values
-from numbajit.schedules.loop_nest import LoopNest, ReductionSchedule, ceiling, power_of_two_from
+from numbajit.schedules.indexing import THREADS, Values
+from numbajit.schedules.loop_nest import (
+    LoopNest,
+    ReductionSchedule,
+    Table,
+    ceiling,
+    power_of_two_from,
+    size,
+)
 from numbajit.schedules.program import Sweep
 
 WARP = 32
 _MOST_COPIES = 64
+_FEW_LOOKUPS = 1 << 18
 WANTED_BLOCKS = 4096
 LEAST_BLOCK_BYTES = 32 << 10
 # A thread loads up to this much before it uses any.
@@ -67,6 +75,11 @@ class GpuSchedule(ReductionSchedule):
         self.element_bytes = sum(sizes) or 1
         self.most_copies = min(nest.most_copies, _MOST_COPIES)
         self.widest = min(self.most_copies, ALIGNMENT // max(sizes, default=ALIGNMENT))
+        # Scattered lookups each wait long, so a few of them are spread over as many threads.
+        has_tables = any(isinstance(operand.value, Table) for operand in nest.operands)
+        if has_tables and size(nest.dimensions) <= _FEW_LOOKUPS:
+            self.most_copies = self.widest = 1
+            self.least_block_bytes = THREADS * self.element_bytes
         is_light = (
             nest.most_copies >= LIGHT_COPIES and nest.accumulator_bytes <= LIGHT_ACCUMULATOR_BYTES
         )

@@ -10,13 +10,14 @@ from numbajit.primitives.clusters import (
     cluster_wait,
     in_cluster_block,
 )
+from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import compile_time, tuple_map
 from numbajit.request import MOST_THREADS_PER_BLOCK
 from numbajit.schedules.combiner import allocate, get, put
 from numbajit.schedules.gpu.reduction import among_lanes
 from numbajit.schedules.indexing import THREADS, Values
 from numbajit.schedules.loop_nest import ceiling, power_of_two_from
-from numbajit.schedules.program import Sweep
+from numbajit.schedules.program import Sweep, empty
 
 # A thread holds about this many bytes of a row, or up to twice as many if the row is long.
 _USUAL_BYTES, _MOST_HELD_BYTES = 64, 128
@@ -50,10 +51,11 @@ def team_for(
     members = max(power_of_two_from(ceiling(packs, usual)), min(8, power_of_two_from(packs // 2)))
     if members > THREADS:
         members = max(power_of_two_from(ceiling(packs, most)), THREADS)
+    threads, blocks = members, 1
     # A cluster's barrier is slow, so it pays only if threads hold much or one block cannot do.
-    is_one_block = members <= (2 * THREADS if most > usual else MOST_THREADS_PER_BLOCK)
-    blocks = 1 if is_one_block else min(members // THREADS, most_blocks)
-    threads = min(members // blocks, MOST_THREADS_PER_BLOCK)
+    if members > (2 * THREADS if most > usual else MOST_THREADS_PER_BLOCK):
+        threads = min(max(members // most_blocks, THREADS), MOST_THREADS_PER_BLOCK)
+        blocks = min(ceiling(packs, threads * most), most_blocks)
     each = next((n for n in _PACK_COUNTS if n * threads * blocks >= packs), packs)
     return Team(threads, blocks, each if each <= most else usual, width, each <= most)
 
@@ -62,6 +64,11 @@ def team_for(
 def fewer_packs(packs: int) -> int:
     """A team that holds its row has as few packs as will do, so this many are full."""
     return max(count for count in (0, *_PACK_COUNTS) if count < packs)
+
+
+@compile_time
+def _power_of_two_from(blocks: int) -> int:
+    return power_of_two_from(blocks)
 
 
 def join_cluster(team: Team) -> None:
@@ -83,4 +90,6 @@ def cluster_total(
         put(tuple_map(lambda own: in_cluster_block(own, thread), slots), rank, total)
     cluster_arrive(True)
     cluster_wait()
-    return among_lanes(sweep, get(slots, thread % team.blocks), team.blocks)
+    lanes = _power_of_two_from(team.blocks)
+    own = get(slots, min(thread % lanes, team.blocks - 1))
+    return among_lanes(sweep, if_then_else(thread % lanes < team.blocks, own, empty(sweep)), lanes)

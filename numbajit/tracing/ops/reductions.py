@@ -178,6 +178,11 @@ def softmax(trace: Trace, x: Any, axis: Any, is_logarithm: bool) -> ArrayTracer:
         total = rows.spread(map_node(trace, "log", [total], wide))
         node = map_node(trace, "subtract", [shifted, total], wide)
     else:
+        if x._dtype.is_half and rows.length > one_pass.LONGEST_PLAIN_ROW and has_warps(trace):
+            # These are computed again for the result, whose 16 bits need no exact product.
+            factor = Node("constant", (), Static(one_pass.LOG2_E))
+            powers = map_node(trace, "multiply", [shifted, factor], wide)
+            weights = map_node(trace, "exp2", [powers], wide)
         scale = rows.spread(map_node(trace, "reciprocal", [total], wide))
         node = map_node(trace, "multiply", [weights, scale], wide)
     return trace.new(cast_node(trace, node, x._dtype), library_order(trace, x))

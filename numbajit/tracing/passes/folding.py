@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from numbajit.arrays.strided import BROADCAST, RESHAPE, StridedLayout, ViewOp, memory_order
 from numbajit.tracing.graph import ArrayGraph, Node, Target, reached
-from numbajit.tracing.maps import COSTLY
+from numbajit.tracing.maps import COSTLY, MEANINGS
 from numbajit.tracing.passes import lookups
 
 # Past these, a tree is cut, which keeps the time to compile a long program linear.
@@ -208,11 +208,23 @@ class _Folding:
 
 
 def _would_repeat_much(wider: Node, tree: Node, times: int = 2) -> bool:
-    """Whether a wider node repeats costly work. After a reduction, a row does it only once."""
+    """Whether a wider node repeats costly work.
+
+    A store that follows from totals alone joins their kernel, so even a division is worth one.
+    """
     nodes = [tree, *tree_of(tree)]
+    reads = [node for node in nodes if node.kind in READS]
+    follows_stores = any(read.operands[0].kind == "store" for read in reads)
+    if follows_stores and not all(map(_is_total, reads)):
+        return False
+    least = MEANINGS["divide"].cost if follows_stores else COSTLY
     size = StridedLayout.dense(wider.shape).size
-    return (
-        size >= max(_LARGE, times * StridedLayout.dense(tree.shape).size)
-        and any(node.kind == "map" and node.attribute.meaning.cost >= COSTLY for node in nodes)
-        and not any(node.kind == "load" and node.operands[0].kind == "store" for node in nodes)
+    return size >= max(_LARGE, times * StridedLayout.dense(tree.shape).size) and any(
+        node.kind == "map" and node.attribute.meaning.cost >= least for node in nodes
     )
+
+
+def _is_total(read: Node) -> bool:
+    source = read.operands[0]
+    is_reduced = source.kind == "store" and source.operands[0].kind == "reduce"
+    return is_reduced and read.kind == "load" and read.attribute.size == math.prod(source.shape)

@@ -13,9 +13,6 @@ from numbajit.tracing import one_pass
 from numbajit.tracing.graph import ArrayGraph, Node, Reducing, reached
 from numbajit.tracing.maps import Map
 
-# A row up to this long is read once anyway, and keeps its exponentials for a softmax's result.
-LONGEST_PLAIN_ROW = 1 << 14
-
 
 def with_online_softmax(graph: ArrayGraph) -> ArrayGraph:
     """The graph must have its common parts merged."""
@@ -57,7 +54,7 @@ def _maximum_in(total: Node) -> Node | None:
     reducing, weights, dtype = total.attribute, total.operands[0], total.dtype
     if dtype not in (dtypes.float32, dtypes.float64) or not _is_named(reducing, "sum"):
         return None
-    if math.prod(weights.shape[axis] for axis in reducing.axes) <= LONGEST_PLAIN_ROW:
+    if math.prod(weights.shape[axis] for axis in reducing.axes) <= one_pass.LONGEST_PLAIN_ROW:
         return None
     if not (_is_map(weights, "exp", dtype) and _is_map(weights.operands[0], "subtract", dtype)):
         return None
