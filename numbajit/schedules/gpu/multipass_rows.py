@@ -130,7 +130,7 @@ def _packed(values: Values, zero: Any) -> Values:
     `zero` is known only at run time. Adding it keeps the compiler from seeing that the next sweep
     computes from the same values, and holding what this one made of them, at twice the size.
     """
-    if dtype_of(values[0]).itemsize != 2 or len(values) == 1:
+    if len(values) == 1 or isinstance(values[0], tuple) or dtype_of(values[0]).itemsize != 2:
         return None, values
     bits = tuple_map(lambda value: uint32(reinterpret(value, dtypes.uint16)), values)
     words = tuple_map(lambda low, high: (low | high << 16) + uint32(zero), bits[::2], bits[1::2])
