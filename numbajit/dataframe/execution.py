@@ -6,7 +6,7 @@ from typing import Any
 
 from numbajit import backends, config, dtypes
 from numbajit.backends.contract import Geometry
-from numbajit.dataframe import failures, schema
+from numbajit.dataframe import failures, schema, warm
 from numbajit.dataframe.calls import UdfCall
 from numbajit.dataframe.columns import allocate, start_of
 from numbajit.dataframe.grouping import Grouping
@@ -61,6 +61,7 @@ class _Execution:
         self.call, self.kinds, self.device = call, call.outcome.kinds, call.device
         self.has_warps = backends.for_device(call.device).has_warps
         self.launch: Any = call.udf._launch_rows
+        self.launched: list[Any] = []
         self.room = _FIRST_ROOM if call.outcome.needs_room else 0
         self.has_text = any(kind.family == schema.TEXT for kind in self.kinds)
 
@@ -124,7 +125,8 @@ class _Execution:
                 size = self.room * geometry.grid[0] * geometry.block[0]
                 room = ArenaPool(start_of(allocate(size, dtypes.uint8, self.device)), self.room)
             try:
-                self.launch((statics, geometry), (inputs, outputs, room, first, count))
+                arguments = inputs, outputs, room, first, count
+                self.launched.append(self.launch((statics, geometry), arguments))
                 break
             except ArenaFull as problem:
                 if self.room * geometry.block[0] >= _MOST_ROOM:
@@ -178,7 +180,7 @@ def first_launch(call: UdfCall, arch: str | None) -> tuple[Any, tuple[Any, ...]]
     raise error(ValueError, "Empty columns need no kernel. Give examples with some rows.")
 
 
-def run(call: UdfCall, for_type_only: bool = False) -> Any:
+def run(call: UdfCall, for_type_only: bool = False, warm_key: Any = None) -> Any:
     """Run a call. With `for_type_only`, nothing is launched, and the result has no rows."""
     data, name, chief = call.data, call.udf.__name__, call.chief
     groups = None if call.keys is None else chief.grouped(call.keys)
@@ -187,12 +189,14 @@ def run(call: UdfCall, for_type_only: bool = False) -> Any:
         count, chief.index = 0, None if chief.index is None else chief.index[:0]
         groups = groups and groups._replace(keys=groups.keys[:0])
     try:
-        columns = _Execution(call).columns(groups, count)
+        columns = (work := _Execution(call)).columns(groups, count)
     except Error as problem:
         failures.explain(problem, call, groups)
         raise
     result = Result(call.outcome.form, columns, count, has_nulls=not call.library)
     if groups is None:
+        if warm_key and len(work.launched) == 1 and work.launched[0] and not work.has_text:
+            warm.record(call, work.launched[0], warm_key)
         return chief.answer(result, name, data, call.options)
     if result.form[0] != "value":
         raise error(TypeError, f"For a group, {name} must return one number, string or time.")

@@ -69,13 +69,18 @@ class Udf(UdfKernel):
 
     @user_facing
     def _apply(self, args: tuple[Any, ...], kwargs: dict[str, Any], **options: Any) -> Any:
+        key = None if kwargs or "keys" in options else (*map(type, args), *options.items())
+        if (warm := self._warm.get(key)) and (result := warm(args)) is not None:
+            return result
         from numbajit.dataframe import calls, execution
 
         if any(map(is_dasks, (*args, *kwargs.values()))):
             return importlib.import_module("numbajit.interop.dask.udf").lazily(
                 self, args, kwargs, options
             )
-        return execution.run(calls.UdfCall(self, args, kwargs, calls.CallOptions(**options)))
+        return execution.run(
+            calls.UdfCall(self, args, kwargs, calls.CallOptions(**options)), False, key
+        )
 
 
 # The function below calls what the user gave, as the user's own code would.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import sys
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
@@ -72,6 +73,8 @@ def is_storable(dtype: DType) -> bool:
 
 
 def pyarrow() -> Any:
+    if loaded := sys.modules.get("pyarrow"):
+        return loaded
     try:
         return importlib.import_module("pyarrow")
     except ImportError:

@@ -100,7 +100,10 @@ def _holder(frame: Frame, receiver: tuple[str, bool] | None) -> tuple[Any, Any]:
 
 def _require_one_holder(frame: Frame, owner: Value, receiver: tuple[str, bool] | None) -> None:
     home, key = _holder(frame, receiver)
-    frames, cells = frame.evaluator.frames, frame.evaluator.cells
+    frames, cells = (
+        [each for each in frame.evaluator.frames if each.is_users],
+        frame.evaluator.cells,
+    )
     shared = {cell for each in frames for cell in each.cells.values() if isinstance(cell, Cell)}
     holders = [(cells, cell) for cell in shared if cell in cells] + [
         (each.locals, name)  # type: ignore[misc]

@@ -20,7 +20,7 @@ from numbajit.dataframe.language.unions import takes_unions
 from numbajit.dtypes import bool_
 from numbajit.errors import error
 from numbajit.primitives.casts import float64
-from numbajit.primitives.records import Changed, Record, emit, staged
+from numbajit.primitives.records import PROPAGATING_FUNCTIONS, Changed, Record, emit, staged
 
 FOLLOWS_DIALECT = True
 _COMPARISONS = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge
@@ -151,6 +151,10 @@ class Series(Record):
     @staged
     def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         operands = [x._series() if hasattr(type(x), "_series") else x for x in arguments]
+        if function in PROPAGATING_FUNCTIONS:  # which are for single strings and times
+            if function.__name__ != "join":
+                raise error(TypeError, "This takes a single value, and not a row or a Series.")
+            return emit(function, operands[0], emit(containers.to_list, operands[1]))
         operands = [to_array(x) if isinstance(x, List | tuple) else x for x in operands]
         others = [each for each in operands if isinstance(each, Series)]
         if any(len(x._values) != len(self._values) for x in others) or (

@@ -1,0 +1,239 @@
+"""The warm path: a call like an earlier one goes from its columns' addresses straight to a launch.
+
+It serves a call that is one launch on columns in one chunk, and whose results are not strings.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbajit import dtypes
+from numbajit.arrays.view import HOST
+from numbajit.dataframe import columns, libraries, schema
+from numbajit.dataframe.calls import UdfCall
+from numbajit.dataframe.columns import Column
+from numbajit.dataframe.data import is_a
+from numbajit.dataframe.device_arrays import ArrowDeviceArray
+from numbajit.dataframe.kernel import Launched, is_ours_to_free
+from numbajit.dataframe.language.outputs import VALUE
+from numbajit.dataframe.language.schedules import THREADS, WORD_BITS
+from numbajit.dataframe.results import CallOptions, Piece, Result, ResultColumn
+from numbajit.driver import streams
+from numbajit.errors import Error
+from numbajit.memo import remember
+from numbajit.request import SMALL
+from numbajit.runtime.generated import Stale
+
+_MOST_REPLAYS = 256
+# Counts that round up to one multiple of this get one grid.
+_ROWS_OF_A_GRID = {True: 4096, False: THREADS}
+# Takes an argument, adds to a key and to the kernel's values, and returns how many rows it has.
+Reader = Callable[[Any, list[Any], list[Any]], int | None]
+
+
+def _number(value: Any, key: list[Any], values: list[Any]) -> None:
+    key.append(type(value) is int and (0 <= value < SMALL or 2 * (value >> 63)))
+    values.append(value)
+
+
+def _arrow_array(array: Any, key: list[Any], values: list[Any]) -> int:
+    validity, *buffers = array.buffers()
+    values += [buffer.address for buffer in buffers]
+    if has_nulls := array.null_count > 0:
+        values.append(validity.address)
+    values.append(offset := array.offset)
+    key += array.type, has_nulls, array.is_cpu, offset < SMALL
+    return len(array)
+
+
+def _arrow_column(column: Any, key: list[Any], values: list[Any]) -> int:
+    [array] = getattr(column, "chunks", [column])
+    return _arrow_array(array, key, values)
+
+
+def _arrow_frame(labels: list[Any], frame: Any, key: list[Any], values: list[Any]) -> int:
+    for label in labels:
+        _arrow_column(frame.column(label), key, values)
+    return len(frame)
+
+
+def _numpy_array(array: Any, key: list[Any], values: list[Any]) -> int:
+    key += array.dtype, array.strides
+    values += array.ctypes.data, 0
+    return len(array)
+
+
+def _pandas_series(series: Any, key: list[Any], values: list[Any]) -> int:
+    key.append(dtype := series.dtype)
+    if isinstance(dtype, np.dtype):
+        return _numpy_array(series.values, key, values)
+    return _arrow_column(series.array.__arrow_array__(), key, values)
+
+
+def _polars_series(series: Any, key: list[Any], values: list[Any]) -> int:
+    if series.n_chunks() != 1 or not series.dtype.is_numeric():  # `to_arrow` would copy it
+        raise ValueError
+    return _arrow_array(series.to_arrow(), key, values)
+
+
+def _device_array(labels: list[Any], array: Any, key: list[Any], values: list[Any]) -> int:
+    whole = array._node
+    key += whole.device, whole.format, whole.null_count != 0
+    for label in labels:
+        [node] = [whole] if label is None else [x for x in whole.children if x.name == label]
+        offset = node.offset + (0 if label is None else whole.offset)
+        has_nulls = bool(node.null_count and node.buffers[0])
+        values += (
+            (*node.buffers[1:], node.buffers[0], offset)
+            if has_nulls
+            else (*node.buffers[1:], offset)
+        )
+        # How wide a pack can be depends on where the rows start.
+        key += node.format, has_nulls, node.dictionary, is_ours_to_free(node.owner)
+        key += offset < SMALL, offset & 15, node.buffers[0] & 15, node.buffers[1] & 15
+    return whole.length
+
+
+def _reader(value: Any, labels: list[Any]) -> Reader | None:
+    if type(value) in (bool, int, float):
+        return _number
+    if type(value) is ArrowDeviceArray:
+        return functools.partial(_device_array, labels)
+    if is_a(value, "pyarrow", "Table", "RecordBatch"):
+        return functools.partial(_arrow_frame, labels)
+    if is_a(value, "pyarrow", "Array", "ChunkedArray") and labels == [None]:
+        return _arrow_array if is_a(value, "pyarrow", "Array") else _arrow_column
+    if is_a(value, "polars", "Series"):
+        return _polars_series
+    if is_a(value, "pandas", "Series"):
+        is_plain = isinstance(value.dtype, np.dtype) and value.dtype.kind in "biuf"
+        return _pandas_series if is_plain or hasattr(value.dtype, "pyarrow_dtype") else None
+    return _numpy_array if type(value) is np.ndarray and value.dtype.kind in "biuf" else None
+
+
+class _Replay(NamedTuple):
+    run: Any
+    form: Any
+    kinds: tuple[schema.ColumnType, ...]
+    device: int
+    is_typed: bool
+    # The pyarrow type of the result, if that is to be one column of pyarrow's.
+    arrow_type: Any
+    is_chunked: bool
+
+
+class WarmCalls:
+    """The replays for one list of argument types and options."""
+
+    def __init__(
+        self, readers: list[Reader], name: str, options: CallOptions, on_host: bool
+    ) -> None:
+        self._readers, self._name, self._options = readers, name, options
+        self._rows = _ROWS_OF_A_GRID[on_host]
+        self.replays: dict[Any, _Replay] = {}
+
+    def describe(self, args: tuple[Any, ...]) -> tuple[Any, list[Any], int]:
+        key, values = list[Any](), list[Any]()
+        counts = {read(each, key, values) for read, each in zip(self._readers, args, strict=True)}
+        [count] = counts - {None}
+        assert count is not None
+        return (-count // self._rows, count < SMALL, *key), values, count
+
+    def __call__(self, args: tuple[Any, ...]) -> Any:
+        """The result, or None if the call needs the full path, which will also explain errors."""
+        try:
+            key, values, count = self.describe(args)
+            replay = self.replays[key]
+        except Exception:
+            return None
+        try:
+            if replay.arrow_type is not None:
+                return _as_arrow_array(replay, values, count)
+            made = [_allocated(kind, replay.device, count, values) for kind in replay.kinds]
+            replay.run(0 if replay.device == HOST else streams.LEGACY, (), *values, 0, count)
+        except (Stale, Error):
+            return None
+        inputs = [
+            libraries.data_of(x)
+            for x, read in zip(args, self._readers, strict=True)
+            if read is not _number
+        ]
+        data: Any = inputs[0]
+        data.dtypes += [
+            each.dtype for each in args if hasattr(each, "index") and data.index is not None
+        ]
+        result = Result(replay.form, made, count, replay.is_typed)
+        return data.answer(result, self._name, inputs, self._options)
+
+
+def _as_arrow_array(replay: _Replay, values: list[Any], count: int) -> Any:
+    arrow, [kind] = schema.pyarrow(), replay.kinds
+    bitmap = -(-count // WORD_BITS) * (WORD_BITS // 8)
+    size = bitmap if kind.dtype is dtypes.bool_ else count * kind.dtype.itemsize
+    buffers = [
+        arrow.allocate_buffer(bitmap) if kind.nullable else None,
+        arrow.allocate_buffer(size),
+    ]
+    values += [each.address for each in buffers[::-1] if each is not None]
+    replay.run(0, (), *values, 0, count)
+    array = arrow.Array.from_buffers(replay.arrow_type, count, buffers)
+    return arrow.chunked_array([array], replay.arrow_type) if replay.is_chunked else array
+
+
+def _allocated(kind: schema.ColumnType, device: int, count: int, values: list[Any]) -> ResultColumn:
+    words, is_flag = -(-count // WORD_BITS), kind.dtype is dtypes.bool_
+    arrays = [
+        columns.allocate(*((words, dtypes.uint64) if is_flag else (count, kind.dtype)), device)
+    ]
+    arrays += [columns.allocate(words, dtypes.uint64, device)] if kind.nullable else []
+    values += [each.ctypes.data if device == HOST else each._pointer for each in arrays]
+    piece = Piece(count, arrays[1] if kind.nullable else None, arrays[0])
+    return ResultColumn(kind, device, [piece], None if is_flag else arrays[0])
+
+
+def record(call: UdfCall, launched: Launched, key: Any) -> None:
+    """Keep a call's one launch, if the readers here find exactly the values that it was given."""
+    outcome, args = call.outcome, tuple(each.value for each in call.arguments)
+    readers: list[Any] = [_reader(x.value, [*x.columns]) for x in call.arguments]
+    is_plain = all(isinstance(c, Column) for each in call.arguments for c in each.columns.values())
+    # Several arguments with an index, or of several libraries, need a closer look.
+    is_alone = len(call.data) == 1 or (
+        call.chief.index is None and len({*map(type, call.data)}) == 1
+    )
+    has_constants = any(each.is_constant or each.keyword for each in call.arguments)
+    if None in readers or has_constants or outcome.needs_room or not (is_plain and is_alone):
+        return
+    fresh = WarmCalls(readers, call.udf.__name__, call.options, call.device == HOST)
+    calls = call.udf._warm.get(key)
+    if calls is None or [getattr(x, "args", x) for x in calls._readers] != [
+        getattr(x, "args", x) for x in readers
+    ]:
+        calls = fresh
+    try:
+        found, values, count = calls.describe(args)
+        hash(found)
+    except Exception:  # a column that these readers do not know
+        return
+    outputs = sum(1 + kind.nullable for kind in outcome.kinds)
+    if [*map(repr, values)] != [
+        *map(repr, launched.values[: -outputs - 2])
+    ] or count != launched.values[-1]:
+        return
+    is_array = type(call.chief) is libraries.PyArrow and outcome.form and outcome.form[0] == VALUE
+    is_chunked = any(is_a(each, "pyarrow", "ChunkedArray", "Table") for each in args)
+    arrow_type = schema.arrow_type(outcome.kinds[0]) if is_array else None
+    replay = _Replay(
+        launched.run,
+        outcome.form,
+        outcome.kinds,
+        call.device,
+        not call.library,
+        arrow_type,
+        is_chunked,
+    )
+    remember(calls.replays, found, replay, _MOST_REPLAYS)
+    remember(call.udf._warm, key, calls, _MOST_REPLAYS)
