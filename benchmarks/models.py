@@ -78,6 +78,22 @@ def running_squares(x):
     return (x * x).cumsum(-1)
 
 
+def running_squares_down(x):
+    return (x * x).cumsum(0)
+
+
+def running_count(x):
+    return (x > 0).cumsum(-1)
+
+
+def running_maximum(x):
+    return x.cummax(-1).values
+
+
+def positive_places(x):
+    return (x > 0).nonzero()
+
+
 def select(x):
     return x[x > 0] * 2
 
@@ -127,6 +143,12 @@ CASES = {
     ),
     "cumsum of squares, float32 2²⁷": Case(running_squares, [float32(N)]),
     "cumsum of squares, float32 32768×4096": Case(running_squares, [float32(*ROWS)]),
+    "cumsum down columns, float32 32768×4096": Case(running_squares_down, [float32(*ROWS)]),
+    "cumsum of short rows, float32 2²³×16": Case(running_squares, [float32(N // 16, 16)]),
+    "cumsum of few long rows, float32 8×2²⁴": Case(running_squares, [float32(8, N // 8)]),
+    "cumsum of a mask, float32 2²⁷": Case(running_count, [float32(N)]),
+    "cummax, float32 32768×4096": Case(running_maximum, [float32(*ROWS)]),
+    "nonzero, float32 2²⁷": Case(positive_places, [float32(N)]),
     "selection by a mask, float32 2²⁷": Case(select, [float32(N)]),
     "embedding, float32 2¹⁷×1024": Case(
         embed, [float32(1 << 17, 1024), lambda: torch.randperm(1 << 17).to(DEVICE), float32(1024)]

@@ -76,11 +76,13 @@ class FusedKernel(TracedKernel):
         super().__init__(function)
         self._fusion = fusion
 
+    def _sources(self, situation: Situation) -> list[Operand]:
+        return [_operand(source, situation.operands) for source in self._fusion.sources]
+
     def _plan(self, situation: Situation) -> Plan:
         fusion, given = self._fusion, situation.operands
-        planner, sources, targets = Planner(situation, returns_tuple=True), [], []
-        for source in fusion.sources:
-            sources.append(_operand(source, given))
+        planner, targets = Planner(situation, returns_tuple=True), []
+        sources = self._sources(situation)
         for argument, layout, dtype, stored in fusion.outputs:
             if argument is None:
                 target = planner.plan.add_result(dtype, stored.shape, stored.order)

@@ -25,7 +25,7 @@ class Planner:
 
     def __init__(self, situation: Situation, returns_tuple: bool = False) -> None:
         self.plan = Plan(situation.slots, returns_tuple=returns_tuple)
-        self._has_warps, self._overlaps = situation.has_warps, situation.overlaps
+        self.has_warps, self._overlaps = situation.has_warps, situation.overlaps
         self._most_cluster_blocks = situation.most_cluster_blocks
 
     def add(
@@ -105,12 +105,12 @@ class Planner:
         reduced, operands = loop_nest.simplified(along, operands, leaders)
         nest = LoopNest(program, operations, kept, reduced, operands)
         if is_scan:
-            return scan_plan.steps(nest, self.plan, self._has_warps)
+            return scan_plan.steps(nest, self.plan, self.has_warps)
         if program.schedule == REDUCTION:
-            return reduction_plan.steps(nest, self.plan, self._has_warps)
+            return reduction_plan.steps(nest, self.plan, self.has_warps)
         if program.schedule == ELEMENTWISE:
-            return [(gpu_elementwise if self._has_warps else cpu_elementwise).schedule(nest)]
-        if self._has_warps:
+            return [(gpu_elementwise if self.has_warps else cpu_elementwise).schedule(nest)]
+        if self.has_warps:
             return [gpu_multipass_rows.schedule(nest, self._most_cluster_blocks)]
         return [cpu_multipass_rows.schedule(nest)]
 

@@ -13,7 +13,7 @@ from numbajit.cache.origins import package_of
 from numbajit.request import constant_key
 from numbajit.tape import Failure, Slots
 from numbajit.tracing import actions
-from numbajit.tracing.capture import parts, results
+from numbajit.tracing.capture import parts, ragged, results
 from numbajit.tracing.capture.describing import (
     DESCRIBERS,
     LIBRARIES,
@@ -23,7 +23,7 @@ from numbajit.tracing.capture.describing import (
     is_random,
 )
 from numbajit.tracing.capture.storage import Storage
-from numbajit.tracing.capture.trace import Trace, slots_in, storages_in
+from numbajit.tracing.capture.trace import Trace, ragged_in, slots_in, storages_in
 from numbajit.tracing.capture.values import ArrayTracer, Held, NumberTracer, ObjectTracer
 
 # These change none of their arguments, so what is pending on those need not be computed first.
@@ -50,7 +50,7 @@ _NOT_YET: Any = object()
 
 def effect(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
     """Call a function on real values in every call, for what it does."""
-    if storages_in((args, kwargs)):
+    if ragged_in((args, kwargs)) or storages_in((args, kwargs)):
         trace.memory.flush()
     fetch_args, fetch_kwargs = trace.fetcher(args), trace.fetcher(kwargs)
     trace.log("breakpoint", function.__name__, (args, kwargs))
@@ -128,6 +128,9 @@ def library_call(
         raise results.reshapes_in_place(name)
     if trace.dialect.state() != trace.state:
         trace.observer.go_live(f"calls {name} under a setting of the library that it has changed")
+    held = ragged_in(given)
+    is_ragged = ragged.gives_ragged(trace.dialect, name, args, kwargs)
+    describers = ragged.RAGGED_DESCRIBERS if is_ragged else DESCRIBERS
     has_objects = _keeps_arrays(function) or any(map(_may_reach_arrays, leaves))
     _prepare(trace, storages, is_pure, has_objects)
     fetch_args, fetch_kwargs = trace.fetcher(args), trace.fetcher(kwargs) if kwargs else None
@@ -136,7 +139,7 @@ def library_call(
 
     def described(values: Slots, returned: Any) -> Any:
         found: list[Any] = []
-        outcome = DESCRIBERS.key(returned, found)
+        outcome = describers.key(returned, found)
         values[slot] = returned, found
         return outcome
 
@@ -162,8 +165,8 @@ def library_call(
     trace.recording.decide(outcome, first_outcome)
     # An attribute, such as a tensor's gradient, is there for others to read too.
     is_fresh = not has_objects and not isinstance(function, operator.attrgetter)
-    made = results.stand_ins(trace, name, slot, given, is_fresh)
-    if not was_catching_up and (storages or storages_in(made)):
+    made = results.stand_ins(trace, name, slot, given, is_fresh, is_ragged)
+    if not was_catching_up and (storages or held or storages_in(made)):
         kind = "breakpoint" if name in _NUMBER_READERS else kind
         trace.log(kind, name, given, slots_in(made))
     return made

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable
 from dataclasses import dataclass
 from types import ModuleType
@@ -12,6 +13,7 @@ from numbajit.arrays.strided import StridedLayout
 from numbajit.arrays.view import View
 from numbajit.errors import Error, caller, error
 from numbajit.tape import Slots
+from numbajit.tracing.capture import ragged
 from numbajit.tracing.capture.describing import is_array, is_number, is_opaque, overlap_test
 from numbajit.tracing.capture.storage import Storage
 from numbajit.tracing.capture.trace import Trace
@@ -89,7 +91,9 @@ def reshapes_in_place(name: str) -> Error:
     return error(TypeError, message, caller())
 
 
-def stand_ins(trace: Trace, name: str, slot: int, given: Any, is_fresh: bool) -> Any:
+def stand_ins(
+    trace: Trace, name: str, slot: int, given: Any, is_fresh: bool, is_ragged: bool
+) -> Any:
     """`slot` holds the result, and a list of its parts that vary.
 
     `is_fresh` says that nothing outside the trace can see the memory of a new array in it.
@@ -99,6 +103,8 @@ def stand_ins(trace: Trace, name: str, slot: int, given: Any, is_fresh: bool) ->
 
     def examine() -> Any:
         returned, found = trace.recording.values[slot]
+        if type(returned) is getattr(sys.modules.get("torch"), "Size", None):
+            returned = tuple.__new__(ragged.Lengths, returned)
         return pytree.mapped(lambda leaf: _examined(trace, name, leaf, operands, found), returned)
 
     def stand_in(part: Any) -> Any:
@@ -107,6 +113,11 @@ def stand_ins(trace: Trace, name: str, slot: int, given: Any, is_fresh: bool) ->
         slots.append(own := memory.next_slot())
         if part.is_number:
             return trace.number_class(trace, own)
+        if is_ragged and part.view and part.view.shape and part.operand is None:
+            for operand in () if ragged.copies(name, given[0]) else operands:
+                memory.alias(operand._storage)
+            example = trace.dialect.example(part.view.dtype, len(part.view.shape), trace.anchor)
+            return trace.ragged_class(trace, own, example, memory.holding(own))
         if part.view is None:
             for operand in operands:  # it may be a view of any of them
                 memory.alias(operand._storage)

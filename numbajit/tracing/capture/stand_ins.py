@@ -17,7 +17,14 @@ from numbajit.primitives.base import Primitive
 from numbajit.primitives.casts import ScalarType
 from numbajit.runtime.kernel import Kernel
 from numbajit.tracing.capture.trace import Trace
-from numbajit.tracing.capture.values import ArrayTracer, Held, NumberTracer, ObjectTracer, Traced
+from numbajit.tracing.capture.values import (
+    ArrayTracer,
+    Held,
+    NumberTracer,
+    ObjectTracer,
+    RaggedTracer,
+    Traced,
+)
 from numbajit.tracing.maps import OPERATORS
 from numbajit.tracing.ops import (
     dispatch,
@@ -114,7 +121,11 @@ attribute_getter = functools.cache(operator.attrgetter)
 
 @functools.cache
 def _method_caller(name: str) -> Callable[..., Any]:
-    return lambda owner, /, *args, **kwargs: getattr(owner, name)(*args, **kwargs)
+    def call(owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(owner, name)(*args, **kwargs)
+
+    vars(call)["is_method"] = True
+    return call
 
 
 @functools.cache
@@ -175,6 +186,25 @@ class TracedObject(ObjectTracer, _Protocols):
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         self._refuse("turned into a real array")
+
+
+class TracedRagged(RaggedTracer, TracedObject):
+    __hash__ = object.__hash__
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("dtype", "ndim", "itemsize"):
+            return getattr(self._value, name)
+        spelling = torch_api if self._trace.dialect.module_name == "torch" else numpy_api
+        return self._member(name, None if name.startswith("_") else self._value, spelling.METHODS)
+
+    def __contains__(self, value: Any) -> bool:
+        return self._do("in", operator.contains, None, value)
+
+    def __copy__(self) -> Any:
+        return self._do("copy", copy.copy, None)
+
+    def __deepcopy__(self, memo: Any = None) -> Any:
+        return self._do("copy", copy.deepcopy, None)
 
 
 class TracedArray(ArrayTracer, _Protocols):
@@ -290,7 +320,7 @@ def _are_same_views(trace: Trace, pair: tuple[Any, ArrayTracer], _: Any) -> bool
     return x._storage is y._storage and x._layout == y._layout
 
 
-STAND_INS = TracedArray, TracedNumber, TracedObject
+STAND_INS = TracedArray, TracedNumber, TracedObject, TracedRagged
 
 
 class _At:
@@ -347,7 +377,8 @@ for _name, _function in {
     setattr(_Protocols, f"__{_short}__", _method := _operator(_name, _function))
     if _changing := getattr(operator, f"i{_short}", None):
         setattr(_Protocols, f"__r{_short}__", _operator(_name, _function, is_reflected=True))
-        setattr(TracedArray, f"__i{_short}__", _in_place(_name, _method, _changing))
+        for _kind in (TracedArray, TracedRagged):
+            setattr(_kind, f"__i{_short}__", _in_place(_name, _method, _changing))
         setattr(TracedObject, f"__i{_short}__", _operator(f"{_name} in place", _changing))
 for _function in (divmod, round, math.floor, math.ceil, math.trunc):
     setattr(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from numbajit import dtypes
 from numbajit.arrays.strided import StridedLayout, ViewOp
 from numbajit.arrays.view import HOST
 from numbajit.arrays.view import View as ArrayView
@@ -77,6 +78,9 @@ class Memory:
         self._given_overlap, self._tested = False, 0
         # Whether code outside the trace may hold memory that the trace has not been given.
         self.is_exposed = False
+        # By slot, the selections that are yet to be made, and whether there has been any.
+        self.deferred: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._has_deferred = False
         # Called before memory that is seen from outside may be written.
         self.on_outside_write: Callable[[], None] = lambda: None
         self._kernels: set[FusedKernel] = set()
@@ -122,6 +126,26 @@ class Memory:
                 layout == StridedLayout.dense(layout.shape, layout.order) and not view.readonly
             )
         return self._register(storage)
+
+    def holding(self, slot: int) -> Storage:
+        """A storage that only keeps a slot from being freed, for data that no graph reads."""
+        self._made[slot] = False
+        nothing = StridedLayout((), ())
+        return self._register(Storage(slot, dtypes.bool_, nothing, Node("array", (), slot), True))
+
+    def defer(self, selection: Any) -> None:
+        self.deferred[selection.slot], self._has_deferred = selection, True
+
+    def _make_deferred(self, stable: Collection[int]) -> None:
+        """Make the selections that read more than the arrays which stay as they are."""
+
+        def choose() -> list[int]:
+            waiting = sorted(self.deferred.items())
+            return [n for n, each in waiting if not all(_can_wait(x, stable) for x in each.nodes)]
+
+        for slot in self.recording.note(choose):
+            if slot in self.deferred:
+                self.deferred[slot].make()
 
     def alias(self, storage: Storage) -> None:
         storage.is_aliased = True
@@ -217,6 +241,9 @@ class Memory:
         runs: bool = True,
     ) -> None:
         """Bring some storages up to date, or all, and carry out every write."""
+        if self._has_deferred and not is_last:
+            settled = (s for s in self._live.values() if s.exists and not (s.is_stale or s.partial))
+            self._make_deferred({storage.slot for storage in settled if needed is not None})
         live = list(
             dict.fromkeys([*self._given, *((needed or ()) if is_last else self._live.values())])
         )
@@ -285,7 +312,7 @@ def _can_wait(value: Node, stable: Collection[int] | None = None) -> bool:
         node = waiting.pop()
         operations += node.kind in ("map", "gather")
         is_stuck = node.kind == "array" and stable is not None and node.attribute not in stable
-        if is_stuck or node.kind == "reduce" or operations > _MOST_WAITING_OPERATIONS:
+        if is_stuck or node.kind in ("reduce", "scan") or operations > _MOST_WAITING_OPERATIONS:
             return False
         waiting += node.operands
     return True

@@ -21,7 +21,14 @@ from numbajit.tracing.capture import parts
 from numbajit.tracing.capture.describing import DESCRIBERS, has_own_rules, is_array
 from numbajit.tracing.capture.session import Operation, Session
 from numbajit.tracing.capture.storage import Memory, Storage
-from numbajit.tracing.capture.values import ArrayTracer, Held, NumberTracer, ObjectTracer, Traced
+from numbajit.tracing.capture.values import (
+    ArrayTracer,
+    Held,
+    NumberTracer,
+    ObjectTracer,
+    RaggedTracer,
+    Traced,
+)
 from numbajit.tracing.graph import Node
 
 
@@ -39,14 +46,16 @@ class Trace(Session):
         self,
         recording: Tape,
         memory: Memory,
-        classes: tuple[type[ArrayTracer], type[NumberTracer], type[ObjectTracer]],
+        classes: tuple[
+            type[ArrayTracer], type[NumberTracer], type[ObjectTracer], type[RaggedTracer]
+        ],
     ) -> None:
         super().__init__(recording.name, memory.dialect, recording.values)
         self.recording, self.memory = recording, memory
         memory.costs = self.costs
         # What has been worked out from numbers alone, so that a loop does not do it again.
         self.known_numbers: dict[Any, Any] = {}
-        self.array_class, self.number_class, self.opaque_class = classes
+        self.array_class, self.number_class, self.opaque_class, self.ragged_class = classes
         self.state = self.dialect.state()
         # What is done to each array from outside. `explain` copies them.
         self.taking: Callable[[Any], Any] = lambda array: array
@@ -233,6 +242,7 @@ class Trace(Session):
     def flushed(self, stand_ins: Any, is_exposed: bool) -> pytree.Hole:
         """Compute all that is pending. What it returns gives the real values."""
         parts.share(self, self.memory.held() if is_exposed else ())
+        ragged_in(stand_ins)
         self.memory.flush()
         if is_exposed:
             self.memory.on_outside_write()
@@ -249,7 +259,9 @@ class Trace(Session):
             if self._needs_a_copy(array, list(arrays.values()))
         }
         result = pytree.mapped(lambda leaf: copies.get(id(leaf), leaf), result)
-        self.memory.flush(storages := storages_in(result), is_last=True, runs=self.runs_last)
+        self.memory.flush(
+            storages := storages_in(result) + ragged_in(result), is_last=True, runs=self.runs_last
+        )
         self.result_slots = tuple(storage.slot for storage in storages)
         return pytree.Hole(self.fetcher(result) if self.runs_last else lambda values: result)
 
@@ -297,6 +309,11 @@ def storages_in(nest: Any) -> list[Storage]:
     return list(dict.fromkeys(found))
 
 
+def ragged_in(nest: Any) -> list[Storage]:
+    """Make the pending selections in a nest, and return the storages of all its ragged arrays."""
+    return [leaf._made() for leaf in pytree.leaves(nest) if isinstance(leaf, RaggedTracer)]
+
+
 def slots_in(nest: Any) -> tuple[int, ...]:
     numbers = (leaf._slot for leaf in pytree.leaves(nest) if isinstance(leaf, Held))
     return *(storage.slot for storage in storages_in(nest)), *numbers
@@ -306,6 +323,7 @@ def _guarded(trace: Trace, title: str, read: Callable[[Any], Any], args: Any, _:
     """`read(value)` as a plain Python value. The path from here on holds only for that value."""
     [value] = args
     if not isinstance(value, NumberTracer):
+        ragged_in(args)
         trace.memory.flush()
     trace.log("breakpoint", title, value)
     trace.costs.add_decision()

@@ -45,6 +45,33 @@ class ObjectTracer(Held):
     """Another object of a library, such as a random generator. Each use is a library call."""
 
 
+class RaggedTracer(ObjectTracer):
+    """An array whose lengths depend on the data, and are no part of the path."""
+
+    _is_scalar = False
+
+    def __init__(self, trace: Session, slot: int, example: Any, source: Any) -> None:
+        """`source` is its `MaskedSelection`, or else the storage that keeps its slot filled."""
+        super().__init__(trace, slot)
+        self._example, self._source = example, source
+
+    @property
+    def _pending(self) -> Any:
+        """Its `MaskedSelection`, until that is made."""
+        return None if getattr(self._source, "is_made", True) else self._source
+
+    @property
+    def _value(self) -> Any:
+        self._trace.require_current()
+        # While the body catches up, the array may have been freed already.
+        return self._example
+
+    def _made(self) -> Storage:
+        if self._pending:
+            self._pending.make()
+        return getattr(self._source, "storage", self._source)
+
+
 class ArrayTracer(Traced):
     def __init__(
         self,

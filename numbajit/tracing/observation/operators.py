@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from numbajit.tracing.capture.values import ArrayTracer, Held, NumberTracer
+from numbajit.tracing.capture.values import ArrayTracer, Held, NumberTracer, RaggedTracer
 from numbajit.tracing.observation import containers
 from numbajit.tracing.observation.attributes import bound, member, special
 from numbajit.tracing.observation.categories import (
@@ -58,6 +58,8 @@ def operate(observer: Observer, operands: tuple[Any, ...], function: Any) -> Any
             if category != DATA:
                 return _operate_on_objects(observer, operands, function)
             has_data = True
+    if function is len and isinstance(operands[0], RaggedTracer):  # as a number that may vary
+        return dispatch.call(operands[0]._trace, "len", None, len, operands, {})
     if not has_data or function is hash:
         return function(*operands)
     return outside_form(function(*map(observer.seen, operands)))

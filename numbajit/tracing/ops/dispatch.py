@@ -19,6 +19,7 @@ from numbajit.tracing.ops import (
     numpy_indexing,
     operations,
     scans,
+    selecting,
     torch_api,
     torch_indexing,
 )
@@ -65,9 +66,11 @@ def call(
 
 
 def _call(trace: Trace, name: str, fusing: Any, function: Any, args: Any, kwargs: Any) -> Any:
-    if fusing and not trace.recording.note(trace.dialect.forbids_fusion):
-        with contextlib.suppress(Unfusable):
-            return attempt(fusing, trace, args, kwargs)
+    spellings = selecting.spellings_of(trace, name, fusing, function, args, kwargs)
+    if spellings and not trace.recording.note(trace.dialect.forbids_fusion):
+        for spelling in spellings:
+            with contextlib.suppress(Unfusable):
+                return attempt(spelling, trace, args, kwargs)
     return breakpoints.library_call(trace, name, function, args, kwargs)
 
 

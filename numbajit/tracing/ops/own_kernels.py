@@ -23,10 +23,10 @@ from numbajit.runtime.operands import Operands
 from numbajit.runtime.plan import Buffer
 from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.trace import Trace, storages_in
-from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
+from numbajit.tracing.capture.values import ArrayTracer, NumberTracer, RaggedTracer
 from numbajit.tracing.graph import Node
 from numbajit.tracing.maps import CALL, Map, Meaning
-from numbajit.tracing.ops import operations
+from numbajit.tracing.ops import operations, selecting
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.reductions import ReducedAxes, has_warps
 from numbajit.tracing.ops.scans import ScannedAxes
@@ -44,6 +44,7 @@ def call(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, A
         return function.__wrapped__(*args, **kwargs)
     # Outside a trace, these take only NumPy's arrays.
     trace.is_needed |= not trace.dialect.has_scalars
+    args = args if trace.dialect.has_scalars else tuple(selecting.pinned(trace, x) for x in args)
     try:
         if kwargs or not storages_in(args):
             raise Unfusable
@@ -109,6 +110,8 @@ def _typed_call(
 
 def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) -> Any:
     arguments = kernel._bind(settings, tuple(map(trace.own, arguments)), {})
+    if any(isinstance(x, RaggedTracer) for x in arguments):
+        raise Unfusable
     is_raw = kernel._signature and any(each.raw for each in kernel._signature.inputs)
     is_sized = isinstance(kernel, Elementwise) and settings[1] is not None
     if (

@@ -64,7 +64,7 @@ class ScannedAxes:
 
 
 def _array(trace: Trace, x: Any) -> ArrayTracer:
-    return operations.operands_of(trace, [x])[0]  # type: ignore[no-any-return]
+    return operations.operands_of(trace, [x])[0]
 
 
 def _accumulator(trace: Trace, dtype: DType) -> DType:
