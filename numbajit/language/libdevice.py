@@ -121,7 +121,7 @@ def _as_unsigned(function: Any, dtype: Any = uint32) -> Any:
     return lambda x, y, *rest: function(dtype(x), dtype(y), *rest)
 
 
-_ROUNDED = {
+_ROUNDED: dict[str, Any] = {
     "add": _add,
     "sub": lambda mode, x, y: _add(mode, x, -y),
     "mul": _multiply,
