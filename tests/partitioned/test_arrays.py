@@ -201,6 +201,14 @@ def test_a_chunk_that_is_not_aligned():
     assert_lazy(total(lazy), A[0].sum())
 
 
+def test_times_and_structured_elements():
+    events = np.zeros(7, [("id", "i4"), ("time", "M8[s]")])
+    events["id"], events["time"] = np.arange(7), np.arange(7) * 60
+    later = jit.elementwise(lambda event: event.time + event.id)(da.from_array(events, 3))
+    np.testing.assert_array_equal(later.compute(), events["time"] + events["id"], strict=True)
+    assert jit.reduction(lambda t: t, op="max")(later).compute() == np.datetime64(366, "s")
+
+
 def test_refusals():
     x = da.from_array(A, 3)
 
@@ -215,7 +223,7 @@ def test_refusals():
         (TypeError, "cannot take stream=", lambda: total(x, stream=0)),
         (ValueError, r"'x' \(6, 7\), 'y' \(6,\)", lambda: plus_position(x, A[:, 0])),
         (ValueError, "axis 2 is out of range", lambda: total(x, axis=2)),
-        (TypeError, "unsupported dtype", lambda: total(x.astype("datetime64[s]"))),
+        (TypeError, "unsupported dtype", lambda: total(x.astype("U3"))),
         (TypeError, "masked array", lambda: total(da.ma.masked_less(x, 0))),
         (TypeError, "from_delayed", lambda: plus_position(x, dask.delayed(1))),
         (ValueError, "Cannot write", lambda: counting(x, A[0])),

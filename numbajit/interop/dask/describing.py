@@ -56,7 +56,8 @@ class Description:
 
     def meta(self, ndim: int, dtype: DType) -> Any:
         """An empty array of the kind that the result's chunks have."""
-        return meta_from_array(self._like, ndim=ndim, dtype=dtype.to_numpy())
+        # A structured array cannot be cast, even an empty one.
+        return meta_from_array(np.empty_like(self._like, dtype.to_numpy()), ndim=ndim)
 
 
 def _with_whole_shape(described: Any, argument: Any) -> Any:
