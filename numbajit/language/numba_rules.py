@@ -160,9 +160,12 @@ def _invert(plain: Plain, evaluator: Evaluator, x: Value) -> Value:
     return _unary(plain, evaluator, x)
 
 
-@numba_rule(operator.setitem)
-def _set_item(plain: Plain, evaluator: Evaluator, array: Value, index: Value, value: Value) -> Any:
-    return plain(evaluator, array, index, strong(evaluator, value))
+@numba_rule(operator.setitem, setattr)
+def _store(plain: Plain, evaluator: Evaluator, owner: Value, place: Value, value: Value) -> Value:
+    """A Python integer that does not fit wraps, as any int64 would."""
+    if type(value) is Tuple and value.kind is tuple:
+        value = value.with_members([strong(evaluator, item) for item in value.items])
+    return plain(evaluator, owner, place, strong(evaluator, value))
 
 
 @numba_rule(CALL_DTYPE)

@@ -115,6 +115,17 @@ def test_an_njit_helper_keeps_its_signature():
     assert apply(np.array([1.0])).tolist() == [third(1.0)]
 
 
+def test_stores_wrap():
+    @cuda.jit
+    def store(x, records):
+        x[0] = records[0].code = cuda.grid(1) + 300
+        x[1:] = cuda.grid(1) - 1, 0x1FF
+
+    x, records = np.zeros(3, np.uint8), np.zeros(1, [("code", "u1")])
+    store[1, 1](x, records)
+    assert (x.tolist(), records["code"][0]) == ([44, 255, 255], 44)
+
+
 def test_no_warning_of_a_narrow_total():
     @cuda.jit
     def total(x, out):
