@@ -13,6 +13,7 @@ from typing import Any
 from numbajit.errors import caller, error
 from numbajit.primitives.casts import float32, float64, int32
 from numbajit.primitives.libdevice import call_libdevice
+from numbajit.primitives.numba_calls import sine_and_cosine
 
 _Function = Callable[..., Any]
 
@@ -38,6 +39,10 @@ def _roundings(name: str, parameters: str, result: str) -> list[_Function]:
 
 def _pair(first: _Function, second: _Function) -> _Function:
     return lambda x: (first(x), second(x))
+
+
+def _sincos(dtype: Any) -> _Function:
+    return lambda x: sine_and_cosine(dtype(x))
 
 
 def _frexp(dtype: Any) -> _Function:
@@ -212,7 +217,7 @@ urhadd = _function("urhadd", "ii", "i")
 usad = _function("usad", "iii", "i")
 
 # What C returns through a pointer comes last in a tuple.
-sincos, sincosf, fast_sincosf = _pair(sin, cos), _pair(sinf, cosf), _pair(fast_sinf, fast_cosf)
+sincos, sincosf, fast_sincosf = _sincos(float64), _sincos(float32), _pair(fast_sinf, fast_cosf)
 sincospi, sincospif = _pair(sinpi, cospi), _pair(sinpif, cospif)
 frexp, frexpf = _frexp(float64), _frexp(float32)
 modf, modff = _modf(float64), _modf(float32)

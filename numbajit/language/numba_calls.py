@@ -1,9 +1,13 @@
-"""Calls under Numba's rules and signatures, and what `numbajit.cuda` needs of the CPU."""
+"""Calls under Numba's rules and signatures, and what `numbajit.cuda` needs of the compiler."""
 
 from __future__ import annotations
 
 import functools
+import math
 import zlib
+from typing import Any
+
+from llvmlite import ir
 
 from numbajit import dtypes
 from numbajit.compiler.frontend.calls import macro
@@ -11,12 +15,15 @@ from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import (
     Array,
     Constant,
+    Number,
     Tuple,
     Value,
     is_number,
     is_tuple,
     known,
 )
+from numbajit.compiler.ir.graph import Call
+from numbajit.compiler.ir.instructions import call_external
 from numbajit.errors import error
 from numbajit.language.numba_rules import numbas_type, strong
 from numbajit.language.scalars import operation
@@ -71,3 +78,19 @@ def _call_site(evaluator: Evaluator) -> Value:
 @macro(numba_calls.lanes_at_hand)
 def _lanes_at_hand(evaluator: Evaluator) -> Value:
     return operation(evaluator, Constant("ballot"), Constant(0), Constant(True))
+
+
+@macro(numba_calls.sine_and_cosine)
+def _sine_and_cosine(evaluator: Evaluator, x: Number) -> Value:
+    if evaluator.arch in ("cpu", None):
+        return Tuple(tuple(evaluator.apply(function, x) for function in (math.sin, math.cos)))
+    name = "__nv_sincosf" if x.dtype is dtypes.float32 else "__nv_sincos"
+
+    def emit(context: Any, builder: Any, values: list[Any]) -> list[Any]:
+        with builder.goto_entry_block():
+            slots = [builder.alloca(values[0].type) for _ in range(2)]
+        call_external(builder, name, ir.VoidType(), [*values, *slots])
+        return [builder.load(slot) for slot in slots]
+
+    results = evaluator.builder.emit("call", x.parts, [x.dtype] * 2, Call(emit, True, name))
+    return Tuple(tuple(Number(x.dtype, (result,)) for result in results))

@@ -52,6 +52,11 @@ def call_site() -> int:
 
 
 @in_kernel
+def sine_and_cosine(x: Any) -> tuple[Any, Any]:
+    """Of a float32 or a float64. A GPU reduces the angle once for both."""
+
+
+@in_kernel
 def lanes_at_hand() -> Any:
     """On the CPU, the mask of the lanes that have come to any call of this. It awaits no others."""
 
