@@ -1,6 +1,7 @@
 """A row function with branches and nulls, beside pandas and Polars, and on a GPU the floor."""
 
 import functools
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -106,5 +107,48 @@ def _on_gpu():
     return times
 
 
+def _warm_calls():
+    times, ours = Table("A warm call of a udf", "`x * 2 + 1` on 100 rows."), jit.udf(_linear)
+    column = pyarrow.array([1.5, None] * 50)
+    cases = {"Arrow array": column, "Arrow chunked array": pyarrow.chunked_array([column])}
+    cases |= {"NumPy array": np.ones(100), "pandas Series": pandas.Series(np.ones(100))}
+    for case, data in cases.items():
+        times.add(case, OURS, microseconds(functools.partial(ours, data), wait=id))
+    if devices.count():
+        on_gpu = functools.partial(ours, jit.udf.to_device(column))
+        times.add("Arrow device array", OURS, microseconds(on_gpu))
+    return times
+
+
+def _linear(x):
+    return x * 2 + 1
+
+
+def _is_large(x):
+    return x > 50
+
+
+def _light_on_gpu():
+    note = f"Arrow device arrays of {GPU_ROWS:,} rows, with no nulls or with a tenth."
+    times = Table("Light functions of narrow columns", note, ratios=[(OURS, "floor")])
+    rng = np.random.default_rng(0)
+    values, nulls = (
+        rng.integers(0, 100, GPU_ROWS, "int8"),
+        rng.integers(0, 10, GPU_ROWS, "int8") == 0,
+    )
+    for dtype, mask in itertools.product(("int8", "float32"), (None, nulls)):
+        column = pyarrow.array(numbers := values.astype(dtype), mask=mask)
+        on_gpu = jit.udf.to_device(column)
+        for text, function in (("x * 2 + 1", _linear), ("x > 50", _is_large)):
+            call = functools.partial(jit.udf(function), on_gpu)
+            result = call().to_host()
+            assert result.equals(pyarrow.array(function(numbers), mask=mask))
+            case = f"`{text}`, {dtype}{'' if mask is None else ' with nulls'}"
+            times.add(case, "floor", (column.nbytes + result.nbytes) / copy_rate())
+            times.add(case, OURS, best_of_turns({OURS: call})[OURS])
+    return times
+
+
 def run(options):
-    return [_on_cpu(), *([_on_gpu()] if devices.count() and installed("cupy") else [])]
+    has_gpu = devices.count() and installed("cupy")
+    return [_on_cpu(), _warm_calls(), *([_on_gpu(), _light_on_gpu()] if has_gpu else [])]

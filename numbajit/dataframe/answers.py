@@ -22,11 +22,22 @@ from numbajit.dataframe.schema import ColumnType
 
 # An alternative's form, and the rows that have it, or None for all.
 Case = tuple[Any, Any]
-_NUMERIC_BLANKS = unions.NONE, unions.NAN
 
 
 def _pandas() -> Any:
     return sys.modules["pandas"]
+
+
+def _is_number(result: Result, form: Any) -> bool:
+    return bool(form[0] == VALUE and result.columns[form[1]].kind.family == schema.NUMBER)
+
+
+def _nan_as_blank(result: Result, form: Any, rows: Any) -> Case:
+    """Beside strings or times, floats that are all NaN are blanks."""
+    is_float = _is_number(result, form) and result.columns[form[1]].kind.dtype.kind == "f"
+    if is_float and result.length and np.isnan(result.columns[form[1]].numbers()[rows]).all():
+        return (BLANK, unions.NAN, None), rows
+    return form, rows
 
 
 def _cases(result: Result, form: Any) -> list[Case]:
@@ -40,6 +51,8 @@ def _cases(result: Result, form: Any) -> list[Case]:
         cases.append((each, rows))
         rest &= ~rows
     cases = [case for case in (*cases, (form[-1], rest)) if case[1].any() or not result.length]
+    if any(each[0] == VALUE and not _is_number(result, each) for each, _ in cases):
+        cases = [_nan_as_blank(result, *case) for case in cases]
     return cases if len(cases) > 1 else [(cases[0][0], None)]
 
 
@@ -170,6 +183,31 @@ def column(result: Result, form: Any, like: Any = None, cases: Any = None) -> An
     if hasattr(dtype, "__from_arrow__") and dtype.kind not in "mM":
         return dtype.__from_arrow__(arrow)
     return arrow.to_pandas().array.astype(dtype, copy=False)
+
+
+def of_categories(series: Any, function: Any, skips_blanks: bool) -> Any:
+    """`map` of a categorical, which calls a function on the categories and on one NaN."""
+    categories = series.cat.categories.to_series()
+    results = list(function(categories))
+    if not skips_blanks and series.hasnans:
+        results += list(function(_pandas().Series([np.nan], ["NaN"], object)))
+    pending = iter(results)
+    return series.map(lambda _: next(pending), "ignore" if skips_blanks else None)
+
+
+def as_the_first(result: Result, series: Any) -> Any:
+    """With `raw=True`, pandas converts every number to the type of the first."""
+    cases = _cases(result, result.form)
+    if (
+        len(cases) == 1
+        or not result.length
+        or not all(_is_number(result, each) or each[1] == unions.NAN for each, _ in cases)
+    ):
+        return series
+    first = next(each for each, rows in cases if rows[0])
+    dtype = result.columns[first[1]].kind.dtype.name if first[0] == VALUE else "float64"
+    with np.errstate(all="ignore"):
+        return _pandas().Series(series.to_numpy().astype(dtype), series.index, copy=False)
 
 
 def _class_letter(result: Result, form: Any) -> str:

@@ -368,6 +368,13 @@ def _hint(argument: Argument) -> Any:
     return argument.value if isinstance(argument.value, str) else type(argument.value)
 
 
+def maps_categories(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Whether a call is pandas' `map` of a categorical. Dask's partitions need one dtype."""
+    if not (args and is_a(args[0], "pandas", "Series") and args[0].dtype == "category"):
+        return False
+    return "row_dtypes" not in options and all(libraries.data_of(x) is None for x in args[1:])
+
+
 def _as_tuples(value: Any) -> Any:
     """The cache gives lists for the tuples that it kept."""
     return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value

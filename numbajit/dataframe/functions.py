@@ -72,8 +72,15 @@ class Udf(UdfKernel):
         key = None if kwargs or "keys" in options else (*map(type, args), *options.items())
         if (warm := self._warm.get(key)) and (result := warm(args)) is not None:
             return result
-        from numbajit.dataframe import calls, execution
+        from numbajit.dataframe import answers, calls, execution
 
+        if self._is_python and calls.maps_categories(args, options):
+
+            def on_values(values: Any) -> Any:
+                given = options | {"expands": None, "gives_objects": True}
+                return self._apply((values, *args[1:]), kwargs, **given)
+
+            return answers.of_categories(args[0], on_values, options.get("skips_missing", False))
         if any(map(is_dasks, (*args, *kwargs.values()))):
             return importlib.import_module("numbajit.interop.dask.udf").lazily(
                 self, args, kwargs, options

@@ -91,12 +91,16 @@ class Pandas(_Indexed):
         pandas, form, index = sys.modules["pandas"], result.form, self.index
         if form is None:  # the function always raises, and there are no rows
             return pandas.Series([], index, object, self._name(inputs))
+        if options.gives_objects:
+            return answers.objects(result, form)
         if not result.has_nulls:
             is_mapped = len(inputs) == 1 and not self.is_frame
             like = self.value.dtype if is_mapped and _has_na(self.value.dtype) else None
-            if options.is_raw and form[0] != outputs.UNION:
-                options = options._replace(expands=True)
-            return answers.applied(result, index, self._name(inputs), like, options.expands)
+            if is_mapped and not (result.length or options.expects_nulls):
+                return self.value.map(id)
+            expands = options.is_raw or options.expands
+            found = answers.applied(result, index, self._name(inputs), like, expands)
+            return answers.as_the_first(result, found) if options.is_raw else found
         if form[0] == outputs.VALUE:
             return self.finished(result.columns[0], name, inputs)
         if form[0] == outputs.LIST or not (options.expands or form[0] == outputs.SERIES):

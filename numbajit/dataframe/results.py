@@ -123,6 +123,8 @@ class CallOptions(NamedTuple):
     expects_nulls: bool = False
     # Whether a tuple, a list or a dict becomes columns, as a Series does. None if nothing does.
     expands: bool | None = False
+    # Whether pandas gets the function's own objects, in an array.
+    gives_objects: bool = False
     # Whether a row is an array.
     is_raw: bool = False
     # By the position of a frame that has lost some columns: the dtype that its rows had.

@@ -22,6 +22,7 @@ bob ray jr,,19,-7,,,2024-02-29,bob@y.com
 Zoë,a,51,4,-0.5,007,2023-12-31,zoe
 """
 FRAME = pd.read_csv(io.StringIO(CSV), parse_dates=["joined"]).set_axis(list("wxyz"))
+REGIONS, CHOSEN = {"CA": "west", "NY": "east"}, {"NY", "a"}
 NUMBERS = FRAME[["age", "qty", "price"]]
 
 
@@ -173,6 +174,11 @@ OF_ROWS = [
     lambda row: len(set(str(row.email))) + len({row.qty, 3}),
     lambda row: list(map(abs, digits(abs(row.qty) * 1234))),
     lambda row: row["age" if row.qty > 0 else "price"],
+    lambda row: REGIONS.get(row.state, "other"),
+    lambda row: row.state in CHOSEN,
+    lambda row: row.email.split("@")[1] if "@" in str(row.email) else None,
+    lambda row: int(row.code),
+    lambda row: row.joined.strftime("%Y-%m") if pd.notna(row.joined) else "never",
     safe_ratio,
     nested_handlers,
     retrying,
@@ -216,7 +222,15 @@ def test_a_row_of_numbers_has_numpys_scalars(function):
 
 
 @pytest.mark.parametrize(
-    "function", [lambda a: a[0] * a[-1], np.sum, lambda a: a.max(), lambda a: a * 2], ids=_name
+    "function",
+    [
+        lambda a: a[0] * a[-1],
+        np.sum,
+        lambda a: a.max(),
+        lambda a: 1 if a[0] > 30 else 2.5,
+        lambda a: a * 2,
+    ],
+    ids=_name,
 )
 def test_a_raw_row_is_an_array(function):
     assert_as_pandas(NUMBERS, function, raw=True)
@@ -249,6 +263,15 @@ def test_builtins_are_taken_directly(function):
     assert_as_pandas(FRAME.price, function)
 
 
+def test_an_outer_array_and_a_statistic_are_read_in_every_call():
+    rates, frame = np.array([0.5, 2.0]), FRAME.copy()
+    function = lambda q: rates[q % 2] + (q - frame.qty.mean())
+    for _ in range(3):
+        assert_as_pandas(FRAME.qty, function)
+        rates[0] += 1
+        frame.loc["w", "qty"] += 8
+
+
 def test_arguments_and_keywords():
     def scaled(row, factor, blank, **named):
         return row.qty * factor + named["shift"] if row.qty else blank
@@ -259,7 +282,7 @@ def test_arguments_and_keywords():
 def test_columns_and_an_index_with_two_levels():
     frame = NUMBERS.set_axis(pd.MultiIndex.from_tuples([("a", "x"), ("a", "y"), ("b", "")]), axis=1)
     frame.index = pd.MultiIndex.from_arrays([list("ppqq"), [1, 2, 3, 4]])
-    assert_as_pandas(frame, lambda row: row["a", "x"] + row["a"]["y"] + row.a.max() + row["b"])
+    assert_as_pandas(frame, lambda row: row["a", "x"] + row["a"]["y"] + row.a.max() + row["b", ""])
     assert_as_pandas(frame, lambda row: row.name[0] * row.name[1])
 
 
@@ -348,7 +371,7 @@ def test_polars_has_its_own_map_elements():
     for series, function in [
         (pl.Series("q", [3, None], pl.Int8), lambda q: q * 60),
         (pl.DataFrame({"a": [1, None], "b": ["x", "y"]}).to_struct("s"), lambda r: r["a"] is None),
-        (noon, lambda t: t.hour),
+        (noon, lambda t: (t + datetime.timedelta(days=1)).hour),
     ]:
         found, expected = jit.udf(function, mode="python")(series), series.map_elements(function)
         assert (found.to_list(), found.dtype) == (expected.to_list(), expected.dtype)

@@ -17,6 +17,8 @@ import functools
 import operator
 from typing import Any
 
+import numpy as np
+
 from numbajit import dtypes
 from numbajit.dataframe import schema
 from numbajit.dataframe.language import containers, modes, nulls, unions, utf8
@@ -78,7 +80,9 @@ class Flattening:
         if isinstance(value, OneOf | nulls.Nullable):
             value, flag = _of_one_type(value)
             return self.form(value, flag if valid is True else flag & valid, flag is not True)
-        if (blank := unions.name_of_blank(value)) and self.keeps_unions:
+        blank = unions.name_of_blank(value)
+        # A categorical tells NumPy's own NaN from any other.
+        if blank and self.keeps_unions and (blank != unions.NAN or value is np.nan):
             return BLANK, blank, self._flags(valid, needs_flags)
         if blank and blank != unions.NAN:
             return VALUE, self._leaf(0.0, False), True

@@ -160,7 +160,7 @@ class Row(Labelled):
         if is_label(label) and isinstance(found := self._find(label)[0][1], Labels):
             depth = len(label) if isinstance(label, tuple) else 1
             rest = tuple(x[depth] if len(x) == depth + 1 else x[depth:] for x in found.labels)
-            return self[found.labels[0]] if rest == ("",) else self._series(found.labels, rest)
+            return self._series(found.labels, rest)
         return super().__getitem__(label)
 
     def __getattr__(self, name: str) -> Any:
