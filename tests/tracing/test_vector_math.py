@@ -6,6 +6,7 @@ import pytest
 from numbajit import jit
 
 ULPS = {"exp": 1, "log": 1, "tanh": 2, "hypot": 1, "sin": 1, "cos": 1}
+ULPS |= {"exp2": 1, "expm1": 1, "log1p": 1}
 
 
 def samples(dtype, seed):
@@ -31,3 +32,11 @@ def test_accuracy(name, dtype):
     whole = dtype.replace("float", "int")
     distances = abs(actual[~is_nan].view(whole).astype(object) - expected[~is_nan].view(whole))
     assert distances.max() <= ULPS[name]
+
+
+def test_erf():
+    erf = pytest.importorskip("scipy.special", reason="needs SciPy").erf
+    with np.errstate(all="ignore"):
+        expected = erf((x := samples("float32", 0)).astype("float64")).astype("float32")
+    np.testing.assert_array_equal(np.isnan(actual := jit(lambda x: erf(x))(x)), is_nan := x != x)
+    np.testing.assert_array_max_ulp(actual[~is_nan], expected[~is_nan], 1)

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 
 
@@ -27,7 +28,10 @@ class _Format(NamedTuple):
 
 _SINGLE = _Format(ir.FloatType(), ir.IntType(32), 23, 127, 7, 4)
 _DOUBLE = _Format(ir.DoubleType(), ir.IntType(64), 52, 1023, 13, 10)
+# A float64 on its way to a float32, for which shorter series will do.
+_WIDENED = _DOUBLE._replace(exp_terms=8, log_terms=5)
 _CONSTANT_BITS = 320
+_ERF_DEGREE = 17
 
 
 def _arctangent(inverse: int, sign: int) -> Fraction:
@@ -92,7 +96,7 @@ class _Real:
         return self.new(builder.bitcast(bits, self.form.real))
 
     def to(self, form: _Format) -> _Real:
-        convert = self.builder.fpext if form is _DOUBLE else self.builder.fptrunc
+        convert = self.builder.fpext if form.real == _DOUBLE.real else self.builder.fptrunc
         return _Real(self.builder, form, convert(self.value, form.real))
 
     def polynomial(self, coefficients: Iterable[float]) -> _Real:
@@ -156,6 +160,43 @@ def _log(x: _Real) -> _Real:
     return x.choose(">", 0, x.choose("<", math.inf, result, x), special)
 
 
+def _exp2(x: _Real) -> _Real:
+    """Of a float32. Splitting off the whole part is exact, so a short series will do."""
+    within = x.choose(">", 200, 200, x.choose("<", -200, -200, x))
+    k, (high, low) = within.call("rint"), _split(2 * _arctangent(3, 1), 24)
+    r = within - k
+    series = r.polynomial([low, *(math.log(2) ** n / math.factorial(n) for n in range(2, 8))])
+    half, power = (k * 0.5).call("floor"), r.call("fmuladd", high, r * series) + 1
+    return x.choose("==", x, power * _power_of_two(half) * _power_of_two(k - half), x)
+
+
+def _expm1(x: _Real) -> _Real:
+    """Of a float32."""
+    k, q = _exp_parts(x.choose(">", 100, 100, x.choose("<", -100, -100, x)).to(_WIDENED))
+    result = (scale := _power_of_two(k)).call("fmuladd", q, scale - 1).to(_SINGLE)
+    return x.call("fabs").choose(">", 0, result, x)
+
+
+def _log1p(x: _Real) -> _Real:
+    """Of a float32, to which a float64 adds 1 exactly unless it is its own result."""
+    return x.call("fabs").choose("<", 2.0**-26, x, _log(x.to(_WIDENED) + 1).to(_SINGLE))
+
+
+def _erf(x: _Real) -> _Real:
+    """Of a float32, where it is 1 from 4 on. `erf(x) / x` is a smooth function of `x * x`."""
+
+    def ratio(points: Any) -> list[float]:
+        return [math.erf(root) / root for root in np.sqrt(8 * (points + 1))]
+
+    chebyshev = np.polynomial.chebyshev
+    series = chebyshev.cheb2poly(chebyshev.chebinterpolate(ratio, _ERF_DEGREE)).tolist()
+    wide = x.choose(">", 4, 4, x.choose("<", -4, -4, x)).to(_DOUBLE)
+    t = wide * wide * 0.125 - 1
+    # Two chains of half the length run side by side.
+    even, odd = ((t * t).polynomial(series[first::2]) for first in (0, 1))
+    return (wide * t.call("fmuladd", odd, even)).to(_SINGLE)
+
+
 def _hypot(x: _Real, y: _Real) -> _Real:
     a, b = x.call("fabs"), y.call("fabs")
     if x.form is _SINGLE:
@@ -201,6 +242,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., _Real], _Format]] = {
         for function in (_exp, _log, _tanh, _hypot)
         for suffix, form in (("f", _SINGLE), ("", _DOUBLE))
     },
+    **{f"__nv_{each.__name__[1:]}f": (each, _SINGLE) for each in (_exp2, _expm1, _log1p, _erf)},
     "__nv_sinf": (lambda x: _sine(x, 0), _SINGLE),
     "__nv_cosf": (lambda x: _sine(x, 0.5), _SINGLE),
 }
