@@ -138,6 +138,11 @@ CASES = {
     "cross-entropy, 2048×128256": Case(
         cross_entropy, [bfloat16(*VOCABULARY), indices(*VOCABULARY)]
     ),
+    "softmax, 8192×32000": Case(softmax, [bfloat16(8192, 32000)]),
+    "softmax, 1024×262144": Case(softmax, [bfloat16(1024, 262144)]),
+    "softmax, 64×128256": Case(softmax, [bfloat16(64, VOCABULARY[1])]),
+    "softmax, float32 2048×50257": Case(softmax, [float32(2048, 50257)]),
+    "cross-entropy, 4096×50257": Case(cross_entropy, [bfloat16(4096, 50257), indices(4096, 50257)]),
     "batch norm, float32 128×256×64×64, two reads": Case(
         batch_norm, [float32(128, 256, 64, 64), float32(256), float32(256)], reads=2
     ),

@@ -34,7 +34,7 @@ def test_softmax_is_one_kernel_for_any_length(xp, length):
 
 @pytest.mark.parametrize(
     ("shape", "axis", "kernels"),
-    [((40, 50), 0, 1), ((6, 7, 8), (0, 2), 1), ((300, 300), 0, 3), ((140_000,), 0, 2)],
+    [((40, 50), 0, 1), ((6, 7, 8), (0, 2), 1), ((300, 300), 0, 3), ((270_000,), 0, 2)],
 )
 def test_softmax_along_other_axes(xp, shape, axis, kernels):
     compare(softmax, xp.asarray, floats(*shape), axis, kernels=kernels, calls=1)

@@ -10,8 +10,8 @@ from numbajit.tracing.graph import ArrayGraph, Node, Reducing, Scanning
 from numbajit.tracing.passes.folding import READS, tree_of
 
 _MOST_OPERATIONS, _MOST_LOADS = 192, 48
-# Rows can each go to one block if there are this many to occupy a GPU, or if none is longer.
-_ENOUGH_ROWS, _LONG_ROW = 128, 1 << 17
+# Rows can each go to one team if there are this many to occupy a GPU, or if none is longer.
+_ENOUGH_ROWS, _LONG_ROW = 128, 1 << 18
 # Rows that lie crosswise in memory are read well only if they are short or all fit a cache.
 _SHORT_ROW, _FEW_ELEMENTS = 16, 1 << 16
 
