@@ -27,6 +27,7 @@ from numbajit.cache.guards import (
 from numbajit.cache.members import IMPLICIT_METHODS, member_names, users_classes
 from numbajit.cache.origins import CALENDARS, STABLE, is_calendar_value, is_installed, package_of
 from numbajit.cache.reads import reads_of
+from numbajit.cache.tables import family_of
 from numbajit.errors import is_ours, too_deep
 from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive, StandIn, find_by_name
 from numbajit.primitives.control import UNROLL_ATTRIBUTE
@@ -70,6 +71,14 @@ def guards_of(value: Any) -> tuple[Guard, ...]:
     return _finished(walk, value).guards
 
 
+def tables_of(value: Any) -> tuple[list[Any], tuple[Guard, ...]]:
+    """The tables that a `udf` reaches, in an order that its digest decides, and its guards."""
+    walk = _Walk(lambda function: False)
+    walk.skips_tables = True
+    guards = _finished(walk, value).guards
+    return [table for _, table in walk.tables.values()], guards
+
+
 def _finished(walk: _Walk, value: Any) -> Fingerprint:
     try:
         walk.add(value)
@@ -110,6 +119,9 @@ class _Walk:
         self.assigned: set[str] = set()
         self.class_readers: set[str] = set()
         self.declared: set[str] = set()
+        # Whether the code reads its tables at run time; and those, as `seen` has other objects.
+        self.skips_tables = False
+        self.tables: dict[int, tuple[int, Any]] = {}
 
     def write(self, *words: Any) -> None:
         self.contents.update(repr(words).encode(errors="backslashreplace"))
@@ -128,7 +140,11 @@ class _Walk:
             self.write(kind.__name__, value)
         elif kind in (float, complex):
             self.write(kind.__name__, struct.pack("dd", value.real, value.imag))
+        elif self.skips_tables and (family := family_of(value)):
+            number, _ = self.tables.setdefault(id(value), (len(self.tables), value))
+            self.write("table", family, number)
         elif isinstance(value, tuple):
+            self.skips_tables |= hasattr(kind, "reads_tables_at_run_time")
             self.write("tuple", len(value), getattr(value, "_fields", None))
             if hasattr(value, "_fields") and package_of(kind) != "numbajit":
                 self.add(kind)
@@ -152,6 +168,12 @@ class _Walk:
             self.add_overloads(value)
             self.add_object(value)
 
+    def add_whole(self, value: Any) -> None:
+        """Add code that runs in the compiler, where it sees what its tables hold."""
+        skipped, self.skips_tables = self.skips_tables, False
+        self.add(value)
+        self.skips_tables = skipped
+
     def add_object(self, value: Any) -> None:
         kind, numpy = type(value), sys.modules.get("numpy")
         if not self.complete and len(self.seen) > _MANY_OBJECTS and is_installed(value):
@@ -172,6 +194,8 @@ class _Walk:
             self.add(("partial", value.func, value.args, tuple(value.keywords.items())))
         elif kind is MethodType:
             self.add(("method", value.__func__, value.__self__))
+        elif self.skips_tables and kind is BuiltinFunctionType and family_of(value.__self__):
+            self.add(("method", value.__name__, value.__self__))
         elif kind in (list, dict):
             self.add((kind.__name__, *(value.items() if kind is dict else value)))
         elif numpy and (kind is numpy.ndarray or isinstance(value, numpy.generic)):
@@ -186,7 +210,7 @@ class _Walk:
         elif isinstance(value, int) and package_of(kind) == "numbajit":
             self.add(int(value))
         elif is_intrinsic(value):
-            self.add(("intrinsic", value.__wrapped__, value.pure, value._prefer_literal))
+            self.add_whole(("intrinsic", value.__wrapped__, value.pure, value._prefer_literal))
         elif isinstance(value, type):
             self.add_class(value)
         elif isinstance(value, ModuleType | BuiltinFunctionType) and package_of(value) in STABLE:
@@ -275,7 +299,7 @@ class _Walk:
 
     def add_overloads(self, target: Any) -> None:
         if definitions := users_overloads(target):
-            self.add(("overloads", definitions))
+            self.add_whole(("overloads", definitions))
         # Every launch tests each guard, so there is none where a first overload changes nothing.
         is_plain = isinstance(target, FunctionType) and package_of(target) != "numbajit"
         is_ufunc = type(target).__name__ == "ufunc"
@@ -294,7 +318,7 @@ class _Walk:
         self.declared |= names
         for name in sorted(names):
             if (members := self.watch(USERS_MEMBERS, name)) is not MISSING:
-                self.add(tuple(member._replace(owner=repr(member.owner)) for member in members))
+                self.add_whole(tuple(each._replace(owner=repr(each.owner)) for each in members))
         return bool(names)
 
     def add_read(self, value: Any, attributes: Sequence[str]) -> None:

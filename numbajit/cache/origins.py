@@ -10,7 +10,7 @@ from typing import Any
 # Their members are identified by name: the toolchain's versions cover what they do.
 STABLE = frozenset(
     {"numbajit", "numpy", "cupy", "ml_dtypes", "numba", "llvmlite", "torch", "jax"}
-    | {"builtins", "math", "cmath", "operator", "_operator", "functools"}
+    | {"builtins", "math", "cmath", "operator", "_operator", "functools", "bisect", "_bisect"}
 )
 # Their members are identified by name too, and their values, which never change, by their text.
 CALENDARS = frozenset({"pandas", "datetime", "zoneinfo"})
@@ -40,6 +40,6 @@ def is_installed_file(filename: str) -> bool:
 
 
 def is_calendar_value(value: Any) -> bool:
-    kinds = datetime.date, datetime.timedelta, datetime.tzinfo
+    kinds = datetime.date, datetime.time, datetime.timedelta, datetime.tzinfo
     is_one = isinstance(value, kinds) or type(value).__name__ == "NAType"
     return is_one and package_of(type(value)) in CALENDARS

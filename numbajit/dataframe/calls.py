@@ -12,6 +12,7 @@ import numpy as np
 from numbajit import dtypes
 from numbajit.arrays import describe_place
 from numbajit.cache.guards import all_hold
+from numbajit.cache.tables import family_of
 from numbajit.dataframe import columns, libraries, schema
 from numbajit.dataframe.columns import Column
 from numbajit.dataframe.data import Data, is_a
@@ -20,6 +21,7 @@ from numbajit.dataframe.kernel import UdfKernel
 from numbajit.dataframe.language import (
     modes,
     nulls,
+    outer,
     outputs,
     readers,
     rows,
@@ -31,13 +33,14 @@ from numbajit.dataframe.language.dialect import DIALECT
 from numbajit.dataframe.language.groups import Groups
 from numbajit.dataframe.language.readers import ChunkReader, OneString, Placeholder, Same, Values
 from numbajit.dataframe.language.rows import Labels, UdfParameter, UdfSpec, Unreadable
+from numbajit.dataframe.outside import Outside
 from numbajit.dataframe.results import CallOptions
 from numbajit.dataframe.schema import ColumnType
 from numbajit.errors import Error, error
 from numbajit.memo import remember
 from numbajit.request import ScalarSpec, Static
 from numbajit.runtime import operands
-from numbajit.runtime.plan import Scalar
+from numbajit.runtime.plan import Buffer, Scalar
 
 _MOST_REMEMBERED, _MOST_LISTED = 256, 20
 _MOST_COLUMNS_ONE_BY_ONE = 6
@@ -58,10 +61,12 @@ class Outcome(NamedTuple):
 class Argument:
     """One argument: what the compiler knows of it, and what a probe or a launch passes."""
 
-    def __init__(self, value: Any, subject: str, keyword: str | None, is_constant: bool) -> None:
+    def __init__(
+        self, value: Any, subject: str, keyword: str | None, is_constant: bool, may_be_data: bool
+    ) -> None:
         self.value, self.subject, self.keyword = value, subject, keyword
         self.is_constant = is_constant
-        self.data = None if is_constant else libraries.data_of(value)
+        self.data = libraries.data_of(value) if may_be_data and not is_constant else None
         self.columns: dict[Any, Column | Unreadable | Labels] = {}
 
     def parameter(self, role: str, strings_are_constant: bool, is_python: bool) -> UdfParameter:
@@ -74,6 +79,8 @@ class Argument:
             )
             return made(role, found) if self.data.is_frame else made(rows.VALUE, found[0][1])
         value = self.value
+        if family := family_of(value):
+            return made(rows.TABLE, family)
         if isinstance(value, str) and not (self.is_constant or strings_are_constant):
             return made(rows.VALUE, schema.STRINGS)
         if isinstance(time := DIALECT.adopted(value), nulls.NonNumeric) and not self.is_constant:
@@ -90,7 +97,7 @@ class Argument:
             return made(
                 rows.CONSTANT, operands.static(time if time is nulls.NA else value, self.subject)
             )
-        advice = "Pass a column, a frame, a number, a string, a time, or a tuple of constants."
+        advice = "Pass a column, a frame, a number, a string, a time, a list, a set, a dict, or a tuple of constants."
         if is_a(value, "polars", "LazyFrame", "Expr"):
             advice = "Collect it first, or call the udf from map_batches()."
         message = f"{self.subject} has the type {type(value).__name__}, which a udf cannot take."
@@ -102,7 +109,7 @@ class Argument:
             return readers.placeholder(parameter.about)
         if parameter.role == rows.NUMBER:
             return Scalar(0, ScalarSpec(*parameter.about))
-        if parameter.role == rows.CONSTANT:
+        if parameter.role in (rows.CONSTANT, rows.TABLE):
             return None
         sources = tuple(
             readers.placeholder(kind) if isinstance(kind, ColumnType) else None
@@ -128,7 +135,11 @@ class UdfCall:
         self, udf: UdfKernel, args: tuple[Any, ...], kwargs: dict[str, Any], options: CallOptions
     ) -> None:
         self.udf, self.options, self.keys = udf, options, options.keys
-        self.arguments = [Argument(*each) for each in udf._described(args, kwargs)]
+        self.arguments = [
+            Argument(*each, not (position and options.has_one_source))
+            for position, each in enumerate(udf._described(args, kwargs))
+        ]
+        self.outside = Outside(udf, [each.value for each in self.arguments])
         self._with_data = [each for each in self.arguments if each.data is not None]
         self.data: list[Data] = [each.data for each in self._with_data]  # type: ignore[misc]
         self._require_data()
@@ -220,14 +231,18 @@ class UdfCall:
             return found
         reads: list[tuple[Any, ...]] = []
         names_columns = False
-        while not isinstance(found := self._probe(self._job(names_columns)), Outcome):
-            if found[0] == rows.READS:
+        while not isinstance(found := self._probe(job := self._job(names_columns)), Outcome):
+            if found[0] == outer.READS:
+                self.outside.read(job.meaning, *found[1:])
+            elif found[0] == rows.READS:
                 for label in found[2:]:
                     reads.append((found[1], label))
                     self._read(*reads[-1])
                 if len(reads) > _MOST_COLUMNS_ONE_BY_ONE:
                     reads += self._read_ahead(*reads[-1])
-            elif names_columns or not any(isinstance(x.value, str) for x in self.arguments):
+            elif names_columns or not (
+                self.outside.reads or any(isinstance(x.value, str) for x in self.arguments)
+            ):
                 frames = [at for at, x in enumerate(self.arguments) if x.data and x.data.is_frame]
                 if self.keys is not None or (frames[0], rows.VARYING_NAMES) in reads:
                     message = (
@@ -239,13 +254,16 @@ class UdfCall:
                     self._read(*reads[-1])
             else:
                 names_columns = True
+                self.outside.reads.clear()
         used = tuple(read for read in reads if rows.column_mark(*read) in found.ambient_reads)
         if len(used) < len(reads):
             self._forget_columns()
             for read in used:
                 self._read(*read)
             found = self._probe(self._job(names_columns))
-        remember(self.udf._reads, shape, (used, names_columns), _MOST_REMEMBERED)
+        remember(
+            self.udf._reads, shape, (used, names_columns, [*self.outside.reads]), _MOST_REMEMBERED
+        )
         return found
 
     def _read_ahead(self, position: int, last: Any) -> list[tuple[int, Any]]:
@@ -265,12 +283,17 @@ class UdfCall:
                 self._read(position, label)
         return [(position, label) for label in guesses if label in argument.columns]
 
-    def _as_before(self, reads: tuple[Any, ...], names_columns: bool) -> Outcome | None:
+    def _as_before(
+        self, reads: tuple[Any, ...], names_columns: bool, outside: list[Any]
+    ) -> Outcome | None:
         """The outcome, if this call is known to read the columns that the last such call did."""
         for read in reads:
             self._read(*read)
+        for read in outside:
+            self.outside.read(self._job(names_columns).meaning, *read)
         if isinstance(found := self._recalled(self._job(names_columns)), Outcome):
             return found
+        self.outside.reads.clear()
         self._forget_columns()
         return None
 
@@ -288,7 +311,10 @@ class UdfCall:
         # Polars' own `map_elements` skips the nulls of a Series.
         is_mapped = self.library == modes.POLARS and len(self.data) == 1 and not self.chief.is_frame
         skips = self.options.skips_missing or (is_mapped and self.arguments[0].data is not None)
-        return UdfSpec(self.udf.py_func, parameters, skips, self.library, self.options.is_raw)
+        outside = outer.Reads(self.outside.shapes, names_columns)
+        return UdfSpec(
+            self.udf.py_func, parameters, skips, self.library, self.options.is_raw, outside
+        )
 
     def _recalled(self, job: UdfSpec) -> Any:
         finding, guards = self.udf._findings.get(job, (None, []))
@@ -298,6 +324,7 @@ class UdfCall:
         if (finding := self._recalled(job)) is not None:
             return finding
         examples = tuple(map(Argument.example, self.arguments, job.parameters))
+        examples += (Buffer(0, dtypes.int64, (), (), 0, False),) * bool(job.outside.shapes)
         guards: list[Any] = []
         inference = self.udf._infer(guards, schedules.probe, (Static(job), examples))
         finding, ambient = inference.result
@@ -320,6 +347,7 @@ class UdfCall:
             None if each.data is not None else each.scalar(parameter, self.device)
             for each, parameter in zip(self.arguments, parameters, strict=True)
         ]
+        scalars += [self.outside.directory(self.device)] if self.outside.reads else []
         cursors = {id(column): _Cursor(column) for column in self.columns}
         start, total = 0, len(self.data[0])
         while start < total:

@@ -118,7 +118,9 @@ class _Engine:
         if data.ndim != 1:
             raise error(TypeError, "engine=jit.udf maps a Series. Map each column.", caller())
         function = udf(func, mode=decorator._mode or "python")
-        return function._apply((data, *args), kwargs, skips_missing=skip_na, expands=None)
+        return function._apply(
+            (data, *args), kwargs, skips_missing=skip_na, expands=None, has_one_source=True
+        )
 
     @staticmethod
     def apply(data: Any, func: Any, args: Any, kwargs: Any, decorator: Any, axis: Any) -> Any:
@@ -127,9 +129,9 @@ class _Engine:
             raise error(ValueError, message, caller())
         function = udf(func, mode=decorator._mode or "python")
         if hasattr(data, "columns"):
-            return function._apply((data, *args), kwargs)
+            return function._apply((data, *args), kwargs, has_one_source=True)
         frame = sys.modules["pandas"].DataFrame(data, dtype=data.dtype, copy=False)
-        found = function._apply((frame, *args), kwargs, is_raw=True)
+        found = function._apply((frame, *args), kwargs, is_raw=True, has_one_source=True)
         return found.to_numpy() if found.ndim == 2 else found.array
 
 

@@ -74,6 +74,10 @@ class UdfKernel(Kernel):
         # The runners, by the form of a launch's arguments; and `WarmCalls`, by that of a call's.
         self._by_form: dict[Any, Runner] = {}
         self._warm: dict[Any, Any] = {}
+        # By a job's meaning: the tables that it reaches, and the guards under which that holds.
+        self._tables: dict[Any, tuple[list[Any], Any]] = {}
+        # By a read of a container from outside: its pickle, and what it was packed as.
+        self._packed: dict[Any, tuple[bytes, Any]] = {}
         # By job: what a probe found, and the guards under which that holds.
         self._findings: dict[Any, tuple[Any, list[Any]]] = {}
 

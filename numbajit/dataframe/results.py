@@ -127,5 +127,7 @@ class CallOptions(NamedTuple):
     gives_objects: bool = False
     # Whether a row is an array.
     is_raw: bool = False
+    # Whether only the first argument has rows, so that a later array or Series is a table.
+    has_one_source: bool = False
     # By the position of a frame that has lost some columns: the dtype that its rows had.
     row_dtypes: tuple[Any, ...] = ()

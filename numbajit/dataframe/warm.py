@@ -204,7 +204,7 @@ def record(call: UdfCall, launched: Launched, key: Any) -> None:
     is_alone = len(call.data) == 1 or (
         call.chief.index is None and len({*map(type, call.data)}) == 1
     )
-    has_constants = any(each.is_constant or each.keyword for each in call.arguments)
+    has_constants = call.outside.reads or any(x.is_constant or x.keyword for x in call.arguments)
     if None in readers or has_constants or outcome.needs_room or not (is_plain and is_alone):
         return
     fresh = WarmCalls(readers, call.udf.__name__, call.options, call.device == HOST)

@@ -158,6 +158,16 @@ def _address_of(evaluator: Evaluator, array: Value) -> Value:
     return evaluator.builder.integer(*evaluator.builder.apply("to_address", pointer))
 
 
+@macro(stubs.array_at)
+def _array_at(evaluator: Evaluator, address: Value, dtype: Constant, shape: Tuple) -> Value:
+    strides: list[Value] = [Constant(1)]
+    for extent in shape.items[:0:-1]:
+        strides.insert(0, evaluator.apply(operator.mul, extent, strides[0]))
+    return cast(Array, _at_address(evaluator, address, dtype)).replace(
+        shape=shape.items, strides=tuple(strides), readonly="it is a table from outside."
+    )
+
+
 @macro(stubs.at_address)
 def _at_address(evaluator: Evaluator, address: Value, dtype: Constant) -> Value:
     number = evaluator.builder.convert(address, dtypes.int64).operand

@@ -115,6 +115,11 @@ def address_of(array: Any) -> int:
 
 
 @in_kernel
+def array_at(address: int, dtype: DType, shape: tuple[int, ...]) -> Any:
+    """The contiguous, read-only array at an address. The checker does not watch it."""
+
+
+@in_kernel
 def at_address(address: int, dtype: DType) -> Any:
     """The 0-d array at an address. The checker does not watch it."""
 

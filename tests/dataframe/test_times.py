@@ -99,8 +99,6 @@ def test_what_does_not_fit_or_match_is_refused(arrow):
         arrow(lambda t: t > START, far)
     with pytest.raises(TypeError, match="has a time zone, and the other has none"):
         arrow(lambda t: t - START, far.cast(pa.timestamp("us", "UTC")))
-    with pytest.raises(TypeError, match="takes only constants"):
-        arrow(lambda t: datetime.date(t.year, 1, 1), far)
     assert jit.udf(lambda t: t + pd.Timedelta(1))(far[:1]).to_pylist() == [None]
 
 

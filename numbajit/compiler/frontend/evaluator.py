@@ -16,7 +16,7 @@ import numpy as np
 from numbajit import dtypes
 from numbajit.arrays.view import contiguous_strides
 from numbajit.artifact import Site
-from numbajit.compiler.frontend import calls, exceptions, iteration, text
+from numbajit.compiler.frontend import calls, dialects, exceptions, iteration, text
 from numbajit.compiler.frontend.annotations import AnnotatingBuilder
 from numbajit.compiler.frontend.flow import Flow, NeverReturns
 from numbajit.compiler.frontend.merging import Meeting
@@ -275,6 +275,8 @@ class Evaluator:
         """Turn a NumPy array that is a global or a closure value into a constant in the code."""
         if not (isinstance(value, Constant) and type(value.value) in (np.ndarray, np.void)):
             return value
+        if self.dialect and (found := dialects.adopted(self.dialect, value)) is not value:
+            return self.call(self.apply(getattr, found, Constant("_required")), ())
         table, dtype = value.value, dtypes.resolve_element(value.value.dtype)
         if id(table) not in self._tables:
             self._tables[id(table)] = table, table.tobytes()

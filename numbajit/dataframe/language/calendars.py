@@ -11,9 +11,10 @@ from typing import Any
 
 from numbajit.dataframe.language.unicode import how_many_up_to
 from numbajit.errors import error
+from numbajit.primitives import control
 from numbajit.primitives.calendar import civil as civil
 from numbajit.primitives.calendar import first_of_month
-from numbajit.primitives.internal import compile_time
+from numbajit.primitives.internal import compile_time, give_up
 
 DAY_SECONDS = 86400
 # Zones change only between these times: none did before 1840, and tables end with 2262.
@@ -22,6 +23,11 @@ _FIRST_CHANGE, _LAST_CHANGE = -47500 * DAY_SECONDS, 107000 * DAY_SECONDS
 
 def new_year(year: int) -> int:
     return first_of_month(year, 1)
+
+
+def days_of(year: int, month: int, day: int) -> int:
+    """The inverse of `civil`."""
+    return first_of_month(year, month) + day - 1
 
 
 def is_leap(year: int) -> bool:
@@ -80,5 +86,21 @@ def local_seconds(seconds: int, zone: str | None) -> int:
     if times is None:
         return seconds + offsets
     if seconds >= _LAST_CHANGE:
-        raise OverflowError("A time after the year 2262 has no fields in a time zone.")
+        give_up(OverflowError, "A time after the year 2262 has no fields in a time zone.")
     return seconds + int(offsets[how_many_up_to(times, seconds)])
+
+
+def utc_seconds(local: int, zone: str | None, takes_earlier: bool) -> int:
+    """The time at which a zone's wall clock shows so many seconds."""
+    if _table(zone)[0] is None:
+        return local - _table(zone)[1]
+    found, count = 0, 0
+    for near in control.range(
+        local + DAY_SECONDS, local - 2 * DAY_SECONDS, -2 * DAY_SECONDS, unroll=1
+    ):
+        guess = local - (local_seconds(near, zone) - near)
+        if local_seconds(guess, zone) == local and (not count or guess != found):
+            found, count = guess, count + 1
+    if not count or (count > 1 and not takes_earlier):
+        give_up(ValueError, "The clocks of the time zone skip this time, or show it twice.")
+    return found

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import datetime
-import functools
 import math
-import operator
 import sys
 from types import UnionType
 from typing import Any
@@ -16,9 +14,12 @@ from numbajit.dataframe.language import (
     containers,
     iterables,
     nulls,
+    outer,
+    searching,
     series,
     strings,
     text_functions,
+    time_functions,
     times,
 )
 from numbajit.dataframe.language.nulls import NA, NonNumeric, Nullable, is_null
@@ -27,49 +28,14 @@ from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
 from numbajit.errors import Error, error
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import dtype_of
-from numbajit.primitives.records import Record, Symbol, emit, propagating, staged
+from numbajit.primitives.records import Record, emit, staged
 
-_MICROSECONDS = {"days": 86400e6, "seconds": 1e6, "microseconds": 1, "milliseconds": 1e3}
-_MICROSECONDS |= {"minutes": 60e6, "hours": 3600e6, "weeks": 604800e6}
 _PYTHON_CLASSES: dict[type, type] = {
     String: str,
     Date: datetime.date,
     Timestamp: datetime.datetime,
     Timedelta: datetime.timedelta,
 }
-_duration_of = propagating(times.duration_of)
-
-
-def _is_constant(value: Any) -> bool:
-    if isinstance(value, tuple):
-        return all(map(_is_constant, value))
-    return not isinstance(value, Symbol | Record)
-
-
-def _computed(function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
-    try:
-        return function(*arguments, **keywords)
-    except (TypeError, ValueError, OverflowError, IndexError) as problem:
-        kind = next(k for k in type(problem).__mro__ if k.__module__ == "builtins")
-        raise error(kind, f"{function.__name__}(): {problem}.".replace("..", ".")) from None
-
-
-@staged
-def _make_time(kind: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    if any(isinstance(each, str) and each in ("now", "today") for each in arguments):
-        raise error(ValueError, "The present time would be compiled in. Pass it as an argument.")
-    if _is_constant((*arguments, *keywords.values())):
-        return _computed(kind, arguments, keywords)
-    parts = dict(zip(_MICROSECONDS, arguments, strict=False)) | keywords
-    is_duration = kind is datetime.timedelta or (kind.__name__ == "Timedelta" and not arguments)
-    if not is_duration or parts.keys() - _MICROSECONDS.keys():
-        raise error(
-            TypeError,
-            f"In a udf, {kind.__name__}() takes only constants. Add timedelta(days=n), or another "
-            "unit, to a constant time.",
-        )
-    spans = (emit(_duration_of, count, int(_MICROSECONDS[unit])) for unit, count in parts.items())
-    return functools.reduce(functools.partial(emit, operator.add), spans)
 
 
 def _is_of(value: Any, classes: Any) -> bool:
@@ -117,6 +83,7 @@ _REPLACEMENTS: dict[Any, Any] = {
     np.where: nulls.choose,
     isinstance: _is_instance,
     **iterables.ADDED,
+    **searching.REPLACEMENTS,
 }
 
 
@@ -137,6 +104,8 @@ class TypedDialect:
     is_dynamic = False
 
     def chosen(self, target: Any, arguments: tuple[Any, ...], keywords: Any) -> Any:
+        if found := outer.chosen(target, arguments, dict(keywords)):
+            return found
         first = arguments[0] if arguments else None
         if target in iterables.GENERALISED and (
             keywords
@@ -170,14 +139,14 @@ class TypedDialect:
             return series.to_series
         if pandas and target in (pandas.isna, pandas.notna):
             return nulls.is_missing if target is pandas.isna else nulls.is_present
-        kinds = datetime.date, datetime.timedelta, np.datetime64, np.timedelta64
-        is_time = isinstance(target, type) and issubclass(target, kinds)
-        return functools.partial(_make_time, target) if is_time else target
+        return time_functions.replacement(target) or target
 
     def adopted(self, constant: Any) -> Any:
         if constant is getattr(sys.modules.get("pandas"), "NA", NA):
             return NA
-        return constant if (found := times.from_python(constant)) is None else found
+        if (found := outer.adopted(constant)) is None:
+            found = time_functions.adopted(constant)
+        return constant if found is None else found
 
     def literal(self, text: str) -> Any:
         return text_functions.Literal(text)

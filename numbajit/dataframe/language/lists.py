@@ -46,9 +46,12 @@ class FrozenList(Record):
     def _slice(self, first: int, count: int, step: int) -> Any:
         raise NotImplementedError
 
+    def _is_item(self, position: int, wanted: Any) -> Any:
+        return are_equal(self._item(position), wanted)
+
     def _position(self, wanted: Any) -> int:
         for position in range(len(self)):
-            if are_equal(self._item(position), wanted):
+            if self._is_item(position, wanted):
                 return position
         return -1
 
@@ -78,7 +81,7 @@ class FrozenList(Record):
     def count(self, wanted: Any) -> int:
         total = 0
         for position in range(len(self)):
-            total += are_equal(self._item(position), wanted)
+            total += self._is_item(position, wanted)
         return total
 
     def copy(self) -> Any:

@@ -12,6 +12,7 @@ from numbajit.dataframe.language import (
     containers,
     iterables,
     nulls,
+    outer,
     python_numbers,
     samples,
     series,
@@ -84,7 +85,9 @@ class PythonDialect(TypedDialect):
         return _REPLACEMENTS.get(target) or super().function(target)
 
     def chosen(self, target: Any, arguments: tuple[Any, ...], keywords: Any) -> Any:
-        if found := samples.folded(target, arguments, keywords):
+        if found := outer.chosen(target, arguments, dict(keywords)) or samples.folded(
+            target, arguments, keywords
+        ):
             return found
         if target is round and keywords:
             keywords = ()

@@ -7,7 +7,16 @@ import operator
 import sys
 from typing import Any, NamedTuple
 
-from numbajit.dataframe.language import containers, modes, nulls, outputs, readers, series, unions
+from numbajit.dataframe.language import (
+    containers,
+    modes,
+    nulls,
+    outer,
+    outputs,
+    readers,
+    series,
+    unions,
+)
 from numbajit.dataframe.language.containers import Dict, List
 from numbajit.dataframe.language.dialect import DIALECT
 from numbajit.dataframe.language.python_dialect import PYTHON_DIALECT
@@ -15,12 +24,14 @@ from numbajit.dataframe.language.series import Series
 from numbajit.dataframe.language.strings import String, is_constant
 from numbajit.dataframe.schema import ColumnType
 from numbajit.errors import error
-from numbajit.primitives.internal import ambient, call_with, conclude
+from numbajit.primitives.internal import address_of, ambient, call_with, conclude
 from numbajit.primitives.records import Changed, Record, Symbol, emit, staged
 from numbajit.request import Static
 
 # What a parameter gets: a value from a reader, a number as it is, a constant, a row or a group.
 VALUE, NUMBER, CONSTANT, ROW, GROUP = "value", "number", "constant", "row", "group"
+# A table is read from outside, and its `about` is its family.
+TABLE = "table"
 # What a probe of a function finds: its result's form, columns that it reads, or that a string
 # argument names a column, and so must be a constant.
 RETURNS, READS, NAMES_A_COLUMN = "returns", "reads", "names a column"
@@ -59,6 +70,16 @@ class UdfSpec(NamedTuple):
     library: str | None = None
     # Whether a row is an array.
     is_raw: bool = False
+    # If it has any shapes, their directory follows the inputs for the parameters.
+    outside: outer.Reads = outer.Reads()
+
+    # This tells a fingerprint to leave out what tables hold.
+    reads_tables_at_run_time = True
+
+    @property
+    def meaning(self) -> tuple[Any, ...]:
+        """All that may lead to a table."""
+        return self.function, *(x.about for x in self.parameters if x.role == CONSTANT)
 
 
 def column_mark(position: int, label: Any) -> str:
@@ -149,6 +170,7 @@ class Row(Labelled):
         return is_label(label) and getattr(self._find(label)[0][1], "exception", 0) is not KeyError
 
     def __getitem__(self, label: Any) -> Any:
+        label = label._constant() if isinstance(label, outer.Outer) else label
         if getattr(type(label), "_is_list", False):
             if not is_constant(labels := containers.to_tuple(label)):
                 emit(conclude, (NAMES_A_COLUMN,))
@@ -258,13 +280,16 @@ def fetch(job: UdfSpec, inputs: tuple[Any, ...], row: int) -> tuple[Any, ...]:
         if parameter.role == ROW:
             pairs = zip(given, parameter.about, strict=True)
             return tuple(source and readers.read(source, kind, row) for source, (_, kind) in pairs)
-        return given if parameter.role == NUMBER else parameter.about.value
+        return parameter.about.value if parameter.role == CONSTANT else given
 
-    return tuple(map(argument, range(len(inputs)), job.parameters, inputs))
+    count = len(job.parameters)
+    return *map(argument, range(count), job.parameters, inputs), *inputs[count:]
 
 
 def _argument(job: UdfSpec, position: int, fetched: Any) -> Any:
     role, about, _ = job.parameters[position]
+    if role == TABLE:
+        return outer.argument(position, about)
     if role == ROW:
         kinds = (kind for _, kind in about)
         values = [
@@ -278,6 +303,13 @@ def _argument(job: UdfSpec, position: int, fetched: Any) -> Any:
 
 @staged
 def _call(job: UdfSpec, fetched: tuple[Any, ...], concludes: bool) -> Any:
+    count = len(job.parameters)
+    directory = emit(address_of, fetched[count]) if fetched[count:] else None
+    with outer.scope(job.meaning, job.outside, directory):
+        return _call_in_scope(job, fetched[:count], concludes)
+
+
+def _call_in_scope(job: UdfSpec, fetched: tuple[Any, ...], concludes: bool) -> Any:
     arguments = [_argument(job, *pair) for pair in enumerate(fetched)]
     pairs = list(zip(job.parameters, arguments, strict=True))
     named = {parameter.keyword: value for parameter, value in pairs if parameter.keyword}

@@ -24,7 +24,7 @@ from numbajit.primitives.records import Record, Symbol, emit, staged
 
 _PURE_PACKAGES = {"builtins", "_operator", "math", "numpy", "pandas", "datetime"}
 _IMPURE = {"print", "input", "open", "exec", "eval", "id", "hash", "breakpoint", "setattr"}
-_SCALARS = bool, int, float, str, type
+_SCALARS = bool, int, float, str, type, datetime.tzinfo
 # 0 and 1 are the numbers that can settle an operation with `pd.NA`, and 3 stands for the others.
 _TELLING = 0, 1, 3
 

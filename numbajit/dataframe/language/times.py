@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import datetime
 import functools
+import math
 import operator
 from typing import Any
 
-from numbajit.dataframe.language import calendars
+from numbajit.dataframe.language import calendars, modes
 from numbajit.dataframe.language.calendars import DAY_SECONDS
 from numbajit.dataframe.language.nulls import NA, Ordered, is_number
 from numbajit.errors import error
-from numbajit.primitives.internal import compile_time, dtype_of, reject
+from numbajit.primitives.internal import compile_time, dtype_of, give_up, reject
 from numbajit.primitives.records import staged
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -23,23 +24,53 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 class Clock:
     """A unit and a time zone. The compiler sees one constant, which paths cannot blend."""
 
-    def __init__(self, unit: str, zone: str | None) -> None:
+    def __init__(self, unit: str, zone: str | None, is_plain: bool) -> None:
         self.unit, self.zone, self.per_second = unit, zone, _PER_SECOND[unit]
+        # Whether its times are of Python's own classes, and not pandas'.
+        self.is_plain = is_plain
 
 
-clock = functools.cache(Clock)
-_MICROSECONDS = clock("us", None)
+_clock = functools.cache(Clock)
+
+
+def clock(unit: str, zone: str | None, is_plain: bool = False) -> Clock:
+    return _clock(unit, zone, is_plain)
+
+
+@compile_time
+def plain_clock(zone: str | None) -> Clock:
+    return clock("us", zone, True)
+
+
+MICROSECONDS, NANOSECONDS, _PLAIN = clock("us", None), clock("ns", None), plain_clock(None)
 
 
 @compile_time
 def finer(first: Clock, second: Clock) -> Clock:
     """The clock with the finer unit of the two, and the first one's zone."""
-    return clock(max(first.unit, second.unit, key=_PER_SECOND.__getitem__), first.zone)
+    unit = max(first.unit, second.unit, key=_PER_SECOND.__getitem__)
+    return clock(unit, first.zone, first.is_plain and second.is_plain)
 
 
 @compile_time
-def _without_zone(zoned: Clock) -> Clock:
-    return clock(zoned.unit, None)
+def without_zone(zoned: Clock) -> Clock:
+    return clock(zoned.unit, None, zoned.is_plain)
+
+
+@compile_time
+def in_zone(old: Clock, zone: Any) -> Clock:
+    if not isinstance(zone, str | datetime.tzinfo | None):
+        raise error(NotImplementedError, "In a udf, a time zone must be a constant.")
+    name = calendars.zone_name(zone) if isinstance(zone, datetime.tzinfo) else zone
+    return clock(old.unit, name, old.is_plain)
+
+
+def is_plain(time: Any) -> bool:
+    """Whether a time follows Python's rules. pyarrow turns to pandas for nanoseconds."""
+    library, unit = modes.library(), time._clock.unit
+    return (
+        time._clock.is_plain or library == modes.POLARS or (library == modes.ARROW and unit != "ns")
+    )
 
 
 @staged
@@ -47,19 +78,19 @@ def _is_number(value: Any) -> bool:
     return is_number(value)
 
 
-def _fitted(estimate: float, ticks: Any) -> int:
+def fitted(estimate: float, ticks: Any) -> int:
     if not abs(estimate) < _LIMIT:
-        raise OverflowError(_OVERFLOW)
+        give_up(OverflowError, _OVERFLOW)
     return int(ticks)
 
 
 def _times(ticks: int, factor: Any) -> int:
     product = float(ticks) * float(factor)
-    return _fitted(product, product if dtype_of(factor).kind == "f" else ticks * int(factor))
+    return fitted(product, product if dtype_of(factor).kind == "f" else ticks * int(factor))
 
 
 def _sum(first: int, second: int) -> int:
-    return _fitted(float(first) + float(second), first + second)
+    return fitted(float(first) + float(second), first + second)
 
 
 def _divisor(number: Any) -> Any:
@@ -78,7 +109,33 @@ def _aligned(first: Any, second: Any) -> tuple[int, int, Clock]:
     if is_mixed and isinstance(second, Timestamp):
         reject(TypeError, "One of these timestamps has a time zone, and the other has none.")
     common = finer(first._clock, second._clock)
+    if _share_a_wall_clock(first, second):
+        first, second = _as_naive(first), _as_naive(second)
     return ticks_in(first, common), ticks_in(second, common), common
+
+
+def _share_a_wall_clock(first: Any, second: Any) -> bool:
+    """Python adds to a datetime, and subtracts one in the same zone, by the wall clock."""
+    zone = first._clock.zone
+    is_same = isinstance(second, Timedelta) or second._clock.zone == zone
+    return zone is not None and is_same and is_plain(first) and is_plain(second)
+
+
+def _as_naive(time: Any) -> Any:
+    if isinstance(time, Timedelta):
+        return time
+    per_second = time._clock.per_second
+    return Timestamp(
+        time._seconds * per_second + time._ticks % per_second, without_zone(time._clock)
+    )
+
+
+def on_the_wall(
+    seconds: int, nanoseconds: int, own: Clock, takes_earlier: bool = False
+) -> Timestamp:
+    """The timestamp at which a clock shows this time."""
+    ticks = _times(calendars.utc_seconds(seconds, own.zone, takes_earlier), own.per_second)
+    return Timestamp(ticks + nanoseconds // (10**9 // own.per_second), own)
 
 
 class Timedelta(Ordered):
@@ -100,11 +157,11 @@ class Timedelta(Ordered):
 
     @property
     def microseconds(self) -> int:
-        return _nanoseconds(self) // 1000
+        return nanoseconds_of(self) // 1000
 
     @property
     def nanoseconds(self) -> int:
-        return _nanoseconds(self) % 1000
+        return nanoseconds_of(self) % 1000
 
     def total_seconds(self) -> float:
         return self._ticks / self._clock.per_second
@@ -130,6 +187,8 @@ class Timedelta(Ordered):
     def __mul__(self, factor: Any) -> Any:
         if not _is_number(factor):
             return NotImplemented
+        if is_plain(self) and dtype_of(factor).kind == "f":
+            return _nearest(_in_microseconds(self) * float(factor))
         return Timedelta(_times(self._ticks, factor), self._clock)
 
     __rmul__ = __mul__
@@ -140,8 +199,14 @@ class Timedelta(Ordered):
             return divide(first, _divisor(second))
         if not _is_number(other):
             return NotImplemented
-        quotient = divide(self._ticks, _divisor(other))
-        return Timedelta(_fitted(float(quotient), quotient), self._clock)
+        if is_plain(self) and divide is operator.truediv:
+            return _nearest(_in_microseconds(self) / _divisor(other))
+        quotient = divide(
+            _in_microseconds(self) if is_plain(self) else self._ticks, _divisor(other)
+        )
+        if is_plain(self):
+            return Timedelta(fitted(float(quotient), quotient), _PLAIN)
+        return Timedelta(fitted(float(quotient), quotient), self._clock)
 
     def __truediv__(self, other: Any) -> Any:
         return self._divided(operator.truediv, other)
@@ -156,13 +221,21 @@ class Timedelta(Ordered):
         return Timedelta(first % _divisor(second), common)
 
 
-def _nanoseconds(value: Any) -> int:
+def _in_microseconds(span: Timedelta) -> int:
+    return span._ticks // 1000 if span._clock.unit == "ns" else ticks_in(span, _PLAIN)
+
+
+def _nearest(microseconds: float, own: Clock = _PLAIN) -> Timedelta:
+    return Timedelta(fitted(microseconds, round(microseconds)), own)
+
+
+def nanoseconds_of(value: Any) -> int:
     """A time's nanoseconds past its last whole second."""
     per_second = value._clock.per_second
     return value._ticks % per_second * (10**9 // per_second)
 
 
-class _OnADay(Ordered):
+class OnADay(Ordered):
     @property
     def _day(self) -> int:
         raise NotImplementedError
@@ -208,7 +281,7 @@ class _OnADay(Ordered):
         return self.day_of_week + 1
 
 
-class Date(_OnADay):
+class Date(OnADay):
     _days: int
 
     @property
@@ -220,7 +293,7 @@ class Date(_OnADay):
 
     def _later(self, days: int) -> Date:
         if abs(self._days + days) >= 1 << 31:
-            raise OverflowError("A date does not fit 32 bits.")
+            give_up(OverflowError, "A date does not fit 32 bits.")
         return Date(self._days + days)
 
     def __add__(self, other: Any) -> Any:
@@ -230,11 +303,11 @@ class Date(_OnADay):
 
     def __sub__(self, other: Any) -> Any:
         if isinstance(other, Date):
-            return Timedelta(_times(self._days - other._days, DAY_SECONDS * 10**6), _MICROSECONDS)
+            return Timedelta(_times(self._days - other._days, DAY_SECONDS * 10**6), _PLAIN)
         return self._later(-other.days) if isinstance(other, Timedelta) else NotImplemented
 
 
-class Timestamp(_OnADay):
+class Timestamp(OnADay):
     _ticks: int
     _clock: Clock
 
@@ -266,11 +339,11 @@ class Timestamp(_OnADay):
 
     @property
     def microsecond(self) -> int:
-        return _nanoseconds(self) // 1000
+        return nanoseconds_of(self) // 1000
 
     @property
     def nanosecond(self) -> int:
-        return _nanoseconds(self) % 1000
+        return nanoseconds_of(self) % 1000
 
     def date(self) -> Date:
         return Date(self._day)
@@ -279,14 +352,17 @@ class Timestamp(_OnADay):
         if not isinstance(other, Timedelta):
             return NotImplemented
         first, second, common = _aligned(self, other)
-        return Timestamp(_sum(first, second), common)
+        time = Timestamp(_sum(first, second), common)
+        if _share_a_wall_clock(self, other):
+            return on_the_wall(time._ticks // common.per_second, nanoseconds_of(time), common, True)
+        return time
 
     __radd__ = __add__
 
     def __sub__(self, other: Any) -> Any:
         if isinstance(other, Timestamp):
             first, second, common = _aligned(self, other)
-            return Timedelta(_sum(first, -second), _without_zone(common))
+            return Timedelta(_sum(first, -second), without_zone(common))
         return self + -other if isinstance(other, Timedelta) else NotImplemented
 
 
@@ -303,11 +379,11 @@ def from_python(value: Any) -> Any:
     if hasattr(value, "asm8"):
         return _from_numpy(value.asm8, zone)
     if isinstance(value, datetime.timedelta):
-        return Timedelta(value // value.resolution, _MICROSECONDS)
+        return Timedelta(value // value.resolution, _PLAIN)
     if not isinstance(value, datetime.datetime):
         return Date((value - _EPOCH.date()).days)
     since = value.replace(tzinfo=None) - _EPOCH - (value.utcoffset() or datetime.timedelta())
-    return Timestamp(since // since.resolution, clock("us", zone))
+    return Timestamp(since // since.resolution, plain_clock(zone))
 
 
 def _from_numpy(value: Any, zone: str | None) -> Any:
@@ -321,9 +397,19 @@ def _from_numpy(value: Any, zone: str | None) -> Any:
     return (Timestamp if name == "datetime64" else Timedelta)(ticks, clock(unit, zone))
 
 
-def duration_of(count: Any, microseconds: int) -> Timedelta:
+def duration_of(count: Any, microseconds: int, own: Clock) -> Timedelta:
     """A part of `timedelta(...)` that is known only at run time."""
     if dtype_of(count).kind != "f":
-        return Timedelta(_times(microseconds, count), _MICROSECONDS)
-    exact = float(count) * microseconds
-    return Timedelta(_fitted(exact, round(exact)), _MICROSECONDS)
+        return Timedelta(_times(microseconds, count), own)
+    if math.isnan(count):
+        raise ValueError("A duration cannot be NaN.")
+    return _nearest(float(count) * microseconds, own)
+
+
+def fractional_duration(count: float, nanoseconds: int, places: int) -> Timedelta:
+    """`pd.Timedelta(count, unit)`, which rounds the fraction to so many places first."""
+    if math.isnan(count):
+        give_up(ValueError, "In a udf, a duration cannot be made of NaN. Test for it first.")
+    whole = fitted(float(count) * nanoseconds, count)
+    fraction = round(float(count) - whole, places) if places else 0.0
+    return Timedelta(whole * nanoseconds + int(fraction * nanoseconds), NANOSECONDS)

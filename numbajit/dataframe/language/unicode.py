@@ -28,6 +28,7 @@ _CLASSES: dict[str, Callable[[str], bool]] = {
     "continues a title": lambda letter: (letter + "a").title()[-1] == "a",
     "fits isupper": lambda letter: (letter + "A").isupper(),
     "fits islower": lambda letter: (letter + "a").islower(),
+    "is a foreign digit": lambda letter: letter.isdecimal() and not letter.isascii(),
     "ends a line": lambda letter: len((letter + "a").splitlines()) == 2,
 }
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from numbajit.dataframe.language.nulls import NA, NAType, NonNumeric, Nullable, is_number
 from numbajit.primitives.internal import dtype_of, is_weak, with_weakness
 from numbajit.primitives.records import Deferred, OneOf, Record, Symbol, emit, fields_of, staged
+from numbajit.request import Static
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -58,6 +59,7 @@ def kind_of(value: Any) -> str | None:
         labels = getattr(value, "_labels", ()) if "_labels" in value._fields else ()
         known = [label if isinstance(label, str | int | tuple) else ... for label in labels or ()]
         zone = value._clock.zone if "_clock" in value._fields else None  # type: ignore[attr-defined]
+        known += [repr(x.value) for x in fields_of(value) if isinstance(x, Static)]
         return f"{type(value).__name__} {zone} {known}"
     if isinstance(value, str):
         return "String None []"

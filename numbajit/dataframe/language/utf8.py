@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from numbajit import dtypes
 from numbajit.primitives import control
+from numbajit.primitives.casts import uint64
 from numbajit.primitives.internal import ambient, at_address, give_up
 
 
@@ -41,6 +42,18 @@ def commit(end: int) -> None:
 
 def byte(address: int) -> int:
     return int(at_address(address, dtypes.uint8)[()])
+
+
+def word(address: int, size: int) -> Any:
+    """Up to eight bytes, of which there is at least one, as a uint64.
+
+    An aligned load that takes in a byte of a buffer never leaves that buffer's pages.
+    """
+    size, shift = min(size, 8), uint64(8 * (address & 7))
+    low = at_address(address & -8, dtypes.uint64)[()]
+    high = at_address(address + size - 1 & -8, dtypes.uint64)[()]
+    unused = uint64(64 - 8 * size & 63)
+    return (low >> shift | high << 1 << 63 - shift) << unused >> unused
 
 
 def put(address: int, value: int) -> None:

@@ -26,11 +26,12 @@ _copies: dict[tuple[str, str], tuple[Any, tuple[Guard, ...]]] = {}
 class Snapshot:
     """A `value` as it is now. `meaning` is the functions and constants that decide its results."""
 
-    def __init__(self, value: Any, meaning: Any) -> None:
+    def __init__(self, value: Any, meaning: Any, is_mutable: bool = False) -> None:
+        """With `is_mutable`, the original may change in ways that no guard shows."""
         found = fingerprint(meaning, has_numba_overload)
         # Equal tokens let Dask reuse results, so code that cannot be described gets a new one.
         self.token = found.digest or uuid.uuid4().hex
-        self._places = found.places
+        self._places, self._is_mutable = found.places, is_mutable
         self._constants = _constants(found.guards)
         self._original: tuple[Any, tuple[Guard, ...]] | None = value, found.guards
         self._payload, self._pickling_failure = b"", ""
@@ -55,7 +56,8 @@ class Snapshot:
     @property
     def value(self) -> Any:
         key = self.token, self._places
-        for found in (self._original, _copies.get(key)):
+        original = None if self._is_mutable and self._payload else self._original
+        for found in (original, _copies.get(key)):
             if found and all_hold(found[1]):
                 return found[0]
         if not self._payload:

@@ -114,7 +114,7 @@ def lazily(udf: UdfKernel, args: tuple[Any, ...], kwargs: dict[str, Any], option
     if isinstance(like := execution.run(call, for_type_only=True), tuple):
         raise error(TypeError, f"On Dask arrays, {udf.__name__} must return one value.")
     like = like[:0]
-    snapshot = Snapshot((udf, scalars), (udf, tuple(scalars.items())))
+    snapshot = Snapshot((udf, scalars), (udf, tuple(scalars.items())), bool(call.outside.reads))
     task = _Task(snapshot, tuple(lazy), options, like, caller())
     if are_arrays:
         return _on_arrays(task, list(lazy.values()), udf.__name__)

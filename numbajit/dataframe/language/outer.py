@@ -1,0 +1,471 @@
+"""The tables that a function reads from outside itself, and what it computes from them alone.
+
+The compiler never sees their contents. It builds an *expression* for whatever does not depend on
+the row, which the host evaluates in each call. A probe ends at the first one whose shape it has
+not been told. An expression is the text of a tuple: an operation, and its operands' texts.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import contextvars
+import functools
+import math
+import operator
+import re
+from collections.abc import Iterator
+from types import BuiltinMethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from numbajit.cache import tables as families
+from numbajit.cache.fingerprint import tables_of
+from numbajit.dataframe.language import tables, times, unions
+from numbajit.dataframe.language.containers import List, new_identity
+from numbajit.dataframe.language.strings import is_constant, refusal
+from numbajit.dataframe.language.tables import Shape, held
+from numbajit.primitives.internal import conclude
+from numbajit.primitives.records import Record, Symbol, emit, staged
+from numbajit.request import Static
+
+FOLLOWS_DIALECT = True
+ROOT, ARGUMENT, LITERAL, BLANK, NAME = "root", "argument", "literal", "blank", "name"
+ITEMS, CALL, SELECTION = "items", "call", "selection"
+# What an expression is read for: itself, look-ups, `in`, a loop, or a loop over columns' names.
+VALUE, CONTENTS, MEMBERS, LOOP, FIXED = "value", "contents", "members", "loop", "fixed"
+# The kind of shape that says only what family of table a value is, and the family of any other.
+LAZY, OTHER = "lazy", "other"
+# What a probe concludes.
+READS = "reads from outside"
+
+_BUILTINS = {len, min, max, sum, sorted, list, set, frozenset, tuple, dict, any, all, abs, round}
+_BUILTINS |= {bool, isinstance}
+_ITERATORS = {zip, enumerate, reversed}
+_PURE_MODULES = {"_operator", "math", "statistics", "numpy"}
+_HAS_EFFECTS = re.compile(
+    r"pop.*|insert|.*update|sort|fill|put.*|place|copyto|resize|partition|set(flags|field|default|item)"
+    r"|append|extend|remove|clear|add|discard|reverse|move_to_end|subtract|sample|plot|hist|info"
+    r"|dump|tofile|save.*|byteswap|shuffle|to_(?!list|dict|numpy|frame|series).*|inplace|out"
+)
+_INDEXERS = {"loc": True, "at": True, "iloc": False, "iat": False}
+
+
+class Reads(NamedTuple):
+    """What a job knows of the outside."""
+
+    # Each expression, its use and its shape, in the order of the directory.
+    shapes: tuple[tuple[str, str, Shape], ...] = ()
+    # Whether strings must be constants, since they name columns.
+    names_columns: bool = False
+
+
+class _Scope(NamedTuple):
+    reads: Reads
+    directory: Any
+    # By `id`: the number of each table that the function reaches.
+    roots: dict[int, int]
+    # The expression behind each run-time number that has one.
+    origins: dict[Any, str]
+
+
+_SCOPE: contextvars.ContextVar[_Scope | None] = contextvars.ContextVar("outside", default=None)
+
+
+@contextlib.contextmanager
+def scope(meaning: Any, reads: Reads, directory: Any) -> Iterator[None]:
+    """While a function is compiled. `meaning` is that function, and its constant arguments."""
+    roots = {id(table): number for number, table in enumerate(tables_of(meaning)[0])}
+    outer = _SCOPE.set(_Scope(reads, directory, roots, {}))
+    try:
+        yield
+    finally:
+        _SCOPE.reset(outer)
+
+
+def _text(*parts: Any) -> str:
+    return repr(parts)
+
+
+def named(module: str, name: str) -> str:
+    return _text(NAME, module, name)
+
+
+def _name(function: Any) -> str:
+    module = "numpy" if type(function).__name__ == "ufunc" else function.__module__
+    return named(module, getattr(function, "__qualname__", function.__name__))
+
+
+def _call(callee: Any, *arguments: str, **keywords: str) -> str:
+    pairs = (_text(ITEMS, _text(LITERAL, name), value) for name, value in keywords.items())
+    callee = callee if isinstance(callee, str) else _name(callee)
+    return _text(CALL, callee, _text(ITEMS, *arguments), _text(ITEMS, *pairs))
+
+
+def selection_in(expression: tuple[Any, ...]) -> str | None:
+    """The part of an expression that selects rows by a run-time key, if there is one."""
+    if expression[0] == SELECTION:
+        return repr(expression)
+    inner = expression[1:] if expression[0] in (ITEMS, CALL) else ()
+    return next(filter(None, (selection_in(ast.literal_eval(text)) for text in inner)), None)
+
+
+class _Varies(Exception):
+    pass
+
+
+def _spelled(value: Any, keys: list[Any]) -> str:
+    """The expression of a value. The key of a selection in it is added to `keys`."""
+    if isinstance(value, Outer):
+        if value._keys and not any(_is_same(value._keys, other) for other in keys):
+            keys.append(value._keys)
+        return str(value._expression.value)
+    if blank := unions.name_of_blank(value):
+        return _text(BLANK, blank)
+    if type(value) is float and math.isinf(value):
+        return _call(float, _text(LITERAL, repr(value)))
+    if type(value) in (bool, int, float, str):
+        return _text(LITERAL, value)
+    if isinstance(value, List) and isinstance(value._items, tuple):
+        return _call(list, _spelled(value._items, keys))
+    if isinstance(value, slice):
+        return _call(slice, *(_spelled(x, keys) for x in (value.start, value.stop, value.step)))
+    if isinstance(value, tuple):
+        return _text(ITEMS, *(_spelled(item, keys) for item in value))
+    if isinstance(value, type) and value.__module__ in ("builtins", "numpy"):
+        return _name(value)
+    if isinstance(value, times.Timestamp | times.Timedelta) and is_constant(value._ticks):
+        zone = {"tz": _text(LITERAL, value._clock.zone)} if value._clock.zone else {}
+        made, unit = named("pandas", type(value).__name__), _text(LITERAL, value._clock.unit)
+        return _call(made, _text(LITERAL, value._ticks), unit=unit, **zone)
+    if isinstance(value, Symbol) and (origin := _current().origins.get(vars(value)["value"])):
+        return origin
+    raise _Varies
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    if isinstance(first, Record | tuple) and type(first) is type(second):
+        pairs = (x if isinstance(x, tuple) else tuple(vars(x).values()) for x in (first, second))
+        return all(map(_is_same, *pairs))
+    if isinstance(first, Symbol) and isinstance(second, Symbol):
+        return vars(first)["value"] is vars(second)["value"]
+    return first is second
+
+
+def _current() -> _Scope:
+    found = _SCOPE.get()
+    assert found is not None
+    return found
+
+
+def _read(expression: str, use: str, keys: Any = ()) -> Any:
+    reads, word, _, origins = _current()
+    for known, its_use, shape in reads.shapes:
+        if (known, its_use) == (expression, use):
+            if shape.kind == LAZY:
+                return Outer(held(expression), held(shape.about), keys)
+            value = tables.read(shape, word, 0)
+            if keys:
+                return emit(value._either, keys, ())
+            if isinstance(value, Symbol) and value.is_number:
+                origins[vars(value)["value"]] = expression
+            return value
+        word = word + shape.width if shape.width else word
+    return emit(conclude, (READS, expression, use))
+
+
+def _planned(callee: Any, arguments: Any, keywords: dict[str, Any]) -> tuple[str, Any] | None:
+    """The expression of a call and its selection's key, or None if the call varies by row."""
+    keys: list[Any] = []
+    try:
+        callee = _spelled(callee, keys) if isinstance(callee, Outer) else callee
+        given = [_spelled(value, keys) for value in arguments]
+        by_name = {name: _spelled(value, keys) for name, value in keywords.items()}
+    except _Varies:
+        return None
+    return (_call(callee, *given, **by_name), keys[0] if keys else ()) if len(keys) < 2 else None
+
+
+def on_host(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """From a staged function: what a call gives, computed once for all rows."""
+    if (planned := _planned(function, arguments, keywords)) is None:
+        raise _by_row(f"apply {getattr(function, '__name__', 'this method')} to")
+    expression, keys = planned
+    is_iterator = not isinstance(function, Outer) and function in _ITERATORS
+    return _read(_call(list, expression) if is_iterator else expression, VALUE, keys)
+
+
+def _by_row(action: str) -> Exception:
+    return refusal(
+        f"A udf cannot {action} a whole table from outside together with a value that varies by "
+        "row. It can look up a key, select rows with ==, and loop over the table."
+    )
+
+
+def _refuse_effects(name: str, keywords: Any = ()) -> None:
+    if found := next(filter(_HAS_EFFECTS.fullmatch, (name, *keywords)), None):
+        raise refusal(f"A udf only reads what is outside it, so it cannot use '{found}' there.")
+
+
+def _item_of(mapping: Any, key: Any) -> Any:
+    """On the host: `mapping[key]`, which leaves a defaultdict as it was."""
+    would_grow = key not in mapping and hasattr(mapping, "default_factory")
+    return (mapping.copy() if would_grow else mapping)[key]
+
+
+def _cells_of(frame: Any) -> Any:
+    """On the host: a frame's values by their row's label and their column's."""
+    return {(row, name): frame.at[row, name] for row in frame.index for name in frame.columns}
+
+
+def _in_order(series: Any) -> Any:
+    """On the host: a Series' values, as `iloc` gives them."""
+    is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf"
+    return series.to_numpy() if is_plain else [*series.array]
+
+
+def _as_in_a_row(frame: Any, label: Any) -> Any:
+    return frame[label].astype(frame.iloc[0].dtype) if len(frame) else frame[label]
+
+
+def _indexed(array: Any, index: Any) -> Any:
+    return array[index]
+
+
+class Match(Record):
+    """`frame.column == value`, or several of those joined by `&`."""
+
+    _is_staged = True
+    _columns: tuple[Static, ...]
+    _keys: tuple[Any, ...]
+
+    def __and__(self, other: Any) -> Any:
+        if not isinstance(other, Match):
+            raise _by_row("combine")
+        return Match(self._columns + other._columns, self._keys + other._keys)
+
+    def _selecting(self, table: Outer) -> Outer:
+        if table._keys:
+            raise _by_row("select twice from")
+        columns = _text(ITEMS, *(each.value for each in self._columns))
+        expression = _text(SELECTION, table._expression.value, columns)
+        return Outer(held(expression), table._family, self._keys)
+
+    def __getattr__(self, name: str) -> Any:
+        """As in `(frame.key == x).sum()`."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name not in ("sum", "any"):
+            raise _by_row(f"take the {name} of")
+        rows = self._selecting(Outer(self._columns[0], held(families.SERIES)))
+        return _Method(on_host(operator.eq, rows, rows), held(name))
+
+    def __bool__(self) -> Any:
+        raise _by_row("test")
+
+
+class Outer(Record):
+    """A table, or an object that a library has made of one."""
+
+    _is_staged = True
+    _expression: Static
+    _family: Static
+    # If the expression selects rows: the values that they must have.
+    _keys: tuple[Any, ...] = ()
+
+    def _as(self, use: str) -> Any:
+        if self._family.value == OTHER:
+            raise _by_row("index or search")
+        return _read(self._expression.value, use, self._keys)
+
+    def _attribute(self, name: str) -> Outer:
+        expression = _call(getattr, self._expression.value, _text(LITERAL, name))
+        return Outer(held(expression), held(OTHER), self._keys)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        family = self._family.value
+        if family in (families.SERIES, families.FRAME) and name in _INDEXERS:
+            return _Indexer(self, held(name))
+        if family in (families.MAPPING, families.SET) or name in ("get", "count"):
+            return _Method(self, held(name))
+        found = _read(self._attribute(name)._expression.value, VALUE, self._keys)
+        is_other = isinstance(found, Outer) and found._family.value == OTHER
+        return _Method(self, held(name)) if is_other and name in _RUN_TIME else found
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        expression = ast.literal_eval(self._expression.value)
+        name = ast.literal_eval(ast.literal_eval(expression[2])[-1])[-1]
+        _refuse_effects(str(name), keywords)
+        return on_host(self, *arguments, **keywords)
+
+    def __len__(self) -> Any:
+        return on_host(len, self)
+
+    def __bool__(self) -> Any:
+        return on_host(bool, self)
+
+    def __contains__(self, item: Any) -> Any:
+        use = CONTENTS if self._family.value in (families.MAPPING, families.SET) else MEMBERS
+        return emit(operator.contains, self._as(use), item)
+
+    def __getitem__(self, key: Any) -> Any:
+        family = self._family.value
+        if isinstance(key, Match):
+            return key._selecting(self)
+        is_position = type(key) is int or (family == families.ARRAY and isinstance(key, tuple))
+        if family == families.LIST and is_position and _current().reads.names_columns:
+            return emit(operator.getitem, self._as(FIXED), key)
+        is_cheaper = is_position and family in (families.LIST, families.ARRAY) and not self._keys
+        if family == families.MAPPING and _planned(operator.getitem, (self, key), {}):
+            # A missing key must not be added to a defaultdict.
+            is_cheaper = bool(unions.name_of_blank(key))
+            if not is_cheaper:
+                return on_host(_item_of, self, key)
+        if not is_cheaper and _planned(operator.getitem, (self, key), {}):
+            return on_host(operator.getitem, self, key)
+        if family == families.FRAME:
+            raise refusal("The name of a column of a frame from outside must be a constant.")
+        if self._keys:
+            raise _by_row("index a selection of")
+        return emit(_indexed, self._as(CONTENTS), key)
+
+    def __setitem__(self, key: Any, value: Any) -> Any:
+        _refuse_effects("setitem")
+
+    def __eq__(self, other: Any) -> Any:
+        if self._family.value == families.SERIES and not self._keys:
+            return Match((self._expression,), (other,))
+        if self._family.value == families.LIST and getattr(type(other), "_is_list", False):
+            return emit(operator.eq, self._as(CONTENTS), other)
+        raise _by_row("compare")
+
+    def __ne__(self, other: Any) -> Any:
+        raise _by_row("compare")
+
+    def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if function is operator.and_ and self._family.value == families.SET:
+            return self._as(CONTENTS).intersection(arguments[isinstance(arguments[0], Outer)])
+        if function in (min, max) and len(arguments) == 1:
+            return emit(function, self._sequence(), **keywords)
+        raise _by_row(f"apply {function.__name__}() to")
+
+    def _sequence(self) -> Any:
+        return self._as(FIXED if _current().reads.names_columns else LOOP)
+
+    def _required(self) -> Any:
+        return self._as(CONTENTS)
+
+    def _constant(self) -> Any:
+        """A list of columns' names."""
+        return List(self._as(FIXED), new_identity())
+
+    def _type_text(self, spell: Any) -> str:
+        return str(self._family.value)
+
+
+# The methods that may take a value that varies by row.
+_RUN_TIME = {"get", "index", "count", "intersection", "isdisjoint", "issuperset"}
+
+
+class _Method(Record):
+    _is_staged = True
+    _owner: Outer
+    _name: Static
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        owner, name = self._owner, self._name.value
+        _refuse_effects(name, keywords)
+        callee = owner._attribute(name)
+        has_blank = any(map(unions.name_of_blank, arguments[:1]))
+        is_cheaper = has_blank and name == "get" and owner._family.value == families.MAPPING
+        if not is_cheaper and _planned(callee, arguments, keywords):
+            return on_host(callee, *arguments, **keywords)
+        if name not in _RUN_TIME or owner._keys or owner._family.value == families.FRAME:
+            raise _by_row(f"call {name}() on")
+        return emit(emit(getattr, owner._as(CONTENTS), name), *arguments, **keywords)
+
+
+class _Indexer(Record):
+    """`loc`, `iloc`, `at` or `iat`."""
+
+    _is_staged = True
+    _owner: Outer
+    _name: Static
+
+    def __getitem__(self, key: Any) -> Any:
+        owner, by_label = self._owner, _INDEXERS[self._name.value]
+        indexer, is_frame = (
+            owner._attribute(self._name.value),
+            owner._family.value == families.FRAME,
+        )
+        if _planned(operator.getitem, (indexer, key), {}):
+            return on_host(operator.getitem, indexer, key)
+        if is_frame and isinstance(key, tuple) and len(key) == 2:
+            everywhere = owner._attribute("loc" if by_label else "iloc")
+            if not _planned(operator.getitem, (everywhere, key[1]), {}):
+                if not by_label:
+                    raise refusal("The position of a column of a frame must be a constant.")
+                return on_host(_cells_of, owner)[key]
+            return _Indexer(
+                on_host(operator.getitem, everywhere, (slice(None), key[1])), self._name
+            )[key[0]]
+        if isinstance(key, Match):
+            return key._selecting(owner)
+        if is_frame:
+            return _OuterRow(self, key)
+        return (owner if by_label else on_host(_in_order, owner))[key]
+
+    def __setitem__(self, key: Any, value: Any) -> Any:
+        _refuse_effects("setitem")
+
+
+class _OuterRow(Record):
+    """`frame.loc[key]`, whose values pandas converts to one type."""
+
+    _is_staged = True
+    _indexer: _Indexer
+    _key: Any
+
+    def __getitem__(self, label: Any) -> Any:
+        column = on_host(_as_in_a_row, self._indexer._owner, label)
+        return _Indexer(column, self._indexer._name)[self._key]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name]
+
+
+def argument(position: int, family: str) -> Outer:
+    return Outer(held(_text(ARGUMENT, position)), held(family))
+
+
+def adopted(constant: Any) -> Outer | None:
+    """The record for a table that the function reaches."""
+    if (found := _SCOPE.get()) is None or (number := found.roots.get(id(constant))) is None:
+        return None
+    return Outer(held(_text(ROOT, number)), held(families.family_of(constant)))
+
+
+def chosen(target: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """What to call in place of a function of tables alone, or None."""
+    if isinstance(target, BuiltinMethodType) and (owner := adopted(target.__self__)) is not None:
+        return functools.partial(_Method.__call__, _Method(owner, held(target.__name__)))
+    if not any(isinstance(each, Outer) for each in (*arguments, *keywords.values())):
+        return None
+    module = "numpy" if type(target).__name__ == "ufunc" else getattr(target, "__module__", None)
+    is_pure = module in _PURE_MODULES or target in _BUILTINS or target in _ITERATORS
+    is_own = target in (operator.getitem, operator.contains, operator.is_, operator.is_not)
+    if is_own or not is_pure or not _planned(target, arguments, keywords):
+        return None
+    _refuse_effects(
+        "" if module == "_operator" and target is not operator.setitem else target.__name__,
+        keywords,
+    )
+    return functools.partial(_on_host, target)
+
+
+_on_host = staged(on_host)
