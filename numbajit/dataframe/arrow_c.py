@@ -10,6 +10,7 @@ from numbajit.arrays.view import HOST
 from numbajit.driver import api, devices, streams
 from numbajit.errors import error
 
+_DICTIONARY_IS_ORDERED = 1
 STRUCT = "+s"
 
 
@@ -64,6 +65,7 @@ class ArrowArray(NamedTuple):
     name: str = ""
     children: tuple[ArrowArray, ...] = ()
     dictionary: ArrowArray | None = None
+    is_ordered: bool = False
 
 
 def _extension_name(metadata: int | None) -> str | None:
@@ -96,6 +98,7 @@ def _node(schema: _Schema, array: _Array, device: int, owner: Any) -> ArrowArray
         *(device, owner, array.offset, array.null_count, (schema.name or b"").decode()),
         children,
         dictionary,
+        bool(schema.flags & _DICTIONARY_IS_ORDERED),
     )
 
 

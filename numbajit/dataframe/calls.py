@@ -16,7 +16,6 @@ from numbajit.cache.tables import family_of
 from numbajit.dataframe import columns, libraries, schema
 from numbajit.dataframe.columns import Column
 from numbajit.dataframe.data import Data, is_a
-from numbajit.dataframe.grouping import Grouping
 from numbajit.dataframe.kernel import UdfKernel
 from numbajit.dataframe.language import (
     modes,
@@ -31,7 +30,7 @@ from numbajit.dataframe.language import (
 )
 from numbajit.dataframe.language.dialect import DIALECT
 from numbajit.dataframe.language.groups import Groups
-from numbajit.dataframe.language.readers import ChunkReader, OneString, Placeholder, Same, Values
+from numbajit.dataframe.language.readers import ChunkReader, OneString, Placeholder, Same
 from numbajit.dataframe.language.rows import Labels, UdfParameter, UdfSpec, Unreadable
 from numbajit.dataframe.outside import Outside
 from numbajit.dataframe.results import CallOptions
@@ -97,7 +96,7 @@ class Argument:
             return made(
                 rows.CONSTANT, operands.static(time if time is nulls.NA else value, self.subject)
             )
-        advice = "Pass a column, a frame, a number, a string, a time, a list, a set, a dict, or a tuple of constants."
+        advice = "Pass a column, a frame, a number, a string, a time, a table, or a tuple."
         if is_a(value, "polars", "LazyFrame", "Expr"):
             advice = "Collect it first, or call the udf from map_batches()."
         message = f"{self.subject} has the type {type(value).__name__}, which a udf cannot take."
@@ -340,7 +339,7 @@ class UdfCall:
         found = (column for each in self._with_data for column in each.columns.values())
         return [column for column in found if isinstance(column, Column)]
 
-    def segments(self, groups: Grouping | None) -> Iterator[tuple[int, int, tuple[Any, ...]]]:
+    def segments(self) -> Iterator[tuple[int, int, tuple[Any, ...]]]:
         """The first row, the length and the inputs of each run that lies in one chunk of each."""
         parameters = self.outcome.job.value.parameters
         scalars = [
@@ -360,13 +359,6 @@ class UdfCall:
                         for column in each.columns.values()
                     )
                     inputs[position] = sources if each.data.is_frame else sources[0]
-            if groups is not None:
-                order, starts = (
-                    Values(columns.start_of(columns.placed(array, self.device)))
-                    for array in groups[1:]
-                )
-                yield 0, len(groups.starts) - 1, (Groups(inputs[0], order, starts), *inputs[1:])
-                return
             yield start, stop - start, tuple(inputs)
             start = stop
 

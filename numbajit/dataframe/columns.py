@@ -119,7 +119,9 @@ def of_nodes(nodes: Sequence[ArrowArray], subject: str, type_name: object = None
     chunks = [
         (node.length, _source(node, stored, has_nulls, listed)) for node in nodes if node.length
     ]
-    kind = kind._replace(nullable=has_nulls or lists_nulls)
+    kind = kind._replace(
+        nullable=has_nulls or lists_nulls, categories=holder.length * first.is_ordered
+    )
     return Column(kind, first.device, chunks, holder.format in ("U", "vu"))
 
 

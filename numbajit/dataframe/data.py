@@ -100,9 +100,17 @@ class Data:
     def grouped(self, keys: list[Any]) -> Grouping:
         return grouping.of_arrow({key: self.as_arrow(key, f"The key {key!r}") for key in keys})
 
+    def grouped_rows(self, keys: list[Any], rows: Any) -> Grouping:
+        """The groups of some rows."""
+        arrays = {key: grouping.comparable(self.as_arrow(key, f"The key {key!r}")) for key in keys}
+        return grouping.of_arrow({key: array.take(rows) for key, array in arrays.items()})
+
     def finished_groups(self, result: ResultColumn, name: str, groups: Grouping) -> Any:
         """The keys' columns, and the result's."""
-        return groups.keys.append_column(name, result.to_arrow())
+        keys = groups.keys
+        if isinstance(keys, dict):
+            keys = schema.pyarrow().table({key: x.to_arrow() for key, x in keys.items()})
+        return keys.append_column(name, result.to_arrow())
 
     def whole(self) -> Any:
         """The column or frame as one pyarrow array."""

@@ -64,7 +64,11 @@ def _type_of(node: ArrowArray) -> Any:
         message = f"Cannot copy '{node.name}', of the Arrow type '{node.format.strip()}'."
         raise error(TypeError, f"{message} A udf takes {schema.SUPPORTED}.")
     own = schema.arrow_type(kind, node.format == "U")
-    return arrow.dictionary(own, _type_of(node.dictionary)) if node.dictionary else own
+    return (
+        arrow.dictionary(own, _type_of(node.dictionary), node.is_ordered)
+        if node.dictionary
+        else own
+    )
 
 
 def _assembled(node: ArrowArray, buffers: list[Any], part: Any, length: int, offset: int) -> Any:

@@ -9,7 +9,6 @@ from numbajit.backends.contract import Geometry
 from numbajit.dataframe import failures, schema, warm
 from numbajit.dataframe.calls import UdfCall
 from numbajit.dataframe.columns import allocate, start_of
-from numbajit.dataframe.grouping import Grouping
 from numbajit.dataframe.language import schedules
 from numbajit.dataframe.language.readers import Bits, ChunkReader, Values
 from numbajit.dataframe.language.schedules import THREADS, WORD_BITS, ArenaPool, OutputBuffers
@@ -56,7 +55,7 @@ def _width(inputs: Any, outputs: tuple[OutputBuffers, ...]) -> int:
     return width if width > 1 else 1
 
 
-class _Execution:
+class Execution:
     def __init__(self, call: UdfCall) -> None:
         self.call, self.kinds, self.device = call, call.outcome.kinds, call.device
         self.has_warps = backends.for_device(call.device).has_warps
@@ -65,12 +64,15 @@ class _Execution:
         self.room = _FIRST_ROOM if call.outcome.needs_room else 0
         self.has_text = any(kind.family == schema.TEXT for kind in self.kinds)
 
-    def columns(self, groups: Grouping | None, count: int) -> list[ResultColumn]:
+    def segments(self) -> Any:
+        return self.call.segments()
+
+    def columns(self, count: int) -> list[ResultColumn]:
         wholes = [
             allocate(count, kind.dtype, self.device) if _is_plain(kind) else None
             for kind in self.kinds
         ]
-        segments = self.call.segments(groups) if count else [(0, 0, ())]
+        segments = self.segments() if count else [(0, 0, ())]
         pieces = [self._pieces(wholes, *segment) for segment in segments]
         return [
             ResultColumn(kind, self.device, [each[at] for each in pieces], wholes[at])
@@ -145,19 +147,21 @@ class _Execution:
         if self.has_warps:
             width = depth = 1
             is_light = outcome.operations < _LONG_FUNCTION and not self.room and not self.has_text
-            if is_light and self.call.keys is None:
+            if is_light:
                 width = _width(inputs, outputs)
                 depth = max(_LEAST_ROWS // width, _LEAST_DEPTH)
             statics: Any = schedules.in_warps, Static(width), Static(depth), outcome.job
             blocks = min(ceiling(count, width * depth * THREADS), SMALL_GRID)
         else:
             statics = schedules.in_runs, outcome.job
-            share = _RUN if self.call.keys is None else WORD_BITS
-            blocks = ceiling(count, share)
+            blocks = ceiling(count, _RUN)
             blocks = min(blocks, _BLOCKS_PER_CORE * config.cpu_threads()) if blocks > 1 else 1
+        return statics, self._geometry(blocks, threads)
+
+    def _geometry(self, blocks: int, threads: int) -> Geometry:
         if self.room:
             blocks = min(blocks, max(_ALL_ROOM // (self.room * threads), 1))
-        return statics, Geometry((blocks, 1, 1), (threads, 1, 1))
+        return Geometry((blocks, 1, 1), (threads, 1, 1))
 
 
 class _Planned(Exception):
@@ -170,11 +174,11 @@ def first_launch(call: UdfCall, arch: str | None) -> tuple[Any, tuple[Any, ...]]
     def stop(settings: Any, arguments: tuple[Any, ...]) -> None:
         raise _Planned(settings, arguments)
 
-    planned = _Execution(call)
+    planned = Execution(call)
     planned.launch = stop
     planned.has_warps = arch != "cpu" if arch else bool(devices.count())
     try:
-        planned.columns(None, len(call.data[0]))
+        planned.columns(len(call.data[0]))
     except _Planned as launch:
         return launch.args[0], launch.args[1]
     raise error(ValueError, "Empty columns need no kernel. Give examples with some rows.")
@@ -182,22 +186,15 @@ def first_launch(call: UdfCall, arch: str | None) -> tuple[Any, tuple[Any, ...]]
 
 def run(call: UdfCall, for_type_only: bool = False, warm_key: Any = None) -> Any:
     """Run a call. With `for_type_only`, nothing is launched, and the result has no rows."""
-    data, name, chief = call.data, call.udf.__name__, call.chief
-    groups = None if call.keys is None else chief.grouped(call.keys)
-    count = len(chief) if groups is None else len(groups.starts) - 1
+    chief, count = call.chief, len(call.chief)
     if for_type_only:
         count, chief.index = 0, None if chief.index is None else chief.index[:0]
-        groups = groups and groups._replace(keys=groups.keys[:0])
     try:
-        columns = (work := _Execution(call)).columns(groups, count)
+        columns = (work := Execution(call)).columns(count)
     except Error as problem:
-        failures.explain(problem, call, groups)
+        failures.explain(problem, call, None)
         raise
     result = Result(call.outcome.form, columns, count, has_nulls=not call.library)
-    if groups is None:
-        if warm_key and len(work.launched) == 1 and work.launched[0] and not work.has_text:
-            warm.record(call, work.launched[0], warm_key)
-        return chief.answer(result, name, data, call.options)
-    if result.form[0] != "value":
-        raise error(TypeError, f"For a group, {name} must return one number, string or time.")
-    return chief.finished_groups(columns[0], name + "_" * (name in (call.keys or ())), groups)
+    if warm_key and len(work.launched) == 1 and work.launched[0] and not work.has_text:
+        warm.record(call, work.launched[0], warm_key)
+    return chief.answer(result, call.udf.__name__, call.data, call.options)

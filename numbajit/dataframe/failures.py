@@ -5,8 +5,11 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+from numbajit.arrays.view import HOST
+from numbajit.dataframe import device_arrays, schema
 from numbajit.dataframe.calls import NO_COLUMN, UdfCall
 from numbajit.dataframe.grouping import Grouping
+from numbajit.dataframe.results import ResultColumn
 from numbajit.errors import ROW_MARK, Error
 
 
@@ -15,9 +18,16 @@ def row_of(problem: Error) -> int | None:
     return int(text.split(ROW_MARK)[1]) if text.startswith(ROW_MARK) else None
 
 
+def _on_host(column: ResultColumn) -> Any:
+    is_here = column.device == HOST
+    return column.to_arrow() if is_here else device_arrays.download(device_arrays.node_of(column))
+
+
 def _label(labels: Any, position: int) -> Any:
     if labels is None:
         return None
+    if isinstance(labels, dict):  # the keys that kernels have written
+        labels = schema.pyarrow().table({key: _on_host(x) for key, x in labels.items()})
     if hasattr(labels, "to_pylist"):
         return labels.slice(position, 1).to_pylist()[0]
     one = labels[position : position + 1]

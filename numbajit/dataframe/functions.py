@@ -45,7 +45,8 @@ class Udf(UdfKernel):
     def by_group(self, frame: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Call the function on each group of rows, and give its results in the order of the keys.
 
-        `keys` is a column's name, or a list of them.
+        `keys` is a column's name, or a list of them. If the function returns a column of the
+        group, the result has a value for each row of the frame, as with pandas' `transform`.
         """
         keys = list(keys) if isinstance(keys, list | tuple) else [keys]
         if (
@@ -72,7 +73,7 @@ class Udf(UdfKernel):
         key = None if kwargs or "keys" in options else (*map(type, args), *options.items())
         if (warm := self._warm.get(key)) and (result := warm(args)) is not None:
             return result
-        from numbajit.dataframe import answers, calls, execution
+        from numbajit.dataframe import answers, calls, execution, group_execution
 
         if self._is_python and calls.maps_categories(args, options):
 
@@ -85,9 +86,8 @@ class Udf(UdfKernel):
             return importlib.import_module("numbajit.interop.dask.udf").lazily(
                 self, args, kwargs, options
             )
-        return execution.run(
-            calls.UdfCall(self, args, kwargs, calls.CallOptions(**options)), False, key
-        )
+        call = calls.UdfCall(self, args, kwargs, calls.CallOptions(**options))
+        return group_execution.run(call) if call.keys else execution.run(call, False, key)
 
 
 # The function below calls what the user gave, as the user's own code would.

@@ -15,11 +15,16 @@ from numbajit.kernels.raw import RawKernel
 
 
 class Grouping(NamedTuple):
-    # The groups' keys in rising order, as a pandas index or a pyarrow table.
+    # The groups' keys in rising order, as a pandas index, a pyarrow table, or results by name.
     keys: Any
     # The rows, group by group, and where each group starts among them.
     order: Any
     starts: Any
+    # How many groups there are, and how many rows are in any.
+    length: int
+    rows: int
+    # In place of the order: integers and floats with each slot's totals, and each group's slot.
+    totals: Any = None
 
     @property
     def first_rows(self) -> Any:
@@ -42,7 +47,7 @@ def _sorted(keys: Any, numbers: Any, groups: int) -> Grouping:
     starts[0] = 0
     order = np.empty(np.cumsum(starts, out=starts)[-1], "int64")
     _PLACE_ROWS[1, 1](numbers, starts.copy(), order)
-    return Grouping(keys, order, starts)
+    return Grouping(keys, order, starts, groups, len(order))
 
 
 def of_pandas(keys: dict[Any, Any]) -> Grouping:
@@ -57,12 +62,12 @@ def of_pandas(keys: dict[Any, Any]) -> Grouping:
     return _sorted(index, groups.ngroup().fillna(-1).to_numpy("int64"), len(index))
 
 
-def _comparable(array: Any) -> Any:
+def comparable(array: Any) -> Any:
     """A key in a type that pyarrow can hash and sort, with NaN as a null and one zero."""
     arrow, compute = schema.pyarrow(), importlib.import_module("pyarrow.compute")
     array = array.combine_chunks() if isinstance(array, arrow.ChunkedArray) else array
     if arrow.types.is_dictionary(array.type):
-        return _comparable(array.dictionary).take(array.indices)
+        return comparable(array.dictionary).take(array.indices)
     if arrow.types.is_null(array.type):
         return array.cast(arrow.int8())
     if arrow.types.is_floating(array.type):
@@ -76,7 +81,7 @@ def of_arrow(keys: dict[str, Any]) -> Grouping:
     numbers, groups, arrays = None, 0, {}
     for name, given in keys.items():
         try:
-            encoded = (array := _comparable(given)).dictionary_encode()
+            encoded = (array := comparable(given)).dictionary_encode()
             ranks = np.argsort(compute.sort_indices(encoded.dictionary).to_numpy())
         except arrow.ArrowException:
             raise columns.unsupported(f"The key {name!r}", given.type) from None

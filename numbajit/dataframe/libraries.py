@@ -10,7 +10,7 @@ import numpy as np
 
 from numbajit.arrays.libraries import library_of
 from numbajit.arrays.view import HOST
-from numbajit.dataframe import columns, device_arrays, schema
+from numbajit.dataframe import columns, device_arrays, gpu_grouping, grouping, schema
 from numbajit.dataframe.arrow_c import STRUCT, ArrowArray
 from numbajit.dataframe.columns import Column
 from numbajit.dataframe.data import Data, converted, is_a, read_on_device
@@ -151,12 +151,23 @@ class OnDevice(Data):
             return super().answer(result, name, inputs, options).combine_chunks()
         return ArrowDeviceArray(device_arrays.node_of_all(result))
 
+    def grouped_rows(self, keys: list[Any], rows: Any) -> Grouping:
+        taken = {key: gpu_grouping.taken(self.column(key, "A key", True), rows) for key in keys}
+        if self.device == HOST:
+            return grouping.of_arrow({key: each.to_arrow() for key, each in taken.items()})
+        nodes = {key: device_arrays.node_of(each) for key, each in taken.items()}
+        return grouping.of_arrow({key: device_arrays.download(x) for key, x in nodes.items()})
+
     def finished_groups(self, result: ResultColumn, name: str, groups: Grouping) -> Any:
         if result.device == HOST:
             return super().finished_groups(result, name, groups)
-        keys = device_arrays.upload(PyArrow(groups.keys, True).whole(), result.device)
-        children = *keys.children, device_arrays.node_of(result, name)
-        return ArrowDeviceArray(keys._replace(children=children))
+        if isinstance(groups.keys, dict):
+            keys = [device_arrays.node_of(column, key) for key, column in groups.keys.items()]
+        else:
+            keys = [*device_arrays.upload(PyArrow(groups.keys, True).whole(), self.device).children]
+        children = *keys, device_arrays.node_of(result, name)
+        node = ArrowArray(STRUCT, groups.length, (0,), self.device, None, 0, 0, "", children)
+        return ArrowDeviceArray(node)
 
 
 def data_of(value: Any) -> Data | None:

@@ -71,7 +71,7 @@ class Pandas(_Indexed):
             values = Pandas(self.index.get_level_values(number).to_series(), False)
             if is_python:
                 return values.python_column(None, "The index")
-            return values.column(None, "The index", False)
+            return values.column(None, "The index", True)
 
         levels = [*map(level, range(self.index.nlevels))]
         is_single = not isinstance(self.index, sys.modules["pandas"].MultiIndex)

@@ -37,6 +37,8 @@ class ColumnType(NamedTuple):
     # A mixed column's type for each class, which is valid where the value is of that class. For a
     # blank it is a column of flags. Or the type of each item of a tuple.
     parts: tuple[ColumnType, ...] = ()
+    # How many categories it has, if they are ordered.
+    categories: int = 0
 
 
 STRINGS = ColumnType(TEXT, dtypes.uint8)

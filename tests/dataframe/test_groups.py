@@ -103,7 +103,6 @@ def test_polars_and_other_types_of_result():
     [
         (lambda g: g.v.sum(), "cty", KeyError, "Did you mean 'city'"),
         (lambda g: g.v.sum(), [], TypeError, "keys must be"),
-        (lambda g: g.v * 2, "n", TypeError, "it returns a Series"),
         (lambda g: g.v[0], "n", TypeError, ".iloc"),
         (lambda g: g.v.iloc[0.5], "n", TypeError, "one integer"),
         (lambda g: g.city.mean(), "n", TypeError, "numbers only"),
@@ -121,3 +120,80 @@ def test_misuse_is_explained(function, keys, kind, words):
     with pytest.raises(kind) as caught:
         jit.udf(function).by_group(random_frame(), keys)
     assert isinstance(caught.value, jit.Error) and words in str(caught.value)
+
+
+def further(g, choice):
+    v, n = g.v, g.n
+    if choice < 3:
+        return (g.city.nunique() + v.nunique(dropna=False), n.idxmax(), v.corr(n))[choice]
+    if choice == 3:
+        return g.loc[n > 20, "v"].sum() + g.loc[n.idxmin(), "n"] + g.iloc[-1]["size"]
+    return v.quantile(0.3) + (n % (n // 30)).mean() + n.clip(0, 50).where(v > 0).sum()
+
+
+def sizes_of_all_sorts(rows=2600):
+    """One group is large enough for a block of its own."""
+    frame, rng = random_frame(rows), np.random.default_rng(1)
+    return frame.assign(k=np.where(rng.random(rows) < 0.5, 7, rng.integers(-150, 150, rows)))
+
+
+def as_table(frame):
+    return pa.table({name: pa.array(c, from_pandas=name != "v") for name, c in frame.items()})
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_labels_counts_and_correlations(arrow_scheduled):
+    frame = sizes_of_all_sorts()
+    for choice in range(5):
+        found = arrow_scheduled.by_group(further, as_table(frame), "k", choice)
+        expected = frame.groupby("k").apply(further, choice)
+        assert found["k"].to_pylist() == list(expected.index)
+        values = as_floats(found["further"].to_pylist())
+        np.testing.assert_allclose(values, as_floats(expected), atol=1e-9, err_msg=choice)
+
+
+@pytest.mark.parametrize("keys", [["m", "k"], ["city", "size"]])
+def test_sums_need_no_order(arrow_scheduled, keys):
+    frame = sizes_of_all_sorts()
+    weighted = lambda g: (g.v * g.n).sum() / len(g) + g.n[g.v > 0].count() + g.n.mean()
+    found = arrow_scheduled.by_group(weighted, as_table(frame), keys)
+    expected = frame.groupby(keys).apply(weighted)
+    assert list(zip(*found.select(keys).to_pydict().values())) == list(expected.index)
+    np.testing.assert_allclose(found[2], expected, atol=1e-9)
+
+
+def by_row(g):
+    return g.v - g.v.mean() + g.n.cumsum().shift(2) + g.v.cummax() * g.v.diff().fillna(1)
+
+
+def test_a_column_gives_a_value_for_each_row(arrow_scheduled):
+    frame = sizes_of_all_sorts()
+    expected = frame.groupby("k", group_keys=False).apply(by_row).sort_index()
+    found = arrow_scheduled.by_group(by_row, as_table(frame), "k")
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+    earlier = arrow_scheduled.by_group(lambda g: g.city.shift(), as_table(frame), "m")
+    assert pd.Series(earlier, dtype="str").equals(frame.groupby("m").city.shift())
+
+
+def test_pandas_gets_what_transform_gives():
+    frame = random_frame().set_axis([f"r{n}" for n in range(150)])
+    found = jit.udf(lambda g: g.v - g.v.mean()).by_group(frame, "city")
+    expected = frame.groupby("city").v.transform(lambda v: v - v.mean())
+    pd.testing.assert_series_equal(found, expected, check_names=False)
+    labels = jit.udf(lambda g: g.v.idxmax()).by_group(frame, "city")
+    assert labels.to_dict() == frame.groupby("city").v.idxmax().to_dict()
+
+
+def test_ordered_categories_and_a_zero_divisor(arrow):
+    level = pd.Categorical(["low", "high", None], ["low", "high"], ordered=True)
+    table = pa.table({"k": [0, 0, 1], "level": level, "a": [5, 6, 1], "b": [2, 0, 1]})
+    assert arrow.by_group(lambda g: g.level.max(), table, "k")[1].to_pylist() == ["high", None]
+    assert arrow.by_group(lambda g: (g.level > "low").sum(), table, "k")[1].to_pylist() == [1, 0]
+    assert arrow.by_group(lambda g: (g.a % g.b).mean(), table, "k")[1].to_pylist() == [1, 0]
+
+
+def test_dask_gives_a_value_for_each_row():
+    dd = pytest.importorskip("dask.dataframe")
+    frame = random_frame()[["n", "v"]].assign(k=np.arange(150) % 7)
+    found = jit.udf(lambda g: g.v.cumsum()).by_group(dd.from_pandas(frame, npartitions=3), "k")
+    np.testing.assert_allclose(found.compute().sort_index(), frame.groupby("k").v.cumsum())

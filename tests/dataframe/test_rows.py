@@ -222,7 +222,6 @@ FRAME = pd.DataFrame(
         (lambda r: r.name if r.price else 1, TypeError, "on another. Give it the same kind"),
         (lambda r: r.name + 1, TypeError, "Cannot apply + to a String and int"),
         (lambda r: r.name.encode(), AttributeError, "no attribute 'encode'"),
-        (lambda r: pd.Timestamp("now"), ValueError, "Pass it as an argument"),
     ],
 )
 def test_errors_name_what_is_wrong(function, kind, words):
@@ -237,7 +236,7 @@ def test_errors_name_what_is_wrong(function, kind, words):
     [
         ((pa.array([1]), pa.array([1, 2])), ValueError, "'y' has 2 rows, but argument 'x' has 1"),
         ((pd.Series([1]), pd.Series([1], [5])), ValueError, "another index"),
-        ((pa.array([1]), [1]), TypeError, "'y' has the type list"),
+        ((pa.array([1]), b"1"), TypeError, "'y' has the type bytes"),
         ((pa.array([b"x"]), 1), TypeError, "'x' has the type binary"),
         ((pd.Series([1, "x"]), 1), TypeError, "object with mixed"),
         ((pd.Series([datetime.date.min, datetime.datetime.max]), 1), TypeError, "with mixed"),

@@ -95,7 +95,7 @@ class Placeholder(Record):
 
     def get(self, row: int) -> Any:
         if self.dtype is None:
-            return String(int(at_address(row, dtypes.int64)[()]), int(row))
+            return String(unknown := int(at_address(row, dtypes.int64)[()]), unknown)
         return at_address(row, self.dtype)[()]
 
 
@@ -126,7 +126,10 @@ def placeholder(kind: ColumnType) -> ChunkReader:
     if kind.parts:
         return ChunkReader(Parts(tuple(map(placeholder, kind.parts))))
     validity = Placeholder(dtypes.bool_) if kind.nullable else None
-    return ChunkReader(Placeholder(None if kind.family == schema.TEXT else kind.dtype), validity)
+    values = Placeholder(None if kind.family == schema.TEXT else kind.dtype)
+    if kind.categories:
+        return ChunkReader(Placeholder(dtypes.int32), validity, 0, ChunkReader(values))
+    return ChunkReader(values, validity)
 
 
 @staged

@@ -25,13 +25,15 @@ from numbajit.dataframe.language.strings import String, is_constant
 from numbajit.dataframe.schema import ColumnType
 from numbajit.errors import error
 from numbajit.primitives.internal import address_of, ambient, call_with, conclude
-from numbajit.primitives.records import Changed, Record, Symbol, emit, staged
+from numbajit.primitives.records import Changed, Deferred, Record, Symbol, emit, staged
 from numbajit.request import Static
 
 # What a parameter gets: a value from a reader, a number as it is, a constant, a row or a group.
 VALUE, NUMBER, CONSTANT, ROW, GROUP = "value", "number", "constant", "row", "group"
 # A table is read from outside, and its `about` is its family.
 TABLE = "table"
+# The form of a group's column: that of its values, and whether it leaves out some rows.
+BY_ROW = "by row"
 # What a probe of a function finds: its result's form, columns that it reads, or that a string
 # argument names a column, and so must be a constant.
 RETURNS, READS, NAMES_A_COLUMN = "returns", "reads", "names a column"
@@ -329,9 +331,25 @@ def _call_in_scope(job: UdfSpec, fetched: tuple[Any, ...], concludes: bool) -> A
         result = unions.for_each(given[0], unless_blank)
     else:
         result = nulls.only_if(nulls.is_present(given[0]), lambda: call(nulls.parts(given[0])[0]))
+    if not hasattr(type(result), "_for_each_row"):
+        return _leaves(job, result, concludes)
+    if concludes:
+        emit(ambient, "order")
+        _leaves(job, emit(getattr, result, "_sample"), True, result._rows.mask is not None)
+
+    def store(row: int, value: Any) -> None:
+        emit(emit(ambient, "store"), row, _leaves(job, value, False))
+
+    emit(result._for_each_row, Deferred(store))
+    return ()
+
+
+def _leaves(job: UdfSpec, result: Any, concludes: bool, is_filtered: bool | None = None) -> Any:
+    """`is_filtered` is given for a value of a group's column."""
     columns = outputs.Flattening((PYTHON_DIALECT if job.library else DIALECT).adopted)
     form = columns.form(result)
     if concludes:
+        form = form if is_filtered is None else (BY_ROW, form, is_filtered)
         kinds = (outputs.kind_of(*leaf) for leaf in columns.leaves)
         emit(conclude, (RETURNS, form, *((k.family, k.dtype.name, *k[2:5]) for k in kinds)))
     return tuple(columns.leaves)

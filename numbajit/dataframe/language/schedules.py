@@ -49,7 +49,7 @@ class ArenaPool(NamedTuple):
     size: int
 
 
-def _arena(room: ArenaPool | None, thread: int) -> utf8.Arena | None:
+def arena_of(room: ArenaPool | None, thread: int) -> utf8.Arena | None:
     if room is None:
         return None
     start, cursor = address_of(room.memory) + thread * room.size, local_memory(1, dtypes.int64)
@@ -72,7 +72,7 @@ def _number(output: OutputBuffers, value: Any, valid: Any) -> Any:
     return cast(if_then_else(valid, value, False), dtype_of(output.values))
 
 
-def _bitmaps(outputs: tuple[OutputBuffers, ...]) -> tuple[Any, ...]:
+def bitmaps_of(outputs: tuple[OutputBuffers, ...]) -> tuple[Any, ...]:
     found: tuple[Any, ...] = ()
     for output in outputs:
         for array in (output.flags, output.validity):
@@ -81,7 +81,7 @@ def _bitmaps(outputs: tuple[OutputBuffers, ...]) -> tuple[Any, ...]:
 
 
 def _bits(outputs: tuple[OutputBuffers, ...], leaves: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A row's bit for each of the `_bitmaps`."""
+    """A row's bit for each of the `bitmaps_of`."""
     found: tuple[Any, ...] = ()
     for output, (value, valid) in zip(outputs, leaves):  # noqa: B905
         found += () if output.flags is None else (bool(value & valid),)
@@ -89,7 +89,7 @@ def _bits(outputs: tuple[OutputBuffers, ...], leaves: tuple[Any, ...]) -> tuple[
     return found
 
 
-def _store(outputs: tuple[OutputBuffers, ...], row: int, leaves: tuple[Any, ...]) -> Any:
+def store(outputs: tuple[OutputBuffers, ...], row: int, leaves: tuple[Any, ...]) -> Any:
     """Write a row's results, but return its bits for the caller to pack."""
     for output, (value, valid) in zip(outputs, leaves):  # noqa: B905
         if output.values is None:
@@ -120,22 +120,22 @@ def in_runs(
     count: int,
 ) -> None:
     """The CPU's schedule: each block is one thread, with a run of rows."""
-    block, all_words, bitmaps = blockIdx().x, ceiling(count, WORD_BITS), _bitmaps(outputs)
+    block, all_words, bitmaps = blockIdx().x, ceiling(count, WORD_BITS), bitmaps_of(outputs)
     share = ceiling(all_words, gridDim().x)
     for word in range(block * share, min((block + 1) * share, all_words)):
         words = (uint64(0),) * len(bitmaps)
         for bit in range(min(WORD_BITS, count - word * WORD_BITS)):
             row = word * WORD_BITS + bit
             fetched = rows.fetch(job, inputs, row)
-            leaves = rows.evaluate(job, fetched, before + row, _arena(room, block))
-            words = _with_bits(words, _store(outputs, row, leaves), bit)
+            leaves = rows.evaluate(job, fetched, before + row, arena_of(room, block))
+            words = _with_bits(words, store(outputs, row, leaves), bit)
         for array, bits in zip(bitmaps, words):  # noqa: B905
             advance(array, word)[()] = bits
 
 
 def _store_pack(outputs: tuple[OutputBuffers, ...], row: int, results: tuple[Any, ...]) -> None:
     """Write a thread's adjacent rows. Threads that share a byte of bits put it together first."""
-    width, words = len(results), (uint32(0),) * len(_bitmaps(outputs))
+    width, words = len(results), (uint32(0),) * len(bitmaps_of(outputs))
     for column, output in enumerate(outputs):
         if output.values is not None:
             numbers: tuple[Any, ...] = ()
@@ -144,7 +144,7 @@ def _store_pack(outputs: tuple[OutputBuffers, ...], row: int, results: tuple[Any
             store_vector(advance(output.values, row), numbers)
     for place, leaves in enumerate(results):
         words = _with_bits(words, _bits(outputs, leaves), place)
-    for array, bits in zip(_bitmaps(outputs), words):  # noqa: B905
+    for array, bits in zip(bitmaps_of(outputs), words):  # noqa: B905
         for span in (1, 2, 4):
             if span >= width:
                 bits |= shuffle_xor(bits, span // width) << uint32(span)
@@ -165,10 +165,10 @@ def in_warps(
 ) -> None:
     """The GPU's schedule: a thread loads `depth` packs of `width` rows before it uses any."""
     lane, thread = lane_id(), blockIdx().x * THREADS + threadIdx().x
-    bitmaps, words = _bitmaps(outputs), width * depth
+    bitmaps, words = bitmaps_of(outputs), width * depth
 
     def evaluated(row: int, fetched: tuple[Any, ...]) -> tuple[Any, ...]:
-        return rows.evaluate(job, fetched, before + row, _arena(room, thread))
+        return rows.evaluate(job, fetched, before + row, arena_of(room, thread))
 
     for tile in range(blockIdx().x, ceiling(count, words * THREADS), gridDim().x):
         word = (tile * THREADS // warpsize + warp_id()) * words
@@ -189,7 +189,7 @@ def in_warps(
         for step in control.range(words, unroll=1):
             row, bits = (word + step) * warpsize + lane, (False,) * len(bitmaps)
             if row < count:
-                bits = _store(outputs, row, evaluated(row, rows.fetch(job, inputs, row)))
+                bits = store(outputs, row, evaluated(row, rows.fetch(job, inputs, row)))
             for array, bit in zip(bitmaps, bits):  # noqa: B905
                 ballot = ballot_sync(-1, bit)
                 if lane == 0 and row < count:

@@ -140,7 +140,7 @@ def _raise(kind: type[Exception], message: str) -> None:
     raise kind(message)
 
 
-def _mixed(state: int, word: int) -> int:
+def mixed(state: int, word: int) -> int:
     product = (state ^ word) * _MIXER
     return product ^ int(uint64(product) >> 32)
 
@@ -148,7 +148,7 @@ def _mixed(state: int, word: int) -> int:
 def _hash_of_string(text: String) -> int:
     state = text._size
     for address in range(text._start, text._end, WORD):
-        state = _mixed(state, int(utf8.word(address, text._end - address)))
+        state = mixed(state, int(utf8.word(address, text._end - address)))
     return state
 
 
@@ -163,14 +163,14 @@ def _hash_of_number(number: Any) -> int:
 
 
 def _combined(hashes: Any) -> Any:
-    return functools.reduce(functools.partial(emit, _mixed), hashes, 0)
+    return functools.reduce(functools.partial(emit, mixed), hashes, 0)
 
 
-def _hash(key: Any) -> Any:
+def hash_of(key: Any) -> Any:
     if unions.name_of_blank(key):
         return 0
     if isinstance(key, tuple):
-        return _combined(unions.for_each(item, _hash) for item in key)
+        return _combined(unions.for_each(item, hash_of) for item in key)
     if isinstance(key, str | String):
         return emit(_hash_of_string, as_string(key))
     if isinstance(key, Timestamp | Timedelta):
@@ -180,7 +180,7 @@ def _hash(key: Any) -> Any:
     if is_number(key):
         return emit(_hash_of_number, key)
     if isinstance(key, Nullable):
-        return unions.branch(key._valid, lambda: _hash(key._value), lambda: 0)
+        return unions.branch(key._valid, lambda: hash_of(key._value), lambda: 0)
     if isinstance(key, Record):
         fail(TypeError, f"A {type(key).__name__} cannot be a key.")
     return 0
@@ -191,7 +191,7 @@ def _hash_at(shape: Shape, word: Any, position: Any) -> Any:
         return _by_member(shape, word, position, _hash_at)
     if shape.kind == TUPLE:
         return _combined(_hash_at(*part, position) for part in _parts(shape, word))
-    return 0 if shape.kind == BLANK else _hash(read(shape, word, position))
+    return 0 if shape.kind == BLANK else hash_of(read(shape, word, position))
 
 
 def _are_equal_numbers(first: Any, second: Any, matches_nan: bool) -> bool:
@@ -236,7 +236,7 @@ def _is_at(key: Any, matches_nan: bool, shape: Shape, word: Any, position: Any) 
 
 
 def _first_slot(word: int, start: int, hashed: int) -> int:
-    return _mixed(start, hashed) >> 20 & _word(word + 2 * WORD)
+    return mixed(start, hashed) >> 20 & _word(word + 2 * WORD)
 
 
 class TableList(FrozenList):
@@ -295,7 +295,7 @@ class _Hashed(Record):
             raise refusal(
                 "In a udf, a label needs every level of its index, and a time is no string."
             )
-        return _hash(key)
+        return hash_of(key)
 
     @staged
     def _has_at(self, position: int, key: Any) -> Any:

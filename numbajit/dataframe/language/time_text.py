@@ -109,7 +109,9 @@ def _strftime(value: Any, format: Any) -> Any:
             width, compute = _OF_THE_DAY.get(letter) or _OF_THE_TIME[letter]
             number = emit(compute, day if letter in _OF_THE_DAY else time)
             fill = 0x20 if letter == "e" else ZERO
-            pieces.append(emit(_padded, number, 1 if is_bare else width, fill, 4 if letter in "YG" else width))
+            pieces.append(
+                emit(_padded, number, 1 if is_bare else width, fill, 4 if letter in "YG" else width)
+            )
         elif letter in _POSITIONS:
             pieces.append(outer.on_host(local_names, letter)[emit(_POSITIONS[letter], day, time)])
         elif letter == "z":

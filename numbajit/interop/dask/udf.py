@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from numbajit.arrays.libraries import is_dasks
-from numbajit.dataframe import execution
+from numbajit.dataframe import execution, group_execution
 from numbajit.dataframe.calls import UdfCall
 from numbajit.dataframe.data import is_a
 from numbajit.dataframe.kernel import UdfKernel
@@ -111,7 +111,7 @@ def lazily(udf: UdfKernel, args: tuple[Any, ...], kwargs: dict[str, Any], option
     call = UdfCall(udf, *_separated(examples), CallOptions(**options, expects_nulls=True))
     if call.library:  # a partition has only the columns that are read
         options = options | {"row_dtypes": tuple(getattr(x, "row_dtype", None) for x in call.data)}
-    if isinstance(like := execution.run(call, for_type_only=True), tuple):
+    if isinstance(like := (group_execution if call.keys else execution).run(call, True), tuple):
         raise error(TypeError, f"On Dask arrays, {udf.__name__} must return one value.")
     like = like[:0]
     snapshot = Snapshot((udf, scalars), (udf, tuple(scalars.items())), bool(call.outside.reads))

@@ -1,0 +1,546 @@
+"""One column of a group, with the methods of a pandas Series."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any
+
+from numbajit import dtypes
+from numbajit.dataframe.language import nulls, readers, tables, terms
+from numbajit.dataframe.language.nulls import NA
+from numbajit.dataframe.language.strings import whole
+from numbajit.dataframe.language.terms import (
+    ColumnTerm,
+    PlacedTerm,
+    Selection,
+    Term,
+    at,
+    plain,
+    total,
+    value_at,
+)
+from numbajit.errors import error
+from numbajit.primitives.atomics import atomic_cas
+from numbajit.primitives.casts import cast, float64, int32, int64
+from numbajit.primitives.collectives import block_scan
+from numbajit.primitives.internal import (
+    ambient,
+    at_address,
+    compile_time,
+    dtype_of,
+    give_up,
+    reinterpret,
+    reject,
+)
+from numbajit.primitives.records import Record, emit, staged
+from numbajit.primitives.sync import syncthreads
+from numbajit.request import Static
+
+_LARGEST = (1 << 63) - 1
+_ORDERINGS = operator.lt, operator.le, operator.gt, operator.ge
+
+
+@staged
+def filtered(rows: Selection, mask: Any) -> Selection:
+    if not isinstance(mask, Series):
+        raise error(TypeError, terms.NOT_A_CONDITION)
+    both = mask._term if rows.mask is None else Term(operator.and_, (rows.mask, mask._term))
+    return rows.where(both)
+
+
+@staged
+def _position(value: Any) -> Any:
+    value = value._required() if nulls.may_be_null(value) else value
+    if not nulls.is_number(value) or not emit(dtype_of, value).is_integer:
+        raise error(TypeError, "In a group, .iloc takes one integer.")
+    return emit(int, value)
+
+
+def place_of(rows: Selection, position: int) -> int:
+    length, position = terms.length(rows), _position(position)
+    if not -length <= position < length:
+        raise IndexError(f"Position {position} is out of range for a group of {length} rows.")
+    wanted = position + (length if position < 0 else 0)
+    if rows.mask is None:
+        return rows.first + wanted
+    step = lambda seen, row, place: (seen[0] + 1, place if seen[0] == wanted else seen[1])  # noqa: E731
+    return terms.in_turn(rows, step, (0, 0))[1]
+
+
+class ByPosition(Record):
+    _series: Series
+
+    def __len__(self) -> int:
+        return len(self._series)
+
+    def __getitem__(self, position: int) -> Any:
+        rows = self._series._rows
+        return value_at(rows, self._series._term, place_of(rows, position))
+
+
+@compile_time
+def _sum_types(dtype: dtypes.DType) -> tuple[dtypes.DType, dtypes.DType]:
+    """The types of a sum's accumulator and result. Floats add in float64, as pandas compensates."""
+    wide = dtypes.sum_accumulator(dtype, dtypes.float64 if dtype.kind == "f" else None)
+    return wide, dtypes.summed_as(dtype)
+
+
+def _ordered_bits(bits: Any) -> int:
+    """Turns a float64's bits into an integer that sorts as the float does, and back."""
+    return int(bits) ^ (int(bits) >> 63 & _LARGEST)
+
+
+def _is_up_to(value: Any, bound: int) -> bool:
+    bits = _ordered_bits(reinterpret(float64(plain(value)), int64))
+    return nulls.is_present(value) & (bits <= bound)
+
+
+def _is_true(value: Any, wanted: bool) -> bool:
+    return nulls.is_present(value) and bool(plain(value)) == wanted
+
+
+def _in_pairs(first: Any, second: Any) -> Any:
+    return float(plain(first)) if nulls.is_present(first) & nulls.is_present(second) else math.nan
+
+
+def _centred_product(first: Any, second: Any, first_mean: float, second_mean: float) -> Any:
+    return (float(first) - first_mean) * (float(second) - second_mean)
+
+
+def _divided(function: Any, first: Any, second: Any) -> Any:
+    """pandas gives floats for integers if any divisor is zero, which no row can tell."""
+    exact = function(first, second)
+    if abs(float(exact)) > 2.0**53:
+        give_up(
+            OverflowError,
+            "In a group, // and % of two columns give float64, which this result does not fit.",
+        )
+    return float64(exact) if second else function(float64(first), float64(second))
+
+
+def _divisor(number: Any) -> Any:
+    if number == 0:
+        give_up(ZeroDivisionError, "A group's column of integers is divided by zero.")
+    return number
+
+
+def _code(row: int, place: int, source: Any) -> Any:
+    """An ordered categorical's place among its categories."""
+    code, valid = readers.ChunkReader(source.values, source.validity, source.first).get(row)
+    return nulls.nullable(int(code), valid)
+
+
+def _code_of(source: Any, kind: Any, category: Any) -> int:
+    for code in range(kind.value.categories):
+        if plain(_category(source, kind, code)) == category:
+            return code
+    raise TypeError("An ordered categorical is compared with a value that is not a category.")
+
+
+@staged
+def _category(source: Any, kind: Static, code: int) -> Any:
+    return readers.read(source.categories, kind.value, code)
+
+
+@staged
+def _comparable(term: Any) -> Any:
+    is_ordered = isinstance(term, ColumnTerm) and term.kind.categories
+    return PlacedTerm(_code, term.operands) if is_ordered else term
+
+
+@staged
+def _or_missing(value: Any, exists: Any) -> Any:
+    """pandas has NaN for a number that is missing, unless its type has a null."""
+    if nulls.is_number(value) and not nulls.is_flag(value):
+        is_float = emit(dtype_of, value).kind == "f"
+        return emit(nulls.either, exists, value if is_float else emit(float64, value), math.nan)
+    return nulls.nullable(value, exists)
+
+
+def _shifted(row: int, place: int, series: Series, periods: int, fill: Any) -> Any:
+    rows = series._rows
+    exists = rows.first <= place - periods < rows.last
+    value = value_at(rows, series._term, place - periods if exists else place)
+    return _or_missing(value, exists) if fill is None else value if exists else fill
+
+
+def _stored(row: int, place: int, term: Term, address: int, types: Any) -> Any:
+    value = cast(at_address(address + 8 * place, types[0])[()], types[1])
+    source = at(term, row, place)
+    if isinstance(source, nulls.Nullable):
+        return nulls.nullable(value, nulls.is_present(source))
+    return _or_missing(value, nulls.is_present(source)) if types[1].kind == "f" else value
+
+
+def _unless(value: Any, condition: Any, other: Any, keeps: bool) -> Any:
+    is_kept = terms.filled(condition, False) == keeps
+    return _or_missing(value, is_kept) if other is None else value if is_kept else other
+
+
+def _clipped(value: Any, lower: Any, upper: Any) -> Any:
+    value = value if lower is None else nulls.choose(value < lower, lower, value)
+    return value if upper is None else nulls.choose(value > upper, upper, value)
+
+
+def _is_among(value: Any, values: Any) -> bool:
+    return nulls.is_present(value) and bool(plain(value) in values)
+
+
+@staged
+def _hash(value: Any) -> Any:
+    return tables.hash_of(value)
+
+
+class Series(Record):
+    """As in pandas, reductions skip nulls and NaN."""
+
+    _term: Term
+    _rows: Selection
+    # The whole group, which has the index.
+    _group: Any
+
+    @staged
+    def _of(self, function: Any, /, *arguments: Any) -> Series:
+        masks = [each._rows.mask for each in arguments if isinstance(each, Series)]
+        if not all(terms.is_same(mask, self._rows.mask) for mask in masks):
+            message = "These columns are filtered differently. Filter the group: g[condition]."
+            raise error(ValueError, message)
+        operands = tuple(each._term if isinstance(each, Series) else each for each in arguments)
+        return Series(Term(function, operands), self._rows, self._group)
+
+    @staged
+    def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        if function in (min, max) and len(arguments) == 1 and not keywords:
+            return emit(getattr(Series, function.__name__), self)
+        if (
+            function in _ORDERINGS
+            and isinstance(column := self._term, ColumnTerm)
+            and column.kind.categories
+        ):
+            source, kind = column.operands[0], Static(column.kind)
+            arguments = tuple(
+                Series(_comparable(x._term), x._rows, x._group)
+                if isinstance(x, Series)
+                else emit(_code_of, source, kind, x)
+                for x in arguments
+            )
+        elif function in (operator.floordiv, operator.mod):
+            samples = [
+                emit(getattr, x, "_sample") if isinstance(x, Series) else x for x in arguments
+            ]
+            if all(nulls.is_number(x) and emit(dtype_of, x).is_integer for x in samples):
+                if isinstance(arguments[1], Series):
+                    return self._of(_divided, function, *arguments)
+                arguments = arguments[0], emit(_divisor, arguments[1])
+        found = self._of(
+            functools.partial(function, **keywords) if keywords else function, *arguments
+        )
+        nullable = {
+            k.compares_as_nan
+            for k in terms.columns_in(found._term) + terms.columns_in(self._term)
+            if k.nullable
+        }
+        if function in (*_ORDERINGS, operator.eq, operator.ne) and nullable == {True}:
+            return found._of(terms.filled, found, function is operator.ne)
+        return found
+
+    def __getitem__(self, mask: Any) -> Series:
+        return Series(self._term, filtered(self._rows, mask), self._group)
+
+    @property
+    def loc(self) -> Any:
+        return self._group._locator(self)
+
+    @staged
+    def __bool__(self) -> bool:
+        raise error(TypeError, "A group's column is neither true nor false. Use .any() or .all().")
+
+    def isna(self) -> Series:
+        return self._of(nulls.is_missing, self)
+
+    def notna(self) -> Series:
+        return self._of(nulls.is_present, self)
+
+    isnull, notnull = isna, notna
+
+    def dropna(self) -> Series:
+        return self[self.notna()]
+
+    def fillna(self, value: Any) -> Series:
+        return self._of(terms.filled, self, value)
+
+    def where(self, cond: Series, other: Any = None) -> Series:
+        return self._of(_unless, self, cond, other, True)
+
+    def mask(self, cond: Series, other: Any = None) -> Series:
+        return self._of(_unless, self, cond, other, False)
+
+    def clip(self, lower: Any = None, upper: Any = None) -> Series:
+        return self._of(_clipped, self, lower, upper)
+
+    def between(self, left: Any, right: Any) -> Any:
+        return (self >= left) & (self <= right)  # type: ignore[operator]
+
+    def isin(self, values: Any) -> Series:
+        return self._of(_is_among, self, values)
+
+    def abs(self) -> Any:
+        return abs(self)  # type: ignore[arg-type]
+
+    def astype(self, dtype: Any) -> Any:
+        return cast(self, dtype)
+
+    def __len__(self) -> int:
+        return terms.length(self._rows)
+
+    @property
+    def size(self) -> int:
+        return len(self)
+
+    @property
+    def empty(self) -> bool:
+        return len(self) == 0
+
+    @property
+    def iloc(self) -> ByPosition:
+        return ByPosition(self)
+
+    iat = iloc
+
+    def _sequence(self) -> ByPosition:
+        return ByPosition(self)
+
+    @property
+    def _sample(self) -> Any:
+        return terms.example(self._term, self._rows)
+
+    def _number_type(self, name: str) -> dtypes.DType:
+        if isinstance(sample := plain(self._sample), Record):
+            reject(TypeError, "In a group, ", name, "() works on numbers only.")
+        return dtype_of(sample)
+
+    def _statistic(self, name: str, value: float, exists: bool) -> Any:
+        dtype = self._number_type(name)
+        value = cast(value if exists else math.nan, dtype if dtype.kind == "f" else float64)
+        return nulls.nullable(value, exists) if isinstance(self._sample, nulls.Nullable) else value
+
+    def _total(self, dtype: dtypes.DType = dtypes.float64) -> Any:
+        return total(self._rows, self._term, dtype)
+
+    def count(self) -> int:
+        return int(self.notna()._total(dtypes.int64))
+
+    def sum(self) -> Any:
+        wide, result = _sum_types(self._number_type("sum"))
+        return cast(self._total(wide), result)
+
+    def prod(self) -> Any:
+        wide, result = _sum_types(self._number_type("prod"))
+        ambient(terms.NEEDS_ORDER)
+
+        def step(product: Any, row: int, place: int) -> Any:
+            return product * cast(terms.filled(at(self._term, row, place), True), wide)
+
+        found = terms.shared_out(self._rows, step, cast(1, wide))
+        return cast(terms.joined(found, operator.mul), result)
+
+    def any(self) -> bool:
+        return bool(self._of(_is_true, self, True)._total(dtypes.int64))
+
+    def all(self) -> bool:
+        return not self._of(_is_true, self, False)._total(dtypes.int64)
+
+    def _mean_and_count(self) -> tuple[float, int]:
+        self._number_type("mean")
+        return float(self._total()) / (count := self.count()), count
+
+    def mean(self) -> Any:
+        mean, count = self._mean_and_count()
+        return self._statistic("mean", mean, count > 0)
+
+    def _products(self, other: Series, mean: float, other_mean: float) -> float:
+        products = float(self._of(_centred_product, self, other, mean, other_mean)._total())
+        return products if math.isfinite(mean + other_mean) else math.nan
+
+    def var(self, ddof: int = 1) -> Any:
+        mean, count = self._mean_and_count()
+        squares = self._products(self, mean, mean)
+        return self._statistic("var", squares / (count - ddof), count > ddof)
+
+    def std(self, ddof: int = 1) -> Any:
+        return math.sqrt(self.var(ddof))
+
+    def _paired(self, other: Series) -> tuple[Series, Series, float, float, int]:
+        """Two columns where both have a value, their means there, and the number of those rows."""
+        first, second = self._of(_in_pairs, self, other), self._of(_in_pairs, other, self)
+        mean, count = first._mean_and_count()
+        return first, second, mean, float(second._total()) / count, count
+
+    def cov(self, other: Series, ddof: int = 1) -> Any:
+        first, second, mean, other_mean, count = self._paired(other)
+        products = first._products(second, mean, other_mean)
+        return float64(products / (count - ddof) if count > ddof else math.nan)
+
+    def corr(self, other: Series) -> Any:
+        first, second, mean, other_mean, _ = self._paired(other)
+        spreads = (
+            first._products(first, mean, mean),
+            second._products(second, other_mean, other_mean),
+        )
+        found = (
+            first._products(second, mean, other_mean)
+            / math.sqrt(spreads[0])
+            / math.sqrt(spreads[1])
+        )
+        return float64(found if math.isnan(found) else max(-1.0, min(found, 1.0)))
+
+    def _ranked(self, rank: int) -> float:
+        """The value with so many before it, found bit by bit, since a thread cannot sort."""
+        low, high = -_LARGEST - 1, _LARGEST
+        while low < high:
+            middle = (low >> 1) + (high >> 1) + (low & high & 1)
+            is_enough = self._of(_is_up_to, self, middle)._total(dtypes.int64) > rank
+            low, high = (low, middle) if is_enough else (middle + 1, high)
+        return float(reinterpret(int64(_ordered_bits(low)), float64))
+
+    def median(self) -> Any:
+        self._number_type("median")
+        count = self.count()
+        upper = self._ranked(count // 2)
+        middle = upper if count % 2 else (self._ranked(count // 2 - 1) + upper) / 2
+        return self._statistic("median", middle, count > 0)
+
+    def quantile(self, q: float = 0.5) -> Any:
+        self._number_type("quantile")
+        if not 0 <= q <= 1:
+            raise ValueError("A quantile must be from 0 to 1.")
+        rank, share = divmod(((count := self.count()) - 1) * float(q), 1.0)
+        found = self._ranked(int(rank))
+        found = found + (self._ranked(int(rank) + 1) - found) * share if share else found
+        return self._statistic("quantile", found, count > 0)
+
+    def _extreme(self, beats: Any) -> Any:
+        place, sample = terms.best_place(self._rows, _comparable(self._term), beats), self._sample
+        best = plain(value_at(self._rows, self._term, place) if place >= 0 else sample)
+        if not isinstance(sample, Record) and dtype_of(sample).kind == "f":
+            return best if place >= 0 else math.nan
+        if self._rows.mask is None and not isinstance(sample, nulls.Nullable):
+            return best
+        return best if place >= 0 else NA
+
+    def min(self) -> Any:
+        return self._extreme(operator.lt)
+
+    def max(self) -> Any:
+        return self._extreme(operator.gt)
+
+    def _label_of_extreme(self, beats: Any) -> Any:
+        if (place := terms.best_place(self._rows, _comparable(self._term), beats)) < 0:
+            raise ValueError("idxmin() and idxmax() need a value that is not missing.")
+        return value_at(self._rows, self._group._labels_term(), place)
+
+    def idxmin(self) -> Any:
+        return self._label_of_extreme(operator.lt)
+
+    def idxmax(self) -> Any:
+        return self._label_of_extreme(operator.gt)
+
+    def nunique(self, dropna: bool = True) -> int:
+        """Each value claims a slot of a hash table, which has two for each row."""
+        rows = self._rows
+        table, size = terms.scratch(rows) + 8 * rows.first, 2 * (rows.last - rows.first)
+
+        def clear(state: int, row: int, place: int) -> int:
+            at_address(table + 8 * (place - rows.first), dtypes.int64)[()] = 0
+            return state
+
+        def claim(count: int, row: int, place: int) -> int:
+            if nulls.is_missing(value := at(self._term, row, place)):
+                return count
+            slot = (tables.mixed(0, _hash(plain(value))) >> 1 & _LARGEST) % size
+            while held := atomic_cas(
+                at_address(table + 4 * slot, dtypes.int32), (), 0, int32(place - rows.first + 1)
+            ):
+                if plain(value_at(rows, self._term, rows.first + int(held) - 1)) == plain(value):
+                    return count
+                slot = slot + 1 if slot + 1 < size else 0
+            return count + 1
+
+        _wait_for_the_team()
+        terms.shared_out(rows.where(None), clear, 0)
+        _wait_for_the_team()
+        count = terms.joined(terms.shared_out(rows, claim, 0), operator.add)
+        return count if dropna else count + self.isna().any()
+
+    def shift(self, periods: int = 1, *, fill_value: Any = None) -> Series:
+        if self._rows.mask is not None:
+            reject(NotImplementedError, "In a udf, a filtered column cannot be shifted.")
+        ambient(terms.NEEDS_ORDER)
+        return Series(
+            PlacedTerm(_shifted, (self, whole(periods), fill_value)), self._rows, self._group
+        )
+
+    def diff(self, periods: int = 1) -> Any:
+        return self - self.shift(periods)  # type: ignore[operator]
+
+    def pct_change(self, periods: int = 1) -> Any:
+        return self / self.shift(periods) - 1  # type: ignore[operator]
+
+    def _running(self, combine: Any, start: Any, types: Any) -> Series:
+        rows, address, so_far = self._rows, terms.scratch(self._rows), cast(start, types[0])
+        lane, width = ambient("team") or (0, 1)
+        _wait_for_the_team()
+        for first in range(rows.first, rows.last, width):
+            place, own = first + lane, cast(start, types[0])
+            if place < rows.last and terms.holds(
+                rows.mask, row := terms.row_at(rows, place), place
+            ):
+                own = _value_or(at(self._term, row, place), own)
+            through = combine(
+                so_far, terms.with_the_team(block_scan, own, combine) if ambient("team") else own
+            )
+            so_far = combine(so_far, terms.joined(own, combine))
+            if place < rows.last:
+                at_address(address + 8 * place, types[0])[()] = through
+        _wait_for_the_team()
+        return Series(PlacedTerm(_stored, (self._term, address, types)), rows, self._group)
+
+    def cumsum(self) -> Series:
+        return self._running(operator.add, 0, _sum_types(self._number_type("cumsum")))
+
+    def cumprod(self) -> Series:
+        return self._running(operator.mul, 1, _sum_types(self._number_type("cumprod")))
+
+    def cummax(self) -> Series:
+        dtype = self._number_type("cummax")
+        return self._running(max, _limits(dtype)[0], (_sum_types(dtype)[0], dtype))
+
+    def cummin(self) -> Series:
+        dtype = self._number_type("cummin")
+        return self._running(min, _limits(dtype)[1], (_sum_types(dtype)[0], dtype))
+
+    def _for_each_row(self, use: Any) -> None:
+        """Give `use` the calling thread's share of the rows, each with its value."""
+        ambient(terms.NEEDS_ORDER)
+
+        def step(state: int, row: int, place: int) -> int:
+            use(row, at(self._term, row, place))
+            return state
+
+        terms.shared_out(self._rows, step, 0)
+
+
+def _value_or(value: Any, default: Any) -> Any:
+    return default if nulls.is_missing(value) else cast(plain(value), dtype_of(default))
+
+
+@compile_time
+def _limits(dtype: dtypes.DType) -> tuple[Any, Any]:
+    return (-math.inf, math.inf) if dtype.kind == "f" else dtype.limits
+
+
+def _wait_for_the_team() -> None:
+    if ambient("team"):
+        terms.with_the_team(syncthreads)
