@@ -310,7 +310,7 @@ class UdfCall:
         # Polars' own `map_elements` skips the nulls of a Series.
         is_mapped = self.library == modes.POLARS and len(self.data) == 1 and not self.chief.is_frame
         skips = self.options.skips_missing or (is_mapped and self.arguments[0].data is not None)
-        outside = outer.Reads(self.outside.shapes, names_columns)
+        outside = outer.OuterReads(self.outside.shapes, names_columns)
         return UdfSpec(
             self.udf.py_func, parameters, skips, self.library, self.options.is_raw, outside
         )

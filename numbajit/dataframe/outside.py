@@ -21,7 +21,7 @@ from numbajit.dataframe import packing
 from numbajit.dataframe.kernel import UdfKernel
 from numbajit.dataframe.language import outer, tables, unions
 from numbajit.dataframe.language.tables import Shape
-from numbajit.dataframe.packing import Failure, Packed, Unpackable
+from numbajit.dataframe.packing import PackedValues, Raising, Unpackable
 from numbajit.memo import remember
 
 _MOST_REMEMBERED = 64
@@ -36,7 +36,7 @@ class Outside:
     def __init__(self, udf: UdfKernel, arguments: Sequence[Any]) -> None:
         self._udf, self._given = udf, {outer.ARGUMENT: arguments}
         self._values: dict[str, Any] = {}
-        self.reads: dict[tuple[str, str], Packed] = {}
+        self.reads: dict[tuple[str, str], PackedValues] = {}
 
     @property
     def shapes(self) -> tuple[tuple[str, str, Shape], ...]:
@@ -59,7 +59,7 @@ class Outside:
         except Unpackable as problem:
             message = f"A table that the function reads from outside has {problem}. It may hold"
             advice = "numbers, strings, times, None, and tuples, lists, sets and dicts of them."
-            packed = Packed(Shape(tables.REFUSED, f"{message} {advice}"))
+            packed = PackedValues(Shape(tables.REFUSED, f"{message} {advice}"))
         self.reads[text, use] = packed
 
     def _outcome(self, text: str) -> Any:
@@ -68,7 +68,7 @@ class Outside:
             return self._value(text)
         except Exception as problem:
             kind = next(each for each in type(problem).__mro__ if each.__module__ == "builtins")
-            return Failure(kind, str(problem.args[0] if problem.args else ""))
+            return Raising(kind, str(problem.args[0] if problem.args else ""))
 
     def _value(self, text: str) -> Any:
         if text not in self._values:
@@ -88,7 +88,7 @@ class Outside:
         callee, arguments, keywords = map(self._value, operands)
         return callee(*arguments, **dict(keywords))
 
-    def _kept(self, value: Any, text: str, use: str) -> Packed:
+    def _kept(self, value: Any, text: str, use: str) -> PackedValues:
         """Pickling tells that nothing has changed in far less time than packing takes."""
         if use == outer.VALUE or type(value).__module__ not in ("builtins", "collections"):
             return _packed_as(value, use)
@@ -104,7 +104,7 @@ class Outside:
             remember(self._udf._packed, key, found, _MOST_REMEMBERED)
         return found[1]
 
-    def _for_each_key(self, text: str, selection: str, use: str) -> Packed:
+    def _for_each_key(self, text: str, selection: str, use: str) -> PackedValues:
         """An expression of `frame[frame.key == x]`, as a dict over every x that has rows."""
         frame, keys = map(self._value, _parsed(selection)[1:])
         if not all(key.index.equals(frame.index) for key in keys):
@@ -126,13 +126,13 @@ class Outside:
         finally:
             self._values = before
         if use != outer.VALUE:
-            values = [each if isinstance(each, Failure) else _listed(each, use) for each in values]
+            values = [each if isinstance(each, Raising) else _listed(each, use) for each in values]
         labels = [key if len(keys) > 1 else (key,) for key in groups]
         parts = [*map(packing.column, (labels, values[:-1], values[-1:]))]
         return packing.hashed(tables.MAPPING, tables.SERIES, np.array([0, len(groups)]), parts)
 
 
-def _as_lazy(value: Any) -> Packed | None:
+def _as_lazy(value: Any) -> PackedValues | None:
     """A table, or some other object of a library, is packed only once it is known what for."""
     family = families.SET if type(value) is frozenset else families.family_of(value)
     is_scalar = (
@@ -141,7 +141,7 @@ def _as_lazy(value: Any) -> Packed | None:
     is_object = type(value).__module__.partition(".")[0] in ("pandas", "numpy") and not is_scalar
     if family is None and (is_object or callable(value)):
         family = outer.OTHER
-    return Packed(Shape(outer.LAZY, family)) if family else None
+    return PackedValues(Shape(outer.LAZY, family)) if family else None
 
 
 def _listed(value: Any, use: str) -> Any:
@@ -153,7 +153,7 @@ def _listed(value: Any, use: str) -> Any:
     return [*value]
 
 
-def _labelled(labels: Any, values: Any | None) -> Packed:
+def _labelled(labels: Any, values: Any | None) -> PackedValues:
     """The labels of an Index as keys: a set of them, or a mapping to a Series' values."""
     if type(labels).__name__ == "IntervalIndex":
         raise Unpackable("an index of intervals")
@@ -170,9 +170,9 @@ def _labelled(labels: Any, values: Any | None) -> Packed:
     return packing.hashed(tables.MAPPING, tables.SERIES, np.array([0, len(labels)]), [keys, items])
 
 
-def _packed_as(value: Any, use: str) -> Packed:
+def _packed_as(value: Any, use: str) -> PackedValues:
     family = families.family_of(value)
-    if use == outer.VALUE or isinstance(value, Failure):
+    if use == outer.VALUE or isinstance(value, Raising):
         return _as_lazy(value) or packing.column([value])
     if use == outer.FIXED and len(items := [*value]) <= _MOST_FIXED:
         return packing.fixed(items)

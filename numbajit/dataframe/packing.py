@@ -29,7 +29,7 @@ _PLAIN_NUMBERS = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
 _PURE_FACTORIES = None, bool, int, float, str, list, set, dict, tuple
 
 
-class Packed(NamedTuple):
+class PackedValues(NamedTuple):
     shape: Shape
     # What each word of the directory is for: a contiguous array, or a number.
     entries: tuple[Any, ...] = ()
@@ -39,48 +39,52 @@ class Unpackable(Exception):
     """Says what a table holds that a kernel cannot."""
 
 
-class Failure(NamedTuple):
+class Raising(NamedTuple):
     """Stands for a value whose computation raises."""
 
     kind: type[Exception]
     message: str
 
 
-def _made_of(kind: str, about: Any, own: tuple[Any, ...], parts: Sequence[Packed]) -> Packed:
+def _made_of(
+    kind: str, about: Any, own: tuple[Any, ...], parts: Sequence[PackedValues]
+) -> PackedValues:
     entries = itertools.chain(own, *(part.entries for part in parts))
-    return Packed(Shape(kind, about, tuple(part.shape for part in parts)), tuple(entries))
+    return PackedValues(Shape(kind, about, tuple(part.shape for part in parts)), tuple(entries))
 
 
 def _offsets(sized: Sequence[Any]) -> Any:
     return np.fromiter(itertools.accumulate(map(len, sized), initial=0), "int64", len(sized) + 1)
 
 
-def numbers(array: Any, is_weak: bool = False) -> Packed:
+def numbers(array: Any, is_weak: bool = False) -> PackedValues:
     if (dtype := dtypes.find(array.dtype)) is None:
         raise Unpackable(f"numbers of the type {array.dtype}")
-    return Packed(Shape(tables.NUMBER, (dtype, is_weak)), (np.require(array, None, "CA"),))
+    return PackedValues(Shape(tables.NUMBER, (dtype, is_weak)), (np.require(array, None, "CA"),))
 
 
-def whole_array(array: Any) -> Packed:
+def whole_array(array: Any) -> PackedValues:
     shape, [data] = numbers(array)
-    return Packed(Shape(tables.ARRAY, (shape.about[0], array.ndim)), (data, *array.shape))
+    return PackedValues(Shape(tables.ARRAY, (shape.about[0], array.ndim)), (data, *array.shape))
 
 
-def _strings(values: Sequence[str]) -> Packed:
+def _strings(values: Sequence[str]) -> PackedValues:
     text = "".join(values)
     try:
         data, sized = text.encode(), values if text.isascii() else [*map(str.encode, values)]
     except UnicodeEncodeError:
         raise Unpackable("a string that is not valid Unicode") from None
     # The last byte keeps a string of the table from touching one in the arena.
-    return Packed(Shape(tables.STRING), (_offsets(sized), np.frombuffer(data + b"\0", "uint8")))
+    return PackedValues(
+        Shape(tables.STRING), (_offsets(sized), np.frombuffer(data + b"\0", "uint8"))
+    )
 
 
 def _sort_of(value: Any, has_numbers_only: bool) -> Any:
     """A key that values share if one column can hold them."""
     if (blank := unions.name_of_blank(value)) and (blank != unions.NAN or value is np.nan):
         return float if blank == unions.NAN and has_numbers_only else (tables.BLANK, blank)
-    if isinstance(value, Failure):
+    if isinstance(value, Raising):
         return tables.RAISES, value
     if isinstance(value, tuple):
         return (tables.TUPLE, type(value), len(value)) if len(value) <= _LONGEST_TUPLE else list
@@ -97,7 +101,7 @@ def _sort_of(value: Any, has_numbers_only: bool) -> Any:
     return str if isinstance(value, str) else type(value)
 
 
-def column(values: Sequence[Any], depth: int = 0) -> Packed:
+def column(values: Sequence[Any], depth: int = 0) -> PackedValues:
     """Any values, of which a kernel reads one by its position."""
     if depth > _DEEPEST:
         raise Unpackable(f"containers that are nested over {_DEEPEST} deep")
@@ -112,12 +116,12 @@ def column(values: Sequence[Any], depth: int = 0) -> Packed:
         members[sort].append(value)
     parts = [_of_one_sort(sort, alike, depth) for sort, alike in members.items()]
     if len(parts) < 2:
-        return parts[0] if parts else Packed(Shape(tables.NOTHING))
+        return parts[0] if parts else PackedValues(Shape(tables.NOTHING))
     own = np.array([*map(tags.get, sorts)], "int64"), np.array(positions, "int64")
     return _made_of(tables.UNION, None, own, parts)
 
 
-def _of_one_sort(sort: Any, values: Sequence[Any], depth: int) -> Packed:
+def _of_one_sort(sort: Any, values: Sequence[Any], depth: int) -> PackedValues:
     if sort is str:
         return _strings(values)
     if isinstance(sort, tuple) and sort[0] == tables.TUPLE:
@@ -126,9 +130,9 @@ def _of_one_sort(sort: Any, values: Sequence[Any], depth: int) -> Packed:
     if isinstance(sort, tuple) and sort[0] == tables.TIME:
         records = map(times.from_python, values)
         ticks = np.array([getattr(time, time._fields[0]) for time in records], "int64")
-        return Packed(Shape(tables.TIME, sort[1:]), (ticks,))
+        return PackedValues(Shape(tables.TIME, sort[1:]), (ticks,))
     if isinstance(sort, tuple):
-        return Packed(Shape(sort[0], sort[1] if sort[0] == tables.BLANK else tuple(sort[1])))
+        return PackedValues(Shape(sort[0], sort[1] if sort[0] == tables.BLANK else tuple(sort[1])))
     if sort in _PLAIN_NUMBERS:
         try:
             return numbers(np.fromiter(values, _PLAIN_NUMBERS[sort].name, len(values)), True)
@@ -160,7 +164,7 @@ def _default_of(mapping: Any) -> list[Any]:
     return [make()]
 
 
-def _mappings(values: Sequence[Any], depth: int) -> Packed:
+def _mappings(values: Sequence[Any], depth: int) -> PackedValues:
     default, *others = map(_default_of, values)
     if any(repr(other) != repr(default) for other in others):
         raise Unpackable("defaultdicts with different defaults")
@@ -170,7 +174,7 @@ def _mappings(values: Sequence[Any], depth: int) -> Packed:
     return hashed(tables.MAPPING, tables.DICT, _offsets(values), parts)
 
 
-def hashed(kind: str, about: Any, offsets: Any, parts: Sequence[Packed]) -> Packed:
+def hashed(kind: str, about: Any, offsets: Any, parts: Sequence[PackedValues]) -> PackedValues:
     """Sets or mappings, whose keys are the first part."""
     keys, count = parts[0], int(offsets[-1])
     if keys.shape.has(tables.SET) or keys.shape.has(tables.LIST):
@@ -182,10 +186,10 @@ def hashed(kind: str, about: Any, offsets: Any, parts: Sequence[Packed]) -> Pack
     return _made_of(kind, about, own, parts)
 
 
-def fixed(value: Any) -> Packed:
+def fixed(value: Any) -> PackedValues:
     """A small table as a tuple, in which each string is a constant that can name a column."""
     if isinstance(value, str):
-        return Packed(Shape(tables.CONSTANT, str(value)))
+        return PackedValues(Shape(tables.CONSTANT, str(value)))
     if isinstance(value, tuple) or families.family_of(value) in (families.LIST, families.SET):
         about = type(value) if hasattr(value, "_fields") else None
         return _made_of(tables.TUPLE, about, (), [*map(fixed, value)])

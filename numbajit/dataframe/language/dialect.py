@@ -149,7 +149,7 @@ class TypedDialect:
         return constant if found is None else found
 
     def literal(self, text: str) -> Any:
-        return text_functions.Literal(text)
+        return text_functions.ConstantString(text)
 
     def widened(self, value: Any, like: Any) -> Any:
         if (found := containers.widened(value, like)) is not NotImplemented:

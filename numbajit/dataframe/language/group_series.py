@@ -44,7 +44,7 @@ _ORDERINGS = operator.lt, operator.le, operator.gt, operator.ge
 
 @staged
 def filtered(rows: Selection, mask: Any) -> Selection:
-    if not isinstance(mask, Series):
+    if not isinstance(mask, GroupColumn):
         raise error(TypeError, terms.NOT_A_CONDITION)
     both = mask._term if rows.mask is None else Term(operator.and_, (rows.mask, mask._term))
     return rows.where(both)
@@ -69,8 +69,8 @@ def place_of(rows: Selection, position: int) -> int:
     return terms.in_turn(rows, step, (0, 0))[1]
 
 
-class ByPosition(Record):
-    _series: Series
+class ColumnByPosition(Record):
+    _series: GroupColumn
 
     def __len__(self) -> int:
         return len(self._series)
@@ -159,7 +159,7 @@ def _or_missing(value: Any, exists: Any) -> Any:
     return nulls.nullable(value, exists)
 
 
-def _shifted(row: int, place: int, series: Series, periods: int, fill: Any) -> Any:
+def _shifted(row: int, place: int, series: GroupColumn, periods: int, fill: Any) -> Any:
     rows = series._rows
     exists = rows.first <= place - periods < rows.last
     value = value_at(rows, series._term, place - periods if exists else place)
@@ -193,7 +193,7 @@ def _hash(value: Any) -> Any:
     return tables.hash_of(value)
 
 
-class Series(Record):
+class GroupColumn(Record):
     """As in pandas, reductions skip nulls and NaN."""
 
     _term: Term
@@ -202,18 +202,20 @@ class Series(Record):
     _group: Any
 
     @staged
-    def _of(self, function: Any, /, *arguments: Any) -> Series:
-        masks = [each._rows.mask for each in arguments if isinstance(each, Series)]
+    def _of(self, function: Any, /, *arguments: Any) -> GroupColumn:
+        masks = [each._rows.mask for each in arguments if isinstance(each, GroupColumn)]
         if not all(terms.is_same(mask, self._rows.mask) for mask in masks):
             message = "These columns are filtered differently. Filter the group: g[condition]."
             raise error(ValueError, message)
-        operands = tuple(each._term if isinstance(each, Series) else each for each in arguments)
-        return Series(Term(function, operands), self._rows, self._group)
+        operands = tuple(
+            each._term if isinstance(each, GroupColumn) else each for each in arguments
+        )
+        return GroupColumn(Term(function, operands), self._rows, self._group)
 
     @staged
     def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if function in (min, max) and len(arguments) == 1 and not keywords:
-            return emit(getattr(Series, function.__name__), self)
+            return emit(getattr(GroupColumn, function.__name__), self)
         if (
             function in _ORDERINGS
             and isinstance(column := self._term, ColumnTerm)
@@ -221,17 +223,17 @@ class Series(Record):
         ):
             source, kind = column.operands[0], Static(column.kind)
             arguments = tuple(
-                Series(_comparable(x._term), x._rows, x._group)
-                if isinstance(x, Series)
+                GroupColumn(_comparable(x._term), x._rows, x._group)
+                if isinstance(x, GroupColumn)
                 else emit(_code_of, source, kind, x)
                 for x in arguments
             )
         elif function in (operator.floordiv, operator.mod):
             samples = [
-                emit(getattr, x, "_sample") if isinstance(x, Series) else x for x in arguments
+                emit(getattr, x, "_sample") if isinstance(x, GroupColumn) else x for x in arguments
             ]
             if all(nulls.is_number(x) and emit(dtype_of, x).is_integer for x in samples):
-                if isinstance(arguments[1], Series):
+                if isinstance(arguments[1], GroupColumn):
                     return self._of(_divided, function, *arguments)
                 arguments = arguments[0], emit(_divisor, arguments[1])
         found = self._of(
@@ -246,8 +248,8 @@ class Series(Record):
             return found._of(terms.filled, found, function is operator.ne)
         return found
 
-    def __getitem__(self, mask: Any) -> Series:
-        return Series(self._term, filtered(self._rows, mask), self._group)
+    def __getitem__(self, mask: Any) -> GroupColumn:
+        return GroupColumn(self._term, filtered(self._rows, mask), self._group)
 
     @property
     def loc(self) -> Any:
@@ -257,33 +259,33 @@ class Series(Record):
     def __bool__(self) -> bool:
         raise error(TypeError, "A group's column is neither true nor false. Use .any() or .all().")
 
-    def isna(self) -> Series:
+    def isna(self) -> GroupColumn:
         return self._of(nulls.is_missing, self)
 
-    def notna(self) -> Series:
+    def notna(self) -> GroupColumn:
         return self._of(nulls.is_present, self)
 
     isnull, notnull = isna, notna
 
-    def dropna(self) -> Series:
+    def dropna(self) -> GroupColumn:
         return self[self.notna()]
 
-    def fillna(self, value: Any) -> Series:
+    def fillna(self, value: Any) -> GroupColumn:
         return self._of(terms.filled, self, value)
 
-    def where(self, cond: Series, other: Any = None) -> Series:
+    def where(self, cond: GroupColumn, other: Any = None) -> GroupColumn:
         return self._of(_unless, self, cond, other, True)
 
-    def mask(self, cond: Series, other: Any = None) -> Series:
+    def mask(self, cond: GroupColumn, other: Any = None) -> GroupColumn:
         return self._of(_unless, self, cond, other, False)
 
-    def clip(self, lower: Any = None, upper: Any = None) -> Series:
+    def clip(self, lower: Any = None, upper: Any = None) -> GroupColumn:
         return self._of(_clipped, self, lower, upper)
 
     def between(self, left: Any, right: Any) -> Any:
         return (self >= left) & (self <= right)  # type: ignore[operator]
 
-    def isin(self, values: Any) -> Series:
+    def isin(self, values: Any) -> GroupColumn:
         return self._of(_is_among, self, values)
 
     def abs(self) -> Any:
@@ -304,13 +306,13 @@ class Series(Record):
         return len(self) == 0
 
     @property
-    def iloc(self) -> ByPosition:
-        return ByPosition(self)
+    def iloc(self) -> ColumnByPosition:
+        return ColumnByPosition(self)
 
     iat = iloc
 
-    def _sequence(self) -> ByPosition:
-        return ByPosition(self)
+    def _sequence(self) -> ColumnByPosition:
+        return ColumnByPosition(self)
 
     @property
     def _sample(self) -> Any:
@@ -360,7 +362,7 @@ class Series(Record):
         mean, count = self._mean_and_count()
         return self._statistic("mean", mean, count > 0)
 
-    def _products(self, other: Series, mean: float, other_mean: float) -> float:
+    def _products(self, other: GroupColumn, mean: float, other_mean: float) -> float:
         products = float(self._of(_centred_product, self, other, mean, other_mean)._total())
         return products if math.isfinite(mean + other_mean) else math.nan
 
@@ -372,18 +374,18 @@ class Series(Record):
     def std(self, ddof: int = 1) -> Any:
         return math.sqrt(self.var(ddof))
 
-    def _paired(self, other: Series) -> tuple[Series, Series, float, float, int]:
+    def _paired(self, other: GroupColumn) -> tuple[GroupColumn, GroupColumn, float, float, int]:
         """Two columns where both have a value, their means there, and the number of those rows."""
         first, second = self._of(_in_pairs, self, other), self._of(_in_pairs, other, self)
         mean, count = first._mean_and_count()
         return first, second, mean, float(second._total()) / count, count
 
-    def cov(self, other: Series, ddof: int = 1) -> Any:
+    def cov(self, other: GroupColumn, ddof: int = 1) -> Any:
         first, second, mean, other_mean, count = self._paired(other)
         products = first._products(second, mean, other_mean)
         return float64(products / (count - ddof) if count > ddof else math.nan)
 
-    def corr(self, other: Series) -> Any:
+    def corr(self, other: GroupColumn) -> Any:
         first, second, mean, other_mean, _ = self._paired(other)
         spreads = (
             first._products(first, mean, mean),
@@ -474,11 +476,11 @@ class Series(Record):
         count = terms.joined(terms.shared_out(rows, claim, 0), operator.add)
         return count if dropna else count + self.isna().any()
 
-    def shift(self, periods: int = 1, *, fill_value: Any = None) -> Series:
+    def shift(self, periods: int = 1, *, fill_value: Any = None) -> GroupColumn:
         if self._rows.mask is not None:
             reject(NotImplementedError, "In a udf, a filtered column cannot be shifted.")
         ambient(terms.NEEDS_ORDER)
-        return Series(
+        return GroupColumn(
             PlacedTerm(_shifted, (self, whole(periods), fill_value)), self._rows, self._group
         )
 
@@ -488,7 +490,7 @@ class Series(Record):
     def pct_change(self, periods: int = 1) -> Any:
         return self / self.shift(periods) - 1  # type: ignore[operator]
 
-    def _running(self, combine: Any, start: Any, types: Any) -> Series:
+    def _running(self, combine: Any, start: Any, types: Any) -> GroupColumn:
         rows, address, so_far = self._rows, terms.scratch(self._rows), cast(start, types[0])
         lane, width = ambient("team") or (0, 1)
         _wait_for_the_team()
@@ -505,19 +507,19 @@ class Series(Record):
             if place < rows.last:
                 at_address(address + 8 * place, types[0])[()] = through
         _wait_for_the_team()
-        return Series(PlacedTerm(_stored, (self._term, address, types)), rows, self._group)
+        return GroupColumn(PlacedTerm(_stored, (self._term, address, types)), rows, self._group)
 
-    def cumsum(self) -> Series:
+    def cumsum(self) -> GroupColumn:
         return self._running(operator.add, 0, _sum_types(self._number_type("cumsum")))
 
-    def cumprod(self) -> Series:
+    def cumprod(self) -> GroupColumn:
         return self._running(operator.mul, 1, _sum_types(self._number_type("cumprod")))
 
-    def cummax(self) -> Series:
+    def cummax(self) -> GroupColumn:
         dtype = self._number_type("cummax")
         return self._running(max, _limits(dtype)[0], (_sum_types(dtype)[0], dtype))
 
-    def cummin(self) -> Series:
+    def cummin(self) -> GroupColumn:
         dtype = self._number_type("cummin")
         return self._running(min, _limits(dtype)[1], (_sum_types(dtype)[0], dtype))
 

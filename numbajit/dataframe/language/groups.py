@@ -8,7 +8,7 @@ from typing import Any
 
 from numbajit import dtypes
 from numbajit.dataframe.language import group_series, nulls, terms
-from numbajit.dataframe.language.group_series import Series, filtered
+from numbajit.dataframe.language.group_series import GroupColumn, filtered
 from numbajit.dataframe.language.readers import item
 from numbajit.dataframe.language.rows import ROW_NAME, Labelled, Unreadable
 from numbajit.dataframe.language.terms import ColumnTerm, PlacedTerm, Selection, Term
@@ -56,8 +56,8 @@ class Group(Labelled):
         kind = Static((self._columns.value[number][1], number))
         return ColumnTerm(kind, (self._sources[number],))
 
-    def _column(self, number: int) -> Series:
-        return Series(self._term_of(number), self._rows, self._with(self._rows.where(None)))
+    def _column(self, number: int) -> GroupColumn:
+        return GroupColumn(self._term_of(number), self._rows, self._with(self._rows.where(None)))
 
     def _with(self, rows: Selection) -> Group:
         return Group(self._position, self._columns, self._sources, rows)
@@ -73,7 +73,7 @@ class Group(Labelled):
         return _Locator(owner, self, True)
 
     def __getitem__(self, label: Any) -> Any:
-        if isinstance(label, Series):
+        if isinstance(label, GroupColumn):
             return self._with(filtered(self._rows, label))
         return super().__getitem__(label)
 
@@ -100,8 +100,8 @@ class _Locator(Record):
         owner, rows = self._owner, self._owner._rows
         if isinstance(key, tuple) and len(key) == 2 and isinstance(owner, Group) and self._by_label:
             return _Locator(owner[key[1]], self._group, True)[key[0]]
-        if isinstance(key, Series) or (isinstance(key, slice) and key == slice(None)):
-            return emit(operator.getitem, owner, key) if isinstance(key, Series) else owner
+        if isinstance(key, GroupColumn) or (isinstance(key, slice) and key == slice(None)):
+            return emit(operator.getitem, owner, key) if isinstance(key, GroupColumn) else owner
         if self._by_label:
             label = key._required() if nulls.may_be_null(key) else key
             place = emit(_place_of_label, rows, self._group._labels_term(), label)

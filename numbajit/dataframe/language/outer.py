@@ -52,7 +52,7 @@ _HAS_EFFECTS = re.compile(
 _INDEXERS = {"loc": True, "at": True, "iloc": False, "iat": False}
 
 
-class Reads(NamedTuple):
+class OuterReads(NamedTuple):
     """What a job knows of the outside."""
 
     # Each expression, its use and its shape, in the order of the directory.
@@ -62,7 +62,7 @@ class Reads(NamedTuple):
 
 
 class _Scope(NamedTuple):
-    reads: Reads
+    reads: OuterReads
     directory: Any
     # By `id`: the number of each table that the function reaches.
     roots: dict[int, int]
@@ -74,7 +74,7 @@ _SCOPE: contextvars.ContextVar[_Scope | None] = contextvars.ContextVar("outside"
 
 
 @contextlib.contextmanager
-def scope(meaning: Any, reads: Reads, directory: Any) -> Iterator[None]:
+def scope(meaning: Any, reads: OuterReads, directory: Any) -> Iterator[None]:
     """While a function is compiled. `meaning` is that function, and its constant arguments."""
     roots = {id(table): number for number, table in enumerate(tables_of(meaning)[0])}
     outer = _SCOPE.set(_Scope(reads, directory, roots, {}))

@@ -73,7 +73,7 @@ class UdfSpec(NamedTuple):
     # Whether a row is an array.
     is_raw: bool = False
     # If it has any shapes, their directory follows the inputs for the parameters.
-    outside: outer.Reads = outer.Reads()
+    outside: outer.OuterReads = outer.OuterReads()
 
     # This tells a fingerprint to leave out what tables hold.
     reads_tables_at_run_time = True

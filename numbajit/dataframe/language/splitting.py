@@ -17,7 +17,7 @@ _PART = 16
 _RETURN, _NEWLINE = b"\r\n"
 
 
-class Parts(FrozenList, NonNumeric):
+class StringList(FrozenList, NonNumeric):
     """A list of strings in the arena."""
 
     _first: int
@@ -33,8 +33,8 @@ class Parts(FrozenList, NonNumeric):
         start, size = at_address(address, dtypes.int64), at_address(address + 8, dtypes.int64)
         return String(int(start[()]), int(size[()]))
 
-    def _slice(self, first: int, count: int, step: int) -> Parts:
-        return Parts(self._first + first * self._step, count, step * self._step)
+    def _slice(self, first: int, count: int, step: int) -> StringList:
+        return StringList(self._first + first * self._step, count, step * self._step)
 
 
 def _begin() -> int:
@@ -49,13 +49,15 @@ def _append(target: int, start: int, end: int) -> int:
     return target + _PART
 
 
-def _listed(first: int, end: int, is_reversed: bool = False) -> Parts:
+def _listed(first: int, end: int, is_reversed: bool = False) -> StringList:
     utf8.commit(end)
     count = (end - first) // _PART
-    return Parts(end - _PART, count, -_PART) if is_reversed else Parts(first, count, _PART)
+    return (
+        StringList(end - _PART, count, -_PART) if is_reversed else StringList(first, count, _PART)
+    )
 
 
-def listed(*items: Any) -> Parts:
+def listed(*items: Any) -> StringList:
     first = target = _begin()
     for item in items:
         target = _append(target, as_string(item)._start, as_string(item)._end)
@@ -90,7 +92,7 @@ def _before(spaces: bool, start: int, end: int) -> int:
 
 @extends
 class _Splitting(String):
-    def split(self, sep: Any = None, maxsplit: Any = -1) -> Parts:
+    def split(self, sep: Any = None, maxsplit: Any = -1) -> StringList:
         start, end, left = self._start, self._end, whole(maxsplit)
         first = target = _begin()
         if sep is None:
@@ -103,7 +105,7 @@ class _Splitting(String):
             target, start, left = _append(target, start, found), found + sep._size, left - 1
         return _listed(first, _append(target, start, end))
 
-    def rsplit(self, sep: Any = None, maxsplit: Any = -1) -> Parts:
+    def rsplit(self, sep: Any = None, maxsplit: Any = -1) -> StringList:
         start, end, left = self._start, self._end, whole(maxsplit)
         first = target = _begin()
         if sep is None:
@@ -116,7 +118,7 @@ class _Splitting(String):
             target, end, left = _append(target, found + sep._size, end), found, left - 1
         return _listed(first, _append(target, start, end), True)
 
-    def splitlines(self, keepends: Any = False) -> Parts:
+    def splitlines(self, keepends: Any = False) -> StringList:
         first = target = _begin()
         start = address = self._start
         while address < self._end:

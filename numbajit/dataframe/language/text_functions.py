@@ -21,7 +21,7 @@ from numbajit.dataframe.language.strings import (
 from numbajit.primitives.records import Record, emit, propagating, staged
 
 
-class Literal(Record):
+class ConstantString(Record):
     """A constant string, while an operator acts on it."""
 
     _is_staged = True

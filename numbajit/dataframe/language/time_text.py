@@ -149,7 +149,7 @@ class _Days(OnADay):
 
 
 @extends
-class _Dates(Date):
+class _DateText(Date):
     def isoformat(self) -> String:
         return _padded(_in_range(self).year, 4) + _strftime(self, "-%m-%d")
 
@@ -168,7 +168,7 @@ class _TimesOfDay(TimeOfDay):
 
 
 @extends
-class _Timestamps(Timestamp):
+class _TimestampText(Timestamp):
     def isoformat(self, sep: str = "T") -> String:
         text = self.date().isoformat() + sep + _strftime(self.time(), "%T")  # type: ignore[attr-defined]
         text += _fraction(times.nanoseconds_of(self))
@@ -179,7 +179,7 @@ class _Timestamps(Timestamp):
 
 
 @extends
-class _Durations(Timedelta):
+class _DurationText(Timedelta):
     def _as_text(self) -> String:
         days, time = self.days, TimeOfDay(self.seconds % DAY_SECONDS * 10**6)
         if times.is_plain(self):
