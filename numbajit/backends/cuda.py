@@ -187,7 +187,7 @@ class CudaProgram:
         configurations = _Configurations(self.module, geometry, self.is_cooperative)
         function = ctypes.c_void_p.from_param(int(self.function))
         launch_kernel = api.bare_launch()
-        # Other kernels never read their last parameter.
+        # The last parameter of other kernels stays 0, by which a scan knows that none can raise.
         needs_record = self.can_fault or self.is_cooperative
         pack = struct.Struct("".join(self.codes if needs_record else self.codes[:-1])).pack_into
 

@@ -121,6 +121,29 @@ def test_a_selection_reaches_code_that_is_not_traced():
     compare(lambda x: copy.copy(x[x > 0]) + 1, np.asarray, floats(30))
 
 
+def test_a_mask_and_values_that_read_no_array(xp):
+    compare(lambda x: (x[np.ones_like(x, bool)], np.ones_like(x)[x > 0]), xp.asarray, floats(30))
+
+
+def test_a_selection_may_be_reshaped_in_place():
+    def column(x):
+        kept = x[x > 0]
+        kept.shape = -1, 1
+        return kept, kept.ndim
+
+    compare(column, np.asarray, floats(30))
+
+
+def test_in_a_loop(xp):
+    def relax(x):
+        for _ in range(40):
+            x[x > 1] -= 0.1
+            x += x[x < 0].sum() * 1e-3 + len(x[x > 0]) * 1e-4
+        return x
+
+    compare(relax, xp.asarray, floats(40, dtype="float64"))
+
+
 def test_errors_are_numpys():
     traced = jit(lambda x: x[x > 0].max())
     assert traced(np.arange(3.0)) == 2

@@ -87,9 +87,9 @@ def _storing(node: Node, slot: int) -> ArrayGraph:
 
 
 def _elementwise(memory: Memory, node: Node, slot: int) -> FusedLaunch:
-    """The launch that would store a value. If that takes several, they go first, to `slot`."""
+    """The launch that would store a value, or failing one, copy it once it is stored in `slot`."""
     launch, *more = fused(simplified(graph := _storing(node, slot)))
-    if not more and launch.fusion.program.schedule == ELEMENTWISE:
+    if not more and launch.fusion.sources and launch.fusion.program.schedule == ELEMENTWISE:
         return launch
     anchor = next(iter(memory.given_views))
     for action, event in actions_of(graph, (), lambda _: False, memory._kernel_for, anchor):

@@ -63,8 +63,8 @@ class RaggedTracer(ObjectTracer):
     @property
     def _value(self) -> Any:
         self._trace.require_current()
-        # While the body catches up, the array may have been freed already.
-        return self._example
+        # The array may be pending, or while the body catches up, freed already.
+        return self._trace.values.get(self._slot, self._example)
 
     def _made(self) -> Storage:
         if self._pending:
