@@ -96,13 +96,13 @@ def test_a_bad_axis_raises_numpys_error():
         jit(lambda x: x.cumsum(2))(COUNTS)
 
 
-def test_long_scans_in_a_loop(xp):
+def test_long_scans_in_a_loop(device):
     def integrate(x):
         for _ in range(30):
             x = x.cumsum() % 1009
         return x
 
-    compare(integrate, xp.asarray, np.arange(9000))
+    compare(integrate, device.put, np.arange(9000))
 
 
 def test_pytorch(torch_on):

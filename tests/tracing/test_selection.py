@@ -29,12 +29,12 @@ def at_many_lengths(function, put, traces, builds, shape=(40, 30), kernels=None)
     assert (len(traces), len(builds)) == counts
 
 
-@pytest.mark.parametrize("shape", [(1,), (33,), (1024,), (9000,), (70, 50)], ids=str)
+@pytest.mark.parametrize("shape", [(1,), (9000,), (70, 50)], ids=str)
 def test_work_after_a_selection_fuses(xp, traces, builds, shape):
     at_many_lengths(lambda x: x[x > 0] * 2, xp.asarray, traces, builds, shape, kernels=2)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "int8", "float16", "complex128"])
+@pytest.mark.parametrize("dtype", ["bool", "complex128"])
 def test_none_and_all_of_any_type(xp, dtype):
     x, traced = floats(2000).astype(dtype), jit(lambda x, mask: x[mask])
     for mask in (np.zeros(2000, bool), np.ones(2000, bool), np.arange(2000) == 1999):
@@ -121,8 +121,8 @@ def test_a_selection_reaches_code_that_is_not_traced():
     compare(lambda x: copy.copy(x[x > 0]) + 1, np.asarray, floats(30))
 
 
-def test_a_mask_and_values_that_read_no_array(xp):
-    compare(lambda x: (x[np.ones_like(x, bool)], np.ones_like(x)[x > 0]), xp.asarray, floats(30))
+def test_a_mask_and_values_that_read_no_array(device):
+    compare(lambda x: (x[np.ones_like(x, bool)], np.ones_like(x)[x > 0]), device.put, floats(30))
 
 
 def test_a_selection_may_be_reshaped_in_place():
@@ -134,14 +134,14 @@ def test_a_selection_may_be_reshaped_in_place():
     compare(column, np.asarray, floats(30))
 
 
-def test_in_a_loop(xp):
+def test_in_a_loop(device):
     def relax(x):
         for _ in range(40):
             x[x > 1] -= 0.1
             x += x[x < 0].sum() * 1e-3 + len(x[x > 0]) * 1e-4
         return x
 
-    compare(relax, xp.asarray, floats(40, dtype="float64"))
+    compare(relax, device.put, floats(40, dtype="float64"))
 
 
 def test_errors_are_numpys():

@@ -120,7 +120,9 @@ def _numpy(
         is_nan = operations.mapped(trace, "isnan", a)
         order, a = a._layout.order, operations.mapped(trace, "where", is_nan, ufunc != "add", a)
         a = operations.converted(trace, a, a._dtype, order)
-    asking = _on_first_axis(trace.dialect.module_name, name.removeprefix("nan"))
+    # CuPy's types are found on NumPy's arrays.
+    module = trace.dialect.module_name.replace("cupy", "numpy")
+    asking = _on_first_axis(module, name.removeprefix("nan"))
     return _into(trace, out, lambda: _scanned(trace, ufunc, asking, a, axis, dtype))
 
 
@@ -240,7 +242,7 @@ def spelling_of(trace: Trace, name: str, function: Any) -> Any:
     if name == "accumulate":
         owner = getattr(function, "__self__", None)
         for ufunc in (*_NAMED, *_OTHERS) if own == "numpy" else ("add", "multiply"):
-            if own in ("numpy", "cupy") and owner is getattr(trace.dialect.module, ufunc):
+            if own in ("numpy", "cupy") and owner is getattr(sys.modules[own], ufunc):
                 return partial(_accumulate, getattr(np, ufunc))
     for module, spellings in _FUNCTIONS[own].items():
         if name in spellings and getattr(sys.modules.get(module), name, None) is function:

@@ -7,6 +7,8 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from numbajit import dtypes, pytree
 from numbajit.arrays.strided import StridedLayout
 from numbajit.primitives.base import unchanged
@@ -255,7 +257,7 @@ def spellings_of(
     if name in (table := _TORCH if is_torch else _NUMPY) and trace.dialect.has_views:
         if getattr(function, "is_method", False):
             own = _METHODS.get(name, None if name == "where" else table[name])
-        elif function is getattr(trace.dialect.module, name):
+        elif function in (getattr(trace.dialect.module, name), not is_torch and getattr(np, name)):
             own = table[name]
     if not any(isinstance(x, RaggedTracer) for x in pytree.leaves((args, kwargs))):
         return list(filter(None, (own, usual)))
