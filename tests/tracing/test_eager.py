@@ -132,7 +132,7 @@ _NORMS = {
             CLOSE,
             f"""None,None,None,None,True None,None,None,None,False {_CHANNELS},{_CHANNELS},False
             None,None,p[0,:6].float(),None,True,0.1,n p[2,:6],None,None,None,True
-            p[3,:6],p[4,:6],{_CHANNELS},True,n None,None,p[0],None,True""",
+            p[3,:6].clone(),p[4,:6],z[0,:6],z[1,:6],True,n None,None,p[0],None,True""",
             f"F.batch_norm({_IMAGES}, $)",
             f"F.instance_norm({_IMAGES}, $)",
         ),

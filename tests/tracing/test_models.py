@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 import pytest
-from tracing.comparing import assert_alike, floats
+from tracing.comparing import assert_alike, compare, floats
 
 import numbajit as jit
 
@@ -94,3 +94,11 @@ def test_group_norm_and_its_activation_are_one_kernel(torch_on):
     x = torch_on.put(floats(3, 4, 5, 6))
     assert_alike(traced(x), traced.py_func(x))
     _assert_fused(traced.explain(x), 1)
+
+
+@pytest.mark.parametrize("torch_on", ["cpu"], indirect=True)
+def test_running_statistics_that_overlap_are_updated_in_pytorchs_order(torch_on):
+    def normalised(x, both):
+        return torch_on.torch.nn.functional.batch_norm(x, both, both, both, training=True)
+
+    compare(normalised, torch_on.put, floats(5, 4), floats(4) ** 2)

@@ -109,6 +109,14 @@ def _group_norm(
     return shaping.reshaped(trace, result, x._shape)
 
 
+def _overlaps(trace: Trace, statistic: ArrayTracer, arrays: list[Any]) -> bool:
+    """Whether the order of PyTorch's updates could show."""
+    storage = statistic._storage
+    sharing = sum(each is not None and each._storage is storage for each in arrays)
+    is_given_twice = trace.memory.is_shared(storage) and not storage.is_aliased
+    return sharing > 1 or is_given_twice or statistic._layout.repeats
+
+
 def _by_channel(
     trace: Trace,
     x: ArrayTracer,
@@ -126,7 +134,7 @@ def _by_channel(
     running = [each for each in arrays[:2] if each is not None]
     if len(running) == 1 or not (rows or running) or not x._layout.size:
         raise Unfusable
-    if rows and (rows.length == 1 or any(each._layout.repeats for each in running)):
+    if rows and (rows.length == 1 or any(_overlaps(trace, each, arrays) for each in running)):
         raise Unfusable
     if rows and all(each is None or each._dtype is x._dtype for each in arrays):
         require_float32_totals(trace, x._dtype)
