@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from numbajit.runtime.sequences import SHORTEST
 
-# To trace an operation, to plan a launch, and to plan one that no earlier launch is like.
-_TRACING, _PLANNING, _NEW_PLANNING = 100.0, 400.0, 1500.0
+# To trace an operation, or take a map through the passes; to plan a launch; and to plan one that
+# no earlier launch is like.
+_TRACING, _PLANNING, _NEW_PLANNING = 100.0, 300.0, 1500.0
 # In a replay: a library call or a breakpoint beyond its own time; a launch from Python; and a
 # launch in a native sequence.
 _DECIDING, _LAUNCHING, _NATIVE_LAUNCHING = 10.0, 8.0, 0.1
@@ -42,6 +43,11 @@ class Costs:
         self.operations += 1
         self.tracing += _TRACING
         self.saved += self.operation_time
+
+    def add_map(self, elements: int) -> None:
+        self.maps += 1
+        self.tracing += _TRACING
+        self.add_elements(elements)
 
     def add_elements(self, count: float) -> None:
         self.saved += count * _SAVED_FOR_AN_ELEMENT[self.is_on_host]

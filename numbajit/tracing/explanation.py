@@ -13,8 +13,7 @@ from numbajit.errors import Location, caller, error, plural
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.tracing import graph
 from numbajit.tracing.capture.describing import DESCRIBERS, is_array
-from numbajit.tracing.observation.loops import FUTILE
-from numbajit.tracing.observation.observer import Cause
+from numbajit.tracing.observation.observer import FUTILE, Cause
 from numbajit.tracing.observation.running import Run
 from numbajit.tracing.ops.dialects import dialect_of
 

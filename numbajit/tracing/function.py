@@ -14,7 +14,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast, overload
 
 from numbajit import pytree
-from numbajit.errors import Error, caller, error, for_user
+from numbajit.errors import Error, Location, caller, error, for_user
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.memo import remember
 from numbajit.primitives.base import DeviceFunction, StandIn
@@ -132,7 +132,7 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         result = run.result(args, kwargs)
         if futility := run.futility(*(tree.tracing, tree.replays) if tree else ()):
             if not self._futile_size:
-                reason, where = futility
+                reason, where = futility.reason, futility.location or Location("<unknown>", 0, "")
                 message = f"{self.__name__} {reason}, so on arrays this small it runs undecorated."
                 warnings.warn_explicit(message, RuntimeWarning, where.filename, where.line)
             self._futile_size = max(self._futile_size, _SIZES_ALIKE * size + 1)

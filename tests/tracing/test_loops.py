@@ -365,6 +365,13 @@ def from_a_generator(x, y):
     return total
 
 
+def by_builtins(x, y):
+    scale, doubled = y.sum(), x * 2
+    total = sum(doubled) + max(x + 1) + sum(x[k] * scale for k in range(len(x)))
+    doubled[0] = total
+    return np.array(sorted(doubled)), doubled.T.shape, [*map(float, doubled)], jit.exp(doubled / 99)
+
+
 def raising_half_way(x, y):
     x *= 2
     for k in range(100):
@@ -373,7 +380,14 @@ def raising_half_way(x, y):
 
 @pytest.mark.parametrize(
     "function",
-    [by_elements, with_every_kind_of_exit, in_comprehensions, in_a_helper, from_a_generator],
+    [
+        by_elements,
+        with_every_kind_of_exit,
+        in_comprehensions,
+        in_a_helper,
+        from_a_generator,
+        by_builtins,
+    ],
 )
 def test_a_loop_that_is_left_untraced(function, impatient):
     with pytest.warns(RuntimeWarning, match="runs undecorated"):
@@ -399,6 +413,13 @@ def test_tracing_stops_where_it_cannot_pay(operations):
         compare(traced, np.asarray, x[:50], x[:70])
     assert not operations
     assert "undecorated: it has a loop" in str(traced.explain(x, x))
+
+
+@pytest.mark.parametrize("function", [lambda x: sum(x * 2), lambda x: sum(v * x[0] for v in x)])
+def test_tracing_stops_inside_a_builtin(function, operations):
+    with pytest.warns(RuntimeWarning, match="runs undecorated"):
+        compare(function, np.asarray, floats(50_000, dtype="float64"))
+    assert len(operations) < 5000
 
 
 def test_large_arrays_are_traced_though_small_ones_were_not(operations):

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+from numbajit import pytree
 from numbajit.arrays.strided import INDEX, ViewOp
 from numbajit.errors import caller, error
 from numbajit.tape import Slots
@@ -16,7 +17,7 @@ from numbajit.tracing.ops.dialects import Dialect
 # It takes a `Trace`, the fixed part of its arguments, a tuple of the rest, and a dict of keywords.
 Operation = Callable[..., Any]
 # About how many µs a library takes for an operation on few elements.
-_OPERATION_TIMES, _GPU_OPERATION_TIME = {"numpy": 0.4, "torch": 3.0}, 8.0
+_OPERATION_TIMES, _GPU_OPERATION_TIME = {"numpy": 0.3, "torch": 3.0}, 8.0
 
 
 class Escaped(RuntimeError, AttributeError):
@@ -34,8 +35,6 @@ class Session:
     def __init__(self, name: str, dialect: Dialect, values: Slots) -> None:
         self.name, self.dialect, self.values = name, dialect, values
         self.costs = Costs(_OPERATION_TIMES.get(dialect.module_name, _GPU_OPERATION_TIME))
-        # How many operations there had been when everything was last computed and made real.
-        self._exposed_at = -1
         # The stand-ins for data from outside, by its ids: those that last for the call, and others.
         self._held: dict[int, Traced] = {}
         self._passing: weakref.WeakValueDictionary[int, Traced] | None = None
@@ -68,10 +67,19 @@ class Session:
         """Whether the library alone should do the rest of the work."""
         raise NotImplementedError
 
-    @property
-    def is_settled(self) -> bool:
-        """Whether nothing has been traced since stand-ins were last `exposed`."""
-        return self._exposed_at == self.costs.operations
+    def plainly(self, function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Once tracing has been given up: call a function on the real values of stand-ins."""
+        self.require_current()
+        args, kwargs = pytree.mapped(self.real, (args, kwargs))
+        return function(*args, **kwargs)
+
+    def real(self, value: Any) -> Any:
+        """Once tracing has been given up, nothing is pending, and a real value stays valid."""
+        if not isinstance(value, Traced):
+            return value
+        if value._real is None:
+            vars(value)["_real"] = self.exposed((value,))[0]
+        return value._real
 
     def seen(self, value: Any) -> Any:
         """The stand-in for a library's array, or other data, from outside."""
@@ -114,7 +122,6 @@ class Session:
     def exposed(self, stand_ins: tuple[Traced, ...]) -> list[Any]:
         """Real values for code that may keep and change them, with nothing left pending."""
         found = list(self.perform(_exposed, (), stand_ins, {}))
-        self._exposed_at = self.costs.operations
         for position, stand_in in enumerate(stand_ins):
             if stand_in._real is None:
                 if isinstance(stand_in, ArrayTracer) and not stand_in._is_scalar:
@@ -130,9 +137,7 @@ class Session:
     def resume(self, has_new_data: bool) -> None:
         """After code that could not be followed. New data may be a view of anything."""
         if has_new_data:
-            was_settled = self.is_settled
             self.perform(_distrusting, (), (), {})
-            self._exposed_at += was_settled
 
     def example_of(self, stand_in: Traced) -> Any:
         """A real value of the type that the plain function would have."""

@@ -41,6 +41,11 @@ class _Protocols(Traced):
     __array_priority__ = 1000
 
     def _intercept(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._trace.observer.futile:
+            is_launch = isinstance(function, Kernel)
+            return self._trace.plainly(
+                function._call_in_full if is_launch else function, args, kwargs
+            )
         if isinstance(function, Kernel | Primitive | ScalarType):
             return self._trace.perform(own_kernels.call, (function,), args, kwargs)
         self._trace.require_current()
@@ -281,9 +286,8 @@ class TracedArray(ArrayTracer, _Protocols):
         return map(self._item, range(len(self)))
 
     def _item(self, number: int) -> Any:
-        if self._trace.observer.futile and not self._trace.is_over:
-            is_known = self._trace.is_settled and self._real is not None
-            return (self._real if is_known else self._trace.exposed((self,))[0])[number]
+        self._trace.require_current()
+        self._trace.observer.count_turn(None)  # a builtin, such as `sum`, may be looping
         return self[number]
 
     def __getitem__(self, index: Any) -> Any:
@@ -308,6 +312,8 @@ class TracedArray(ArrayTracer, _Protocols):
         return self._trace.dialect.module
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._trace.observer.futile:
+            return self._trace.plainly(np.asarray, (self, *args), kwargs)
         if not self._is_scalar:
             self._refuse("turned into a real array")
         return np.asarray(self._trace.value_of("array", self), *args)

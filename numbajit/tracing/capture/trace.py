@@ -203,8 +203,7 @@ class Trace(Session):
         name = attribute.name if kind == "map" else kind
         self.recording.digest = hash((self.recording.digest, name, node.shape, node.dtype))
         if kind != "view":
-            self.costs.maps += 1
-            self.costs.add_elements(math.prod(node.shape))
+            self.costs.add_map(math.prod(node.shape))
         return node
 
     def number_node(self, number: Any, is_compiled_in: bool = False) -> Node:

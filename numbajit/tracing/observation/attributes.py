@@ -141,6 +141,8 @@ def load(observer: Observer, owner: Any, name: str) -> Any:
     if category == ATOM or observer.trace is None:
         return getattr(owner, name)
     if category in (TRACED, DATA):
+        if observer.futile:
+            return getattr(observer.trace.real(owner), name)
         return _of_data(observer, observer.seen(owner), name)
     if category in (OBJECT, CONTAINER, TUPLE):
         try:
@@ -251,7 +253,9 @@ def bound(observer: Observer, found: Any, instance: Any, kind: type, name: str) 
 def store(observer: Observer, owner: Any, name: str, value: Any) -> None:
     """With the value MISSING, it deletes."""
     given = () if value is MISSING else (value,)
-    if category_of(owner) in (TRACED, DATA) and isinstance(observer.seen(owner), ArrayTracer):
+    if observer.futile:
+        call_unseen(observer, setattr if given else delattr, (owner, name, *given), {})
+    elif category_of(owner) in (TRACED, DATA) and isinstance(observer.seen(owner), ArrayTracer):
         _store_in_array(observer, owner, name, given)
     elif setter := special(observer, owner, "__setattr__" if given else "__delattr__"):
         observer.call(setter, owner, name, *given)

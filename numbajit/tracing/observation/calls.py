@@ -48,6 +48,10 @@ def resolve(observer: Observer, function: Any, args: Any, kwargs: dict[str, Any]
     kind = type(function)
     if observer.trace is None:
         return function, args, kwargs
+    if observer.futile:  # a stand-in that is left passes each operation on to its real value
+        is_real = all(category_of(x) in (ATOM, DATA, NAMED) for x in (function, *args))
+        is_real &= not kwargs and kind is not MethodType
+        return (function, args, kwargs) if is_real else unseen(observer, function, args, kwargs)
     if kind is FunctionType:
         module = function.__globals__.get("__name__")
         origin = OWN if function.__code__.co_filename == LAUNCHER_FILE else origin_of(str(module))

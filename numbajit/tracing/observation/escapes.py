@@ -139,6 +139,8 @@ def settled(observer: Observer, value: Any, is_last: bool = False) -> Any:
         return fetch((value,))[0]
     search = _Replacement(observer, lambda leaf: found.setdefault(id(leaf), leaf), {})
     search.everywhere(value)
+    if observer.futile and not is_last:
+        fetch = functools.partial(map, trace.real)
     real = dict(zip(found, fetch(tuple(found.values())), strict=True))
     if (originals := observer.originals if is_last else {}) or real:
         value = _Replacement(observer, lambda leaf: real[id(leaf)], originals).everywhere(value)
@@ -160,7 +162,8 @@ def unseen(observer: Observer, function: Any, args: Any, kwargs: Any, what: str 
     given = function, tuple(_yielding_real_values(observer, x) for x in args), kwargs
     observer.fresh.add(id(kwargs))
     call = settled(observer, given)
-    observer.on_return = functools.partial(_returned, observer, function, arrays)
+    if not observer.futile:
+        observer.on_return = functools.partial(_returned, observer, function, arrays)
     return call
 
 

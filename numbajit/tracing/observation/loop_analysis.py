@@ -25,10 +25,11 @@ class CodeLoop(NamedTuple):
     unread: str | None
     # The variables that nothing reads, from the head of the loop on, before it assigns them.
     dead: frozenset[str]
+    # Whether no other code runs between its turns, as it may in a generator.
+    is_closed: bool
 
 
 def loops_of(code: CodeType) -> Iterator[CodeLoop]:
-    """A generator's are left out, as traced code runs between their turns."""
     listing: Any = dis.Bytecode(code)
     instructions = list(listing)
     # From Python 3.12 on, handlers follow the code that they guard, and jump back into it.
@@ -38,10 +39,11 @@ def loops_of(code: CodeType) -> Iterator[CodeLoop]:
     jumps = [
         (each.argval, end)
         for each, end in zip(instructions, ends, strict=True)
-        if "BACKWARD" in each.opname and each.offset < cold and not code.co_flags & _RESUMABLE
+        if "BACKWARD" in each.opname and "NO_INTERRUPT" not in each.opname and each.offset < cold
     ]
     if not jumps:
         return
+    is_closed = not code.co_flags & _RESUMABLE
     is_visible = not _READERS_OF_FRAMES.isdisjoint(code.co_names)
     variables = frozenset(() if is_visible else code.co_varnames) - {*code.co_cellvars}
     live = _live_variables(instructions, ends, listing.exception_entries)
@@ -53,11 +55,11 @@ def loops_of(code: CodeType) -> Iterator[CodeLoop]:
             turn = (x for x in instructions if start <= x.offset < head.argval or x.offset >= cold)
             unread = (_accesses(store)[1] & variables).difference(*(_accesses(x)[0] for x in turn))
             name = min(unread) if len(unread) == 1 else None
-            yield CodeLoop(start, head.argval, True, name, variables - live[start])
+            yield CodeLoop(start, head.argval, True, name, variables - live[start], is_closed)
             continue
         for target, later_end in jumps:  # `continue` goes to an earlier test than the last line
             end = max(end, later_end) if start <= target < end else end
-        yield CodeLoop(start, end, False, None, variables - live[start])
+        yield CodeLoop(start, end, False, None, variables - live[start], is_closed)
 
 
 def _accesses(instruction: dis.Instruction) -> tuple[set[str], set[str]]:

@@ -9,43 +9,33 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from numbajit.errors import Location
 from numbajit.tracing.observation import repetition
 from numbajit.tracing.observation.categories import ATOM, DATA, TRACED, category_of
 from numbajit.tracing.observation.escapes import settled
 from numbajit.tracing.observation.loop_analysis import CodeLoop
-from numbajit.tracing.observation.observer import Cause, Observer, parts_of
+from numbajit.tracing.observation.observer import Observer, parts_of
 
 # The body's frame is this many below a hook: its site's is between them.
 _BODY = 2
 _RANGE_ITERATOR = type(iter(range(0)))
-FUTILE = "has a loop of many steps on few elements, which fused kernels would not speed up"
 
 
 def turn(observer: Observer, iterator: Any, loop: CodeLoop) -> tuple[bool, Any]:
     """Whether the rest of the loop is to run uninstrumented, and its iterator."""
-    if observer.trace is None:
+    if observer.trace is None:  # a generator that has outlived its call
         return False, iterator
-    costs, frame = observer.trace.costs, sys._getframe(_BODY)
-    costs.turns += 1
-    if observer.futile is None:
-        observer.last_loop = frame.f_code, frame.f_lineno
-        if not observer.trace.is_futile():
-            if type(iterator) is _RANGE_ITERATOR and observer.guards is not None:
-                variables = functools.partial(_live_variables, frame, loop)
-                repetition.turn(observer, iterator, variables, loop.unread)
-            return False, iterator
-        observer.futile = futile_cause(observer)
-        observer.go_live(*observer.futile)
-    _detach(observer, frame)
-    is_plain = iterator is None or type(iterator) is _RANGE_ITERATOR
-    return True, iterator if is_plain else _real_items(observer, iterator)
-
-
-def futile_cause(observer: Observer) -> Cause:
-    assert observer.last_loop is not None
-    code, line = observer.last_loop
-    return Cause(FUTILE, Location(code.co_filename, line, code.co_name))
+    observer.count_turn(frame := sys._getframe(_BODY))
+    if observer.futile:
+        variables = _variables(frame)
+        real = settled(observer, (*variables.values(),))
+        _assign(frame, dict(zip(variables, real, strict=True)))
+        is_plain = iterator is None or type(iterator) is _RANGE_ITERATOR
+        return True, iterator if is_plain else _real_items(observer, iterator)
+    if type(iterator) is _RANGE_ITERATOR and observer.guards is not None and loop.is_closed:
+        repetition.turn(
+            observer, iterator, functools.partial(_live_variables, frame, loop), loop.unread
+        )
+    return False, iterator
 
 
 def _variables(frame: FrameType) -> dict[str, Any]:
@@ -75,20 +65,9 @@ def _assign(frame: FrameType, variables: dict[str, Any]) -> None:
         own.clear()
 
 
-def _detach(observer: Observer, frame: FrameType) -> None:
-    """The loop is then like any code that cannot be followed: all that it reaches is real."""
-    variables = _variables(frame)
-    _assign(frame, dict(zip(variables, settled(observer, (*variables.values(),)), strict=True)))
-    observer.trace.resume(True)
-    observer.on_return = lambda result: observer.trace.resume(True)
-
-
 def _real_items(observer: Observer, items: Iterator[Any]) -> Iterator[Any]:
-    """An iterator that began on stand-ins may go on giving them, and tracing what makes them."""
-    for item in items:
-        if not (observer.trace.is_settled and _is_real(item)):
-            item = settled(observer, item)
-        yield item
+    """An iterator that was made while tracing may hold stand-ins."""
+    return (item if _is_real(item) else settled(observer, item) for item in items)
 
 
 def _is_real(item: Any) -> bool:

@@ -7,7 +7,7 @@ import functools
 import operator
 import sys
 from collections.abc import Callable, Iterable
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, NamedTuple
 
 from numbajit import pytree
@@ -35,6 +35,7 @@ from numbajit.tracing.observation.tripwire import Tripwire
 
 # The most items of a container that a guard compares.
 MOST_ITEMS = 4096
+FUTILE = "has a loop of many steps on few elements, which fused kernels would not speed up"
 Call = tuple[Any, tuple[Any, ...], dict[str, Any]]
 
 
@@ -80,9 +81,9 @@ class Observer:
         self.on_return: Callable[[Any], None] | None = None
         # How many writes to the outside there have been.
         self.writes = 0
-        # The code and line of the loop that turned last; why loops are no longer traced, if they
-        # are not; and how far some have come, by their iterators' ids.
-        self.last_loop: tuple[CodeType, int] | None = None
+        # The line of the loop that turned last; why nothing is traced any more, once tracing has
+        # been given up; and how far some loops have come, by their iterators' ids.
+        self.last_loop: Location | None = None
         self.futile: Cause | None = None
         self.progress: dict[int, Any] = {}
         self._tripwire: Tripwire | None = None
@@ -123,7 +124,21 @@ class Observer:
 
     def seen(self, value: Any) -> Any:
         """A stand-in for a library's data. Anything else is left as it is."""
-        return self.trace.seen(value) if self.trace and category_of(value) == DATA else value
+        is_traced = self.trace and not self.futile
+        return self.trace.seen(value) if is_traced and category_of(value) == DATA else value
+
+    def count_turn(self, frame: FrameType | None) -> None:
+        """Note a turn of a loop in a frame, or of a builtin's, and give up if it is time."""
+        if self.futile is None and not self.trace.depth:
+            self.trace.costs.turns += 1
+            here = frame and Location(
+                frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
+            )
+            self.last_loop = here or self.last_loop or _users_line()
+            if self.trace.is_futile():
+                self.go_live(FUTILE, self.last_loop)
+                self.trace.exposed(())
+                self.futile = Cause(FUTILE, here or _users_line())
 
     def is_outside(self, value: Any) -> bool:
         return self.trace is not None and id(value) not in self.fresh

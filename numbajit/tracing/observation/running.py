@@ -33,8 +33,14 @@ from numbajit.tracing.observation.categories import (
     refill,
 )
 from numbajit.tracing.observation.escapes import settled
-from numbajit.tracing.observation.loops import futile_cause
-from numbajit.tracing.observation.observer import ACTIVE, Cause, Observer, are_same, parts_of
+from numbajit.tracing.observation.observer import (
+    ACTIVE,
+    FUTILE,
+    Cause,
+    Observer,
+    are_same,
+    parts_of,
+)
 from numbajit.tracing.ops.dialects import dialect_of
 
 
@@ -169,7 +175,7 @@ class Run:
             earlier_tracing and costs.is_in_debt(earlier_tracing, replays)
         )
         if is_loss and not self.trace.is_needed:
-            return futile_cause(self.observer)
+            return Cause(FUTILE, self.observer.last_loop)
         return self.observer.futile
 
     def _go_live(self, reason: str) -> None:

@@ -62,6 +62,8 @@ def call(
     kwargs: dict[str, Any],
 ) -> Any:
     """A live function matches calls by `fusing` and `function`, so they must not be made anew."""
+    if trace.observer.futile:
+        return trace.plainly(function, args, kwargs)
     return trace.perform(_call, (name, fusing, function), args, kwargs)
 
 
@@ -77,6 +79,8 @@ def _call(trace: Trace, name: str, fusing: Any, function: Any, args: Any, kwargs
 def call_function(
     trace: Session, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
+    if trace.observer.futile:
+        return trace.plainly(function, args, kwargs)
     return trace.perform(_call_function, (function,), args, kwargs)
 
 
