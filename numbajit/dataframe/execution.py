@@ -4,20 +4,30 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from numbajit import backends, config, dtypes
 from numbajit.backends.contract import Geometry
+from numbajit.config import Options
 from numbajit.dataframe import failures, schema, warm
 from numbajit.dataframe.calls import UdfCall
 from numbajit.dataframe.columns import allocate, start_of
 from numbajit.dataframe.language import schedules
 from numbajit.dataframe.language.readers import Bits, ChunkReader, Values
-from numbajit.dataframe.language.schedules import THREADS, WORD_BITS, ArenaPool, OutputBuffers
-from numbajit.dataframe.language.utf8 import ArenaFull
+from numbajit.dataframe.language.schedules import (
+    THREADS,
+    WORD_BITS,
+    ArenaPool,
+    OutputBuffers,
+    Staging,
+)
+from numbajit.dataframe.language.utf8 import SLACK, ArenaFull
 from numbajit.dataframe.offsets import offsets_of
 from numbajit.dataframe.results import Piece, Result, ResultColumn
 from numbajit.dataframe.schema import ColumnType
 from numbajit.driver import devices
 from numbajit.errors import Error, error
+from numbajit.kernels.raw import RawKernel
 from numbajit.request import SMALL_GRID, Static
 from numbajit.schedules.loop_nest import ceiling
 
@@ -27,6 +37,9 @@ _FIRST_ROOM, _GROWTH, _MOST_ROOM, _ALL_ROOM = 256, 16, 1 << 30, 64 << 20
 _RUN, _BLOCKS_PER_CORE = 4096, 16
 # A GPU's thread loads several rows at once, unless the function is long enough to hide the wait.
 _LONG_FUNCTION, _LEAST_ROWS, _LEAST_DEPTH, _PACK_BYTES = 160, 4, 2, 16
+# The room for a CPU's strings, before they are seen to need more.
+_FIRST_BYTES_PER_ROW = 64
+_GATHER_STRINGS = RawKernel(schedules.gather_strings, Options())  # type: ignore[arg-type]
 
 
 def _is_plain(kind: ColumnType) -> bool:
@@ -62,6 +75,7 @@ class Execution:
         self.launch: Any = call.udf._launch_rows
         self.launched: list[Any] = []
         self.room = _FIRST_ROOM if call.outcome.needs_room else 0
+        self.stages_text = not self.has_warps and call.keys is None
         self.has_text = any(kind.family == schema.TEXT for kind in self.kinds)
 
     def segments(self) -> Any:
@@ -104,6 +118,8 @@ class Execution:
             self._room_for(*pair, first, count) for pair in zip(self.kinds, wholes, strict=True)
         ]
         pieces = [piece for piece, _ in made]
+        if self.has_text and self.stages_text and count:
+            return self._in_one_pass(pieces, [output for _, output in made], inputs, first)
         self._launch(inputs, tuple([output for _, output in made]), first, count)
         if not self.has_text:
             return pieces
@@ -115,6 +131,37 @@ class Execution:
                 pieces[at] = pieces[at]._replace(values=offsets, data=data)
                 outputs[at] = OutputBuffers(start_of(offsets), data=start_of(data))
         self._launch(inputs, tuple(outputs), first, count if all_bytes else 0)
+        return pieces
+
+    def _in_one_pass(
+        self, pieces: list[Piece], outputs: list[Any], inputs: Any, first: int
+    ) -> list[Piece]:
+        """Memory that is never touched costs nothing, so each block gets plenty for its strings."""
+        count = pieces[0].length
+        texts = [at for at, kind in enumerate(self.kinds) if kind.family == schema.TEXT]
+        most_blocks = self._schedule(count, inputs, outputs)[1].grid[0]
+        used, bytes_per_row = np.zeros((len(pieces), most_blocks), "int64"), 0
+        needed = _FIRST_BYTES_PER_ROW
+        while needed > bytes_per_row:
+            bytes_per_row, size = needed, needed * (count + WORD_BITS * (most_blocks + 1))
+            for at in texts:
+                memory = start_of(allocate(size, dtypes.uint8, self.device))
+                outputs[at] = outputs[at]._replace(
+                    staging=Staging(memory, needed, start_of(used[at]))
+                )
+            self._launch(inputs, tuple(outputs), first, count)
+            geometry = self._schedule(count, inputs, outputs)[1]
+            share = ceiling(ceiling(count, WORD_BITS), blocks := geometry.grid[0]) * WORD_BITS
+            needed = ceiling(int(used[:, :blocks].max()) + SLACK, share)
+        for at in texts:
+            sizes = offsets = pieces[at].values
+            total = int(np.cumsum(used[at], out=used[at])[blocks - 1])
+            if sizes.dtype == "int32" and not dtypes.int32.holds(total):
+                offsets = allocate(count + 1, dtypes.int64, self.device)
+            offsets[0], data = 0, allocate(total, dtypes.uint8, self.device)
+            arrays = start_of(sizes), outputs[at].staging, start_of(offsets), start_of(data)
+            _GATHER_STRINGS[geometry.grid, geometry.block](*arrays, count)
+            pieces[at] = pieces[at]._replace(values=offsets, data=data)
         return pieces
 
     def _launch(self, inputs: Any, outputs: Any, first: int, count: int) -> None:
@@ -177,6 +224,7 @@ def first_launch(call: UdfCall, arch: str | None) -> tuple[Any, tuple[Any, ...]]
     planned = Execution(call)
     planned.launch = stop
     planned.has_warps = arch != "cpu" if arch else bool(devices.count())
+    planned.stages_text = not planned.has_warps
     try:
         planned.columns(len(call.data[0]))
     except _Planned as launch:

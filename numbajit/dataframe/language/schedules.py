@@ -18,6 +18,7 @@ from numbajit.primitives.internal import (
     address_of,
     advance,
     at_address,
+    call_with,
     conclude,
     dtype_of,
     shuffle_xor,
@@ -32,14 +33,24 @@ from numbajit.schedules.loop_nest import ceiling
 THREADS, WORD_BITS = 256, 64
 
 
+class Staging(NamedTuple):
+    """Where each of the CPU's blocks puts its strings, until it is known where they belong."""
+
+    memory: Any
+    bytes_per_row: int
+    # The bytes of each block, whether they fit or not.
+    used: Any
+
+
 class OutputBuffers(NamedTuple):
-    """Strings take two launches: one for their sizes, and then, given offsets, one for `data`."""
+    """Without `staging`, strings take two launches: for their sizes, and then for `data`."""
 
     values: Any = None
     # A bit for each row: a bool result, and whether a result is valid.
     flags: Any = None
     validity: Any = None
     data: Any = None
+    staging: Staging | None = None
 
 
 class ArenaPool(NamedTuple):
@@ -54,7 +65,7 @@ def arena_of(room: ArenaPool | None, thread: int) -> utf8.Arena | None:
         return None
     start, cursor = address_of(room.memory) + thread * room.size, local_memory(1, dtypes.int64)
     cursor[0] = start
-    return utf8.Arena(cursor, start + room.size)
+    return utf8.Arena(cursor, start + room.size - utf8.SLACK)
 
 
 def probe(job: UdfSpec, inputs: tuple[Any, ...]) -> None:
@@ -121,16 +132,43 @@ def in_runs(
 ) -> None:
     """The CPU's schedule: each block is one thread, with a run of rows."""
     block, all_words, bitmaps = blockIdx().x, ceiling(count, WORD_BITS), bitmaps_of(outputs)
-    share = ceiling(all_words, gridDim().x)
+    share, used = ceiling(all_words, gridDim().x), (0,) * len(outputs)
+
+    def staged(output: OutputBuffers, leaf: Any, so_far: int) -> int:
+        if output.staging is None or not leaf[1]:
+            return so_far
+        size, capacity = leaf[0]._size, share * WORD_BITS * output.staging.bytes_per_row
+        if so_far + size + utf8.SLACK <= capacity:
+            start = address_of(output.staging.memory) + block * capacity + so_far
+            call_with("copies words", True, utf8.copy, (start, leaf[0]._start, size))
+        return so_far + size
+
     for word in range(block * share, min((block + 1) * share, all_words)):
         words = (uint64(0),) * len(bitmaps)
         for bit in range(min(WORD_BITS, count - word * WORD_BITS)):
             row = word * WORD_BITS + bit
             fetched = rows.fetch(job, inputs, row)
-            leaves = rows.evaluate(job, fetched, before + row, arena_of(room, block))
+            given = job, fetched, before + row, arena_of(room, block)
+            leaves = call_with("copies words", True, rows.evaluate, (*given, False))
+            used = tuple_map(staged, outputs, leaves, used)
             words = _with_bits(words, store(outputs, row, leaves), bit)
         for array, bits in zip(bitmaps, words):  # noqa: B905
             advance(array, word)[()] = bits
+    for output, size in zip(outputs, used):  # noqa: B905
+        if output.staging is not None:
+            advance(output.staging.used, block)[()] = size
+
+
+def gather_strings(sizes: Any, staging: Staging, offsets: Any, data: Any, count: int) -> None:
+    """After `in_runs`, with its grid. `staging.used` now says where each block's strings end."""
+    block, share = blockIdx().x, ceiling(ceiling(count, WORD_BITS), gridDim().x) * WORD_BITS
+    start = end = int(item(staging.used, block - 1)) if block else 0
+    for row in range(block * share, min((block + 1) * share, count)):
+        end += int(item(sizes, row + 1))
+        advance(offsets, row + 1)[()] = cast(end, dtype_of(offsets))
+    source = advance(staging.memory, block * share * staging.bytes_per_row)
+    for at in range(end - start):
+        advance(data, start + at)[()] = item(source, at)
 
 
 def _store_pack(outputs: tuple[OutputBuffers, ...], row: int, results: tuple[Any, ...]) -> None:

@@ -14,6 +14,8 @@ from numbajit.primitives.records import emit, propagating, staged
 
 # A part is its address and its size.
 _PART = 16
+# A constant of up to so many letters is written without a loop.
+_SHORT = 8
 _RETURN, _NEWLINE = b"\r\n"
 
 
@@ -157,8 +159,17 @@ def concatenated(*pieces: Any) -> String:
         size += as_string(piece)._size
     start = target = utf8.reserve(size)
     for piece in pieces:
-        target = utf8.copy(target, as_string(piece)._start, as_string(piece)._size)
+        target = _written(target, piece)
     return kept(start, target)
+
+
+@staged
+def _written(target: int, piece: Any) -> Any:
+    if not isinstance(piece, str) or len(piece) > _SHORT or not piece.isascii():
+        return emit(utf8.copy, target, (text := as_string(piece))._start, text._size)
+    for at, code in enumerate(piece.encode()):
+        emit(utf8.put, target + at, code)
+    return target + len(piece)
 
 
 def _joined(separator: String, iterable: Any) -> String:
@@ -168,9 +179,9 @@ def _joined(separator: String, iterable: Any) -> String:
     for item in iterable:
         piece = as_string(_valid(item))
         if (needed := end - start + gap + piece._size) > limit - start:
-            moved = utf8.reserve(room := 2 * needed + 16)
+            moved = utf8.reserve((room := 2 * needed + 16) + utf8.SLACK)
             start, end, limit = moved, utf8.copy(moved, start, end - start), moved + room
-            utf8.commit(limit)
+            utf8.commit(limit + utf8.SLACK)
         end = utf8.copy(utf8.copy(end, separator._start, gap), piece._start, piece._size)
         gap = separator._size
     return String(start, end - start)

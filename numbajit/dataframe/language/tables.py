@@ -232,7 +232,11 @@ def _is_at(key: Any, matches_nan: bool, shape: Shape, word: Any, position: Any) 
         return False
     if isinstance(key, Timestamp) and (key._clock.zone is None) != (found._clock.zone is None):
         return False
-    return emit(operator.eq, found, key)
+    return emit(_is_same_text if isinstance(key, String) else operator.eq, found, key)
+
+
+def _is_same_text(first: String, second: String) -> bool:
+    return first._size == second._size and utf8.are_equal(first._start, second._start, first._size)
 
 
 def _first_slot(word: int, start: int, hashed: int) -> int:

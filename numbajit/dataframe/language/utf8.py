@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from numbajit import dtypes
 from numbajit.primitives import control
 from numbajit.primitives.casts import uint64
 from numbajit.primitives.internal import ambient, at_address, give_up
+
+SLACK = 8
+_ONES = 0x0101010101010101
 
 
 class ArenaFull(MemoryError):
@@ -75,10 +80,24 @@ def encode(target: int, code: int) -> int:
 
 
 def copy(target: int, source: int, size: int) -> int:
-    """Copy bytes, and return the address after the copy."""
-    for at in control.range(size, unroll=1):
-        put(target + at, byte(source + at))
+    """Copy bytes, and return the address after the copy.
+
+    The CPU's schedule copies whole words, and so may spoil up to `SLACK` bytes after that address.
+    """
+    if ambient("copies words"):
+        for at in control.range(0, size, 8, unroll=1):
+            at_address(target + at, dtypes.uint64)[()] = word(source + at, size - at)
+    else:
+        for at in control.range(size, unroll=1):
+            put(target + at, byte(source + at))
     return target + size
+
+
+def are_equal(first: int, second: int, size: int) -> bool:
+    for at in control.range(0, size, 8, unroll=1):
+        if word(first + at, size - at) != word(second + at, size - at):
+            return False
+    return True
 
 
 def continues(address: int) -> bool:
@@ -131,9 +150,16 @@ def difference(first: int, second: int, size: int) -> int:
 
 def search(start: int, end: int, pattern: int, size: int) -> int:
     """The address of the first match, or -1. A match always starts a code point."""
-    for address in range(start, end - size + 1):
-        if not difference(address, pattern, size):
-            return address
+    if not size:
+        return start if start <= end else -1
+    wanted, stop = uint64(byte(pattern)) * uint64(_ONES), end - size + 1
+    while start < stop:  # eight bytes at a time, for the pattern's first
+        gaps = word(start, stop - start) ^ wanted
+        if zeros := gaps - uint64(_ONES) & ~gaps & uint64(_ONES) << 7:
+            start += int(np.bitwise_count(zeros - 1 & ~zeros)) >> 3
+            if start < stop and not difference(start + 1, pattern + 1, size - 1):
+                return start
+        start += 1 if zeros else 8
     return -1
 
 
