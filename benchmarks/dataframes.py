@@ -9,6 +9,7 @@ import pandas
 import pyarrow
 
 import numbajit as jit
+from benchmarks import udf_text
 from benchmarks.measure import OURS, Table, best_of_turns, copy_rate, installed, microseconds
 from numbajit.driver import devices
 
@@ -151,4 +152,5 @@ def _light_on_gpu():
 
 def run(options):
     has_gpu = devices.count() and installed("cupy")
-    return [_on_cpu(), _warm_calls(), *([_on_gpu(), _light_on_gpu()] if has_gpu else [])]
+    on_gpu = [_on_gpu(), _light_on_gpu(), udf_text.groups_on_gpu()] if has_gpu else []
+    return [_on_cpu(), _warm_calls(), udf_text.text_on_cpu(), *on_gpu]
