@@ -171,10 +171,8 @@ class GpuGrouping:
         groups = self.with_totals((), (), ())
         blocks = min(ceiling(self._rows, 16 * THREADS), _SORTING_BLOCKS)
         offsets = self._new(kernels.RADIX * kernels.WARPS * blocks)
-        sort, words = (
-            _kernel(kernels.sort_pass)[blocks, THREADS],
-            kernels.Unsorted(self._slots, self._size),
-        )
+        sort = _kernel(kernels.sort_pass)[blocks, THREADS]
+        words: Any = kernels.Unsorted(self._slots, self._size)
         shifts = range(32, 32 + max(self._size.bit_length(), 1), kernels.RADIX_BITS)
         for shift in shifts:
             target = self._new(self._rows, dtypes.int32 if shift == shifts[-1] else dtypes.int64)

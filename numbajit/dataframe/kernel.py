@@ -70,7 +70,7 @@ class UdfKernel(Kernel):
         names = list(self._signature.parameters)
         self._constants = {names[at] for at in constexpr_positions(function)}
         # By the kinds of arguments: the columns that were read, and whether strings name them.
-        self._reads: dict[Any, tuple[tuple[Any, ...], bool]] = {}
+        self._reads: dict[Any, tuple[tuple[Any, ...], bool, list[Any]]] = {}
         # The runners, by the form of a launch's arguments; and `WarmCalls`, by that of a call's.
         self._by_form: dict[Any, Runner] = {}
         self._warm: dict[Any, Any] = {}

@@ -237,7 +237,7 @@ def scatter(positions: Any, values: Any, target: Any, count: int) -> None:
 
 @staged
 def _addends(keys: tuple[str, ...], columns: Any, sources: tuple[Any, ...], row: int) -> Any:
-    integers, floats = [emit(int64, 1)], []
+    integers, floats = [emit(int64, 1)], list[Any]()
     for key in keys:
         name, *parts = ast.literal_eval(key)
         term, mask = (terms.rebuilt(each, sources, columns) for each in parts)

@@ -283,7 +283,7 @@ class GroupColumn(Record):
         return self._of(_clipped, self, lower, upper)
 
     def between(self, left: Any, right: Any) -> Any:
-        return (self >= left) & (self <= right)  # type: ignore[operator]
+        return (self >= left) & (self <= right)
 
     def isin(self, values: Any) -> GroupColumn:
         return self._of(_is_among, self, values)

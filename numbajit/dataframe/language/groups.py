@@ -12,6 +12,7 @@ from numbajit.dataframe.language.group_series import GroupColumn, filtered
 from numbajit.dataframe.language.readers import item
 from numbajit.dataframe.language.rows import ROW_NAME, Labelled, Unreadable
 from numbajit.dataframe.language.terms import ColumnTerm, PlacedTerm, Selection, Term
+from numbajit.primitives.casts import int64
 from numbajit.primitives.internal import ambient, give_up
 from numbajit.primitives.records import Record, emit
 from numbajit.request import Static
@@ -35,7 +36,7 @@ class Groups(Record):
 
 
 def _row_itself(row: int, place: int) -> Any:
-    return dtypes.int64(row)
+    return int64(row)
 
 
 def _place_of_label(rows: Selection, labels: Term, label: Any) -> int:

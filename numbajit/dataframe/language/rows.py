@@ -75,8 +75,8 @@ class UdfSpec(NamedTuple):
     # If it has any shapes, their directory follows the inputs for the parameters.
     outside: outer.OuterReads = outer.OuterReads()
 
-    # This tells a fingerprint to leave out what tables hold.
-    reads_tables_at_run_time = True
+    def reads_tables_at_run_time(self) -> None:
+        """A mark, which tells a fingerprint to leave out what tables hold."""
 
     @property
     def meaning(self) -> tuple[Any, ...]:

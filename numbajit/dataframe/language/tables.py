@@ -20,7 +20,7 @@ from numbajit.dataframe.language.nulls import Nullable, is_number, only_if
 from numbajit.dataframe.language.strings import String, as_string, fail, refusal
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
 from numbajit.primitives.base import Constexpr
-from numbajit.primitives.casts import uint64
+from numbajit.primitives.casts import int64, uint64
 from numbajit.primitives.internal import (
     address_of,
     array_at,
@@ -120,7 +120,8 @@ def read(shape: Shape, word: Any, position: Any) -> Any:
     if kind == UNION:
         return _by_member(shape, word, position, read)
     if kind == LIST:
-        return TableList(held(shape.parts[0]), word + WORD, *emit(_span, word, position), 1)
+        first, count = emit(_span, word, position)
+        return TableList(held(shape.parts[0]), word + WORD, first, count, 1)
     if kind in (SET, MAPPING):
         made = TableSet if kind == SET else TableDict
         return made(held(shape), word, *emit(_span, word, position))
@@ -155,7 +156,7 @@ def _hash_of_string(text: String) -> int:
 def _hash_of_number(number: Any) -> int:
     """Equal numbers of any types have one hash."""
     if dtype_of(number).kind != "f":
-        return int(dtypes.int64(number))
+        return int(int64(number))
     if math.isnan(wide := float(number)):
         return 0
     is_whole = abs(wide) <= 2.0**63 and wide != 2.0**63 and wide == int(wide)

@@ -126,7 +126,7 @@ def by_format(text: Any, template: Any) -> Any:
     """What `_parsed` gives."""
     if not isinstance(template, str):
         raise refusal("In a udf, the format of a time must be a constant.")
-    steps, letters = [], ""
+    steps, letters = list[_Step](), ""
     for directive, spaces, plain in re.findall(r"(%.?)|(\s+)|([^%\s]+)", template, re.DOTALL):
         letter = directive[1:]
         if letter in _NUMBERS or letter in _NAMES:

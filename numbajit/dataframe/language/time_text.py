@@ -59,7 +59,11 @@ def local_names(directive: str) -> list[str]:
     """On the host: what a directive gives for each day, month or half of a day, in the locale."""
     if directive == "p":
         return [datetime.time(hour).strftime("%p") for hour in (0, 12)]
-    names = {"a": calendar.day_abbr, "A": calendar.day_name, "b": calendar.month_abbr}
+    names: dict[str, Any] = {
+        "a": calendar.day_abbr,
+        "A": calendar.day_name,
+        "b": calendar.month_abbr,
+    }
     return [name for name in names.get(directive, calendar.month_name) if name]
 
 

@@ -33,7 +33,7 @@ class Clock:
 _clock = functools.cache(Clock)
 
 
-def clock(unit: str, zone: str | None, is_plain: bool = False) -> Clock:
+def clock(unit: Any, zone: str | None, is_plain: bool = False) -> Clock:
     return _clock(unit, zone, is_plain)
 
 
