@@ -6,13 +6,19 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from numbajit.tracing import live
+from numbajit.tracing import costs, live
 
 
 @pytest.fixture(autouse=True)
 def matches_small_arrays(monkeypatch):
     """A live function would run undecorated on arrays as small as the tests' are."""
     monkeypatch.setattr(live, "WORTHWHILE_ELEMENTS", {True: 0, False: 0})
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """A loop is traced to its end, however little that gains."""
+    monkeypatch.setattr(costs, "_SMALL_TRACE", 1e9)
 
 
 @pytest.fixture(params=["numpy", "gpu-schedule-on-cpu", "cupy-gpu"])

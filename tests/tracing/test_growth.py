@@ -42,7 +42,7 @@ def in_place(x, count):
 @pytest.mark.parametrize(
     "function", [along_rows, along_columns, side_by_side, one_on_another, in_place]
 )
-def test_ten_times_the_reductions_take_ten_times_the_calls(monkeypatch, function):
+def test_ten_times_the_reductions_take_ten_times_the_calls(monkeypatch, function, patient):
     prepare, planned = launches.prepare, []
 
     def without_compiling(name, plan, *rest):

@@ -36,11 +36,6 @@ def joined(monkeypatch):
 
 
 @pytest.fixture
-def patient(monkeypatch):
-    monkeypatch.setattr(costs, "_SMALL_TRACE", 1e9)
-
-
-@pytest.fixture
 def impatient(monkeypatch):
     """Tracing stops at the first loop that has turned a few times."""
     monkeypatch.setattr(costs.Costs, "is_too_long", property(lambda self: self.turns > 4))
