@@ -19,8 +19,9 @@ from numbajit.primitives.internal import (
 # How an operand is read: an element at a time; several in one access; through shared memory; as
 # the value of index(); or as it is, for a number or a raw array.
 SCALAR, VECTOR, STAGED, INDEX, FIXED = "scalar", "vector", "staged", "index", "fixed"
-# Two ways to read positions in packs: as the first one throughout, or as parts of one wide lookup.
-STEADY, LANES = "steady", "lanes"
+# Ways to read positions in a pack or a stretch: as the first one throughout; as parts of one wide
+# lookup; or as the first one and a step from it.
+STEADY, LANES, STEPS = "steady", "lanes", "steps"
 # The threads in a block of a GPU schedule.
 THREADS = 256
 
@@ -95,7 +96,7 @@ def moved(cursors: tuple[Cursor, ...], group: int, place: Values) -> tuple[Curso
         if cursor.kind == FIXED:
             return cursor
         distance = offset(cursor, group, place)
-        is_position = cursor.kind in (INDEX, STEADY, LANES)
+        is_position = cursor.kind in (INDEX, STEADY, LANES, STEPS)
         data = cursor.data + distance if is_position else advance(cursor.data, distance)
         return Cursor(data, cursor.strides, cursor.kind)
 
@@ -106,6 +107,8 @@ def read(cursor: Cursor, start: Any, further: Any = 0) -> Any:
     """Apart from `start`, a constant `further` becomes part of the instruction."""
     if cursor.kind == FIXED:
         return cursor.data
+    if cursor.kind == STEPS:
+        return cursor.data[0], start + further - cursor.data[1]
     if cursor.kind in (INDEX, STEADY, LANES):
         return cursor.data + start + further
     return advance(advance(cursor.data, start), further)[()]

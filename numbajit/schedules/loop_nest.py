@@ -334,13 +334,13 @@ class StepWriter:
         groups: Sequence[Group],
         fast: Collection[int],
         vectors: Collection[int] = (),
-        wide: Mapping[int, str] | None = None,
+        kinds: Mapping[int, str] | None = None,
     ) -> list[Cursor]:
-        """A cursor for each operand. Those numbered in `vectors` move whole packs at once, as do
-        the `wide_lookups`."""
+        """A cursor for each operand. Those numbered in `vectors` move whole packs at once, and
+        `kinds` has those of positions."""
         count = len(self.nest.operands)
         groups = [padded(group, count) for group in groups]
-        kinds = {**dict.fromkeys(vectors, VECTOR), **(wide or {})}
+        kinds = {**dict.fromkeys(vectors, VECTOR), **(kinds or {})}
         return [self.cursor(k, groups, kinds.get(k), fast) for k in range(count)]
 
     def step(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from numbajit import dtypes
 from numbajit.primitives.memory import local_memory
@@ -10,6 +10,7 @@ from numbajit.runtime.plan import Step
 from numbajit.schedules import loop_nest
 from numbajit.schedules.combiner import allocate, combine, converted, get, put
 from numbajit.schedules.cpu.reduction import clear, total_of
+from numbajit.schedules.cpu.stretches import cursors_and_limits, visit_stretches
 from numbajit.schedules.indexing import (
     Axes,
     Values,
@@ -39,24 +40,41 @@ _BLOCK_OPERATIONS = 1 << 18
 KEPT, RUNS, RUN = range(3)
 
 
+class _Row(NamedTuple):
+    runs: Axes
+    length: int
+    # Those of a run's stretches.
+    limits: Values
+
+
 def _wanted(program: Program, sweep: Sweep, sources: Values, known: Values, at: Any) -> Values:
     inputs = read_all(picked(sources, sweep.loads), RUN, (at,))
     return for_element(program, sweep, known + inputs)
 
 
-def _total(
-    program: Program, sweep: Sweep, sources: Values, known: Values, runs: Axes, length: int
-) -> Values:
-    lanes, used = allocate(local_memory, _LANES, empty(sweep)), min(length, _LANES)
+def _total(program: Program, sweep: Sweep, sources: Values, known: Values, row: _Row) -> Values:
+    lanes, used = allocate(local_memory, _LANES, empty(sweep)), min(row.length, _LANES)
     clear(sweep, lanes, used)
-    for run in range(runs.size):
-        inputs = moved(sources, RUNS, coordinates(runs, run))
-        for first in range(0, length, _LANES):
-            for lane in range(min(length - first, _LANES)):
+
+    def add(inputs: Values, stretch: range) -> None:
+        for first in range(stretch.start, stretch.stop, _LANES):
+            for lane in range(min(stretch.stop - first, _LANES)):
                 values = _wanted(program, sweep, inputs, known, first + lane)
                 values = converted(values, sweep.types)
                 put(lanes, lane, combine(sweep.combiners, get(lanes, lane), values))
+
+    for run in range(row.runs.size):
+        inputs = moved(sources, RUNS, coordinates(row.runs, run))
+        visit_stretches(add, inputs, RUN, range(row.length), row.limits)
     return total_of(sweep, lanes, used)
+
+
+def _store(program: Program, sources: Values, targets: Values, known: Values, row: _Row) -> None:
+    def store(inputs: Values, stretch: range) -> None:
+        for at in stretch:
+            write_all(targets, RUN, (at,), _wanted(program, program.last, inputs, known, at))
+
+    visit_stretches(store, sources, RUN, range(row.length), row.limits)
 
 
 def row_by_row(
@@ -65,8 +83,7 @@ def row_by_row(
     targets: Values,
     blocks: Axes,
     kept: Axes,
-    runs: Axes,
-    length: int,
+    row: _Row,
     share: int,
 ) -> None:
     block, split = block_coordinates(blocks)[0], len(program.last.wanted)
@@ -75,13 +92,12 @@ def row_by_row(
         inputs, outputs = moved(sources, KEPT, place), moved(targets, KEPT, place)
         known = start_row(program, inputs, RUN)
         for position, sweep in enumerate(program.reducing):
-            total = _total(program, sweep, inputs, known, runs, length)
+            total = _total(program, sweep, inputs, known, row)
             known = after_sweep(program, position, known, total)
-        for run in range(runs.size):
-            place = coordinates(runs, run)
+        for run in range(row.runs.size):
+            place = coordinates(row.runs, run)
             read, written = moved(inputs, RUNS, place), moved(outputs[:split], RUNS, place)
-            for at in range(length):
-                write_all(written, RUN, (at,), _wanted(program, program.last, read, known, at))
+            _store(program, read, written, known, row)
         write_all(outputs[split:], RUN, (0,), row_outputs(program, known))
 
 
@@ -89,5 +105,7 @@ def schedule(nest: LoopNest) -> Step:
     _, operations, kept, (*runs, run), _ = nest
     share = max(1, _BLOCK_OPERATIONS // (loop_nest.size(nest.reduced) * (operations + 1)))
     writer, blocks = StepWriter(nest, dtypes.int64), ceiling(loop_nest.size(kept), share)
-    grid = writer.axes([blocks]), writer.axes_of(kept), writer.axes_of(runs), run.extent, share
-    return writer.step(row_by_row, writer.cursors([kept, runs, [run]], [RUN]), grid, blocks)
+    cursors, limits = cursors_and_limits(writer, [kept, runs, [run]])
+    row = _Row(writer.axes_of(runs), run.extent, limits)
+    grid = writer.axes([blocks]), writer.axes_of(kept), row, share
+    return writer.step(row_by_row, cursors, grid, blocks)

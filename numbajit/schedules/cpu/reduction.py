@@ -9,10 +9,12 @@ import math
 from typing import Any
 
 from numbajit import dtypes
+from numbajit.primitives.internal import tuple_map
 from numbajit.primitives.memory import local_memory
 from numbajit.runtime.plan import Step
 from numbajit.schedules import loop_nest
 from numbajit.schedules.combiner import allocate, combine, get, put
+from numbajit.schedules.cpu.stretches import cursors_and_limits, visit_stretches
 from numbajit.schedules.indexing import (
     Axes,
     Values,
@@ -78,22 +80,27 @@ def along_rows(
     runs: Axes,
     length: int,
     shares: Any,
+    limits: Values,
 ) -> None:
     group, run_part, row_part = block_coordinates(blocks)
     [sweep] = program.reducing
     lanes = allocate(local_memory, _ROW_LANES, empty(sweep))
     row = share_of(row_part, shares[2], length)
     targets = moved(targets, PART, (run_part * blocks.divisors[1].extent + row_part,))
+
+    def add(inputs: Values, stretch: range) -> None:
+        rest = stretch.stop - len(stretch) % (_LAYERS * _ROW_LANES)
+        for first in range(stretch.start, rest, _LAYERS * _ROW_LANES):
+            _add(program, lanes, inputs, first, _ROW_LANES, _LAYERS)
+        for first in range(rest, stretch.stop, _ROW_LANES):
+            _add(program, lanes, inputs, first, min(stretch.stop - first, _ROW_LANES))
+
     for output in share_of(group, shares[0], kept.size):
         place, used = coordinates(kept, output), max(1, min(len(row), _ROW_LANES))
         clear(sweep, lanes, used)
         for run in share_of(run_part, shares[1], runs.size):
             inputs = moved(moved(sources, KEPT, place), RUNS, coordinates(runs, run))
-            rest = row.stop - len(row) % (_LAYERS * _ROW_LANES)
-            for first in range(row.start, rest, _LAYERS * _ROW_LANES):
-                _add(program, lanes, inputs, first, _ROW_LANES, _LAYERS)
-            for first in range(rest, row.stop, _ROW_LANES):
-                _add(program, lanes, inputs, first, min(row.stop - first, _ROW_LANES))
+            visit_stretches(add, inputs, LANES, row, limits)
         write_all(targets, KEPT, place, finish(program, sources, total_of(sweep, lanes, used)))
 
 
@@ -106,17 +113,23 @@ def across_columns(
     reduced: Axes,
     length: int,
     shares: Any,
+    limits: Values,
 ) -> None:
     group, strip, part = block_coordinates(blocks)
     [sweep] = program.reducing
     lanes = allocate(local_memory, _COLUMN_LANES, empty(sweep))
     columns = share_of(strip, shares[1], length)
+
+    def add(inputs: Values, stretch: range) -> None:
+        own = tuple_map(lambda items: items[stretch.start - columns.start :], lanes)
+        _add(program, own if len(limits) else lanes, inputs, stretch.start, len(stretch))
+
     for row in share_of(group, shares[0], outer.size):
         place = coordinates(outer, row)
         clear(sweep, lanes, len(columns))
         for at in share_of(part, shares[2], reduced.size):
             inputs = moved(moved(sources, KEPT, place), RUNS, coordinates(reduced, at))
-            _add(program, lanes, inputs, columns.start, len(columns))
+            visit_stretches(add, inputs, LANES, columns, limits)
         outputs = moved(moved(targets, PART, (part,)), KEPT, place)
         for lane in range(len(columns)):
             results = finish(program, sources, get(lanes, lane))
@@ -133,7 +146,8 @@ class _OnCpu(ReductionSchedule):
         writer = StepWriter(nest, dtypes.int64)
         kept, runs = writer.axes_of(groups[KEPT]), writer.axes_of(groups[RUNS])
         grid = writer.axes(counts), kept, runs, groups[LANES][0].extent, shares
-        return writer.step(function, writer.cursors(groups, [LANES]), grid, math.prod(counts))
+        cursors, limits = cursors_and_limits(writer, groups)
+        return writer.step(function, cursors, (*grid, limits), math.prod(counts))
 
 
 class _Rows(_OnCpu):
