@@ -35,6 +35,10 @@ def indices(count, below):
     return lambda: torch.randint(below, (count,), device=DEVICE)
 
 
+def permutation(count):
+    return lambda: torch.randperm(count, device=DEVICE)
+
+
 def small_tensors(count):
     return lambda: [float32(64, 16 * (1 + number % 8))() for number in range(count)]
 
@@ -64,6 +68,11 @@ def quantise(x):
 def rope(x, cos, sin):
     first, second = x.chunk(2, -1)
     return x * cos + torch.cat((-second, first), -1) * sin
+
+
+def interleaved_rope(x, cos, sin):
+    even, odd = x[..., ::2], x[..., 1::2]
+    return torch.stack((even * cos - odd * sin, even * sin + odd * cos), -1).flatten(-2)
 
 
 def cross_entropy(x, target):
@@ -102,12 +111,25 @@ def embed(table, ids, position):
     return table[ids] * 2 + position
 
 
+def embed_and_normalise(table, ids):
+    return F.layer_norm(F.embedding(ids, table), table.shape[1:])
+
+
+def embed_in_bags(table, ids):
+    return table[ids.view(-1, 16)].sum(1)
+
+
 def binned_squares(x, bins):
     return torch.zeros(1000, device=x.device).index_add(0, bins, x * x)
 
 
 def laplacian(u):
     return u.roll(1, 0) + u.roll(-1, 0) + u.roll(1, 1) + u.roll(-1, 1) - 4 * u
+
+
+def padded_laplacian(u):
+    p = F.pad(u, (1, 1, 1, 1))
+    return p[:-2, 1:-1] + p[2:, 1:-1] + p[1:-1, :-2] + p[1:-1, 2:] - 4 * u
 
 
 def concatenate(a):
@@ -134,6 +156,9 @@ CASES = {
     "RoPE with cat, 8×32×4096×128": Case(
         rope, [bfloat16(8, 32, 4096, 128), bfloat16(4096, 128), bfloat16(4096, 128)]
     ),
+    "interleaved RoPE, 8×32×4096×128": Case(
+        interleaved_rope, [bfloat16(8, 32, 4096, 128), bfloat16(4096, 64), bfloat16(4096, 64)]
+    ),
     "softmax, 2048×128256": Case(softmax, [bfloat16(*VOCABULARY)]),
     "cross-entropy, 2048×128256": Case(
         cross_entropy, [bfloat16(*VOCABULARY), indices(*VOCABULARY)]
@@ -156,12 +181,19 @@ CASES = {
     "nonzero, float32 2²⁷": Case(positive_places, [float32(N)]),
     "selection by a mask, float32 2²⁷": Case(select, [float32(N)]),
     "embedding, float32 2¹⁷×1024": Case(
-        embed, [float32(1 << 17, 1024), lambda: torch.randperm(1 << 17).to(DEVICE), float32(1024)]
+        embed, [float32(1 << 17, 1024), permutation(1 << 17), float32(1024)]
+    ),
+    "embedding and layer norm": Case(
+        embed_and_normalise, [bfloat16(32768, 4096), permutation(32768)]
+    ),
+    "embedding in bags of 16, float32 2¹⁷×1024": Case(
+        embed_in_bags, [float32(1 << 17, 1024), permutation(1 << 17)]
     ),
     "index_add, float32 2²⁶ into 1000 bins": Case(
         binned_squares, [float32(N // 2), indices(N // 2, 1000)]
     ),
     "Laplacian from rolls, float32 8192×16384": Case(laplacian, [float32(*GRID)]),
+    "Laplacian from a pad, float32 8192×16384": Case(padded_laplacian, [float32(*GRID)]),
     "cat of two results, float32 8192×16384": Case(concatenate, [float32(*GRID)]),
     "200 stencil steps, float32 512×512": Case(diffuse, [float32(512, 512)], reads=None),
     "p - 0.1 * g, 200 small float32 tensors": Case(descend, [small_tensors(200)] * 2, reads=None),

@@ -18,6 +18,7 @@ from numbajit.schedules.indexing import FIXED, INDEX
 from numbajit.schedules.loop_nest import Lane, Operand, Positions, Table, operand_of
 from numbajit.schedules.planner import Planner
 from numbajit.schedules.program import Program
+from numbajit.schedules.scatter import Scattering
 
 
 class FusedSource(NamedTuple):
@@ -50,7 +51,7 @@ class Fusion(NamedTuple):
     sources: tuple[FusedSource, ...]
     outputs: tuple[FusedOutput, ...]
     # How the one output combines, if the program gives values and their offsets in it.
-    scatter: str | None = None
+    scatter: Scattering | None = None
 
 
 class TracedKernel(Kernel):
@@ -90,8 +91,8 @@ class FusedKernel(TracedKernel):
                 target = given[argument]
             targets.append(target.laid_out(layout))
         if fusion.scatter:
-            nest = scatter.nest_of(fusion.program, fusion.operations, fusion.shape, sources)
-            step = scatter.schedule(nest, fusion.scatter, targets[0], situation.has_warps)
+            work = fusion.program, fusion.operations, fusion.scatter, fusion.shape
+            step = scatter.step(*work, sources, targets[0], situation.has_warps)
             planner.plan.steps.append(step)
         else:
             planner.add(fusion.program, fusion.operations, fusion.axes, sources, targets)

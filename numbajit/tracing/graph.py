@@ -10,7 +10,7 @@
     gather     its first operand, at the indices that follow       a `Gathering`
     reduce     its operands combined, with the axes kept           a `Reducing`
     scan       its operands' running totals                        a `Scanning`
-    scatter    values, and their offsets in a store's array        "add", "min", "max" or "set"
+    scatter    values, and their offsets in a store's array        a `Scattering`
     store      writes its operand to an array                      a `Target`
 
 A map's operands and a gather's indices have its own shape, unless they are numbers. An index with
@@ -194,7 +194,7 @@ def listing(nodes: Iterable[Node], name_of: Callable[[int], str]) -> list[str]:
             lines.append(f"{name(node)} = {operands}")
         elif node.kind in ("lookup", "scatter"):
             names[node] = f"%{len(names)}"
-            title = "lookup" if node.kind == "lookup" else f"scatter {node.attribute}"
+            title = "lookup" if node.kind == "lookup" else node.attribute
             lines.append(f"{names[node]}: {described(node)} = {title} {operands}")
         elif node.kind in ("view", "map", "gather", "reduce", "scan"):
             names[node] = f"%{len(names)}"

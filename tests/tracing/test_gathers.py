@@ -166,6 +166,17 @@ def test_many_values_into_bins(xp, count, bins):
     compare(function, xp.asarray, np.ones(bins, "float32"), index, (index % 5).astype("float32"))
 
 
+@pytest.mark.parametrize("shape", [(300, 1100), (700, 3, 50)])
+def test_threads_share_a_large_scatter_and_keep_its_order(shape):
+    def function(x, y, rows, columns):
+        np.add.at(x, rows, y)
+        y[:, columns] = x * 2
+
+    x, whole = floats(*shape), np.random.default_rng(0).integers
+    indices = (whole(0, extent, extent) for extent in shape[:2])
+    compare(function, np.asarray, x, floats(*shape, seed=1), *indices, kernels=2, tolerance=0)
+
+
 def test_of_two_values_for_one_place_the_later_stays():
     def function(x, index, values):
         x[0][index.T] = values.T[::-1]

@@ -10,6 +10,7 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.arrays.strided import Shape
 from numbajit.arrays.view import offset_range
+from numbajit.schedules.scatter import Scattering
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.graph import Gathering, Node, offset_type
@@ -77,7 +78,8 @@ def scatter(
         offsets = with_type(
             "add", offsets, index if step == 1 else with_type("multiply", index, step)
         )
-    node = trace.node("scatter", [values, offsets], op, shape, x._dtype)
+    free = () if layout.may_overlap_itself else tuple(a for a in places if a is not None)
+    node = trace.node("scatter", [values, offsets], Scattering(op, free), shape, x._dtype)
     trace.memory.scatter(x._storage, layout, node)
 
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection
 
 from numbajit.arrays.strided import Shape, StridedLayout, memory_order
+from numbajit.schedules.scatter import Scattering
 from numbajit.tracing.graph import ArrayGraph, Node, Reducing, Scanning
 from numbajit.tracing.passes.folding import READS, tree_of
 
@@ -28,7 +29,7 @@ def _scanning(store: Node) -> Scanning | None:
     return store.operands[0].attribute if store.operands[0].kind == "scan" else None
 
 
-def _scatter(store: Node) -> str | None:
+def _scatter(store: Node) -> Scattering | None:
     return store.operands[0].attribute if store.operands[0].kind == "scatter" else None
 
 
@@ -57,7 +58,7 @@ class FusionGroup:
         self.members: dict[Node, bool] = {}
         self.operations = self.loads = 0
         # How its one store combines, if that is a scatter.
-        self.scatter: str | None = None
+        self.scatter: Scattering | None = None
         # The slots of the arrays that it reads anywhere, and so must not write.
         self.tables: set[int] = set()
         # One of its scans, and the stores that need a running total.
