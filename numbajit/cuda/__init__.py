@@ -10,6 +10,7 @@ from numbajit.cuda import atomic, cg, const, devicearray, local, shared, types
 from numbajit.cuda import vector_types as _vector_types
 from numbajit.cuda.arguments import In, InOut, Out
 from numbajit.cuda.cache_hints import ldca, ldcg, ldcs, ldcv, ldlu, stcg, stcs, stwb, stwt
+from numbajit.cuda.cudadrv.error import CudaSupportError
 from numbajit.cuda.devices import (
     close,
     current_context,
@@ -24,6 +25,7 @@ from numbajit.cuda.devices import (
     profile_start,
     profile_stop,
     profiling,
+    require_context,
     select_device,
 )
 from numbajit.cuda.dispatcher import jit
@@ -118,6 +120,7 @@ from numbajit.primitives.warp import all_sync, any_sync
 reduce = Reduce
 
 __all__ = [
+    "CudaSupportError",
     "In",
     "InOut",
     "Out",
@@ -198,6 +201,7 @@ __all__ = [
     "profile_stop",
     "profiling",
     "reduce",
+    "require_context",
     "select_device",
     "selp",
     "shared",
@@ -231,7 +235,7 @@ __all__ = [
     "warpsize",
 ]
 
-_SUBMODULES = "cudadrv", "fp16", "libdevice", "random"
+_SUBMODULES = "cudadrv", "fp16", "libdevice", "random", "runtime"
 _CPP = "Call CUDA C++ through jit.Module(source).device_function(name)."
 _EXPORT = "Use a kernel's inspect_asm(), or jit.export for code to link elsewhere."
 _ADVICE = {

@@ -9,8 +9,9 @@ from typing import Any
 from numbajit import config
 from numbajit.config import Options
 from numbajit.cuda import arguments as staging
+from numbajit.cuda.messages import respell
 from numbajit.driver import devices
-from numbajit.errors import caller, error, plural
+from numbajit.errors import Error, caller, error, for_user, plural
 from numbajit.primitives.numba_calls import FunctionSignature, call_as_numba
 from numbajit.request import LaunchFacts, Request
 from numbajit.runtime.kernel import Kernel
@@ -61,7 +62,11 @@ class NumbaKernel(Kernel):
 
     def _call_in_full(self, settings: Any, stream: int | None, arguments: tuple[Any, ...]) -> Any:
         if not staging.has_host_data(arguments):
-            return super()._call_in_full(settings, stream, arguments)
+            try:
+                return super()._call_in_full(settings, stream, arguments)
+            except Error as problem:
+                respell(problem)
+                raise for_user(problem) from None
         staged = staging.Staged(arguments, stream or 0)
         result = self._call(settings, stream, *staged.arguments)
         staged.copy_back(self._programs.written())

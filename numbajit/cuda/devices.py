@@ -6,8 +6,8 @@ import contextlib
 import functools
 import os
 import uuid
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from numbajit.arrays.view import HOST
 from numbajit.cuda.allocation import call_on, current_device
@@ -15,6 +15,8 @@ from numbajit.cuda.streams import synchronize
 from numbajit.driver import api
 from numbajit.driver import devices as gpus_of_driver
 from numbajit.errors import caller, error
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 # The limits that kernels on the CPU are held to, which are an H100's.
 _ON_THE_CPU = {
@@ -125,13 +127,18 @@ class _Devices(Sequence[NumbaDevice]):
         return list(self)
 
     def __repr__(self) -> str:
-        return ", ".join(map(repr, self))
+        return repr(list(self))
 
 
 class PrimaryContext(NamedTuple):
     """A device's primary context."""
 
     device: NumbaDevice
+
+    @property
+    def deallocations(self) -> list[Any]:
+        """Always empty, since memory is freed as soon as its array is dropped."""
+        return []
 
     def get_memory_info(self) -> MemoryInfo:
         if self.device._ordinal != HOST:
@@ -176,6 +183,11 @@ def select_device(device_id: int) -> NumbaDevice:
 def current_context(devnum: int | None = None) -> PrimaryContext:
     """The context of the current device, after selecting `devnum` if that is given."""
     return PrimaryContext(get_current_device() if devnum is None else select_device(devnum))
+
+
+def require_context(fn: F) -> F:
+    """The function itself, since each call here makes the context current."""
+    return fn
 
 
 def close() -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NoReturn, overload
 
+from numbajit.backends.contract import Geometry
 from numbajit.config import Options
 from numbajit.cuda import types
 from numbajit.cuda.calling import NUMBA_OPTIONS, Signatures, under_numbas_rules
@@ -65,6 +66,12 @@ class CUDADispatcher(Inspectable):
         except (KeyError, TypeError):
             return functools.partial(self._call, launch, None)
 
+    def _validated(self, settings: Any) -> Geometry:
+        if not all((launch := super()._validated(settings)).grid):
+            message = f"The grid {settings[0]} has no blocks. Round up, as in (n + tpb - 1) // tpb."
+            raise error(ValueError, message)
+        return launch
+
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise self._usage()
 
@@ -88,7 +95,7 @@ class CUDADispatcher(Inspectable):
         if (count := operator.index(ntasks)) < 0:
             raise error(ValueError, f"forall() needs a count from 0 up, got {count}.", caller())
         block = tpb or _FORALL_BLOCK
-        return self[-(-count // block), block, stream, sharedmem]
+        return self[-(-count // block), block, stream, sharedmem] if count else lambda *args: None
 
     def specialize(self, *args: Any) -> CUDADispatcher:
         """The kernel itself, whose warm launch is as quick as a specialised one's could be."""

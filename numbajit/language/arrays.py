@@ -125,6 +125,8 @@ def _position(
     builder = evaluator.builder
     if not is_integer(index):
         hint = " Use // or int()." if is_number(index) else ""
+        if getattr(known(index), "__name__", None) in ("threadIdx", "blockIdx"):
+            hint = " Take its .x."
         raise error(
             IndexError, f"An index must be an integer or a slice, got {describe(index)}.{hint}"
         )

@@ -119,6 +119,13 @@ def _str(evaluator: Evaluator, value: Value) -> Value:
     return Constant(str(held))
 
 
+@macro(ord)
+def _ord(evaluator: Evaluator, c: Value) -> Value:
+    if not (isinstance(text := known(c), str | bytes) and len(text) == 1):
+        raise error(TypeError, f"ord() takes one constant character, got {describe(c)}.")
+    return Constant(ord(text))
+
+
 @macro(len)
 def _len(evaluator: Evaluator, value: Value) -> Value:
     value = evaluator.table_as_array(value)

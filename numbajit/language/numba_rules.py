@@ -10,6 +10,7 @@ import cmath
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ from numbajit.compiler.frontend.calls import CALL_DTYPE, CALL_UFUNC, numba_rule
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import (
     UNKNOWN,
+    Array,
     Constant,
     Number,
     Partial,
@@ -33,9 +35,11 @@ from numbajit.compiler.frontend.values import (
 )
 from numbajit.dtypes import DType, bool_, float32, float64, int32, int64, uint64
 from numbajit.language import arithmetic
+from numbajit.language.flat import FlatView
 from numbajit.language.indexing import DIMENSIONS
 from numbajit.language.math import elementary
 from numbajit.language.scalars import make_complex, select
+from numbajit.language.views import reinterpreted
 from numbajit.primitives.casts import cast
 from numbajit.primitives.external import inline_ptx
 from numbajit.primitives.indexing import lane_id
@@ -97,7 +101,9 @@ def _binary(function: Any, plain: Plain, evaluator: Evaluator, x: Value, y: Valu
         result = _integer_power(evaluator, x, y)
     else:
         if left.kind in "biu" and right.kind in "biu":
-            if not (function in _BITWISE and left is right is bool_):
+            if function is operator.truediv:
+                left = right = float64
+            elif not (function in _BITWISE and left is right is bool_):
                 left = right = _machine_word(left, *(() if function in _SHIFTS else (right,)))
         elif {left, right} == {dtypes.float16, dtypes.uint8}:
             left = right = float32
@@ -109,6 +115,10 @@ def _binary(function: Any, plain: Plain, evaluator: Evaluator, x: Value, y: Valu
         if is_folded and numbas_type(evaluator, result) != uint64
         else result
     )
+
+
+def _operate(function: Any, evaluator: Evaluator, x: Value, y: Value) -> Value:
+    return _binary(function, lambda _, *values: evaluator.apply(function, *values), evaluator, x, y)
 
 
 def _strong_beside(evaluator: Evaluator, value: Value, other: Value) -> Value:
@@ -265,12 +275,14 @@ def _math_pow(plain: Plain, evaluator: Evaluator, x: Value, y: Value) -> Value:
 
 @numba_rule(divmod)
 def _divmod(plain: Plain, evaluator: Evaluator, x: Value, y: Value) -> Value:
-    return Tuple(tuple(evaluator.apply(each, x, y) for each in (operator.floordiv, operator.mod)))
+    return Tuple(
+        tuple(_operate(each, evaluator, x, y) for each in (operator.floordiv, operator.mod))
+    )
 
 
 @numba_rule(pow)
 def _pow(plain: Plain, evaluator: Evaluator, base: Value, exp: Value) -> Value:
-    return evaluator.apply(operator.pow, base, exp)
+    return _operate(operator.pow, evaluator, base, exp)
 
 
 @numba_rule(print)
@@ -300,6 +312,16 @@ _METHODS = {"view": _view, "bit_count": _bit_count}
 def _get_attribute(plain: Plain, evaluator: Evaluator, owner: Value, name: Value) -> Value:
     if is_number(owner) and (method := _METHODS.get(known(name))):
         return Partial(Constant(method), (strong(evaluator, owner),))
+    if known(name) in ("flat", "view") and isinstance(
+        array := evaluator.table_as_array(owner), Array
+    ):
+        if known(name) == "flat":
+            return evaluator.apply(FlatView, array)
+        return Partial(Constant(reinterpreted), (array,))
+    # `numba.cuda.grid(1)` in a kernel of ours means our own.
+    ours = sys.modules.get("numbajit.cuda")
+    if ours and known(owner) is sys.modules["numba.cuda"] and known(name) in ours.__all__:
+        owner = Constant(ours)
     found = plain(evaluator, owner, name)
     if known(name) == "laneid" and known(found) is lane_id and _is_cuda_module(owner):
         return _as(evaluator, evaluator.apply(lane_id), int32)

@@ -63,6 +63,10 @@ def choose(evaluator: Evaluator, condition: Operand, if_true: Value, if_false: V
     if isinstance(if_true, Tuple) and isinstance(if_false, Tuple) and if_true.form == if_false.form:
         pairs = zip(if_true.items, if_false.items, strict=True)
         return if_true.with_members([choose(evaluator, condition, *pair) for pair in pairs])
+    if isinstance(if_true, Array) and isinstance(if_false, Array) and if_true.form == if_false.form:
+        # Where paths meet, two arrays' facts are merged too.
+        test = Number(dtypes.bool_, (condition,))
+        return evaluator.apply(lambda test, a, b: a if test else b, test, if_true, if_false)
     builder = evaluator.builder
     first, second = promote(builder, if_true, if_false)
     assert isinstance(first, Number) and isinstance(second, Number)

@@ -9,7 +9,7 @@ from typing import Any
 
 from numbajit import dtypes
 from numbajit.arrays.view import contiguous_strides
-from numbajit.compiler.frontend.calls import builtin
+from numbajit.compiler.frontend.calls import builtin, require_known
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.statements import suggest
 from numbajit.compiler.frontend.values import (
@@ -196,3 +196,31 @@ def reshaped(array: Any, given: Any) -> Any:
     """A view of an array that `is_one_run`."""
     shape = resolved_shape(array.shape, given)
     return _laid_out(array, shape, _strides(array)[-1] if array.ndim else 1)
+
+
+@builtin
+def reinterpreted(evaluator: Evaluator, array: Array, dtype: Value) -> Value:
+    """`array.view(dtype)`. For another item size, the last axis must be contiguous."""
+    old, new = array.stored, dtypes.resolve_element(require_known(dtype, "The dtype of view()"))
+    if array.casts or array.grain or not (array.shape or old.itemsize == new.itemsize):
+        raise error(TypeError, f"This array cannot be viewed as {new}.")
+    if old.itemsize == new.itemsize:
+        return array.replace(stored=new)
+    sizes = Constant(old.itemsize), Constant(new.itemsize)
+    layout = evaluator.apply(_resized, Tuple(array.shape), Tuple(array.strides), *sizes)
+    shape, strides = (part.items for part in layout.items)  # type: ignore[attr-defined]
+    # Only in dynamic shared memory can the checker match accesses of different sizes.
+    is_hidden = array.hidden or bool(array.allocations or array.buffers)
+    evaluator.lends_arrays |= is_hidden
+    return array.replace(stored=new, shape=shape, strides=strides, small=False, hidden=is_hidden)
+
+
+def _resized(shape: tuple[int, ...], strides: tuple[int, ...], old: int, new: int) -> Any:
+    fits = (shape[-1] * old % new == 0) & ((strides[-1] == 1) | (shape[-1] == 1))
+    steps: tuple[int, ...] = ()
+    for stride in strides[:-1]:
+        fits &= int(stride) * old % new == 0
+        steps += (int(stride) * old // new,)
+    if not fits:
+        raise ValueError("view() needs contiguous rows that hold whole elements of the new type.")
+    return (*shape[:-1], shape[-1] * old // new), (*steps, 1)

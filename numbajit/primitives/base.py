@@ -66,7 +66,8 @@ class Primitive(Generic[P, R]):
             raise error(
                 RuntimeError,
                 f"{self.__name__}() works only inside a kernel. "
-                "Decorate the function with @jit.rawkernel and launch it as f[grid, block](...).",
+                "Decorate the function with @jit.rawkernel or @cuda.jit, and launch it as "
+                "f[grid, block](...).",
                 caller(),
             )
         if (stand_in := stand_in_among(args)) is not None:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
 from numbajit.dtypes import DType
-from numbajit.primitives.base import in_kernel
+from numbajit.primitives.base import in_kernel, unchanged
 from numbajit.primitives.internal import compile_time
 
 # The ambient name under which the user's code has Numba's types, whatever the kernel's mode.
@@ -89,6 +90,8 @@ def njit_parts(value: Any) -> tuple[Any, tuple[FunctionSignature, ...]] | None:
     """The function under `numba.njit` or `numba.vectorize`, and any signatures that limit it."""
     kind = value if isinstance(value, type) else type(value)
     name = kind.__name__ if kind.__module__.startswith("numba.") else None
+    if type(value) is FunctionType and value.__name__ == "literal_unroll":
+        return (unchanged, ()) if value.__module__.startswith("numba.") else None
     if name == "prange":
         return range, ()
     if name == "DUFunc" and value is not kind:

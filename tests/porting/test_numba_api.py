@@ -116,6 +116,7 @@ def test_copies_between_layouts():
         (TypeError, "Python objects", lambda x: cuda.to_device(np.array([None]))),
         (TypeError, "masked", lambda x: cuda.to_device(np.ma.array([1.0]))),
         (ValueError, "launch configuration", increment),
+        (ValueError, "no blocks", lambda x: increment[0, 32](x[0])),
         (ValueError, "from 0 up", lambda x: increment.forall(-1)),
         (AttributeError, "no 'declare_device'.*jit.Module", lambda x: cuda.declare_device),
         (AttributeError, "no 'open_ipc_array'", lambda x: cuda.open_ipc_array),
@@ -220,7 +221,7 @@ def test_the_checker_is_on_without_a_gpu(monkeypatch):
     def race(x):
         x[0] += cuda.threadIdx.x
 
-    with pytest.raises(RuntimeError, match="Data race"):
+    with pytest.raises(RuntimeError, match=r"(?s)Data race.*check=False"):
         cuda.jit(race)[1, 4](np.zeros(1))
     with pytest.raises(IndexError, match="out of bounds"):
         cuda.jit(race)[1, 1](np.zeros(0))
@@ -303,7 +304,9 @@ def test_device_queries(capsys):
     assert len(device.uuid) == 40 and not hasattr(device, "NO_SUCH_THING")
     with cuda.gpus[0], cuda.defer_cleanup():
         free, total = cuda.current_context().get_memory_info()
+    cuda.current_context().deallocations.clear()
     assert 0 < free <= total
+    assert (cuda.runtime.get_version() >= (12, 0)) == cuda.is_available()
     assert cuda.detect() == cuda.is_available() and "Found" in capsys.readouterr().out
 
 
@@ -428,6 +431,74 @@ def test_what_numbas_kernels_can_call():
     kernel[1, 1](x, sums, out)
     assert_array_equal(sums, x[:, None] + x)
     assert out.tolist() == [1, 4, np.float32(1).view(np.uint32), 7, 1]
+
+
+def test_views_and_walks():
+    key = b"abc"
+
+    def walk(x, pair, out):
+        for index in np.ndindex(x.shape):
+            out[0] = 2 * out[0] + x[index]
+        for (row, _), value in np.ndenumerate(x.T):
+            out[1] = 2 * out[1] + row * value
+        x.flat[-2] = 9
+        for at, value in enumerate(x.T.flat):
+            out[2] += at * value
+            pair[at % 2][at // 2] = key[at % len(key)] - ord("a")
+        out[3], out[4] = x.view(np.uint8)[1, 4], x.view(np.float32)[0, 1]
+
+    found = []
+    for run in (cuda.jit(walk)[1, 1], walk):
+        x, pair, out = np.arange(6, dtype="i4").reshape(2, 3), np.zeros((2, 3)), np.zeros(5)
+        run(x, tuple(pair), out)
+        found.append([x.tolist(), pair.tolist(), out.tolist()])
+    assert found[0] == found[1]
+
+
+def test_dynamic_shared_memory_as_two_types():
+    @cuda.jit
+    def kernel(out):
+        memory = numba.cuda.shared.array(0, np.uint8)
+        memory[:8].view(numba.float32)[numba.cuda.grid(1)] = 1
+        for at in numba.literal_unroll((2, 3)):
+            out[at - 2] = memory[at]
+
+    kernel[1, 1, 0, 16](out := np.zeros(2))
+    assert out.tolist() == np.ones(1, np.float32).view(np.uint8)[2:].tolist()
+
+
+def test_a_global_device_array():
+    table = cuda.to_device(np.arange(3.0))
+
+    @cuda.jit
+    def kernel(x, out):
+        out[0] = x[2]
+        table[2] += len(table)
+        out[1] = x[2]
+
+    for first in (2, 5, 0):
+        table = table if first else cuda.to_device(np.zeros(3))
+        kernel[1, 1](table, out := np.zeros(2))
+        assert out.tolist() == [first, first + 3]
+
+
+def _unpacks(x):
+    _, _ = cuda.grid(1)
+
+
+@pytest.mark.parametrize(
+    ("message", "body"),
+    [
+        (r"cuda.shared.array\(\) must be.*array\(0", lambda x: cuda.shared.array(len(x), "int8")),
+        ("cuda.random", lambda x: np.random.rand()),
+        ("cuda.vectorize", lambda x: x[0]),
+        ("Cannot unpack int into 2", _unpacks),
+        (r"Take its \.x", lambda x: x[cuda.threadIdx]),
+    ],
+)
+def test_errors_use_numbas_names(message, body):
+    with pytest.raises(jit.Error, match=message):
+        cuda.jit(body)[1, 1](np.zeros(1))
 
 
 def test_a_record_is_passed_by_reference():

@@ -115,6 +115,20 @@ def test_an_njit_helper_keeps_its_signature():
     assert apply(np.array([1.0])).tolist() == [third(1.0)]
 
 
+def unsigned_arithmetic(u, q, out):
+    out[0], out[1], out[2] = (u[0] - u[1]) / 2, q[0] / len(u), -3 / q[0]
+    out[3], out[4], out[5] = np.add(u[0], u[1]), (u + u)[0], (u[:2] - u[1])[0]
+    out[6], out[7] = np.multiply(u[0], 2), np.negative(u[0])
+    out[8], out[9] = divmod(u[0], -7)[0], pow(u[0], u[2])
+
+
+def test_unsigned_division_and_narrow_ufuncs():
+    u, q = np.array([200, 250, 3], np.uint8), np.array([(1 << 63) + 5], np.uint64)
+    numba.njit(unsigned_arithmetic)(u, q, expected := np.zeros(10))
+    cuda.jit(unsigned_arithmetic)[1, 1](u, q, out := np.zeros(10))
+    np.testing.assert_array_equal(out, expected)
+
+
 def test_stores_wrap():
     @cuda.jit
     def store(x, records):

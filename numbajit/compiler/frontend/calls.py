@@ -131,8 +131,8 @@ def _call_object(
         arguments = dialects.with_literals(evaluator, target, arguments)
     elif hashable and not keywords and records.is_array_operation(target, arguments):
         if target is operator.matmul or target is np.matmul:
-            return _MACROS[np.matmul](evaluator, *arguments)
-        return _MACROS[ON_ARRAYS](evaluator, Constant(target), *arguments)
+            return _expand(_MACROS[np.matmul], evaluator, arguments, {})
+        return _expand(_MACROS[ON_ARRAYS], evaluator, [Constant(target), *arguments], {})
     is_on_record = hashable and any(map(is_record, arguments))
     if is_on_record and (result := records.call_on(evaluator, target, arguments, keywords)):
         return result
@@ -142,12 +142,13 @@ def _call_object(
         if target in OVERLOADS and users_overloads(target) and evaluator.in_user_code:
             message = f"{name_of(target)}() is built into kernels, so its overload cannot be used."
             raise error(TypeError, f"{message} Overload a function of your own.")
-        if target in _NUMBA_RULES and evaluator.follows_numba:
-            definition = functools.partial(_NUMBA_RULES[target], definition)
         try:
+            if evaluator.follows_numba:
+                return _expand(definition, evaluator, arguments, keywords, _NUMBA_RULES.get(target))
             return definition(evaluator, *arguments, **keywords)
         except TypeError as problem:
-            if problem.__traceback__ and problem.__traceback__.tb_next:
+            inner = problem.__traceback__ and problem.__traceback__.tb_next
+            if inner and (inner.tb_next or inner.tb_frame.f_code is not _expand.__code__):
                 raise
             if isinstance(target, Primitive):
                 bind(target.__name__, inspect.signature(target), arguments, keywords)
@@ -178,6 +179,24 @@ def _call_object(
     if isinstance(target, FunctionType):
         return _call_python(evaluator, target, arguments, keywords)
     return _call_other(evaluator, target, arguments, keywords)
+
+
+def _expand(
+    definition: Callable[..., Value],
+    evaluator: Evaluator,
+    arguments: Sequence[Value],
+    keywords: Keywords,
+    rule: Callable[..., Value] | None = None,
+) -> Value:
+    """Run a macro. Numba's rules are for the user's own calls, and not for a macro's steps."""
+    if not evaluator.follows_numba or (frame := evaluator.frames[-1]).is_in_macro:
+        return definition(evaluator, *arguments, **keywords)
+    frame.is_in_macro = True
+    try:
+        wrapped = functools.partial(rule, definition) if rule else definition
+        return wrapped(evaluator, *arguments, **keywords)
+    finally:
+        frame.is_in_macro = False
 
 
 def _call_python(

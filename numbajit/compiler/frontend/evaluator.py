@@ -16,7 +16,7 @@ import numpy as np
 from numbajit import dtypes
 from numbajit.arrays.view import contiguous_strides
 from numbajit.artifact import Site
-from numbajit.compiler.frontend import calls, dialects, exceptions, iteration, text
+from numbajit.compiler.frontend import calls, captured, dialects, exceptions, iteration, text
 from numbajit.compiler.frontend.annotations import AnnotatingBuilder
 from numbajit.compiler.frontend.flow import Flow, NeverReturns
 from numbajit.compiler.frontend.merging import Meeting
@@ -87,6 +87,8 @@ class Evaluator:
         self.watched_sites: dict[Site, int] = {}
         # Whether an array goes to code whose accesses the checker cannot see.
         self.lends_arrays = False
+        # Whether a global device array is used, which any argument may overlap.
+        self.captures_arrays = False
         # Whether staged code has run. It can keep symbols where no signature shows them.
         self.has_symbols = False
         # By `id`: each NumPy array that has become a constant, and its bytes.
@@ -273,6 +275,8 @@ class Evaluator:
 
     def table_as_array(self, value: Value) -> Value:
         """Turn a NumPy array that is a global or a closure value into a constant in the code."""
+        if type(value) is Constant and self.follows_numba:
+            value = captured.as_array(self, value)
         if not (isinstance(value, Constant) and type(value.value) in (np.ndarray, np.void)):
             return value
         if self.dialect and (found := dialects.adopted(self.dialect, value)) is not value:

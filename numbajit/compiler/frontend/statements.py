@@ -25,6 +25,7 @@ from numbajit.compiler.frontend.values import (
     constant,
     describe,
     is_array_like,
+    is_number,
     is_record,
     is_tuple,
     known,
@@ -49,6 +50,7 @@ class Frame:
         self.evaluator = evaluator
         self.function = function
         self.is_users = not is_ours(code.co_filename)
+        self.is_in_macro = False
         self.line = code.co_firstlineno
         # Parts of a dialect are written in it, and their modules say so.
         self.follows_dialect = bool(evaluator.dialect) and (
@@ -205,8 +207,8 @@ class Frame:
         value = self.read(expression.value)
         if is_array_like(value):
             value = self.evaluator.apply(updates.UNPACK, value, Constant(expression.count))
-        items = self.evaluator.apply(tuple, value) if not is_tuple(value) else value
-        if len(self.items(items)) != expression.count:
+        items = value if is_tuple(value) or is_number(value) else self.evaluator.apply(tuple, value)
+        if is_number(items) or len(self.items(items)) != expression.count:
             message = f"Cannot unpack {describe(items)} into {expression.count} variables."
             raise error(ValueError, message)
         return items

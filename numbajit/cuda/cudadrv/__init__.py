@@ -1,5 +1,5 @@
 """The paths under which programs look for the classes of device arrays and streams."""
 
-from numbajit.cuda.cudadrv import devicearray, driver
+from numbajit.cuda.cudadrv import devicearray, driver, error
 
-__all__ = ["devicearray", "driver"]
+__all__ = ["devicearray", "driver", "error"]

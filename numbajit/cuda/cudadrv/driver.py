@@ -1,6 +1,7 @@
-"""The classes of streams and events."""
+"""The classes of streams, events and errors."""
 
+from numbajit.cuda.cudadrv.error import CudaAPIError
 from numbajit.cuda.streams import CUDAEvent as Event
 from numbajit.cuda.streams import CUDAStream as Stream
 
-__all__ = ["Event", "Stream"]
+__all__ = ["CudaAPIError", "Event", "Stream"]
