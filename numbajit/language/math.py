@@ -173,6 +173,8 @@ def absolute(x: Any) -> Any:
     kind = dtype_of(x).kind
     if kind == "c":
         return math.hypot(x.real, x.imag)
+    if kind == "f" and dtype_of(x).itemsize == 2:  # with no conversion to float32 and back
+        return reinterpret(reinterpret(x, dtypes.uint16) & 0x7FFF, dtype_of(x))
     if kind == "f":
         return math.fabs(x)
     if kind in "mM":

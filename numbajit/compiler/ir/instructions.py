@@ -154,6 +154,10 @@ def _float_to_integer(builder: Any, value: Any, target: DType) -> Any:
     """Truncate, saturating at 32 bits or more; a narrower type keeps the low bits. NaN gives 0."""
     prefix = "__nv_float2" if value.type == FLOAT else "__nv_double2"
     wide = I64 if target.itemsize == 8 or target is dtypes.uint32 else I32
+    if (value.type, wide) == (FLOAT, I32) and builder.capability >= AMPERE:
+        # Of the conversions, only this one gives 0 for NaN by itself.
+        word = call_ptx(builder, "numbajit_float_to_int", "cvt.rzi.s32.f32 $0, $1;", I32, [value])
+        return builder.trunc(word, llvm_type(target))
     result = call_external(builder, prefix + ("ll_rz" if wide == I64 else "int_rz"), wide, [value])
     if target is dtypes.uint64:
         unsigned = call_external(builder, prefix + "ull_rz", I64, [value])
