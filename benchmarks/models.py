@@ -218,7 +218,7 @@ def prepare(name, peers=True):
     if peers and reads and installed("triton"):
         torch.compiler.reset()
         functions[COMPILE] = torch.compile(function, dynamic=False)
-    expected = pytree.leaves(function(*arguments))
+    expected = list(pytree.leaves(function(*arguments)))
     for contender, compiled in functions.items():
         for actual, wanted in zip(pytree.leaves(compiled(*arguments)), expected, strict=True):
             _check(actual, wanted, f"{name}, {contender}")
