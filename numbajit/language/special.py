@@ -151,6 +151,8 @@ def _bessel(name: str, order: Any, x: Any) -> Any:
     if name == "jn" and result != result and abs(x) < 1:  # libdevice's recurrence overflows near 0
         first_term = math.pow(float(x) / 2, abs(n)) / math.gamma(abs(n) + 1)
         result = with_weakness(cast(first_term, dtype_of(result)), is_weak(result))
+    if name == "yn":  # libdevice's has the wrong sign at -0.0
+        result = select(x == 0, -math.inf, result)
     return select((n < 0) & (n % 2 == 1), -result, result)
 
 
