@@ -18,9 +18,9 @@ from numbajit.dataframe.columns import Column
 from numbajit.dataframe.data import Data, is_a
 from numbajit.dataframe.kernel import UdfKernel
 from numbajit.dataframe.language import (
+    expressions,
     modes,
     nulls,
-    outer,
     outputs,
     readers,
     rows,
@@ -231,7 +231,7 @@ class UdfCall:
         reads: list[tuple[Any, ...]] = []
         names_columns = False
         while not isinstance(found := self._probe(job := self._job(names_columns)), Outcome):
-            if found[0] == outer.READS:
+            if found[0] == expressions.READS:
                 self.outside.read(job.meaning, *found[1:])
             elif found[0] == rows.READS:
                 for label in found[2:]:
@@ -310,7 +310,7 @@ class UdfCall:
         # Polars' own `map_elements` skips the nulls of a Series.
         is_mapped = self.library == modes.POLARS and len(self.data) == 1 and not self.chief.is_frame
         skips = self.options.skips_missing or (is_mapped and self.arguments[0].data is not None)
-        outside = outer.OuterReads(self.outside.shapes, names_columns)
+        outside = expressions.OuterReads(self.outside.shapes, names_columns)
         return UdfSpec(
             self.udf.py_func, parameters, skips, self.library, self.options.is_raw, outside
         )

@@ -19,7 +19,7 @@ from numbajit.cache.fingerprint import tables_of
 from numbajit.cache.guards import all_hold
 from numbajit.dataframe import packing
 from numbajit.dataframe.kernel import UdfKernel
-from numbajit.dataframe.language import outer, tables, unions
+from numbajit.dataframe.language import expressions, tables, unions
 from numbajit.dataframe.language.tables import Shape
 from numbajit.dataframe.packing import PackedValues, Raising, Unpackable
 from numbajit.memo import remember
@@ -34,7 +34,7 @@ class Outside:
     """One call's reads. Each is an expression's text and its use, as `language/outer` has them."""
 
     def __init__(self, udf: UdfKernel, arguments: Sequence[Any]) -> None:
-        self._udf, self._given = udf, {outer.ARGUMENT: arguments}
+        self._udf, self._given = udf, {expressions.ARGUMENT: arguments}
         self._values: dict[str, Any] = {}
         self.reads: dict[tuple[str, str], PackedValues] = {}
 
@@ -50,9 +50,9 @@ class Outside:
         found = self._udf._tables.get(meaning)
         if found is None or not all_hold(found[1]):
             remember(self._udf._tables, meaning, found := tables_of(meaning), _MOST_REMEMBERED)
-        self._given[outer.ROOT] = found[0]
+        self._given[expressions.ROOT] = found[0]
         try:
-            if selection := outer.selection_in(_parsed(text)):
+            if selection := expressions.selection_in(_parsed(text)):
                 packed = self._for_each_key(text, selection, use)
             else:
                 packed = self._kept(self._outcome(text), text, use)
@@ -78,19 +78,21 @@ class Outside:
     def _evaluated(self, operation: str, *operands: Any) -> Any:
         if operation in self._given:
             return self._given[operation][operands[0]]
-        if operation in (outer.LITERAL, outer.BLANK):
-            return operands[0] if operation == outer.LITERAL else unions.blank_named(*operands)
-        if operation == outer.NAME:
+        if operation in (expressions.LITERAL, expressions.BLANK):
+            return (
+                operands[0] if operation == expressions.LITERAL else unions.blank_named(*operands)
+            )
+        if operation == expressions.NAME:
             module = importlib.import_module(operands[0])
             return functools.reduce(getattr, operands[1].split("."), module)
-        if operation == outer.ITEMS:
+        if operation == expressions.ITEMS:
             return tuple(map(self._value, operands))
         callee, arguments, keywords = map(self._value, operands)
         return callee(*arguments, **dict(keywords))
 
     def _kept(self, value: Any, text: str, use: str) -> PackedValues:
         """Pickling tells that nothing has changed in far less time than packing takes."""
-        if use == outer.VALUE or type(value).__module__ not in ("builtins", "collections"):
+        if use == expressions.VALUE or type(value).__module__ not in ("builtins", "collections"):
             return _packed_as(value, use)
         pickler = pickle.Pickler(contents := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
         pickler.fast = True
@@ -120,12 +122,12 @@ class Outside:
         try:
             absent = outcome([])
             sample = outcome(next(iter(groups.values()), []))
-            if use == outer.VALUE and (lazy := _as_lazy(sample)):
+            if use == expressions.VALUE and (lazy := _as_lazy(sample)):
                 return lazy
             values = [*map(outcome, groups.values()), absent]
         finally:
             self._values = before
-        if use != outer.VALUE:
+        if use != expressions.VALUE:
             values = [each if isinstance(each, Raising) else _listed(each, use) for each in values]
         labels = [key if len(keys) > 1 else (key,) for key in groups]
         parts = [*map(packing.column, (labels, values[:-1], values[-1:]))]
@@ -140,15 +142,15 @@ def _as_lazy(value: Any) -> PackedValues | None:
     )
     is_object = type(value).__module__.partition(".")[0] in ("pandas", "numpy") and not is_scalar
     if family is None and (is_object or callable(value)):
-        family = outer.OTHER
-    return PackedValues(Shape(outer.LAZY, family)) if family else None
+        family = expressions.OTHER
+    return PackedValues(Shape(expressions.LAZY, family)) if family else None
 
 
 def _listed(value: Any, use: str) -> Any:
     """What a loop over a table gives, or with `MEMBERS`, what `in` looks among."""
-    if use == outer.MEMBERS and families.family_of(value) == families.SERIES:
+    if use == expressions.MEMBERS and families.family_of(value) == families.SERIES:
         value = value.index
-    if isinstance(value, np.ndarray) and use == outer.MEMBERS:
+    if isinstance(value, np.ndarray) and use == expressions.MEMBERS:
         value = value.reshape(-1)
     return [*value]
 
@@ -172,18 +174,18 @@ def _labelled(labels: Any, values: Any | None) -> PackedValues:
 
 def _packed_as(value: Any, use: str) -> PackedValues:
     family = families.family_of(value)
-    if use == outer.VALUE or isinstance(value, Raising):
+    if use == expressions.VALUE or isinstance(value, Raising):
         return _as_lazy(value) or packing.column([value])
-    if use == outer.FIXED and len(items := [*value]) <= _MOST_FIXED:
+    if use == expressions.FIXED and len(items := [*value]) <= _MOST_FIXED:
         return packing.fixed(items)
-    if use == outer.MEMBERS and (family == families.SERIES or hasattr(value, "is_unique")):
+    if use == expressions.MEMBERS and (family == families.SERIES or hasattr(value, "is_unique")):
         return _labelled(getattr(value, "index", value).unique(), None)
-    if use == outer.MEMBERS:
+    if use == expressions.MEMBERS:
         with contextlib.suppress(TypeError):  # lists of lists have no hashes
             return packing.column([set(_listed(value, use))])
-    if use == outer.CONTENTS and family == families.SERIES:
+    if use == expressions.CONTENTS and family == families.SERIES:
         return _labelled(value.index, value)
     if family == families.ARRAY:
         return packing.whole_array(value)
-    is_keyed = use == outer.CONTENTS and family in (families.MAPPING, families.SET)
+    is_keyed = use == expressions.CONTENTS and family in (families.MAPPING, families.SET)
     return packing.column([value if is_keyed else [*value]])

@@ -95,6 +95,9 @@ WEIGHTS, EDGES, GRID = {"i": 2, "f": 0.5}, [0.5, 1, 2], np.arange(9).reshape(3, 
         lambda row: OTHER.loc[row.s, "v"] + OTHER.loc[row.s].k if row.s in OTHER.index else 0,
         lambda row: OTHER.v.get(row.s, -1) + OTHER.k.iloc[row.i],
         lambda row: OTHER[OTHER.k == row.i].v.sum() + (OTHER.k == row.f).sum(),
+        lambda row: OTHER.loc[(OTHER.k <= row.i) & (OTHER.v > 1), "v"].iloc[-1],
+        lambda row: (OTHER.v - row.i).abs().idxmin() + str(len(OTHER[OTHER.v > row.f])),
+        lambda row: FRAME.f.iloc[: row.name + 1].std() + (FRAME.s != row.s).sum(),
         lambda row: sum(row[name] * weight for name, weight in WEIGHTS.items()),
         lambda row: bisect.bisect(EDGES, row.i) + np.digitize(row.f, EDGES) + EDGES.count(row.f),
     ],
@@ -142,7 +145,7 @@ FUNCTIONS, TWICE = {0: abs}, pd.Series([1, 2], [0, 0])
         (lambda row: EDGES.append(row.i), NotImplementedError, "only reads"),
         (lambda row: FUNCTIONS[row.i](1), NotImplementedError, "has a function"),
         (lambda row: TWICE[row.i], NotImplementedError, "a label twice"),
-        (lambda row: (GRID * row.i).sum(), NotImplementedError, "varies by row"),
+        (lambda row: OTHER.v.nlargest(row.i).sum(), NotImplementedError, "varies by row"),
     ],
 )
 def test_errors_name_the_cause(function, kind, words):

@@ -203,6 +203,8 @@ class GroupColumn(Record):
 
     @staged
     def _of(self, function: Any, /, *arguments: Any) -> GroupColumn:
+        for other in (x._group for x in arguments if isinstance(x, GroupColumn)):
+            self._group._align(other)
         masks = [each._rows.mask for each in arguments if isinstance(each, GroupColumn)]
         if not all(terms.is_same(mask, self._rows.mask) for mask in masks):
             message = "These columns are filtered differently. Filter the group: g[condition]."
@@ -216,6 +218,9 @@ class GroupColumn(Record):
     def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if function in (min, max) and len(arguments) == 1 and not keywords:
             return emit(getattr(GroupColumn, function.__name__), self)
+        arguments = tuple(
+            x._as_column() if hasattr(type(x), "_as_column") else x for x in arguments
+        )
         if (
             function in _ORDERINGS
             and isinstance(column := self._term, ColumnTerm)
@@ -309,7 +314,12 @@ class GroupColumn(Record):
     def iloc(self) -> ColumnByPosition:
         return ColumnByPosition(self)
 
-    iat = iloc
+    iat = values = iloc
+
+    def item(self) -> Any:
+        if len(self) != 1:
+            raise ValueError("item() needs exactly one value.")
+        return self.iloc[0]
 
     def _sequence(self) -> ColumnByPosition:
         return ColumnByPosition(self)

@@ -11,6 +11,7 @@ from numbajit.dataframe.language import group_series, nulls, terms
 from numbajit.dataframe.language.group_series import GroupColumn, filtered
 from numbajit.dataframe.language.readers import item
 from numbajit.dataframe.language.rows import ROW_NAME, Labelled, Unreadable
+from numbajit.dataframe.language.strings import refusal
 from numbajit.dataframe.language.terms import ColumnTerm, PlacedTerm, Selection, Term
 from numbajit.primitives.casts import int64
 from numbajit.primitives.internal import ambient, give_up
@@ -69,6 +70,10 @@ class Group(Labelled):
         if isinstance(kind, Unreadable):
             return PlacedTerm(_row_itself, ()) if kind.exception is KeyError else self._refuse(kind)
         return self._term_of(number)
+
+    def _align(self, other: Any) -> None:
+        if not isinstance(other, Group):
+            raise refusal("A udf cannot align a group's column with a Series from outside.")
 
     def _locator(self, owner: Any) -> _Locator:
         return _Locator(owner, self, True)

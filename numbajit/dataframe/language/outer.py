@@ -2,44 +2,54 @@
 
 The compiler never sees their contents. It builds an *expression* for whatever does not depend on
 the row, which the host evaluates in each call. A probe ends at the first one whose shape it has
-not been told. An expression is the text of a tuple: an operation, and its operands' texts.
+not been told.
 """
 
 from __future__ import annotations
 
 import ast
-import contextlib
-import contextvars
 import functools
-import math
 import operator
 import re
-from collections.abc import Iterator
 from types import BuiltinMethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from numbajit.cache import tables as families
-from numbajit.cache.fingerprint import tables_of
-from numbajit.dataframe.language import tables, times, unions
+from numbajit.dataframe.language import tables, unions
 from numbajit.dataframe.language.containers import List, new_identity
-from numbajit.dataframe.language.strings import is_constant, refusal
-from numbajit.dataframe.language.tables import Shape, held
+from numbajit.dataframe.language.expressions import (
+    ARGUMENT,
+    CONTENTS,
+    FIXED,
+    ITEMS,
+    LAZY,
+    LITERAL,
+    LOOP,
+    MEMBERS,
+    OTHER,
+    READS,
+    ROOT,
+    SCOPE,
+    SELECTION,
+    VALUE,
+    Expressed,
+    Varies,
+    call_of,
+    current,
+    spelled,
+    text_of,
+)
+from numbajit.dataframe.language.group_series import GroupColumn
+from numbajit.dataframe.language.outer_rows import OuterRows
+from numbajit.dataframe.language.strings import refusal
+from numbajit.dataframe.language.tables import held
 from numbajit.primitives.internal import conclude
 from numbajit.primitives.records import Record, Symbol, emit, staged
 from numbajit.request import Static
 
 FOLLOWS_DIALECT = True
-ROOT, ARGUMENT, LITERAL, BLANK, NAME = "root", "argument", "literal", "blank", "name"
-ITEMS, CALL, SELECTION = "items", "call", "selection"
-# What an expression is read for: itself, look-ups, `in`, a loop, or a loop over columns' names.
-VALUE, CONTENTS, MEMBERS, LOOP, FIXED = "value", "contents", "members", "loop", "fixed"
-# The kind of shape that says only what family of table a value is, and the family of any other.
-LAZY, OTHER = "lazy", "other"
-# What a probe concludes.
-READS = "reads from outside"
-
 _BUILTINS = {len, min, max, sum, sorted, list, set, frozenset, tuple, dict, any, all, abs, round}
 _BUILTINS |= {bool, isinstance}
 _ITERATORS = {zip, enumerate, reversed}
@@ -52,115 +62,8 @@ _HAS_EFFECTS = re.compile(
 _INDEXERS = {"loc": True, "at": True, "iloc": False, "iat": False}
 
 
-class OuterReads(NamedTuple):
-    """What a job knows of the outside."""
-
-    # Each expression, its use and its shape, in the order of the directory.
-    shapes: tuple[tuple[str, str, Shape], ...] = ()
-    # Whether strings must be constants, since they name columns.
-    names_columns: bool = False
-
-
-class _Scope(NamedTuple):
-    reads: OuterReads
-    directory: Any
-    # By `id`: the number of each table that the function reaches.
-    roots: dict[int, int]
-    # The expression behind each run-time number that has one.
-    origins: dict[Any, str]
-
-
-_SCOPE: contextvars.ContextVar[_Scope | None] = contextvars.ContextVar("outside", default=None)
-
-
-@contextlib.contextmanager
-def scope(meaning: Any, reads: OuterReads, directory: Any) -> Iterator[None]:
-    """While a function is compiled. `meaning` is that function, and its constant arguments."""
-    roots = {id(table): number for number, table in enumerate(tables_of(meaning)[0])}
-    outer = _SCOPE.set(_Scope(reads, directory, roots, {}))
-    try:
-        yield
-    finally:
-        _SCOPE.reset(outer)
-
-
-def _text(*parts: Any) -> str:
-    return repr(parts)
-
-
-def named(module: str, name: str) -> str:
-    return _text(NAME, module, name)
-
-
-def _name(function: Any) -> str:
-    module = "numpy" if type(function).__name__ == "ufunc" else function.__module__
-    return named(module, getattr(function, "__qualname__", function.__name__))
-
-
-def _call(callee: Any, *arguments: str, **keywords: str) -> str:
-    pairs = (_text(ITEMS, _text(LITERAL, name), value) for name, value in keywords.items())
-    callee = callee if isinstance(callee, str) else _name(callee)
-    return _text(CALL, callee, _text(ITEMS, *arguments), _text(ITEMS, *pairs))
-
-
-def selection_in(expression: tuple[Any, ...]) -> str | None:
-    """The part of an expression that selects rows by a run-time key, if there is one."""
-    if expression[0] == SELECTION:
-        return repr(expression)
-    inner = expression[1:] if expression[0] in (ITEMS, CALL) else ()
-    return next(filter(None, (selection_in(ast.literal_eval(text)) for text in inner)), None)
-
-
-class _Varies(Exception):
-    pass
-
-
-def _spelled(value: Any, keys: list[Any]) -> str:
-    """The expression of a value. The key of a selection in it is added to `keys`."""
-    if isinstance(value, Outer):
-        if value._keys and not any(_is_same(value._keys, other) for other in keys):
-            keys.append(value._keys)
-        return str(value._expression.value)
-    if blank := unions.name_of_blank(value):
-        return _text(BLANK, blank)
-    if type(value) is float and math.isinf(value):
-        return _call(float, _text(LITERAL, repr(value)))
-    if type(value) in (bool, int, float, str):
-        return _text(LITERAL, value)
-    if isinstance(value, List) and isinstance(value._items, tuple):
-        return _call(list, _spelled(value._items, keys))
-    if isinstance(value, slice):
-        return _call(slice, *(_spelled(x, keys) for x in (value.start, value.stop, value.step)))
-    if isinstance(value, tuple):
-        return _text(ITEMS, *(_spelled(item, keys) for item in value))
-    if isinstance(value, type) and value.__module__ in ("builtins", "numpy"):
-        return _name(value)
-    if isinstance(value, times.Timestamp | times.Timedelta) and is_constant(value._ticks):
-        zone = {"tz": _text(LITERAL, value._clock.zone)} if value._clock.zone else {}
-        made, unit = named("pandas", type(value).__name__), _text(LITERAL, value._clock.unit)
-        return _call(made, _text(LITERAL, value._ticks), unit=unit, **zone)
-    if isinstance(value, Symbol) and (origin := _current().origins.get(vars(value)["value"])):
-        return origin
-    raise _Varies
-
-
-def _is_same(first: Any, second: Any) -> bool:
-    if isinstance(first, Record | tuple) and type(first) is type(second):
-        pairs = (x if isinstance(x, tuple) else tuple(vars(x).values()) for x in (first, second))
-        return all(map(_is_same, *pairs))
-    if isinstance(first, Symbol) and isinstance(second, Symbol):
-        return vars(first)["value"] is vars(second)["value"]
-    return first is second
-
-
-def _current() -> _Scope:
-    found = _SCOPE.get()
-    assert found is not None
-    return found
-
-
 def _read(expression: str, use: str, keys: Any = ()) -> Any:
-    reads, word, _, origins = _current()
+    reads, word, _, origins = current()
     for known, its_use, shape in reads.shapes:
         if (known, its_use) == (expression, use):
             if shape.kind == LAZY:
@@ -179,12 +82,12 @@ def _planned(callee: Any, arguments: Any, keywords: dict[str, Any]) -> tuple[str
     """The expression of a call and its selection's key, or None if the call varies by row."""
     keys: list[Any] = []
     try:
-        callee = _spelled(callee, keys) if isinstance(callee, Outer) else callee
-        given = [_spelled(value, keys) for value in arguments]
-        by_name = {name: _spelled(value, keys) for name, value in keywords.items()}
-    except _Varies:
+        callee = spelled(callee, keys) if isinstance(callee, Outer) else callee
+        given = [spelled(value, keys) for value in arguments]
+        by_name = {name: spelled(value, keys) for name, value in keywords.items()}
+    except Varies:
         return None
-    return (_call(callee, *given, **by_name), keys[0] if keys else ()) if len(keys) < 2 else None
+    return (call_of(callee, *given, **by_name), keys[0] if keys else ()) if len(keys) < 2 else None
 
 
 def on_host(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -193,13 +96,13 @@ def on_host(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         raise _by_row(f"apply {getattr(function, '__name__', 'this method')} to")
     expression, keys = planned
     is_iterator = not isinstance(function, Outer) and function in _ITERATORS
-    return _read(_call(list, expression) if is_iterator else expression, VALUE, keys)
+    return _read(call_of(list, expression) if is_iterator else expression, VALUE, keys)
 
 
 def _by_row(action: str) -> Exception:
     return refusal(
         f"A udf cannot {action} a whole table from outside together with a value that varies by "
-        "row. It can look up a key, select rows with ==, and loop over the table."
+        "row. It can look up a key, compute with a Series, select rows, and loop."
     )
 
 
@@ -212,6 +115,11 @@ def _item_of(mapping: Any, key: Any) -> Any:
     """On the host: `mapping[key]`, which leaves a defaultdict as it was."""
     would_grow = key not in mapping and hasattr(mapping, "default_factory")
     return (mapping.copy() if would_grow else mapping)[key]
+
+
+def _have_one_index(first: Any, second: Any) -> bool:
+    """On the host."""
+    return bool(first.index.equals(second.index))
 
 
 def _cells_of(frame: Any) -> Any:
@@ -233,6 +141,12 @@ def _indexed(array: Any, index: Any) -> Any:
     return array[index]
 
 
+def _on_columns(function: Any, arguments: Any, keywords: Any) -> Any:
+    """Arithmetic on whole Series and values of the row, which waits for a reduction."""
+    given = (x._as_column() if isinstance(x, Outer | Match) else x for x in arguments)
+    return emit(function, *given, **keywords)
+
+
 class Match(Record):
     """`frame.column == value`, or several of those joined by `&`."""
 
@@ -242,22 +156,30 @@ class Match(Record):
 
     def __and__(self, other: Any) -> Any:
         if not isinstance(other, Match):
-            raise _by_row("combine")
+            return NotImplemented
         return Match(self._columns + other._columns, self._keys + other._keys)
+
+    def _as_column(self) -> GroupColumn:
+        columns = (Outer(each, held(families.SERIES))._as_column() for each in self._columns)
+        masks = map(functools.partial(emit, operator.eq), columns, self._keys)
+        return functools.reduce(functools.partial(emit, operator.and_), masks)
+
+    def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return _on_columns(function, arguments, keywords)
 
     def _selecting(self, table: Outer) -> Outer:
         if table._keys:
             raise _by_row("select twice from")
-        columns = _text(ITEMS, *(each.value for each in self._columns))
-        expression = _text(SELECTION, table._expression.value, columns)
+        columns = text_of(ITEMS, *(each.value for each in self._columns))
+        expression = text_of(SELECTION, table._expression.value, columns)
         return Outer(held(expression), table._family, self._keys)
 
     def __getattr__(self, name: str) -> Any:
         """As in `(frame.key == x).sum()`."""
         if name.startswith("_"):
             raise AttributeError(name)
-        if name not in ("sum", "any"):
-            raise _by_row(f"take the {name} of")
+        if name not in ("sum", "any") or len(self._keys) > 1:
+            return emit(getattr, self._as_column(), name)
         rows = self._selecting(Outer(self._columns[0], held(families.SERIES)))
         return _Method(on_host(operator.eq, rows, rows), held(name))
 
@@ -265,14 +187,31 @@ class Match(Record):
         raise _by_row("test")
 
 
-class Outer(Record):
+class Outer(Expressed):
     """A table, or an object that a library has made of one."""
 
-    _is_staged = True
-    _expression: Static
-    _family: Static
-    # If the expression selects rows: the values that they must have.
-    _keys: tuple[Any, ...] = ()
+    def _rows(self) -> OuterRows:
+        """A Series' or a frame's rows, to go through in the kernel."""
+        if self._keys or self._family.value not in (families.SERIES, families.FRAME):
+            raise _by_row("compute with")
+        return OuterRows.of(self, on_host(len, self))
+
+    def _as_column(self) -> GroupColumn:
+        if self._family.value != families.SERIES:
+            raise _by_row("compute with")
+        return self._rows().column(self)
+
+    def _items(self) -> Any:
+        return on_host(_in_order, self)._as(CONTENTS)
+
+    def _as_in_a_row(self, label: Any) -> Any:
+        return on_host(_as_in_a_row, self, label)
+
+    def _labels(self) -> Any:
+        return on_host(getattr, self, "index")._as(CONTENTS)
+
+    def _has_index_of(self, other: Outer) -> Any:
+        return on_host(_have_one_index, self, other)
 
     def _as(self, use: str) -> Any:
         if self._family.value == OTHER:
@@ -280,7 +219,7 @@ class Outer(Record):
         return _read(self._expression.value, use, self._keys)
 
     def _attribute(self, name: str) -> Outer:
-        expression = _call(getattr, self._expression.value, _text(LITERAL, name))
+        expression = call_of(getattr, self._expression.value, text_of(LITERAL, name))
         return Outer(held(expression), held(OTHER), self._keys)
 
     def __getattr__(self, name: str) -> Any:
@@ -293,7 +232,7 @@ class Outer(Record):
             return _Method(self, held(name))
         found = _read(self._attribute(name)._expression.value, VALUE, self._keys)
         is_other = isinstance(found, Outer) and found._family.value == OTHER
-        return _Method(self, held(name)) if is_other and name in _RUN_TIME else found
+        return _Method(self, held(name)) if is_other and name in _RUN_TIME | _OF_COLUMNS else found
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         expression = ast.literal_eval(self._expression.value)
@@ -315,8 +254,10 @@ class Outer(Record):
         family = self._family.value
         if isinstance(key, Match):
             return key._selecting(self)
+        if isinstance(key, GroupColumn):
+            return self._rows().selected(key)
         is_position = type(key) is int or (family == families.ARRAY and isinstance(key, tuple))
-        if family == families.LIST and is_position and _current().reads.names_columns:
+        if family == families.LIST and is_position and current().reads.names_columns:
             return emit(operator.getitem, self._as(FIXED), key)
         is_cheaper = is_position and family in (families.LIST, families.ARRAY) and not self._keys
         if family == families.MAPPING and _planned(operator.getitem, (self, key), {}):
@@ -328,32 +269,34 @@ class Outer(Record):
             return on_host(operator.getitem, self, key)
         if family == families.FRAME:
             raise refusal("The name of a column of a frame from outside must be a constant.")
-        if self._keys:
-            raise _by_row("index a selection of")
+        if self._keys or (isinstance(key, slice) and family == families.SERIES):
+            raise _by_row("slice by label, or index a selection of,")
         return emit(_indexed, self._as(CONTENTS), key)
 
     def __setitem__(self, key: Any, value: Any) -> Any:
         _refuse_effects("setitem")
 
     def __eq__(self, other: Any) -> Any:
-        if self._family.value == families.SERIES and not self._keys:
+        if self._family.value == families.SERIES and not (
+            self._keys or isinstance(other, GroupColumn)
+        ):
             return Match((self._expression,), (other,))
         if self._family.value == families.LIST and getattr(type(other), "_is_list", False):
             return emit(operator.eq, self._as(CONTENTS), other)
-        raise _by_row("compare")
+        return self._elementwise(operator.eq, self, other)
 
     def __ne__(self, other: Any) -> Any:
-        raise _by_row("compare")
+        return self._elementwise(operator.ne, self, other)
 
     def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if function is operator.and_ and self._family.value == families.SET:
             return self._as(CONTENTS).intersection(arguments[isinstance(arguments[0], Outer)])
         if function in (min, max) and len(arguments) == 1:
             return emit(function, self._sequence(), **keywords)
-        raise _by_row(f"apply {function.__name__}() to")
+        return _on_columns(function, arguments, keywords)
 
     def _sequence(self) -> Any:
-        return self._as(FIXED if _current().reads.names_columns else LOOP)
+        return self._as(FIXED if current().reads.names_columns else LOOP)
 
     def _required(self) -> Any:
         return self._as(CONTENTS)
@@ -368,6 +311,7 @@ class Outer(Record):
 
 # The methods that may take a value that varies by row.
 _RUN_TIME = {"get", "index", "count", "intersection", "isdisjoint", "issuperset"}
+_OF_COLUMNS = {"between", "clip", "fillna", "isin", "quantile", "where", "mask"}
 
 
 class _Method(Record):
@@ -383,6 +327,8 @@ class _Method(Record):
         is_cheaper = has_blank and name == "get" and owner._family.value == families.MAPPING
         if not is_cheaper and _planned(callee, arguments, keywords):
             return on_host(callee, *arguments, **keywords)
+        if name in _OF_COLUMNS and owner._family.value == families.SERIES:
+            return emit(emit(getattr, owner._as_column(), name), *arguments, **keywords)
         if name not in _RUN_TIME or owner._keys or owner._family.value == families.FRAME:
             raise _by_row(f"call {name}() on")
         return emit(emit(getattr, owner._as(CONTENTS), name), *arguments, **keywords)
@@ -412,8 +358,12 @@ class _Indexer(Record):
             return _Indexer(
                 on_host(operator.getitem, everywhere, (slice(None), key[1])), self._name
             )[key[0]]
-        if isinstance(key, Match):
-            return key._selecting(owner)
+        if isinstance(key, Match | GroupColumn):
+            return owner[key]
+        if isinstance(key, slice):
+            if by_label or key.step is not None:
+                raise _by_row("slice by label, or with a step,")
+            return owner._rows().sliced(key)
         if is_frame:
             return _OuterRow(self, key)
         return (owner if by_label else on_host(_in_order, owner))[key]
@@ -430,7 +380,7 @@ class _OuterRow(Record):
     _key: Any
 
     def __getitem__(self, label: Any) -> Any:
-        column = on_host(_as_in_a_row, self._indexer._owner, label)
+        column = self._indexer._owner._as_in_a_row(label)
         return _Indexer(column, self._indexer._name)[self._key]
 
     def __getattr__(self, name: str) -> Any:
@@ -440,14 +390,14 @@ class _OuterRow(Record):
 
 
 def argument(position: int, family: str) -> Outer:
-    return Outer(held(_text(ARGUMENT, position)), held(family))
+    return Outer(held(text_of(ARGUMENT, position)), held(family))
 
 
 def adopted(constant: Any) -> Outer | None:
     """The record for a table that the function reaches."""
-    if (found := _SCOPE.get()) is None or (number := found.roots.get(id(constant))) is None:
+    if (found := SCOPE.get()) is None or (number := found.roots.get(id(constant))) is None:
         return None
-    return Outer(held(_text(ROOT, number)), held(families.family_of(constant)))
+    return Outer(held(text_of(ROOT, number)), held(families.family_of(constant)))
 
 
 def chosen(target: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from numbajit.dataframe.language import (
     containers,
+    expressions,
     modes,
     nulls,
     outer,
@@ -73,7 +74,7 @@ class UdfSpec(NamedTuple):
     # Whether a row is an array.
     is_raw: bool = False
     # If it has any shapes, their directory follows the inputs for the parameters.
-    outside: outer.OuterReads = outer.OuterReads()
+    outside: expressions.OuterReads = expressions.OuterReads()
 
     def reads_tables_at_run_time(self) -> None:
         """A mark, which tells a fingerprint to leave out what tables hold."""
@@ -307,7 +308,7 @@ def _argument(job: UdfSpec, position: int, fetched: Any) -> Any:
 def _call(job: UdfSpec, fetched: tuple[Any, ...], concludes: bool) -> Any:
     count = len(job.parameters)
     directory = emit(address_of, fetched[count]) if fetched[count:] else None
-    with outer.scope(job.meaning, job.outside, directory):
+    with expressions.scope(job.meaning, job.outside, directory):
         return _call_in_scope(job, fetched[:count], concludes)
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from numbajit import dtypes
 from numbajit.dataframe import schema
-from numbajit.dataframe.language import nulls, readers
+from numbajit.dataframe.language import nulls, readers, unions
 from numbajit.dataframe.language.readers import item
 from numbajit.dataframe.language.strings import refusal
 from numbajit.dataframe.schema import ColumnType
@@ -21,7 +21,7 @@ from numbajit.errors import error
 from numbajit.primitives.casts import cast
 from numbajit.primitives.collectives import block_reduce
 from numbajit.primitives.internal import address_of, ambient, call_with
-from numbajit.primitives.records import BINARY, UNARY, Record, emit, staged
+from numbajit.primitives.records import BINARY, UNARY, OneOf, Record, emit, staged
 from numbajit.request import Static
 
 # The ambient names whose reading tells a probe what a function needs.
@@ -84,6 +84,8 @@ class PlacedTerm(Term):
 
 @staged
 def at(term: Any, row: int, place: int) -> Any:
+    if isinstance(term, OneOf):  # in mode="python", where paths have built different terms
+        return unions.for_each(term, lambda one: at(one, row, place))
     return term.value(row, place) if isinstance(term, Term) else term
 
 
@@ -96,6 +98,8 @@ def plain(value: Any) -> Any:
 def example(term: Term, rows: Selection) -> Any:
     """A value of a term's type. The term is not run, as it may raise on a row that is left out."""
     blank = nulls.only_if(never := rows.last < rows.first, lambda: at(term, 0, rows.first))
+    if isinstance(blank, OneOf):  # as in mode="python"
+        return next(value for value in blank._values if not unions.name_of_blank(value))
     return blank._value if nulls.parts(blank)[1] is never else blank
 
 
@@ -248,6 +252,8 @@ def value_at(rows: Selection, term: Any, place: int) -> Any:
 @staged
 def scratch(rows: Selection) -> Any:
     """The address of new memory, which has eight bytes for each place."""
+    if rows.sites.value is None:
+        raise refusal("In a udf, only a group's columns have cumsum(), nunique() and their kin.")
     emit(ambient, NEEDS_ORDER)
     emit(ambient, f"{NEEDS_SCRATCH}{(site := next(rows.sites.value))}")
     if (given := emit(ambient, "scratch")) is None:  # in a probe

@@ -8,7 +8,15 @@ import operator
 import sys
 from typing import Any
 
-from numbajit.dataframe.language import modes, outer, time_parsing, time_parts, times, unions
+from numbajit.dataframe.language import (
+    expressions,
+    modes,
+    outer,
+    time_parsing,
+    time_parts,
+    times,
+    unions,
+)
 from numbajit.dataframe.language.calendars import DAY_SECONDS
 from numbajit.dataframe.language.formatting import computed
 from numbajit.dataframe.language.nulls import NA, Nullable, is_number, only_if
@@ -157,7 +165,7 @@ _MAKERS: dict[tuple[str, str], Any] = {
 def _make(target: Any, name: str, maker: Any, /, *arguments: Any, **keywords: Any) -> Any:
     given = *arguments, *keywords.values()
     if maker is None or any(isinstance(each, str) and each in _PRESENT for each in arguments[:1]):
-        return outer.on_host(outer.named(_package(target), name), *arguments, **keywords)
+        return outer.on_host(expressions.named(_package(target), name), *arguments, **keywords)
     if is_constant(given) and maker is not _offset:
         return computed(target, *arguments, **keywords)
     if arguments and isinstance(first := arguments[0], Nullable):

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from numbajit.dataframe.language.nulls import NA, NAType, NonNumeric, Nullable, is_number
-from numbajit.primitives.internal import dtype_of, is_weak, with_weakness
+from numbajit.primitives.internal import array_at, dtype_of, is_weak, with_weakness
 from numbajit.primitives.records import Deferred, OneOf, Record, Symbol, emit, fields_of, staged
 from numbajit.request import Static
 
@@ -86,6 +86,8 @@ def _zeroed(like: Any) -> Any:
     if isinstance(like, Symbol) and like.is_number:
         dtype, weak = number_type(like)
         return emit(with_weakness, emit(dtype, 0), weak)
+    if isinstance(like, Symbol) and like.is_array:
+        return emit(array_at, 0, emit(dtype_of, like), (0,) * emit(getattr, like, "ndim"))
     if isinstance(like, Record):
         return like._make(map(_zeroed, fields_of(like)))
     if isinstance(like, tuple):
