@@ -92,10 +92,8 @@ def through_bins(
     first: int,
     count: int,
 ) -> None:
-    bins, own = (
-        shared_memory(capacity, dtype_of(target)),
-        range(thread_number(count), count, THREADS),
-    )
+    bins = shared_memory(capacity, dtype_of(target))
+    own = range(thread_number(count), count, THREADS)
     for number in own:
         bins[number] = 0
     syncthreads()

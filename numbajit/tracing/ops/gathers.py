@@ -211,10 +211,14 @@ def gathered(
     return trace.node("gather", [source, *indices], gathering, shape, source.dtype)
 
 
+def all_but(axis: int, ndim: int) -> list[int | None]:
+    """The places of a gather in which an index decides one axis, and the others stay."""
+    return [None if each == axis else each for each in range(ndim)]
+
+
 def along(trace: Trace, source: Node, index: Node, axis: int) -> Node:
     """`take_along_axis`, for an index in range that has the result's shape."""
-    places = [None if each == axis else each for each in range(len(source.shape))]
-    return gathered(trace, source, index.shape, places, [index])
+    return gathered(trace, source, index.shape, all_but(axis, len(source.shape)), [index])
 
 
 def taken(trace: Trace, x: ArrayTracer, index: Callable[[], Node], axis: int) -> ArrayTracer:

@@ -17,6 +17,7 @@ from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
 from numbajit.tracing.ops import gathers, operations, rearranging, scatters, shaping, subscripts
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.gathers import array, axis_of, computed, index_array
+from numbajit.tracing.ops.rearranging import with_extent
 from numbajit.tracing.ops.shaping import integer, integers
 
 _ABSENT: Any = object()
@@ -109,10 +110,8 @@ def _pad(
     *,
     constant_values: Any = _ABSENT,
 ) -> ArrayTracer:
-    x, given = (
-        gathers.array(trace, array),
-        pad_width if type(pad_width) in (list, tuple) else [pad_width],
-    )
+    x = gathers.array(trace, array)
+    given = pad_width if type(pad_width) in (list, tuple) else [pad_width]
     is_nested = all(type(pair) in (list, tuple) for pair in given)
     pairs = list(map(integers, given if is_nested else [given]))
     widths = [pair * (2 if len(pair) == 1 else 1) for pair in pairs] * (
@@ -157,7 +156,7 @@ def diff(
         raise Unfusable
     if prepend is not _ABSENT or append is not _ABSENT:
         parts = [_piece(trace, y) for y in (prepend, x, append) if y is not _ABSENT]
-        edge = *x._shape[:axis], 1, *x._shape[axis + 1 :]
+        edge = with_extent(x._shape, axis, 1)
         widens = trace.dialect.module_name != "torch"
         parts = [shaping.broadcast(trace, y, edge) if widens and not y._shape else y for y in parts]
         x = rearranging.concatenated(trace, parts, axis)
@@ -186,21 +185,15 @@ def _triangle(name: str, trace: Trace, m: Any, k: Any = 0) -> ArrayTracer:
     return rearranging.triangle(trace, x, integer(k), name == "tril", order)
 
 
-def _arange(trace: Trace, *limits: Any, dtype: Any = None) -> ArrayTracer:
-    if not 1 <= len(limits) <= 3:
-        raise Unfusable
-    return rearranging.progression(
-        trace, limits, trace.dialect.dtype(int if dtype is None else dtype)
-    )
+def _arange(trace: Trace, *limits: Any, step: Any = None, dtype: Any = None) -> ArrayTracer:
+    return rearranging.progression(trace, limits, step, dtype)
 
 
 def _take(
     trace: Trace, a: Any, indices: Any, axis: Any = None, *, mode: Any = "raise"
 ) -> ArrayTracer:
-    (x, axis), index = (
-        along_or_flat(trace, a, axis),
-        index_array(trace, subscripts.listed(trace, indices)),
-    )
+    x, axis = along_or_flat(trace, a, axis)
+    index = index_array(trace, subscripts.listed(trace, indices))
     extent = x._shape[axis]
     if mode == "raise":
         return gathers.taken(trace, x, gathers.checked(trace, index, extent, wraps=True), axis)
@@ -223,13 +216,9 @@ def matched(
     (x, axis), index = along_or_flat(trace, arr, axis), index_array(trace, indices)
     if len(x._shape) != len(index._shape):
         raise Unfusable
-    shape = operations.broadcast_shapes(
-        *((*y._shape[:axis], 1, *y._shape[axis + 1 :]) for y in (x, index))
-    )
-    x, index = (
-        shaping.broadcast(trace, y, (*shape[:axis], y._shape[axis], *shape[axis + 1 :]))
-        for y in (x, index)
-    )
+    shape = operations.broadcast_shapes(*(with_extent(y._shape, axis, 1) for y in (x, index)))
+    x = shaping.broadcast(trace, x, with_extent(shape, axis, x._shape[axis]))
+    index = shaping.broadcast(trace, index, with_extent(shape, axis, index._shape[axis]))
     return x, index, axis
 
 

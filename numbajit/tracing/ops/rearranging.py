@@ -27,7 +27,7 @@ _MOST_PIECES, _MOST_COPIED_PIECES = 8, 4
 _FEW_ELEMENTS = 1 << 12
 
 
-def _with_extent(shape: Shape, axis: int, extent: int) -> Shape:
+def with_extent(shape: Shape, axis: int, extent: int) -> Shape:
     return *shape[:axis], extent, *shape[axis + 1 :]
 
 
@@ -77,9 +77,9 @@ def concatenated(
         pieces = [shaping.expanded(trace, x, shaping.integer(axis)) for x in pieces]
     first = pieces[0]._shape
     axis = gathers.axis_of(axis, len(first))
-    if len({(len(x._shape), _with_extent(x._shape, axis, 0)) for x in pieces}) > 1:
+    if len({(len(x._shape), with_extent(x._shape, axis, 0)) for x in pieces}) > 1:
         raise Unfusable
-    shape = _with_extent(first, axis, sum(x._shape[axis] for x in pieces))
+    shape = with_extent(first, axis, sum(x._shape[axis] for x in pieces))
     if not math.prod(shape):
         raise Unfusable
     are_stored = all(x._storage.exists for x in pieces) and math.prod(shape) > _FEW_ELEMENTS
@@ -94,7 +94,7 @@ def concatenated(
     for node, end in zip(nodes, ends, strict=True):
         start = end - node.shape[axis]
         tests = _within(trace, at, start, end, shape[axis])
-        starts = _with_extent((0,) * len(shape), axis, -start)
+        starts = with_extent((0,) * len(shape), axis, -start)
         piece = _window(trace, operations.cast_node(trace, node, dtype), shape, starts, tests)
         joined = chosen(trace, tests[0], piece, joined) if joined else piece
     assert joined is not None
@@ -149,7 +149,7 @@ def _extended(trace: Trace, node: Node, axis: int, before: int, after: int, mode
     # Between two cuts, every element is the same distance from the one that it repeats.
     cuts = [*range(1, before + 1), *range(before + n, before + n + after)]
     cuts = [before, before + n] if mode == "wrap" else cuts
-    shape = _with_extent(node.shape, axis, before + n + after)
+    shape = with_extent(node.shape, axis, before + n + after)
     at = positions(trace, shape, axis, cuts if len(cuts) <= _MOST_PIECES else None)
     inner = op("subtract", at, before)
     if mode == "edge":
@@ -205,7 +205,7 @@ def repeated(trace: Trace, x: ArrayTracer, count: int, axis: int) -> ArrayTracer
     """Each element `count` times in a row."""
     if count < 1:
         raise Unfusable
-    at = positions(trace, _with_extent(x._shape, axis, x._shape[axis] * count), axis)
+    at = positions(trace, with_extent(x._shape, axis, x._shape[axis] * count), axis)
     return trace.new(gathers.along(trace, trace.array_node(x), _quotient(trace, at, count), axis))
 
 
@@ -226,7 +226,7 @@ def tiled(trace: Trace, x: ArrayTracer, counts: Shape) -> ArrayTracer:
     for axis, (count, n) in enumerate(zip(counts, own, strict=True)):
         if count > 1 and n > 1:
             cuts = range(n, count * n, n) if count <= _MOST_PIECES else None
-            at = positions(trace, _with_extent(node.shape, axis, count * n), axis, cuts)
+            at = positions(trace, with_extent(node.shape, axis, count * n), axis, cuts)
             node = _shifted(
                 trace, node, axis, computed(trace, "multiply", _quotient(trace, at, n), -n), n
             )
@@ -246,10 +246,21 @@ def triangle(
     return trace.new(chosen(trace, is_kept, trace.array_node(x), zero), order)
 
 
-def progression(trace: Trace, limits: Sequence[Any], dtype: DType) -> ArrayTracer:
-    """`arange` of integers, which the type must hold exactly."""
+def progression(trace: Trace, given: Sequence[Any], step: Any, dtype: Any) -> ArrayTracer:
+    """`arange` of whole numbers, which the type must hold exactly."""
+    limits = [*given, step] if step is not None and len(given) == 2 else list(given)
+    if not 1 <= len(limits) <= 3 or (step is not None and len(given) != 2):
+        raise Unfusable
+    kind = float if float in map(type, limits) else int
+    limits = [int(x) if type(x) is float and x.is_integer() else x for x in limits]
     if any(type(operations.sample_of(limit)) is not int for limit in limits):
         raise Unfusable
+    is_torchs_float = kind is float and trace.dialect.module_name == "torch"
+    usual = trace.dialect.module.get_default_dtype() if is_torchs_float else kind
+    return _progression(trace, limits, trace.dialect.dtype(usual if dtype is None else dtype))
+
+
+def _progression(trace: Trace, limits: Sequence[Any], dtype: DType) -> ArrayTracer:
     whole = shaping.integers(limits)
     if whole[2:] == (0,) or max(map(abs, whole)) >> 60 or not (steps := range(*whole)):
         raise Unfusable

@@ -88,7 +88,7 @@ def along(
 ) -> None:
     """The write that matches `gathers.taken_along`."""
     node = gathers.checked(trace, index, x._shape[axis], wraps)
-    places = [None if each == axis else each for each in range(len(x._shape))]
+    places = gathers.all_but(axis, len(x._shape))
     scatter(trace, x, op, value, index._shape, places, lambda: [node()])
 
 

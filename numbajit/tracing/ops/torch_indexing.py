@@ -118,7 +118,9 @@ def _triangle(is_lower: bool, trace: Trace, input: Any, diagonal: Any = 0) -> Ar
     return rearranging.triangle(trace, array(trace, input), integer(diagonal), is_lower, None)
 
 
-def _arange(trace: Trace, *limits: Any, dtype: Any = None, device: Any = None) -> ArrayTracer:
+def _arange(
+    trace: Trace, *limits: Any, step: Any = None, dtype: Any = None, device: Any = None
+) -> ArrayTracer:
     torch = sys.modules["torch"]
 
     def is_beside_the_arguments() -> bool:
@@ -127,11 +129,9 @@ def _arange(trace: Trace, *limits: Any, dtype: Any = None, device: Any = None) -
         except Exception:  # the library call will raise it again
             return False
 
-    if not 1 <= len(limits) <= 3 or not trace.recording.note(is_beside_the_arguments):
+    if not trace.recording.note(is_beside_the_arguments):
         raise Unfusable
-    return rearranging.progression(
-        trace, limits, dtypes.int64 if dtype is None else trace.dialect.dtype(dtype)
-    )
+    return rearranging.progression(trace, limits, step, dtype)
 
 
 def _take(trace: Trace, input: Any, index: Any) -> ArrayTracer:
@@ -214,29 +214,31 @@ def _scatter(
     return x
 
 
+def _update_slices(op: str, trace: Trace, input: Any, dim: Any, index: Any, value: Any) -> Any:
+    """Write to the slices that `index_select` would read."""
+    (x, axis), index = _along(trace, input, dim), index_array(trace, index)
+    shape = rearranging.with_extent(x._shape, axis, index._layout.size)
+    if len(index._shape) != 1 or (isinstance(value, ArrayTracer) and value._shape != shape):
+        raise Unfusable
+    node = gathers.checked(trace, index, x._shape[axis], wraps=False)
+    places = gathers.all_but(axis, len(shape))
+    scatters.scatter(
+        trace, x, op, value, shape, places, lambda: [gathers.spread(trace, node(), shape, axis)]
+    )
+    return x
+
+
 def _index_add(
     trace: Trace, input: Any, dim: Any, index: Any, source: Any, *, alpha: Any = 1
 ) -> Any:
-    (x, axis), index, values = (
-        _along(trace, input, dim),
-        index_array(trace, index),
-        array(trace, source),
-    )
-    if len(index._shape) != 1 or values._shape != (
-        *x._shape[:axis],
-        *index._shape,
-        *x._shape[axis + 1 :],
-    ):
-        raise Unfusable
+    values = array(trace, source)
     if type(alpha) is not int or alpha != 1:
         values = operations.mapped(trace, "multiply", values, alpha)
-    node = gathers.checked(trace, index, x._shape[axis], wraps=False)
-    places = [None if each == axis else each for each in range(len(x._shape))]
-    shape = values._shape
-    scatters.scatter(
-        trace, x, "add", values, shape, places, lambda: [gathers.spread(trace, node(), shape, axis)]
-    )
-    return x
+    return _update_slices("add", trace, input, dim, index, values)
+
+
+def _index_copy(trace: Trace, input: Any, dim: Any, index: Any, source: Any) -> Any:
+    return _update_slices("set", trace, input, dim, _long(trace, index), array(trace, source))
 
 
 def _on_a_copy(update: Callable[..., Any]) -> Callable[..., Any]:
@@ -257,6 +259,7 @@ def _bincount(trace: Trace, input: Any, weights: Any = None, minlength: Any = 0)
 
 _UPDATES: dict[str, Any] = {
     "index_add": _index_add,
+    "index_copy": _index_copy,
     "scatter": partial(_scatter, "set"),
     "scatter_add": partial(_scatter, "add"),
 }
