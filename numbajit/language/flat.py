@@ -45,7 +45,7 @@ def _indices(*shape: Any) -> IndexRange:
 
 
 def _indexed(array: Any) -> Any:
-    return zip(IndexRange(array.shape), FlatView(array))  # noqa: B905
+    return zip(IndexRange(array.shape), FlatView(array))  # type: ignore[call-overload]  # noqa: B905
 
 
 macro(np.ndindex)(lambda evaluator, *shape: evaluator.apply(_indices, *shape))

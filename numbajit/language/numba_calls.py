@@ -25,6 +25,7 @@ from numbajit.compiler.frontend.values import (
 from numbajit.compiler.ir.graph import Call
 from numbajit.compiler.ir.instructions import call_external
 from numbajit.errors import error
+from numbajit.language.numba_casts import before_storing
 from numbajit.language.numba_rules import numbas_type, strong
 from numbajit.language.scalars import operation
 from numbajit.primitives import numba_calls
@@ -67,7 +68,8 @@ def _typed(evaluator: Evaluator, value: Value, wanted: ValueType) -> Value:
         return value.with_members([*map(functools.partial(_typed, evaluator), value.items, items)])
     if wanted.dtype is None or wanted.ndim is not None or not is_number(value):
         return value
-    return evaluator.apply(cast, strong(evaluator, value), Constant(wanted.dtype))
+    value = before_storing(evaluator, strong(evaluator, value), wanted.dtype)
+    return evaluator.apply(cast, value, Constant(wanted.dtype))
 
 
 @macro(numba_calls.call_site)

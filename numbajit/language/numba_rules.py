@@ -38,8 +38,9 @@ from numbajit.language import arithmetic
 from numbajit.language.flat import FlatView
 from numbajit.language.indexing import DIMENSIONS
 from numbajit.language.math import elementary
+from numbajit.language.numba_casts import before_storing
 from numbajit.language.scalars import make_complex, select
-from numbajit.language.views import reinterpreted
+from numbajit.language.views import field, field_names, reinterpreted
 from numbajit.primitives.casts import cast
 from numbajit.primitives.external import inline_ptx
 from numbajit.primitives.indexing import lane_id
@@ -175,12 +176,23 @@ def _store(plain: Plain, evaluator: Evaluator, owner: Value, place: Value, value
     """A Python integer that does not fit wraps, as any int64 would."""
     if type(value) is Tuple and value.kind is tuple:
         value = value.with_members([strong(evaluator, item) for item in value.items])
-    return plain(evaluator, owner, place, strong(evaluator, value))
+    value = strong(evaluator, value)
+    if isinstance(owner, Array):
+        is_field = isinstance(name := known(place), str) and name in field_names(owner)
+        dtype = field(evaluator, owner, name).dtype if is_field else owner.dtype
+        value = before_storing(evaluator, value, dtype)
+    return plain(evaluator, owner, place, value)
 
 
 @numba_rule(CALL_DTYPE)
 def _call_dtype(plain: Plain, evaluator: Evaluator, *values: Value, **named: Value) -> Value:
-    return plain(evaluator, *(strong(evaluator, value) for value in values), **named)
+    dtype, *numbers = (strong(evaluator, value) for value in values)
+    # A constant is left to fold, since it may be a shape.
+    converted = (
+        x if known(x) is not UNKNOWN else before_storing(evaluator, x, known(dtype))
+        for x in numbers
+    )
+    return plain(evaluator, dtype, *converted, **named)
 
 
 @numba_rule(CALL_UFUNC)
@@ -275,6 +287,9 @@ def _math_pow(plain: Plain, evaluator: Evaluator, x: Value, y: Value) -> Value:
 
 @numba_rule(divmod)
 def _divmod(plain: Plain, evaluator: Evaluator, x: Value, y: Value) -> Value:
+    if is_integer(x) and is_integer(y):
+        common = dtypes.promote(numbas_type(evaluator, x), numbas_type(evaluator, y))
+        x = _as(evaluator, x, common) if common is float64 else x  # uint64 beside a signed type
     return Tuple(
         tuple(_operate(each, evaluator, x, y) for each in (operator.floordiv, operator.mod))
     )

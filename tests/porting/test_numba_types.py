@@ -120,13 +120,34 @@ def unsigned_arithmetic(u, q, out):
     out[3], out[4], out[5] = np.add(u[0], u[1]), (u + u)[0], (u[:2] - u[1])[0]
     out[6], out[7] = np.multiply(u[0], 2), np.negative(u[0])
     out[8], out[9] = divmod(u[0], -7)[0], pow(u[0], u[2])
+    out[10], out[11] = divmod(q[0], 10)[1], (u[:2] - u[1:]).sum()
 
 
 def test_unsigned_division_and_narrow_ufuncs():
     u, q = np.array([200, 250, 3], np.uint8), np.array([(1 << 63) + 5], np.uint64)
-    numba.njit(unsigned_arithmetic)(u, q, expected := np.zeros(10))
-    cuda.jit(unsigned_arithmetic)[1, 1](u, q, out := np.zeros(10))
+    numba.njit(unsigned_arithmetic)(u, q, expected := np.zeros(12))
+    cuda.jit(unsigned_arithmetic)[1, 1](u, q, out := np.zeros(12))
     np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize("source", ["f4", "f8"])
+def test_floats_saturate_as_on_a_gpu(device, source):
+    @jit.rawkernel(mode="numba")
+    def convert(x, small, out):
+        i = jit.grid(1)
+        small[i] = x[i]
+        out[0, i], out[1, i], out[2, i] = np.int16(x[i]), np.uint32(x[i]), np.uint64(x[i]) >> 32
+
+    x = device.put(np.array([-70000.5, -1.5, 200.2, 300.7, 70000.5, 5e9], source))
+    small, out = device.zeros(6, "u1"), device.zeros((3, 6), "i8")
+    convert[1, 6](x, small, out)
+    # What numba-cuda gives on an H100.
+    assert device.get(small).tolist() == [0, 0, 200, 44, 255, 255]
+    assert device.get(out).tolist() == [
+        [-32768, -1, 200, 300, 32767, 32767],
+        [0, 0, 200, 300, 70000, (1 << 32) - 1],
+        [0, 0, 0, 0, 0, 1],
+    ]
 
 
 def test_stores_wrap():
