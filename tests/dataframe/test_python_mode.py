@@ -3,8 +3,10 @@
 import datetime
 import io
 import math
+import operator
 import pickle
 import re
+import statistics
 import warnings
 
 import numpy as np
@@ -103,6 +105,7 @@ def flags(row):
 
 def with_a_total(row):
     row["total"] = row.qty * row.price
+    row.qty = 1
     return row
 
 
@@ -200,6 +203,14 @@ OF_NUMBERS = [
     lambda row: row.iloc[-1] + np.nanmean([row.iloc[0], row.iloc[1]]),
     lambda row: ",".join(row.dropna().index),
     lambda row: [name for name, value in row.items() if value > 3],
+    lambda row: row.nlargest(2).sum() + row.quantile(0.25) + row.drop("age").cumsum().iloc[-1],
+    lambda row: (row.sort_values().index[0], row.last_valid_index(), len(row.unique())),
+    lambda row: row.clip(0, 20).round(1).where(row.between(-1, 40)).apply(abs),
+    lambda row: np.average(row, weights=[1, 2, 3]) + np.ptp(row) + np.count_nonzero(row > 3),
+    lambda row: (np.nan_to_num(row.age), np.isclose(row.price, 5.35), row.qty.is_integer()),
+    lambda row: statistics.mean([int(row.qty), 1]) + pow(int(row.qty), 5, 7),
+    operator.itemgetter("qty"),
+    pd.Series.max,
     sum,
     max,
     np.mean,
@@ -208,7 +219,8 @@ OF_NUMBERS = [
 
 
 def _name(function):
-    return f"{function.__name__}{getattr(getattr(function, '__code__', 0), 'co_firstlineno', '')}"
+    line = getattr(getattr(function, "__code__", None), "co_firstlineno", "")
+    return f"{getattr(function, '__name__', '')}{line}"
 
 
 @pytest.mark.parametrize("function", OF_ROWS, ids=_name)
@@ -314,6 +326,13 @@ def _past_64_bits(n):
         return 0
 
 
+def _growing(n):
+    found = ()
+    while len(found) < n:
+        found += (1,)
+    return len(found)
+
+
 def _aliased(n):
     first = second = []
     first.append(n)
@@ -326,6 +345,7 @@ def _aliased(n):
         (_past_64_bits, OverflowError, "Row 0 ('w'): An integer does not fit 64 bits"),
         (lambda n: n**0.5, ValueError, "Row 2 ('y'): A negative number to a fractional power"),
         (_aliased, TypeError, "only through the one variable that holds it"),
+        (_growing, TypeError, "as a tuple that grows in a loop has"),
         (lambda n: list({n, 1}), TypeError, "cannot loop over a set"),
         (lambda n: re.search("1", str(n)), NotImplementedError, "regular expressions"),
     ],

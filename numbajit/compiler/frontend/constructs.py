@@ -135,11 +135,14 @@ def _change(frame: Frame, statement: Statement) -> Value:
     def call(owners: Sequence[Value]) -> Value:
         if statement.method == "__setitem__":
             return evaluator.apply(operator.setitem, owners[0], *operands)
+        kind = getattr(owners[0], "kind", None)
+        if statement.method == "_set_attribute" and not hasattr(kind, statement.method):
+            raise error(TypeError, "A udf cannot set an attribute, other than a row's column.")
         method = evaluator.apply(getattr, owners[0], Constant(statement.method))
         return _call(frame, method, operands, statement.keywords)
 
     result = unions.split(evaluator, [owner], call)
-    is_a_helper = statement.method.startswith("_") and statement.method != "__setitem__"
+    is_a_helper = statement.method.startswith("_") and statement.result != "$unused"
     if is_a_helper or not (isinstance(result, Tuple) and result.kind is Changed):
         return result
     if not statement.is_new:

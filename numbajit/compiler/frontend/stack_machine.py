@@ -31,7 +31,6 @@ _ADDING |= dict.fromkeys(("SET_UPDATE", "DICT_UPDATE", "DICT_MERGE"), ("update",
 _ADDING |= {"MAP_ADD": ("__setitem__", 2)}
 _REFUSED = {
     "BEFORE_WITH": "use 'with'",
-    "STORE_ATTR": "set an attribute",
     "STORE_GLOBAL": "assign to a global",
     "DELETE_SUBSCR": "delete an item",
     "LOAD_BUILD_CLASS": "define a class",
@@ -307,6 +306,10 @@ class _Reader:
             case "STORE_SUBSCR":
                 receiver, (value, owner, key) = self.receiver(top - 1), self.pop(3)
                 self.change(None, receiver, "__setitem__", [owner, key, value])
+            case "STORE_ATTR":
+                receiver, (value, owner) = self.receiver(top), self.pop(2)
+                self.add("const", "$name", value=step.argval)
+                self.change(None, receiver, "_set_attribute", [owner, "$name", value])
             case "LIST_TO_TUPLE":
                 self.apply(tuple, self.pop())
             case "CHECK_EXC_MATCH":

@@ -159,7 +159,9 @@ class List(_Items):
     def __radd__(self, other: Any) -> Any:
         return to_list(other) + self if _is_list(other) else NotImplemented
 
-    def __mul__(self, times: int) -> List:
+    def __mul__(self, times: int) -> Any:
+        if is_a(times, Record):
+            return NotImplemented
         return [item for _ in range(times) for item in self._items]  # type: ignore[return-value]
 
     __rmul__ = __mul__
@@ -293,6 +295,9 @@ class Dict(Record):
     @takes_unions
     @staged
     def __setitem__(self, key: Any, value: Any) -> Changed:
+        if not is_constant(key):
+            message = "A udf can add only constant keys to a dict. Use a list of pairs, or a set."
+            raise error(TypeError, message)
         pairs = [*zip(self._labels, self._values, strict=True), (key, value)]
         return Changed(_dict_of(pairs, self._identity))
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from numbajit.dataframe.language import (
     containers,
+    everyday,
     iterables,
     nulls,
     outer,
@@ -116,8 +117,10 @@ class TypedDialect:
             )
         ):
             return iterables.GENERALISED[target]
-        if target in series.OF_NUMPY and (isinstance(first, tuple) or _is_collection(first)):
-            return series.OF_NUMPY[target]
+        if found := everyday.chosen(target, arguments):
+            return found
+        if target in everyday.OF_NUMPY and (isinstance(first, tuple) or _is_collection(first)):
+            return everyday.OF_NUMPY[target]
         return self.function(target)
 
     def recovered(

@@ -112,7 +112,7 @@ def _parts(value: Any) -> tuple[str, Any, tuple[Any, ...]]:
         return FIXED_LIST, None, value._items
     if isinstance(value, Dict) and is_constant(value._labels):
         return DICT, value._labels, value._values
-    if isinstance(value, Series) and value._is_whole():
+    if isinstance(value, Series) and value._is_whole() and is_constant(value._labels):
         return ARRAY if value._labels is None else SERIES, value._labels, value._values
     if isinstance(value, Dict | Series):
         raise _refusal("one whose labels vary by row")

@@ -175,7 +175,7 @@ for _names, _pole in ((_WITH_POLES, ValueError), (_OVERFLOWING, OverflowError)):
 
 def meaning(function: Any, numbers: tuple[Any, ...]) -> Any:
     """From a staged function: what a call on numbers alone means, or None for the language's."""
-    if function in _ON_ANY or function not in _ON_PYTHON:
+    if function in _ON_ANY or function not in _ON_PYTHON or len(numbers) > 2:
         return _ON_ANY.get(function)
     weak = {unions.number_type(number)[1] for number in numbers}
     if len(weak) == 2 and function is not operator.truediv:

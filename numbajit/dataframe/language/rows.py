@@ -211,7 +211,7 @@ class Row(Labelled):
             )
         if library in (modes.POLARS, modes.ARROW) and name in vars(Dict):
             return emit(getattr, self._whole(), name)
-        if name in vars(Series):
+        if hasattr(Series, name):
             return emit(getattr, self._series(), name)
         if is_pandas_own:
             advice = f" For the column, write row['{name}']." * self._has(name)
@@ -221,6 +221,11 @@ class Row(Labelled):
 
     def __setitem__(self, label: Any, value: Any) -> Changed:
         return self._whole().__setitem__(label, value)
+
+    def _set_attribute(self, name: str, value: Any) -> Changed:
+        if not self._has(name):
+            raise error(AttributeError, f"There is no column '{name}'. Add it as row['{name}'].")
+        return self.__setitem__(name, value)
 
     def __contains__(self, label: Any) -> Any:
         if is_constant(label):
@@ -241,6 +246,7 @@ class Row(Labelled):
 
 
 unions.takes_unions(Row.__setitem__)
+unions.takes_unions(Row._set_attribute)
 
 
 class _Getter(Record):

@@ -95,7 +95,7 @@ def _bits(outputs: tuple[OutputBuffers, ...], leaves: tuple[Any, ...]) -> tuple[
     """A row's bit for each of the `bitmaps_of`."""
     found: tuple[Any, ...] = ()
     for output, (value, valid) in zip(outputs, leaves):  # noqa: B905
-        found += () if output.flags is None else (bool(value & valid),)
+        found += () if output.flags is None else (bool(value),)
         found += () if output.validity is None else (bool(valid),)
     return found
 

@@ -6,7 +6,6 @@ Without labels it stands for a NumPy array, as `raw=True` gives. It is written i
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from typing import Any
 
@@ -15,6 +14,7 @@ import numpy as np
 from numbajit import dtypes
 from numbajit.dataframe.language import containers, modes, nulls, unions
 from numbajit.dataframe.language.containers import Dict, List, new_identity, to_tuple
+from numbajit.dataframe.language.statistics import Statistics, is_missing, plain
 from numbajit.dataframe.language.strings import is_constant
 from numbajit.dataframe.language.unions import takes_unions
 from numbajit.dtypes import bool_
@@ -27,23 +27,6 @@ _COMPARISONS = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, 
 
 
 @staged
-def is_missing(value: Any) -> Any:
-    """`pd.isna`, in either mode."""
-    return bool(unions.name_of_blank(value)) or nulls.is_missing(value)
-
-
-@staged
-def _plain(value: Any) -> Any:
-    return value._value if isinstance(value, nulls.Nullable) else value
-
-
-@staged
-def _nothing() -> Any:
-    """What a statistic of no values is."""
-    return np.nan if emit(modes.library) else nulls.NA
-
-
-@staged
 def _compared(compare: Any, *operands: Any) -> Any:
     """Among a Series' objects, None and NaN are unequal to everything."""
     if any(unions.name_of_blank(each) in (unions.NONE, unions.NAN) for each in operands):
@@ -52,7 +35,7 @@ def _compared(compare: Any, *operands: Any) -> Any:
     return emit(bool_, result) if nulls.is_number(result) else result
 
 
-class Series(Record):
+class Series(Statistics):
     _holds_values = True
     _labels: tuple[Any, ...] | None
     _values: tuple[Any, ...]
@@ -141,6 +124,12 @@ class Series(Record):
             Series(changed.keys(), changed._values, (True,) * len(changed._values), self._identity)
         )
 
+    @takes_unions
+    @staged
+    def _set_attribute(self, name: str, value: Any) -> Changed:
+        self.__getattr__(name)
+        return self.__setitem__(name, value)
+
     @staged
     def _as_dict(self) -> Dict:
         if not self._is_whole():
@@ -157,9 +146,8 @@ class Series(Record):
             return emit(function, operands[0], emit(containers.to_list, operands[1]))
         operands = [to_array(x) if isinstance(x, List | tuple) else x for x in operands]
         others = [each for each in operands if isinstance(each, Series)]
-        if any(len(x._values) != len(self._values) for x in others) or (
-            len({x._labels for x in others} - {None}) > 1
-        ):
+        labels = {x._labels if is_constant(x._labels) else id(x) for x in others} - {None}
+        if any(len(x._values) != len(self._values) for x in others) or (len(labels) > 1):
             raise error(
                 ValueError, "A udf can combine two rows or Series only if their labels match."
             )
@@ -236,7 +224,7 @@ class Series(Record):
 
     def fillna(self, value: Any) -> Series:
         filler = _stored_in(self._dtype(), value)
-        return self._with([filler if is_missing(x) else _plain(x) for x in self._values])
+        return self._with([filler if is_missing(x) else plain(x) for x in self._values])
 
     def isin(self, values: Any) -> Series:
         return self._with([bool_(value in set(values)) for value in self._values])
@@ -246,110 +234,91 @@ class Series(Record):
 
     def astype(self, kind: Any) -> Series:
         convert = _converter(kind)
+        keeps_blanks = convert is str and self._labels is not None
         return self._with(
-            [x if kind is str and is_missing(x) else convert(x) for x in self._values]
+            [x if keeps_blanks and is_missing(x) else convert(x) for x in self._values]
         )
 
-    def _present(self, skipna: bool = True) -> Any:
-        for position, value in enumerate(self._values):
-            if self._kept[position] and not (
-                skipna and self._labels is not None and is_missing(value)
-            ):
-                yield position, _plain(value)
+    def round(self, decimals: int = 0) -> Series:
+        return self._with([x if is_missing(x) else np.round(x, decimals) for x in self._values])
 
-    def count(self) -> Any:
-        return np.int64(sum(1 for _ in self._present()))
+    def clip(self, lower: Any = None, upper: Any = None) -> Series:
+        raised = self if lower is None else self.mask(self < lower, lower)  # type: ignore[operator]
+        return raised if upper is None else raised.mask(raised > upper, upper)  # type: ignore[operator]
 
-    def any(self) -> Any:
-        return bool_(any(value for _, value in self._present()))
+    def mask(self, condition: Series, other: Any = np.nan) -> Series:
+        filler, pairs = _stored_in(self._dtype(), other), zip(condition._values, self._values)  # noqa: B905
+        return self._with([filler if is_hidden else value for is_hidden, value in pairs])
 
-    def all(self) -> Any:
-        return bool_(all(value for _, value in self._present()))
+    def where(self, condition: Any, other: Any = np.nan) -> Series:
+        return self.mask(~condition, other)
 
-    def nunique(self) -> int:
-        return len({value for _, value in self._present()})
+    def between(self, left: Any, right: Any) -> Any:
+        return (self >= left) & (self <= right)
 
-    def sum(self, *, skipna: bool = True) -> Any:
-        return sum((value for _, value in self._present(skipna)), _neutral(self, 0))
+    def map(self, function: Any) -> Series:
+        pairs = zip(self._values, self._kept)  # noqa: B905
+        return self._with(
+            _of_one_type([function(_as_python(x)) if kept else None for x, kept in pairs])
+        )
 
-    def prod(self, *, skipna: bool = True) -> Any:
-        return math.prod((value for _, value in self._present(skipna)), start=_neutral(self, 1))
+    apply = map
 
-    def dot(self, other: Any) -> Any:
-        return (self.to_numpy() * other).sum()  # type: ignore[operator]
+    def cumsum(self) -> Series:
+        total, totals = self._neutral(0), []
+        for value, is_kept in zip(self._values, self._kept):  # noqa: B905
+            is_skipped = not is_kept or (self._labels is not None and is_missing(value))
+            total = total if is_skipped else total + plain(value)
+            totals.append(value if is_skipped else total)
+        return self._with(totals)
 
-    __matmul__ = dot
+    @staged
+    def drop(self, labels: Any) -> Series:
+        known, dropped = (
+            self._as_dict().keys(),
+            labels._items if isinstance(labels, List) else (labels,),
+        )
+        if not (is_constant(dropped) and {*dropped} <= {*known}):
+            raise error(KeyError, "In a udf, drop() takes constant labels that are all there.")
+        return self._taken([at for at, label in enumerate(known) if label not in dropped])
 
-    def _numbers(self, skipna: bool) -> Any:
-        return (float64(value * 1) for _, value in self._present(skipna))
+    def sort_values(self, *, ascending: bool = True) -> Series:
+        def rank(position: int) -> tuple[int, Any]:
+            value = self._values[position]
+            if not self._kept[position] or is_missing(value):
+                return 2 - self._kept[position], float64(0)
+            return 0, float64(plain(value) * (1 if ascending else -1))
 
-    def _statistic(self, value: Any, exists: bool) -> Any:
-        if exists or modes.library():
-            return _inexact(self._dtype())(value if exists else math.nan)
-        return nulls.NA
+        order = sorted([at for at, _ in enumerate(self._values)], key=rank)
+        labels, values, kept = (
+            tuple(part[at] for at in order) for part in (self._labels, self._values, self._kept)
+        )  # type: ignore[index]
+        return Series(labels, values, self._kept if self._is_whole() else kept, new_identity())
 
-    def mean(self, *, skipna: bool = True) -> Any:
-        count = self._present_count(skipna)
-        return self._statistic(sum(self._numbers(skipna), float64(0)) / count, count > 0)
+    def nlargest(self, n: int = 5) -> Any:
+        return self.sort_values(ascending=False).head(n)
 
-    def var(self, *, skipna: bool = True, ddof: Any = None) -> Any:
-        count = self._present_count(skipna)
-        mean = sum(self._numbers(skipna), float64(0)) / count
-        squares = sum(((value - mean) ** 2 for value in self._numbers(skipna)), float64(0))
-        freedom = count - (int(self._labels is not None) if ddof is None else ddof)
-        return self._statistic(squares / freedom, freedom > 0)
+    def nsmallest(self, n: int = 5) -> Any:
+        return self.sort_values().head(n)
 
-    def std(self, *, skipna: bool = True, ddof: Any = None) -> Any:
-        return np.sqrt(self.var(skipna=skipna, ddof=ddof))
+    def head(self, n: int = 5) -> Series:
+        return (
+            self._with(
+                self._values,
+                tuple(kept and sum(self._kept[:at]) < n for at, kept in enumerate(self._kept)),
+            )
+            if not self._is_whole()
+            else self.iloc[:n]
+        )
 
-    def median(self, *, skipna: bool = True) -> Any:
-        if not self._present_count(skipna) or any(x != x for x in self._numbers(skipna)):
-            return self._statistic(math.nan, False)
-        ordered = sorted(self._numbers(skipna))
-        middle = len(ordered) // 2
-        return self._statistic((ordered[middle] + ordered[-middle - 1]) / 2, True)
-
-    def _present_count(self, skipna: bool) -> int:
-        return sum(1 for _ in self._present(skipna))
-
-    def _extreme(self, beats: Any, skipna: bool) -> tuple[int, Any]:
-        """The first position of the best value, or -1; and that value. NaN beats all."""
-        found, best = -1, None
-
-        def take(pair: tuple[int, Any]) -> bool:
-            nonlocal found, best
-            if best is None or is_missing(pair[1]) or beats(pair[1], best):
-                found, best = pair
-            return is_missing(pair[1])
-
-        containers.each(self._present(skipna), take)
-        return found, _nothing() if best is None else best
-
-    def max(self, *, skipna: bool = True) -> Any:
-        return self._extreme(operator.gt, skipna)[1]
-
-    def min(self, *, skipna: bool = True) -> Any:
-        return self._extreme(operator.lt, skipna)[1]
-
-    def _best_position(self, beats: Any) -> Any:
-        if (found := self._extreme(beats, True)[0]) < 0:
-            raise ValueError("Encountered all NA values")
-        return found
-
-    def argmax(self) -> Any:
-        return np.int64(sum(List(self._kept, 0)[: self._best_position(operator.gt)]))  # type: ignore[call-overload]
-
-    def argmin(self) -> Any:
-        return np.int64(sum(List(self._kept, 0)[: self._best_position(operator.lt)]))  # type: ignore[call-overload]
-
-    def idxmax(self) -> Any:
-        return self._labels[self._best_position(operator.gt)]  # type: ignore[index]
-
-    def idxmin(self) -> Any:
-        return self._labels[self._best_position(operator.lt)]  # type: ignore[index]
-
-    def first_valid_index(self) -> Any:
-        return next((self._labels[at] for at, _ in self._present()), None)  # type: ignore[index]
+    def unique(self) -> Any:
+        seen, firsts = set(), []
+        for value, is_kept in zip(self._values, self._kept):  # noqa: B905
+            key = None if is_missing(value) else value
+            firsts.append(is_kept and key not in seen)
+            if is_kept:
+                seen.add(key)
+        return Series(None, self._values, tuple(firsts), new_identity())
 
 
 def _comparison(compare: Any) -> Any:
@@ -389,21 +358,6 @@ def _converter(kind: Any) -> Any:
     return str if kind in (str, "str") else np.dtype(kind).type
 
 
-@staged
-def _inexact(dtype: Any) -> Any:
-    return dtype if dtype and dtype.kind == "f" else dtypes.float64
-
-
-@staged
-def _neutral(series: Series, number: int) -> Any:
-    """Where a sum or a product starts."""
-    if dtype := series._dtype():
-        return emit(dtypes.summed_as(dtype), number)
-    values = (x for item in series._values for _, x in unions.alternatives(item))
-    is_text = any(unions.kind_of(value) == unions.kind_of("") for value in values)
-    return "" if is_text and not number else number
-
-
 @takes_unions
 @staged
 def _stored_in(dtype: Any, value: Any) -> Any:
@@ -417,8 +371,10 @@ def _stored_in(dtype: Any, value: Any) -> Any:
     return unions.for_each(value, converted) if is_float else value
 
 
-def _of_one_type(values: tuple[Any, ...]) -> tuple[Any, ...]:
+@staged
+def _of_one_type(items: Any) -> tuple[Any, ...]:
     """Numbers meet in one dtype, unless some but not all are bools."""
+    values = to_tuple(items)
     if not all(map(nulls.is_number, values)):
         return values
     types = {unions.number_type(value)[0] for value in values}
@@ -452,32 +408,3 @@ def to_array(data: Any) -> Series:
         return Series(None, data._values, data._kept, new_identity())
     values = _of_one_type(to_tuple(data))
     return Series(None, values, (True,) * len(values), new_identity())
-
-
-@staged
-def _reduced(name: str, skips_nan: bool, data: Any, **options: Any) -> Any:
-    """A function of NumPy's, which hands a Series over to its own method."""
-    is_series = isinstance(data, Series) or hasattr(type(data), "_series")
-    series = (
-        data
-        if is_series and name != "median"
-        else to_array(data if not nulls.is_number(data) else (data,))
-    )
-    if skips_nan:
-        series = to_array(series)
-        series = Series(tuple(range(len(series._values))), series._values, series._kept, 0)
-    options = {"ddof": 0, **options} if name in ("var", "std") else options
-    return emit(emit(getattr, series, name), **options)
-
-
-def _norm(data: Any) -> Any:
-    return np.sqrt(np.dot(data, data))
-
-
-OF_NUMPY: dict[Any, Any] = {np.array: to_array, np.asarray: to_array, np.linalg.norm: _norm}
-OF_NUMPY[np.dot] = lambda first, second: to_array(first).dot(second)
-for _name in "sum prod mean var std median max min argmax argmin any all".split():  # noqa: SIM905
-    OF_NUMPY[getattr(np, _name)] = functools.partial(_reduced, _name, False)
-    if hasattr(np, f"nan{_name}"):
-        OF_NUMPY[getattr(np, f"nan{_name}")] = functools.partial(_reduced, _name, True)
-OF_NUMPY |= {np.amax: OF_NUMPY[np.max], np.amin: OF_NUMPY[np.min]}

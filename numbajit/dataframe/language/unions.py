@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from numbajit.dataframe.language.nulls import NA, NAType, NonNumeric, Nullable, is_number
+from numbajit.errors import error
 from numbajit.primitives.internal import array_at, dtype_of, is_weak, with_weakness
 from numbajit.primitives.records import Deferred, OneOf, Record, Symbol, emit, fields_of, staged
 from numbajit.request import Static
@@ -17,6 +18,7 @@ from numbajit.request import Static
 F = TypeVar("F", bound=Callable[..., Any])
 
 FOLLOWS_DIALECT = True
+_MOST_ALTERNATIVES = 32
 NONE, NAN, PANDAS_NA, PANDAS_NAT = "None", "nan", "NA", "NaT"
 # The staged functions that are not compiled once for each alternative of an argument.
 TAKING_UNIONS: set[Any] = set()
@@ -102,6 +104,11 @@ def widened(value: Any, like: Any) -> Any:
         return NotImplemented
     if isinstance(value, OneOf) and other.keys() <= own.keys():
         return value
+    if len(own | other) > _MOST_ALTERNATIVES:
+        message = (
+            f"A value has over {_MOST_ALTERNATIVES} types, as a tuple that grows in a loop has."
+        )
+        raise error(TypeError, f"{message} Use a list.")
     absent = [(False, _zeroed(item)) for kind, (_, item) in other.items() if kind not in own]
     return one_of([*own.values(), *absent])
 
