@@ -17,6 +17,8 @@ from numbajit.arrays.strided import Shape
 from numbajit.primitives.casts import cast, uint32
 from numbajit.primitives.control import if_then_else, unroll
 from numbajit.primitives.internal import advance, dtype_of, tuple_map
+from numbajit.primitives.memory import shared_memory
+from numbajit.primitives.sync import syncwarp
 from numbajit.primitives.warp import ALL_LANES, ballot_sync, shfl_sync
 from numbajit.request import Static
 from numbajit.runtime.plan import Buffer, Step
@@ -41,6 +43,7 @@ from numbajit.schedules.scan_program import ScanBuilder
 
 _WORD = 32
 _TILE = _WORD * _WORD
+_WARPS = THREADS // _WORD
 _TILES_FOR_A_CPU_BLOCK = 32
 _BYTES_IN_FLIGHT = 128
 # The groups of strides that each cursor has: every dimension, and the last alone.
@@ -110,7 +113,7 @@ def select_in_runs(
 
 def _tile_and_lane(blocks: Axes) -> Values:
     warp, lane = divmod(thread_number(blocks.size), _WORD)
-    return block_coordinates(blocks)[0] * (THREADS // _WORD) + warp, lane
+    return block_coordinates(blocks)[0] * _WARPS + warp, lane
 
 
 def _numbers(turn: int, batch: int, like: Any) -> Values:
@@ -158,11 +161,13 @@ def select_in_warps(
     result: Any,
     batch: int,
 ) -> None:
+    """A warp packs `batch` words' elements in shared memory, and stores them side by side."""
     tile, lane = _tile_and_lane(blocks)
     if tile * _TILE >= axes.size:
         return
     own, mine = uint32(advance(bits, tile * _WORD + lane)[()]), uint32(1) << uint32(lane)
-    result, place = advance(result, _start(ends, tile)), lane * 0
+    result, spare = advance(result, _start(ends, tile)), batch * _WORD + lane
+    staged = shared_memory((_WARPS, (batch + 1) * _WORD), result.dtype)[tile % _WARPS]
 
     def load(number: Any) -> Values:
         # What is not kept reads the tile's first element instead, which is in the cache.
@@ -171,25 +176,30 @@ def select_in_warps(
         return _inputs_at(sources, axes, tile * _TILE + within)
 
     for turn in range(_WORD // batch):
-        words = _numbers(turn, batch, lane)
+        words, count = _numbers(turn, batch, lane), lane * 0
         for number, inputs in zip(words, tuple_map(load, words)):
-            if (word := shfl_sync(ALL_LANES, own, number)) & mine:
-                [value] = outputs_for(program, inputs)
-                advance(result, place + _ones(word & mine - 1, place))[()] = value
-            place += _ones(word, place)
+            # What is not kept goes to a spare place. The compiler would move a load into a branch.
+            word = shfl_sync(ALL_LANES, own, number)
+            at = if_then_else(word & mine, count + _ones(word & mine - 1, lane), spare)
+            [staged[at]] = outputs_for(program, inputs)
+            count += _ones(word, count)
+        syncwarp()
+        for at in range(lane, count, _WORD):
+            advance(result, at)[()] = staged[at]
+        syncwarp()
+        result = advance(result, count)
 
 
 def _step(nest: LoopNest, functions: Values, arrays: Sequence[Buffer], has_warps: bool) -> Step:
     writer, tiles = StepWriter(nest, dtypes.int32 if has_warps else dtypes.int64), _tiles(nest)
     cursors = writer.cursors([nest.kept, nest.kept[-1:]], [ALL, LAST])
-    blocks = writer.axes(
-        [ceiling(tiles, THREADS // _WORD if has_warps else _TILES_FOR_A_CPU_BLOCK)]
-    )
+    blocks = writer.axes([ceiling(tiles, _WARPS if has_warps else _TILES_FOR_A_CPU_BLOCK)])
     pointers = (array._replace(shape=(), strides=()) for array in arrays)
     rest = blocks, writer.axes_of(nest.kept), *pointers
     if not has_warps:
         return writer.step(functions[0], cursors, rest, blocks.size)
-    held = sum(max(4, operand.itemsize) for operand in nest.operands if operand.itemsize) or 16
+    held = sum(max(4, operand.itemsize) for operand in nest.operands if operand.itemsize)
+    held = max(held, arrays[-1].dtype.itemsize, 4)
     batch = min(nest.most_copies, loop_nest.power_of_two_from(_BYTES_IN_FLIGHT // held + 1) // 2)
     step = writer.step(functions[1], cursors, (*rest, Static(max(batch, 1))), blocks.size, THREADS)
     return step._replace(resident_blocks=4 if nest.most_copies >= _WORD else 0)
