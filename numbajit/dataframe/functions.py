@@ -61,10 +61,10 @@ class Udf(UdfKernel):
     @user_facing
     def compile(self, /, *example_args: Any, arch: str | None = None, **keywords: Any) -> Compiled:
         """Compile for data like this. With `arch`, such as "sm_90", no GPU is needed."""
-        from numbajit.dataframe import calls, execution
+        from numbajit.dataframe import calls, execution, results
 
         settings, arguments = execution.first_launch(
-            calls.UdfCall(self, example_args, keywords, calls.CallOptions()), arch
+            calls.UdfCall(self, example_args, keywords, results.CallOptions()), arch
         )
         return self._compile(settings, arguments, {}, arch)
 
@@ -73,7 +73,7 @@ class Udf(UdfKernel):
         key = None if kwargs or "keys" in options else (*map(type, args), *options.items())
         if (warm := self._warm.get(key)) and (result := warm(args)) is not None:
             return result
-        from numbajit.dataframe import answers, calls, execution, group_execution
+        from numbajit.dataframe import answers, calls, execution, group_execution, results
 
         if self._is_python and calls.maps_categories(args, options):
 
@@ -86,7 +86,7 @@ class Udf(UdfKernel):
             return importlib.import_module("numbajit.interop.dask.udf").lazily(
                 self, args, kwargs, options
             )
-        call = calls.UdfCall(self, args, kwargs, calls.CallOptions(**options))
+        call = calls.UdfCall(self, args, kwargs, results.CallOptions(**options))
         return group_execution.run(call) if call.keys else execution.run(call, False, key)
 
 
@@ -105,7 +105,7 @@ def _calling(function: Any) -> Any:
 def _udf_of(function: Any, mode: str | None) -> Udf:
     if isinstance(function, Udf) and mode in (None, function.mode):
         return function
-    plain = function.in_kernel() if isinstance(function, DeviceFunction) else function
+    plain: Any = function.in_kernel() if isinstance(function, DeviceFunction) else function
     is_users = isinstance(plain, FunctionType) and plain.__module__ not in ("numpy", "pandas")
     return Udf(plain if is_users else _calling(function), mode or "typed")
 
@@ -154,7 +154,7 @@ class _Decorator:
     def __call__(self, function: Callable[..., Any], /, *, mode: str | None = None) -> Udf: ...
     @overload
     def __call__(self, /, *, mode: str) -> _Decorator: ...
-    def __call__(self, /, *function: Any, mode: str | None = None) -> Any:  # type: ignore[misc]
+    def __call__(self, /, *function: Any, mode: str | None = None) -> Any:
         if mode not in (None, *_MODES):
             raise error(ValueError, f"mode must be 'typed' or 'python', got {mode!r}.", caller())
         if not function and mode:

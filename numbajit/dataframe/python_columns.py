@@ -55,7 +55,7 @@ def of_objects(objects: Any, subject: str) -> Column:
     if not len(objects):
         return Column(ColumnType(schema.UNTYPED, dtypes.float64, blank=unions.NONE), HOST, [])
     codes, classes = pandas.factorize(np.fromiter(map(type, objects), object, len(objects)))
-    values, blanks = {}, {}
+    values, blanks = dict[type, Column](), dict[str, Any]()
     for code, kind in enumerate(classes):
         is_this = codes == code
         if issubclass(kind, float) and (objects[is_this] != objects[is_this]).all():

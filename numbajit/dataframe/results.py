@@ -47,8 +47,8 @@ class ResultColumn(NamedTuple):
             if item_type == "string":
                 ends = np.flatnonzero(data == END_OF_ITEM)
                 starts = np.append(0, ends - np.arange(len(ends)))
-                buffers = map(arrow.py_buffer, (starts, np.delete(data, ends)))
-                items = arrow.LargeStringArray.from_buffers(len(ends), *buffers)
+                parts = map(arrow.py_buffer, (starts, np.delete(data, ends)))
+                items = arrow.LargeStringArray.from_buffers(len(ends), *parts)
                 offsets = np.searchsorted(ends, offsets)
             else:
                 items, offsets = arrow.array(data.view(item_type)), offsets.astype("int64") // 8

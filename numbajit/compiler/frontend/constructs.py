@@ -31,6 +31,7 @@ from numbajit.errors import error
 from numbajit.primitives.records import Changed
 
 if TYPE_CHECKING:
+    from numbajit.compiler.frontend.evaluator import Evaluator
     from numbajit.compiler.frontend.statements import Frame
 
 
@@ -105,8 +106,8 @@ def _require_one_holder(frame: Frame, owner: Value, receiver: tuple[str, bool] |
         frame.evaluator.cells,
     )
     shared = {cell for each in frames for cell in each.cells.values() if isinstance(cell, Cell)}
-    holders = [(cells, cell) for cell in shared if cell in cells] + [
-        (each.locals, name)  # type: ignore[misc]
+    holders: list[Any] = [(cells, cell) for cell in shared if cell in cells] + [
+        (each.locals, name)
         for each in frames
         for name in each.locals
         if not name.startswith("$") and name not in each.cells
@@ -127,7 +128,8 @@ def _require_one_holder(frame: Frame, owner: Value, receiver: tuple[str, bool] |
 
 
 def _change(frame: Frame, statement: Statement) -> Value:
-    evaluator, (owner, *operands) = frame.evaluator, map(frame.read, statement.operands)
+    evaluator: Evaluator = frame.evaluator
+    owner, *operands = map(frame.read, statement.operands)
     home, key = _holder(frame, statement.receiver)
     if _identities(owner) and key in home:  # computing the arguments may have changed it
         owner = home[key]

@@ -107,7 +107,7 @@ class Flow:
             self._leave(_RETURN, pending)
         elif end.op == "branch":
             condition = self.evaluator.truth(self.frame.read(end.cond))
-            state: Environment = self.frame.locals | self.evaluator.cells  # type: ignore[assignment, operator]
+            state: Environment = self.frame.locals | self.evaluator.cells
             for taken, block in self._fork(condition):
                 self.builder.block = block
                 if (ruled_out := self.evaluator.ruled_out.get((condition, taken))) is not None:

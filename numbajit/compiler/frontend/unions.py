@@ -50,7 +50,7 @@ def split(
         try:
             result = split(evaluator, [chosen if x is union else x for x in values], use)
             environment: Environment = {_RESULT: result}
-            edges.append(Edge(builder.block, environment | evaluator.cells))  # type: ignore[operator]
+            edges.append(Edge(builder.block, environment | evaluator.cells))
             answers[builder.number(flag).operand] = known(result)
         except NeverReturns:
             pass

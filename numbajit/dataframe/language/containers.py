@@ -162,7 +162,7 @@ class List(_Items):
     def __mul__(self, times: int) -> Any:
         if is_a(times, Record):
             return NotImplemented
-        return [item for _ in range(times) for item in self._items]  # type: ignore[return-value]
+        return [item for _ in range(times) for item in self._items]
 
     __rmul__ = __mul__
 

@@ -144,7 +144,7 @@ def _of_one_type(union: Any) -> Leaf:
 
 def _packed(items: Stored, valid: Any) -> tuple[String, str]:
     heads = (each[0] if isinstance(each, tuple) else None for each in items.layouts.members)
-    names = {_ITEM_TYPES.get(getattr(head, "kind", head)) for head in heads} or {"string"}
+    names: set[Any] = {_ITEM_TYPES.get(getattr(head, "kind", head)) for head in heads} or {"string"}
     if len(names) > 1 or None in names:
         raise _refusal(
             "a list of varying length that is not of strings, of ints or of floats alone"

@@ -16,6 +16,7 @@ from numbajit.dataframe.language import (
     python_numbers,
     samples,
     series,
+    statistics,
     unions,
 )
 from numbajit.dataframe.language.dialect import TypedDialect
@@ -33,7 +34,7 @@ def _is(is_negated: bool, first: Any, second: Any) -> Any:
         if isinstance(one, NAType):
             return bool(unions.name_of_blank(other)) != is_negated
         if isinstance(one, bool) and isinstance(other, Symbol) and samples.class_of(other) is bool:
-            return other != one if is_negated else other == one
+            return emit(operator.ne if is_negated else operator.eq, other, one)
     if is_constant((first, second)):
         return (first is second) != is_negated
     if not any(
@@ -68,7 +69,7 @@ def _is_missing(is_negated: bool, value: Any) -> Any:
         value = series.to_array(value)
     if hasattr(type(value), "_series") or isinstance(value, series.Series):
         return emit(emit(getattr, value, "notna" if is_negated else "isna"))
-    return emit(bool, series.is_missing(value) ^ is_negated)
+    return emit(bool, statistics.is_missing(value) ^ is_negated)
 
 
 _REPLACEMENTS: dict[Any, Any] = {isinstance: _is_instance, type: _type, hasattr: _has_attribute}

@@ -155,7 +155,7 @@ def _with_numpy_integer(function: Any, x: Any, y: Any) -> Any:
 
 
 _partial = functools.partial
-_CHECKED = {operator.add: _add, operator.sub: _subtract, operator.mul: _multiply}
+_CHECKED: dict[Any, Any] = {operator.add: _add, operator.sub: _subtract, operator.mul: _multiply}
 _CHECKED |= {operator.lshift: _shift_left, operator.rshift: _shift_right}
 _DIVISIONS = operator.truediv, operator.floordiv, operator.mod, divmod
 _WITH_POLES = "log log2 log10 log1p atanh sqrt sin cos tan asin acos acosh fmod"

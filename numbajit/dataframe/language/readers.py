@@ -11,6 +11,7 @@ from numbajit.dataframe.language.nulls import NA, NAType, nullable, parts
 from numbajit.dataframe.language.strings import String
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp, clock
 from numbajit.dataframe.schema import ColumnType
+from numbajit.primitives.casts import uint32
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import (
     address_of,
@@ -193,8 +194,8 @@ def _pack(reader: Any, first: int, width: int) -> tuple[Any, ...]:
 
 def _bits_from(data: Any, first: int, width: int) -> Any:
     unit = dtypes.uint16 if width == 16 else dtypes.uint8
-    word = dtypes.uint32(at_address(address_of(data) + (first >> 3), unit)[()])
-    return word if width >= 8 else word >> dtypes.uint32(first & 7)
+    word = uint32(at_address(address_of(data) + (first >> 3), unit)[()])
+    return word if width >= 8 else word >> uint32(first & 7)
 
 
 @staged
@@ -207,5 +208,6 @@ def loaded_ahead(inputs: Any, row: int, width: int) -> tuple[Any, ...]:
         return tuple(tuple(column[place] for column in columns) for place in range(width))
     packs = (_pack(each, row + inputs.first, width) for each in (inputs.values, inputs.validity))
     return tuple(
-        ChunkReader(*pair, inputs.first, inputs.categories) for pair in zip(*packs, strict=True)
+        ChunkReader(values, validity, inputs.first, inputs.categories)
+        for values, validity in zip(*packs, strict=True)
     )

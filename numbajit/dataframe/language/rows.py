@@ -16,6 +16,7 @@ from numbajit.dataframe.language import (
     outputs,
     readers,
     series,
+    statistics,
     unions,
 )
 from numbajit.dataframe.language.containers import Dict, List
@@ -328,7 +329,7 @@ def _call_in_scope(job: UdfSpec, fetched: tuple[Any, ...], concludes: bool) -> A
         return emit(containers.call, job.function, (first, *given[1:]), containers.to_dict(**named))
 
     def unless_blank(first: Any) -> Any:
-        return unions.branch(series.is_missing(first), lambda: first, lambda: call(first))
+        return unions.branch(statistics.is_missing(first), lambda: first, lambda: call(first))
 
     if not job.skips_missing:
         result = emit(containers.call, job.function, tuple(given), containers.to_dict(**named))

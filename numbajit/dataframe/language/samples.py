@@ -116,7 +116,7 @@ def _raising(problem: Exception, is_ours: bool, /, *arguments: Any, **keywords: 
 @staged
 def _giving(results: tuple[Any, ...], /, *arguments: Any, **keywords: Any) -> Any:
     """The one result, or that for the value of the call's one run-time number."""
-    number = next((each for each in arguments if isinstance(each, Symbol)), None)
+    number: Any = next((each for each in arguments if isinstance(each, Symbol)), None)
     chosen = results[-1]
     for value, result in zip(_TELLING, results[:-1], strict=False):
         chosen = emit(unions.either, number == value, result, chosen)

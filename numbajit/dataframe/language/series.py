@@ -17,7 +17,6 @@ from numbajit.dataframe.language.containers import Dict, List, new_identity, to_
 from numbajit.dataframe.language.statistics import Statistics, is_missing, plain
 from numbajit.dataframe.language.strings import is_constant
 from numbajit.dataframe.language.unions import takes_unions
-from numbajit.dtypes import bool_
 from numbajit.errors import error
 from numbajit.primitives.casts import float64
 from numbajit.primitives.records import PROPAGATING_FUNCTIONS, Changed, Record, emit, staged
@@ -32,7 +31,7 @@ def _compared(compare: Any, *operands: Any) -> Any:
     if any(unions.name_of_blank(each) in (unions.NONE, unions.NAN) for each in operands):
         return np.bool_(compare is operator.ne)
     result = emit(compare, *operands)
-    return emit(bool_, result) if nulls.is_number(result) else result
+    return emit(np.bool_, result) if nulls.is_number(result) else result
 
 
 class Series(Statistics):
@@ -50,10 +49,9 @@ class Series(Statistics):
 
     @staged
     def _taken(self, positions: Any) -> Series:
-        parts = self._labels, self._values, self._kept
-        return Series(
-            *(part and tuple(part[at] for at in positions) for part in parts), new_identity()
-        )  # type: ignore[arg-type, call-arg]
+        parts: Any = self._labels, self._values, self._kept
+        labels, values, kept = (part and tuple(part[at] for at in positions) for part in parts)
+        return Series(labels, values, kept, new_identity())
 
     @staged
     def _is_whole(self) -> bool:
@@ -212,10 +210,10 @@ class Series(Statistics):
         return {label: _as_python(value) for label, value in self._as_dict().items()}
 
     def isna(self) -> Series:
-        return self._with([bool_(is_missing(value)) for value in self._values])
+        return self._with([np.bool_(is_missing(value)) for value in self._values])
 
     def notna(self) -> Series:
-        return self._with([bool_(not is_missing(value)) for value in self._values])
+        return self._with([np.bool_(not is_missing(value)) for value in self._values])
 
     isnull, notnull = isna, notna
 
@@ -227,10 +225,10 @@ class Series(Statistics):
         return self._with([filler if is_missing(x) else plain(x) for x in self._values])
 
     def isin(self, values: Any) -> Series:
-        return self._with([bool_(value in set(values)) for value in self._values])
+        return self._with([np.bool_(value in set(values)) for value in self._values])
 
     def abs(self) -> Any:
-        return abs(self)  # type: ignore[arg-type]
+        return abs(self)
 
     def astype(self, kind: Any) -> Series:
         convert = _converter(kind)
@@ -243,8 +241,8 @@ class Series(Statistics):
         return self._with([x if is_missing(x) else np.round(x, decimals) for x in self._values])
 
     def clip(self, lower: Any = None, upper: Any = None) -> Series:
-        raised = self if lower is None else self.mask(self < lower, lower)  # type: ignore[operator]
-        return raised if upper is None else raised.mask(raised > upper, upper)  # type: ignore[operator]
+        raised = self if lower is None else self.mask(self < lower, lower)
+        return raised if upper is None else raised.mask(raised > upper, upper)
 
     def mask(self, condition: Series, other: Any = np.nan) -> Series:
         filler, pairs = _stored_in(self._dtype(), other), zip(condition._values, self._values)  # noqa: B905
@@ -290,9 +288,8 @@ class Series(Statistics):
             return 0, float64(plain(value) * (1 if ascending else -1))
 
         order = sorted([at for at, _ in enumerate(self._values)], key=rank)
-        labels, values, kept = (
-            tuple(part[at] for at in order) for part in (self._labels, self._values, self._kept)
-        )  # type: ignore[index]
+        parts: Any = self._labels, self._values, self._kept
+        labels, values, kept = (tuple(part[at] for at in order) for part in parts)
         return Series(labels, values, self._kept if self._is_whole() else kept, new_identity())
 
     def nlargest(self, n: int = 5) -> Any:

@@ -11,7 +11,6 @@ import numpy as np
 from numbajit import dtypes
 from numbajit.dataframe.language import containers, modes, nulls, unions
 from numbajit.dataframe.language.containers import List
-from numbajit.dtypes import bool_
 from numbajit.primitives.casts import float64
 from numbajit.primitives.records import Record, emit, staged
 
@@ -58,10 +57,10 @@ class Statistics(Record):
         return np.int64(sum(1 for _ in self._present()))
 
     def any(self) -> Any:
-        return bool_(any(value for _, value in self._present()))
+        return np.bool_(any(value for _, value in self._present()))
 
     def all(self) -> Any:
-        return bool_(all(value for _, value in self._present()))
+        return np.bool_(all(value for _, value in self._present()))
 
     def nunique(self) -> int:
         return len({value for _, value in self._present()})
@@ -73,7 +72,7 @@ class Statistics(Record):
         return math.prod((value for _, value in self._present(skipna)), start=self._neutral(1))
 
     def dot(self, other: Any) -> Any:
-        return (self.to_numpy() * other).sum()  # type: ignore[operator]
+        return (self.to_numpy() * other).sum()
 
     __matmul__ = dot
 
@@ -141,10 +140,10 @@ class Statistics(Record):
         return found
 
     def argmax(self) -> Any:
-        return np.int64(sum(List(self._kept, 0)[: self._best_position(operator.gt)]))  # type: ignore[call-overload]
+        return np.int64(sum(List(self._kept, 0)[: self._best_position(operator.gt)]))
 
     def argmin(self) -> Any:
-        return np.int64(sum(List(self._kept, 0)[: self._best_position(operator.lt)]))  # type: ignore[call-overload]
+        return np.int64(sum(List(self._kept, 0)[: self._best_position(operator.lt)]))
 
     def idxmax(self) -> Any:
         return self._labels[self._best_position(operator.gt)]
