@@ -17,7 +17,7 @@ import numpy as np
 from numbajit.dataframe import schema
 from numbajit.dataframe.language import outputs, unions
 from numbajit.dataframe.language.outputs import BLANK, DICT, FIXED_LIST, LIST, SERIES, TUPLE, VALUE
-from numbajit.dataframe.results import Result
+from numbajit.dataframe.results import Computed
 from numbajit.dataframe.schema import ColumnType
 
 # An alternative's form, and the rows that have it, or None for all.
@@ -28,11 +28,11 @@ def _pandas() -> Any:
     return sys.modules["pandas"]
 
 
-def _is_number(result: Result, form: Any) -> bool:
+def _is_number(result: Computed, form: Any) -> bool:
     return bool(form[0] == VALUE and result.columns[form[1]].kind.family == schema.NUMBER)
 
 
-def _nan_as_blank(result: Result, form: Any, rows: Any) -> Case:
+def _nan_as_blank(result: Computed, form: Any, rows: Any) -> Case:
     """Beside strings or times, floats that are all NaN are blanks."""
     is_float = _is_number(result, form) and result.columns[form[1]].kind.dtype.kind == "f"
     if is_float and result.length and np.isnan(result.columns[form[1]].numbers()[rows]).all():
@@ -40,7 +40,7 @@ def _nan_as_blank(result: Result, form: Any, rows: Any) -> Case:
     return form, rows
 
 
-def _cases(result: Result, form: Any) -> list[Case]:
+def _cases(result: Computed, form: Any) -> list[Case]:
     """The alternatives that some row has. A result with no rows has them all."""
     if form[0] != outputs.UNION:
         return [(form, None)]
@@ -60,7 +60,7 @@ def _boxed(values: Any, length: int) -> Any:
     return np.fromiter(values, object, length)
 
 
-def objects(result: Result, form: Any) -> Any:
+def objects(result: Computed, form: Any) -> Any:
     """Each row's result as the object that the function would have returned."""
     length, tag = result.length, form[0]
     if tag == outputs.UNION:
@@ -73,7 +73,8 @@ def objects(result: Result, form: Any) -> Any:
         (found := np.empty(length, object)).fill(unions.blank_named(form[1]))
         return found
     if tag == LIST:
-        return _boxed(result.columns[form[1]].to_lists(form[2]).to_pylist(), length)
+        lists = result.columns[form[1]].to_lists(form[2]).to_pylist()
+        return _boxed(map(_pandas().Series, lists) if form[3:] else lists, length)
     if tag == VALUE:
         column = result.columns[form[1]]
         if column.kind.family == schema.NUMBER:
@@ -135,14 +136,14 @@ def _dtype_of(array: Any) -> Any:
     return array.dtype.numpy_dtype if is_wrapper else array.dtype
 
 
-def _numbers(result: Result, values: list[Case], dtype: Any) -> Any:
+def _numbers(result: Computed, values: list[Case], dtype: Any) -> Any:
     found = result.columns[values[0][0][1]].numbers().astype(dtype, copy=False)
     for form, rows in values[1:]:
         np.copyto(found, result.columns[form[1]].numbers(), "unsafe", rows)
     return found
 
 
-def _extension_of(result: Result, values: list[Case], blanks: Any, like: Any, dtype: Any) -> Any:
+def _extension_of(result: Computed, values: list[Case], blanks: Any, like: Any, dtype: Any) -> Any:
     """pandas keeps a narrow dtype only where the values allow it, so it is shown the worst."""
     kind = dtype.numpy_dtype.kind
     numbers = _numbers(result, values, {"b": bool, "f": "float64"}.get(kind, "int64"))
@@ -156,7 +157,7 @@ def _extension_of(result: Result, values: list[Case], blanks: Any, like: Any, dt
     return array
 
 
-def column(result: Result, form: Any, like: Any = None, cases: Any = None) -> Any:
+def column(result: Computed, form: Any, like: Any = None, cases: Any = None) -> Any:
     """One column. `like` is the extension dtype of the Series that is mapped, if it has one."""
     cases = cases or _cases(result, form)
     if any(each[0] not in (VALUE, BLANK) for each, _ in cases):
@@ -195,7 +196,7 @@ def of_categories(series: Any, function: Any, skips_blanks: bool) -> Any:
     return series.map(lambda _: next(pending), "ignore" if skips_blanks else None)
 
 
-def as_the_first(result: Result, series: Any) -> Any:
+def as_the_first(result: Computed, series: Any) -> Any:
     """With `raw=True`, pandas converts every number to the type of the first."""
     cases = _cases(result, result.form)
     if (
@@ -210,7 +211,7 @@ def as_the_first(result: Result, series: Any) -> Any:
         return _pandas().Series(series.to_numpy().astype(dtype), series.index, copy=False)
 
 
-def _class_letter(result: Result, form: Any) -> str:
+def _class_letter(result: Computed, form: Any) -> str:
     """For the inference of a Series: an integer, a float, a blank, a string or something else."""
     if form[0] == BLANK:
         return {unions.NONE: "n", unions.NAN: "f"}.get(form[1], "?")
@@ -228,7 +229,7 @@ def _class_letter(result: Result, form: Any) -> str:
     )
 
 
-def frame(result: Result, form: Any) -> Any:
+def frame(result: Computed, form: Any) -> Any:
     """The columns that each row's Series or tuple expands to, or None if that takes pandas itself.
 
     pandas first makes a Series of each row, in which numbers meet in one dtype.
@@ -265,11 +266,11 @@ def frame(result: Result, form: Any) -> Any:
     return [column(result, each, None, its) for each, its in zip(form[3:], cases, strict=True)]
 
 
-def applied(result: Result, index: Any, name: Any, like: Any, expands: bool | None) -> Any:
+def applied(result: Computed, index: Any, name: Any, like: Any, expands: bool | None) -> Any:
     """A Series, or a frame. `expands` is None for `map`, which never makes one."""
     pandas = _pandas()
     cases = _cases(result, result.form)
-    tags = {each[0] for each, _ in cases}
+    tags = {SERIES if each[0] == LIST and each[3:] else each[0] for each, _ in cases}
     expanded = {SERIES, *([TUPLE, FIXED_LIST, DICT, LIST, outputs.ARRAY] if expands else [])}
     if expands is None or not tags & expanded:
         array = column(result, result.form, like, cases)
@@ -277,8 +278,10 @@ def applied(result: Result, index: Any, name: Any, like: Any, expands: bool | No
             array, index, array.dtype if array.dtype == object else None, name, copy=False
         )
     form = cases[0][0]
+    if len(cases) == 1 and form[0] == LIST and form[2:] == ("string", SERIES):
+        return pandas.DataFrame(objects(result, form[:3]).tolist(), index)
     if len(cases) == 1 or not result.length:
-        form = next(each for each, _ in cases if each[0] in expanded)
+        form = next((each for each, _ in cases if each[0] in expanded), (LIST,))
         if form[0] != LIST and (arrays := frame(result, form)) is not None:
             return framed(arrays, form, index)
     pending, rows = iter(objects(result, result.form)), pandas.DataFrame({0: 0}, index)

@@ -16,7 +16,7 @@ from numbajit.dataframe.columns import Column
 from numbajit.dataframe.grouping import Grouping
 from numbajit.dataframe.language import modes, unions
 from numbajit.dataframe.language.outputs import LIST, VALUE
-from numbajit.dataframe.results import CallOptions, Result, ResultColumn
+from numbajit.dataframe.results import CallOptions, Computed, ResultColumn
 
 
 class Data:
@@ -79,7 +79,7 @@ class Data:
         return not is_plain or isinstance(values, np.ma.MaskedArray)
 
     def answer(
-        self, result: Result, name: str, inputs: Sequence[Data], options: CallOptions
+        self, result: Computed, name: str, inputs: Sequence[Data], options: CallOptions
     ) -> Any:
         """What a call returns."""
         if result.form is None:  # the function always raises, and there are no rows

@@ -12,7 +12,7 @@ from numbajit.arrays.view import HOST, Borrowed
 from numbajit.dataframe import arrow_c, columns, schema
 from numbajit.dataframe.arrow_c import STRUCT, ArrowArray
 from numbajit.dataframe.language.outputs import LIST, VALUE
-from numbajit.dataframe.results import Result, ResultColumn, field_names
+from numbajit.dataframe.results import Computed, ResultColumn, field_names
 from numbajit.driver import api, devices, streams
 from numbajit.errors import error
 from numbajit.kernels.reduction import reduction
@@ -151,7 +151,7 @@ def node_of(result: ResultColumn, name: str = "") -> ArrowArray:
     return ArrowArray(text, length, _addresses(arrays), result.device, arrays, 0, nulls, name)
 
 
-def node_of_all(result: Result, form: Any = None, name: str = "") -> ArrowArray:
+def node_of_all(result: Computed, form: Any = None, name: str = "") -> ArrowArray:
     """A whole result. The items of a tuple, a dict or a Series are the fields of a struct."""
     tag, first, flags, *items = form = form or result.form
     if tag == VALUE:

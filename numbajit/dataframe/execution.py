@@ -23,7 +23,7 @@ from numbajit.dataframe.language.schedules import (
 )
 from numbajit.dataframe.language.utf8 import SLACK, ArenaFull
 from numbajit.dataframe.offsets import offsets_of
-from numbajit.dataframe.results import Piece, Result, ResultColumn
+from numbajit.dataframe.results import Computed, Piece, ResultColumn
 from numbajit.dataframe.schema import ColumnType
 from numbajit.driver import devices
 from numbajit.errors import Error, error
@@ -242,7 +242,7 @@ def run(call: UdfCall, for_type_only: bool = False, warm_key: Any = None) -> Any
     except Error as problem:
         failures.explain(problem, call, None)
         raise
-    result = Result(call.outcome.form, columns, count, has_nulls=not call.library)
+    result = Computed(call.outcome.form, columns, count, has_nulls=not call.library)
     if warm_key and len(work.launched) == 1 and work.launched[0] and not work.has_text:
         warm.record(call, work.launched[0], warm_key)
     return chief.answer(result, call.udf.__name__, call.data, call.options)

@@ -18,7 +18,7 @@ from numbajit.dataframe.language.group_schedules import GroupMemory
 from numbajit.dataframe.language.groups import Groups
 from numbajit.dataframe.language.readers import Values
 from numbajit.dataframe.language.schedules import THREADS, WORD_BITS
-from numbajit.dataframe.results import Result, ResultColumn
+from numbajit.dataframe.results import Computed, ResultColumn
 from numbajit.dataframe.schema import ColumnType
 from numbajit.errors import Error, error
 from numbajit.request import SMALL_GRID, Static
@@ -124,5 +124,5 @@ def run(call: UdfCall, for_type_only: bool = False) -> Any:
         failures.explain(problem, call, groups)
         raise
     if is_by_row:
-        return chief.answer(Result(form, found, count, True), name, call.data, call.options)
+        return chief.answer(Computed(form, found, count, True), name, call.data, call.options)
     return chief.finished_groups(found[0], name + "_" * (name in (call.keys or ())), groups)

@@ -19,7 +19,7 @@ from numbajit.dataframe.grouping import Grouping
 from numbajit.dataframe.language import modes
 from numbajit.dataframe.language.outputs import TUPLE
 from numbajit.dataframe.pandas_like import CuDF, Pandas
-from numbajit.dataframe.results import CallOptions, Result, ResultColumn
+from numbajit.dataframe.results import CallOptions, Computed, ResultColumn
 from numbajit.errors import error
 
 
@@ -98,7 +98,7 @@ class PlainArray(Data):
         return self.value[position : position + 1].tolist()[0]
 
     def answer(
-        self, result: Result, name: str, inputs: Sequence[Data], options: CallOptions
+        self, result: Computed, name: str, inputs: Sequence[Data], options: CallOptions
     ) -> Any:
         if result.columns and result.columns[0].device != HOST:
             return ArrowDeviceArray(device_arrays.node_of_all(result))
@@ -145,7 +145,7 @@ class OnDevice(Data):
         return device_arrays.download(self._node(label))
 
     def answer(
-        self, result: Result, name: str, inputs: Sequence[Data], options: CallOptions
+        self, result: Computed, name: str, inputs: Sequence[Data], options: CallOptions
     ) -> Any:
         if self.device == HOST or result.form is None:
             return super().answer(result, name, inputs, options).combine_chunks()

@@ -17,7 +17,7 @@ from numbajit.dataframe.data import Data, column_of_arrow, converted, read_on_de
 from numbajit.dataframe.device_arrays import ArrowDeviceArray
 from numbajit.dataframe.grouping import Grouping
 from numbajit.dataframe.language import modes, outputs, unions
-from numbajit.dataframe.results import CallOptions, Result, ResultColumn
+from numbajit.dataframe.results import CallOptions, Computed, ResultColumn
 from numbajit.driver import devices
 from numbajit.errors import error
 
@@ -86,7 +86,7 @@ class Pandas(_Indexed):
         return seen[0]
 
     def answer(
-        self, result: Result, name: str, inputs: Sequence[Data], options: CallOptions
+        self, result: Computed, name: str, inputs: Sequence[Data], options: CallOptions
     ) -> Any:
         pandas, form, index = sys.modules["pandas"], result.form, self.index
         if form is None:  # the function always raises, and there are no rows
@@ -198,7 +198,7 @@ class CuDF(_Indexed):
         return sys.modules["cudf"].Series([], index=self.index)
 
     def answer(
-        self, result: Result, name: str, inputs: Sequence[Data], options: CallOptions
+        self, result: Computed, name: str, inputs: Sequence[Data], options: CallOptions
     ) -> Any:
         if result.form is None or result.form[0] == outputs.VALUE:
             return super().answer(result, name, inputs, options)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import itertools
 import sys
 from typing import Any
 
@@ -14,7 +15,7 @@ from numbajit.dataframe import columns, schema
 from numbajit.dataframe.columns import Column, seen
 from numbajit.dataframe.data import column_of_arrow, converted
 from numbajit.dataframe.language import unions
-from numbajit.dataframe.language.readers import ChunkReader, Parts
+from numbajit.dataframe.language.readers import ChunkReader, Lists, Parts, Values
 from numbajit.dataframe.schema import ColumnType
 
 _TIMES = datetime.date, datetime.timedelta
@@ -38,8 +39,26 @@ def of_levels(levels: list[Column], length: int) -> Column:
     return _joined(schema.TUPLES, levels, length)
 
 
+def _of_lists(objects: Any, is_chosen: Any, subject: str) -> Column:
+    chosen = slice(None) if is_chosen is None else is_chosen
+    offsets, lists = np.zeros(len(objects) + 1, "int64"), objects[chosen]
+    offsets[1:][chosen] = np.fromiter(map(len, lists), "int64", len(lists))
+    count = np.cumsum(offsets, out=offsets)[-1]
+    items = of_objects(np.fromiter(itertools.chain.from_iterable(lists), object, count), subject)
+    reader = Lists(
+        Values(columns.start_of(offsets)), items.chunks[0][1] if count else ChunkReader(None)
+    )
+    validity = None if is_chosen is None else Values(columns.start_of(is_chosen))
+    kind = ColumnType(
+        schema.LISTS, dtypes.int64, nullable=is_chosen is not None, parts=(items.kind,)
+    )
+    return Column(kind, HOST, [(len(objects), ChunkReader(reader, validity))])
+
+
 def _of_class(objects: Any, kind: type, is_chosen: Any, subject: str) -> Column:
     """The objects of one class, with nulls in the places of the others."""
+    if kind is list:
+        return _of_lists(objects, is_chosen, subject)
     if not issubclass(kind, (str, int, float, np.bool_, np.number, *_TIMES)):
         raise columns.unsupported(subject, f"object, with values of the class {kind.__name__}")
     chosen = objects if is_chosen is None else np.where(is_chosen, objects, None)

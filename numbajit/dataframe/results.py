@@ -74,7 +74,7 @@ class ResultColumn(NamedTuple):
         return np.logical_not(valid, out=valid)
 
 
-class Result(NamedTuple):
+class Computed(NamedTuple):
     """All that a call has computed. `language/outputs.py` describes the form."""
 
     form: Any

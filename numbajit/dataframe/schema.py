@@ -15,6 +15,8 @@ NUMBER, TEXT, MOMENT, SPAN, DAY = "number", "string", "timestamp", "duration", "
 UNTYPED = "untyped"
 # The families of a column with values of several types, and of an index with several levels.
 MIXED, TUPLES = "mixed", "tuples"
+# The family of a column of Python's lists. Its one part is their items' type.
+LISTS = "lists"
 SUPPORTED = "numbers, bools, strings, timestamps, dates, durations and categoricals of these"
 _UNITS = {"s": "s", "m": "ms", "u": "us", "n": "ns"}
 _NUMBERS = {"b": "bool", "e": "float16", "f": "float32", "g": "float64"}

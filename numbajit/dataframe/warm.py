@@ -21,7 +21,7 @@ from numbajit.dataframe.device_arrays import ArrowDeviceArray
 from numbajit.dataframe.kernel import Launched, is_ours_to_free
 from numbajit.dataframe.language.outputs import VALUE
 from numbajit.dataframe.language.schedules import THREADS, WORD_BITS
-from numbajit.dataframe.results import CallOptions, Piece, Result, ResultColumn
+from numbajit.dataframe.results import CallOptions, Computed, Piece, ResultColumn
 from numbajit.driver import streams
 from numbajit.errors import Error
 from numbajit.memo import remember
@@ -166,7 +166,7 @@ class WarmCalls:
         data.dtypes += [
             each.dtype for each in args if hasattr(each, "index") and data.index is not None
         ]
-        result = Result(replay.form, made, count, replay.is_typed)
+        result = Computed(replay.form, made, count, replay.is_typed)
         return data.answer(result, self._name, inputs, self._options)
 
 

@@ -5,6 +5,7 @@ import io
 import math
 import operator
 import pickle
+import random
 import re
 import statistics
 import warnings
@@ -182,6 +183,8 @@ OF_ROWS = [
     lambda row: row.email.split("@")[1] if "@" in str(row.email) else None,
     lambda row: int(row.code),
     lambda row: row.joined.strftime("%Y-%m") if pd.notna(row.joined) else "never",
+    lambda row: pd.Series(str(row["name"]).split()),
+    lambda row: pd.Series(list(digits(abs(row.qty) * 7))),
     safe_ratio,
     nested_handlers,
     retrying,
@@ -209,6 +212,12 @@ OF_NUMBERS = [
     lambda row: np.average(row, weights=[1, 2, 3]) + np.ptp(row) + np.count_nonzero(row > 3),
     lambda row: (np.nan_to_num(row.age), np.isclose(row.price, 5.35), row.qty.is_integer()),
     lambda row: statistics.mean([int(row.qty), 1]) + pow(int(row.qty), 5, 7),
+    lambda row: (
+        sorted(row.dropna()),
+        round(max(row), ndigits=1),
+        [type(v) is float for _, v in row.items()],
+    ),
+    lambda row: sum(1 / value for value in row),
     operator.itemgetter("qty"),
     pd.Series.max,
     sum,
@@ -250,6 +259,7 @@ def test_a_raw_row_is_an_array(function):
 
 SERIES = {
     "int8": pd.Series([3, -100, 0], dtype="int8"),
+    "uint8": pd.Series([200, 3], dtype="uint8"),
     "float32": pd.Series([0.1, None, 2], dtype="float32"),
     "Int8": pd.Series([3, None, 100], dtype="Int8"),
     "Float64": pd.Series([3, None, 0.5], dtype="Float64"),
@@ -282,6 +292,24 @@ def test_an_outer_array_and_a_statistic_are_read_in_every_call():
         assert_as_pandas(FRAME.qty, function)
         rates[0] += 1
         frame.loc["w", "qty"] += 8
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        len,
+        lambda x: [w.upper() for w in x[::-1] if w != "a"] if isinstance(x, list) else x,
+        lambda x: "b" in x and ",".join(x) if type(x) is list else None,
+    ],
+    ids=_name,
+)
+def test_a_column_of_lists(function):
+    assert_as_pandas(pd.Series([["a", "b", "c"], [], np.nan, ["é"]]), function)
+
+
+def test_lists_of_mixed_numbers_and_of_nothing():
+    assert_as_pandas(pd.Series([[1, 2.5], [], [3]]), lambda x: str(sum(x)))
+    assert_as_pandas(pd.Series([[], []]), lambda x: x[0] if x else len(x))
 
 
 def test_arguments_and_keywords():
@@ -345,6 +373,7 @@ def _aliased(n):
         (_past_64_bits, OverflowError, "Row 0 ('w'): An integer does not fit 64 bits"),
         (lambda n: n**0.5, ValueError, "Row 2 ('y'): A negative number to a fractional power"),
         (_aliased, TypeError, "only through the one variable that holds it"),
+        (lambda n: random.choice("ab"), TypeError, "cannot draw random numbers"),
         (_growing, TypeError, "as a tuple that grows in a loop has"),
         (lambda n: list({n, 1}), TypeError, "cannot loop over a set"),
         (lambda n: re.search("1", str(n)), NotImplementedError, "regular expressions"),

@@ -18,11 +18,11 @@ FOLLOWS_DIALECT = True
 _IDENTITIES = itertools.count(1)
 
 
-class _Absent:
+class _NotGiven:
     """The default of a parameter for which None is a value like any other."""
 
 
-ABSENT: Any = _Absent()
+ABSENT: Any = _NotGiven()
 
 
 @takes_unions

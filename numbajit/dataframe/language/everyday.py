@@ -15,6 +15,7 @@ import numpy as np
 from numbajit.dataframe.language import nulls, unions
 from numbajit.dataframe.language.series import Series, to_array
 from numbajit.dataframe.language.strings import is_constant
+from numbajit.errors import error
 from numbajit.primitives.internal import give_up
 from numbajit.primitives.records import emit, staged
 
@@ -188,6 +189,9 @@ def chosen(target: Any, arguments: tuple[Any, ...]) -> Any:
     if type(target) in (operator.itemgetter, operator.attrgetter):
         get = operator.getitem if type(target) is operator.itemgetter else getattr
         return functools.partial(_get_all, get, target.__reduce__()[1])
+    if getattr(target, "__module__", None) == "random":
+        message = "A udf cannot draw random numbers. Draw a column of them first, and pass that."
+        raise error(TypeError, message)
     if target is pow and len(arguments) == 3:
         return _power
     if target is math.factorial and not is_constant(arguments):

@@ -5,6 +5,7 @@ A form is a tuple, which the cache can keep. `number` is that of a column:
     (VALUE, number, is_pythons)             where that column is valid
     (BLANK, name, number)                   where that column of flags is set
     (LIST, number, dtype)                   a list whose length varies, packed into a string
+    (LIST, number, dtype, SERIES)           a Series of such a list
     (container, labels, number, *forms)     a tuple, a list, a dict, a Series or an array
     (UNION, *forms)                         one of them
 
@@ -23,7 +24,7 @@ from numbajit import dtypes
 from numbajit.dataframe import schema
 from numbajit.dataframe.language import containers, modes, nulls, unions, utf8
 from numbajit.dataframe.language.containers import Dict, List
-from numbajit.dataframe.language.series import Series
+from numbajit.dataframe.language.series import RaggedSeries, Series
 from numbajit.dataframe.language.storage import Stored
 from numbajit.dataframe.language.strings import String, as_string, is_constant
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
@@ -93,6 +94,8 @@ class Flattening:
             return VALUE, self._leaf(value, valid), unions.number_type(value)[1]
         if getattr(type(value), "_is_list", False) and not isinstance(value, List):
             value = _listed(value, valid)
+        if isinstance(value, RaggedSeries) and self.keeps_unions:
+            return *self.form(value._list, valid), SERIES
         if isinstance(value, List) and isinstance(value._items, Stored):
             packed, name = _packed(value._items, valid)
             return LIST, self._leaf(packed, valid), name
@@ -114,7 +117,7 @@ def _parts(value: Any) -> tuple[str, Any, tuple[Any, ...]]:
         return DICT, value._labels, value._values
     if isinstance(value, Series) and value._is_whole() and is_constant(value._labels):
         return ARRAY if value._labels is None else SERIES, value._labels, value._values
-    if isinstance(value, Dict | Series):
+    if isinstance(value, Dict | Series | RaggedSeries):
         raise _refusal("one whose labels vary by row")
     raise _refusal(value if isinstance(value, Symbol) else f"a {type(value).__name__}")
 

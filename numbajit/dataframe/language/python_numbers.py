@@ -113,12 +113,12 @@ def _to_integer(function: Any, x: Any) -> int:
     return int(function(float(x))) if not _is_integer(x) else int(_fits(x < -_LEAST, x))
 
 
-def _round(x: Any, digits: Any = None) -> Any:
-    if digits is None:
-        return _to_integer(round, x)
-    if _is_integer(x) and is_weak(x) and digits < 0:
-        _fits(abs(float(x)) < _LIMIT / 2, 0)
-    return round(x, digits)
+def _round(number: Any, ndigits: Any = None) -> Any:
+    if ndigits is None:
+        return _to_integer(round, number)
+    if _is_integer(number) and is_weak(number) and ndigits < 0:
+        _fits(abs(float(number)) < _LIMIT / 2, 0)
+    return round(number, ndigits)
 
 
 def _of_math(function: Any, pole: type[Exception], *given: Any) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.dataframe import schema
 from numbajit.dataframe.language import unions
+from numbajit.dataframe.language.lists import FrozenList
 from numbajit.dataframe.language.nulls import NA, NAType, nullable, parts
 from numbajit.dataframe.language.strings import String
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp, clock
@@ -23,6 +24,7 @@ from numbajit.primitives.internal import (
     with_weakness,
 )
 from numbajit.primitives.records import Record, emit, staged
+from numbajit.request import Static
 
 _INLINE_BYTES = 12
 _DAY_MILLISECONDS = 86_400_000
@@ -123,10 +125,40 @@ class Parts(Record):
     readers: tuple[Any, ...]
 
 
+class Lists(Record):
+    offsets: Any
+    items: ChunkReader
+
+    def get(self, row: int) -> tuple[int, int]:
+        return int(self.offsets.get(row)), int(self.offsets.get(row + 1))
+
+
+class ListInColumn(FrozenList):
+    _items: ChunkReader
+    _kind: Static
+    _first: int
+    _count: int
+    _step: int = 1
+
+    def __len__(self) -> int:
+        return self._count
+
+    @staged
+    def _item(self, position: int) -> Any:
+        kind = self._kind.value
+        return as_seen(read(self._items, kind, self._first + position * self._step), kind)
+
+    def _slice(self, first: int, count: int, step: int) -> Any:
+        start = self._first + first * self._step
+        return ListInColumn(self._items, self._kind, start, count, step * self._step)
+
+
 def placeholder(kind: ColumnType) -> ChunkReader:
+    validity = Placeholder(dtypes.bool_) if kind.nullable else None
+    if kind.family == schema.LISTS:
+        return ChunkReader(Lists(Placeholder(dtypes.int64), placeholder(*kind.parts)), validity)
     if kind.parts:
         return ChunkReader(Parts(tuple(map(placeholder, kind.parts))))
-    validity = Placeholder(dtypes.bool_) if kind.nullable else None
     values = Placeholder(None if kind.family == schema.TEXT else kind.dtype)
     if kind.categories:
         return ChunkReader(Placeholder(dtypes.int32), validity, 0, ChunkReader(values))
@@ -136,6 +168,11 @@ def placeholder(kind: ColumnType) -> ChunkReader:
 @staged
 def read(source: ChunkReader, kind: ColumnType, row: int) -> Any:
     """A row's value, in the column's own type."""
+    if kind.family == schema.LISTS:
+        (start, stop), valid = emit(source.get, row)
+        return nullable(
+            ListInColumn(source.values.items, Static(*kind.parts), start, stop - start), valid
+        )
     if kind.parts:
         pairs = zip(source.values.readers, kind.parts, strict=True)
         return tuple(read(*pair, row + source.first) for pair in pairs)
@@ -155,14 +192,14 @@ def read(source: ChunkReader, kind: ColumnType, row: int) -> Any:
 def _python_number(number: Any, valid: bool) -> Any:
     if dtype_of(number) is dtypes.uint64 and valid and number >= 1 << 63:
         give_up(OverflowError, "An integer does not fit 64 bits with a sign.")
-    return with_weakness(number, True)
+    return int(number) if dtype_of(number).is_integer else with_weakness(number, True)
 
 
 def as_seen(value: Any, kind: ColumnType) -> Any:
     """From a staged function: what has been read, as mode="python" gives it to the function."""
     if kind.family == schema.TUPLES:
         return tuple(map(as_seen, value, kind.parts))
-    if kind.parts:
+    if kind.family == schema.MIXED:
         pairs = [
             (item, as_seen(NA, part))
             if part.family == schema.NUMBER and part.blank and not part.nullable

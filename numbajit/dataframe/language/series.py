@@ -19,7 +19,7 @@ from numbajit.dataframe.language.strings import is_constant
 from numbajit.dataframe.language.unions import takes_unions
 from numbajit.errors import error
 from numbajit.primitives.casts import float64
-from numbajit.primitives.records import PROPAGATING_FUNCTIONS, Changed, Record, emit, staged
+from numbajit.primitives.records import PROPAGATING_FUNCTIONS, Changed, Record, Symbol, emit, staged
 
 FOLLOWS_DIALECT = True
 _COMPARISONS = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge
@@ -69,7 +69,14 @@ class Series(Statistics):
         return functools.reduce(dtypes.promote, (dtype for dtype, _ in types)) if is_typed else None
 
     def _sequence(self) -> Any:
-        return self._values if self._is_whole() else self.tolist()._items
+        """A Series of numbers gives Python's own to a loop."""
+        if self._labels is not None and self._dtype() is not None:
+            return self.tolist()._items
+        return self._in_order()
+
+    def _in_order(self) -> Any:
+        pairs = zip(self._values, self._kept)  # noqa: B905
+        return [value for value, is_kept in pairs if is_kept]._items  # type: ignore[attr-defined]
 
     def __len__(self) -> int:
         return sum(self._kept)
@@ -163,8 +170,9 @@ class Series(Statistics):
         return self.index
 
     def items(self) -> Any:
-        pairs = zip(zip(self._labels, self._values), self._kept)  # type: ignore[arg-type]  # noqa: B905
-        return [pair for pair, is_kept in pairs if is_kept]
+        pairs = zip(self._labels, self._values, self._kept)  # type: ignore[arg-type]  # noqa: B905
+        is_typed = self._dtype() is not None
+        return [(key, _as_python(x) if is_typed else x) for key, x, is_kept in pairs if is_kept]
 
     @property
     def index(self) -> Any:
@@ -326,6 +334,12 @@ for _compare in _COMPARISONS:
     setattr(Series, _compare.__name__, _comparison(_compare))
 
 
+class RaggedSeries(Record):
+    """A Series of a list whose length varies by row. It can only be returned."""
+
+    _list: List
+
+
 class ByPosition(Record):
     _owner: Any
 
@@ -336,7 +350,7 @@ class ByPosition(Record):
         if isinstance(index, list | slice) and owner._is_whole():
             positions = range(len(owner._values))
             return owner._taken(positions[index] if isinstance(index, slice) else index)
-        return emit(operator.getitem, emit(Series._sequence, owner), index)
+        return emit(operator.getitem, emit(Series._in_order, owner), index)
 
 
 def _both(first: Any, second: Any) -> Any:
@@ -381,8 +395,12 @@ def _of_one_type(items: Any) -> tuple[Any, ...]:
 
 
 @staged
-def to_series(data: Any = (), index: Any = None) -> Series:
+def to_series(data: Any = (), index: Any = None) -> Any:
     """The meaning of `pd.Series`."""
+    if getattr(type(data), "_is_list", False) and isinstance(emit(len, data), Symbol):
+        if index is None:
+            return RaggedSeries(emit(containers.to_list, data))
+        data = containers.CONSTRUCTS["unpack"](data, len(to_tuple(index)))
     is_mapping = isinstance(data, Record) and hasattr(type(data), "items")
     if is_mapping and index is None:
         data = containers.to_dict(data)
