@@ -73,7 +73,7 @@ class Costs:
     def is_in_debt(self, earlier_tracing: float, replays: int) -> bool:
         """Whether the paths of a loop keep costing more than their replays save."""
         debt = earlier_tracing + self.tracing - replays * self.saved
-        return self.turns >= _LEAST_TURNS and debt > 2 * _LARGE_TRACE[self.is_on_host]
+        return self.turns >= _LEAST_TURNS and debt > _LARGE_TRACE[self.is_on_host]
 
     @property
     def is_slower(self) -> bool:

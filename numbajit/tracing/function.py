@@ -29,7 +29,7 @@ from numbajit.tracing.capture.describing import (
     varies,
 )
 from numbajit.tracing.layers import traced_layer
-from numbajit.tracing.paths import PathTree
+from numbajit.tracing.paths import Debt, PathTree
 
 if TYPE_CHECKING:
     from numbajit.tracing.explanation import Explanation
@@ -65,6 +65,7 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         self._wasted = 0
         # On fewer elements than this, in all its arguments, tracing has been found not to pay.
         self._futile_size = 0
+        self._debt = Debt()
         # For each tree that went with one of its arguments, whether it was never replayed.
         self._unused: deque[bool] = deque(maxlen=_MOST_UNUSED)
 
@@ -122,6 +123,9 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         size = sum(math.prod(array.shape) for array in arrays if hasattr(array, "shape"))
         if tree is None and size < self._futile_size:
             return self._plain_tree(key, leaves).root.end(values)  # type: ignore[misc]
+        self._debt.settle(tuple(self._trees.values()))
+        if tree is None and self._debt.spares(key):
+            return self.py_func(*args, **kwargs)
         observer = importlib.import_module("numbajit.tracing.observation.observer")
         running = importlib.import_module("numbajit.tracing.observation.running")
         is_outdated = tree is not None and not detour.taken
@@ -130,6 +134,8 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
             self._wasted = tree.replays = tree.tracing = 0
         run = running.Run(self.py_func, self.__name__, values, detour.taken, self._kernel_for)
         result = run.result(args, kwargs)
+        if run.trace.costs.tracing > run.trace.costs.saved and not run.trace.is_needed:
+            self._debt.add()
         if futility := run.futility(*(tree.tracing, tree.replays) if tree else ()):
             if not self._futile_size:
                 reason, where = futility.reason, futility.location or Location("<unknown>", 0, "")
@@ -141,6 +147,8 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
             self._waste(_MOST_WASTED // 2, run.observer.cause)
         elif trouble := self._keep(key, None if is_outdated else tree, detour, run, leaves):
             self._waste(_MOST_WASTED, observer.Cause(trouble, run.last_decision))
+        elif detour.taken and self._debt.is_heavy:
+            self._waste(_MOST_WASTED, observer.Cause("keeps taking new paths", run.last_decision))
         elif is_outdated:
             changing = "reads arrays or settings that keep changing"
             self._waste(1, cause or observer.Cause(changing, None))

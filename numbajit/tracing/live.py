@@ -40,7 +40,7 @@ WORTHWHILE_ELEMENTS = {True: 1 << 16, False: 5 << 20}
 _MOST_SMALL_OPERATIONS = 1000
 _MOST_SEGMENTS, _MOST_SHAPES = 1 << 16, 1024
 # The record may miss this often, and once more for every so many calls.
-_FREE_MISSES, _CALLS_FOR_A_MISS = 64, 16
+_FREE_MISSES, _CALLS_FOR_A_MISS = 24, 16
 
 
 class _Handle(Traced):

@@ -8,8 +8,40 @@ from typing import Any
 
 from numbajit.cache.guards import Guard, attribute_of, own_attribute_of
 from numbajit.errors import Location
+from numbajit.memo import remember
 from numbajit.runtime.generated import PythonSource
 from numbajit.tape import Segment
+
+# This many traces may go unpaid for, and this many replays pay for one.
+_MOST_UNPAID, _REPLAYS_FOR_A_TRACE = 12, 8
+_MOST_SIGHTINGS = 1024
+
+
+class Debt:
+    """Counts the traces that cost more than they saved, less what replays have made good."""
+
+    def __init__(self) -> None:
+        self._unpaid, self._replays = 0.0, 0
+        self._sighted: dict[int, None] = {}
+
+    def settle(self, trees: Iterable[PathTree]) -> None:
+        replays = sum(tree.replays for tree in trees)
+        self._unpaid = max(0, self._unpaid - max(0, replays - self._replays) / _REPLAYS_FOR_A_TRACE)
+        self._replays = replays
+
+    def add(self) -> None:
+        self._unpaid += 1
+
+    @property
+    def is_heavy(self) -> bool:
+        return self._unpaid >= _MOST_UNPAID
+
+    def spares(self, key: Any) -> bool:
+        """Whether arguments of a new kind go untraced, as they do until they come a second time."""
+        if not self.is_heavy or hash(key) in self._sighted:
+            return False
+        remember(self._sighted, hash(key), None, _MOST_SIGHTINGS)
+        return True
 
 
 class PathTree:

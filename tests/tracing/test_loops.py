@@ -443,6 +443,28 @@ def test_a_loop_that_keeps_ending_elsewhere_is_left_untraced(monkeypatch):
             assert_alike(traced(x * 2**power), x)
 
 
+def test_shapes_that_never_return_stop_being_traced():
+    traces = []
+    traced = jit(lambda x: (traces.append(None), x * 2)[1])
+    calls = [floats(length) for length in (*range(10, 50), 45, 45, 45)]
+    for x in calls:
+        assert_alike(traced(x), x * 2)
+    assert len(traced._trees) == 13
+    assert len(traces) == 41
+
+
+def test_an_index_that_never_returns_stops_being_traced():
+    def decode(cache, position):
+        cache[position] = cache[:position].sum() + 1
+
+    traced, ours, plain = jit(decode), np.zeros(60), np.zeros(60)
+    with pytest.warns(RuntimeWarning, match="runs undecorated"):
+        for position in range(60):
+            traced(ours, position)
+            decode(plain, position)
+    assert_alike(ours, plain)
+
+
 STATEMENTS = [
     "{0} = {1} * 0.5 + {2} * 0.25",
     "{0}, {1} = {1}, {0}",
