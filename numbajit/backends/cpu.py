@@ -95,7 +95,7 @@ class CpuBackend:
         launch, entry = self._supervisor.launch, self._supervisor.sequence_entry
 
         def run(stream: int, image: Any) -> None:
-            if launch(entry, image.tobytes(), table, UNTIL_DONE, None):
+            if launch(entry, image.ctypes, table, UNTIL_DONE, None):
                 raise error(MemoryError, "A kernel ran out of memory for its threads.", caller())
 
         return run
