@@ -197,6 +197,9 @@ class UdfCall:
         assert argument.data is not None
         subject = f"The column {label!r}" if argument.data.is_frame else argument.subject
         data = argument.data
+        if label == rows.KEYS:
+            argument.columns[label] = Labels((data.index is not None, *(self.keys or ())))
+            return
         if data.is_frame and (found := _other_than_a_column(data, label)):
             argument.columns[label] = found
             return
@@ -312,7 +315,13 @@ class UdfCall:
         skips = self.options.skips_missing or (is_mapped and self.arguments[0].data is not None)
         outside = expressions.OuterReads(self.outside.shapes, names_columns)
         return UdfSpec(
-            self.udf.py_func, parameters, skips, self.library, self.options.is_raw, outside
+            self.udf.py_func,
+            parameters,
+            skips,
+            self.library,
+            self.options.is_raw,
+            outside,
+            self.options.broadcasts,
         )
 
     def _recalled(self, job: UdfSpec) -> Any:

@@ -105,12 +105,14 @@ class Data:
         arrays = {key: grouping.comparable(self.as_arrow(key, f"The key {key!r}")) for key in keys}
         return grouping.of_arrow({key: array.take(rows) for key, array in arrays.items()})
 
-    def finished_groups(self, result: ResultColumn, name: str, groups: Grouping) -> Any:
-        """The keys' columns, and the result's."""
+    def finished_groups(self, result: Computed, forms: dict[str, Any], groups: Grouping) -> Any:
+        """The keys' columns, and one for each of the result's `forms`."""
         keys = groups.keys
         if isinstance(keys, dict):
             keys = schema.pyarrow().table({key: x.to_arrow() for key, x in keys.items()})
-        return keys.append_column(name, result.to_arrow())
+        for name, form in forms.items():
+            keys = keys.append_column(name, result.to_arrow(form))
+        return keys
 
     def whole(self) -> Any:
         """The column or frame as one pyarrow array."""

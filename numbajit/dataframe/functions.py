@@ -48,6 +48,15 @@ class Udf(UdfKernel):
         `keys` is a column's name, or a list of them. If the function returns a column of the
         group, the result has a value for each row of the frame, as with pandas' `transform`.
         """
+        return self._on_groups((frame, *args), kwargs, keys, False)
+
+    def transform(self, frame: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Like `by_group`, but one value for a group is given to each of its rows."""
+        return self._on_groups((frame, *args), kwargs, keys, True)
+
+    def _on_groups(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], keys: Any, broadcasts: bool
+    ) -> Any:
         keys = list(keys) if isinstance(keys, list | tuple) else [keys]
         if (
             not keys
@@ -56,7 +65,7 @@ class Udf(UdfKernel):
         ):
             message = f"keys must be a column's name or a list of distinct ones, got {keys!r}."
             raise error(TypeError, message, caller())
-        return self._apply((frame, *args), kwargs, keys=keys)
+        return self._apply(args, kwargs, keys=keys, broadcasts=broadcasts)
 
     @user_facing
     def compile(self, /, *example_args: Any, arch: str | None = None, **keywords: Any) -> Compiled:

@@ -18,7 +18,7 @@ from numbajit.dataframe.language.group_schedules import GroupMemory
 from numbajit.dataframe.language.groups import Groups
 from numbajit.dataframe.language.readers import Values
 from numbajit.dataframe.language.schedules import THREADS, WORD_BITS
-from numbajit.dataframe.results import Computed, ResultColumn
+from numbajit.dataframe.results import Computed, ResultColumn, field_names
 from numbajit.dataframe.schema import ColumnType
 from numbajit.errors import Error, error
 from numbajit.request import SMALL_GRID, Static
@@ -106,9 +106,10 @@ def run(call: UdfCall, for_type_only: bool = False) -> Any:
     """With `for_type_only`, nothing is launched, and the result has no rows."""
     chief, name, form = call.chief, call.udf.__name__, call.outcome.form
     is_by_row = bool(form) and form[0] == rows.BY_ROW
-    if (form := form[1] if is_by_row else form) is None or form[0] != outputs.VALUE:
-        message = f"For a group, {name} must return one number, string or time, or one column."
-        raise error(TypeError, message)
+    if (form := form[1] if is_by_row else form) is None:
+        raise error(TypeError, f"{name} raises for every group.")
+    if is_by_row and form[0] != outputs.VALUE:
+        raise error(TypeError, f"For a row of a group, {name} must give a number, string or time.")
     inputs = next((each for *_, each in call.segments()), ((),))
     groups = _grouped(call, inputs[0])
     count = len(chief) if is_by_row else groups.length
@@ -123,6 +124,11 @@ def run(call: UdfCall, for_type_only: bool = False) -> Any:
     except Error as problem:
         failures.explain(problem, call, groups)
         raise
+    result = Computed(form, found, count, True)
     if is_by_row:
-        return chief.answer(Computed(form, found, count, True), name, call.data, call.options)
-    return chief.finished_groups(found[0], name + "_" * (name in (call.keys or ())), groups)
+        return chief.answer(result, name, call.data, call.options)
+    named = [(name, form)]
+    if form[0] == outputs.SERIES:
+        named = [*zip(field_names(form), form[3:], strict=True)]
+    forms = {label + "_" * (label in (call.keys or ())): each for label, each in named}
+    return chief.finished_groups(result, forms, groups)

@@ -69,9 +69,11 @@ class Polars(Data):
         is_frame = hasattr(arrow, "column_names")
         return found if is_frame else found.alias(name if self.is_frame else self.value.name)
 
-    def finished_groups(self, result: ResultColumn, name: str, groups: Grouping) -> Any:
+    def finished_groups(self, result: Computed, forms: dict[str, Any], groups: Grouping) -> Any:
         keys = self.value.select(groups.keys.column_names)[groups.first_rows]
-        return keys.with_columns(self.finished(result, name, ()))
+        return keys.with_columns(
+            self.wrapped(result.to_arrow(form), name, ()) for name, form in forms.items()
+        )
 
 
 class PlainArray(Data):
@@ -158,14 +160,14 @@ class OnDevice(Data):
         nodes = {key: device_arrays.node_of(each) for key, each in taken.items()}
         return grouping.of_arrow({key: device_arrays.download(x) for key, x in nodes.items()})
 
-    def finished_groups(self, result: ResultColumn, name: str, groups: Grouping) -> Any:
-        if result.device == HOST:
-            return super().finished_groups(result, name, groups)
+    def finished_groups(self, result: Computed, forms: dict[str, Any], groups: Grouping) -> Any:
+        if self.device == HOST:
+            return super().finished_groups(result, forms, groups)
         if isinstance(groups.keys, dict):
             keys = [device_arrays.node_of(column, key) for key, column in groups.keys.items()]
         else:
             keys = [*device_arrays.upload(PyArrow(groups.keys, True).whole(), self.device).children]
-        children = *keys, device_arrays.node_of(result, name)
+        children = *keys, *(device_arrays.node_of_all(result, x, name) for name, x in forms.items())
         node = ArrowArray(STRUCT, groups.length, (0,), self.device, None, 0, 0, "", children)
         return ArrowDeviceArray(node)
 

@@ -133,6 +133,9 @@ def _of_one_sort(sort: Any, values: Sequence[Any], depth: int) -> PackedValues:
         return PackedValues(Shape(tables.TIME, sort[1:]), (ticks,))
     if isinstance(sort, tuple):
         return PackedValues(Shape(sort[0], sort[1] if sort[0] == tables.BLANK else tuple(sort[1])))
+    if sort is range:
+        bounds = column([(each.start, each.stop, each.step) for each in values])
+        return bounds._replace(shape=bounds.shape._replace(kind=tables.RANGE))
     if sort in _PLAIN_NUMBERS:
         try:
             return numbers(np.fromiter(values, _PLAIN_NUMBERS[sort].name, len(values)), True)

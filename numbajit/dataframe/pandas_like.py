@@ -119,8 +119,9 @@ class Pandas(_Indexed):
 
     def _column(self, series: Any, subject: str, in_one_chunk: bool) -> Column:
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biufc":
-            return columns.of_array(series.to_numpy(), subject)
-        column = column_of_arrow(_series_as_arrow(series, subject), subject, in_one_chunk)
+            column = columns.of_array(series.to_numpy(), subject)
+        else:
+            column = column_of_arrow(_series_as_arrow(series, subject), subject, in_one_chunk)
         if in_one_chunk and not _has_na(series.dtype):
             return column._replace(kind=column.kind._replace(compares_as_nan=True))
         return column
@@ -135,8 +136,9 @@ class Pandas(_Indexed):
     def grouped(self, keys: list[Any]) -> Grouping:
         return grouping.of_pandas({key: self.value[key] for key in keys})
 
-    def finished_groups(self, result: ResultColumn, name: str, groups: Grouping) -> Any:
-        return self._series_of(result, groups.keys, None, [self])
+    def finished_groups(self, result: Computed, forms: dict[str, Any], groups: Grouping) -> Any:
+        self.index = groups.keys
+        return self.answer(result, "", [self], CallOptions())
 
     def _series_of(
         self, result: ResultColumn, index: Any, name: Any, inputs: Sequence[Data]
@@ -234,8 +236,9 @@ class CuDF(_Indexed):
     def grouped(self, keys: list[Any]) -> Grouping:
         return grouping.of_pandas({key: _on_host(self.value[key]) for key in keys})
 
-    def finished_groups(self, result: ResultColumn, name: str, groups: Grouping) -> Any:
-        return self._series_of(result, sys.modules["cudf"].from_pandas(groups.keys), None, [self])
+    def finished_groups(self, result: Computed, forms: dict[str, Any], groups: Grouping) -> Any:
+        self.index = sys.modules["cudf"].from_pandas(groups.keys)
+        return self.answer(result, "", [self], CallOptions())
 
     def _series_of(
         self, result: ResultColumn, index: Any, name: Any, inputs: Sequence[Data]

@@ -117,6 +117,8 @@ class CallOptions(NamedTuple):
 
     # The columns to group by.
     keys: list[Any] | None = None
+    # Whether one value for a group is given to each of its rows.
+    broadcasts: bool = False
     # Whether a blank in the first argument is the result, without a call.
     skips_missing: bool = False
     # Whether every column that is not of NumPy's numbers is treated as if it had nulls.

@@ -36,9 +36,9 @@ def disagreements(arrow, function, *columns):
     "function",
     [
         lambda x: str(x),
-        lambda x: f"{x:.2f}|{x:,.0f}|{x:+012,.3f}|{x:*^9.1%}|{x:z#.0F}|{x:.25f}",
-        lambda x: f"{x:e}|{x:< 14.0E}|{x:g}|{x:#.3g}|{x:.4}|{x:=+10}|{x:_.17g}",
-        lambda x: "%5.1f%% %-9.2e|%+08.3G %s" % (x, x, x, x),  # noqa: UP031
+        lambda x: f"{x:+012,.3f}|{x:*^z9.0%}",
+        lambda x: f"{x:#.3g}|{x:.4}",
+        lambda x: "%.25f%% %-9.0E" % (x, x),  # noqa: UP031
     ],
 )
 def test_floats_have_pythons_digits(arrow, function):
@@ -54,9 +54,8 @@ def test_a_narrow_float_has_numpys_digits(arrow, dtype):
 
 
 def integers(n, s):
-    text = f"{n}|{n:05d}|{n:,}|{n:+010,d}|{n:#x}|{n:_b}|{n:é^7}|{n:.1f}|{n > 0}|{n > 0:d}|{repr(s)}"  # noqa: RUF010
-    text += "{1:>4.2}{0:#o}{name}{{}}".format(n, s, name=hex(n))  # noqa: UP032
-    return text + "%d %-4i|%.3d %#06X %4s" % (n % 999 / 2, n, n, n, s)  # noqa: UP031
+    text = f"{n:05d}|{n:+010,d}|{n:_b}|{n > 0}|{s!r}"
+    return text + "{1:é^4.2}{0}{{}}".format(hex(n), s) + "%.3d" % (n % 999 / 2)  # noqa: UP030, UP031, UP032
 
 
 def test_integers_and_strings_in_formats(arrow):

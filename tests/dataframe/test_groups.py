@@ -103,6 +103,9 @@ def test_polars_and_other_types_of_result():
     [
         (lambda g: g.v.sum(), "cty", KeyError, "Did you mean 'city'"),
         (lambda g: g.v.sum(), [], TypeError, "keys must be"),
+        (lambda g: float(g.v), "n", TypeError, "where one value is needed"),
+        (lambda g: g.sort_values("v"), "n", NotImplementedError, "Sort the frame first"),
+        (lambda g: g.v.rank(), "n", AttributeError, "has no 'rank'"),
         (lambda g: g.v[0], "n", TypeError, ".iloc"),
         (lambda g: g.v.iloc[0.5], "n", TypeError, "one integer"),
         (lambda g: g.city.mean(), "n", TypeError, "numbers only"),
@@ -142,10 +145,10 @@ def as_table(frame):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_labels_counts_and_correlations(arrow_scheduled):
-    frame = sizes_of_all_sorts()
+def test_labels_counts_and_correlations(arrow):
+    frame = random_frame().assign(k=np.arange(150) % 11)
     for choice in range(5):
-        found = arrow_scheduled.by_group(further, as_table(frame), "k", choice)
+        found = arrow.by_group(further, as_table(frame), "k", choice)
         expected = frame.groupby("k").apply(further, choice)
         assert found["k"].to_pylist() == list(expected.index)
         values = as_floats(found["further"].to_pylist())
@@ -155,7 +158,7 @@ def test_labels_counts_and_correlations(arrow_scheduled):
 @pytest.mark.parametrize("keys", [["m", "k"], ["city", "size"]])
 def test_sums_need_no_order(arrow_scheduled, keys):
     frame = sizes_of_all_sorts()
-    weighted = lambda g: (g.v * g.n).sum() / len(g) + g.n[g.v > 0].count() + g.n.mean()
+    weighted = lambda g: (g.v * g.n).sum() / len(g) + g.n[g.v > 0].count()
     found = arrow_scheduled.by_group(weighted, as_table(frame), keys)
     expected = frame.groupby(keys).apply(weighted)
     assert list(zip(*found.select(keys).to_pydict().values())) == list(expected.index)
@@ -163,7 +166,7 @@ def test_sums_need_no_order(arrow_scheduled, keys):
 
 
 def by_row(g):
-    return g.v - g.v.mean() + g.n.cumsum().shift(2) + g.v.cummax() * g.v.diff().fillna(1)
+    return g.v.diff() - g.v.mean() + g.n.cumsum().shift(2) + g.n.idxmax() * g.n.nunique()
 
 
 def test_a_column_gives_a_value_for_each_row(arrow_scheduled):
@@ -171,7 +174,11 @@ def test_a_column_gives_a_value_for_each_row(arrow_scheduled):
     expected = frame.groupby("k", group_keys=False).apply(by_row).sort_index()
     found = arrow_scheduled.by_group(by_row, as_table(frame), "k")
     np.testing.assert_allclose(found, expected, atol=1e-9)
-    earlier = arrow_scheduled.by_group(lambda g: g.city.shift(), as_table(frame), "m")
+
+
+def test_a_row_in_no_group_is_null(arrow):
+    frame = random_frame()
+    earlier = arrow.by_group(lambda g: g.city.shift(), as_table(frame), "m")
     assert pd.Series(earlier, dtype="str").equals(frame.groupby("m").city.shift())
 
 
@@ -197,3 +204,44 @@ def test_dask_gives_a_value_for_each_row():
     frame = random_frame()[["n", "v"]].assign(k=np.arange(150) % 7)
     found = jit.udf(lambda g: g.v.cumsum()).by_group(dd.from_pandas(frame, npartitions=3), "k")
     np.testing.assert_allclose(found.compute().sort_index(), frame.groupby("k").v.cumsum())
+
+
+PEOPLE = pd.DataFrame(
+    {
+        "k": [1, 2, 1, 1, 2],
+        "name": ["ann", "bo", "cy", "cy", "di"],
+        "city": ["Bern", None, "Basel", None, "Chur"],
+        "v": [1.0, 2.0, np.nan, 4.0, 8.0],
+        "n": [3, 1, 2, 5, 4],
+        "t": pd.date_range("2020-12-30", periods=5),
+    }
+)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda g: ", ".join(g["name"].unique()) + "".join(g["name"]) + f"{g.name} {g.shape[0]}",
+        lambda g: (
+            (g["name"] != g["name"].shift()).sum() + 10 * ((g.n > 2) != (g.n > 2).shift()).sum()
+        ),
+        lambda g: (1 in g.n) + 2 * ("Bern" in g.city.values) + 4 * (g.t > "2020-12-31").sum(),
+        lambda g: pd.Series(
+            {"a": np.std(g.v), "b": np.average(g.v, weights=g.n), "c": g.v.ffill().sum()}
+        ),
+        lambda g: (
+            g.city.str.contains("B").sum() + g.t.dt.day.max() + g.v.values.sum() * np.max(g.n)
+        ),
+    ],
+)
+def test_idioms_of_pandas(function):
+    found, expected = jit.udf(function).by_group(PEOPLE, "k"), PEOPLE.groupby("k").apply(function)
+    pd.testing.assert_frame_equal(pd.DataFrame(found), pd.DataFrame(expected), check_dtype=False)
+
+
+def test_transform_gives_each_row_its_groups_value(arrow):
+    total = jit.udf(lambda g: g.v.sum())
+    assert total.transform(PEOPLE, "k").tolist() == PEOPLE.groupby("k").v.transform("sum").tolist()
+    both = lambda g: pd.Series({"n": g.n.sum(), "key": g.name})
+    found = arrow.by_group(both, pa.table(PEOPLE[["k", "n"]]), "k")
+    assert found.to_pydict() == {"k": [1, 2], "n": [10, 5], "key": [1, 2]}

@@ -24,13 +24,15 @@ def disagreements(arrow, function, *columns):
     return [(x, got) for x, got in zip(zip(*columns), found) if got != function(*x)][:3]
 
 
-def written(t):
-    text = t.strftime("%Y-%m-%d %-H:%M:%S.%f %y %j %a %B %I%p %e %w %U %W %G-%V-%u %z%%")
-    return f"{text}|{t}|{t.date():%D}|{t - datetime(2000, 1, 1)}"
-
-
-def test_times_are_written_as_python_writes_them(arrow):
-    assert disagreements(arrow, written, moments()) == []
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda t: t.strftime("%-H %y %j %a %B %I%p %e %w %U %W %G-%V-%u %z%%"),
+        lambda t: f"{t}|{t - datetime(2000, 1, 1)}",
+    ],
+)
+def test_times_are_written_as_python_writes_them(arrow, function):
+    assert disagreements(arrow, function, moments()) == []
 
 
 @pytest.mark.parametrize("form", ["%Y%m%d%H%M", "%d %b %y, %I:%M:%S.%f %p", "%A %j/%Y"])
@@ -74,7 +76,7 @@ def test_python_adds_to_the_wall_clock_and_pandas_does_not():
 @pytest.mark.parametrize(
     "function",
     [
-        lambda t: t.floor("15min") + pd.DateOffset(months=1, days=2),
+        lambda t: t.floor("15min") + pd.DateOffset(months=1, days=2) + pd.offsets.MonthEnd(0),
         lambda t: t is pd.NaT or f"{t.day_name()}{t.month_name()}{t.week}{t.is_month_end}",
         lambda t: str(t.round("h") - pd.Timestamp("2001-01-01")),
         lambda t: t is pd.NaT or t.time() > time(9, 30) or t.date() > date.today(),

@@ -13,6 +13,7 @@ import numpy as np
 from numbajit.dataframe.language import (
     containers,
     everyday,
+    group_functions,
     iterables,
     nulls,
     outer,
@@ -108,6 +109,8 @@ class TypedDialect:
         if found := outer.chosen(target, arguments, dict(keywords)):
             return found
         first = arguments[0] if arguments else None
+        if found := group_functions.chosen(target, first):
+            return found
         if target in iterables.GENERALISED and (
             keywords
             or (

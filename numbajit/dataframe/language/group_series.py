@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
+import importlib
 import math
 import operator
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.dataframe.language import nulls, readers, tables, terms
+from numbajit.dataframe.language import nulls, readers, terms
+from numbajit.dataframe.language.formatting import computed, to_string
 from numbajit.dataframe.language.nulls import NA
-from numbajit.dataframe.language.strings import whole
 from numbajit.dataframe.language.terms import (
     ColumnTerm,
     PlacedTerm,
+    ScalarTerm,
     Selection,
     Term,
     at,
@@ -21,25 +23,24 @@ from numbajit.dataframe.language.terms import (
     total,
     value_at,
 )
+from numbajit.dataframe.language.times import Timestamp
 from numbajit.errors import error
-from numbajit.primitives.atomics import atomic_cas
-from numbajit.primitives.casts import cast, float64, int32, int64
-from numbajit.primitives.collectives import block_scan
+from numbajit.primitives.casts import cast, float64, int64
 from numbajit.primitives.internal import (
     ambient,
-    at_address,
     compile_time,
     dtype_of,
     give_up,
     reinterpret,
     reject,
 )
-from numbajit.primitives.records import Record, emit, staged
-from numbajit.primitives.sync import syncthreads
+from numbajit.primitives.records import PROPAGATING_FUNCTIONS, Record, emit, fields_of, staged
 from numbajit.request import Static
 
 _LARGEST = (1 << 63) - 1
 _ORDERINGS = operator.lt, operator.le, operator.gt, operator.ge
+_COMPARISONS = *_ORDERINGS, operator.eq, operator.ne
+_OF_SCALARS = int, float, complex, min, max
 
 
 @staged
@@ -75,13 +76,16 @@ class ColumnByPosition(Record):
     def __len__(self) -> int:
         return len(self._series)
 
+    def __contains__(self, item: Any) -> bool:
+        return self._series._of(_is_among, self._series, (item,)).any()
+
     def __getitem__(self, position: int) -> Any:
         rows = self._series._rows
         return value_at(rows, self._series._term, place_of(rows, position))
 
 
 @compile_time
-def _sum_types(dtype: dtypes.DType) -> tuple[dtypes.DType, dtypes.DType]:
+def sum_types(dtype: dtypes.DType) -> tuple[dtypes.DType, dtypes.DType]:
     """The types of a sum's accumulator and result. Floats add in float64, as pandas compensates."""
     wide = dtypes.sum_accumulator(dtype, dtypes.float64 if dtype.kind == "f" else None)
     return wide, dtypes.summed_as(dtype)
@@ -151,7 +155,7 @@ def _comparable(term: Any) -> Any:
 
 
 @staged
-def _or_missing(value: Any, exists: Any) -> Any:
+def or_missing(value: Any, exists: Any) -> Any:
     """pandas has NaN for a number that is missing, unless its type has a null."""
     if nulls.is_number(value) and not nulls.is_flag(value):
         is_float = emit(dtype_of, value).kind == "f"
@@ -159,24 +163,9 @@ def _or_missing(value: Any, exists: Any) -> Any:
     return nulls.nullable(value, exists)
 
 
-def _shifted(row: int, place: int, series: GroupColumn, periods: int, fill: Any) -> Any:
-    rows = series._rows
-    exists = rows.first <= place - periods < rows.last
-    value = value_at(rows, series._term, place - periods if exists else place)
-    return _or_missing(value, exists) if fill is None else value if exists else fill
-
-
-def _stored(row: int, place: int, term: Term, address: int, types: Any) -> Any:
-    value = cast(at_address(address + 8 * place, types[0])[()], types[1])
-    source = at(term, row, place)
-    if isinstance(source, nulls.Nullable):
-        return nulls.nullable(value, nulls.is_present(source))
-    return _or_missing(value, nulls.is_present(source)) if types[1].kind == "f" else value
-
-
 def _unless(value: Any, condition: Any, other: Any, keeps: bool) -> Any:
     is_kept = terms.filled(condition, False) == keeps
-    return _or_missing(value, is_kept) if other is None else value if is_kept else other
+    return or_missing(value, is_kept) if other is None else value if is_kept else other
 
 
 def _clipped(value: Any, lower: Any, upper: Any) -> Any:
@@ -186,11 +175,6 @@ def _clipped(value: Any, lower: Any, upper: Any) -> Any:
 
 def _is_among(value: Any, values: Any) -> bool:
     return nulls.is_present(value) and bool(plain(value) in values)
-
-
-@staged
-def _hash(value: Any) -> Any:
-    return tables.hash_of(value)
 
 
 class GroupColumn(Record):
@@ -218,9 +202,13 @@ class GroupColumn(Record):
     def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if function in (min, max) and len(arguments) == 1 and not keywords:
             return emit(getattr(GroupColumn, function.__name__), self)
+        if getattr(function, "__name__", "") == "join":
+            return emit(function, arguments[0], ColumnByPosition(self))
         arguments = tuple(
             x._as_column() if hasattr(type(x), "_as_column") else x for x in arguments
         )
+        if function in _COMPARISONS:
+            arguments = tuple(map(self._as_a_time, arguments))
         if (
             function in _ORDERINGS
             and isinstance(column := self._term, ColumnTerm)
@@ -244,14 +232,42 @@ class GroupColumn(Record):
         found = self._of(
             functools.partial(function, **keywords) if keywords else function, *arguments
         )
-        nullable = {
-            k.compares_as_nan
-            for k in terms.columns_in(found._term) + terms.columns_in(self._term)
-            if k.nullable
-        }
-        if function in (*_ORDERINGS, operator.eq, operator.ne) and nullable == {True}:
+        if (
+            function in _OF_SCALARS
+            or function in PROPAGATING_FUNCTIONS
+            or getattr(function, "__module__", "") == "math"
+        ):
+            return GroupColumn(ScalarTerm(*fields_of(found._term)), self._rows, self._group)
+        parts = terms.parts_of(found._term) + terms.parts_of(self._term)
+        kinds = [part.kind for part in parts if isinstance(part, ColumnTerm)]
+        has_na = any(kind.nullable and not kind.compares_as_nan for kind in kinds)
+        if function in _COMPARISONS and any(kind.compares_as_nan for kind in kinds) and not has_na:
             return found._of(terms.filled, found, function is operator.ne)
         return found
+
+    @staged
+    def _as_a_time(self, value: Any) -> Any:
+        """pandas reads a string that it compares with timestamps."""
+        if not isinstance(value, str) or not isinstance(
+            sample := plain(emit(getattr, self, "_sample")), Timestamp
+        ):
+            return value
+        return computed(importlib.import_module("pandas").Timestamp, value, tz=sample._clock.zone)
+
+    @staged
+    def __contains__(self, item: Any) -> Any:
+        """As in pandas, this looks in the index, if there is one."""
+        labels = self._group._labels_term() if self._group._has_index() else self._term
+        return emit(
+            operator.contains, ColumnByPosition(GroupColumn(labels, self._rows, self._group)), item
+        )
+
+    @staged
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        message = f"In a udf, a column of a group or of an outer frame has no '{name}'."
+        raise error(AttributeError, f"{message} See the manual's page on groups for what it has.")
 
     def __getitem__(self, mask: Any) -> GroupColumn:
         return GroupColumn(self._term, filtered(self._rows, mask), self._group)
@@ -297,7 +313,7 @@ class GroupColumn(Record):
         return abs(self)  # type: ignore[arg-type]
 
     def astype(self, dtype: Any) -> Any:
-        return cast(self, dtype)
+        return self._of(to_string, self) if dtype is str else cast(self, dtype)
 
     def __len__(self) -> int:
         return terms.length(self._rows)
@@ -314,7 +330,7 @@ class GroupColumn(Record):
     def iloc(self) -> ColumnByPosition:
         return ColumnByPosition(self)
 
-    iat = values = iloc
+    iat = iloc
 
     def item(self) -> Any:
         if len(self) != 1:
@@ -345,11 +361,11 @@ class GroupColumn(Record):
         return int(self.notna()._total(dtypes.int64))
 
     def sum(self) -> Any:
-        wide, result = _sum_types(self._number_type("sum"))
+        wide, result = sum_types(self._number_type("sum"))
         return cast(self._total(wide), result)
 
     def prod(self) -> Any:
-        wide, result = _sum_types(self._number_type("prod"))
+        wide, result = sum_types(self._number_type("prod"))
         ambient(terms.NEEDS_ORDER)
 
         def step(product: Any, row: int, place: int) -> Any:
@@ -459,79 +475,12 @@ class GroupColumn(Record):
     def idxmax(self) -> Any:
         return self._label_of_extreme(operator.gt)
 
-    def nunique(self, dropna: bool = True) -> int:
-        """Each value claims a slot of a hash table, which has two for each row."""
-        rows = self._rows
-        table, size = terms.scratch(rows) + 8 * rows.first, 2 * (rows.last - rows.first)
-
-        def clear(state: int, row: int, place: int) -> int:
-            at_address(table + 8 * (place - rows.first), dtypes.int64)[()] = 0
-            return state
-
-        def claim(count: int, row: int, place: int) -> int:
-            if nulls.is_missing(value := at(self._term, row, place)):
-                return count
-            slot = (tables.mixed(0, _hash(plain(value))) >> 1 & _LARGEST) % size
-            while held := atomic_cas(
-                at_address(table + 4 * slot, dtypes.int32), (), 0, int32(place - rows.first + 1)
-            ):
-                if plain(value_at(rows, self._term, rows.first + int(held) - 1)) == plain(value):
-                    return count
-                slot = slot + 1 if slot + 1 < size else 0
-            return count + 1
-
-        _wait_for_the_team()
-        terms.shared_out(rows.where(None), clear, 0)
-        _wait_for_the_team()
-        count = terms.joined(terms.shared_out(rows, claim, 0), operator.add)
-        return count if dropna else count + self.isna().any()
-
-    def shift(self, periods: int = 1, *, fill_value: Any = None) -> GroupColumn:
-        if self._rows.mask is not None:
-            reject(NotImplementedError, "In a udf, a filtered column cannot be shifted.")
-        ambient(terms.NEEDS_ORDER)
-        return GroupColumn(
-            PlacedTerm(_shifted, (self, whole(periods), fill_value)), self._rows, self._group
-        )
-
-    def diff(self, periods: int = 1) -> Any:
-        return self - self.shift(periods)  # type: ignore[operator]
-
-    def pct_change(self, periods: int = 1) -> Any:
-        return self / self.shift(periods) - 1  # type: ignore[operator]
-
-    def _running(self, combine: Any, start: Any, types: Any) -> GroupColumn:
-        rows, address, so_far = self._rows, terms.scratch(self._rows), cast(start, types[0])
-        lane, width = ambient("team") or (0, 1)
-        _wait_for_the_team()
-        for first in range(rows.first, rows.last, width):
-            place, own = first + lane, cast(start, types[0])
-            if place < rows.last and terms.holds(
-                rows.mask, row := terms.row_at(rows, place), place
-            ):
-                own = _value_or(at(self._term, row, place), own)
-            through = combine(
-                so_far, terms.with_the_team(block_scan, own, combine) if ambient("team") else own
-            )
-            so_far = combine(so_far, terms.joined(own, combine))
-            if place < rows.last:
-                at_address(address + 8 * place, types[0])[()] = through
-        _wait_for_the_team()
-        return GroupColumn(PlacedTerm(_stored, (self._term, address, types)), rows, self._group)
-
-    def cumsum(self) -> GroupColumn:
-        return self._running(operator.add, 0, _sum_types(self._number_type("cumsum")))
-
-    def cumprod(self) -> GroupColumn:
-        return self._running(operator.mul, 1, _sum_types(self._number_type("cumprod")))
-
-    def cummax(self) -> GroupColumn:
-        dtype = self._number_type("cummax")
-        return self._running(max, _limits(dtype)[0], (_sum_types(dtype)[0], dtype))
-
-    def cummin(self) -> GroupColumn:
-        dtype = self._number_type("cummin")
-        return self._running(min, _limits(dtype)[1], (_sum_types(dtype)[0], dtype))
+    @staged
+    def _refuse_scalar_functions(self) -> None:
+        for part in terms.parts_of(self._term):
+            if isinstance(part, ScalarTerm):
+                message = "A column is used where one value is needed, as in float() or a format."
+                raise error(TypeError, f"{message} Reduce it, or use .iloc[0] or .astype().")
 
     def _for_each_row(self, use: Any) -> None:
         """Give `use` the calling thread's share of the rows, each with its value."""
@@ -542,17 +491,3 @@ class GroupColumn(Record):
             return state
 
         terms.shared_out(self._rows, step, 0)
-
-
-def _value_or(value: Any, default: Any) -> Any:
-    return default if nulls.is_missing(value) else cast(plain(value), dtype_of(default))
-
-
-@compile_time
-def _limits(dtype: dtypes.DType) -> tuple[Any, Any]:
-    return (-math.inf, math.inf) if dtype.kind == "f" else dtype.limits
-
-
-def _wait_for_the_team() -> None:
-    if ambient("team"):
-        terms.with_the_team(syncthreads)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import operator
+import sys
 from typing import Any
 
 from numbajit import dtypes
 from numbajit.dataframe.language import group_series, nulls, terms
 from numbajit.dataframe.language.group_series import GroupColumn, filtered
 from numbajit.dataframe.language.readers import item
-from numbajit.dataframe.language.rows import ROW_NAME, Labelled, Unreadable
+from numbajit.dataframe.language.rows import KEYS, ROW_NAME, Labelled, Unreadable
 from numbajit.dataframe.language.strings import refusal
 from numbajit.dataframe.language.terms import ColumnTerm, PlacedTerm, Selection, Term
 from numbajit.primitives.casts import int64
@@ -64,6 +65,19 @@ class Group(Labelled):
     def _with(self, rows: Selection) -> Group:
         return Group(self._position, self._columns, self._sources, rows)
 
+    def _has_index(self) -> bool:
+        return bool(self._find(KEYS)[0][1].labels[0])
+
+    def _key(self) -> Any:
+        _, *labels = self._find(KEYS)[0][1].labels
+        columns = (Labelled.__getitem__(self, label) for label in labels)
+        keys = (emit(terms.value_at, self._rows, x._term, self._rows.first) for x in columns)
+        found = tuple(map(terms.plain, keys))
+        return found if len(found) > 1 else found[0]
+
+    def _broadcast(self, value: Any) -> GroupColumn:
+        return GroupColumn(Term(nulls.either, (True, value, value)), self._rows, self)
+
     def _labels_term(self) -> Term:
         """Where a frame has no index, a row's label is its position."""
         [(number, kind)] = self._find(ROW_NAME)
@@ -86,12 +100,38 @@ class Group(Labelled):
     def __getattr__(self, name: str) -> Any:
         if name in ("loc", "at", "iloc", "iat"):
             return _Locator(self, self, not name.startswith("i"))
-        if name == "empty" and isinstance(self._find(name)[0][1], Unreadable):
-            return self.__len__() == 0
-        return super().__getattr__(name)
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if name == "name" and self._has_index():  # pandas' own, whatever the columns are
+            return self._key()
+        kind = self._find(name)[0][1]
+        if not (isinstance(kind, Unreadable) and kind.exception is KeyError):
+            return self[name]
+        if name in ("empty", "shape"):
+            return self.__len__() == 0 if name == "empty" else _GroupShape(self.__len__())
+        if name in ("name", "index"):
+            return (
+                self._key()
+                if name == "name"
+                else emit(getattr, GroupColumn(self._labels_term(), self._rows, self), "values")
+            )
+        if hasattr(getattr(sys.modules.get("pandas"), "DataFrame", None), name):
+            advice = " Sort the frame first: its groups keep that order." * name.startswith("sort")
+            raise refusal(f"In a udf, a group does not have pandas' .{name}.{advice}")
+        return self[name]
 
     def __len__(self) -> int:
         return emit(terms.length, self._rows)
+
+
+class _GroupShape(Record):
+    _is_staged = True
+    _length: int
+
+    def __getitem__(self, axis: Any) -> Any:
+        if type(axis) is not int or axis:
+            raise refusal("In a udf, a group's shape has only the number of its rows.")
+        return self._length
 
 
 class _Locator(Record):

@@ -291,6 +291,8 @@ class Outer(Expressed):
     def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         if function is operator.and_ and self._family.value == families.SET:
             return self._as(CONTENTS).intersection(arguments[isinstance(arguments[0], Outer)])
+        if (name := getattr(function, "__name__", "")) in ("join", "translate"):
+            return emit(function, arguments[0], self._as(LOOP if name == "join" else CONTENTS))
         if function in (min, max) and len(arguments) == 1:
             return emit(function, self._sequence(), **keywords)
         return _on_columns(function, arguments, keywords)

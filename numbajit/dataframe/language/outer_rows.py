@@ -65,6 +65,9 @@ class OuterRows(Record):
         if self._table._expression is not other._table._expression:
             emit(_require_one_index, self._table._has_index_of(other._table))
 
+    def _has_index(self) -> bool:
+        return True
+
     def _labels_term(self) -> PlacedTerm:
         return PlacedTerm(_item, (self._table._labels(),))
 

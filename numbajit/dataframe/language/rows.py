@@ -42,6 +42,8 @@ RETURNS, READS, NAMES_A_COLUMN = "returns", "reads", "names a column"
 # What is read as if it were a column: the frame's labels, the row's own label, and the fact that
 # no argument can make a column's name constant.
 LABELS, ROW_NAME, VARYING_NAMES = "\0labels", "\0name", "\0varying"
+# For a group, so are whether its frame has an index, and then the labels of its keys.
+KEYS = "\0keys"
 
 
 class Unreadable(NamedTuple):
@@ -76,6 +78,8 @@ class UdfSpec(NamedTuple):
     is_raw: bool = False
     # If it has any shapes, their directory follows the inputs for the parameters.
     outside: expressions.OuterReads = expressions.OuterReads()
+    # Whether one value for a group is given to each of its rows.
+    broadcasts: bool = False
 
     def reads_tables_at_run_time(self) -> None:
         """A mark, which tells a fingerprint to leave out what tables hold."""
@@ -339,8 +343,11 @@ def _call_in_scope(job: UdfSpec, fetched: tuple[Any, ...], concludes: bool) -> A
         result = unions.for_each(given[0], unless_blank)
     else:
         result = nulls.only_if(nulls.is_present(given[0]), lambda: call(nulls.parts(given[0])[0]))
+    if job.broadcasts and not hasattr(type(result), "_for_each_row"):
+        result = given[0]._broadcast(result)
     if not hasattr(type(result), "_for_each_row"):
         return _leaves(job, result, concludes)
+    result._refuse_scalar_functions()
     if concludes:
         emit(ambient, "order")
         _leaves(job, emit(getattr, result, "_sample"), True, result._rows.mask is not None)

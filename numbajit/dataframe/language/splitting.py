@@ -6,6 +6,7 @@ from typing import Any
 
 from numbajit import dtypes
 from numbajit.dataframe.language import unicode, utf8
+from numbajit.dataframe.language.containers import List, new_identity, to_list
 from numbajit.dataframe.language.lists import FrozenList
 from numbajit.dataframe.language.nulls import NonNumeric
 from numbajit.dataframe.language.strings import String, as_string, extends, kept, whole
@@ -26,6 +27,7 @@ class StringList(FrozenList, NonNumeric):
     _count: int
     # In bytes.
     _step: int
+    _identity: int
 
     def __len__(self) -> int:
         return self._count
@@ -36,7 +38,24 @@ class StringList(FrozenList, NonNumeric):
         return String(int(start[()]), int(size[()]))
 
     def _slice(self, first: int, count: int, step: int) -> StringList:
-        return StringList(self._first + first * self._step, count, step * self._step)
+        start = self._first + first * self._step
+        return StringList(start, count, step * self._step, new_identity())
+
+    def copy(self) -> Any:
+        return to_list(self)
+
+    def __add__(self, other: Any) -> Any:
+        return to_list(self) + other
+
+    def __setitem__(self, index: int, item: Any) -> Any:
+        return List.__setitem__(to_list(self), index, item)
+
+    @staged
+    def __getattr__(self, name: str) -> Any:
+        """To change, it becomes one of the function's own lists."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return emit(getattr, emit(to_list, self), name)
 
 
 def _begin() -> int:
@@ -53,10 +72,8 @@ def _append(target: int, start: int, end: int) -> int:
 
 def _listed(first: int, end: int, is_reversed: bool = False) -> StringList:
     utf8.commit(end)
-    count = (end - first) // _PART
-    return (
-        StringList(end - _PART, count, -_PART) if is_reversed else StringList(first, count, _PART)
-    )
+    start, step = (end - _PART, -_PART) if is_reversed else (first, _PART)
+    return StringList(start, (end - first) // _PART, step, new_identity())
 
 
 def listed(*items: Any) -> StringList:

@@ -34,7 +34,7 @@ from numbajit.primitives.records import Record, emit, staged
 from numbajit.request import Static
 
 NUMBER, STRING, TIME, TUPLE, UNION = "number", "string", "time", "tuple", "union"
-LIST, SET, MAPPING, ARRAY = "list", "set", "mapping", "array"
+LIST, SET, MAPPING, ARRAY, RANGE = "list", "set", "mapping", "array", "range"
 # These have no columns. `NOTHING` is the shape of an empty column.
 CONSTANT, BLANK, RAISES, REFUSED, NOTHING = "constant", "blank", "raises", "refused", "nothing"
 # What a mapping is: a Series differs from a dict in what a loop gives, and in matching NaN.
@@ -117,6 +117,8 @@ def read(shape: Shape, word: Any, position: Any) -> Any:
     if kind == TUPLE:
         items = (read(*part, position) for part in _parts(shape, word))
         return getattr(about, "_make", tuple)(items)
+    if kind == RANGE:
+        return emit(range, *(read(*part, position) for part in _parts(shape, word)))
     if kind == UNION:
         return _by_member(shape, word, position, read)
     if kind == LIST:

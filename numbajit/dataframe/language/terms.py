@@ -64,6 +64,10 @@ class Term(Record):
         return emit(dtypes.bool_, result) if nulls.is_flag(nulls.parts(result)[0]) else result
 
 
+class ScalarTerm(Term):
+    """Its function is one that pandas does not apply to each value, such as `float`."""
+
+
 class ColumnTerm(Term):
     """Its function is a `Static` of its type and number, and its operand is its reader."""
 
@@ -103,10 +107,12 @@ def example(term: Term, rows: Selection) -> Any:
     return blank._value if nulls.parts(blank)[1] is never else blank
 
 
-def columns_in(term: Any) -> list[ColumnType]:
-    if isinstance(term, ColumnTerm):
-        return [term.kind]
-    return [x for each in term.operands for x in columns_in(each)] if isinstance(term, Term) else []
+def parts_of(term: Any) -> list[Term]:
+    """A term, and all that it is computed from."""
+    term = getattr(term, "__dict__", {}).get("_term", term)
+    if not isinstance(term, Term):
+        return []
+    return [term, *(part for each in term.operands for part in parts_of(each))]
 
 
 def filled(value: Any, default: Any) -> Any:

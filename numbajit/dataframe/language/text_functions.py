@@ -8,17 +8,27 @@ import re
 from types import BuiltinMethodType, MethodDescriptorType
 from typing import Any
 
-from numbajit.dataframe.language import formatting, letters, parsing, utf8  # noqa: F401
+from numbajit.dataframe.language import (  # noqa: F401
+    expressions,
+    formatting,
+    letters,
+    nulls,
+    outer,
+    parsing,
+    utf8,
+)
 from numbajit.dataframe.language.formatting import computed, formatted
 from numbajit.dataframe.language.splitting import listed
 from numbajit.dataframe.language.strings import (
+    String,
     as_string,
+    extends,
     is_constant,
     letter_of,
     refusal,
     whole,
 )
-from numbajit.primitives.records import Record, emit, propagating, staged
+from numbajit.primitives.records import Record, branch, emit, propagating, staged
 
 
 class ConstantString(Record):
@@ -90,6 +100,32 @@ def _in_base(spec: str, number: Any) -> Any:
 
 
 @staged
+def _translation(*arguments: Any) -> Any:
+    return outer.on_host(expressions.named("builtins", "str.maketrans"), *arguments)
+
+
+@staged
+def _replaced(found: Any) -> Any:
+    if nulls.is_number(found):
+        return emit(letter_of, found, ValueError)
+    if isinstance(found, nulls.Nullable):
+        return branch(found._valid, lambda: _replaced(found._value), lambda: as_string(""))
+    return as_string("" if nulls.is_null(found) else found)
+
+
+@extends
+class _Translating(String):
+    def translate(self, table: Any) -> String:
+        text, address = as_string(""), self._start
+        while address < self._end:
+            code, after = utf8.decode(address, self._end)
+            is_listed = code in table
+            text += _replaced(table[code]) if is_listed else self._between(address, after)
+            address = after
+        return text
+
+
+@staged
 def _regular_expression(*arguments: Any, **keywords: Any) -> Any:
     raise refusal(
         "A udf cannot use regular expressions. Use the methods of str, or the library's own "
@@ -101,6 +137,7 @@ _REPLACEMENTS: dict[Any, Any] = {
     str: formatting.to_string,
     repr: formatting.to_repr,
     format: formatted,
+    str.maketrans: _translation,
     ord: _ord,
     chr: _chr,
     hex: functools.partial(_in_base, "#x"),

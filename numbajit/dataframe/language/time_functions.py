@@ -6,7 +6,10 @@ import datetime
 import functools
 import operator
 import sys
+import time
 from typing import Any
+
+import numpy as np
 
 from numbajit.dataframe.language import (
     expressions,
@@ -30,8 +33,14 @@ _MICROSECONDS = {"days": 86400e6, "seconds": 1e6, "microseconds": 1, "millisecon
 _MICROSECONDS |= {"minutes": 60e6, "hours": 3600e6, "weeks": 604800e6}
 _PARTS = "year", "month", "day", "hour", "minute", "second", "microsecond"
 _OFFSETS = {"years", "months", "weeks", "days", "hours", "minutes", "seconds"}
+# Even of constants, these must be made as records.
+_RECORDS_ONLY = "DateOffset", "relativedelta", "MonthEnd", "MonthBegin"
 _PRESENT = "now", "today"
 _duration_of = propagating(times.duration_of)
+
+
+def _not_a_time() -> Any:
+    return NA if emit(modes.library) is None else sys.modules["pandas"].NaT
 
 
 def _timedelta(kind: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -51,10 +60,15 @@ def _pandas_timedelta(kind: Any, value: Any = None, unit: Any = None, **keywords
     if keywords or not (is_number(value) and is_constant(unit)):
         return None
     one = times.from_python(computed(kind, 1, *[unit] * bool(unit)))
+    if emit(dtype_of, value).kind == "f" and kind is np.timedelta64:
+        return None
     if emit(dtype_of, value).kind != "f":
         return emit(operator.mul, one, value)
     nanoseconds = one._ticks * 10**9 // one._clock.per_second
-    return emit(times.fractional_duration, value, nanoseconds, len(str(nanoseconds)) - 1)
+    given = value, nanoseconds, len(str(nanoseconds)) - 1
+    return unions.branch(
+        value == value, lambda: emit(times.fractional_duration, *given), _not_a_time
+    )
 
 
 def _timestamp(kind: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -108,9 +122,8 @@ def _to_datetime(kind: Any, value: Any = None, /, *others: Any, **keywords: Any)
         return None
     if template is None:
         return emit(_from_iso, times.MICROSECONDS, value)
-    time, is_valid = emit(_by_pandas_format, value, template, errors == "coerce")
-    blank = NA if emit(modes.library) is None else sys.modules["pandas"].NaT
-    return emit(unions.either, is_valid, time, blank) if errors == "coerce" else time
+    found, is_valid = emit(_by_pandas_format, value, template, errors == "coerce")
+    return emit(unions.either, is_valid, found, _not_a_time()) if errors == "coerce" else found
 
 
 def _from_seconds(seconds: Any, unit: Any) -> Timestamp:
@@ -119,13 +132,25 @@ def _from_seconds(seconds: Any, unit: Any) -> Timestamp:
     return Timestamp(whole_seconds * 10**6 + round(float(seconds - whole_seconds) * 1e6), unit)
 
 
+def _is_on_utc() -> bool:
+    """On the host."""
+    return time.tzname == ("UTC", "UTC") and not time.timezone
+
+
+def _require_utc(is_on_utc: bool) -> None:
+    if not is_on_utc:
+        give_up(ValueError, "In a udf, fromtimestamp() needs tz=, unless the machine is on UTC.")
+
+
 def _from_timestamp(kind: Any, seconds: Any, tz: Any = None) -> Any:
     if tz is None:
-        raise refusal("fromtimestamp() depends on the machine's time zone. Pass tz=timezone.utc.")
+        emit(_require_utc, outer.on_host(_is_on_utc))
     return emit(_from_seconds, seconds, times.in_zone(times.plain_clock(None), tz))
 
 
 def _offset(kind: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    if len(arguments) == 2 and kind.__name__ == "relativedelta" and not keywords:
+        return emit(time_parts.gap_between, *arguments)
     if arguments or not keywords or keywords.keys() - _OFFSETS:
         raise refusal(f"In a udf, {kind.__name__}() takes only {', '.join(sorted(_OFFSETS))}.")
     return emit(time_parts.make_offset, **keywords)
@@ -157,6 +182,8 @@ _MAKERS: dict[tuple[str, str], Any] = {
     ("numpy", "timedelta64"): _pandas_timedelta,
     ("numpy", "datetime64"): lambda *arguments, **keywords: None,
     ("pandas", "DateOffset"): _offset,
+    ("pandas", "MonthEnd"): _compiled(time_parts.make_month_edge, True),
+    ("pandas", "MonthBegin"): _compiled(time_parts.make_month_edge, False),
     ("dateutil", "relativedelta"): _offset,
 }
 
@@ -166,13 +193,15 @@ def _make(target: Any, name: str, maker: Any, /, *arguments: Any, **keywords: An
     given = *arguments, *keywords.values()
     if maker is None or any(isinstance(each, str) and each in _PRESENT for each in arguments[:1]):
         return outer.on_host(expressions.named(_package(target), name), *arguments, **keywords)
-    if is_constant(given) and maker is not _offset:
+    if is_constant(given) and name not in _RECORDS_ONLY:
         return computed(target, *arguments, **keywords)
     if arguments and isinstance(first := arguments[0], Nullable):
         rest = functools.partial(_make, target, name, maker, first._value, *arguments[1:])
         return only_if(first._valid, functools.partial(rest, **keywords))
     if (made := maker(target, *arguments, **keywords)) is None:
-        raise refusal(f"In a udf, {name}() does not take these arguments if they vary by row.")
+        named = f" with {', '.join(f'{each}=' for each in keywords)}" * bool(keywords)
+        advice = " Give format= alone." * (name == "to_datetime")
+        raise refusal(f"A udf cannot call {name}(){named} on these values of a row.{advice}")
     return made
 
 

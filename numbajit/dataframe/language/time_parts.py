@@ -87,6 +87,59 @@ class Offset(NonNumeric):
         return (-self).__radd__(time)
 
 
+class MonthEdge(NonNumeric):
+    """`pd.offsets.MonthEnd` or `MonthBegin`."""
+
+    _count: int
+    _is_end: bool
+
+    def __radd__(self, time: Any) -> Any:
+        if not isinstance(time, Timestamp):
+            return time if _is_nat(time) else NotImplemented
+        year, month, day = calendars.civil(time._day)
+        if self._is_end:
+            count = self._count - (self._count > 0 and day < calendars.month_length(year, month))
+        else:
+            count = self._count + (self._count <= 0 and day > 1)
+        year, month = divmod(12 * year + month - 1 + count, 12)
+        day = calendars.month_length(year, month + 1) if self._is_end else 1
+        return time.replace(year, month + 1, day)  # type: ignore[attr-defined]
+
+    __add__ = __radd__
+
+    def __rsub__(self, time: Any) -> Any:
+        return MonthEdge(-self._count, self._is_end).__radd__(time)
+
+
+@propagating
+def make_month_edge(is_end: bool, n: Any = 1) -> MonthEdge:
+    return MonthEdge(whole(n), is_end)
+
+
+class CalendarGap(NonNumeric):
+    """`relativedelta(later, earlier)`."""
+
+    years: int
+    months: int
+    days: int
+
+
+def _as_timestamp(time: Any) -> Timestamp:
+    return combined(times.MICROSECONDS, time, TimeOfDay(0)) if isinstance(time, Date) else time
+
+
+@propagating
+def gap_between(later: Any, earlier: Any) -> CalendarGap:
+    later, earlier = _as_timestamp(later), _as_timestamp(earlier)
+    sign = -1 if later < earlier else 1
+    months = 12 * (later.year - earlier.year) + later.month - earlier.month
+    reached = Offset(months, 0).__radd__(earlier)
+    months -= sign * (later > reached if sign < 0 else later < reached)
+    rest = later - Offset(months, 0).__radd__(earlier)
+    days = abs(rest.days * DAY_SECONDS + rest.seconds) // DAY_SECONDS
+    return CalendarGap(sign * (abs(months) // 12), sign * (abs(months) % 12), sign * days)
+
+
 @propagating
 def make_offset(
     *,

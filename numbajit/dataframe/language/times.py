@@ -408,8 +408,6 @@ def duration_of(count: Any, microseconds: int, own: Clock) -> Timedelta:
 
 def fractional_duration(count: float, nanoseconds: int, places: int) -> Timedelta:
     """`pd.Timedelta(count, unit)`, which rounds the fraction to so many places first."""
-    if math.isnan(count):
-        give_up(ValueError, "In a udf, a duration cannot be made of NaN. Test for it first.")
     whole = fitted(float(count) * nanoseconds, count)
     fraction = round(float(count) - whole, places) if places else 0.0
     return Timedelta(whole * nanoseconds + int(fraction * nanoseconds), NANOSECONDS)
