@@ -102,3 +102,21 @@ def test_running_statistics_that_overlap_are_updated_in_pytorchs_order(torch_on)
         return torch_on.torch.nn.functional.batch_norm(x, both, both, both, training=True)
 
     compare(normalised, torch_on.put, floats(5, 4), floats(4) ** 2)
+
+
+@pytest.mark.parametrize("torch_on", ["cpu"], indirect=True)
+def test_tensors_that_only_pytorch_can_read_get_the_plain_function(torch_on):
+    torch, x = torch_on.torch, torch_on.put(floats(3, 3))
+    traced = jit(lambda x, weight: (weight.float() @ (x * 2)).relu())
+    for weight in (x.to_sparse(), x, x.to(torch.float8_e4m3fn), x.to_sparse() * 2, x):
+        assert_alike(traced(x, weight), traced.py_func(x, weight))
+
+
+@pytest.mark.parametrize("torch_on", ["cpu"], indirect=True)
+def test_a_body_that_enables_gradients_is_told_what_to_move(torch_on):
+    def forces(x):
+        with torch_on.torch.enable_grad():
+            return (x * 2).requires_grad_().sum()
+
+    with torch_on.torch.no_grad(), pytest.raises(jit.Error, match="takes gradients outside"):
+        jit(forces)(torch_on.put(floats(3)))

@@ -84,11 +84,19 @@ def _holds_no_numbers(array: Any) -> bool:
     return array.dtype.kind in "mM" or bool(array.dtype.names)
 
 
+def _is_beyond_kernels(array: Any) -> bool:
+    """Whether only its library can read it: a sparse tensor, or one of 8-bit floats."""
+    torch = sys.modules.get("torch")
+    if not (torch and type(array) in (torch.Tensor, torch.nn.Parameter)):
+        return False
+    return array.layout is not torch.strided or array.is_nested or not dtypes.find(array.dtype)
+
+
 def has_own_rules(array: Any) -> bool:
     """Whether its class or dtype changes what its library's operations do, as `np.matrix` does."""
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     if torch and isinstance(array, torch.Tensor):
-        return type(array) not in (torch.Tensor, torch.nn.Parameter)
+        return type(array) not in (torch.Tensor, torch.nn.Parameter) or _is_beyond_kernels(array)
     if numpy and isinstance(array, numpy.ndarray):
         return type(array) not in (numpy.ndarray, numpy.memmap) or _holds_no_numbers(array)
     return _is_jax_tracer(array)
@@ -96,6 +104,8 @@ def has_own_rules(array: Any) -> bool:
 
 def defers_to_subclass(arrays: Sequence[Any]) -> bool:
     """Whether a call must run undecorated. What no kernel could take is refused all the same."""
+    if any(map(_is_beyond_kernels, arrays)):
+        return True
     special = list(filter(has_own_rules, arrays))
     try:
         for array in itertools.filterfalse(_is_jax_tracer, special):

@@ -24,6 +24,7 @@ from numbajit.arrays.strided import (
 )
 from numbajit.arrays.view import Library
 from numbajit.dtypes import DType
+from numbajit.errors import error
 from numbajit.memo import remember
 from numbajit.request import constant_key
 
@@ -253,8 +254,12 @@ class _PyTorch(Dialect):
         return self.module._C._is_any_autocast_enabled()
 
     def refuse_unusable(self, array: Any, subject: str) -> None:
-        if getattr(array, "requires_grad", False):
-            view_of(array, subject)
+        if getattr(array, "requires_grad", False) and self.module.is_grad_enabled():
+            raise error(
+                ValueError,
+                f"{subject} requires grad, and kernels record no gradients. Call under "
+                "torch.no_grad(), and keep code that takes gradients outside the traced function.",
+            )
 
     def computes_in(self, dtype: DType) -> DType:
         return dtypes.float32 if dtype.is_half else dtype
