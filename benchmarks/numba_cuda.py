@@ -150,6 +150,7 @@ def run(options):
     )
     calls = {label: small_launches(cuda) for label, cuda in _modules().items()}
     for case in calls[OURS]:
-        for label, time in best_of_turns({label: calls[label][case] for label in calls}).items():
+        rivals = {label: calls[label][case] for label in calls}
+        for label, time in best_of_turns(rivals, wait=lambda _: ours.synchronize()).items():
             launches.add(case, label, time)
     return kernels, launches
