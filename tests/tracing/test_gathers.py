@@ -30,6 +30,8 @@ NUMPY = {
     "xp.pad(x, 5, 'symmetric') + xp.pad(y, 5, mode='wrap')": 1,
     "xp.roll(x, 1, 0) + xp.roll(x, -1, 0) + xp.roll(x, 1, 1) + xp.roll(x, -4, 1) - 4 * x": 1,
     "xp.roll(xp.roll(x.T, (3, 8), (0, 1)), 20, 0)[::-2], xp.roll(y, 7) + 1": 2,
+    "xp.pad(x.reshape(4, 8, 3), ((1, 0), (2, 3), (0, 0)), 'edge')[:, ::-1] * 2": 1,
+    "xp.tile(xp.pad(xp.roll(x.reshape(4, 8, 3), 2, 1), ((0, 0), (2, 1), (0, 0))), (2, 2, 1))": 1,
     "xp.diff(x, 2, 0) * 2, xp.diff(k > 2)": 3,
     "xp.tile(x, (2, 1, 2)) + 1, xp.tile(y[0], 11) * 2": 2,
     "xp.repeat(x, 3, 1).sum(1) + y.repeat(2, 0)[3:9, 0]": 1,

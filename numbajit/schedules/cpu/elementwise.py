@@ -5,7 +5,7 @@ from __future__ import annotations
 from numbajit import dtypes
 from numbajit.runtime.plan import Step
 from numbajit.schedules import loop_nest
-from numbajit.schedules.cpu.stretches import cursors_and_limits, visit_stretches
+from numbajit.schedules.cpu.stretches import cursors_and_limits, joined, visit_stretches
 from numbajit.schedules.indexing import (
     SCALAR,
     Axes,
@@ -56,11 +56,18 @@ def _compute(
 
 def schedule(nest: LoopNest) -> Step:
     _, operations, dimensions, _, operands = nest
+    every = 1
+    if (
+        len(dimensions) > 1
+        and dimensions[-1].extent < _TILE_COLUMNS
+        and (both := joined(operands, dimensions))
+    ):
+        every, dimensions = dimensions[-1].extent, [*dimensions[:-2], both]
     *outer, inner = dimensions
     # Costlier functions get smaller chunks, so that short arrays of them still use every core.
     chunk = max(_TILE_COLUMNS * 8, min(_CHUNK_ELEMENTS, _CHUNK_ELEMENTS * 8 // (operations + 1)))
     wide = min(inner.extent, chunk)
-    if outer and inner.extent < _SHORT_ROW < outer[-1].extent:
+    if outer and every == 1 and inner.extent < _SHORT_ROW < outer[-1].extent:
         # Rows too short to loop over: go down the columns, of a chunk that stays in the cache.
         outer[-1], inner = inner, outer[-1]
         wide = min(inner.extent, chunk // _SHORT_ROW)
@@ -73,6 +80,6 @@ def schedule(nest: LoopNest) -> Step:
                 break
     high, writer = max(1, chunk // wide), StepWriter(nest, dtypes.int64)
     blocks = writer.axes([ceiling(loop_nest.size(outer), high), ceiling(inner.extent, wide)])
-    cursors, limits = cursors_and_limits(writer, [outer, [inner]])
+    cursors, limits = cursors_and_limits(writer, [outer, [inner]], every)
     grid = blocks, writer.axes_of(outer), inner.extent, high, wide, limits
     return writer.step(in_chunks, cursors, grid, blocks.size)

@@ -11,7 +11,7 @@ from typing import Any
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import tuple_map
 from numbajit.schedules.indexing import FIXED, STEADY, STEPS, Cursor, Values, offset
-from numbajit.schedules.loop_nest import Group, StepWriter, ceiling
+from numbajit.schedules.loop_nest import Dimension, Group, Operand, StepWriter, ceiling
 
 # A table with less room than this would cut the loop too often.
 _LEAST_ROOM = 64
@@ -22,14 +22,14 @@ def visit_stretches(visit: Any, cursors: Values, group: int, share: range, limit
     if not len(limits):
         visit(cursors, share)
         return
-    (longest, cuts), start = limits, share.start
+    (longest, every, cuts), start = limits, share.start
 
     def held(cursor: Cursor) -> Cursor:
         if cursor.kind not in (STEADY, STEPS):
             return cursor
-        first = cursor.data + offset(cursor, group, (start,))
         if cursor.kind == STEADY:
-            return Cursor(first, (), FIXED)
+            return Cursor(cursor.data + offset(cursor, group, (start // every,)), (), FIXED)
+        first = cursor.data + offset(cursor, group, (start,))
         return Cursor((first, start), cursor.strides, STEPS)
 
     while start < share.stop:
@@ -40,9 +40,26 @@ def visit_stretches(visit: Any, cursors: Values, group: int, share: range, limit
         start = end
 
 
-def cursors_and_limits(writer: StepWriter, groups: Sequence[Group]) -> tuple[list[Cursor], Values]:
-    """For loops whose last group is the inner one. The limits, if there are any, are the longest
-    stretch and the cuts."""
+def joined(operands: list[Operand], dimensions: Group) -> Dimension | None:
+    """The last two dimensions as one, if only positions with cuts keep them apart, as they do an
+    image's columns and channels. Those positions then move once for each of the short rows."""
+    *outer, long, short = dimensions
+    strides = list(short.strides)
+    for k, operand in enumerate(operands):
+        if long.strides[k] != short.extent * short.strides[k]:
+            if not operand.cuts or any(d.strides[k] for d in (*outer, short)):
+                return None
+            strides[k] = long.strides[k]
+        elif operand.cuts and short.strides[k]:
+            return None
+    return Dimension(long.extent * short.extent, tuple(strides))
+
+
+def cursors_and_limits(
+    writer: StepWriter, groups: Sequence[Group], every: int = 1
+) -> tuple[list[Cursor], Values]:
+    """For loops whose last group is the inner one, `joined` from rows of `every` elements. The
+    limits, if there are any, are the longest stretch, that number and the cuts."""
     operands, [inner] = writer.nest.operands, groups[-1]
     outer = [dimension for group in groups[:-1] for dimension in group]
     kinds, cuts, longest = dict[int, str](), set[int](), inner.extent
@@ -62,4 +79,4 @@ def cursors_and_limits(writer: StepWriter, groups: Sequence[Group]) -> tuple[lis
             if is_steady and room >= min(inner.extent, _LEAST_ROOM):
                 kinds[k], longest = STEPS, min(longest, room)
     cursors = writer.cursors(groups, [len(groups) - 1], kinds=kinds)
-    return cursors, (longest, tuple(sorted(cuts))) if kinds else ()
+    return cursors, (longest, every, tuple(every * cut for cut in sorted(cuts))) if kinds else ()
