@@ -304,9 +304,14 @@ def test_what_cannot_be_traced_names_its_line(function, words):
     assert f"line {line_of(function, '# here')}," in str(caught.value)
 
 
+@pytest.mark.parametrize("dtype", ["U1", ">i4", "longdouble", "object"])
+def test_an_argument_that_no_kernel_takes_is_left_to_numpy(dtype):
+    traced = jit(lambda x, labels: x[labels == labels[0]].sum() * 2)
+    for kind in (dtype, "int32", dtype):
+        assert traced(np.arange(4.0), np.array([1, 2, 2, 1]).astype(kind)) == 6
+
+
 def test_bad_arguments_and_bad_operations():
-    with pytest.raises(jit.Error, match="Argument 'y' has the unsupported dtype"):
-        jit(lambda x, y: x)(np.ones(2), np.array(["a"]))
     with pytest.raises(ValueError, match="could not be broadcast"):
         jit(lambda x, y: x + y)(np.ones(2), np.ones(3))
 

@@ -80,13 +80,11 @@ def _is_jax_tracer(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ()))
 
 
-def _holds_no_numbers(array: Any) -> bool:
-    return array.dtype.kind in "mM" or bool(array.dtype.names)
-
-
 def _is_beyond_kernels(array: Any) -> bool:
-    """Whether only its library can read it: a sparse tensor, or one of 8-bit floats."""
-    torch = sys.modules.get("torch")
+    """Whether only its library can read it: a sparse tensor, or an array of text, times or the like."""
+    torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
+    if numpy and type(array) in (numpy.ndarray, numpy.memmap):
+        return not dtypes.find(array.dtype)
     if not (torch and type(array) in (torch.Tensor, torch.nn.Parameter)):
         return False
     return array.layout is not torch.strided or array.is_nested or not dtypes.find(array.dtype)
@@ -98,7 +96,7 @@ def has_own_rules(array: Any) -> bool:
     if torch and isinstance(array, torch.Tensor):
         return type(array) not in (torch.Tensor, torch.nn.Parameter) or _is_beyond_kernels(array)
     if numpy and isinstance(array, numpy.ndarray):
-        return type(array) not in (numpy.ndarray, numpy.memmap) or _holds_no_numbers(array)
+        return type(array) not in (numpy.ndarray, numpy.memmap) or _is_beyond_kernels(array)
     return _is_jax_tracer(array)
 
 

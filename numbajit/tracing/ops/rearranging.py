@@ -25,6 +25,8 @@ from numbajit.tracing.ops.gathers import chosen, computed, positions
 _MOST_PIECES, _MOST_COPIED_PIECES = 8, 4
 # Up to this many elements, a CPU loses little time on a loop that does not vectorise.
 _FEW_ELEMENTS = 1 << 12
+# A CPU's inner loop takes rows shorter than this together.
+_SHORT_ROW = 64
 
 
 def with_extent(shape: Shape, axis: int, extent: int) -> Shape:
@@ -128,6 +130,8 @@ def padded(
     shape = tuple(n + sum(pair) for n, pair in zip(x._shape, widths, strict=True))
     if mode != "constant":
         for axis, (before, after) in enumerate(widths):
+            if mode != "wrap" and before + after > _MOST_PIECES and _runs_along(trace, x, axis):
+                raise Unfusable
             node = _extended(trace, node, axis, before, after, mode) if before or after else node
         return trace.new(node, order)
     tests = []
@@ -166,7 +170,7 @@ def _extended(trace: Trace, node: Node, axis: int, before: int, after: int, mode
 
 def _runs_along(trace: Trace, x: ArrayTracer, axis: int) -> bool:
     """Whether a CPU's inner loop would be along an axis, and long enough to want vectors."""
-    is_inner = all(abs(x._layout.strides[axis]) <= abs(s) for s in x._layout.strides if s)
+    is_inner = abs(x._layout.strides[axis]) < _SHORT_ROW
     return is_inner and gathers.is_on_host(trace) and x._layout.size > _FEW_ELEMENTS
 
 
