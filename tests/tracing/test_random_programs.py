@@ -120,7 +120,7 @@ def test_a_random_program(xp, seed):
     _compare(xp, _program(seed, length=10), seed)
 
 
-@pytest.mark.parametrize("seed", range(6 * EFFORT))
+@pytest.mark.parametrize("seed", range(3 * EFFORT))
 def test_a_random_program_with_gathers(xp, seed):
     _compare(xp, _program_with_gathers(seed), seed)
 

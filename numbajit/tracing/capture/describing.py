@@ -81,7 +81,7 @@ def _is_jax_tracer(value: Any) -> bool:
 
 
 def _is_beyond_kernels(array: Any) -> bool:
-    """Whether only its library can read it: a sparse tensor, or an array of text, times or the like."""
+    """Whether only its library can read it: a sparse tensor, or an array of text or times."""
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     if numpy and type(array) in (numpy.ndarray, numpy.memmap):
         return not dtypes.find(array.dtype)
