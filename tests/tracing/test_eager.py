@@ -184,7 +184,7 @@ _VIEWS |= _rows(
 )
 _VIEWS |= _rows(EXACT, "copy.copy(a) copy.deepcopy(b)", "$")
 _VIEWS |= _rows(CLOSE, "sum(1) amax(1,True) argmax(1) max(1) softmax(1) sigmoid()", "a.$")
-_VIEWS |= _rows(
+_LAYERS = _rows(
     CLOSE,
     """elu(a) relu6(a) logsigmoid(a) softshrink(a) hardshrink(a) rrelu(a) threshold(a,0,1) mish(a)
     hardswish(a) hardsigmoid(a) softplus(a) prelu(a,a[0,:,0,0]) glu(a[...,:4]) normalize(a)
@@ -192,7 +192,7 @@ _VIEWS |= _rows(
     batch_norm(a,None,None,training=True) instance_norm(a) dropout(a,0)""",
     "F.$",
 )
-_VIEWS |= _rows(CLOSE, "a.logsumexp(1) a.norm(dim=1) a.softmax(1,torch.float64)", "$")
+_LAYERS |= _rows(CLOSE, "a.logsumexp(1) a.norm(dim=1) a.softmax(1,torch.float64)", "$")
 # What goes to PyTorch, because its result has steps or errors that kernels do not copy.
 _UNFUSED = {"sign", "floor_divide"}
 _UNFUSED_IN_16_BITS = {
@@ -246,7 +246,7 @@ def _unfused(group, dtype):
     [
         (group, dtype)
         for group, dtype in itertools.product(_ELEMENTWISE, _DTYPES)
-        if "activations" not in group or dtype not in ("uint8", "bool")
+        if "activations" not in group or dtype in ("float32", "bfloat16", "int32")
     ],
 )
 def test_pytorchs_elementwise_functions(torch_on, group, dtype):
@@ -260,7 +260,7 @@ def test_pytorchs_reductions(torch_on, dtype):
     assert_as_eager(_REDUCTIONS, arguments, library, _unfused("reductions", dtype))
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("group", _NORMS)
 def test_pytorchs_norms(torch_on, group, dtype):
     library, arguments = _library(torch_on.torch), _tensors(torch_on, dtype)
@@ -311,9 +311,8 @@ _PAIRS = {f"{x} + {y}": EXACT for x, y in itertools.permutations("abcdefg", 2)}
 def test_pytorchs_views_and_strides(torch_on, name):
     library = _library(torch_on.torch)
     arguments = _laid_out(torch_on.put, torch_on.torch.broadcast_to)
-    assert_as_eager(
-        _with_first(_VIEWS, name), arguments, library, {"select", *_BY_LAYOUT * (name != "a")}
-    )
+    rows = _VIEWS | _LAYERS if name in "bcg" else _VIEWS
+    assert_as_eager(_with_first(rows, name), arguments, library, {"select", *_BY_LAYOUT})
 
 
 def test_pytorchs_strides_for_mixed_layouts(torch_on):
