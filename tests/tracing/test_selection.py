@@ -144,6 +144,15 @@ def test_in_a_loop(device):
     compare(relax, device.put, floats(40, dtype="float64"))
 
 
+def test_what_is_not_selected_cannot_raise(xp):
+    def raised(base, exponent):
+        mask = exponent > 0
+        base[mask] = base[mask] ** exponent[mask]
+        return base[mask] ** exponent[mask], (2 ** exponent[mask]).sum()
+
+    compare(raised, xp.asarray, np.arange(6), np.arange(-3, 3))
+
+
 def test_errors_are_numpys():
     traced = jit(lambda x: x[x > 0].max())
     assert traced(np.arange(3.0)) == 2
