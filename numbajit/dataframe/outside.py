@@ -27,6 +27,7 @@ from numbajit.memo import remember
 _MOST_REMEMBERED = 64
 # A loop over more strings than this is not unrolled to let them name columns.
 _MOST_FIXED = 256
+_SMALL_ARRAY = 64
 _parsed = functools.lru_cache(maxsize=1024)(ast.literal_eval)
 
 
@@ -174,7 +175,9 @@ def _labelled(labels: Any, values: Any | None) -> PackedValues:
 
 def _packed_as(value: Any, use: str) -> PackedValues:
     family = families.family_of(value)
-    if use == expressions.VALUE or isinstance(value, Raising):
+    if use == expressions.EXTENTS and np.prod(value) <= _SMALL_ARRAY:
+        return PackedValues(Shape(tables.CONSTANT, value))
+    if use in (expressions.VALUE, expressions.EXTENTS) or isinstance(value, Raising):
         return _as_lazy(value) or packing.column([value])
     if use == expressions.FIXED and len(items := [*value]) <= _MOST_FIXED:
         return packing.fixed(items)

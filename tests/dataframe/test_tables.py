@@ -58,6 +58,18 @@ def test_a_changed_or_larger_table_compiles_nothing(arrow, builds):
     assert builds == []
 
 
+def test_a_small_arrays_shape_and_dtype_are_constants(arrow):
+    weights = np.array([1, 2, 3], "float32")
+
+    def last(n):
+        scaled = jit.local_memory(weights.shape, weights.dtype)
+        for at in range(len(weights)):
+            scaled[at] = weights[at] * n
+        return scaled[-1]
+
+    assert arrow(last, pa.array([0, 2])).to_pylist() == [0, 6]
+
+
 def test_a_table_may_change_its_type():
     table = {1: 1}
     get = jit.udf(lambda n: table[n])

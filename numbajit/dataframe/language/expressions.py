@@ -24,6 +24,8 @@ ROOT, ARGUMENT, LITERAL, BLANK, NAME = "root", "argument", "literal", "blank", "
 ITEMS, CALL, SELECTION = "items", "call", "selection"
 # What an expression is read for: itself, look-ups, `in`, a loop, or a loop over columns' names.
 VALUE, CONTENTS, MEMBERS, LOOP, FIXED = "value", "contents", "members", "loop", "fixed"
+# Or it is a length or a shape, which is compiled in if it is small.
+EXTENTS = "extents"
 # The kind of shape that says only what family of table a value is, and the family of any other.
 LAZY, OTHER = "lazy", "other"
 # What a probe concludes.

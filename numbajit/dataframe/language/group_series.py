@@ -310,7 +310,7 @@ class GroupColumn(Record):
         return self._of(_is_among, self, values)
 
     def abs(self) -> Any:
-        return abs(self)  # type: ignore[arg-type]
+        return abs(self)
 
     def astype(self, dtype: Any) -> Any:
         return self._of(to_string, self) if dtype is str else cast(self, dtype)

@@ -17,11 +17,12 @@ from typing import Any
 import numpy as np
 
 from numbajit.cache import tables as families
-from numbajit.dataframe.language import tables, unions
+from numbajit.dataframe.language import modes, tables, unions
 from numbajit.dataframe.language.containers import List, new_identity
 from numbajit.dataframe.language.expressions import (
     ARGUMENT,
     CONTENTS,
+    EXTENTS,
     FIXED,
     ITEMS,
     LAZY,
@@ -226,6 +227,12 @@ class Outer(Expressed):
         if name.startswith("_"):
             raise AttributeError(name)
         family = self._family.value
+        if family == families.ARRAY and name in ("dtype", "ndim", "itemsize") and not self._keys:
+            return emit(getattr, self._as(CONTENTS), name)
+        if name in ("shape", "size"):
+            return _read(
+                self._attribute(name)._expression.value, self._use_of_extents(), self._keys
+            )
         if family in (families.SERIES, families.FRAME) and name in _INDEXERS:
             return _Indexer(self, held(name))
         if family in (families.MAPPING, families.SET) or name in ("get", "count"):
@@ -241,7 +248,12 @@ class Outer(Expressed):
         return on_host(self, *arguments, **keywords)
 
     def __len__(self) -> Any:
-        return on_host(len, self)
+        return _read(call_of(len, self._expression.value), self._use_of_extents(), self._keys)
+
+    def _use_of_extents(self) -> str:
+        """Under the typed rules a small array's shape is a constant, as `local_memory` needs."""
+        is_array = self._family.value == families.ARRAY and not self._keys
+        return EXTENTS if is_array and emit(modes.library) is None else VALUE
 
     def __bool__(self) -> Any:
         return on_host(bool, self)
@@ -410,7 +422,12 @@ def chosen(target: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) ->
         return None
     module = "numpy" if type(target).__name__ == "ufunc" else getattr(target, "__module__", None)
     is_pure = module in _PURE_MODULES or target in _BUILTINS or target in _ITERATORS
-    is_own = target in (operator.getitem, operator.contains, operator.is_, operator.is_not)
+    is_own = target is len or target in (
+        operator.getitem,
+        operator.contains,
+        operator.is_,
+        operator.is_not,
+    )
     if is_own or not is_pure or not _planned(target, arguments, keywords):
         return None
     _refuse_effects(

@@ -149,10 +149,10 @@ def mixed(state: int, word: int) -> int:
 
 
 def _hash_of_string(text: String) -> int:
-    state = text._size
-    for address in range(text._start, text._end, WORD):
-        state = mixed(state, int(utf8.word(address, text._end - address)))
-    return state
+    def step(state: int, at: int) -> int:
+        return mixed(state, int(utf8.word(text._start + at, text._size)))
+
+    return utf8.fold_words(text._size, step, text._size)
 
 
 def _hash_of_number(number: Any) -> int:

@@ -79,14 +79,30 @@ def encode(target: int, code: int) -> int:
     return target + more + 1
 
 
+def fold_words(size: int, step: Any, state: Any) -> Any:
+    """`step(state, at)` for words that cover so many bytes. The last may overlap the one before.
+
+    So up to 16 bytes take the same path, whose branches the CPU can predict.
+    """
+    if size > 0:
+        state = step(state, 0)
+        for at in control.range(8, size - 8, 8, unroll=1):
+            state = step(state, at)
+        state = step(state, max(size - 8, 0))
+    return state
+
+
 def copy(target: int, source: int, size: int) -> int:
     """Copy bytes, and return the address after the copy.
 
     The CPU's schedule copies whole words, and so may spoil up to `SLACK` bytes after that address.
     """
+
+    def copy_word(state: None, at: int) -> None:
+        at_address(target + at, dtypes.uint64)[()] = word(source + at, size)
+
     if ambient("copies words"):
-        for at in control.range(0, size, 8, unroll=1):
-            at_address(target + at, dtypes.uint64)[()] = word(source + at, size - at)
+        fold_words(size, copy_word, None)
     else:
         for at in control.range(size, unroll=1):
             put(target + at, byte(source + at))
@@ -94,10 +110,10 @@ def copy(target: int, source: int, size: int) -> int:
 
 
 def are_equal(first: int, second: int, size: int) -> bool:
-    for at in control.range(0, size, 8, unroll=1):
-        if word(first + at, size - at) != word(second + at, size - at):
-            return False
-    return True
+    def step(so_far: bool, at: int) -> bool:
+        return so_far & (word(first + at, size) == word(second + at, size))
+
+    return bool(fold_words(size, step, True))
 
 
 def continues(address: int) -> bool:
