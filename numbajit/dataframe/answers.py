@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import datetime
 import functools
+import itertools
 import sys
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -90,13 +90,14 @@ def objects(result: Computed, form: Any) -> Any:
         if form[3:]
         else [()] * length
     )
-    makers: dict[str, Callable[[Any], Any]] = {
-        TUPLE: tuple,
-        FIXED_LIST: list,
-        DICT: lambda row: dict(zip(form[1], row, strict=True)),
-        SERIES: lambda row: _pandas().Series(list(row), _index_of(form[1])),
-    }
-    return _boxed(items if tag == TUPLE else map(makers.get(tag, np.array), items), length)
+    if tag == DICT:
+        return _boxed(map(dict, map(zip, itertools.repeat(form[1]), items)), length)
+    if tag == SERIES:
+        index = _index_of(form[1])
+        return _boxed((_pandas().Series(list(row), index) for row in items), length)
+    return _boxed(
+        items if tag == TUPLE else map(list if tag == FIXED_LIST else np.array, items), length
+    )
 
 
 def _index_of(labels: tuple[Any, ...]) -> Any:

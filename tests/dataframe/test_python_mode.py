@@ -312,6 +312,13 @@ def test_lists_of_mixed_numbers_and_of_nothing():
     assert_as_pandas(pd.Series([[], []]), lambda x: x[0] if x else len(x))
 
 
+def test_large_integers_compare_exactly_and_masked_rows_keep_their_blank():
+    large = pd.Series([2**53 + 1, -(2**63), 2**63 - 1, 5])
+    assert_as_pandas(large, lambda x: (x == float(x), x > 2.0**53, float(x) <= x))
+    masked = pd.DataFrame({"a": [1, None, 3], "b": [2, None, None]}, dtype="Int64")
+    assert_as_pandas(masked, lambda row: row.max() + row.mean())
+
+
 def test_arguments_and_keywords():
     def scaled(row, factor, blank, **named):
         return row.qty * factor + named["shift"] if row.qty else blank
@@ -361,6 +368,14 @@ def _growing(n):
     return len(found)
 
 
+def _looped(n):
+    found = [1]
+    for value in found:
+        if value < n:
+            found.append(value + 1)
+    return len(found)
+
+
 def _aliased(n):
     first = second = []
     first.append(n)
@@ -374,6 +389,7 @@ def _aliased(n):
         (lambda n: n**0.5, ValueError, "Row 2 ('y'): A negative number to a fractional power"),
         (_aliased, TypeError, "only through the one variable that holds it"),
         (lambda n: random.choice("ab"), TypeError, "cannot draw random numbers"),
+        (_looped, TypeError, "and not in a loop over it"),
         (_growing, TypeError, "as a tuple that grows in a loop has"),
         (lambda n: list({n, 1}), TypeError, "cannot loop over a set"),
         (lambda n: re.search("1", str(n)), NotImplementedError, "regular expressions"),

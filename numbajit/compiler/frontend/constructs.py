@@ -112,6 +112,13 @@ def _require_one_holder(frame: Frame, owner: Value, receiver: tuple[str, bool] |
         for name in each.locals
         if not name.startswith("$") and name not in each.cells
     ]
+    # A loop would not see its list grow.
+    holders += [
+        (each.looped, cell)
+        for each in frames
+        for cell in each.looped
+        if cell in cells and hasattr(getattr(each.looped[cell], "kind", None), "_is_list")
+    ]
     others = (holder[name] for holder, name in holders if holder is not home or name != key)
     is_shared = any(
         other is kind and (UNKNOWN in (its, identity) or its == identity)
@@ -122,8 +129,8 @@ def _require_one_holder(frame: Frame, owner: Value, receiver: tuple[str, bool] |
     if key not in home or is_shared:
         raise error(
             TypeError,
-            f"A udf can change {describe(owner)} only through the one variable that holds it. "
-            "Build a new one, or change a copy().",
+            f"A udf can change {describe(owner)} only through the one variable that holds it, "
+            "and not in a loop over it. Build a new one, or change a copy().",
         )
 
 

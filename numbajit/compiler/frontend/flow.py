@@ -107,11 +107,15 @@ class Flow:
             self._leave(_RETURN, pending)
         elif end.op == "branch":
             condition = self.evaluator.truth(self.frame.read(end.cond))
-            state: Environment = self.frame.locals | self.evaluator.cells
+            state = (
+                [*self.frame.locals.items(), *self.evaluator.cells.items()]
+                if self.evaluator.dialect
+                else []
+            )
             for taken, block in self._fork(condition):
                 self.builder.block = block
                 if (ruled_out := self.evaluator.ruled_out.get((condition, taken))) is not None:
-                    self._resume({k: unions.narrowed(v, ruled_out) for k, v in state.items()})
+                    self._resume({k: unions.narrowed(v, ruled_out) for k, v in state})
                 self._leave(end.truebr if taken else end.falsebr, pending)
         else:
             self.frame.execute_raise(end)

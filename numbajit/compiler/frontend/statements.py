@@ -67,6 +67,8 @@ class Frame:
         self.item: Value = NONE
         # For the iterators over a `range(..., unroll=)`.
         self.unroll_counts: dict[Cell, int] = {}
+        # What each iterator goes over.
+        self.looped: dict[Cell, Value] = {}
         self._arguments = dict(zip(code.co_varnames, arguments, strict=False))
         self.cells = dict(function.cells)
         for name in code.co_cellvars:
@@ -219,6 +221,7 @@ class Frame:
         if self.follows_dialect and not isinstance(iterable, UnrolledRange):
             iterable = constructs.construct(self, "iterable", iterable)
         self.evaluator.cells[cell := Cell("iterator")] = iteration.start(self.evaluator, iterable)
+        self.looped[cell] = iterable
         if isinstance(iterable, UnrolledRange):
             self.unroll_counts[cell] = iterable.count
         return iteration.Iterator(cell)

@@ -7,9 +7,11 @@ import math
 import operator
 from typing import Any
 
+from numbajit import dtypes
 from numbajit.dataframe.language import unions
 from numbajit.primitives.casts import int64, uint64
 from numbajit.primitives.internal import dtype_of, give_up, is_weak, multiply_high
+from numbajit.primitives.records import Symbol
 
 _LEAST, _LIMIT = -(1 << 63), 2.0**63
 _HALF = 1 << 31
@@ -99,6 +101,15 @@ def _power(x: Any, y: Any) -> Any:
     return unions.either(is_whole, whole, fraction)
 
 
+def _compare_exactly(compare: Any, x: Any, y: Any) -> bool:
+    """Past 2**53, an integer is not equal to the float that it rounds to."""
+    if _is_integer(x) == _is_integer(y) or float(x) != float(y) or abs(float(x)) < 2.0**53:
+        return bool(compare(x, y))
+    if float(x) >= _LIMIT:
+        return bool(compare(not _is_integer(x), not _is_integer(y)))
+    return bool(compare(int(x), int(y)))
+
+
 def _negating(function: Any, x: Any) -> Any:
     return function(_fits(x != _LEAST, int(x)) if _is_integer(x) else x)
 
@@ -166,6 +177,7 @@ _ON_PYTHON: dict[Any, Any] = {f: _partial(_on_integers, ours, f) for f, ours in 
 _ON_PYTHON |= {function: _partial(_dividing, function) for function in _DIVISIONS}
 _ON_PYTHON |= {function: _partial(_negating, function) for function in (operator.neg, abs)}
 _ON_PYTHON |= {operator.pow: _power, pow: _power}
+_COMPARISONS = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge
 # For NumPy's scalars too.
 _ON_ANY: dict[Any, Any] = {round: _round}
 _ON_ANY |= {f: _partial(_to_integer, f) for f in (int, math.floor, math.ceil, math.trunc)}
@@ -175,6 +187,12 @@ for _names, _pole in ((_WITH_POLES, ValueError), (_OVERFLOWING, OverflowError)):
 
 def meaning(function: Any, numbers: tuple[Any, ...]) -> Any:
     """From a staged function: what a call on numbers alone means, or None for the language's."""
+    if function in _COMPARISONS:
+        types = {unions.number_type(number) for number in numbers}
+        is_mixed = types == {(dtypes.int64, True), (dtypes.float64, True)}
+        is_small = any(not isinstance(x, Symbol) and not abs(x) >= 1 << 53 for x in numbers)
+        fits = all(type(x) is not int or dtypes.int64.holds(x) for x in numbers)
+        return _partial(_compare_exactly, function) if is_mixed and fits and not is_small else None
     if function in _ON_ANY or function not in _ON_PYTHON or len(numbers) > 2:
         return _ON_ANY.get(function)
     weak = {unions.number_type(number)[1] for number in numbers}

@@ -29,9 +29,18 @@ def plain(value: Any) -> Any:
 
 
 @staged
-def _nothing() -> Any:
+def _nothing(series: Any) -> Any:
     """What a statistic of no values is."""
-    return np.nan if emit(modes.library) else nulls.NA
+    if not emit(modes.library):
+        return nulls.NA
+    values = (x for item in series._values for _, x in unions.alternatives(item))
+    is_masked = series._dtype() and unions.PANDAS_NA in map(unions.name_of_blank, values)
+    return unions.blank_named(unions.PANDAS_NA if is_masked else unions.NAN)
+
+
+@staged
+def _is_nan(blank: Any) -> bool:
+    return blank is np.nan
 
 
 @staged
@@ -80,9 +89,9 @@ class Statistics(Record):
         return (float64(value * 1) for _, value in self._present(skipna))
 
     def _statistic(self, value: Any, exists: bool) -> Any:
-        if exists or modes.library():
+        if exists or _is_nan(_nothing(self)):
             return _inexact(self._dtype())(value if exists else math.nan)
-        return nulls.NA
+        return _nothing(self)
 
     def mean(self, axis: Any = 0, *, skipna: bool = True) -> Any:
         count = self._present_count(skipna)
@@ -126,7 +135,7 @@ class Statistics(Record):
             return is_missing(pair[1])
 
         containers.each(self._present(skipna), take)
-        return found, _nothing() if best is None else best
+        return found, _nothing(self) if best is None else best
 
     def max(self, axis: Any = 0, *, skipna: bool = True) -> Any:
         return self._extreme(operator.gt, skipna)[1]
