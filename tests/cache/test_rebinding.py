@@ -267,7 +267,9 @@ def test_code_that_counts_its_calls_is_not_run_again(door, world, device):
 
 def test_an_ordinary_kernel_has_a_guard_only_for_each_name(world, monkeypatch):
     loaded, load = [], Programs.load
-    monkeypatch.setattr(Programs, "load", lambda *given: loaded.append(load(*given)) or loaded[-1])
+    monkeypatch.setattr(
+        Programs, "load", lambda *a, **named: loaded.append(load(*a, **named)) or loaded[-1]
+    )
     k = world.run("@jit.rawkernel\ndef k(out): out[0] = abs(math.floor(G)) + args.lr").k
     k[1, 1](np.zeros(1))
     names = {guard.name for guard in loaded[0].guards}

@@ -107,15 +107,14 @@ class Flow:
             self._leave(_RETURN, pending)
         elif end.op == "branch":
             condition = self.evaluator.truth(self.frame.read(end.cond))
-            state = (
-                [*self.frame.locals.items(), *self.evaluator.cells.items()]
-                if self.evaluator.dialect
-                else []
-            )
+            # Only a dialect has unions to narrow, and the copy costs time in a long function.
+            state: Environment = {}
+            if self.evaluator.dialect:
+                state = self.frame.locals | self.evaluator.cells
             for taken, block in self._fork(condition):
                 self.builder.block = block
                 if (ruled_out := self.evaluator.ruled_out.get((condition, taken))) is not None:
-                    self._resume({k: unions.narrowed(v, ruled_out) for k, v in state})
+                    self._resume({k: unions.narrowed(v, ruled_out) for k, v in state.items()})
                 self._leave(end.truebr if taken else end.falsebr, pending)
         else:
             self.frame.execute_raise(end)

@@ -47,7 +47,7 @@ class Frame:
         consumer: Value | None,
     ) -> None:
         code = function.code
-        self.evaluator = evaluator
+        self.evaluator: Evaluator = evaluator
         self.function = function
         self.is_users = not is_ours(code.co_filename)
         self.is_in_macro = False
