@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from numbajit import dtypes
+from numbajit.arrays.device_array import DeviceArray
 from numbajit.arrays.view import HOST
 from numbajit.dataframe import columns, libraries, schema
+from numbajit.dataframe.arrow_c import ArrowArray
 from numbajit.dataframe.calls import UdfCall
 from numbajit.dataframe.columns import Column
 from numbajit.dataframe.data import is_a
@@ -28,7 +30,7 @@ from numbajit.memo import remember
 from numbajit.request import SMALL
 from numbajit.runtime.generated import Stale
 
-_MOST_REPLAYS = 256
+_MOST_REPLAYS, _BUFFER_ALIGNMENT = 256, 256
 # Counts that round up to one multiple of this get one grid.
 _ROWS_OF_A_GRID = {True: 4096, False: THREADS}
 # Takes an argument, adds to a key and to the kernel's values, and returns how many rows it has.
@@ -121,9 +123,8 @@ class _Replay(NamedTuple):
     kinds: tuple[schema.ColumnType, ...]
     device: int
     is_typed: bool
-    # The pyarrow type of the result, if that is to be one column of pyarrow's.
-    arrow_type: Any
-    is_chunked: bool
+    # What launches and gives the result without an adapter, if that is one Arrow column.
+    shortcut: Callable[[_Replay, list[Any], int], Any] | None
 
 
 class WarmCalls:
@@ -151,8 +152,8 @@ class WarmCalls:
         except Exception:
             return None
         try:
-            if replay.arrow_type is not None:
-                return _as_arrow_array(replay, values, count)
+            if replay.shortcut:
+                return replay.shortcut(replay, values, count)
             made = [_allocated(kind, replay.device, count, values) for kind in replay.kinds]
             replay.run(0 if replay.device == HOST else streams.LEGACY, (), *values, 0, count)
         except (Stale, Error):
@@ -170,18 +171,46 @@ class WarmCalls:
         return data.answer(result, self._name, inputs, self._options)
 
 
-def _as_arrow_array(replay: _Replay, values: list[Any], count: int) -> Any:
-    arrow, [kind] = schema.pyarrow(), replay.kinds
+def _sizes(kind: schema.ColumnType, count: int) -> tuple[int, int]:
+    """The bytes of a column's values, and of its validity."""
     bitmap = -(-count // WORD_BITS) * (WORD_BITS // 8)
     size = bitmap if kind.dtype is dtypes.bool_ else count * kind.dtype.itemsize
-    buffers = [
-        arrow.allocate_buffer(bitmap) if kind.nullable else None,
-        arrow.allocate_buffer(size),
-    ]
+    return size, bitmap * kind.nullable
+
+
+def _as_arrow_array(
+    arrow_type: Any, is_chunked: bool, replay: _Replay, values: list[Any], count: int
+) -> Any:
+    arrow, (size, bitmap) = schema.pyarrow(), _sizes(replay.kinds[0], count)
+    buffers = [arrow.allocate_buffer(bitmap) if bitmap else None, arrow.allocate_buffer(size)]
     values += [each.address for each in buffers[::-1] if each is not None]
     replay.run(0, (), *values, 0, count)
-    array = arrow.Array.from_buffers(replay.arrow_type, count, buffers)
-    return arrow.chunked_array([array], replay.arrow_type) if replay.is_chunked else array
+    array = arrow.Array.from_buffers(arrow_type, count, buffers)
+    return arrow.chunked_array([array], arrow_type) if is_chunked else array
+
+
+def _as_device_array(arrow_format: str, replay: _Replay, values: list[Any], count: int) -> Any:
+    """Both buffers are one allocation, since each costs more than the launch."""
+    size, bitmap = _sizes(replay.kinds[0], count)
+    size += -size % _BUFFER_ALIGNMENT
+    memory = DeviceArray((size + bitmap,), dtypes.uint8, replay.device)
+    start = memory._pointer
+    values += (start, start + size) if bitmap else (start,)
+    replay.run(streams.LEGACY, (), *values, 0, count)
+    buffers, nulls = ((start + size, start), -1) if bitmap else ((0, start), 0)
+    node = ArrowArray(arrow_format, count, buffers, replay.device, memory, 0, nulls)
+    return ArrowDeviceArray(node)
+
+
+def _shortcut(call: UdfCall, args: tuple[Any, ...]) -> Any:
+    if not call.outcome.form or call.outcome.form[0] != VALUE:
+        return None
+    if call.device != HOST:
+        return functools.partial(_as_device_array, schema.format_of(call.outcome.kinds[0], False))
+    if type(call.chief) is not libraries.PyArrow:
+        return None
+    is_chunked = any(is_a(each, "pyarrow", "ChunkedArray", "Table") for each in args)
+    return functools.partial(_as_arrow_array, schema.arrow_type(call.outcome.kinds[0]), is_chunked)
 
 
 def _allocated(kind: schema.ColumnType, device: int, count: int, values: list[Any]) -> ResultColumn:
@@ -223,17 +252,7 @@ def record(call: UdfCall, launched: Launched, key: Any) -> None:
         *map(repr, launched.values[: -outputs - 2])
     ] or count != launched.values[-1]:
         return
-    is_array = type(call.chief) is libraries.PyArrow and outcome.form and outcome.form[0] == VALUE
-    is_chunked = any(is_a(each, "pyarrow", "ChunkedArray", "Table") for each in args)
-    arrow_type = schema.arrow_type(outcome.kinds[0]) if is_array else None
-    replay = _Replay(
-        launched.run,
-        outcome.form,
-        outcome.kinds,
-        call.device,
-        not call.library,
-        arrow_type,
-        is_chunked,
-    )
+    about = outcome.form, outcome.kinds, call.device, not call.library
+    replay = _Replay(launched.run, *about, _shortcut(call, args))
     remember(calls.replays, found, replay, _MOST_REPLAYS)
     remember(call.udf._warm, key, calls, _MOST_REPLAYS)
