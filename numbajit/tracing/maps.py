@@ -70,6 +70,10 @@ def _gaussian_unit(x: Any) -> Any:
     return x * 0.5 * (1 + math.erf(x * 0.5**0.5))
 
 
+def _below(x: Any, limit: Any) -> Any:
+    return if_then_else(x < limit, x, -limit)
+
+
 def _from_end(index: Any, extent: Any) -> Any:
     return if_then_else(index < 0, index + extent, index)
 
@@ -125,6 +129,7 @@ _FUNCTIONS = {
     "maximum": primitives.max,
     "fma": multiply_add,
     "signed_remainder": _signed_remainder,
+    "below": _below,
     "from_end": _from_end,
     "asserted": _asserted,
     "where": if_then_else,

@@ -378,6 +378,37 @@ def test_a_write_through_an_alias_reaches_the_tensor(torch_on):
     assert triple.explain(x).kernel_count == 1
 
 
+def test_a_write_that_overlaps_its_operand_is_pytorchs_own(torch_on):
+    refused = "x[1:].add_(x[:-1]) x[1:].copy_(x[:-1]) x.__isub__(x[0]) head.mul_(tail)"
+    traced = jit(lambda x: (x[:, 0].add_(x[:, 1]), x.mul_(x)))
+
+    def arguments():
+        other = torch_on.put(floats(5))
+        return {"x": torch_on.put(floats(4, 6)), "head": other[:-1], "tail": other[1:]}
+
+    assert_as_eager(dict.fromkeys(refused.split(), EXACT), arguments, {})
+    assert {step.kind for step in traced.explain(arguments()["x"]).steps} == {"kernel"}
+
+
+def test_numbers_that_do_not_fit_a_tensor(torch_on):
+    rows = "x.fill_(1e50) x.byte().fill_(n*200) x.byte().fill_(1-n)".split()
+    if torch_on.put(floats(1)).is_cpu:  # a GPU's bad index ends the process
+        rows += ["x[(x/0*0).long()]", "((x*1e30).long(),(x/0*0).int(),(x*9).half().int())"]
+    arguments = lambda: {"x": torch_on.put(floats(6)), "n": 2}
+    assert_as_eager(dict.fromkeys(rows, EXACT), arguments, {}, unfused=None)
+
+
+def test_one_channels_last_image_keeps_its_layout(torch_on):
+    torch = torch_on.torch
+
+    def arguments():
+        pixels = torch_on.put(floats(4, 5, 3))
+        return {"a": pixels[None].permute(0, 3, 1, 2), "b": pixels.permute(2, 0, 1)[None]}
+
+    rows = _rows(EXACT, "a b", "torch.cat([$,$],1),torch.nn.functional.pad($,(1,1))")
+    assert_as_eager({f"({row})": EXACT for row in rows}, arguments, {"torch": torch}, unfused=None)
+
+
 def test_a_detached_result_records_no_gradient(torch_on):
     x = torch_on.put(np.ones(2)).requires_grad_()
     with torch_on.torch.no_grad():

@@ -198,8 +198,9 @@ def test_pytorchs_settings_and_reshapes(torch_on):
     traced = jit(reshaping := lambda x: ((y := x * 2).unsqueeze_(0), y + 1, x.t_() + 1, x)[1:])
     for _ in range(4):
         assert_alike(traced(x.clone()), reshaping(x.clone()))
-    with pytest.raises(jit.Error, match="shape in place"):
-        jit(lambda x: torch.add(x, x, out=x.new_empty(0)))(x)
+    traced = jit(resizing := lambda x, out: (torch.add(x, x, out=out) is out, out + 1))
+    for _ in range(4):
+        assert_alike(traced(x, x.new_empty(0)), resizing(x, x.new_empty(0)))
 
 
 def test_values_at_the_libraries_edges(torch_on, jax_on):

@@ -359,6 +359,7 @@ def _operator(name: str, function: Callable[..., Any], is_reflected: bool = Fals
 
 def _in_place(name: str, plain: Any, function: Callable[..., Any]) -> Any:
     def fusing(trace: Trace, x: ArrayTracer, y: Any) -> Any:
+        operations.require_apart(trace, x, [y])
         return operations.into(trace, x, lambda: numpy_api.operated(trace, name, x, y))
 
     def method(self: TracedArray, other: Any) -> Any:

@@ -274,7 +274,7 @@ def _store_in_array(observer: Observer, owner: Any, name: str, given: tuple[Any,
     elif stand_in._is_scalar:
         put(example_of(observer, stand_in), name, *given)  # which raises
     elif not (name == "data" and given and stand_in._is_same_view(given[0])):
-        call_reshaping(observer, put, (stand_in, name, *given), {}, name)
+        call_reshaping(observer, put, (stand_in, name, *given), {}, [stand_in], f".{name}")
 
 
 def delete(observer: Observer, owner: Any, name: str) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import CellType, FunctionType, GeneratorType, MethodType
 from typing import Any
 
@@ -172,16 +172,20 @@ def call_unseen(observer: Observer, function: Any, args: Any, kwargs: Any, what:
     return observer.returned(function(*args, **kwargs))
 
 
-def call_reshaping(observer: Observer, function: Any, args: Any, kwargs: Any, name: str) -> Any:
-    """Call something that may give its first argument, an array, another shape or other memory."""
-    stand_in = observer.seen(args[0])
-    observer.go_live(f"changes an array by .{name}")
-    real, *others = settled(observer, (stand_in, *args[1:]))
-    observer.trace.forget(stand_in)
+def call_reshaping(
+    observer: Observer, function: Any, args: Any, kwargs: Any, arrays: Sequence[Any], means: str
+) -> Any:
+    """Call something that may give some arrays among its arguments other shapes or other memory."""
+    stand_ins = tuple(map(observer.seen, arrays))
+    observer.go_live(f"changes an array by {means}")
+    real, args, keywords = settled(observer, (stand_ins, args, tuple(kwargs.items())))
+    for stand_in in stand_ins:
+        observer.trace.forget(stand_in)
     try:
-        return call_unseen(observer, function, (real, *others), kwargs)
+        return call_unseen(observer, function, args, dict(keywords))
     finally:
-        observer.trace.renew(stand_in, real)
+        for stand_in, array in zip(stand_ins, real, strict=True):
+            observer.trace.renew(stand_in, array)
 
 
 def _returned(observer: Observer, function: Any, arrays: list[ArrayTracer], result: Any) -> None:

@@ -49,6 +49,8 @@ def call_library(observer: Observer, function: Any, /, *args: Any, **kwargs: Any
         return function(*(attributes.example_of(observer, x) for x in args), **kwargs)
     if _TREE_MODULE.match(str(getattr(function, "__module__", ""))):
         return _over_trees(observer, function, args, kwargs)
+    if "out" in kwargs and (empty := _to_be_resized(observer, kwargs["out"])):
+        return call_reshaping(observer, function, args, kwargs, empty, "out=")
     is_setting = name.startswith(_SETTERS) or _is_context(type(getattr(function, "__self__", None)))
     if (
         is_setting
@@ -66,6 +68,13 @@ def call_library(observer: Observer, function: Any, /, *args: Any, **kwargs: Any
         if isinstance(function, type) and (_is_context(function) or _has(function, "__call__")):
             return call_unseen(observer, function, args, kwargs)
     return _as_made(observer, dispatch.call_function(trace, function, args, kwargs))
+
+
+def _to_be_resized(observer: Observer, out: Any) -> list[ArrayTracer]:
+    """PyTorch gives an `out=` without elements the result's shape."""
+    is_torch = observer.trace.dialect.module_name == "torch"
+    given = map(observer.seen, pytree.leaves(out) if is_torch else ())
+    return [x for x in given if isinstance(x, ArrayTracer) and 0 in x._shape]
 
 
 def _changes_a_list(name: str, given: tuple[Any, ...]) -> bool:
@@ -123,7 +132,8 @@ def call_method(observer: Observer, method: BoundMethod, /, *args: Any, **kwargs
     """A call of a stand-in's method."""
     given = *args, *kwargs.values()
     if method.name in RESHAPING and isinstance(method.leading[0], ArrayTracer):
-        return call_reshaping(observer, method.real, (*method.leading, *args), kwargs, method.name)
+        given, means = (*method.leading, *args), f".{method.name}"
+        return call_reshaping(observer, method.real, given, kwargs, given[:1], means)
     if given and (_changes_a_list(method.name, given) or not observer.is_plain(given)):
         reason = f"gives .{method.name}() something that cannot be seen through"
         return call_unseen(observer, method.real, (*method.leading, *args), kwargs, reason)

@@ -54,9 +54,11 @@ def order_like(
     if name not in ("numpy", "torch"):
         return None
 
-    def sample(x: ArrayTracer) -> Any:
+    def sample(x: ArrayTracer, is_batch: bool) -> Any:
         shape, steps = tuple(min(n, 2) for n in x._shape), ranked_strides(x._layout)
         count, dtype = sum(steps) + 1, trace.dialect.native(x._dtype)
+        if is_batch and shape[:1] == (1,):
+            steps = count, *steps[1:]
         if name == "torch":
             return (
                 sys.modules[name].zeros(count, dtype=dtype, device="cpu").as_strided(shape, steps)
@@ -64,11 +66,20 @@ def order_like(
         in_bytes = [step * x._dtype.itemsize for step in steps]
         return np.lib.stride_tricks.as_strided(np.zeros(count, dtype), shape, in_bytes)
 
-    try:
-        made = function(sys.modules[name], *map(sample, arrays))
-    except Exception:  # each library has errors of its own
-        raise Unfusable from None
-    return StridedLayout.of(made.shape, made.stride() if name == "torch" else made.strides).order
+    def order(is_batch: bool) -> Shape:
+        try:
+            made = function(sys.modules[name], *(sample(x, is_batch) for x in arrays))
+        except Exception:  # each library has errors of its own
+            raise Unfusable from None
+        strides = made.stride() if name == "torch" else made.strides
+        return StridedLayout.of(made.shape, strides).order
+
+    # Whether PyTorch takes one image for channels-last depends on its batch's stride, which moves
+    # no element, and so is in no layout.
+    found = order(is_batch=False)
+    if name == "torch" and found != order(is_batch=True):
+        raise Unfusable
+    return found
 
 
 def counted(trace: Trace, layout: StridedLayout, cuts: Sequence[int] | None = None) -> Node:

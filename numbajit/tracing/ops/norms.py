@@ -43,11 +43,22 @@ def _affine(scaled: Expression, weight: Expression | None, bias: Expression | No
     return scaled if bias is None else scaled + bias
 
 
-def _last_axes(trace: Trace, x: ArrayTracer, normalized_shape: Any) -> tuple[ReducedAxes, Shape]:
+def _by_last_axes(
+    trace: Trace, x: ArrayTracer, normalized_shape: Any, eps: Any, *parameters: Any
+) -> list[Any]:
+    """The axes that are normalised, and then expressions for `x`, `eps` and the parameters."""
     shape = shaping.integers(normalized_shape) if isinstance(normalized_shape, tuple | list) else ()
     if not shape or x._shape[-len(shape) :] != shape:
         raise Unfusable
-    return ReducedAxes(trace, x._layout, tuple(range(-len(shape), 0))), shape
+    rows = ReducedAxes(trace, x._layout, tuple(range(-len(shape), 0)))
+    return [rows, *_expressions(trace, x, eps, shape, parameters)]
+
+
+def _expressions(trace: Trace, x: ArrayTracer, eps: Any, shape: Shape, given: Any) -> list[Any]:
+    """For `x`, `eps` and a layer's parameters, which have that shape."""
+    require_real(eps)
+    arrays = _parameters(trace, x, shape, *given, may_be_wide=False)
+    return Formula(trace, x._dtype).expressions(x, eps, *arrays)
 
 
 def _layer_norm(
@@ -58,10 +69,8 @@ def _layer_norm(
     bias: Any = None,
     eps: Any = 1e-5,
 ) -> Any:
-    rows, shape = _last_axes(trace, x := floats(trace, input), normalized_shape)
-    require_real(eps)
-    arrays = _parameters(trace, x, shape, weight, bias, may_be_wide=False)
-    value, small, *affine = Formula(trace, x._dtype).expressions(x, eps, *arrays)
+    x = floats(trace, input)
+    rows, value, small, *affine = _by_last_axes(trace, x, normalized_shape, eps, weight, bias)
     _, deviations, variance = value.moments(rows)
     return _affine(deviations * (variance + small).apply("rsqrt"), *affine).array()
 
@@ -69,15 +78,12 @@ def _layer_norm(
 def _rms_norm(
     trace: Trace, input: Any, normalized_shape: Any, weight: Any = None, eps: Any = None
 ) -> Any:
-    rows, shape = _last_axes(trace, x := floats(trace, input), normalized_shape)
+    x = floats(trace, input)
     if len(x._shape) in (4, 5) and x._layout.strides[-1] != 1:
         raise Unfusable  # PyTorch may take it for channels-last, and keep that layout
-    formula = Formula(trace, x._dtype)
     if eps is None:
-        eps = sys.float_info.epsilon if formula.wide is dtypes.float64 else 2.0**-23
-    require_real(eps)
-    arrays = _parameters(trace, x, shape, weight, may_be_wide=False)
-    value, small, gain = formula.expressions(x, eps, *arrays)
+        eps = sys.float_info.epsilon if x._dtype is dtypes.float64 else 2.0**-23
+    rows, value, small, gain = _by_last_axes(trace, x, normalized_shape, eps, weight)
     scale = ((value * value).mean(rows) + small).apply("rsqrt")
     return _affine(value * scale, gain, None).array()
 
@@ -93,13 +99,11 @@ def _group_norm(
     x, groups = floats(trace, input), shaping.integer(num_groups)
     if len(x._shape) < 2 or groups < 1 or x._shape[1] % groups or not shaping.is_contiguous(x):
         raise Unfusable
-    require_real(eps)
-    arrays = _parameters(trace, x, x._shape[1:2], weight, bias, may_be_wide=False)
     split = shaping.reshaped(trace, x, [x._shape[0], groups, x._shape[1] // groups, -1])
     rows = ReducedAxes(trace, split._layout, (2, 3))
     if rows.length == 1:
         raise Unfusable
-    value, small, *affine = Formula(trace, x._dtype).expressions(split, eps, *arrays)
+    value, small, *affine = _expressions(trace, split, eps, x._shape[1:2], (weight, bias))
     mean, _, variance = value.moments(rows)
     # PyTorch's GPU kernels pass the statistics on in the input's type.
     stored = x._dtype if is_on_gpu(trace) else value.formula.wide

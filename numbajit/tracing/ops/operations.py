@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Collection, Sequence
+import platform
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from numbajit import dtypes
 from numbajit.arrays.strided import Shape, StridedLayout
 from numbajit.dtypes import DType
 from numbajit.errors import caller, error
+from numbajit.request import Static
 from numbajit.tracing.capture import breakpoints, parts
 from numbajit.tracing.capture.describing import is_number
 from numbajit.tracing.capture.trace import Trace
@@ -29,6 +32,9 @@ _QUICK += " rint conjugate"
 COMMON_UFUNCS = frozenset([*OPERATORS, *TRANSCENDENTAL_UFUNCS, *_TESTS.split(), *_QUICK.split()])
 _ON_COMPLEX = {"add", "subtract", "multiply", "divide", "negative", "positive", "equal", "square"}
 _ON_COMPLEX |= {"not_equal", "absolute", "conjugate", "where", "exp", "log", "sqrt", "sin", "cos"}
+_MOST_OVERLAP_WORK = 1000
+_IS_X86 = platform.machine() == "x86_64"
+_LARGEST = {dtypes.float16: 65504, dtypes.bfloat16: 3.38e38, dtypes.float32: 3.4028234663852886e38}
 
 
 def operands_of(trace: Trace, values: Sequence[Any]) -> list[Any]:
@@ -103,12 +109,27 @@ def map_node(trace: Trace, name: str, nodes: Sequence[Node], dtype: DType) -> No
 def cast_node(trace: Trace, node: Node, dtype: DType, shape: Shape | None = None) -> Node:
     if node.dtype is dtype:
         return node
+    if node.dtype and node.dtype.kind == "f" and _gives_least_if_invalid(trace, dtype):
+        node = _least_if_invalid(trace, node, dtype)
     is_wide = node.dtype is not None and node.dtype.itemsize >= 4 and node.dtype.kind != "c"
     # A library that computes a 16-bit float in float32 also converts through that.
     operation = Map(
         "cast", (trace.dialect.computes_in(dtype) if is_wide and dtype.is_half else None,)
     )
     return trace.node("map", [node], operation, node.shape if shape is None else shape, dtype)
+
+
+def _gives_least_if_invalid(trace: Trace, dtype: DType) -> bool:
+    """Whether the library turns a NaN, or a float that is too large, into the least integer."""
+    is_native = trace.costs.is_on_host and trace.dialect.is_mutable and trace.dialect.has_views
+    return is_native and _IS_X86 and dtype in (dtypes.int32, dtypes.int64)
+
+
+def _least_if_invalid(trace: Trace, node: Node, dtype: DType) -> Node:
+    """A kernel's cast makes a NaN 0, which as an index would hide the library's error."""
+    assert node.dtype is not None
+    limit = Node("constant", (), Static(-float(dtype.limits[0])))
+    return map_node(trace, "below", [node, limit], dtypes.promote(node.dtype, dtypes.float32))
 
 
 def _fitting(number: int, dtype: DType) -> int:
@@ -249,13 +270,17 @@ def filled(
 
 
 def require_in_range(trace: Trace, number: Any, dtype: DType) -> None:
-    """Leave a number that overflows a 16-bit float to the library, which may refuse it."""
-    if dtype.is_half and on_numbers(trace, _overflows, number, dtype):
+    """Leave a number that overflows a type to the library, which may refuse it or wrap it."""
+    is_integer = dtype.is_integer and type(sample_of(number)) is int
+    is_tested = trace.dialect.module_name == "torch" and (is_integer or dtype in _LARGEST)
+    if (dtype.is_half or is_tested) and on_numbers(trace, _overflows, number, dtype):
         raise Unfusable
 
 
 def _overflows(number: Any, dtype: DType) -> bool:
-    return bool((65504 if dtype is dtypes.float16 else 3.38e38) < abs(number) < math.inf)
+    if dtype.is_integer:
+        return not dtype.holds(number)
+    return bool(_LARGEST[dtype] < float(abs(number)) < math.inf)
 
 
 def number_as(trace: Trace, number: Any, dtype: DType, shape: Shape) -> Node:
@@ -281,10 +306,38 @@ def require_writable(trace: Trace, target: ArrayTracer) -> None:
         raise error(ValueError, f"Cannot write to this array: {reason}.", caller())
 
 
+def require_apart(trace: Trace, target: Any, operands: Iterable[Any]) -> None:
+    """Leave to PyTorch a write that overlaps an operand in part.
+
+    NumPy reads such an operand first. PyTorch raises, or else reads what it has just written.
+    """
+    if trace.dialect.module_name != "torch" or not isinstance(x := trace.own(target), ArrayTracer):
+        return
+    for y in map(trace.own, operands):
+        if not isinstance(y, ArrayTracer):
+            continue
+        if y._storage is not x._storage:
+            if trace.memory.is_shared(x._storage) and trace.memory.is_shared(y._storage):
+                raise Unfusable
+        elif y._layout != x._layout and _may_share_elements(x._layout, y._layout):
+            raise Unfusable
+
+
+def _may_share_elements(*layouts: StridedLayout) -> bool:
+    # NumPy solves this from addresses and strides alone, so the views need no memory.
+    origin = np.empty(1, "uint8")
+    first, second = (
+        as_strided(origin, (2, *shape), (offset, *strides))[1, ...]
+        for shape, strides, offset in layouts
+    )
+    return bool(np.may_share_memory(first, second, max_work=_MOST_OVERLAP_WORK))
+
+
 def assign(trace: Trace, target: ArrayTracer, value: Any) -> None:
     """`target[...] = value`"""
     require_writable(trace, target)
     storage, shape, value = target._storage, target._shape, trace.own(value)
+    require_apart(trace, target, [value])
     if not isinstance(value, ArrayTracer):
         node = number_as(trace, value, storage.dtype, shape)
     elif value._storage is storage and value._layout == target._layout:

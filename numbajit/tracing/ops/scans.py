@@ -182,6 +182,7 @@ def _torch(
     out: Any = None,
 ) -> Any:
     asking, dim = _on_first_axis("torch", name), _dimension(dim, axis)
+    operations.require_apart(trace, out, [input])
     return _into(trace, out, lambda: _scanned(trace, ufunc, asking, input, dim, dtype))
 
 

@@ -162,6 +162,7 @@ def _where(trace: Trace, condition: Any, input: Any, other: Any) -> ArrayTracer:
 
 def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
     def either(trace: Trace, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        operations.require_apart(trace, out, (*args, *kwargs.values()))
         return into(trace, out, lambda: numpy_api.attempt(function, trace, args, kwargs))
 
     return either
