@@ -145,7 +145,8 @@ class Execution:
         while needed > bytes_per_row:
             bytes_per_row, size = needed, needed * (count + WORD_BITS * (most_blocks + 1))
             for at in texts:
-                memory = start_of(allocate(size, dtypes.uint8, self.device))
+                # NumPy would ask for huge pages, each of which is cleared in full once touched.
+                memory = start_of(np.frombuffer(schema.pyarrow().allocate_buffer(size), "uint8"))
                 outputs[at] = outputs[at]._replace(
                     staging=Staging(memory, needed, start_of(used[at]))
                 )

@@ -140,7 +140,7 @@ def in_runs(
         size, capacity = leaf[0]._size, share * WORD_BITS * output.staging.bytes_per_row
         if so_far + size + utf8.SLACK <= capacity:
             start = address_of(output.staging.memory) + block * capacity + so_far
-            call_with("copies words", True, utf8.copy, (start, leaf[0]._start, size))
+            call_with(utf8.UNALIGNED, True, utf8.copy, (start, leaf[0]._start, size))
         return so_far + size
 
     for word in range(block * share, min((block + 1) * share, all_words)):
@@ -149,7 +149,7 @@ def in_runs(
             row = word * WORD_BITS + bit
             fetched = rows.fetch(job, inputs, row)
             given = job, fetched, before + row, arena_of(room, block)
-            leaves = call_with("copies words", True, rows.evaluate, (*given, False))
+            leaves = call_with(utf8.UNALIGNED, True, rows.evaluate, (*given, False))
             used = tuple_map(staged, outputs, leaves, used)
             words = _with_bits(words, store(outputs, row, leaves), bit)
         for array, bits in zip(bitmaps, words):  # noqa: B905

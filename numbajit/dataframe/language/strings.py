@@ -285,8 +285,8 @@ def encoded(text: str) -> Any:
 @staged
 def as_string(value: Any) -> String:
     if isinstance(value, str):
-        size = len(encoded(value)) - 1  # the table has whole words, as `utf8.word` reads them
-        return String(emit(address_of, encoded(value + "\0" * (7 - size % 8))), size)
+        size = len(encoded(value)) - 1  # `utf8.word` reads whole words, from any byte
+        return String(emit(address_of, encoded(value + "\0" * (15 - size % 8))), size)
     if not isinstance(value, String):
         shown = "a number" if is_number(value) else type(value).__name__
         raise error(TypeError, f"Expected a string, got {shown}.")

@@ -149,10 +149,13 @@ def mixed(state: int, word: int) -> int:
 
 
 def _hash_of_string(text: String) -> int:
-    def step(state: int, at: int) -> int:
-        return mixed(state, int(utf8.word(text._start + at, text._size)))
-
-    return utf8.fold_words(text._size, step, text._size)
+    if text._size <= 0:
+        return 0
+    first, last = utf8.ends(text._start, text._size)
+    state = mixed(text._size, int(first))
+    for at in utf8.between(text._size):
+        state = mixed(state, int(utf8.word(text._start + at, 8)))
+    return state ^ int(last)
 
 
 def _hash_of_number(number: Any) -> int:

@@ -12,7 +12,9 @@ from numbajit.primitives.casts import uint64
 from numbajit.primitives.internal import ambient, at_address, give_up
 
 SLACK = 8
-_ONES = 0x0101010101010101
+# The ambient name that the CPU's schedule sets, as it can load and store a word at any address.
+UNALIGNED = "unaligned"
+_ONES, _PAGE = 0x0101010101010101, 4096
 
 
 class ArenaFull(MemoryError):
@@ -52,12 +54,14 @@ def byte(address: int) -> int:
 def word(address: int, size: int) -> Any:
     """Up to eight bytes, of which there is at least one, as a uint64.
 
-    An aligned load that takes in a byte of a buffer never leaves that buffer's pages.
+    No load leaves the pages that hold those bytes. A GPU's loads must be aligned.
     """
     size, shift = min(size, 8), uint64(8 * (address & 7))
+    unused = uint64(64 - 8 * size & 63)
+    if ambient(UNALIGNED) and address % _PAGE <= _PAGE - 8:
+        return at_address(address, dtypes.uint64)[()] << unused >> unused
     low = at_address(address & -8, dtypes.uint64)[()]
     high = at_address(address + size - 1 & -8, dtypes.uint64)[()]
-    unused = uint64(64 - 8 * size & 63)
     return (low >> shift | high << 1 << 63 - shift) << unused >> unused
 
 
@@ -79,17 +83,16 @@ def encode(target: int, code: int) -> int:
     return target + more + 1
 
 
-def fold_words(size: int, step: Any, state: Any) -> Any:
-    """`step(state, at)` for words that cover so many bytes. The last may overlap the one before.
+def ends(address: int, size: int) -> tuple[Any, Any]:
+    """The first and the last word of some bytes, which may overlap. `between` has the others.
 
     So up to 16 bytes take the same path, whose branches the CPU can predict.
     """
-    if size > 0:
-        state = step(state, 0)
-        for at in control.range(8, size - 8, 8, unroll=1):
-            state = step(state, at)
-        state = step(state, max(size - 8, 0))
-    return state
+    return word(address, size), word(address + max(size - 8, 0), size)
+
+
+def between(size: int) -> Any:
+    return control.range(8, size - 8, 8, unroll=1)
 
 
 def copy(target: int, source: int, size: int) -> int:
@@ -97,23 +100,27 @@ def copy(target: int, source: int, size: int) -> int:
 
     The CPU's schedule copies whole words, and so may spoil up to `SLACK` bytes after that address.
     """
-
-    def copy_word(state: None, at: int) -> None:
-        at_address(target + at, dtypes.uint64)[()] = word(source + at, size)
-
-    if ambient("copies words"):
-        fold_words(size, copy_word, None)
-    else:
+    if not ambient(UNALIGNED):
         for at in control.range(size, unroll=1):
             put(target + at, byte(source + at))
+    elif size > 0:
+        first, last = ends(source, size)
+        at_address(target, dtypes.uint64)[()] = first
+        for at in between(size):
+            at_address(target + at, dtypes.uint64)[()] = word(source + at, 8)
+        at_address(target + max(size - 8, 0), dtypes.uint64)[()] = last
     return target + size
 
 
 def are_equal(first: int, second: int, size: int) -> bool:
-    def step(so_far: bool, at: int) -> bool:
-        return so_far & (word(first + at, size) == word(second + at, size))
-
-    return bool(fold_words(size, step, True))
+    if size <= 0:
+        return True
+    # LLVM vectorises a loop that cannot end early, at a cost to every short string.
+    for at in between(size):
+        if word(first + at, 8) != word(second + at, 8):
+            return False
+    one, other = ends(first, size), ends(second, size)
+    return not one[0] ^ other[0] | one[1] ^ other[1]
 
 
 def continues(address: int) -> bool:
