@@ -138,9 +138,9 @@ def _of_constant(evaluator: Evaluator, owner: Constant, name: str) -> Value:
     evaluator.attribute_reads[id(held), name] = held, name
     try:
         found = getattr(held, name)
-    except Error as problem:  # `numbajit.cuda` says what it leaves out
-        raise error(AttributeError, problem.args[0] + suggest(name, dir(held))) from None
-    except AttributeError:
+    except AttributeError as problem:
+        if isinstance(problem, Error):  # `numbajit.cuda` says what it leaves out
+            raise error(AttributeError, problem.args[0] + suggest(name, dir(held))) from None
         raise _missing(owner, name, dir(held)) from None
     return constant(found)
 

@@ -30,7 +30,7 @@ WARP = stubs.warpsize
 @builtin
 def require_own_threads(evaluator: Evaluator, what: Constant) -> Value:
     """A schedule gives each thread any number of elements, which their function must not see."""
-    if getattr(evaluator.ambient.get("index", Constant(None)), "value", ...) is not None:
+    if "index" in evaluator.ambient and "sees_threads" not in evaluator.ambient:
         raise error(
             TypeError,
             f"@jit.elementwise and @jit.reduction choose their own threads, so {what.value} have "

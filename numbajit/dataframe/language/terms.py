@@ -153,7 +153,7 @@ def shared_out(rows: Selection, step: Any, state: Any) -> Any:
 
 def with_the_team(function: Any, *arguments: Any) -> Any:
     """Call what needs the threads, which a function of one row may not otherwise know of."""
-    return call_with("index", None, lambda: function(*arguments), ())
+    return call_with("sees_threads", True, lambda: function(*arguments), ())
 
 
 def joined(value: Any, combine: Any) -> Any:
