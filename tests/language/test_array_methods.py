@@ -60,7 +60,9 @@ def test_slices_and_other_ranks(device):
 def test_special_values(device):
     rows = [1, np.nan, 3], [np.inf, 1, 2], [-np.inf, np.inf, 0], [3e38, 3e38, 1], [0, -0.0, 0]
     long_rows = (np.pad(np.array(row, "float32"), (0, 300), "edge") for row in rows)
-    assert_like_numpy(device, reductions, *long_rows)
+    # Which of two zeros NumPy's min picks depends on the CPU, and adding 0 drops that sign.
+    of_floats = lambda x: (x.sum(), x.mean(), x.min() + 0, x.max() + 0, x.any(), x.all())
+    assert_like_numpy(device, of_floats, *long_rows)
     of_complex = lambda z: (z.sum(), z.mean(), z.any(), z.all())
     assert_like_numpy(device, of_complex, np.array([1j, 2 - 3j, 0, 5], "complex64"))
     of_nothing = lambda x: (x[:0].sum(), x[:0].mean(), x[:0].any(), x[:0].all())
