@@ -139,6 +139,8 @@ class LaunchFacts(NamedTuple):
     resident_blocks: int = 0
     # This many consecutive blocks along x form a cluster. The grid is a whole number of clusters.
     cluster_blocks: int = 1
+    # No written array overlaps any other, and no thread reads what another has written.
+    exclusive: bool = False
 
 
 class Request(NamedTuple):

@@ -144,11 +144,11 @@ class _KernelUnit(CFunctionUnit):
     def arguments(self, context: Any, builder: Any, given: Sequence[Any]) -> list[Any]:
         builder.unit = self  # which tells a grid's barrier that the last parameter is the record
         if self.request.facts.disjoint and not self.evaluator.captures_arrays:
-            # Read-only loads are faster. Written arrays get no such promise, because LLVM would
-            # then move their accesses across barriers.
+            # Read-only loads are faster. Written arrays that threads share get no such promise,
+            # because LLVM would then move their accesses across barriers.
             places = dict(zip(self.graph.parameters, builder.function.args, strict=True))
             for buffer, pointer in self.parameters.pointers.items():
-                if buffer not in self.evaluator.written:
+                if self.request.facts.exclusive or buffer not in self.evaluator.written:
                     places[pointer].add_attribute("noalias")
         return list(given)
 

@@ -35,6 +35,7 @@ def specialise(
         most_threads=max(THREADS_WITH_ALL_REGISTERS, 1 << (math.prod(block) - 1).bit_length()),
         resident_blocks=step.resident_blocks,
         cluster_blocks=step.cluster_blocks,
+        exclusive=step.exclusive,
     )
     return with_packing(
         step.arguments,

@@ -119,6 +119,7 @@ class Step(NamedTuple):
     small_grid: bool = True
     resident_blocks: int = 0
     cluster_blocks: int = 1
+    exclusive: bool = False
 
 
 class Result(NamedTuple):

@@ -103,6 +103,11 @@ def moved(cursors: tuple[Cursor, ...], group: int, place: Values) -> tuple[Curso
     return tuple_map(one_moved, cursors)
 
 
+def with_targets(sources: Values, targets: tuple[Cursor, ...]) -> tuple[Cursor, ...]:
+    """The sources' cursors, of which `StepWriter.step` gave some as the numbers of targets."""
+    return tuple_map(lambda each: each if isinstance(each, tuple) else targets[each], sources)
+
+
 def read(cursor: Cursor, start: Any, further: Any = 0) -> Any:
     """Apart from `start`, a constant `further` becomes part of the instruction."""
     if cursor.kind == FIXED:

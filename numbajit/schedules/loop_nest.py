@@ -344,10 +344,23 @@ class StepWriter:
         return [self.cursor(k, groups, kinds.get(k), fast) for k in range(count)]
 
     def step(
-        self, function: Any, cursors: list[Cursor], rest: Values, blocks: int, threads: int = 1
+        self,
+        function: Any,
+        cursors: list[Cursor],
+        rest: Values,
+        blocks: int,
+        threads: int = 1,
+        shares_cursors: bool = False,
     ) -> Step:
-        """Launch `function(program, sources, targets, *rest)`."""
-        sources, targets = cursors[: self.nest.sources], cursors[self.nest.sources :]
+        """Launch `function(program, sources, targets, *rest)`.
+
+        With `shares_cursors`, a source that is also a target is given as that target's number. LLVM
+        vectorises an update in place only if it sees that both have the same strides.
+        """
+        sources: list[Any] = cursors[: self.nest.sources]
+        targets = cursors[self.nest.sources :]
+        if shares_cursors:
+            sources = [Static(targets.index(x)) if x in targets else x for x in sources]
         arguments = Static(self.nest.program), tuple(sources), tuple(targets), *rest
         geometry = Geometry((blocks, 1, 1), (threads, 1, 1))
         return Step(function, arguments, geometry, ScalarSpec(self.index_type), small_grid=False)

@@ -55,8 +55,10 @@ class Planner:
         # Any other overlap is of a raw array that the user's function writes.
         slots = {target.slot for target in targets}
         disjoint = all(slots.intersection(pair) for pair in self._overlaps)
+        # A CPU vectorises a loop over many arrays only if it need not test them all for overlaps.
+        exclusive = not self.has_warps and not any({*pair} <= slots for pair in self._overlaps)
         steps = self._steps(program, operations, axes, sources, written) + copies
-        self.plan.steps += (step._replace(disjoint=disjoint) for step in steps)
+        self.plan.steps += (step._replace(disjoint=disjoint, exclusive=exclusive) for step in steps)
 
     def _in_place(self, source: Operand, targets: Sequence[Buffer]) -> Operand:
         """Give a source that is a target the same pointer, so that LLVM sees that they are one."""

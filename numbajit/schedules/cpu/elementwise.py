@@ -15,6 +15,7 @@ from numbajit.schedules.indexing import (
     moved,
     read_all,
     share_of,
+    with_targets,
     write_all,
 )
 from numbajit.schedules.loop_nest import LoopNest, StepWriter, ceiling
@@ -37,6 +38,7 @@ def in_chunks(
     wide: int,
     limits: Values,
 ) -> None:
+    sources = with_targets(sources, targets)
     top, left = block_coordinates(blocks)
     for row in share_of(top, high, rows.size):
         place = coordinates(rows, row)
@@ -82,4 +84,4 @@ def schedule(nest: LoopNest) -> Step:
     blocks = writer.axes([ceiling(loop_nest.size(outer), high), ceiling(inner.extent, wide)])
     cursors, limits = cursors_and_limits(writer, [outer, [inner]], every)
     grid = blocks, writer.axes_of(outer), inner.extent, high, wide, limits
-    return writer.step(in_chunks, cursors, grid, blocks.size)
+    return writer.step(in_chunks, cursors, grid, blocks.size, shares_cursors=True)

@@ -15,6 +15,7 @@ from numbajit.schedules.indexing import (
     moved,
     read_all,
     share_of,
+    with_targets,
     write_all,
 )
 from numbajit.schedules.loop_nest import LoopNest, StepWriter, ceiling
@@ -67,6 +68,7 @@ def along_rows(
     rows: int,
     is_staged: bool,
 ) -> None:
+    sources = with_targets(sources, targets)
     along = _along_in_stages if is_staged else _along
     for row in share_of(block_coordinates(blocks)[0], rows, kept.size):
         place, total = coordinates(kept, row), empty(program.reducing[0])
@@ -87,6 +89,7 @@ def down_columns(
     high: int,
     wide: int,
 ) -> None:
+    sources = with_targets(sources, targets)
     group, strip = block_coordinates(blocks)
     nothing, columns = empty(program.reducing[0]), share_of(strip, wide, length)
     totals = allocate(local_memory, _COLUMN_LANES, nothing)
@@ -114,11 +117,12 @@ def schedule(nest: LoopNest, is_along_memory: bool) -> Step:
         blocks = writer.axes([ceiling(loop_nest.size(nest.kept), rows)])
         loops = writer.axes_of(nest.kept), writer.axes_of(runs), row.extent
         cursors = writer.cursors([nest.kept, runs, [row]], [LANES])
-        is_staged = nest.operations >= _COSTLY
-        return writer.step(along_rows, cursors, (blocks, *loops, rows, is_staged), blocks.size)
+        grid = blocks, *loops, rows, nest.operations >= _COSTLY
+        return writer.step(along_rows, cursors, grid, blocks.size, shares_cursors=True)
     wide = min(inner.extent, _COLUMN_LANES)
     high = max(1, _BLOCK_ELEMENTS // (wide * length))
     blocks = writer.axes([ceiling(loop_nest.size(outer), high), ceiling(inner.extent, wide)])
     loops = writer.axes_of(outer), writer.axes_of(nest.reduced), inner.extent
     cursors = writer.cursors([outer, nest.reduced, [inner]], [LANES])
-    return writer.step(down_columns, cursors, (blocks, *loops, high, wide), blocks.size)
+    grid = blocks, *loops, high, wide
+    return writer.step(down_columns, cursors, grid, blocks.size, shares_cursors=True)
