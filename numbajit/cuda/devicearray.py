@@ -91,6 +91,15 @@ class DeviceNDArray:
         return ctypes.c_void_p(self._pointer)
 
     @property
+    def gpu_data(self) -> NoReturn:
+        message = "numbajit.cuda leaves out gpu_data. For the address, use device_ctypes_pointer."
+        raise error(AttributeError, message, caller())
+
+    def get_ipc_handle(self) -> NoReturn:
+        message = "numbajit.cuda leaves out sharing arrays between processes. Use CuPy's."
+        raise error(NotImplementedError, message, caller())
+
+    @property
     def _device(self) -> int:
         return int(self._key[3])
 

@@ -12,7 +12,7 @@ from numbajit.backends.contract import Geometry
 from numbajit.config import Options
 from numbajit.cuda import types
 from numbajit.cuda.calling import NUMBA_OPTIONS, Signatures, under_numbas_rules
-from numbajit.cuda.inspection import Inspectable
+from numbajit.cuda.inspection import Inspectable, Specialization
 from numbajit.cuda.streams import CUDAStream, handle_of
 from numbajit.errors import Error, caller, error
 from numbajit.kernels.threads import DeviceOnly
@@ -41,6 +41,7 @@ class CUDADispatcher(Inspectable):
         super().__init__(function, options)
         self._declared, self._is_checked_on_cpu = signatures, checks
         self._entry = under_numbas_rules(function, signatures)
+        self._specialized_kernels: dict[Specialization, CUDADispatcher] = {}
 
     def _decorator_arguments(self) -> tuple[Any, ...]:
         return self._options, self._declared, self._is_checked_on_cpu
@@ -98,9 +99,12 @@ class CUDADispatcher(Inspectable):
         return self[-(-count // block), block, stream, sharedmem] if count else lambda *args: None
 
     def specialize(self, *args: Any) -> CUDADispatcher:
-        """The kernel itself, whose warm launch is as quick as a specialised one's could be."""
-        self._note_example(args)
-        return self
+        """The kernel for these arguments' types, whose methods then need no signature."""
+        if (chosen := self._note_example(args)) not in self._specialized_kernels:
+            made = CUDADispatcher(self.py_func, *self._decorator_arguments())
+            made._chosen = made._note_example(args)
+            self._specialized_kernels[chosen] = made
+        return self._specialized_kernels[chosen]
 
 
 class CUDADeviceFunction(DeviceOnly):

@@ -97,6 +97,8 @@ class Inspectable(NumbaKernel, RawKernel):
     """
 
     _declared: Signatures = ()
+    # What `specialize` made it for.
+    _chosen: Specialization | None = None
 
     @functools.cached_property
     def _specializations(self) -> dict[Types, Specialization]:
@@ -135,7 +137,7 @@ class Inspectable(NumbaKernel, RawKernel):
 
     @property
     def specialized(self) -> bool:
-        return len(self._declared) == 1
+        return self._chosen is not None or len(self._declared) == 1
 
     @user_facing
     def compile(self, /, *given: Any, **keywords: Any) -> Any:
@@ -146,6 +148,8 @@ class Inspectable(NumbaKernel, RawKernel):
 
     @user_facing
     def _each(self, signature: Any, read: Callable[[Compiled], Any], is_one: bool = False) -> Any:
+        if signature is None and is_one and self._chosen:
+            return read(self._chosen._compiled)
         if signature is not None or (is_one and self.specialized):
             return read(self.overloads[signature or self._declared[0].parameters]._compiled)
         return _BySignature({key: read(each._compiled) for key, each in self.overloads.items()})

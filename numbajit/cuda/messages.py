@@ -14,6 +14,7 @@ _RESPELT = (
     ),
     (r"shared_memory\(None, ", "cuda.shared.array(0, "),
     (r"jit\.(shared|local)_memory\b|\b(shared|local)_memory(?=\()", r"cuda.\1\2.array"),
+    (r"(?:jit\.)?\batomic_(and|or)\(", r"cuda.atomic.\1_("),
     (r"(?:jit\.)?\batomic_(\w+)\(", r"cuda.atomic.\1("),
     (r"Use jit\.random\..*", "Use cuda.random's xoroshiro128p functions."),
     (r"@jit\.elementwise", "@cuda.vectorize"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import operator
 from collections.abc import Sequence
 from types import GenericAlias
@@ -33,6 +34,7 @@ from numbajit.errors import error, plural
 from numbajit.language.checks import watch
 from numbajit.language.scalars import choose, select
 from numbajit.language.views import field, field_names
+from numbajit.primitives.base import DeviceFunction
 from numbajit.primitives.internal import Template, dtype_of
 
 _WHOLE = constant(slice(None))
@@ -273,11 +275,18 @@ def _get_item(evaluator: Evaluator, container: Value, index: Value) -> Value:
         return _tuple_item(evaluator, container.items, index)
     if isinstance(container, Constant) and isinstance(container.value, Template):
         return constant(container.value[None if (key := known(index)) is UNKNOWN else key])
+    if isinstance(kind := known(container), enum.EnumType):
+        if (name := require_known(index, "The name of a member")) not in kind.__members__:
+            raise error(KeyError, f"{kind.__name__} has no member {name!r}.")
+        return constant(kind[name])
     if isinstance(container, Constant) and _is_annotation(container.value):
         return container
     if isinstance(container, Constant) and isinstance(container.value, list | dict):
         kind = type(container.value).__name__
         raise error(TypeError, f"Kernels cannot read a {kind}. Make it a tuple or a NumPy array.")
+    if isinstance(known(container), DeviceFunction):
+        message = "A kernel cannot launch another. Call it without [grid, block], or from the host."
+        raise error(TypeError, message)
     raise error(
         TypeError, f"Cannot index {describe(container)}. Only arrays and tuples have items."
     )

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from numbajit import dtypes
-from numbajit.compiler.frontend import extents, iteration
+from numbajit.compiler.frontend import extents, iteration, variants
 from numbajit.compiler.frontend.calls import builtin, macro, require_known
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.flow import becomes_narrow, typed_starts
@@ -232,7 +232,9 @@ def _isinstance(evaluator: Evaluator, value: Value, kinds: Value) -> Value:
     if isinstance(value, Number):
         python = {"b": bool, "i": int, "f": float, "c": complex}
         actual = python[value.dtype.kind] if value.weak else value.dtype.to_numpy().type
-    elif isinstance(value, Tuple | Constant):
+    elif kind := variants.enum_of(value):
+        actual = kind
+    elif isinstance(value, Tuple | Constant) and not variants.is_optional(value):
         actual = value.kind if isinstance(value, Tuple) else type(value.value)
     elif isinstance(value, Array):
         actual = np.void if field_names(value) and not value.shape else np.ndarray

@@ -10,6 +10,7 @@ from typing import Any
 from llvmlite import ir
 
 from numbajit import dtypes
+from numbajit.compiler.frontend import variants
 from numbajit.compiler.frontend.calls import macro
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import (
@@ -41,6 +42,7 @@ def _call_as_numba(
     if choices := known(signatures):
         if named:
             raise error(TypeError, f"Pass the arguments of {known(function).__name__} by position.")
+        values = [variants.required(evaluator, value) for value in values]
         given = [_value_type(evaluator, value) for value in values]
         if (chosen := numba_calls.best_signature(choices, given)) is None:
             raise error(TypeError, numba_calls.mismatch(known(function).__name__, choices, given))
@@ -64,6 +66,8 @@ def _value_type(evaluator: Evaluator, value: Value) -> ValueType:
 
 
 def _typed(evaluator: Evaluator, value: Value, wanted: ValueType) -> Value:
+    if wanted.dtype or wanted.items:
+        value = variants.required(evaluator, value)
     if is_tuple(value) and len(value.items) == len(items := wanted.items or ()):
         return value.with_members([*map(functools.partial(_typed, evaluator), value.items, items)])
     if wanted.dtype is None or wanted.ndim is not None or not is_number(value):

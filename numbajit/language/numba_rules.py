@@ -20,6 +20,7 @@ from numbajit import dtypes
 from numbajit.compiler.frontend import text
 from numbajit.compiler.frontend.calls import CALL_DTYPE, CALL_UFUNC, numba_rule
 from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.merging import unsigned_if_wide
 from numbajit.compiler.frontend.values import (
     UNKNOWN,
     Array,
@@ -27,6 +28,7 @@ from numbajit.compiler.frontend.values import (
     Number,
     Partial,
     Tuple,
+    TypedRange,
     Value,
     is_integer,
     is_number,
@@ -34,6 +36,7 @@ from numbajit.compiler.frontend.values import (
     known,
 )
 from numbajit.dtypes import DType, bool_, float32, float64, int32, int64, uint64
+from numbajit.errors import error
 from numbajit.language import arithmetic
 from numbajit.language.flat import FlatView
 from numbajit.language.indexing import DIMENSIONS
@@ -53,6 +56,9 @@ _BITWISE = operator.and_, operator.or_, operator.xor
 _SHIFTS = operator.lshift, operator.rshift
 _DIVISIONS = operator.truediv, operator.floordiv, operator.mod
 _COMPARISONS = operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne
+_HOST_MODULES = [
+    f"numbajit.cuda.{name}" for name in ("devices", "host_arrays", "memory", "streams")
+]
 _MOST_MULTIPLIED = 1 << 16
 # One instruction, where a comparison that skips NaN takes three.
 _FLOAT_EXTREMES = {
@@ -134,7 +140,8 @@ def _integer_power(evaluator: Evaluator, base: Value, exponent: Value) -> Value:
     base = _as(evaluator, base, float32 if dtype.is_half else dtype)
     if (power := known(exponent)) is not UNKNOWN and 0 <= power <= _MOST_MULTIPLIED:
         return evaluator.apply(arithmetic.constant_power, base, Constant(int(power)))
-    return evaluator.apply(_any_integer_power, base, _as(evaluator, exponent, int64))
+    word = _machine_word(numbas_type(evaluator, exponent)) if dtype.kind == "f" else int64
+    return evaluator.apply(_any_integer_power, base, _as(evaluator, exponent, word))
 
 
 def _any_integer_power(base: Any, exponent: Any) -> Any:
@@ -184,6 +191,11 @@ def _store(plain: Plain, evaluator: Evaluator, owner: Value, place: Value, value
     return plain(evaluator, owner, place, value)
 
 
+@numba_rule(operator.getitem)
+def _get_item(plain: Plain, evaluator: Evaluator, owner: Value, index: Value) -> Value:
+    return plain(evaluator, unsigned_if_wide(owner), index)
+
+
 @numba_rule(CALL_DTYPE)
 def _call_dtype(plain: Plain, evaluator: Evaluator, *values: Value, **named: Value) -> Value:
     dtype, *numbers = (strong(evaluator, value) for value in values)
@@ -197,6 +209,12 @@ def _call_dtype(plain: Plain, evaluator: Evaluator, *values: Value, **named: Val
 
 @numba_rule(CALL_UFUNC)
 def _call_ufunc(plain: Plain, evaluator: Evaluator, *values: Value, **named: Value) -> Value:
+    if any(isinstance(v, Number) and v.dtype is float32 for v in values):
+        # Beside a float, Numba's ufuncs take an integer of any width as the narrowest float.
+        is_scaling = known(values[0]) is np.ldexp
+        values = tuple(
+            _as(evaluator, v, float32) if is_integer(v) and not is_scaling else v for v in values
+        )
     result = _with_strong_operands(plain, evaluator, *values, **named)
     if isinstance(result, Number) and result.dtype.is_half:  # Numba's ufuncs start at float32
         widened = (_as(evaluator, v, float32) if is_number(v) else v for v in values)
@@ -243,8 +261,13 @@ def _sum(plain: Plain, evaluator: Evaluator, iterable: Value, start: Value | Non
 
 @numba_rule(range)
 def _range(plain: Plain, evaluator: Evaluator, *bounds: Value) -> Value:
-    """Numba truncates a float, such as the result of its own `math.ceil`."""
-    return plain(evaluator, *(_as(evaluator, b, int64) if _is_float(b) else b for b in bounds))
+    """Numba counts in the type of the bounds. It truncates a float, such as `math.ceil` gives."""
+    span: Any = plain(evaluator, *(_as(evaluator, b, int64) if _is_float(b) else b for b in bounds))
+    types = [numbas_type(evaluator, bound) for bound in bounds]
+    if _machine_word(*types) is uint64 or types.count(uint64) > 1:
+        return TypedRange(span.items, range, uint64)
+    is_narrow = all(dtypes.promote(dtype, int32) is int32 for dtype in types)
+    return TypedRange(span.items, range, int32) if is_narrow else span
 
 
 def _is_float(value: Value) -> bool:
@@ -338,6 +361,9 @@ def _get_attribute(plain: Plain, evaluator: Evaluator, owner: Value, name: Value
     if ours and known(owner) is sys.modules["numba.cuda"] and known(name) in ours.__all__:
         owner = Constant(ours)
     found = plain(evaluator, owner, name)
+    if _is_cuda_module(owner) and getattr(known(found), "__module__", None) in _HOST_MODULES:
+        message = f"cuda.{known(name)} works only on the host. Use it before or after the launch."
+        raise error(TypeError, message)
     if known(name) == "laneid" and known(found) is lane_id and _is_cuda_module(owner):
         return _as(evaluator, evaluator.apply(lane_id), int32)
     is_register = isinstance(owner, Constant) and any(owner.value is stub for stub in DIMENSIONS)

@@ -20,6 +20,7 @@ from numbajit.compiler.frontend.values import (
     is_number,
     known,
 )
+from numbajit.compiler.frontend.variants import enum_of
 from numbajit.compiler.ir.graph import Operand
 from numbajit.compiler.ir.operations import SIGNATURES
 from numbajit.dtypes import DType
@@ -60,13 +61,16 @@ def promote(builder: Builder, *values: Value) -> list[Value]:
 
 def choose(evaluator: Evaluator, condition: Operand, if_true: Value, if_false: Value) -> Value:
     """Select without branching, in the common type."""
+    are_arrays = (
+        isinstance(if_true, Array) and isinstance(if_false, Array) and if_true.form == if_false.form
+    )
+    if are_arrays or ((kind := enum_of(if_true)) and kind is enum_of(if_false)):
+        # Where paths meet, two arrays' facts are merged too, and members become a run-time one.
+        test = Number(dtypes.bool_, (condition,))
+        return evaluator.apply(lambda test, a, b: a if test else b, test, if_true, if_false)
     if isinstance(if_true, Tuple) and isinstance(if_false, Tuple) and if_true.form == if_false.form:
         pairs = zip(if_true.items, if_false.items, strict=True)
         return if_true.with_members([choose(evaluator, condition, *pair) for pair in pairs])
-    if isinstance(if_true, Array) and isinstance(if_false, Array) and if_true.form == if_false.form:
-        # Where paths meet, two arrays' facts are merged too.
-        test = Number(dtypes.bool_, (condition,))
-        return evaluator.apply(lambda test, a, b: a if test else b, test, if_true, if_false)
     builder = evaluator.builder
     first, second = promote(builder, if_true, if_false)
     assert isinstance(first, Number) and isinstance(second, Number)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import TYPE_CHECKING, Annotated, Any, Generic, ParamSpec, TypeAlias, TypeVar
 
-from numbajit.errors import caller, error
+from numbajit.errors import Error, caller, error
 
 F = TypeVar("F", bound=Callable[..., Any])
 P = ParamSpec("P")
@@ -45,6 +45,14 @@ def stand_in_among(values: tuple[Any, ...]) -> StandIn | None:
 _COPIED = tuple(name for name in functools.WRAPPER_ASSIGNMENTS if name != "__doc__")
 
 
+def only_in_kernels(kind: type[Exception], what: str) -> Error:
+    message = (
+        f"{what} works only inside a kernel. Decorate the function with @jit.rawkernel or "
+        "@cuda.jit, and launch it as f[grid, block](...)."
+    )
+    return error(kind, message, caller())
+
+
 class Primitive(Generic[P, R]):
     """A function of the kernel language."""
 
@@ -63,16 +71,17 @@ class Primitive(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if not self.works_on_host:
-            raise error(
-                RuntimeError,
-                f"{self.__name__}() works only inside a kernel. "
-                "Decorate the function with @jit.rawkernel or @cuda.jit, and launch it as "
-                "f[grid, block](...).",
-                caller(),
-            )
+            raise only_in_kernels(RuntimeError, f"{self.__name__}()")
         if (stand_in := stand_in_among(args)) is not None:
             return stand_in._intercept(self, args, kwargs)
         return self.__wrapped__(*args, **kwargs)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in ("x", "y", "z"):
+                raise only_in_kernels(AttributeError, f"{self.__name__}.{name}")
+            return object.__getattribute__(self, name)
 
     def __repr__(self) -> str:
         return f"numbajit.{self.__name__}"

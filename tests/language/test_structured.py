@@ -137,6 +137,29 @@ class Level(enum.IntEnum):
     HIGH = 1000
 
 
+class State(enum.Enum):
+    IDLE = 0
+    BUSY = 5
+    DONE = 7
+
+
+def test_a_member_chosen_at_run_time(device):
+    @jit.elementwise
+    def run(steps):
+        state = (State.IDLE, State["DONE"], State.BUSY)[steps % 3]
+        for _ in range(steps // 2):
+            match state:
+                case State.IDLE:
+                    state = State.BUSY
+                case _:
+                    state = State.DONE if state is State.BUSY else State.IDLE
+        is_busy = isinstance(state, State) and bool(state) and state not in (State.IDLE, State.DONE)
+        return state.value + 10 * is_busy + 100 * (state != 5)
+
+    found = device.get(run(device.put(np.arange(9))))
+    assert found.tolist() == [*map(run.py_func, range(9))]
+
+
 def test_enums_as_arguments(device):
     @jit.elementwise
     def power(x, shape, level):

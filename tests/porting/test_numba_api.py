@@ -126,6 +126,8 @@ def test_copies_between_layouts():
         (TypeError, "void return type", lambda x: cuda.jit("f4(f4)")),
         (TypeError, "1 parameter", lambda x: cuda.jit("void(f4, f4)")(lambda x: None)),
         (ValueError, "only target='cuda'", lambda x: cuda.vectorize(["f4(f4)"], target="cpu")),
+        (AttributeError, "leaves out gpu_data", lambda x: x.gpu_data),
+        (AttributeError, "threadIdx.x works only inside", lambda x: cuda.threadIdx.x),
         (IndexError, "no device 99", lambda x: cuda.select_device(99)),
     ],
 )
@@ -264,6 +266,9 @@ def test_inspection(compiler):
     assert ".entry" in eager.inspect_asm()[numba.float32[::1],]
     assert eager.get_shared_mem_per_block() == 32
     assert 0 < lazy.get_regs_per_thread("(f4[:],)") <= 32
+    special = lazy.specialize(np.zeros(2, np.float32))
+    assert special.get_shared_mem_per_block() == 32
+    assert (special.specialized, lazy.specialized) == (True, False)
     lazy.compile("void(f8[:])")
     assert len(lazy.inspect_llvm()) == 2
     eager.inspect_types(text := io.StringIO())
@@ -493,6 +498,8 @@ def _unpacks(x):
         ("cuda.random", lambda x: np.random.rand()),
         ("cuda.vectorize", lambda x: x[0]),
         ("Cannot unpack int into 2", _unpacks),
+        ("cuda.device_array works only on the host", lambda x: cuda.device_array(3)),
+        ("cannot launch another", lambda x: increment[1, 1](x)),
         (r"Take its \.x", lambda x: x[cuda.threadIdx]),
     ],
 )

@@ -115,6 +115,73 @@ def test_an_njit_helper_keeps_its_signature():
     assert apply(np.array([1.0])).tolist() == [third(1.0)]
 
 
+def loops(u, q, f, out):
+    digest, least = 14695981039346656037, 0xFFFFFFFFFFFFFFFF
+    for byte in u:
+        digest = np.uint64((digest ^ byte) * np.uint64(1099511628211))
+        least = q[0] if byte < 9 else least
+    for step in range(u[2]):
+        digest = digest * u[0] + step
+    out[0], out[1], out[2] = (
+        digest & 0xFFFF,
+        least & 0xFFFF,
+        (1 << 63, 0xF123456789ABCDEF)[u[2] - 2] & 255,
+    )
+    small, single, last = u[0], f[0], 1
+    for at in range(2):
+        out[3 + at] = small - u[1]
+        small, single, last = small + 1, single * f[at] + 0.5, f[at]
+    out[5], out[6], out[7] = single, last / f[0], np.maximum(f[0], 0) / f[1]
+    ratio = f[1]
+    for at in (8, 9):
+        out[at], ratio = ratio / f[0], 0.5
+
+
+def test_a_variable_has_one_type_in_a_loop():
+    u, q = np.array([200, 250, 3], np.uint8), np.array([(1 << 63) + 5], np.uint64)
+    f = np.array([0.3, 0.7], np.float32)
+    numba.njit(loops)(u, q, f, expected := np.zeros(10))
+    cuda.jit(loops)[1, 1](u, q, f, out := np.zeros(10))
+    np.testing.assert_allclose(out, expected, 1e-14)
+
+
+def position(x, wanted):
+    for at in range(len(x)):
+        if x[at] == wanted:
+            return at, wanted / 2
+    return None
+
+
+def sign(x):
+    if x > 0:
+        return 1
+    if x < 0:
+        return -1
+
+
+def searches(x, out):
+    best = None
+    for at in range(len(x)):
+        if (found := position(x, at)) is not None:
+            out[at, 0], out[at, 1] = found
+        if best is None or x[at] > best:
+            best = x[at]
+        out[at, 2], out[at, 3] = best, (not sign(x[at])) + 2 * (sign(x[at]) != 1)
+    out[0, 4] = x[sign(x[0])] * sign(x[1])
+    out[1, 4] = sign(x[-1]) + 1
+
+
+def test_a_number_may_be_none(device):
+    x, expected = np.array([2, -1, 3, 0]), np.zeros((4, 5))
+    with pytest.raises(TypeError):
+        searches(x, expected)
+    out = device.zeros((4, 5), np.float64)
+    with pytest.raises(TypeError, match="is None"):
+        jit.rawkernel(mode="numba")(searches)[1, 1](device.put(x), out)
+    np.testing.assert_array_equal(device.get(out), expected)
+    assert cuda.vectorize(["i4(f8)"])(sign)(np.array([-2.0, 3.0])).tolist() == [-1, 1]
+
+
 def unsigned_arithmetic(u, q, out):
     out[0], out[1], out[2] = (u[0] - u[1]) / 2, q[0] / len(u), -3 / q[0]
     out[3], out[4], out[5] = np.add(u[0], u[1]), (u + u)[0], (u[:2] - u[1])[0]

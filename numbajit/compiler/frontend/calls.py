@@ -19,6 +19,7 @@ from numbajit.compiler.frontend import (
     factories,
     records,
     staging,
+    variants,
 )
 from numbajit.compiler.frontend.statements import is_exception_class
 from numbajit.compiler.frontend.values import (
@@ -127,6 +128,7 @@ def _call_object(
     evaluator: Evaluator, target: Any, arguments: Sequence[Value], keywords: Keywords
 ) -> Value:
     hashable = type(target).__hash__ is not None
+    arguments = variants.as_needed_by(evaluator, target, arguments)
     if evaluator.dialect:
         arguments = dialects.with_literals(evaluator, target, arguments)
     elif hashable and not keywords and records.is_array_operation(target, arguments):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
 from numbajit.compiler.frontend import exceptions, iteration, unions
 from numbajit.compiler.frontend.builder import Builder
 from numbajit.compiler.frontend.control_flow import Loop
 from numbajit.compiler.frontend.exceptions import NeverReturns as NeverReturns
-from numbajit.compiler.frontend.merging import Edge, Meeting, merge
+from numbajit.compiler.frontend.merging import Edge, Meeting, merge, promoted, unsigned_if_wide
 from numbajit.compiler.frontend.statements import Frame
 from numbajit.compiler.frontend.values import (
     Array,
@@ -22,7 +23,7 @@ from numbajit.compiler.frontend.values import (
     describe,
     is_number,
 )
-from numbajit.compiler.ir.graph import Literal, Variable
+from numbajit.compiler.ir.graph import Block, Literal, Variable
 from numbajit.compiler.numba_bridge.interpreter import Statement
 from numbajit.errors import Error
 
@@ -77,6 +78,8 @@ class Flow:
         names = [_RESULT] if target == _RETURN else sorted(self.body.live[target])
         environment: Environment = {name: variables[name] for name in names if name in variables}
         environment.update(self.evaluator.cells)  # type: ignore[arg-type]
+        if self.evaluator.follows_numba:
+            environment = {key: unsigned_if_wide(value) for key, value in environment.items()}
         pending.setdefault(target, []).append(Edge(self.builder.block, environment))
 
     def _run_block(self, label: int, environment: Environment, pending: Pending) -> None:
@@ -176,7 +179,9 @@ class Flow:
         if is_new and is_short and self._try_unrolling(header, entry, pending, steps or 1):
             return
         unassigned = (self.body.live[header] & loop.assigned) - entry.environment.keys()
-        if steps and any(not name.startswith("$") for name in unassigned):
+        # Numba's mode can read an unassigned variable, and a first pass would have its own types.
+        can_peel = steps and self.evaluator.options.mode != "numba"
+        if can_peel and any(not name.startswith("$") for name in unassigned):
             # The first pass is sure to happen, and assigns what is read after the loop.
             if not (back_edges := self._run_pass(header, entry, pending)):
                 return
@@ -188,33 +193,54 @@ class Flow:
         self._run_rolled(header, entry, meeting, pending, asked)
         self.evaluator.settled_loops[key] = meeting
 
-    def _unroll(self, header: int, entry: Edge, exits: Pending, limit: int | None) -> bool:
+    def _unroll(self, header: int, entry: Edge, pending: Pending, limit: int | None) -> bool:
         """Run passes until the loop ends. Give up if one takes over `limit` operations."""
         graph, allocations = self.builder.graph, len(self.evaluator.allocations)
+        rewind, current = self._rewinder(entry), entry
+        exits: Pending = {}
         while True:
-            first, before = len(graph.blocks), len(entry.block.operations)
-            back_edges = self._run_pass(header, entry, exits)
+            first, before = len(graph.blocks), len(current.block.operations)
+            back_edges = self._run_pass(header, current, exits)
             if limit is not None:
-                cost = graph.count_operations(first) + len(entry.block.operations) - before
+                cost = graph.count_operations(first) + len(current.block.operations) - before
                 made = self.evaluator.allocations[allocations:]
                 if cost > limit or any(allocation.is_shared for allocation in made):
                     return False
             if not back_edges:
+                _add(pending, exits)
                 return True
-            entry = merge(self.evaluator, back_edges)
+            current = merge(self.evaluator, back_edges)
+            if self.evaluator.follows_numba:  # which gives a variable one type in all the passes
+                trial = self._promoted(Edge(Block(), entry.environment), current)
+                if trial.environment != entry.environment:
+                    rewind()
+                    return self._unroll(header, self._promoted(entry, current), pending, limit)
+                current = self._promoted(current, entry)
+
+    def _promoted(self, edge: Edge, like: Edge) -> Edge:
+        self.builder.block, others = edge.block, like.environment
+        items = edge.environment.items()
+        return Edge(edge.block, {k: promoted(self.builder, v, others.get(k, v)) for k, v in items})
+
+    def _rewinder(self, entry: Edge) -> Callable[[], None]:
+        """A function that drops all the code that has followed `entry` since this call."""
+        blocks, operations = len(self.builder.graph.blocks), len(entry.block.operations)
+
+        def rewind() -> None:
+            del self.builder.graph.blocks[blocks:], entry.block.operations[operations:]
+
+        return rewind
 
     def _try_unrolling(self, header: int, entry: Edge, pending: Pending, steps: int) -> bool:
-        blocks, operations = len(self.builder.graph.blocks), len(entry.block.operations)
-        exits: Pending = {}
+        rewind = self._rewinder(entry)
         try:
-            if self._unroll(header, entry, exits, _MOST_UNROLLED_OPERATIONS // steps):
-                _add(pending, exits)
+            if self._unroll(header, entry, pending, _MOST_UNROLLED_OPERATIONS // steps):
                 return True
         except RecursionError:
             raise  # trying again at every level would take for ever
         except Error:
             pass  # it may be an index that is out of range only on a path that never runs
-        del self.builder.graph.blocks[blocks:], entry.block.operations[operations:]
+        rewind()
         return False
 
     def _run_rolled(

@@ -15,13 +15,14 @@ from numbajit.compiler.frontend.values import (
     Cell,
     Constant,
     Tuple,
+    TypedRange,
     Value,
     describe,
     is_tuple,
     known,
 )
 from numbajit.compiler.ir.graph import Literal, Operand, Variable
-from numbajit.dtypes import bool_
+from numbajit.dtypes import DType, bool_
 from numbajit.errors import error
 
 if TYPE_CHECKING:
@@ -48,8 +49,8 @@ class Zipped:
 class Counting:
     """The kind of the cursor (position, stop, step, sequence, more).
 
-    With no sequence it is a range. If its last step might overflow, the position cannot tell
-    whether the range has ended, so `more` does. Otherwise `more` is None.
+    A range has None or its items' dtype as the sequence. If its last step might overflow, the
+    position cannot tell whether the range has ended, so `more` does. Otherwise `more` is None.
     """
 
 
@@ -96,7 +97,8 @@ def _range_cursor(builder: Builder, span: Tuple) -> Tuple:
         position, stop, step = _operands(builder, span)
         if _has_room(builder, stop, step) != _YES:
             more = builder.python_number(_is_before(builder, position, stop, step))
-    return Tuple((*span.items, NONE, more), Counting)
+    typed = Constant(span.dtype) if isinstance(span, TypedRange) else NONE
+    return Tuple((*span.items, typed, more), Counting)
 
 
 def _operands(builder: Builder, span: Tuple) -> list[Operand]:
@@ -180,6 +182,8 @@ def item(evaluator: Evaluator, cursor: Value) -> Value:
     if cursor.kind is Zipped:
         return Tuple(tuple(item(evaluator, part) for part in cursor.items))
     position, _, _, sequence, _ = cursor.items
+    if isinstance(sequence, Constant) and isinstance(sequence.value, DType):
+        return evaluator.builder.convert(evaluator.builder.number(position), sequence.value)
     return position if sequence is NONE else evaluator.apply(operator.getitem, sequence, position)
 
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import enum
+import functools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from numbajit.compiler.frontend import dialects
+from numbajit.compiler.frontend import dialects, variants
+from numbajit.compiler.frontend.builder import Builder
 from numbajit.compiler.frontend.values import (
     UNKNOWN,
     Array,
@@ -22,13 +25,15 @@ from numbajit.compiler.frontend.values import (
     describe,
     is_array_like,
     is_number,
+    is_tuple,
     known,
+    literal,
     operand_key,
     operands_of,
 )
 from numbajit.compiler.ir.graph import Block, Jump, Operand, Variable
 from numbajit.compiler.ir.operations import PointerType
-from numbajit.dtypes import DType, promote
+from numbajit.dtypes import DType, promote, uint64
 from numbajit.request import constant_key
 
 if TYPE_CHECKING:
@@ -211,8 +216,7 @@ class Meeting:
                 common = promote(*(self.builder.type_of(value)[0] for value in (old, new))), False
             fits = old in self._parameters and self.builder.type_of(old) == common
             return old if fits else self._number(*common)
-        if self.evaluator.dialect:
-            old, new = self._in_one_form(old, new)
+        old, new = self._in_one_form(old, new)
         if isinstance(old, Opaque) and isinstance(new, Opaque):
             types = {old.operand.type, new.operand.type}
             if len(types) == 1 or types <= {*PointerType}:
@@ -227,6 +231,8 @@ class Meeting:
                 "{} is a computed array on one path, and on another a view or of another shape. "
                 "Start it from a copy, as in x[i].copy()."
             )
+        if all(isinstance(known(each), enum.Enum) for each in (old, new)):
+            return Unusable("{} depends on the path, so it needs one plain Enum of integers.")
         if all(map(_is_compile_time_only, (old, new))):
             return Unusable(
                 "{} depends on the path, but a function, a dtype or a string must be known at "
@@ -238,7 +244,11 @@ class Meeting:
         )
 
     def _widened(self, value: Value, like: Value) -> Value:
-        return value if value is like else dialects.widened(self.evaluator, value, like)
+        if value is like:
+            return value
+        if self.evaluator.dialect:
+            return dialects.widened(self.evaluator, value, like)
+        return variants.widened(value, like, takes_none=self.evaluator.follows_numba)
 
     def _in_one_form(self, old: Value, new: Value) -> tuple[Value, Value]:
         """Two values in forms that can meet. Each edge gets the code that converts it later."""
@@ -272,6 +282,28 @@ class Meeting:
         if any(member in self._parameters or member in self._with_parameters for member in members):
             self._with_parameters.add(joined)
         return joined
+
+
+def unsigned_if_wide(value: Value) -> Value:
+    """To Numba, a Python integer from 2 ** 63 up is a uint64."""
+    if type(value) is Tuple and value.kind is tuple:
+        items = tuple(map(unsigned_if_wide, value.items))
+        return value if items == value.items else value.with_members(items)
+    if isinstance(value, Constant) and type(value.value) is int and value.value >> 63 == 1:
+        return literal(uint64, value.value)
+    return value
+
+
+def promoted(builder: Builder, value: Value, like: Value) -> Value:
+    """A value in the type that Numba gives it where it meets `like`, or itself if it has that."""
+    if is_number(value) and is_number(like):
+        own = builder.type_of(value)[0]
+        common = promote(own, builder.type_of(like)[0])
+        return value if common is own else builder.convert(value, common)
+    if is_tuple(value) and is_tuple(like) and value.form == like.form:
+        items = tuple(map(functools.partial(promoted, builder), value.items, like.items))
+        return value if items == value.items else value.with_members(items)
+    return value
 
 
 def merge(evaluator: Evaluator, edges: Sequence[Edge], keeps_types: bool = False) -> Edge:

@@ -14,6 +14,7 @@ from numbajit.compiler.frontend.values import (
     Opaque,
     Partial,
     Tuple,
+    TypedRange,
     UnrolledRange,
     Value,
     operand_key,
@@ -88,6 +89,8 @@ class Signatures:
             form = id(value.code), id(value.namespace), value.unroll, (*value.cells,), (*named,)
             members = *value.cells.values(), *value.defaults, *named.values()
             return self.joined(form, members, is_data=False)
+        if isinstance(value, TypedRange):
+            return self.joined((range, value.dtype), value.items, is_data=False)
         if isinstance(value, UnrolledRange):
             return self.joined((range, value.count), value.items, is_data=False)
         cells = (value,) if isinstance(value, Cell) else ()

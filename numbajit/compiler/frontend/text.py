@@ -18,6 +18,7 @@ from numbajit.compiler.frontend.values import (
     is_time,
     is_tuple,
 )
+from numbajit.compiler.frontend.variants import is_variant
 from numbajit.errors import error
 
 if TYPE_CHECKING:
@@ -71,7 +72,12 @@ def pieces(value: Value, spec: str = "") -> Iterator[str | Field]:
     elif isinstance(value, Tuple) and hasattr(value.kind, "_printed") and not spec:
         for part in to_python(value)._printed():
             yield from pieces(constant(part))
-    elif isinstance(value, Tuple) and (is_tuple(value) or is_record(value)) and not spec:
+    elif (
+        isinstance(value, Tuple)
+        and (is_tuple(value) or is_record(value))
+        and not spec
+        and not is_variant(value)
+    ):
         yield from _tuple(value)
     else:
         advice = indexing_advice(value) or " They can show numbers, tuples and constants."

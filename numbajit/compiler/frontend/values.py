@@ -108,6 +108,13 @@ class UnrolledRange(Tuple):
     count: int = 1
 
 
+@dataclass(slots=True, eq=False)
+class TypedRange(Tuple):
+    """A range whose items are not Python's integers."""
+
+    dtype: DType = dtypes.int64
+
+
 class Allocation(NamedTuple):
     # Counts a kernel's allocations in the order in which they are compiled.
     number: int
