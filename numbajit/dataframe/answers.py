@@ -19,9 +19,11 @@ from numbajit.dataframe.language import outputs, unions
 from numbajit.dataframe.language.outputs import BLANK, DICT, FIXED_LIST, LIST, SERIES, TUPLE, VALUE
 from numbajit.dataframe.results import Computed
 from numbajit.dataframe.schema import ColumnType
+from numbajit.errors import error
 
 # An alternative's form, and the rows that have it, or None for all.
 Case = tuple[Any, Any]
+_SEQUENCES = TUPLE, outputs.NAMED_TUPLE, FIXED_LIST, DICT, LIST, outputs.ARRAY
 
 
 def _pandas() -> Any:
@@ -60,14 +62,14 @@ def _boxed(values: Any, length: int) -> Any:
     return np.fromiter(values, object, length)
 
 
-def objects(result: Computed, form: Any) -> Any:
-    """Each row's result as the object that the function would have returned."""
+def objects(result: Computed, form: Any, rows: Any = None) -> Any:
+    """Each row's result as the function's own object. Only `rows`, if given, have this form."""
     length, tag = result.length, form[0]
     if tag == outputs.UNION:
-        (first, _), *others = _cases(result, form)
-        found = objects(result, first)
-        for each, rows in others:
-            np.copyto(found, objects(result, each), where=rows)
+        first, *others = _cases(result, form)
+        found = objects(result, *first)
+        for each, its in others:
+            np.copyto(found, objects(result, each, its), where=its)
         return found
     if tag == BLANK:
         (found := np.empty(length, object)).fill(unions.blank_named(form[1]))
@@ -80,6 +82,8 @@ def objects(result: Computed, form: Any) -> Any:
         if column.kind.family == schema.NUMBER:
             numbers = column.numbers()
             found = numbers.astype(object) if form[2] else _boxed(numbers, length)
+        elif form[2] and column.kind.family in (schema.MOMENT, schema.SPAN):
+            found = _boxed(column.to_arrow().to_pylist(), length)
         else:
             found = column.to_arrow().to_pandas().to_numpy(object, copy=True)
         if result.has_nulls and column.kind.nullable:
@@ -90,6 +94,11 @@ def objects(result: Computed, form: Any) -> Any:
         if form[3:]
         else [()] * length
     )
+    if tag == outputs.NAMED_TUPLE and length:
+        sample = result.plain_result(0 if rows is None else int(rows.argmax()))
+        return _boxed(map(sample._make, items), length)
+    if tag == outputs.ZERO_DIM:
+        return _boxed(itertools.starmap(np.array, items), length)
     if tag == DICT:
         return _boxed(map(dict, map(zip, itertools.repeat(form[1]), items)), length)
     if tag == SERIES:
@@ -272,7 +281,7 @@ def applied(result: Computed, index: Any, name: Any, like: Any, expands: bool | 
     pandas = _pandas()
     cases = _cases(result, result.form)
     tags = {SERIES if each[0] == LIST and each[3:] else each[0] for each, _ in cases}
-    expanded = {SERIES, *([TUPLE, FIXED_LIST, DICT, LIST, outputs.ARRAY] if expands else [])}
+    expanded = {SERIES, *(_SEQUENCES if expands else ())}
     if expands is None or not tags & expanded:
         array = column(result, result.form, like, cases)
         return pandas.Series(
@@ -287,6 +296,31 @@ def applied(result: Computed, index: Any, name: Any, like: Any, expands: bool | 
             return framed(arrays, form, index)
     pending, rows = iter(objects(result, result.form)), pandas.DataFrame({0: 0}, index)
     return rows.apply(lambda _: next(pending), axis=1, result_type="expand" if expands else None)
+
+
+def like_the_row(result: Computed, found: Any) -> Any:
+    """A Series that comes from the row keeps the row's extension dtype, and its labels' names."""
+    sample = result.plain_result(0)
+    if not isinstance(sample, _pandas().Series):
+        return found
+    if sample.index.equals(found.columns):
+        found.columns = sample.index
+    if isinstance(sample.dtype, np.dtype) or sample.dtype == "str":
+        return found
+    items = result.form[3:] if result.form[0] == SERIES else ()
+    are_floats = [
+        {
+            result.columns[x[1]].kind.dtype.kind == "f"
+            for x, _ in _cases(result, item)
+            if x[0] == VALUE
+        }
+        for item in items
+    ]
+    is_steady = {True} in are_floats or not any(True in each for each in are_floats)
+    if not (items and is_steady):
+        message = f"A udf cannot return a row of {sample.dtype} whose dtype varies."
+        raise error(TypeError, f"{message} Return a pd.Series of a dict of its values.")
+    return found.astype(sample.dtype)
 
 
 def framed(arrays: list[Any], form: Any, index: Any) -> Any:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 import difflib
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -83,7 +85,9 @@ class Argument:
         if isinstance(value, str) and not (self.is_constant or strings_are_constant):
             return made(rows.VALUE, schema.STRINGS)
         if isinstance(time := DIALECT.adopted(value), nulls.NonNumeric) and not self.is_constant:
-            return made(rows.VALUE, outputs.kind_of(time))
+            is_plain = is_python and type(value) in (datetime.datetime, datetime.timedelta)
+            seen_as = schema.PYTHONS_TIME if is_plain else None
+            return made(rows.VALUE, outputs.kind_of(time)._replace(seen_as=seen_as))
         if not self.is_constant and (spec := operands.scalar_spec(value, self.subject)):
             return made(rows.NUMBER, (spec.dtype, spec.weak))
         is_static = isinstance(value, str | tuple | frozenset) or operands.is_always_static(value)
@@ -342,6 +346,16 @@ class UdfCall:
             finding = Outcome(Static(job), finding[1], kinds, *facts)
         remember(self.udf._findings, job, (finding, guards), _MOST_REMEMBERED)
         return finding
+
+    def plain_result(self, position: int) -> Any:
+        """What the undecorated function gives for one row."""
+        given = [
+            (x.keyword, x.value if x.data is None else x.data.item(position, self.options))
+            for x in self.arguments
+        ]
+        named = {keyword: value for keyword, value in given if keyword}
+        with warnings.catch_warnings(action="ignore"):
+            return self.udf.py_func(*(value for keyword, value in given if not keyword), **named)
 
     @property
     def columns(self) -> list[Column]:

@@ -243,7 +243,7 @@ def run(call: UdfCall, for_type_only: bool = False, warm_key: Any = None) -> Any
     except Error as problem:
         failures.explain(problem, call, None)
         raise
-    result = Computed(call.outcome.form, columns, count, has_nulls=not call.library)
+    result = Computed(call.outcome.form, columns, count, not call.library, call.plain_result)
     if warm_key and len(work.launched) == 1 and work.launched[0] and not work.has_text:
         warm.record(call, work.launched[0], warm_key)
     return chief.answer(result, call.udf.__name__, call.data, call.options)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 from numbajit.arrays.view import HOST
@@ -37,19 +36,7 @@ def _label(labels: Any, position: int) -> Any:
 def _in_pythons_words(problem: Error, call: UdfCall, position: int) -> str | None:
     """What the plain function says of the same row, which may quote its strings."""
     try:
-        values = [
-            x.value if x.data is None else x.data.item(position, call.options)
-            for x in call.arguments
-        ]
-    except NotImplementedError:
-        return None
-    pairs = list(zip(call.arguments, values, strict=True))
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            call.udf.py_func(
-                *(v for x, v in pairs if not x.keyword),
-                **{x.keyword: v for x, v in pairs if x.keyword},
-            )
+        call.plain_result(position)
     except Exception as own:
         return str(own) if type(own).__name__ == type(problem).__name__ else None
     return None

@@ -45,6 +45,7 @@ class Polars(Data):
     def __init__(self, value: Any, is_frame: bool) -> None:
         is_struct = not is_frame and isinstance(value.dtype, sys.modules["polars"].Struct)
         super().__init__(value.struct.unnest() if is_struct else value, is_frame or is_struct)
+        self._name = None if is_frame else value.name
 
     def labels(self) -> Sequence[Any]:
         return self.value.columns
@@ -67,7 +68,7 @@ class Polars(Data):
     def wrapped(self, arrow: Any, name: str, inputs: Sequence[Data]) -> Any:
         found = sys.modules["polars"].from_arrow(arrow, rechunk=False)
         is_frame = hasattr(arrow, "column_names")
-        return found if is_frame else found.alias(name if self.is_frame else self.value.name)
+        return found if is_frame else found.alias(name if self._name is None else self._name)
 
     def finished_groups(self, result: Computed, forms: dict[str, Any], groups: Grouping) -> Any:
         keys = self.value.select(groups.keys.column_names)[groups.first_rows]

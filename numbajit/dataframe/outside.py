@@ -53,7 +53,9 @@ class Outside:
             remember(self._udf._tables, meaning, found := tables_of(meaning), _MOST_REMEMBERED)
         self._given[expressions.ROOT] = found[0]
         try:
-            if selection := expressions.selection_in(_parsed(text)):
+            if use == expressions.WATCHED:
+                packed = PackedValues(Shape(tables.CONSTANT))
+            elif selection := expressions.selection_in(_parsed(text)):
                 packed = self._for_each_key(text, selection, use)
             else:
                 packed = self._kept(self._outcome(text), text, use)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import datetime
+import enum
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -98,7 +99,7 @@ def _sort_of(value: Any, has_numbers_only: bool) -> Any:
             type(time).__name__,
             *((own.unit, own.zone, own.is_plain) if own else ()),
         )
-    return str if isinstance(value, str) else type(value)
+    return str if isinstance(value, str) and not isinstance(value, enum.Enum) else type(value)
 
 
 def column(values: Sequence[Any], depth: int = 0) -> PackedValues:
@@ -174,7 +175,8 @@ def _mappings(values: Sequence[Any], depth: int) -> PackedValues:
     keys = [*itertools.chain.from_iterable(values)]
     items = [*itertools.chain.from_iterable(each.values() for each in values)]
     parts = [column(part, depth + 1) for part in (keys, items, *[default] * len(default))]
-    return hashed(tables.MAPPING, tables.DICT, _offsets(values), parts)
+    about = tables.DEFAULT_DICT if getattr(values[0], "default_factory", None) else tables.DICT
+    return hashed(tables.MAPPING, about, _offsets(values), parts)
 
 
 def hashed(kind: str, about: Any, offsets: Any, parts: Sequence[PackedValues]) -> PackedValues:

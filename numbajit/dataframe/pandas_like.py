@@ -100,7 +100,11 @@ class Pandas(_Indexed):
                 return self.value.map(id)
             expands = options.is_raw or options.expands
             found = answers.applied(result, index, self._name(inputs), like, expands)
-            return answers.as_the_first(result, found) if options.is_raw else found
+            if options.is_raw:
+                return answers.as_the_first(result, found)
+            if found.ndim == 2 and self.is_frame and result.length and self._has_special_rows():
+                return answers.like_the_row(result, found)
+            return found
         if form[0] == outputs.VALUE:
             return self.finished(result.columns[0], name, inputs)
         if form[0] == outputs.LIST or not (options.expands or form[0] == outputs.SERIES):
@@ -113,6 +117,11 @@ class Pandas(_Indexed):
             for each in form[3:]
         ]
         return answers.framed(arrays, form, index)
+
+    def _has_special_rows(self) -> bool:
+        """Whether a row has what a new Series would not: an extension dtype, or named labels."""
+        is_inferred = isinstance(self.row_dtype, np.dtype) or self.row_dtype == "str"
+        return not is_inferred or any(name is not None for name in self.value.columns.names)
 
     def column(self, label: Any, subject: str, in_one_chunk: bool) -> Column:
         return self._column(self._series(label), subject, in_one_chunk)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import enum
 import itertools
 import sys
 from typing import Any
@@ -59,12 +60,15 @@ def _of_class(objects: Any, kind: type, is_chosen: Any, subject: str) -> Column:
     """The objects of one class, with nulls in the places of the others."""
     if kind is list:
         return _of_lists(objects, is_chosen, subject)
-    if not issubclass(kind, (str, int, float, np.bool_, np.number, *_TIMES)):
+    is_known = issubclass(kind, (str, int, float, np.bool_, np.number, *_TIMES))
+    if not is_known or issubclass(kind, enum.Enum):
         raise columns.unsupported(subject, f"object, with values of the class {kind.__name__}")
     chosen = objects if is_chosen is None else np.where(is_chosen, objects, None)
     column = column_of_arrow(converted(chosen, subject, from_pandas=False), subject, True)
     if issubclass(kind, np.generic) and column.kind.family == schema.NUMBER:
         column = column._replace(kind=column.kind._replace(seen_as=(column.kind.dtype, False)))
+    if kind in (datetime.datetime, datetime.timedelta):
+        column = column._replace(kind=column.kind._replace(seen_as=schema.PYTHONS_TIME))
     return column
 
 

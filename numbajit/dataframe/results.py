@@ -82,6 +82,8 @@ class Computed(NamedTuple):
     length: int
     # Whether an invalid value is a null, rather than the place of another alternative.
     has_nulls: bool
+    # Runs the plain function on the row at a position, for the classes that no form can name.
+    plain_result: Any = None
 
     def to_arrow(self, form: Any = None) -> Any:
         """A pyarrow array: of structs for labelled values, and of lists for others of one type."""

@@ -44,6 +44,8 @@ class ColumnType(NamedTuple):
 
 
 STRINGS = ColumnType(TEXT, dtypes.uint8)
+# The `seen_as` of a `datetime` or a `timedelta` that is not of pandas' subclass.
+PYTHONS_TIME = dtypes.int64, True
 DAYS = ColumnType(DAY, dtypes.int32)
 
 

@@ -207,6 +207,10 @@ class OneOf(Record):
         return " | ".join(map(spell, self._values))
 
 
+# The `_identity` of a record that no change to another can affect.
+UNCHANGING = -1
+
+
 class Changed(Record):
     """What a method gives in a dialect, in place of changing its owner."""
 

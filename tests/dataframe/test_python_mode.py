@@ -1,6 +1,8 @@
 """`engine=jit.udf` and mode="python", against what the library itself gives."""
 
+import collections
 import datetime
+import enum
 import io
 import math
 import operator
@@ -319,6 +321,110 @@ def test_large_integers_compare_exactly_and_masked_rows_keep_their_blank():
     assert_as_pandas(masked, lambda row: row.max() + row.mean())
 
 
+Pair = collections.namedtuple("Pair", "first second")
+INTEGERS = pd.DataFrame({"a": [1, 4, -3], "b": [2, 0, 7], "c": [6, 3, 5]})
+
+
+def assert_same_objects(data, function):
+    """Also the classes inside each result."""
+    method = data.map if data.ndim == 1 else lambda f, **more: data.apply(f, axis=1, **more)
+    assert [*map(repr, method(function, engine=jit.udf))] == [*map(repr, method(function))]
+
+
+def _with_new_items(row):
+    row["half"] = row.a / 2
+    row["b"] = np.where(row.b > 0, 1, 0)
+    for label, value in row.items():
+        row[label] = value * 3
+    return row
+
+
+def _with_a_fraction(row):
+    row["a"] = row.a / 2
+    return row
+
+
+def test_a_row_of_integers_widens_as_a_series_does():
+    assert_as_pandas(INTEGERS, _with_new_items)
+    assert_as_pandas(INTEGERS, _with_a_fraction)
+    assert_same_objects(
+        INTEGERS,
+        lambda row: (
+            row.where(row > 0).tolist(),
+            pd.Series([row.a, None]).tolist(),
+            np.array([row.a, row.b > 0]).tolist(),
+            row[row.index[1:]].sum() + row["a":"c":2].sum() + row.argmax(),
+        ),
+    )
+
+
+def test_a_returned_row_keeps_its_dtype_and_the_name_of_its_labels():
+    masked = INTEGERS.astype("Int64").mask(INTEGERS == 4).rename_axis(columns="kind")
+    assert_as_pandas(masked, lambda row: row * 2)
+    assert_as_pandas(FRAME[["name", "state"]].astype("string"), lambda row: row)
+
+
+def test_a_result_keeps_its_class():
+    start = datetime.datetime(2024, 2, 28)
+    assert_same_objects(
+        FRAME.qty, lambda n: Pair(start + datetime.timedelta(n), n) if n != 3 else (n, n)
+    )
+    spans = pd.Series([datetime.timedelta(1), pd.Timedelta(days=1), "x"], dtype=object)
+    assert_same_objects(spans, lambda span: (span, str(span)))
+
+
+def test_where_gives_an_array_with_no_axes():
+    assert_same_objects(INTEGERS, lambda row: np.where(row.a > 0, np.where(row.b, row.b, 9), 0.5))
+    assert_as_pandas(INTEGERS.b, lambda n: np.select([n > 2, n > 0], [n, 1], 0.5))
+
+
+def _caught(n):
+    found = []
+    for attempt in (lambda: np.int8(n * 40), lambda: np.int64(n * math.nan), lambda: n.real.size):
+        try:
+            found.append(str(attempt()))
+        except OverflowError:
+            found.append("large")
+        except (ValueError, AttributeError):
+            found.append("invalid")
+    return found, len({"ab", str(n)}.intersection("ab3")), statistics.mean([0.1, 0.2, n])
+
+
+def test_conversions_sets_and_means_are_pythons():
+    assert_same_objects(FRAME.qty, _caught)
+
+
+def test_a_quotient_of_large_integers_is_rounded_once():
+    rng = np.random.default_rng(0)
+    pairs = rng.integers(-(2**63), 2**63, (500, 2)) >> rng.integers(0, 63, (500, 2)) | [0, 1]
+    found = jit.udf(operator.truediv, mode="python")(*map(pd.Series, pairs.T))
+    assert found.tolist() == [x / y for x, y in pairs.tolist()]
+
+
+def _without_else(age):
+    if age > 30:
+        group = "old"
+    elif age <= 30:
+        group = 0
+    return group
+
+
+def test_a_variable_is_unassigned_only_in_the_rows_that_skip_it():
+    assert_as_pandas(FRAME.age, _without_else)
+    assert_as_pandas(FRAME.age.fillna(0), _without_else)
+
+
+def test_rows_of_another_frame_are_selected_by_a_key_that_may_be_blank():
+    assert_as_pandas(FRAME, lambda r: len(FRAME[(FRAME.state == r.state) & (FRAME.qty <= r.qty)]))
+
+
+def test_a_defaultdict_is_refused_where_its_growth_would_show():
+    counts = collections.defaultdict(int, {3: 1})
+    assert_as_pandas(FRAME.qty, lambda n: counts[n] if n in counts else -1)
+    with pytest.raises(KeyError, match=r"Row 1 .* would add a key"):
+        FRAME.qty.map(lambda n: counts[n] + len(counts), engine=jit.udf)
+
+
 def test_arguments_and_keywords():
     def scaled(row, factor, blank, **named):
         return row.qty * factor + named["shift"] if row.qty else blank
@@ -376,6 +482,16 @@ def _looped(n):
     return len(found)
 
 
+def _changed_ahead(n):
+    found = [n, 0, 0]
+    for position, value in enumerate(found):
+        found[min(position + 1, 2)] = value
+    return found
+
+
+Size = enum.Enum("Size", {"SMALL": "s", "LARGE": "l"}, type=str)
+
+
 def _aliased(n):
     first = second = []
     first.append(n)
@@ -390,6 +506,12 @@ def _aliased(n):
         (_aliased, TypeError, "only through the one variable that holds it"),
         (lambda n: random.choice("ab"), TypeError, "cannot draw random numbers"),
         (_looped, TypeError, "and not in a loop over it"),
+        (_changed_ahead, TypeError, "and not in a loop over it"),
+        (lambda n: str(Size.SMALL if n else Size.LARGE), NotImplementedError, "Use its .value"),
+        (lambda n: [x := n * math.nan].count(x), ValueError, "matches NaN with NaN by identity"),
+        (lambda n: (s := pd.Series([n, 1])) + s[s > 0], ValueError, "only if their labels match"),
+        (lambda n: pd.cut([n], [0, 5]), NotImplementedError, "cannot call pandas' cut()"),
+        (lambda n: [Pair(n, n)], TypeError, "a named tuple inside another value"),
         (_growing, TypeError, "as a tuple that grows in a loop has"),
         (lambda n: list({n, 1}), TypeError, "cannot loop over a set"),
         (lambda n: re.search("1", str(n)), NotImplementedError, "regular expressions"),
@@ -440,6 +562,7 @@ def test_polars_has_its_own_map_elements():
     ]:
         found, expected = jit.udf(function, mode="python")(series), series.map_elements(function)
         assert (found.to_list(), found.dtype) == (expected.to_list(), expected.dtype)
+        assert found.name == expected.name
 
 
 def test_dask_gives_what_pandas_does():

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import importlib
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numbajit.compiler.frontend import exceptions, unions
@@ -28,11 +28,44 @@ from numbajit.compiler.frontend.values import (
 )
 from numbajit.compiler.numba_bridge.interpreter import Statement
 from numbajit.errors import error
-from numbajit.primitives.records import Changed
+from numbajit.primitives.records import UNCHANGING, Changed
 
 if TYPE_CHECKING:
     from numbajit.compiler.frontend.evaluator import Evaluator
     from numbajit.compiler.frontend.statements import Frame
+
+
+class Loops:
+    """What a call's loops go over. A loop has a copy, and so would not see its source change."""
+
+    def __init__(self) -> None:
+        # For a result of `zip`, `enumerate`, `items` or `values`: its sources, and whether each
+        # of its items starts with the key of that item.
+        self._views: dict[Value, tuple[list[Value], bool]] = {}
+        self._sources: dict[Cell, tuple[list[Value], bool]] = {}
+        # The current item of each loop.
+        self.items: dict[Cell, Value] = {}
+
+    def note_view(self, view: Value, operands: Sequence[Value], has_keys: bool) -> None:
+        sources = [x for each in operands for x in self._views.get(each, ([each], False))[0]]
+        self._views[view] = sources, has_keys
+
+    def start(self, cell: Cell, iterable: Value) -> None:
+        gives_keys = hasattr(getattr(iterable, "kind", None), "_loops_over_keys")
+        self._sources[cell] = self._views.get(iterable, ([] if gives_keys else [iterable], False))
+
+    def sources(self, running: Collection[Cell], key: Value | None) -> Iterator[Value]:
+        """Those of the running loops, but for a loop whose current item is at `key`."""
+        for cell, (sources, has_keys) in self._sources.items():
+            own = getattr(self.items.get(cell), "items", ())[:1] if has_keys else ()
+            if cell in running and not (key and own and _is_same_key(own[0], key)):
+                yield from filter(is_record, sources)
+
+
+def _is_same_key(first: Value, second: Value) -> bool:
+    if isinstance(first, Constant) and isinstance(second, Constant):
+        return bool(first.value == second.value)
+    return first is second
 
 
 def construct(frame: Frame, name: str, *arguments: Value) -> Value:
@@ -51,7 +84,10 @@ def _call(frame: Frame, callee: Value, operands: Sequence[Value], names: Sequenc
     def call(callees: Sequence[Value]) -> Value:
         return frame.evaluator.call(callees[0], operands[:count], keywords)
 
-    return unions.split(frame.evaluator, [callee], call)
+    result = unions.split(frame.evaluator, [callee], call)
+    if isinstance(callee, Constant) and (callee.value is zip or callee.value is enumerate):
+        frame.loops.note_view(result, operands, callee.value is enumerate and len(operands) == 1)
+    return result
 
 
 def _call_with_names(frame: Frame, statement: Statement) -> Value:
@@ -87,7 +123,7 @@ def _identities(value: Value) -> list[tuple[type, Any]]:
     found = [each for member in value.members for each in _identities(member)]
     if is_record(value) and "_identity" in (fields := value.kind._fields):  # type: ignore[attr-defined]
         found.append((value.kind, known(value.items[fields.index("_identity")])))
-    return found
+    return [(kind, identity) for kind, identity in found if identity != UNCHANGING]
 
 
 def _holder(frame: Frame, receiver: tuple[str, bool] | None) -> tuple[Any, Any]:
@@ -99,7 +135,10 @@ def _holder(frame: Frame, receiver: tuple[str, bool] | None) -> tuple[Any, Any]:
     return frame.locals, receiver[0]
 
 
-def _require_one_holder(frame: Frame, owner: Value, receiver: tuple[str, bool] | None) -> None:
+def _require_one_holder(
+    frame: Frame, owner: Value, receiver: tuple[str, bool] | None, index: Value | None = None
+) -> None:
+    """`index` is that of the item that is set, if that is the change."""
     home, key = _holder(frame, receiver)
     frames, cells = (
         [each for each in frame.evaluator.frames if each.is_users],
@@ -112,14 +151,8 @@ def _require_one_holder(frame: Frame, owner: Value, receiver: tuple[str, bool] |
         for name in each.locals
         if not name.startswith("$") and name not in each.cells
     ]
-    # A loop would not see its list grow.
-    holders += [
-        (each.looped, cell)
-        for each in frames
-        for cell in each.looped
-        if cell in cells and hasattr(getattr(each.looped[cell], "kind", None), "_is_list")
-    ]
-    others = (holder[name] for holder, name in holders if holder is not home or name != key)
+    others = [holder[name] for holder, name in holders if holder is not home or name != key]
+    others += (source for each in frames for source in each.loops.sources(cells, index))
     is_shared = any(
         other is kind and (UNKNOWN in (its, identity) or its == identity)
         for value in others
@@ -130,7 +163,8 @@ def _require_one_holder(frame: Frame, owner: Value, receiver: tuple[str, bool] |
         raise error(
             TypeError,
             f"A udf can change {describe(owner)} only through the one variable that holds it, "
-            "and not in a loop over it. Build a new one, or change a copy().",
+            "and not in a loop over it, but for the loop's own item. Build a new one, or change "
+            "a copy().",
         )
 
 
@@ -151,11 +185,14 @@ def _change(frame: Frame, statement: Statement) -> Value:
         return _call(frame, method, operands, statement.keywords)
 
     result = unions.split(evaluator, [owner], call)
+    if statement.method in ("items", "values"):
+        frame.loops.note_view(result, [owner], statement.method == "items")
     is_a_helper = statement.method.startswith("_") and statement.result != "$unused"
     if is_a_helper or not (isinstance(result, Tuple) and result.kind is Changed):
         return result
     if not statement.is_new:
-        _require_one_holder(frame, owner, statement.receiver)
+        index = operands[0] if statement.method == "__setitem__" else None
+        _require_one_holder(frame, owner, statement.receiver, index)
     home, key = _holder(frame, statement.receiver)
     home[key] = result.items[0]
     return result.items[1]

@@ -68,6 +68,8 @@ class _Reader:
         count = code.co_argcount + code.co_kwonlyargcount + (code.co_flags & 12).bit_count()
         for name in code.co_varnames[:count]:
             self.add("arg", name, name=name)
+        for name in code.co_varnames[count:]:
+            self.add("declare", name)
         self.jump(0)
         while self.waiting:
             self.read_block(*self.waiting.popitem())

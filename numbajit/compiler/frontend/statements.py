@@ -9,7 +9,15 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from numbajit.artifact import Site
-from numbajit.compiler.frontend import bytecode, constructs, exceptions, iteration, text, updates
+from numbajit.compiler.frontend import (
+    bytecode,
+    constructs,
+    exceptions,
+    iteration,
+    text,
+    unions,
+    updates,
+)
 from numbajit.compiler.frontend.values import (
     NONE,
     Array,
@@ -67,8 +75,7 @@ class Frame:
         self.item: Value = NONE
         # For the iterators over a `range(..., unroll=)`.
         self.unroll_counts: dict[Cell, int] = {}
-        # What each iterator goes over.
-        self.looped: dict[Cell, Value] = {}
+        self.loops = constructs.Loops()
         self._arguments = dict(zip(code.co_varnames, arguments, strict=False))
         self.cells = dict(function.cells)
         for name in code.co_cellvars:
@@ -87,7 +94,7 @@ class Frame:
                     variables.pop(name, None)
                 else:
                     variables[name] = value
-                    if self.is_users and statement.op != "arg":
+                    if self.is_users and statement.op not in ("arg", "declare"):
                         self._note(name, value)
             elif statement.op == "setitem":
                 target, index = map(self.read, (statement.target, statement.index))
@@ -137,7 +144,16 @@ class Frame:
         name = variable.name
         if name.startswith("$"):
             return self.locals.get(name)
+        if self._is_dynamic():
+            self.locals[name] = unions.assigned(self.evaluator, name, self.read(name))
         return self._named(name, self.read(name))
+
+    def _is_dynamic(self) -> bool:
+        dialect = self.evaluator.dialect
+        return self.is_users and dialect is not None and dialect.is_dynamic
+
+    def _declare(self, statement: Statement) -> Value | None:
+        return Constant(unions.Unassigned) if self._is_dynamic() else None
 
     def _named(self, name: str, value: Value) -> Value:
         """Let the checker's reports call an array what this line calls it."""
@@ -218,13 +234,19 @@ class Frame:
     def _iterate(self, expression: Statement) -> Value:
         if isinstance(iterable := self.read(expression.value), iteration.Iterator):
             return iterable
+        given = iterable
         if self.follows_dialect and not isinstance(iterable, UnrolledRange):
             iterable = constructs.construct(self, "iterable", iterable)
         self.evaluator.cells[cell := Cell("iterator")] = iteration.start(self.evaluator, iterable)
-        self.looped[cell] = iterable
+        self.loops.start(cell, given)
         if isinstance(iterable, UnrolledRange):
             self.unroll_counts[cell] = iterable.count
         return iteration.Iterator(cell)
+
+    def _next(self, expression: Statement) -> Value:
+        if self.follows_dialect:
+            self.loops.items[self.locals[expression.value].cell] = self.item  # type: ignore[attr-defined]
+        return NONE
 
     def _list_items(self, expression: Statement) -> tuple[Value, ...]:
         building = self.locals[expression.list]
@@ -282,6 +304,7 @@ def _list(items: Sequence[Value]) -> Value:
 _EVALUATE: dict[str, Callable[[Frame, Statement], Value | None]] = {
     "var": Frame._copy,
     "arg": Frame._argument,
+    "declare": Frame._declare,
     "const": lambda frame, source: constant(source.value),
     "global": Frame._global,
     "load_cell": Frame._load_cell,
@@ -290,7 +313,7 @@ _EVALUATE: dict[str, Callable[[Frame, Statement], Value | None]] = {
     "call": Frame._call,
     "exhaust_iter": Frame._unpack,
     "getiter": Frame._iterate,
-    "iternext": lambda frame, e: NONE,
+    "iternext": Frame._next,
     "pair_first": lambda frame, e: frame.item,
     "pair_second": lambda frame, e: NONE,
     "undef": lambda frame, e: None,

@@ -10,6 +10,7 @@ from numbajit.compiler.frontend.exceptions import NeverReturns
 from numbajit.compiler.frontend.merging import Edge, merge
 from numbajit.compiler.frontend.values import (
     Cell,
+    Constant,
     Environment,
     Number,
     Tuple,
@@ -64,6 +65,24 @@ def split(
             ruled_out = {flag for flag, answer in answers.items() if answer is (not taken)}
             evaluator.ruled_out.setdefault((result.operand, taken), set()).update(ruled_out)
     return result
+
+
+class Unassigned:
+    """In a dynamic dialect, the alternative of a variable that a path has given no value."""
+
+
+def assigned(evaluator: Evaluator, name: str, value: Value) -> Value:
+    """A variable's value, after raising on the paths where it has none."""
+
+    def checked(values: Sequence[Value]) -> Value:
+        if known(values[0]) is Unassigned:
+            evaluator.raise_(UnboundLocalError, Constant(f"'{name}' has no value here."))
+            raise NeverReturns
+        return values[0]
+
+    options = [item for _, item in _alternatives(value)] if is_union(value) else [value]
+    is_in_doubt = any(isinstance(each, Constant) and each.value is Unassigned for each in options)
+    return split(evaluator, [value], checked) if is_in_doubt else value
 
 
 def narrowed(value: Value, ruled_out: set[Operand]) -> Value:

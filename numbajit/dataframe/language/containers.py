@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+from numbajit.cache.tables import SERIES
 from numbajit.dataframe.language import storage
 from numbajit.dataframe.language.nulls import is_number
 from numbajit.dataframe.language.storage import Stored
-from numbajit.dataframe.language.strings import is_constant
+from numbajit.dataframe.language.strings import String, is_constant
 from numbajit.dataframe.language.unions import are_equal_keys, name_of_blank, takes_unions
 from numbajit.errors import error
 from numbajit.primitives.internal import give_up
@@ -77,6 +78,19 @@ def _is_same_blank(first: Any, second: Any) -> bool:
 def is_same_item(candidate: Any, item: Any) -> bool:
     """What `in` asks of each item of a list or a tuple."""
     return _is_same_blank(candidate, item) or bool(candidate == item)
+
+
+@staged
+def _are_computed(first: Any, second: Any) -> bool:
+    return all(isinstance(each, Symbol) and each.is_number for each in (first, second))
+
+
+def _is_own_item(candidate: Any, item: Any) -> bool:
+    """`is_same_item`, where the item is likely to have come from the list."""
+    if _are_computed(candidate, item) and candidate != candidate and item != item:
+        message = "Python matches NaN with NaN by identity, which a udf cannot. Leave NaN out."
+        give_up(ValueError, message)
+    return is_same_item(candidate, item)
 
 
 def search(items: Any, item: Any) -> bool:
@@ -170,7 +184,7 @@ class List(_Items):
         if not _is_list(other):
             return False
         pairs = zip(self._items, other)  # noqa: B905
-        return len(self) == len(other) and all(is_same_item(a, b) for a, b in pairs)
+        return len(self) == len(other) and all(_is_own_item(a, b) for a, b in pairs)
 
     def append(self, item: Any) -> Changed:
         return self._with(_appended(self._items, item))
@@ -199,11 +213,11 @@ class List(_Items):
         return List(_shared(self._items), new_identity())
 
     def count(self, item: Any) -> int:
-        return sum(is_same_item(candidate, item) for candidate in self._items)
+        return sum(_is_own_item(candidate, item) for candidate in self._items)
 
     def index(self, item: Any) -> int:
         for position, candidate in enumerate(self._items):
-            if is_same_item(candidate, item):
+            if _is_own_item(candidate, item):
                 return position
         raise ValueError("The value is not in the list.")
 
@@ -211,6 +225,15 @@ class List(_Items):
 @staged
 def _is_list(value: Any) -> bool:
     return getattr(type(value), "_is_list", False)
+
+
+@staged
+def _members(iterable: Any) -> Any:
+    """What a set's methods look in. `in` would find a substring, or a row's label."""
+    is_other = isinstance(iterable, str | String | Generator) or hasattr(type(iterable), "_series")
+    family = vars(iterable).get("_family") if isinstance(iterable, Record) else None
+    is_series = hasattr(type(iterable), "idxmax") or (family and family.value == SERIES)
+    return to_set(iterable) if is_other or is_series else iterable
 
 
 class Set(_Items):
@@ -244,15 +267,19 @@ class Set(_Items):
         return found
 
     def intersection(self, other: Any) -> Set:
+        other = _members(other)
         return to_set(item for item in self._items if item in other)
 
     def difference(self, other: Any) -> Set:
+        other = _members(other)
         return to_set(item for item in self._items if item not in other)
 
     def issubset(self, other: Any) -> bool:
+        other = _members(other)
         return all(item in other for item in self._items)
 
     def isdisjoint(self, other: Any) -> bool:
+        other = _members(other)
         return not any(item in other for item in self._items)
 
     __or__ = __ror__ = union
@@ -261,7 +288,7 @@ class Set(_Items):
 
 
 class Dict(Record):
-    _holds_values = True
+    _holds_values = _loops_over_keys = True
     _labels: tuple[Any, ...]
     _values: tuple[Any, ...]
     _identity: int
@@ -367,7 +394,8 @@ def to_tuple(iterable: Any = ()) -> tuple[Any, ...]:
     if isinstance(items, Stored) and isinstance(length := _known_length(iterable), int):
         return tuple(emit(Stored.__getitem__, items, at) for at in range(length))
     if isinstance(items, Stored):
-        raise error(TypeError, "The length of this tuple would vary by row. Use a list.")
+        message = "A udf cannot tell the length of this tuple or dict as it compiles. Use a list."
+        raise error(TypeError, message)
     return items
 
 

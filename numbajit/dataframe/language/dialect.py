@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import math
 import sys
-from types import UnionType
+from types import FunctionType, UnionType
 from typing import Any
 
 import numpy as np
@@ -71,6 +72,12 @@ def _is_instance(value: Any, classes: Any, /) -> Any:
     # Among strings, pandas has NaN for a null.
     if_null = matches(NA, float) if isinstance(value._value, String) else matches(NA)
     return if_null if matches(value._value) == if_null else value._valid ^ if_null
+
+
+@staged
+def _refuse(function: Any, /, *arguments: Any, **keywords: Any) -> None:
+    advice = "Call it on the whole column, before or after the udf."
+    raise strings.refusal(f"A udf cannot call pandas' {function.__name__}(). {advice}")
 
 
 def _blank(like: Any) -> Any:
@@ -145,7 +152,11 @@ class TypedDialect:
             return series.to_series
         if pandas and target in (pandas.isna, pandas.notna):
             return nulls.is_missing if target is pandas.isna else nulls.is_present
-        return time_functions.replacement(target) or target
+        if found := time_functions.replacement(target):
+            return found
+        is_pandas_own = (getattr(target, "__module__", None) or "").partition(".")[0] == "pandas"
+        is_python = isinstance(target, FunctionType)
+        return functools.partial(_refuse, target) if is_pandas_own and is_python else target
 
     def adopted(self, constant: Any) -> Any:
         if constant is getattr(sys.modules.get("pandas"), "NA", NA):

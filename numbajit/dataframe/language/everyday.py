@@ -17,6 +17,7 @@ from numbajit.dataframe.language.series import Series, to_array
 from numbajit.dataframe.language.strings import is_constant
 from numbajit.errors import error
 from numbajit.primitives.internal import give_up
+from numbajit.primitives.math import fma
 from numbajit.primitives.records import emit, staged
 
 FOLLOWS_DIALECT = True
@@ -65,9 +66,9 @@ def _as_series(data: Any) -> Any:
 def _average(values: Any, weights: Any = None) -> Any:
     if weights is None:
         return np.array(values).mean()
-    if np.array(weights).sum() == 0:
+    if np.sum(weights) == 0:
         raise ZeroDivisionError("Weights sum to zero, can't be normalized")
-    return np.dot(values, weights) / np.array(weights).sum()
+    return np.dot(values, weights) / np.sum(weights)
 
 
 OF_NUMPY[np.average] = _average
@@ -84,7 +85,7 @@ def _nan_to_number(x: Any, nan: float = 0.0) -> Any:
     if not isinstance(x, (float, np.floating)):
         return np.positive(x)
     largest = np.finfo(np.positive(x).dtype).max
-    return np.where(x != x, nan, np.clip(x, -largest, largest))
+    return np.positive(np.where(x != x, nan, np.clip(x, -largest, largest)))
 
 
 def _is_close(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
@@ -118,7 +119,13 @@ def _data(values: Any, least: int = 1) -> Any:
 def _mean(values: Any) -> Any:
     """`statistics.mean` of integers is an integer where it can be."""
     total, count = sum(data := _data(values)), len(data)
-    return total // count if isinstance(total, int) and total % count == 0 else total / count
+    if isinstance(total, int):
+        return total // count if total % count == 0 else total / count
+    if not math.isfinite(mean := total / count):
+        return mean
+    # It rounds only once, so what the sum and the division have lost is put back.
+    high, lost = _compensated_sum(data)
+    return mean + (float(fma(-float(mean), float(count), high)) + lost) / count
 
 
 def _median(values: Any) -> Any:
@@ -132,14 +139,14 @@ def _deviation(lost: int, values: Any) -> float:
     return math.sqrt(sum((value - mean) ** 2 for value in data) / (len(data) - lost))
 
 
-def _exact_sum(values: Any) -> float:
+def _compensated_sum(values: Any) -> tuple[float, float]:
     """Neumaier's sum, which carries what each addition has rounded away."""
     total = lost = 0.0
     for value in values:
         small, large = (total, float(value)) if abs(total) < abs(value) else (float(value), total)
         total = large + small
         lost += large - total + small if math.isfinite(total) else 0.0
-    return total + lost
+    return total, lost
 
 
 def _bit_length(number: int) -> int:
@@ -156,9 +163,9 @@ _OF_NUMBERS: dict[str, Any] = {
     "round": lambda x, decimals=0: np.round(x, decimals),
 }
 _REPLACEMENTS: dict[Any, Any] = {np.select: _select, np.nan_to_num: _nan_to_number}
-_REPLACEMENTS |= {np.isclose: _is_close, math.fsum: _exact_sum}
+_REPLACEMENTS |= {np.isclose: _is_close, math.fsum: lambda values: sum(_compensated_sum(values))}
 _REPLACEMENTS |= {statistics.mean: _mean, statistics.median: _median}
-_REPLACEMENTS[statistics.fmean] = lambda values: float(_mean(values))
+_REPLACEMENTS[statistics.fmean] = lambda values: math.fsum(data := _data(values)) / len(data)
 _REPLACEMENTS[statistics.stdev] = functools.partial(_deviation, 1)
 _REPLACEMENTS[statistics.pstdev] = functools.partial(_deviation, 0)
 

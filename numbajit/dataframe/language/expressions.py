@@ -26,6 +26,8 @@ ITEMS, CALL, SELECTION = "items", "call", "selection"
 VALUE, CONTENTS, MEMBERS, LOOP, FIXED = "value", "contents", "members", "loop", "fixed"
 # Or it is a length or a shape, which is compiled in if it is small.
 EXTENTS = "extents"
+# Or the function can tell which keys this defaultdict has.
+WATCHED = "watched"
 # The kind of shape that says only what family of table a value is, and the family of any other.
 LAZY, OTHER = "lazy", "other"
 # What a probe concludes.
@@ -81,6 +83,12 @@ def call_of(callee: Any, *arguments: str, **keywords: str) -> str:
     pairs = (text_of(ITEMS, text_of(LITERAL, name), value) for name, value in keywords.items())
     callee = callee if isinstance(callee, str) else _name(callee)
     return text_of(CALL, callee, text_of(ITEMS, *arguments), text_of(ITEMS, *pairs))
+
+
+def is_part_of(part: str, text: str) -> bool:
+    operation, *operands = ast.literal_eval(text)
+    inner = operands if operation in (ITEMS, CALL, SELECTION) else ()
+    return part == text or any(is_part_of(part, each) for each in inner)
 
 
 def selection_in(expression: tuple[Any, ...]) -> str | None:

@@ -8,6 +8,8 @@ from typing import Any
 
 from numbajit.dataframe.language import containers
 from numbajit.dataframe.language.containers import ABSENT, Set, each, is_a, is_absent
+from numbajit.errors import error
+from numbajit.primitives.records import staged
 
 FOLLOWS_DIALECT = True
 
@@ -80,7 +82,14 @@ def _max(*given: Any, key: Any = None, default: Any = ABSENT) -> Any:
     return _extreme(operator.gt, given, key, default)
 
 
+@staged
+def _require_generator(value: Any) -> None:
+    if not isinstance(value, containers.Generator):
+        raise error(TypeError, "In a udf, next() takes a generator or an iter() that it has made.")
+
+
 def _next(generator: Any, default: Any = ABSENT) -> Any:
+    _require_generator(generator)
     found = []
 
     def take(item: Any) -> bool:

@@ -35,18 +35,21 @@ from numbajit.dataframe.language.expressions import (
     SCOPE,
     SELECTION,
     VALUE,
+    WATCHED,
     Expressed,
     Varies,
     call_of,
     current,
+    is_part_of,
     spelled,
     text_of,
 )
 from numbajit.dataframe.language.group_series import GroupColumn
 from numbajit.dataframe.language.outer_rows import OuterRows
+from numbajit.dataframe.language.series import Series
 from numbajit.dataframe.language.strings import refusal
 from numbajit.dataframe.language.tables import held
-from numbajit.primitives.internal import conclude
+from numbajit.primitives.internal import conclude, give_up
 from numbajit.primitives.records import Record, Symbol, emit, staged
 from numbajit.request import Static
 
@@ -123,6 +126,12 @@ def _have_one_index(first: Any, second: Any) -> bool:
     return bool(first.index.equals(second.index))
 
 
+def _lines_up(table: Any, labels: Any, count: int) -> bool:
+    """On the host: whether a table has one item for each of a row's values, in their order."""
+    is_labelled = labels is not None and families.family_of(table) == families.SERIES
+    return np.shape(table) == (count,) and (not is_labelled or tuple(table.index) == labels)
+
+
 def _cells_of(frame: Any) -> Any:
     """On the host: a frame's values by their row's label and their column's."""
     return {(row, name): frame.at[row, name] for row in frame.index for name in frame.columns}
@@ -140,6 +149,16 @@ def _as_in_a_row(frame: Any, label: Any) -> Any:
 
 def _indexed(array: Any, index: Any) -> Any:
     return array[index]
+
+
+def _would_grow(table: Any) -> bool:
+    return isinstance(table, tables.TableDict) and table._shape.value.about == tables.DEFAULT_DICT
+
+
+def _require_key(table: Any, key: Any) -> None:
+    if key not in table:
+        message = "This would add a key to a defaultdict whose keys the function also looks at."
+        give_up(KeyError, message + " Use get().")
 
 
 def _on_columns(function: Any, arguments: Any, keywords: Any) -> Any:
@@ -205,6 +224,12 @@ class Outer(Expressed):
     def _items(self) -> Any:
         return on_host(_in_order, self)._as(CONTENTS)
 
+    def _lines_up(self, labels: Any, count: int) -> Any:
+        return on_host(_lines_up, self, labels, count)
+
+    def _as_array(self) -> Any:
+        return on_host(np.asarray, self)._as(CONTENTS)
+
     def _as_in_a_row(self, label: Any) -> Any:
         return on_host(_as_in_a_row, self, label)
 
@@ -218,6 +243,19 @@ class Outer(Expressed):
         if self._family.value == OTHER:
             raise _by_row("index or search")
         return _read(self._expression.value, use, self._keys)
+
+    def _searched(self, use: str) -> Any:
+        """The table, for `in` or `get`."""
+        if _would_grow(table := self._as(use)):
+            self._as(WATCHED)
+        return table
+
+    def _looked_up(self, key: Any) -> Any:
+        table, own = self._as(CONTENTS), self._expression.value
+        others = (text for text, use, _ in current().reads.shapes if (text, use) != (own, CONTENTS))
+        if _would_grow(table) and any(is_part_of(own, text) for text in others):
+            emit(_require_key, table, key)
+        return emit(_indexed, table, key)
 
     def _attribute(self, name: str) -> Outer:
         expression = call_of(getattr, self._expression.value, text_of(LITERAL, name))
@@ -260,7 +298,7 @@ class Outer(Expressed):
 
     def __contains__(self, item: Any) -> Any:
         use = CONTENTS if self._family.value in (families.MAPPING, families.SET) else MEMBERS
-        return emit(operator.contains, self._as(use), item)
+        return emit(operator.contains, self._searched(use), item)
 
     def __getitem__(self, key: Any) -> Any:
         family = self._family.value
@@ -283,7 +321,7 @@ class Outer(Expressed):
             raise refusal("The name of a column of a frame from outside must be a constant.")
         if self._keys or (isinstance(key, slice) and family == families.SERIES):
             raise _by_row("slice by label, or index a selection of,")
-        return emit(_indexed, self._as(CONTENTS), key)
+        return self._looked_up(key)
 
     def __setitem__(self, key: Any, value: Any) -> Any:
         _refuse_effects("setitem")
@@ -305,6 +343,8 @@ class Outer(Expressed):
             return self._as(CONTENTS).intersection(arguments[isinstance(arguments[0], Outer)])
         if (name := getattr(function, "__name__", "")) in ("join", "translate"):
             return emit(function, arguments[0], self._as(LOOP if name == "join" else CONTENTS))
+        if rows := [x for x in arguments if isinstance(x, Series) or hasattr(type(x), "_series")]:
+            return rows[0]._elementwise(function, *arguments, **keywords)
         if function in (min, max) and len(arguments) == 1:
             return emit(function, self._sequence(), **keywords)
         return _on_columns(function, arguments, keywords)
@@ -345,7 +385,7 @@ class _Method(Record):
             return emit(emit(getattr, owner._as_column(), name), *arguments, **keywords)
         if name not in _RUN_TIME or owner._keys or owner._family.value == families.FRAME:
             raise _by_row(f"call {name}() on")
-        return emit(emit(getattr, owner._as(CONTENTS), name), *arguments, **keywords)
+        return emit(emit(getattr, owner._searched(CONTENTS), name), *arguments, **keywords)
 
 
 class _Indexer(Record):
@@ -428,6 +468,8 @@ def chosen(target: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) ->
         operator.is_,
         operator.is_not,
     )
+    # `frame.key == x` must be of one kind whether x is blank or not.
+    is_own |= target is operator.eq and any(map(unions.name_of_blank, arguments))
     if is_own or not is_pure or not _planned(target, arguments, keywords):
         return None
     _refuse_effects(

@@ -25,8 +25,10 @@ from numbajit.dataframe import schema
 from numbajit.dataframe.language import containers, modes, nulls, unions, utf8
 from numbajit.dataframe.language.containers import Dict, List
 from numbajit.dataframe.language.series import RaggedSeries, Series
+from numbajit.dataframe.language.series_dtypes import ZeroDim
 from numbajit.dataframe.language.storage import Stored
 from numbajit.dataframe.language.strings import String, as_string, is_constant
+from numbajit.dataframe.language.time_parts import TimeOfDay
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
 from numbajit.dataframe.schema import ColumnType
 from numbajit.errors import error
@@ -36,6 +38,8 @@ from numbajit.primitives.records import OneOf, Record, Symbol, emit
 
 VALUE, BLANK, LIST, UNION = "value", "blank", "packed list", "union"
 TUPLE, FIXED_LIST, DICT, SERIES, ARRAY = "tuple", "list", "dict", "series", "array"
+# Only pandas keeps these as objects.
+NAMED_TUPLE, ZERO_DIM = "named tuple", "0-d array"
 # What ends each string of a packed list. UTF-8 has no such byte.
 END_OF_ITEM = 0xFF
 _ITEM_TYPES: dict[Any, Any] = {String: "string", "f": "float64", "i": "int64"}
@@ -88,7 +92,9 @@ class Flattening:
         if blank and blank != unions.NAN:
             return VALUE, self._leaf(0.0, False), True
         value = as_string(value) if isinstance(value, str) else value
-        if isinstance(value, String | Date | Timestamp | Timedelta):
+        if isinstance(value, Timestamp | Timedelta):
+            return VALUE, self._leaf(value, valid), self.keeps_unions and value._clock.is_plain
+        if isinstance(value, String | Date):
             return VALUE, self._leaf(value, valid), True
         if nulls.is_number(value) and schema.is_storable(emit(dtype_of, value)):
             return VALUE, self._leaf(value, valid), unions.number_type(value)[1]
@@ -99,9 +105,17 @@ class Flattening:
         if isinstance(value, List) and isinstance(value._items, Stored):
             packed, name = _packed(value._items, valid)
             return LIST, self._leaf(packed, valid), name
+        if isinstance(value, ZeroDim) and not self.keeps_unions:
+            return self.form(value._value, valid, needs_flags)
         name, labels, items = _parts(value)
+        if self.keeps_unions and name == TUPLE and type(value) is not tuple:
+            name = NAMED_TUPLE
         number = self._flags(valid, needs_flags)
-        return name, labels, number, *(self.form(item, valid) for item in items)
+        forms = [self.form(item, valid) for item in items]
+        inner = (x for form in forms for x in (form[1:] if form[0] == UNION else [form]))
+        if any(each[0] == NAMED_TUPLE for each in inner):
+            raise _refusal("a named tuple inside another value. Convert it with tuple()")
+        return name, labels, number, *forms
 
 
 def _listed(sequence: Any, valid: Any) -> Any:
@@ -111,6 +125,8 @@ def _listed(sequence: Any, valid: Any) -> Any:
 def _parts(value: Any) -> tuple[str, Any, tuple[Any, ...]]:
     if isinstance(value, tuple):
         return TUPLE, None, value
+    if isinstance(value, ZeroDim):
+        return ZERO_DIM, None, (value._value,)
     if isinstance(value, List):
         return FIXED_LIST, None, value._items
     if isinstance(value, Dict) and is_constant(value._labels):
@@ -119,6 +135,8 @@ def _parts(value: Any) -> tuple[str, Any, tuple[Any, ...]]:
         return ARRAY if value._labels is None else SERIES, value._labels, value._values
     if isinstance(value, Dict | Series | RaggedSeries):
         raise _refusal("one whose labels vary by row")
+    if isinstance(value, TimeOfDay):
+        raise error(TypeError, "A udf cannot return a time of day. Return its parts, or its str().")
     raise _refusal(value if isinstance(value, Symbol) else f"a {type(value).__name__}")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import operator
 import sys
@@ -18,10 +19,11 @@ from numbajit.dataframe.language import (
     series,
     statistics,
     unions,
+    zero_dim,
 )
 from numbajit.dataframe.language.dialect import TypedDialect
 from numbajit.dataframe.language.nulls import NAType, is_number
-from numbajit.dataframe.language.strings import is_constant
+from numbajit.dataframe.language.strings import is_constant, refusal
 from numbajit.errors import Error, error, is_ours
 from numbajit.primitives import internal
 from numbajit.primitives.base import DeviceFunction, Primitive
@@ -90,6 +92,8 @@ class PythonDialect(TypedDialect):
             target, arguments, keywords
         ):
             return found
+        if found := zero_dim.chosen(target, arguments) or samples.absent(target, arguments):
+            return found
         if target is round and keywords:
             keywords = ()
         are_numbers = arguments and not keywords and all(map(is_number, arguments))
@@ -129,6 +133,8 @@ class PythonDialect(TypedDialect):
         return constant if unions.name_of_blank(constant) else super().adopted(constant)
 
     def widened(self, value: Any, like: Any) -> Any:
+        if isinstance(value, enum.Enum) and not isinstance(value, enum.ReprEnum):
+            raise refusal(f"A udf cannot choose {value} by the row. Use its .value or its .name.")
         original, value, like = value, self.adopted(value), self.adopted(like)
         if (found := unions.widened(value, like)) is NotImplemented:
             is_blank = unions.name_of_blank(value) or unions.name_of_blank(like)

@@ -7,6 +7,8 @@ import math
 import operator
 from typing import Any
 
+import numpy as np
+
 from numbajit import dtypes
 from numbajit.dataframe.language import unions
 from numbajit.primitives.casts import int64, uint64
@@ -14,7 +16,7 @@ from numbajit.primitives.internal import dtype_of, give_up, is_weak, multiply_hi
 from numbajit.primitives.records import Symbol
 
 _LEAST, _LIMIT = -(1 << 63), 2.0**63
-_HALF = 1 << 31
+_HALF, _EXACT = 1 << 31, 1 << 53
 _TOO_LARGE = "An integer does not fit 64 bits. Convert it with float() first."
 
 
@@ -69,7 +71,20 @@ def _dividing(divide: Any, x: Any, y: Any) -> Any:
         raise ZeroDivisionError("division by zero")
     if divide is not operator.truediv and divide is not operator.mod and _is_integer(x):
         _fits(not _is_integer(y) or x != _LEAST or y != -1, 0)
+    if divide is operator.truediv and _is_integer(x) and _is_integer(y):
+        is_exact = (x >= -_EXACT) & (x <= _EXACT) & (y >= -_EXACT) & (y <= _EXACT)
+        return x / y if is_exact else _nearest_quotient(int(x), int(y))
     return divide(x, y)
+
+
+def _nearest_quotient(x: int, y: int) -> float:
+    """Long division, for integers that a float cannot hold: Python rounds only once."""
+    divisor, scale = uint64(abs(y)), -1.0 if (x < 0) != (y < 0) else 1.0
+    quotient, rest = divmod(uint64(abs(x)), divisor)
+    while rest != 0 and quotient < 4 * _EXACT:
+        bit = uint64(rest + rest >= divisor)
+        quotient, rest, scale = quotient + quotient + bit, rest + rest - bit * divisor, scale / 2
+    return float(quotient | uint64(rest != 0)) * scale
 
 
 def _integer_power(base: int, exponent: int) -> int:
@@ -165,6 +180,13 @@ def _with_numpy_integer(function: Any, x: Any, y: Any) -> Any:
     return function(x, y)
 
 
+def _to_numpy_integer(dtype: Any, x: Any) -> Any:
+    """NumPy checks one of Python's numbers that it converts, though not one of its own."""
+    if not dtype.limits[0] <= (number := _to_integer(int, x)) <= dtype.limits[1]:
+        raise OverflowError(f"Python integer {number} out of bounds for {dtype.name}")
+    return dtype(number)
+
+
 _partial = functools.partial
 _CHECKED: dict[Any, Any] = {operator.add: _add, operator.sub: _subtract, operator.mul: _multiply}
 _CHECKED |= {operator.lshift: _shift_left, operator.rshift: _shift_right}
@@ -193,6 +215,9 @@ def meaning(function: Any, numbers: tuple[Any, ...]) -> Any:
         is_small = any(not isinstance(x, Symbol) and not abs(x) >= 1 << 53 for x in numbers)
         fits = all(type(x) is not int or dtypes.int64.holds(x) for x in numbers)
         return _partial(_compare_exactly, function) if is_mixed and fits and not is_small else None
+    is_numpys = isinstance(function, type) and issubclass(function, np.integer)
+    if is_numpys and isinstance(numbers[0], Symbol) and unions.number_type(numbers[0])[1]:
+        return _partial(_to_numpy_integer, dtypes.find(function))
     if function in _ON_ANY or function not in _ON_PYTHON or len(numbers) > 2:
         return _ON_ANY.get(function)
     weak = {unions.number_type(number)[1] for number in numbers}

@@ -210,7 +210,9 @@ def as_seen(value: Any, kind: ColumnType) -> Any:
     if value is NA or isinstance(value, NAType):
         return unions.blank_named(kind.blank) if kind.blank else NA
     inner, valid = parts(value)
-    if kind.seen_as:
+    if kind.seen_as and isinstance(inner, Timestamp | Timedelta):
+        inner = type(inner)(inner._ticks, clock(kind.unit, kind.zone, True))
+    elif kind.seen_as:
         dtype, is_pythons = kind.seen_as
         inner = emit(dtype, inner)
         inner = emit(_python_number, inner, valid) if is_pythons else inner

@@ -23,11 +23,12 @@ from numbajit.dataframe.language.containers import Dict, List
 from numbajit.dataframe.language.dialect import DIALECT
 from numbajit.dataframe.language.python_dialect import PYTHON_DIALECT
 from numbajit.dataframe.language.series import Series
+from numbajit.dataframe.language.series_dtypes import ZeroDim, unboxed
 from numbajit.dataframe.language.strings import String, is_constant
 from numbajit.dataframe.schema import ColumnType
 from numbajit.errors import error
 from numbajit.primitives.internal import address_of, ambient, call_with, conclude
-from numbajit.primitives.records import Changed, Deferred, Record, Symbol, emit, staged
+from numbajit.primitives.records import UNCHANGING, Changed, Deferred, Record, Symbol, emit, staged
 from numbajit.request import Static
 
 # What a parameter gets: a value from a reader, a number as it is, a constant, a row or a group.
@@ -210,7 +211,7 @@ class Row(Labelled):
             return _Getter(self)
         if name in ("index", "keys") and library in (modes.PANDAS, None):
             labels = self._all_labels()
-            names = Series(None, labels, (True,) * len(labels), 0)
+            names = Series(None, labels, (True,) * len(labels), UNCHANGING)
             return (
                 names if name == "index" else functools.partial(unions.either, True, names, names)
             )
@@ -361,6 +362,10 @@ def _call_in_scope(job: UdfSpec, fetched: tuple[Any, ...], concludes: bool) -> A
 
 def _leaves(job: UdfSpec, result: Any, concludes: bool, is_filtered: bool | None = None) -> Any:
     """`is_filtered` is given for a value of a group's column."""
+    # Only pandas' `apply` on a frame's rows leaves an array with no axes as it is.
+    keeps = job.library == modes.PANDAS and job.parameters[0].role == ROW and not job.is_raw
+    if not keeps and any(isinstance(x, ZeroDim) for _, x in unions.alternatives(result)):
+        result = unions.for_each(result, unboxed)
     columns = outputs.Flattening((PYTHON_DIALECT if job.library else DIALECT).adopted)
     form = columns.form(result)
     if concludes:

@@ -13,9 +13,9 @@ import warnings
 from types import FunctionType
 from typing import Any
 
-from numbajit.dataframe.language import modes, unions
+from numbajit.dataframe.language import times, unions
 from numbajit.dataframe.language.containers import Dict, List, Set
-from numbajit.dataframe.language.nulls import NonNumeric
+from numbajit.dataframe.language.nulls import NonNumeric, is_number
 from numbajit.dataframe.language.strings import String
 from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
 from numbajit.errors import Error
@@ -51,7 +51,7 @@ def sample_of(value: Any, number: int = 3) -> Any:
         zone = datetime.UTC if value._clock.zone else None
         time: Any = datetime.datetime(2001, 2, 3, tzinfo=zone)
         time = datetime.timedelta(days=1) if isinstance(value, Timedelta) else time
-        is_pandas = emit(modes.library) == modes.PANDAS
+        is_pandas = not emit(times.is_plain, value) and "pandas" in sys.modules
         return getattr(sys.modules["pandas"], type(value).__name__)(time) if is_pandas else time
     if isinstance(value, Symbol | Record) or not (_is_scalar(value) or callable(value)):
         raise NoSample
@@ -135,6 +135,18 @@ def folded(target: Any, arguments: tuple[Any, ...], keywords: Any) -> Any:
         return functools.partial(_raising, outcome, False)
     is_plain = _is_scalar(outcome) and not isinstance(outcome, frozenset)
     return functools.partial(_giving, (outcome,)) if is_plain else None
+
+
+def absent(target: Any, arguments: tuple[Any, ...]) -> Any:
+    """A stand-in for `getattr`, if a value's own class lacks what the language would find."""
+    if target is not getattr or len(arguments) != 2 or not isinstance(name := arguments[1], str):
+        return None
+    owner = arguments[0]
+    is_time = isinstance(owner, Date | Timestamp | Timedelta) and hasattr(type(owner), name)
+    if not (is_time or is_number(owner)) or hasattr(class_of(owner), name):
+        return None
+    # A time's class is not tracked through every operation, so no handler may rely on it.
+    return functools.partial(_raising, _outcome(getattr, arguments, ()), is_time)
 
 
 def _is_huge(target: Any, arguments: tuple[Any, ...]) -> bool:

@@ -14,14 +14,24 @@ import numpy as np
 from numbajit import dtypes
 from numbajit.dataframe.language import containers, modes, nulls, unions
 from numbajit.dataframe.language.containers import Dict, List, new_identity, to_tuple
-from numbajit.dataframe.language.statistics import Statistics, is_missing, plain
-from numbajit.dataframe.language.strings import is_constant
+from numbajit.dataframe.language.series_dtypes import as_python, kinds_of, of_one_type, stored_in
+from numbajit.dataframe.language.series_methods import Methods
+from numbajit.dataframe.language.strings import String, is_constant, refusal
 from numbajit.dataframe.language.unions import takes_unions
 from numbajit.errors import error
-from numbajit.primitives.casts import float64
-from numbajit.primitives.records import PROPAGATING_FUNCTIONS, Changed, Record, Symbol, emit, staged
+from numbajit.primitives.internal import give_up
+from numbajit.primitives.records import (
+    PROPAGATING_FUNCTIONS,
+    UNCHANGING,
+    Changed,
+    Record,
+    Symbol,
+    emit,
+    staged,
+)
 
 FOLLOWS_DIALECT = True
+_UNALIGNED = "A udf can combine two rows or Series only if their labels match."
 _COMPARISONS = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge
 
 
@@ -34,7 +44,12 @@ def _compared(compare: Any, *operands: Any) -> Any:
     return emit(np.bool_, result) if nulls.is_number(result) else result
 
 
-class Series(Statistics):
+def _require_aligned(first: bool, second: bool) -> None:
+    if first != second:
+        give_up(ValueError, _UNALIGNED)
+
+
+class Series(Methods):
     _holds_values = True
     _labels: tuple[Any, ...] | None
     _values: tuple[Any, ...]
@@ -90,8 +105,12 @@ class Series(Statistics):
 
     @staged
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, Series) and "b" in kinds_of(key._values):
+            return self._with(self._values, tuple(map(_both, self._kept, self._aligned(key))))
         if isinstance(key, Series):
-            return self._with(self._values, tuple(map(_both, self._kept, key._values)))
+            if not (key._is_whole() and is_constant(key._values)):
+                raise refusal("A udf indexes a row by a mask, or by labels that are constant.")
+            key = List(key._values, 0)
         labels = self._labels
         if (
             labels
@@ -106,7 +125,10 @@ class Series(Statistics):
             return ByPosition(self)[key]
         if isinstance(key, slice):
             first, last = (x if x is None else labels.index(x) for x in (key.start, key.stop))
-            return self._taken(range(len(labels))[first : last if last is None else last + 1])
+            if (key.step or 1) < 0:
+                raise refusal("In a udf, a slice of labels cannot run backwards.")
+            stop = last if last is None else last + 1
+            return self._taken(range(len(labels))[first : stop : key.step])
         if isinstance(key, List):
             raise error(KeyError, "In a udf, a list of labels must be constant, and all be there.")
         return emit(operator.getitem, self._as_dict(), key)
@@ -124,10 +146,10 @@ class Series(Statistics):
     def __setitem__(self, label: Any, value: Any) -> Changed:
         if self._labels is None:
             raise error(TypeError, "A udf cannot change an array.")
-        changed = self._as_dict().__setitem__(label, _stored_in(self._dtype(), value))._owner
-        return Changed(
-            Series(changed.keys(), changed._values, (True,) * len(changed._values), self._identity)
-        )
+        value = stored_in(self, value, not (is_constant(label) and label in self._labels))
+        changed = self._as_dict().__setitem__(label, value)._owner
+        values = self._settled(changed._values, (kept := (True,) * len(changed._values)))
+        return Changed(Series(changed.keys(), values, kept, self._identity))
 
     @takes_unions
     @staged
@@ -150,18 +172,41 @@ class Series(Statistics):
                 raise error(TypeError, "This takes a single value, and not a row or a Series.")
             return emit(function, operands[0], emit(containers.to_list, operands[1]))
         operands = [to_array(x) if isinstance(x, List | tuple) else x for x in operands]
-        others = [each for each in operands if isinstance(each, Series)]
-        labels = {x._labels if is_constant(x._labels) else id(x) for x in others} - {None}
-        if any(len(x._values) != len(self._values) for x in others) or (len(labels) > 1):
-            raise error(
-                ValueError, "A udf can combine two rows or Series only if their labels match."
-            )
-        columns = [
-            x._values if isinstance(x, Series) else [x] * len(self._values) for x in operands
-        ]
+        labelled = (x for x in operands if isinstance(x, Series) and x._labels is not None)
+        chief = next(labelled, self)
+        columns = [chief._aligned(each) for each in operands]
         leading = (_compared, function) if function in _COMPARISONS else (function,)
         values = tuple(emit(*leading, *each, **keywords) for each in zip(*columns, strict=True))
-        return self._with(values)
+        return chief._with(values)
+
+    @takes_unions
+    @staged
+    def _aligned(self, other: Any) -> Any:
+        """What goes with each value: the other Series' own, or else a single value."""
+        other = other._series() if hasattr(type(other), "_series") else other
+        if isinstance(other, Dict | List):
+            raise refusal("In a udf, this takes a single value or a Series, and no dict or list.")
+        if hasattr(type(other), "_lines_up"):
+            if not (self._is_whole() and is_constant(self._labels)):
+                raise error(ValueError, _UNALIGNED)
+            emit(_require_aligned, other._lines_up(self._labels, len(self._values)), True)
+            return tuple(
+                emit(operator.getitem, other._as_array(), at) for at in range(len(self._values))
+            )
+        if not isinstance(other, Series):
+            return (other,) * len(self._values)
+        pair = self, other
+        labels = {x._labels if is_constant(x._labels) else id(x) for x in pair} - {None}
+        if len(other._values) != len(self._values) or len(labels) > 1:
+            raise error(ValueError, _UNALIGNED)
+        for flags in zip(self._kept, other._kept, strict=True):
+            emit(_require_aligned, *flags)
+        return other._values
+
+    @staged
+    def _settled(self, values: tuple[Any, ...], kept: Any = None) -> Any:
+        """Some new values in one dtype, unless it holds objects."""
+        return of_one_type(values, kept or self._kept) if self._dtype() else values
 
     def get(self, key: Any, default: Any = None) -> Any:
         return self._as_dict().get(key, default)
@@ -172,11 +217,11 @@ class Series(Statistics):
     def items(self) -> Any:
         pairs = zip(self._labels, self._values, self._kept)  # type: ignore[arg-type]  # noqa: B905
         is_typed = self._dtype() is not None
-        return [(key, _as_python(x) if is_typed else x) for key, x, is_kept in pairs if is_kept]
+        return [(key, as_python(x) if is_typed else x) for key, x, is_kept in pairs if is_kept]
 
     @property
     def index(self) -> Any:
-        return Series(None, self._labels, self._kept, 0)  # type: ignore[arg-type]
+        return Series(None, self._labels, self._kept, UNCHANGING)  # type: ignore[arg-type]
 
     def to_numpy(self) -> Series:
         return Series(None, self._values, self._kept, new_identity())
@@ -210,120 +255,12 @@ class Series(Statistics):
 
     def tolist(self) -> Any:
         pairs = zip(self._values, self._kept)  # noqa: B905
-        return [_as_python(value) for value, is_kept in pairs if is_kept]
+        return [as_python(value) for value, is_kept in pairs if is_kept]
 
     to_list = tolist
 
     def to_dict(self) -> Any:
-        return {label: _as_python(value) for label, value in self._as_dict().items()}
-
-    def isna(self) -> Series:
-        return self._with([np.bool_(is_missing(value)) for value in self._values])
-
-    def notna(self) -> Series:
-        return self._with([np.bool_(not is_missing(value)) for value in self._values])
-
-    isnull, notnull = isna, notna
-
-    def dropna(self) -> Any:
-        return self[self.notna()]
-
-    def fillna(self, value: Any) -> Series:
-        filler = _stored_in(self._dtype(), value)
-        return self._with([filler if is_missing(x) else plain(x) for x in self._values])
-
-    def isin(self, values: Any) -> Series:
-        return self._with([np.bool_(value in set(values)) for value in self._values])
-
-    def abs(self) -> Any:
-        return abs(self)
-
-    def astype(self, kind: Any) -> Series:
-        convert = _converter(kind)
-        keeps_blanks = convert is str and self._labels is not None
-        return self._with(
-            [x if keeps_blanks and is_missing(x) else convert(x) for x in self._values]
-        )
-
-    def round(self, decimals: int = 0) -> Series:
-        return self._with([x if is_missing(x) else np.round(x, decimals) for x in self._values])
-
-    def clip(self, lower: Any = None, upper: Any = None) -> Series:
-        raised = self if lower is None else self.mask(self < lower, lower)
-        return raised if upper is None else raised.mask(raised > upper, upper)
-
-    def mask(self, condition: Series, other: Any = np.nan) -> Series:
-        filler, pairs = _stored_in(self._dtype(), other), zip(condition._values, self._values)  # noqa: B905
-        return self._with([filler if is_hidden else value for is_hidden, value in pairs])
-
-    def where(self, condition: Any, other: Any = np.nan) -> Series:
-        return self.mask(~condition, other)
-
-    def between(self, left: Any, right: Any) -> Any:
-        return (self >= left) & (self <= right)
-
-    def map(self, function: Any) -> Series:
-        pairs = zip(self._values, self._kept)  # noqa: B905
-        return self._with(
-            _of_one_type([function(_as_python(x)) if kept else None for x, kept in pairs])
-        )
-
-    apply = map
-
-    def cumsum(self) -> Series:
-        total, totals = self._neutral(0), []
-        for value, is_kept in zip(self._values, self._kept):  # noqa: B905
-            is_skipped = not is_kept or (self._labels is not None and is_missing(value))
-            total = total if is_skipped else total + plain(value)
-            totals.append(value if is_skipped else total)
-        return self._with(totals)
-
-    @staged
-    def drop(self, labels: Any) -> Series:
-        known, dropped = (
-            self._as_dict().keys(),
-            labels._items if isinstance(labels, List) else (labels,),
-        )
-        if not (is_constant(dropped) and {*dropped} <= {*known}):
-            raise error(KeyError, "In a udf, drop() takes constant labels that are all there.")
-        return self._taken([at for at, label in enumerate(known) if label not in dropped])
-
-    def sort_values(self, *, ascending: bool = True) -> Series:
-        def rank(position: int) -> tuple[int, Any]:
-            value = self._values[position]
-            if not self._kept[position] or is_missing(value):
-                return 2 - self._kept[position], float64(0)
-            return 0, float64(plain(value) * (1 if ascending else -1))
-
-        order = sorted([at for at, _ in enumerate(self._values)], key=rank)
-        parts: Any = self._labels, self._values, self._kept
-        labels, values, kept = (tuple(part[at] for at in order) for part in parts)
-        return Series(labels, values, self._kept if self._is_whole() else kept, new_identity())
-
-    def nlargest(self, n: int = 5) -> Any:
-        return self.sort_values(ascending=False).head(n)
-
-    def nsmallest(self, n: int = 5) -> Any:
-        return self.sort_values().head(n)
-
-    def head(self, n: int = 5) -> Series:
-        return (
-            self._with(
-                self._values,
-                tuple(kept and sum(self._kept[:at]) < n for at, kept in enumerate(self._kept)),
-            )
-            if not self._is_whole()
-            else self.iloc[:n]
-        )
-
-    def unique(self) -> Any:
-        seen, firsts = set(), []
-        for value, is_kept in zip(self._values, self._kept):  # noqa: B905
-            key = None if is_missing(value) else value
-            firsts.append(is_kept and key not in seen)
-            if is_kept:
-                seen.add(key)
-        return Series(None, self._values, tuple(firsts), new_identity())
+        return {label: as_python(value) for label, value in self._as_dict().items()}
 
 
 def _comparison(compare: Any) -> Any:
@@ -347,9 +284,13 @@ class ByPosition(Record):
     def __getitem__(self, index: Any) -> Any:
         owner = self._owner
         index = [*index._items] if isinstance(index, List) and is_constant(index._items) else index
-        if isinstance(index, list | slice) and owner._is_whole():
+        if isinstance(index, list | slice) and is_constant(index) and owner._is_whole():
             positions = range(len(owner._values))
             return owner._taken(positions[index] if isinstance(index, slice) else index)
+        if isinstance(index, slice) and index.step is None:
+            return emit(Series._sliced, owner, index)
+        if isinstance(index, list | slice):
+            raise refusal("After a mask or dropna(), a udf takes one position, or a plain slice.")
         return emit(operator.getitem, emit(Series._in_order, owner), index)
 
 
@@ -358,45 +299,10 @@ def _both(first: Any, second: Any) -> Any:
 
 
 @staged
-def _as_python(value: Any) -> Any:
-    if not (nulls.is_number(value) and emit(modes.library)) or unions.number_type(value)[1]:
-        return value
-    return emit({"b": bool, "f": float}.get(unions.number_type(value)[0].kind, int), value)
-
-
-@staged
-def _converter(kind: Any) -> Any:
-    return str if kind in (str, "str") else np.dtype(kind).type
-
-
-@takes_unions
-@staged
-def _stored_in(dtype: Any, value: Any) -> Any:
-    """A Series of floats makes a float of any number that is put into it."""
-
-    def converted(item: Any) -> Any:
-        is_real = nulls.is_number(item) and unions.number_type(item)[0].kind != "b"
-        return emit(dtype, item) if is_real else item
-
-    is_float = dtype and dtype.kind == "f" and emit(modes.library)
-    return unions.for_each(value, converted) if is_float else value
-
-
-@staged
-def _of_one_type(items: Any) -> tuple[Any, ...]:
-    """Numbers meet in one dtype, unless some but not all are bools."""
-    values = to_tuple(items)
-    if not all(map(nulls.is_number, values)):
-        return values
-    types = {unions.number_type(value)[0] for value in values}
-    if not types or (len(types) > 1 and dtypes.bool_ in types):
-        return values
-    return tuple(emit(functools.reduce(dtypes.promote, types), value) for value in values)
-
-
-@staged
-def to_series(data: Any = (), index: Any = None) -> Any:
+def to_series(data: Any = (), index: Any = None, **others: Any) -> Any:
     """The meaning of `pd.Series`."""
+    if others:
+        raise refusal(f"In a udf, pd.Series() takes data and index, and not {min(others)}=.")
     if getattr(type(data), "_is_list", False) and isinstance(emit(len, data), Symbol):
         if index is None:
             return RaggedSeries(emit(containers.to_list, data))
@@ -413,7 +319,7 @@ def to_series(data: Any = (), index: Any = None) -> Any:
         labels = tuple(range(len(values))) if index is None else to_tuple(index)
     if len(labels) != len(values) or not is_constant(labels):
         raise error(ValueError, "In a udf, a Series needs one constant label for each value.")
-    return Series(labels, _of_one_type(values), (True,) * len(values), new_identity())
+    return Series(labels, of_one_type(values), (True,) * len(values), new_identity())
 
 
 @staged
@@ -421,5 +327,9 @@ def to_array(data: Any) -> Series:
     """The meaning of `np.array`."""
     if isinstance(data := data._series() if hasattr(type(data), "_series") else data, Series):
         return Series(None, data._values, data._kept, new_identity())
-    values = _of_one_type(to_tuple(data))
+    values = to_tuple(data)
+    items = [x for value in values for _, x in unions.alternatives(value)]
+    if any(isinstance(x, str | String) for x in items) and any(map(nulls.is_number, items)):
+        raise refusal("NumPy would make strings of the numbers in this array. Use a list.")
+    values = of_one_type(values, None, True)
     return Series(None, values, (True,) * len(values), new_identity())

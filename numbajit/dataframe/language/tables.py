@@ -38,7 +38,7 @@ LIST, SET, MAPPING, ARRAY, RANGE = "list", "set", "mapping", "array", "range"
 # These have no columns. `NOTHING` is the shape of an empty column.
 CONSTANT, BLANK, RAISES, REFUSED, NOTHING = "constant", "blank", "raises", "refused", "nothing"
 # What a mapping is: a Series differs from a dict in what a loop gives, and in matching NaN.
-DICT, SERIES = "dict", "series"
+DICT, DEFAULT_DICT, SERIES = "dict", "defaultdict", "series"
 WORD = 8
 _WORDS = {NUMBER: 1, TIME: 1, STRING: 2, UNION: 2, LIST: 1, SET: 3, MAPPING: 3}
 _TIMES: dict[str, Any] = {kind.__name__: kind for kind in (Timestamp, Timedelta)}

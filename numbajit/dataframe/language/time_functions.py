@@ -153,7 +153,7 @@ def _offset(kind: Any, /, *arguments: Any, **keywords: Any) -> Any:
         return emit(time_parts.gap_between, *arguments)
     if arguments or not keywords or keywords.keys() - _OFFSETS:
         raise refusal(f"In a udf, {kind.__name__}() takes only {', '.join(sorted(_OFFSETS))}.")
-    return emit(time_parts.make_offset, **keywords)
+    return emit(time_parts.make_offset, kind.__name__ == "DateOffset", **keywords)
 
 
 def _compiled(function: Any, *leading: Any) -> Any:

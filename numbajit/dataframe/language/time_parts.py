@@ -63,18 +63,25 @@ def _is_nat(value: Any) -> bool:
     return type(value).__name__ == "NaTType"
 
 
+def _as_pandas(time: Timestamp) -> Timestamp:
+    own = times.finer(time._clock, times.MICROSECONDS) if time._clock.is_plain else time._clock
+    return Timestamp(time._ticks, own)
+
+
 class Offset(NonNumeric):
     """`pd.DateOffset` or `relativedelta`: months, and then time on the wall clock."""
 
     _months: int
     _seconds: int
+    _is_pandas: bool = False
 
     def __neg__(self) -> Offset:
-        return Offset(-self._months, -self._seconds)
+        return Offset(-self._months, -self._seconds, self._is_pandas)
 
     def __radd__(self, time: Any) -> Any:
         if not isinstance(time, Timestamp):
             return time if _is_nat(time) else NotImplemented
+        time = _as_pandas(time) if self._is_pandas else time
         year, month, day = calendars.civil(time._day)
         year, month = divmod(12 * year + month - 1 + self._months, 12)
         moved = make_date(year, month + 1, min(day, calendars.month_length(year, month + 1)))
@@ -103,7 +110,7 @@ class MonthEdge(NonNumeric):
             count = self._count + (self._count <= 0 and day > 1)
         year, month = divmod(12 * year + month - 1 + count, 12)
         day = calendars.month_length(year, month + 1) if self._is_end else 1
-        return time.replace(year, month + 1, day)  # type: ignore[attr-defined]
+        return _as_pandas(time).replace(year, month + 1, day)  # type: ignore[attr-defined]
 
     __add__ = __radd__
 
@@ -142,6 +149,7 @@ def gap_between(later: Any, earlier: Any) -> CalendarGap:
 
 @propagating
 def make_offset(
+    is_pandas: bool,
     *,
     years: Any = 0,
     months: Any = 0,
@@ -153,7 +161,9 @@ def make_offset(
 ) -> Offset:
     hours = (7 * whole(weeks) + whole(days)) * 24 + whole(hours)
     return Offset(
-        12 * whole(years) + whole(months), (60 * hours + whole(minutes)) * 60 + whole(seconds)
+        12 * whole(years) + whole(months),
+        (60 * hours + whole(minutes)) * 60 + whole(seconds),
+        is_pandas,
     )
 
 
