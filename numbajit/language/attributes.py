@@ -104,6 +104,9 @@ def _get_attribute(evaluator: Evaluator, owner: Value, attribute: Value) -> Valu
         return evaluator.apply(operator.getitem, owner, attribute)
     if name == "value" and isinstance(owner, Number) and owner.weak:  # of an IntEnum's member
         return finished(evaluator.builder, owner, owner.dtype, weak=True)
+    is_part = name in ("real", "imag") and isinstance(owner, Array)
+    if is_part and evaluator.in_user_code and (declared := members.find(evaluator, owner, name)):
+        return declared
     if name in getters:
         return getters[name](evaluator, owner)
     if isinstance(owner, Constant):

@@ -9,8 +9,9 @@ from oracle import assert_same
 
 import numbajit as jit
 from numbajit.compiler.numba_bridge.numba_cuda import NUMBA_ERRORS, cuda
-from numbajit.extending import intrinsic, overload, types
+from numbajit.extending import intrinsic, overload, overload_attribute, types
 from numbajit.primitives.base import OVERLOADS
+from numbajit.primitives.overloads import USERS_MEMBERS
 
 
 def midpoint(x, y, bias=0):
@@ -169,6 +170,19 @@ def test_a_misused_primitive_is_a_typing_error_in_numba(compiler):
     kernel = define("def kernel(x):\n    jit.atomic_add(x, 0, 1)")
     with pytest.raises(NUMBA_ERRORS, match="32- and 64-bit integers, not int8"):
         numba_ptx(kernel, types.int8[::1])
+
+
+def test_a_users_numpy_function_or_complex_part_comes_before_the_languages(device):
+    def kernel(out, x):
+        out[:] = np.dot(x, x), np.matmul(x, x), x.imag, x.dot(x)
+
+    for function in (np.dot, np.matmul):
+        overload(function)(lambda x, y: lambda x, y: -x[1])
+    overload_attribute(types.Array, "imag")(lambda x: lambda x: 7)
+    try:
+        assert run(device, kernel, np.arange(3), size=4) == [-1, -1, 7, 5]
+    finally:
+        del OVERLOADS[np.dot], OVERLOADS[np.matmul], USERS_MEMBERS["imag"]
 
 
 def test_an_overload_of_a_builtin_changes_no_results(compiler):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from numbajit import dtypes
+from numbajit.cache.origins import package_of
 from numbajit.compiler.frontend import (
     bytecode,
     dialect_calls,
@@ -124,14 +125,24 @@ def call_object(
     return _call_object(evaluator, target, arguments, keywords)
 
 
+def _may_be_replaced(target: Any) -> bool:
+    """Whether the user's overload of a function comes first: no syntax is translated into it."""
+    if target is ord or target is np.matmul:
+        return True
+    return package_of(target) == "numpy" and not isinstance(target, np.ufunc)
+
+
 def _call_object(
     evaluator: Evaluator, target: Any, arguments: Sequence[Value], keywords: Keywords
 ) -> Value:
     hashable = type(target).__hash__ is not None
     arguments = variants.as_needed_by(evaluator, target, arguments)
+    is_users = hashable and target in OVERLOADS and evaluator.in_user_code
+    is_users = is_users and bool(users_overloads(target))
+    is_built_in = hashable and not (is_users and _may_be_replaced(target))
     if evaluator.dialect:
         arguments = dialects.with_literals(evaluator, target, arguments)
-    elif hashable and not keywords and records.is_array_operation(target, arguments):
+    elif is_built_in and not keywords and records.is_array_operation(target, arguments):
         if target is operator.matmul or target is np.matmul:
             return _expand(_MACROS[np.matmul], evaluator, arguments, {})
         return _expand(_MACROS[ON_ARRAYS], evaluator, [Constant(target), *arguments], {})
@@ -140,8 +151,8 @@ def _call_object(
         return result
     if evaluator.dialect and hashable:
         arguments = dialects.as_needed_by(evaluator, target, arguments)
-    if hashable and (definition := _MACROS.get(target)):
-        if target in OVERLOADS and users_overloads(target) and evaluator.in_user_code:
+    if is_built_in and (definition := _MACROS.get(target)):
+        if is_users:
             message = f"{name_of(target)}() is built into kernels, so its overload cannot be used."
             raise error(TypeError, f"{message} Overload a function of your own.")
         try:
