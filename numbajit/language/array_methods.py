@@ -16,7 +16,7 @@ from numbajit.language import views
 from numbajit.language.array_functions import dot, searchsorted
 from numbajit.language.definitions import for_any_types
 from numbajit.language.vectors import (
-    Computed,
+    ComputedArray,
     Vector,
     copied,
     current,
@@ -225,5 +225,5 @@ for _name, _method in {
     "searchsorted": searchsorted,
 }.items():
     overload_method(types.Array, _name)(for_any_types(_method))
-    setattr(Computed, _name, _method)
+    setattr(ComputedArray, _name, _method)
 overload_attribute(types.Array, "nbytes")(for_any_types(lambda array: array.size * array.itemsize))

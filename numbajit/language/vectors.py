@@ -40,7 +40,7 @@ TOO_LONG = (
 )
 
 
-class Computed(Record):
+class ComputedArray(Record):
     """What both kinds of result have. `array_methods.py` adds the methods of arrays."""
 
     _is_array = True
@@ -71,7 +71,7 @@ class Computed(Record):
         reject(TypeError, "Cannot store into this computed array. Use jit.local_memory().")
 
 
-class Vector(Computed):
+class Vector(ComputedArray):
     """Its items are numbers of one type, or vectors of one shape. There is at least one."""
 
     _items: tuple[Any, ...]
@@ -103,7 +103,7 @@ class Vector(Computed):
         return _with_items(self, as_indices(index), converted(operand(value), self.dtype))
 
 
-class LazyArray(Computed):
+class LazyArray(ComputedArray):
     _function: Any
     _operands: tuple[Any, ...]
     shape: tuple[int, ...]
