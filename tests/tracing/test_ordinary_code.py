@@ -290,6 +290,16 @@ def subclasses(x, m):
     return np.asarray(viewed + 1), viewed.label, np.rec.fromarrays([x, x * 2], names="a,b").b
 
 
+@case
+def scalars_as_keys(x, m):
+    labels, totals = (x[:5] * 2).astype(int), {}
+    for label, value in zip(labels, x, strict=False):
+        totals[label] = totals.get(label, 0) + value
+    names, pair = {0: "low", 1: "high"}, tuple(labels[:2])
+    found = names[labels[0]], labels[1] in {0, 1}, {(0, 0): 1, (0, 1): 2}.get(pair)
+    return sorted(totals.items()), len(set(labels)), found, (x.sum() > 0) is np.True_
+
+
 def assert_same(actual, expected):
     assert type(actual) is type(expected)
     if isinstance(expected, tuple | list):

@@ -213,7 +213,13 @@ class TracedRagged(RaggedTracer, TracedObject):
 
 
 class TracedArray(ArrayTracer, _Protocols):
-    __hash__ = object.__hash__
+    def __hash__(self) -> int:
+        """NumPy's scalars hash by value, and PyTorch's tensors by identity."""
+        if self._is_scalar:
+            return self._trace.read("hash", hash, self)
+        if self._trace.dialect.module_name != "torch":
+            hash(self._trace.anchor)  # the library's own error
+        return object.__hash__(self)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numbajit.cache.guards import MISSING, Guard, item_of
-from numbajit.tracing.capture.values import NumberTracer
+from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
 from numbajit.tracing.observation.categories import (
     ATOM,
     CONTAINER,
@@ -55,6 +55,8 @@ def _key_for(observer: Observer, container: Any, key: Any) -> Any:
     key = as_key(observer, key)
     if not isinstance(container, dict | set):
         return observer.inspected(key)
+    if isinstance(key, ArrayTracer) and key._is_scalar:
+        return key._trace.value_of("key", key)
     if category_of(key) == TRACED and key._real is not None and observer.is_outside(container):
         observer.go_live("looks an argument up by its identity")
         return key._real

@@ -142,6 +142,8 @@ def truth(observer: Observer, value: Any, _: None = None) -> bool:
 
 def identical(observer: Observer, operands: tuple[Any, Any], is_negated: bool) -> bool:
     first, second = operands
+    if all(map(_is_numpy_bool, operands)):  # there are only two
+        return (bool(first) == bool(second)) != is_negated
     if first is not second and {category_of(first), category_of(second)} == {TRACED, DATA}:
         stand_in, real = sorted(operands, key=category_of)
         if stand_in._is_argument:
@@ -155,6 +157,12 @@ def identical(observer: Observer, operands: tuple[Any, Any], is_negated: bool) -
                 dispatch.call(observer.trace, "is", None, operator.is_, operands, {}) != is_negated
             )
     return (first is second) != is_negated
+
+
+def _is_numpy_bool(value: Any) -> bool:
+    if isinstance(value, ArrayTracer):
+        return value._is_scalar and value._dtype.kind == "b"
+    return type(value) is sys.modules["numpy"].bool_
 
 
 def iterable(observer: Observer, value: Any, _: None = None) -> Any:
