@@ -1,9 +1,13 @@
-"""The CPU's vectorised math functions, against NumPy in a wider type."""
+"""The CPU's vectorised loops, and their math functions against NumPy in a wider type."""
+
+import re
 
 import numpy as np
 import pytest
 
 from numbajit import jit
+from numbajit.codegen import cpu
+from tests.tracing.comparing import compare, floats
 
 ULPS = {"exp": 1, "log": 1, "tanh": 2, "hypot": 1, "sin": 1, "cos": 1}
 ULPS |= {"exp2": 1, "expm1": 1, "log1p": 1}
@@ -40,3 +44,37 @@ def test_erf():
         expected = erf((x := samples("float32", 0)).astype("float64")).astype("float32")
     np.testing.assert_array_equal(np.isnan(actual := jit(lambda x: erf(x))(x)), is_nan := x != x)
     np.testing.assert_array_max_ulp(actual[~is_nan], expected[~is_nan], 1)
+
+
+def test_an_update_in_place_needs_no_test_for_overlaps(monkeypatch):
+    """Such a test would always fail, and send the loop down its scalar path."""
+    texts, generate = [], cpu.generate
+
+    def recording(*args):
+        texts.append((made := generate(*args))[1])
+        return made
+
+    def step(u, v, w):
+        u += 0.375 * v
+        v -= 0.375 * w
+        w *= u
+
+    monkeypatch.setattr(cpu, "generate", recording)
+    compare(step, lambda x: x[:, 1:], *(floats(5, 71, seed=n) for n in range(3)), kernels=1)
+    [llvm] = texts
+    assert re.search(r"store <\d+ x float>", llvm)
+    assert not re.search(r"found\.conflict|diff\.check", llvm)
+
+
+def test_a_slow_map_is_computed_once_for_each_of_its_own_elements():
+    def function(m, v):
+        waves = np.sin(m)
+        return m * (v - v.mean()) ** 4 + v % 0.3, waves[1:] - waves[:-1]
+
+    traced = compare(function, np.asarray, m := floats(40, 40), v := floats(40))
+    listing = str(traced.explain(m, v))
+    assert re.findall(r"(\[[\d, ]*\]) = (power|remainder|sin)", listing) == [
+        ("[40, 40]", "sin"),
+        ("[40]", "power"),
+        ("[40]", "remainder"),
+    ]

@@ -15,7 +15,6 @@ from numbajit.schedules.program import ELEMENTWISE
 from numbajit.tape import Event, Slots
 from numbajit.tracing.capture.storage import Memory
 from numbajit.tracing.graph import ArrayGraph, Node, Target, reached
-from numbajit.tracing.passes.evaluation import actions_of
 from numbajit.tracing.passes.fusion import FusedLaunch, fused, slot_of
 from numbajit.tracing.passes.simplify import simplified
 
@@ -88,14 +87,13 @@ def _storing(node: Node, slot: int) -> ArrayGraph:
 
 def _elementwise(memory: Memory, node: Node, slot: int) -> FusedLaunch:
     """The launch that would store a value, or failing one, copy it once it is stored in `slot`."""
-    launch, *more = fused(simplified(graph := _storing(node, slot)))
+    launch, *more = fused(simplified(graph := _storing(node, slot)), memory.has_warps)
     if not more and launch.fusion.sources and launch.fusion.program.schedule == ELEMENTWISE:
         return launch
-    anchor = next(iter(memory.given_views))
-    for action, event in actions_of(graph, (), lambda _: False, memory._kernel_for, anchor):
+    for action, event in memory.planned(graph):
         memory.recording.act(action, event)
     stored = Node("array", (), slot, node.shape, node.dtype, StridedLayout.dense(node.shape))
-    return fused(_storing(stored, -1))[0]
+    return fused(_storing(stored, -1), memory.has_warps)[0]
 
 
 def _launch(
@@ -104,7 +102,7 @@ def _launch(
     if memory.recording.is_catching_up:
         return
     launch = _elementwise(memory, node, slot)
-    kernel = kind(memory._kernel_for(launch.fusion).py_func, launch.fusion)
+    kernel = kind(memory.counted_kernel(launch.fusion).py_func, launch.fusion)
     slots = list(map(slot_of, launch.arguments))
     title = f"{verb} over {node.shape}"
     event = Event("kernel", title, tuple(slots), (slot,), nodes=launch.nodes)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from numbajit import dtypes
+from numbajit import backends, dtypes
 from numbajit.arrays.strided import StridedLayout, ViewOp
 from numbajit.arrays.view import HOST
 from numbajit.arrays.view import View as ArrayView
 from numbajit.dtypes import DType
 from numbajit.kernels.fused import FusedKernel, Fusion
-from numbajit.tape import Tape
+from numbajit.tape import Action, Event, Tape
 from numbajit.tracing import actions
 from numbajit.tracing.capture.describing import overlap_test
 from numbajit.tracing.costs import Costs
@@ -85,6 +85,10 @@ class Memory:
         self.on_outside_write: Callable[[], None] = lambda: None
         self._kernels: set[FusedKernel] = set()
         self.costs: Costs
+
+    @property
+    def has_warps(self) -> bool:
+        return backends.for_device(next(iter(self.given_views.values())).device).has_warps
 
     def held(self) -> list[Storage]:
         return list(self._live.values())
@@ -219,13 +223,11 @@ class Memory:
 
     def peek(self, value: Node, outcome: Callable[[Any], Any]) -> Any:
         """Guard the path by `outcome` of one value, and leave all else pending."""
-        slot, anchor = self.next_slot(), next(iter(self.given_views))
+        slot = self.next_slot()
         self.costs.add_decision()
         if not self.recording.is_catching_up:
             graph = ArrayGraph(reached([_store(value, Target(slot, StridedLayout((), ())))]))
-            for action, _ in actions_of(
-                graph, (), lambda slot: False, self._counted_kernel, anchor
-            ):
+            for action, _ in self.planned(graph):
                 self.recording.act(action)
         return self.recording.decide(lambda values: outcome(values.pop(slot)))
 
@@ -283,7 +285,7 @@ class Memory:
             return self.dialect.is_mutable and dying.get(slot, True)
 
         graph = ArrayGraph(reached(stores))
-        for action, event in actions_of(graph, dying, is_reusable, self._counted_kernel, anchor):
+        for action, event in self.planned(graph, dying, is_reusable):
             self.recording.act(action, event, runs)
         for storage in new:
             if storage.is_empty:
@@ -294,7 +296,16 @@ class Memory:
                 made = storage.slot, storage.dtype, layout
                 self.recording.act(actions.allocating(made, allocate, anchor), runs=runs)
 
-    def _counted_kernel(self, fusion: Fusion) -> FusedKernel:
+    def planned(
+        self,
+        graph: ArrayGraph,
+        dying: Collection[int] = (),
+        is_reusable: Callable[[int], bool] = lambda slot: False,
+    ) -> Iterator[tuple[Action, Event | None]]:
+        anchor = next(iter(self.given_views))
+        return actions_of(graph, dying, is_reusable, self.counted_kernel, anchor, self.has_warps)
+
+    def counted_kernel(self, fusion: Fusion) -> FusedKernel:
         kernel = self._kernel_for(fusion)
         self.costs.add_launch(is_new=kernel not in self._kernels)
         self._kernels.add(kernel)

@@ -23,6 +23,7 @@ from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
 from numbajit.tracing.graph import Node
 from numbajit.tracing.maps import MEANINGS, OPERATORS, TRANSCENDENTAL_UFUNCS, Map
 from numbajit.tracing.ops.dialects import Kind, Unfusable
+from numbajit.tracing.passes.folding import PLAIN_EXPONENTS
 
 COMPARISONS = "less", "less_equal", "equal", "greater", "greater_equal", "not_equal"
 _TESTS = "isnan isinf isfinite signbit logical_and logical_or logical_xor logical_not"
@@ -177,7 +178,7 @@ def mapped(
     if name == "where":
         casts = [None, dtype, dtype]
     nodes = nodes_of(trace, operands, shape)
-    if name == "power" and is_number(exponent := operands[1]) and exponent in (-1, 0.5, 2, 3):
+    if name == "power" and is_number(exponent := operands[1]) and exponent in PLAIN_EXPONENTS:
         nodes[1] = trace.number_node(exponent, is_compiled_in=True)
     node = trace.node("map", nodes, Map(name, tuple(casts)), shape, dtype)
     return trace.new(node, result_order(trace, operands, shape), result.is_weak)

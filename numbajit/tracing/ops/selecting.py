@@ -17,9 +17,10 @@ from numbajit.tracing.capture.selections import Mask, MaskedSelection
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, RaggedTracer
 from numbajit.tracing.graph import Node, reached
-from numbajit.tracing.maps import COSTLY, MEANINGS
+from numbajit.tracing.maps import MEANINGS
 from numbajit.tracing.ops import numpy_api, operations, reductions, shaping, torch_api
 from numbajit.tracing.ops.dialects import Unfusable
+from numbajit.tracing.passes.folding import is_slow_on_host
 
 # Work on a pending selection may go over the whole array, so past these it is made in memory.
 _MOST_NODES, _MOST_PASSES = 48, 6
@@ -133,8 +134,7 @@ def _pending(value: Any) -> MaskedSelection:
 
 def _whole(trace: Trace, selection: MaskedSelection) -> tuple[ArrayTracer, ArrayTracer]:
     """A selection's mask and values, for one more pass over the whole array."""
-    nodes = reached([selection.node])
-    is_costly = any(n.kind == "map" and n.attribute.meaning.cost >= COSTLY for n in nodes)
+    is_costly = any(map(is_slow_on_host, reached([selection.node])))
     # A CPU takes far longer over such a function than over a selection, which may be of few.
     if selection.mask.passes == _MOST_PASSES or (is_costly and not reductions.has_warps(trace)):
         raise Unfusable

@@ -19,9 +19,11 @@ def actions_of(
     is_reusable: Callable[[int], bool],
     kernel_for: Callable[[Fusion], FusedKernel],
     anchor: int,
+    has_warps: bool,
 ) -> Iterator[tuple[Action, Event | None]]:
     """The actions that compute a graph. A kernel that reads no array runs where `anchor`'s is."""
-    for launch, freed in with_early_release(fused(simplified(graph)), dying, is_reusable):
+    launches = fused(simplified(graph), has_warps)
+    for launch, freed in with_early_release(launches, dying, is_reusable):
         if launch:
             yield _launching(launch, kernel_for(launch.fusion), anchor), _event(launch)
         if freed:

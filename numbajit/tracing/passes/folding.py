@@ -24,6 +24,12 @@ _MOST_OPERATIONS, _MOST_LOADS = 96, 20
 _CHEAP_OPERATIONS = 4
 # A costly value is not computed again for each element of a result of this size.
 _LARGE = 1 << 16
+# A CPU's launch takes about as long as a slow map of this many elements.
+_LARGE_ON_HOST = 1 << 10
+_DIVISIONS = "floor_divide", "remainder", "signed_remainder"
+_SLOW_ON_COMPLEX = "absolute", "divide", "reciprocal", "sign"
+# Powers to these constants are a few instructions.
+PLAIN_EXPONENTS = -1, 0.5, 2, 3
 READS = "load", "address"
 _COMPUTED = "map", "lookup"
 
@@ -41,9 +47,21 @@ def tree_of(root: Node) -> list[Node]:
     return reached(root.operands, lambda node: node.kind in READS)
 
 
-def with_views_folded(graph: ArrayGraph, deferred: Collection[int] = ()) -> ArrayGraph:
+def is_slow_on_host(node: Node) -> bool:
+    """Whether a CPU takes much longer over a node than over storing and loading its result."""
+    if node.kind != "map":
+        return False
+    name, last = node.attribute.name, node.operands[-1]
+    if name == "power":
+        return last.kind != "constant" or last.attribute.value not in PLAIN_EXPONENTS
+    if name in _SLOW_ON_COMPLEX:
+        return any(each.dtype and each.dtype.kind == "c" for each in node.operands)
+    return name in _DIVISIONS or node.attribute.meaning.cost >= COSTLY
+
+
+def with_views_folded(graph: ArrayGraph, has_warps: bool, deferred: Collection[int]) -> ArrayGraph:
     """The graph with loads for views. Stores to the `deferred` slots come last, and only copy."""
-    folding = _Folding(graph, deferred)
+    folding = _Folding(graph, has_warps, deferred)
     for node in graph:
         if node.kind != "store":
             folding.add(node)
@@ -54,8 +72,8 @@ def with_views_folded(graph: ArrayGraph, deferred: Collection[int] = ()) -> Arra
 
 
 class _Folding:
-    def __init__(self, graph: ArrayGraph, deferred: Collection[int]) -> None:
-        self.deferred = deferred
+    def __init__(self, graph: ArrayGraph, has_warps: bool, deferred: Collection[int]) -> None:
+        self.has_warps, self.deferred = has_warps, deferred
         self.trees: dict[Node, Node] = {}
         self.sizes: dict[Node, _Size] = {}
         # The stores that were made since no strides could express a reshape.
@@ -106,7 +124,7 @@ class _Folding:
             return True
         if self.uses[node] == 1:
             return False
-        if work > _CHEAP_OPERATIONS:
+        if work > _CHEAP_OPERATIONS or self._is_slow(node, tree):
             return True
         streams = {
             (read.operands[0], read.attribute)
@@ -115,6 +133,18 @@ class _Folding:
             if read.kind == "address" or not read.attribute.repeats
         }
         return len(streams) > 1
+
+    def _is_slow(self, user: Node, tree: Node) -> bool:
+        """Whether a CPU would lose by computing a tree once more for each element of a node."""
+        if self.has_warps or math.prod(user.shape) < _LARGE_ON_HOST:
+            return False
+        # One value is computed before the loop.
+        is_work = math.prod(tree.shape) > 1 and self._size(tree).work > 0
+        return is_work and any(map(is_slow_on_host, [tree, *tree_of(tree)]))
+
+    def _repeats(self, wider: Node, tree: Node, times: int = 2) -> bool:
+        is_wider = math.prod(wider.shape) >= times * math.prod(tree.shape)
+        return (is_wider and self._is_slow(wider, tree)) or _would_repeat_much(wider, tree, times)
 
     def store(self, tree: Node, target: Target) -> Node:
         whole = target.layout
@@ -173,14 +203,14 @@ class _Folding:
     def _gather(self, node: Node, tree: Node, *indices: Node) -> Node:
         # Each element of a join computes all its pieces, which pays for a few of them.
         times = 4 if node.attribute.is_masked else 2
-        repeats = tree.kind in _COMPUTED and _would_repeat_much(node, tree, times)
+        repeats = tree.kind in _COMPUTED and self._repeats(node, tree, times)
         if repeats or (node.attribute.is_masked and not lookups.takes_any_value(tree)):
             tree = self._keep(tree)
         return lookups.gathered(tree, node.attribute, node.shape, indices)
 
     def _view(self, node: Node, tree: Node) -> Node:
         view = node.attribute
-        if view.kind == BROADCAST and tree.kind == "map" and _would_repeat_much(node, tree):
+        if view.kind == BROADCAST and tree.kind == "map" and self._repeats(node, tree):
             tree = self._keep(tree)
         if not (viewed := self._pushed(tree, view, node.shape, {})):
             kept = self._keep(tree, in_c_order=True)
@@ -207,7 +237,7 @@ class _Folding:
         return done[tree]
 
 
-def _would_repeat_much(wider: Node, tree: Node, times: int = 2) -> bool:
+def _would_repeat_much(wider: Node, tree: Node, times: int) -> bool:
     """Whether a wider node repeats costly work.
 
     A store that follows from totals alone joins their kernel, so even a division is worth one.

@@ -29,10 +29,10 @@ def slot_of(node: Node) -> int:
     return int(node.attribute.slot if node.kind == "store" else node.attribute)
 
 
-def fused(graph: ArrayGraph) -> list[FusedLaunch]:
+def fused(graph: ArrayGraph, has_warps: bool) -> list[FusedLaunch]:
     deferred: set[int] = set()
     while True:
-        groups, in_memory = grouped(with_views_folded(graph, deferred))
+        groups, in_memory = grouped(with_views_folded(graph, has_warps, deferred))
         if not (too_early := _overwritten_too_early(groups)):
             return [_Writer(group).launch(in_memory) for group in groups]
         deferred |= too_early
