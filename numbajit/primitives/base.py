@@ -42,6 +42,21 @@ def stand_in_among(values: tuple[Any, ...]) -> StandIn | None:
     return None
 
 
+def call_on_host(function: Any, body: Callable[..., R], args: Any, kwargs: Any) -> R:
+    """Call one of our functions, whose Python `body` takes numbers and what NumPy can read."""
+    if (stand_in := stand_in_among(args)) is not None:
+        return stand_in._intercept(function, args, kwargs)
+    try:
+        return body(*args, **kwargs)
+    except TypeError as problem:
+        packages = {type(value).__module__.partition(".")[0] for value in args}
+        # A loop's body must not run twice.
+        if packages.isdisjoint(("torch", "cupy")) or FunctionType in map(type, args):
+            raise
+        tracing = importlib.import_module("numbajit.tracing.primitive_calls")
+        return tracing.retried(function, args, kwargs, problem)
+
+
 _COPIED = tuple(name for name in functools.WRAPPER_ASSIGNMENTS if name != "__doc__")
 
 
@@ -72,9 +87,7 @@ class Primitive(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         if not self.works_on_host:
             raise only_in_kernels(RuntimeError, f"{self.__name__}()")
-        if (stand_in := stand_in_among(args)) is not None:
-            return stand_in._intercept(self, args, kwargs)
-        return self.__wrapped__(*args, **kwargs)
+        return call_on_host(self, self.__wrapped__, args, kwargs)
 
     if not TYPE_CHECKING:
 

@@ -6,7 +6,7 @@ import importlib
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.primitives.base import StandIn, anywhere, numba_type
+from numbajit.primitives.base import anywhere, call_on_host, numba_type
 
 
 class ScalarType:
@@ -23,9 +23,7 @@ class ScalarType:
         )
 
     def __call__(self, value: Any = 0) -> Any:
-        if isinstance(value, StandIn):
-            return value._intercept(self, (value,), {})
-        return self.dtype.type(value)
+        return call_on_host(self, self.dtype.type, (value,), {})
 
     def __repr__(self) -> str:
         return f"numbajit.{self.name}"

@@ -51,6 +51,8 @@ def call(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, A
         if name == "cast" or isinstance(function, ScalarType):
             dtype = dtypes.resolve(args[-1] if name == "cast" else function)
             return operations.converted(trace, args[0], dtype, args[0]._layout.order)
+        if name == "rsqrt" and not trace.dialect.has_scalars:
+            return operations.special(trace, name, *args)
         return operations.mapped(trace, _UFUNC_NAMES.get(name, name), *args)
     except Unfusable:
         return breakpoints.library_call(trace, name, function, args, kwargs)
