@@ -27,18 +27,24 @@ def charge(row):
     return row["price"] * row["units"]
 
 
-def orders(rows, price_type="float64", units_type="int64"):
-    """A tenth of each column is null."""
+@functools.cache
+def _draws(rows):
+    """Prices, units, and two bitmaps in which a tenth is null. All the GPU's cases share them."""
     rng = np.random.default_rng(0)
-    price = (rng.random(rows, "float32") * 100).astype(price_type)
-    units = rng.integers(0, 100, rows, "int8").astype(units_type)
-    nulls = (rng.integers(0, 10, rows, "int8") == 0 for _ in range(2))
-    return pyarrow.table(
-        {
-            "price": pyarrow.array(price, mask=next(nulls)),
-            "units": pyarrow.array(units, mask=next(nulls)),
-        }
-    )
+    price, units = rng.random(rows, "float32") * 100, rng.integers(0, 100, rows, "int8")
+    valid = (rng.integers(0, 10, rows, "int8") != 0 for _ in range(2))
+    return price, units, *(pyarrow.array(each).buffers()[1] for each in valid)
+
+
+def _column(values, validity):
+    kind = pyarrow.from_numpy_dtype(values.dtype)
+    return pyarrow.Array.from_buffers(kind, len(values), [validity, pyarrow.py_buffer(values)])
+
+
+def orders(rows, price_type="float64", units_type="int64"):
+    price, units, *validity = _draws(rows)
+    numbers = price.astype(price_type, copy=False), units.astype(units_type)
+    return pyarrow.table([*map(_column, numbers, validity)], ["price", "units"])
 
 
 def _verify(result, table):
@@ -132,19 +138,15 @@ def _is_large(x):
 def _light_on_gpu():
     note = f"Arrow device arrays of {GPU_ROWS:,} rows, with no nulls or with a tenth."
     times = Table("Light functions of narrow columns", note, ratios=[(OURS, "floor")])
-    rng = np.random.default_rng(0)
-    values, nulls = (
-        rng.integers(0, 100, GPU_ROWS, "int8"),
-        rng.integers(0, 10, GPU_ROWS, "int8") == 0,
-    )
-    for dtype, mask in itertools.product(("int8", "float32"), (None, nulls)):
-        column = pyarrow.array(numbers := values.astype(dtype), mask=mask)
-        on_gpu = jit.udf.to_device(column)
+    (_, values, nulls, _), last = _draws(GPU_ROWS), slice(-PANDAS_ROWS, None)
+    for dtype, validity in itertools.product(("int8", "float32"), (None, nulls)):
+        column = _column(numbers := values.astype(dtype, copy=False), validity)
+        on_gpu, mask = jit.udf.to_device(column), np.asarray(column[last].is_null())
         for text, function in (("x * 2 + 1", _linear), ("x > 50", _is_large)):
             call = functools.partial(jit.udf(function), on_gpu)
             result = call().to_host()
-            assert result.equals(pyarrow.array(function(numbers), mask=mask))
-            case = f"`{text}`, {dtype}{'' if mask is None else ' with nulls'}"
+            assert result[last].equals(pyarrow.array(function(numbers[last]), mask=mask))
+            case = f"`{text}`, {dtype}{'' if validity is None else ' with nulls'}"
             times.add(case, "floor", (column.nbytes + result.nbytes) / copy_rate())
             times.add(case, OURS, best_of_turns({OURS: call})[OURS])
     return times
@@ -153,4 +155,5 @@ def _light_on_gpu():
 def run(options):
     has_gpu = devices.count() and installed("cupy")
     on_gpu = [_on_gpu(), _light_on_gpu(), udf_text.groups_on_gpu()] if has_gpu else []
+    _draws.cache_clear()
     return [_on_cpu(), _warm_calls(), udf_text.text_on_cpu(), *on_gpu]

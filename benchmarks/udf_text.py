@@ -66,11 +66,11 @@ def groups_on_gpu():
     functions = {"Sum": (lambda g: g.v.sum(), np.sum), "Maximum": (lambda g: g.v.max(), np.max)}
     for groups in (10, 10**6):
         table = pyarrow.table({"k": (keys := rng.integers(0, groups, GPU_ROWS)), "v": values})
-        on_gpu = jit.udf.to_device(table)
+        on_gpu, in_the_last = jit.udf.to_device(table), values[keys == groups - 1]
         for name, (function, oracle) in functions.items():
             call = functools.partial(jit.udf(function).by_group, on_gpu, "k")
             key, found = (column[-1].as_py() for column in call().to_host().columns)
-            np.testing.assert_allclose(found, oracle(values[keys == key]))
+            np.testing.assert_allclose((key, found), (groups - 1, oracle(in_the_last)), rtol=1e-9)
             times.add(case := f"{name}, {groups:,} groups", "floor", table.nbytes / copy_rate())
             times.add(case, OURS, best_of_turns({OURS: call})[OURS])
     return times

@@ -138,13 +138,18 @@ class GpuGrouping:
         return kernels.Leaders(start_of(leaders), start_of(table)), count
 
     def with_totals(self, keys: tuple[str, ...], about: Any, sources: Any) -> Grouping:
-        """The groups, with some sums over each in place of the order of their rows."""
-        size, (width, floats) = self._size, kernels.widths(keys)
-        integers = start_of(filled(size * width + 1, 0, dtypes.int64, self._device))
-        totals = integers, start_of(filled(size * floats + 1, 0, dtypes.float64, self._device))
-        copies = (
-            min(kernels.SHARED_WORDS // max(size * width, size * floats, 1), THREADS // 2) or None
+        """The groups, with some totals of each in place of the order of their rows."""
+        size, widths = self._size, kernels.widths(keys)
+        totals = tuple(
+            start_of(
+                filled(size * width + 1, first, dtype, self._device)
+                if width
+                else self._new(1, dtype)
+            )
+            for width, (dtype, first, *_) in zip(widths, kernels.TOTALS, strict=True)
         )
+        integers, width = totals[0], widths[0]
+        copies = min(kernels.SHARED_WORDS // max(size * max(widths), 1), THREADS // 2) or None
         given = keys, about, sources, totals, copies, size, self._rows
         _run(kernels.add_up, self._slots, *given, rows_a_thread=64 if copies else 4)
         marks = self._new(size + 1)
@@ -154,7 +159,7 @@ class GpuGrouping:
         arrays = map(start_of, (marks, slots, self._lengths))
         _run(kernels.list_used, integers, width, *arrays, size)
         found = self._table if self._table is not None else self._key_columns(slots, count)
-        return Grouping(found, None, None, count, 0, (*totals, start_of(slots)))
+        return Grouping(found, None, None, count, 0, (totals, start_of(slots)))
 
     def _key_columns(self, slots: Any, count: int) -> dict[Any, ResultColumn]:
         found, below = {}, self._size

@@ -23,7 +23,7 @@ class Grouping(NamedTuple):
     # How many groups there are, and how many rows are in any.
     length: int
     rows: int
-    # In place of the order: integers and floats with each slot's totals, and each group's slot.
+    # In place of the order: the arrays of each slot's totals, and each group's slot.
     totals: Any = None
 
     @property

@@ -106,6 +106,8 @@ def test_polars_and_other_types_of_result():
         (lambda g: float(g.v), "n", TypeError, "where one value is needed"),
         (lambda g: g.sort_values("v"), "n", NotImplementedError, "Sort the frame first"),
         (lambda g: g.v.rank(), "n", AttributeError, "has no 'rank'"),
+        (lambda g: g.size, "n", NotImplementedError, "write group['size']"),
+        (lambda g: g.v.astype(int), "n", ValueError, "Cannot convert NaN"),
         (lambda g: g.v[0], "n", TypeError, ".iloc"),
         (lambda g: g.v.iloc[0.5], "n", TypeError, "one integer"),
         (lambda g: g.city.mean(), "n", TypeError, "numbers only"),
@@ -156,9 +158,13 @@ def test_labels_counts_and_correlations(arrow):
 
 
 @pytest.mark.parametrize("keys", [["m", "k"], ["city", "size"]])
-def test_sums_need_no_order(arrow_scheduled, keys):
+def test_sums_and_extremes_need_no_order(arrow_scheduled, keys):
     frame = sizes_of_all_sorts()
-    weighted = lambda g: (g.v * g.n).sum() / len(g) + g.n[g.v > 0].count()
+
+    def weighted(g):
+        extremes = np.nan_to_num(g.v[g.n > 9].max() - (g.v * 2).min()) + g.n.min()
+        return (g.v * g.n).sum() / len(g) + g.n[g.v > 0].count() + extremes
+
     found = arrow_scheduled.by_group(weighted, as_table(frame), keys)
     expected = frame.groupby(keys).apply(weighted)
     assert list(zip(*found.select(keys).to_pydict().values())) == list(expected.index)
@@ -166,7 +172,8 @@ def test_sums_need_no_order(arrow_scheduled, keys):
 
 
 def by_row(g):
-    return g.v.diff() - g.v.mean() + g.n.cumsum().shift(2) + g.n.idxmax() * g.n.nunique()
+    g["d"] = g.v.bfill().diff() - g.v.mean() + g.v.quantile(0.4)
+    return g.d + g.n.cumsum().shift(2) + g.n.idxmax() * g.n.nunique() + g.m.duplicated()
 
 
 def test_a_column_gives_a_value_for_each_row(arrow_scheduled):
@@ -174,6 +181,12 @@ def test_a_column_gives_a_value_for_each_row(arrow_scheduled):
     expected = frame.groupby("k", group_keys=False).apply(by_row).sort_index()
     found = arrow_scheduled.by_group(by_row, as_table(frame), "k")
     np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+def test_a_small_groups_error_is_reported_beside_a_large_group(arrow_scheduled):
+    frame = sizes_of_all_sorts()
+    with pytest.raises(IndexError, match="Position 99 is out of range"):
+        arrow_scheduled.by_group(lambda g: g.n.iloc[99] + g.v.nunique(), as_table(frame), "k")
 
 
 def test_a_row_in_no_group_is_null(arrow):
@@ -232,6 +245,12 @@ PEOPLE = pd.DataFrame(
         lambda g: (
             g.city.str.contains("B").sum() + g.t.dt.day.max() + g.v.values.sum() * np.max(g.n)
         ),
+        lambda g: g.loc[g.n.idxmin()],
+        lambda g: (
+            g.v[g.n.idxmax()] * np.dot(g.n, g.n)
+            + g[g.n.gt(1)].tail(2).n.argmax()
+            + g.v.iloc[1:2].sum(min_count=1) * len(set(g["name"]))
+        ),
     ],
 )
 def test_idioms_of_pandas(function):
@@ -245,3 +264,8 @@ def test_transform_gives_each_row_its_groups_value(arrow):
     both = lambda g: pd.Series({"n": g.n.sum(), "key": g.name})
     found = arrow.by_group(both, pa.table(PEOPLE[["k", "n"]]), "k")
     assert found.to_pydict() == {"k": [1, 2], "n": [10, 5], "key": [1, 2]}
+
+
+def test_without_an_index_a_label_is_a_position(arrow):
+    found = arrow.by_group(lambda g: g.loc[g.n.idxmax()], pa.table(PEOPLE[["k", "name", "n"]]), "k")
+    assert found.to_pydict() == {"k": [1, 2], "name": ["cy", "di"], "n": [5, 4]}

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from numbajit.dataframe.language import containers, group_windows, terms  # noqa: F401
+from numbajit.dataframe.language import containers, group_statistics, group_windows, nulls, terms  # noqa: F401
 from numbajit.dataframe.language.group_series import ColumnByPosition, GroupColumn
 from numbajit.dataframe.language.strings import extends, refusal
+from numbajit.primitives.casts import cast
 from numbajit.primitives.internal import dtype_of, give_up
 from numbajit.primitives.records import Record, emit, staged
 
@@ -31,10 +32,39 @@ def _unless_missing(column: GroupColumn, result: Any) -> Any:
 def _average(column: GroupColumn, *, weights: Any = None) -> Any:
     if weights is None:
         return _unless_missing(column, column.mean())
+    weights = _column_of(weights)
     if (total := weights.sum()) == 0 and not weights.isna().any():
         raise ZeroDivisionError("Weights sum to zero, can't be normalized")
     products = column * weights
     return _unless_missing(products, products.sum() / total)
+
+
+def _dot(column: Any, other: Any) -> Any:
+    products = column * _column_of(other)
+    if dtype_of(terms.plain(products._sample)).kind == "b":
+        return products.any()
+    return _unless_missing(products, cast(products.sum(), dtype_of(terms.plain(products._sample))))
+
+
+def _set_of(column: GroupColumn) -> Any:
+    """A set is searched item by item, so it is quicker to hash the column. Each NaN is an item."""
+    sample = terms.plain(column._sample)
+    if column._rows.sites.value is None or _is_float(sample):
+        return containers.to_set(column)
+    return containers.Set(column.unique()._items, containers.new_identity())
+
+
+@staged
+def _is_float(value: Any) -> bool:
+    return nulls.is_number(value) and emit(dtype_of, value).kind == "f"
+
+
+@staged
+def _column_of(values: Any) -> GroupColumn:
+    column = values._series if isinstance(values, _ColumnValues) else values
+    if not isinstance(column, GroupColumn):
+        raise refusal("In a udf, a group's column is weighted only by another of its columns.")
+    return column
 
 
 # These call a Series' own method, which skips what is missing.
@@ -44,12 +74,13 @@ _METHODS: dict[Any, Any] = {
 }
 _METHODS[np.std] = lambda column, *, ddof=0: column.std(ddof)
 _METHODS[np.var] = lambda column, *, ddof=0: column.var(ddof)
-_SKIPPING = {getattr(np, "nan" + f.__name__, None): method for f, method in _METHODS.items()}
-_SKIPPING[np.nanmedian] = GroupColumn.median
 _ON_VALUES: dict[Any, Any] = {
-    np.median: GroupColumn.median,
-    np.quantile: GroupColumn.quantile,
-    np.percentile: lambda column, q: column.quantile(q / 100),
+    np.median: lambda column: column.median(),
+    np.quantile: lambda column, q: column.quantile(q),
+    np.percentile: lambda column, q: column.quantile(group_statistics.one_quantile(q) / 100),
+}
+_SKIPPING = {
+    getattr(np, "nan" + f.__name__, None): method for f, method in (_METHODS | _ON_VALUES).items()
 }
 
 
@@ -68,7 +99,7 @@ def chosen(target: Any, first: Any) -> Any:
     is_array = isinstance(first, _ColumnValues)
     if not (is_array or isinstance(first, GroupColumn)):
         return None
-    found = _average if target is np.average else _SKIPPING.get(target)
+    found = {np.average: _average, np.dot: _dot, set: _set_of}.get(target) or _SKIPPING.get(target)
     if method := _ON_VALUES.get(target) or (is_array and _METHODS.get(target)):
         found = functools.partial(_on_values, method)
     found = found or _METHODS.get(target)
@@ -77,6 +108,9 @@ def chosen(target: Any, first: Any) -> Any:
 
 class _ColumnValues(ColumnByPosition):
     """A column as a NumPy array."""
+
+    def _like(self, column: GroupColumn) -> _ColumnValues:
+        return _ColumnValues(column)
 
     def tolist(self) -> Any:
         return containers.to_list(self)
@@ -147,6 +181,9 @@ class _Views(GroupColumn):
     to_list = tolist
 
     def unique(self) -> Any:
+        if self._rows.sites.value is not None:
+            return containers.to_list(self.drop_duplicates())
+        # The rows of an outer Series have no memory for a hash table.
         return containers.to_list(containers.to_set(self)._items)
 
     @property

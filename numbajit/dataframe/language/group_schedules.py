@@ -18,7 +18,7 @@ from numbajit.dataframe.language.dialect import DIALECT
 from numbajit.dataframe.language.readers import item
 from numbajit.dataframe.language.rows import UdfSpec
 from numbajit.dataframe.language.schedules import THREADS, ArenaPool, OutputBuffers
-from numbajit.primitives.atomics import atomic_add, atomic_cas, atomic_min, atomic_or
+from numbajit.primitives.atomics import atomic_add, atomic_cas, atomic_max, atomic_min, atomic_or
 from numbajit.primitives.base import Constexpr
 from numbajit.primitives.casts import cast, int32, int64, uint32
 from numbajit.primitives.collectives import block_reduce
@@ -31,7 +31,7 @@ from numbajit.primitives.indexing import (
     warp_id,
     warpsize,
 )
-from numbajit.primitives.internal import advance, call_with, compile_time, dtype_of
+from numbajit.primitives.internal import advance, call_with, compile_time, dtype_of, tuple_map
 from numbajit.primitives.memory import shared_memory
 from numbajit.primitives.records import Record, emit, staged
 from numbajit.primitives.sync import syncthreads, syncwarp
@@ -43,6 +43,12 @@ from numbajit.schedules.loop_nest import ceiling
 LARGE_GROUP = 1024
 # The words of each type in which a block keeps its own totals.
 SHARED_WORDS = 2048
+# Each array of totals: its dtype, its first value, and how two combine, plainly and atomically.
+TOTALS: tuple[tuple[Any, ...], ...] = (
+    (dtypes.int64, 0, operator.add, atomic_add),
+    (dtypes.float64, 0, operator.add, atomic_add),
+    (dtypes.int64, terms.LEAST_KEY, max, atomic_max),
+)
 RADIX_BITS = 8
 RADIX, WARPS = 1 << RADIX_BITS, THREADS // warpsize
 # A thread loads this many rows before it uses any.
@@ -61,10 +67,10 @@ class GroupMemory(NamedTuple):
 
 
 @compile_time
-def widths(keys: tuple[str, ...]) -> tuple[int, int]:
-    """How many integers and floats a slot has. The first integer counts its rows."""
-    floats = sum(map(terms.is_of_floats, keys))
-    return 1 + len(keys) - floats, floats
+def widths(keys: tuple[str, ...]) -> tuple[int, ...]:
+    """How many totals a slot has in each array. The first integer counts its rows."""
+    arrays = [terms.INTEGERS, *map(terms.array_of, keys)]
+    return tuple(map(arrays.count, range(len(TOTALS))))
 
 
 def in_groups(
@@ -97,11 +103,9 @@ def in_groups(
     def run(group: int, is_team: bool) -> None:
         totals = None
         if keys is not None:
-            integers, floats, slots = memory.totals
-            slot, (integer_width, float_width) = int(item(slots, group)), widths(keys)
-            totals = terms.Totals(
-                keys, advance(integers, slot * integer_width), advance(floats, slot * float_width)
-            )
+            slot = int(item(memory.totals[1], group))
+            own = lambda array, width: advance(array, slot * width)  # noqa: E731
+            totals = terms.Totals(keys, tuple_map(own, memory.totals[0], widths(keys)))
         scratch = None if memory.scratch is None else (sites, *memory.scratch)
         in_full = "scratch", scratch, call_with, ("store", store, evaluated, (group,))
         leaves = call_with(
@@ -237,16 +241,14 @@ def scatter(positions: Any, values: Any, target: Any, count: int) -> None:
 
 @staged
 def _addends(keys: tuple[str, ...], columns: Any, sources: tuple[Any, ...], row: int) -> Any:
-    integers, floats = [emit(int64, 1)], list[Any]()
+    found: list[list[Any]] = [[emit(int64, 1)], [], []]
     for key in keys:
         name, *parts = ast.literal_eval(key)
         term, mask = (terms.rebuilt(each, sources, columns) for each in parts)
-        value = emit(terms.addend, term, dtype := dtypes.BY_NAME[name], row, 0)
-        value = emit(nulls.either, terms.holds(mask, row, 0), value, emit(dtype, 0))
-        (floats if dtype.kind == "f" else integers).append(
-            value if dtype.kind == "f" else emit(int64, value)
-        )
-    return tuple(integers), tuple(floats)
+        stored, first, *_ = TOTALS[array := terms.array_of(key)]
+        value = emit(stored, emit(terms.addend, term, dtypes.BY_NAME.get(name, stored), row, 0))
+        found[array] += [emit(nulls.either, terms.holds(mask, row, 0), value, emit(stored, first))]
+    return tuple(map(tuple, found))
 
 
 def add_up(
@@ -262,9 +264,11 @@ def add_up(
     """Add each row to its slot's totals. With few slots, a block has `copies` of them first."""
     own = totals
     if copies is not None:
-        own = shared_memory(SHARED_WORDS, dtypes.int64), shared_memory(SHARED_WORDS, dtypes.float64)
-        for at in range(threadIdx().x, SHARED_WORDS, THREADS):
-            own[0][at], own[1][at] = 0, 0
+        own = ()
+        for (dtype, first, _, _), width in zip(TOTALS, widths(keys)):  # noqa: B905
+            own += (array := shared_memory(SHARED_WORDS if width else 1, dtype),)
+            for at in range(threadIdx().x, len(array), THREADS):
+                array[at] = first
         syncthreads()
     spread, copy = (1, 0) if copies is None else (copies, threadIdx().x % copies)
 
@@ -275,21 +279,21 @@ def add_up(
 
     def use(row: int, loaded: Any) -> None:
         if loaded[0] >= 0:
-            for array, values in zip(own, loaded[1]):  # noqa: B905
+            for array, values, (_, _, _, atomic) in zip(own, loaded[1], TOTALS):  # noqa: B905
                 for at, value in enumerate(values):
-                    atomic_add(
-                        advance(array, (loaded[0] * len(values) + at) * spread + copy), (), value
-                    )
+                    place = (loaded[0] * len(values) + at) * spread + copy
+                    atomic(advance(array, place), (), value)
 
     _each_loaded(count, load, use)
     if copies is not None:
         syncthreads()
-        for array, target, width in zip(own, totals, widths(keys)):  # noqa: B905
+        for array, target, width, rules in zip(own, totals, widths(keys), TOTALS):  # noqa: B905
+            _, _, combine, atomic = rules
             for at in range(threadIdx().x, size * width, THREADS):
                 total = array[at * copies]
                 for other in range(1, copies):
-                    total += array[at * copies + other]
-                atomic_add(advance(target, at), (), total)
+                    total = combine(total, array[at * copies + other])
+                atomic(advance(target, at), (), total)
 
 
 def mark_used(integers: Any, width: int, marks: Any, size: int) -> None:

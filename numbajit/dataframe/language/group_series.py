@@ -9,7 +9,7 @@ import operator
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.dataframe.language import nulls, readers, terms
+from numbajit.dataframe.language import nulls, positions, readers, terms
 from numbajit.dataframe.language.formatting import computed, to_string
 from numbajit.dataframe.language.nulls import NA
 from numbajit.dataframe.language.terms import (
@@ -25,49 +25,31 @@ from numbajit.dataframe.language.terms import (
 )
 from numbajit.dataframe.language.times import Timestamp
 from numbajit.errors import error
-from numbajit.primitives.casts import cast, float64, int64
+from numbajit.primitives.casts import cast, float64
 from numbajit.primitives.internal import (
     ambient,
     compile_time,
     dtype_of,
     give_up,
-    reinterpret,
     reject,
 )
 from numbajit.primitives.records import PROPAGATING_FUNCTIONS, Record, emit, fields_of, staged
 from numbajit.request import Static
 
-_LARGEST = (1 << 63) - 1
 _ORDERINGS = operator.lt, operator.le, operator.gt, operator.ge
 _COMPARISONS = *_ORDERINGS, operator.eq, operator.ne
 _OF_SCALARS = int, float, complex, min, max
+_ARITHMETIC = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow"
+# The methods that stand for operators.
+_OPERATORS = {name: getattr(operator, name) for name in _ARITHMETIC}
+_OPERATORS |= {each.__name__: each for each in _COMPARISONS} | {"div": operator.truediv}
 
 
 @staged
 def filtered(rows: Selection, mask: Any) -> Selection:
     if not isinstance(mask, GroupColumn):
         raise error(TypeError, terms.NOT_A_CONDITION)
-    both = mask._term if rows.mask is None else Term(operator.and_, (rows.mask, mask._term))
-    return rows.where(both)
-
-
-@staged
-def _position(value: Any) -> Any:
-    value = value._required() if nulls.may_be_null(value) else value
-    if not nulls.is_number(value) or not emit(dtype_of, value).is_integer:
-        raise error(TypeError, "In a group, .iloc takes one integer.")
-    return emit(int, value)
-
-
-def place_of(rows: Selection, position: int) -> int:
-    length, position = terms.length(rows), _position(position)
-    if not -length <= position < length:
-        raise IndexError(f"Position {position} is out of range for a group of {length} rows.")
-    wanted = position + (length if position < 0 else 0)
-    if rows.mask is None:
-        return rows.first + wanted
-    step = lambda seen, row, place: (seen[0] + 1, place if seen[0] == wanted else seen[1])  # noqa: E731
-    return terms.in_turn(rows, step, (0, 0))[1]
+    return positions.narrowed(rows, mask._term)
 
 
 class ColumnByPosition(Record):
@@ -80,8 +62,19 @@ class ColumnByPosition(Record):
         return self._series._of(_is_among, self._series, (item,)).any()
 
     def __getitem__(self, position: int) -> Any:
+        column, rows = self._series, self._series._rows
+        if isinstance(position, slice):
+            return self._like(
+                GroupColumn(column._term, positions.sliced(rows, position), column._group)
+            )
+        return value_at(rows, column._term, positions.place_of(rows, position))
+
+    def _sequence(self) -> Any:
         rows = self._series._rows
-        return value_at(rows, self._series._term, place_of(rows, position))
+        return self if rows.mask is None else positions.walk(rows, self._series._term)
+
+    def _like(self, column: GroupColumn) -> Any:
+        return column
 
 
 @compile_time
@@ -91,26 +84,8 @@ def sum_types(dtype: dtypes.DType) -> tuple[dtypes.DType, dtypes.DType]:
     return wide, dtypes.summed_as(dtype)
 
 
-def _ordered_bits(bits: Any) -> int:
-    """Turns a float64's bits into an integer that sorts as the float does, and back."""
-    return int(bits) ^ (int(bits) >> 63 & _LARGEST)
-
-
-def _is_up_to(value: Any, bound: int) -> bool:
-    bits = _ordered_bits(reinterpret(float64(plain(value)), int64))
-    return nulls.is_present(value) & (bits <= bound)
-
-
 def _is_true(value: Any, wanted: bool) -> bool:
     return nulls.is_present(value) and bool(plain(value)) == wanted
-
-
-def _in_pairs(first: Any, second: Any) -> Any:
-    return float(plain(first)) if nulls.is_present(first) & nulls.is_present(second) else math.nan
-
-
-def _centred_product(first: Any, second: Any, first_mean: float, second_mean: float) -> Any:
-    return (float(first) - first_mean) * (float(second) - second_mean)
 
 
 def _divided(function: Any, first: Any, second: Any) -> Any:
@@ -173,6 +148,21 @@ def _clipped(value: Any, lower: Any, upper: Any) -> Any:
     return value if upper is None else nulls.choose(value > upper, upper, value)
 
 
+def _converted(value: Any, dtype: Any) -> Any:
+    converted = cast(value, dtype)
+    if _drops_a_fraction(plain(value), plain(converted)) and not terms.filled(
+        math.isfinite(value), True
+    ):
+        raise ValueError("Cannot convert NaN or inf to an integer. Use fillna() first.")
+    return converted
+
+
+@staged
+def _drops_a_fraction(value: Any, converted: Any) -> bool:
+    is_float = nulls.is_number(value) and emit(dtype_of, value).kind == "f"
+    return is_float and emit(dtype_of, converted).is_integer
+
+
 def _is_among(value: Any, values: Any) -> bool:
     return nulls.is_present(value) and bool(plain(value) in values)
 
@@ -203,7 +193,7 @@ class GroupColumn(Record):
         if function in (min, max) and len(arguments) == 1 and not keywords:
             return emit(getattr(GroupColumn, function.__name__), self)
         if getattr(function, "__name__", "") == "join":
-            return emit(function, arguments[0], ColumnByPosition(self))
+            return emit(function, arguments[0], emit(self._sequence))
         arguments = tuple(
             x._as_column() if hasattr(type(x), "_as_column") else x for x in arguments
         )
@@ -266,11 +256,22 @@ class GroupColumn(Record):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
+        if name in _OPERATORS:
+            return functools.partial(_OPERATORS[name], self)
+        if name in ("head", "tail"):
+            return functools.partial(positions.end_of, self, name)
         message = f"In a udf, a column of a group or of an outer frame has no '{name}'."
         raise error(AttributeError, f"{message} See the manual's page on groups for what it has.")
 
-    def __getitem__(self, mask: Any) -> GroupColumn:
-        return GroupColumn(self._term, filtered(self._rows, mask), self._group)
+    @staged
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            return emit(operator.getitem, ColumnByPosition(self), key)
+        # A constant integer is more often meant as a position, for which the error has advice.
+        is_label = not isinstance(key, GroupColumn | int) and hasattr(type(self._group), "_key")
+        if is_label and self._group._has_index():
+            return self._group._locator(self)[key]
+        return GroupColumn(self._term, filtered(self._rows, key), self._group)
 
     @property
     def loc(self) -> Any:
@@ -313,7 +314,7 @@ class GroupColumn(Record):
         return abs(self)
 
     def astype(self, dtype: Any) -> Any:
-        return self._of(to_string, self) if dtype is str else cast(self, dtype)
+        return self._of(to_string, self) if dtype is str else self._of(_converted, self, dtype)
 
     def __len__(self) -> int:
         return terms.length(self._rows)
@@ -337,8 +338,8 @@ class GroupColumn(Record):
             raise ValueError("item() needs exactly one value.")
         return self.iloc[0]
 
-    def _sequence(self) -> ColumnByPosition:
-        return ColumnByPosition(self)
+    def _sequence(self) -> Any:
+        return ColumnByPosition(self)._sequence()
 
     @property
     def _sample(self) -> Any:
@@ -360,9 +361,14 @@ class GroupColumn(Record):
     def count(self) -> int:
         return int(self.notna()._total(dtypes.int64))
 
-    def sum(self) -> Any:
+    def sum(self, *, min_count: int | None = None) -> Any:
         wide, result = sum_types(self._number_type("sum"))
-        return cast(self._total(wide), result)
+        found = cast(self._total(wide), result)
+        if min_count is None:
+            return found
+        if result.kind == "f":
+            return or_missing(found, self.count() >= min_count)
+        return nulls.nullable(found, self.count() >= min_count)
 
     def prod(self) -> Any:
         wide, result = sum_types(self._number_type("prod"))
@@ -388,92 +394,45 @@ class GroupColumn(Record):
         mean, count = self._mean_and_count()
         return self._statistic("mean", mean, count > 0)
 
-    def _products(self, other: GroupColumn, mean: float, other_mean: float) -> float:
-        products = float(self._of(_centred_product, self, other, mean, other_mean)._total())
-        return products if math.isfinite(mean + other_mean) else math.nan
-
-    def var(self, ddof: int = 1) -> Any:
-        mean, count = self._mean_and_count()
-        squares = self._products(self, mean, mean)
-        return self._statistic("var", squares / (count - ddof), count > ddof)
-
-    def std(self, ddof: int = 1) -> Any:
-        return math.sqrt(self.var(ddof))
-
-    def _paired(self, other: GroupColumn) -> tuple[GroupColumn, GroupColumn, float, float, int]:
-        """Two columns where both have a value, their means there, and the number of those rows."""
-        first, second = self._of(_in_pairs, self, other), self._of(_in_pairs, other, self)
-        mean, count = first._mean_and_count()
-        return first, second, mean, float(second._total()) / count, count
-
-    def cov(self, other: GroupColumn, ddof: int = 1) -> Any:
-        first, second, mean, other_mean, count = self._paired(other)
-        products = first._products(second, mean, other_mean)
-        return float64(products / (count - ddof) if count > ddof else math.nan)
-
-    def corr(self, other: GroupColumn) -> Any:
-        first, second, mean, other_mean, _ = self._paired(other)
-        spreads = (
-            first._products(first, mean, mean),
-            second._products(second, other_mean, other_mean),
-        )
-        found = (
-            first._products(second, mean, other_mean)
-            / math.sqrt(spreads[0])
-            / math.sqrt(spreads[1])
-        )
-        return float64(found if math.isnan(found) else max(-1.0, min(found, 1.0)))
-
-    def _ranked(self, rank: int) -> float:
-        """The value with so many before it, found bit by bit, since a thread cannot sort."""
-        low, high = -_LARGEST - 1, _LARGEST
-        while low < high:
-            middle = (low >> 1) + (high >> 1) + (low & high & 1)
-            is_enough = self._of(_is_up_to, self, middle)._total(dtypes.int64) > rank
-            low, high = (low, middle) if is_enough else (middle + 1, high)
-        return float(reinterpret(int64(_ordered_bits(low)), float64))
-
-    def median(self) -> Any:
-        self._number_type("median")
-        count = self.count()
-        upper = self._ranked(count // 2)
-        middle = upper if count % 2 else (self._ranked(count // 2 - 1) + upper) / 2
-        return self._statistic("median", middle, count > 0)
-
-    def quantile(self, q: float = 0.5) -> Any:
-        self._number_type("quantile")
-        if not 0 <= q <= 1:
-            raise ValueError("A quantile must be from 0 to 1.")
-        rank, share = divmod(((count := self.count()) - 1) * float(q), 1.0)
-        found = self._ranked(int(rank))
-        found = found + (self._ranked(int(rank) + 1) - found) * share if share else found
-        return self._statistic("quantile", found, count > 0)
-
-    def _extreme(self, beats: Any) -> Any:
-        place, sample = terms.best_place(self._rows, _comparable(self._term), beats), self._sample
-        best = plain(value_at(self._rows, self._term, place) if place >= 0 else sample)
+    def _extreme(self, beats: Any, sign: int) -> Any:
+        term, sample = _comparable(self._term), self._sample
+        if (key := terms.peak(self._rows, term, sign)) is None:
+            exists = (place := terms.best_place(self._rows, term, beats)) >= 0
+            best = plain(value_at(self._rows, self._term, place) if exists else sample)
+        else:
+            dtype = dtype_of(plain(sample))
+            best = cast(terms.float_of(key ^ sign) if dtype.kind == "f" else key ^ sign, dtype)
+            exists = key > terms.LEAST_KEY
         if not isinstance(sample, Record) and dtype_of(sample).kind == "f":
-            return best if place >= 0 else math.nan
+            return best if exists else math.nan
         if self._rows.mask is None and not isinstance(sample, nulls.Nullable):
             return best
-        return best if place >= 0 else NA
+        if key is not None and dtype_of(best) is dtypes.int64:  # whose values have every key
+            exists = self.count() > 0
+        return best if exists else NA
 
     def min(self) -> Any:
-        return self._extreme(operator.lt)
+        return self._extreme(operator.lt, -1)
 
     def max(self) -> Any:
-        return self._extreme(operator.gt)
+        return self._extreme(operator.gt, 0)
 
-    def _label_of_extreme(self, beats: Any) -> Any:
+    def _place_of_extreme(self, beats: Any) -> int:
         if (place := terms.best_place(self._rows, _comparable(self._term), beats)) < 0:
-            raise ValueError("idxmin() and idxmax() need a value that is not missing.")
-        return value_at(self._rows, self._group._labels_term(), place)
+            raise ValueError("No row has the least or the greatest value, as all are missing.")
+        return place
 
     def idxmin(self) -> Any:
-        return self._label_of_extreme(operator.lt)
+        return value_at(self._rows, self._group._labels_term(), self._place_of_extreme(operator.lt))
 
     def idxmax(self) -> Any:
-        return self._label_of_extreme(operator.gt)
+        return value_at(self._rows, self._group._labels_term(), self._place_of_extreme(operator.gt))
+
+    def argmin(self) -> int:
+        return terms.length(positions.within(self._rows, 0, self._place_of_extreme(operator.lt)))
+
+    def argmax(self) -> int:
+        return terms.length(positions.within(self._rows, 0, self._place_of_extreme(operator.gt)))
 
     @staged
     def _refuse_scalar_functions(self) -> None:

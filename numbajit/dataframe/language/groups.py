@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 import sys
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.dataframe.language import group_series, nulls, terms
+from numbajit.dataframe.language import containers, nulls, positions, terms
 from numbajit.dataframe.language.group_series import GroupColumn, filtered
 from numbajit.dataframe.language.readers import item
-from numbajit.dataframe.language.rows import KEYS, ROW_NAME, Labelled, Unreadable
+from numbajit.dataframe.language.rows import KEYS, LABELS, ROW_NAME, Labelled, Unreadable, is_label
+from numbajit.dataframe.language.series import Series
 from numbajit.dataframe.language.strings import refusal
 from numbajit.dataframe.language.terms import ColumnTerm, PlacedTerm, Selection, Term
+from numbajit.dataframe.schema import ColumnType
 from numbajit.primitives.casts import int64
 from numbajit.primitives.internal import ambient, give_up
-from numbajit.primitives.records import Record, emit
+from numbajit.primitives.records import Changed, Record, emit
 from numbajit.request import Static
 
 
@@ -30,11 +33,14 @@ class Groups(Record):
 
     def group(self, position: int, columns: Static, number: int) -> Group:
         if self.starts is None:
-            first, last = 0, emit(int, emit(item, emit(ambient, "totals").integers, 0))
+            first, last = 0, emit(int, emit(item, emit(ambient, "totals").arrays[0], 0))
         else:
             first, last = (emit(int, emit(self.starts.get, number + step)) for step in (0, 1))
         rows = Selection(self.order, first, last, Static(itertools.count()))
         return Group(position, columns, self.sources, rows)
+
+
+_SINGLE_VALUES = nulls.Nullable, nulls.NonNumeric
 
 
 def _row_itself(row: int, place: int) -> Any:
@@ -54,16 +60,33 @@ def _place_of_label(rows: Selection, labels: Term, label: Any) -> int:
 class Group(Labelled):
     _sources: tuple[Any, ...]
     _rows: Selection
+    # The label and the term of each column that the function has assigned.
+    _assigned: tuple[tuple[Any, Term], ...] = ()
+    _identity: int = 0
 
     def _term_of(self, number: int) -> Term:
         kind = Static((self._columns.value[number][1], number))
         return ColumnTerm(kind, (self._sources[number],))
 
     def _column(self, number: int) -> GroupColumn:
-        return GroupColumn(self._term_of(number), self._rows, self._with(self._rows.where(None)))
+        return self._column_of(self._term_of(number))
+
+    def _column_of(self, term: Term) -> GroupColumn:
+        return GroupColumn(term, self._rows, self._with(self._rows.where(None)))
 
     def _with(self, rows: Selection) -> Group:
-        return Group(self._position, self._columns, self._sources, rows)
+        parts = self._position, self._columns, self._sources, rows, self._assigned
+        return Group(*parts, containers.new_identity())
+
+    def _all_labels(self) -> tuple[Any, ...]:
+        """As in pandas, a group does not list its keys among its columns."""
+        [(_, found), (_, keys)] = self._find(LABELS, KEYS)
+        labels = self._refuse(found) if isinstance(found, Unreadable) else found.labels
+        self._find(*(own := [label for label in labels if label not in keys.labels[1:]]))
+        return tuple(dict.fromkeys([*own, *dict(self._assigned)]))
+
+    def _series(self) -> Any:
+        raise refusal("A udf cannot return a group. Return one column, and assign it to the frame.")
 
     def _has_index(self) -> bool:
         return bool(self._find(KEYS)[0][1].labels[0])
@@ -76,14 +99,18 @@ class Group(Labelled):
         return found if len(found) > 1 else found[0]
 
     def _broadcast(self, value: Any) -> GroupColumn:
-        return GroupColumn(Term(nulls.either, (True, value, value)), self._rows, self)
+        return self._column_of(Term(nulls.either, (True, value, value)))
 
     def _labels_term(self) -> Term:
         """Where a frame has no index, a row's label is its position."""
         [(number, kind)] = self._find(ROW_NAME)
-        if isinstance(kind, Unreadable):
-            return PlacedTerm(_row_itself, ()) if kind.exception is KeyError else self._refuse(kind)
-        return self._term_of(number)
+        if isinstance(kind, ColumnType):
+            return self._term_of(number)
+        if not self._has_index():
+            return PlacedTerm(_row_itself, ())
+        if kind is None or kind.exception is KeyError:
+            raise refusal("A udf cannot read cuDF's index. Use argmin(), argmax() and iloc.")
+        return self._refuse(kind)
 
     def _align(self, other: Any) -> None:
         if not isinstance(other, Group):
@@ -95,18 +122,44 @@ class Group(Labelled):
     def __getitem__(self, label: Any) -> Any:
         if isinstance(label, GroupColumn):
             return self._with(filtered(self._rows, label))
+        if isinstance(label, slice):
+            return self._with(emit(positions.sliced, self._rows, label))
+        if getattr(type(label), "_is_list", False):
+            raise refusal("In a udf, a group gives one column at a time, and not a list of them.")
+        if is_label(label) and label in dict(self._assigned):
+            return self._column_of(dict(self._assigned)[label])
         return super().__getitem__(label)
+
+    def __setitem__(self, label: Any, value: Any) -> Changed:
+        is_single = not isinstance(value, Record | tuple) or isinstance(value, _SINGLE_VALUES)
+        column = self._broadcast(value) if is_single else value
+        if not (is_label(label) and isinstance(column, GroupColumn)):
+            raise refusal("In a udf, assign a group a column or one value, under a constant name.")
+        column._refuse_scalar_functions()
+        self._align(column._group)
+        if not (column._rows.mask is None or terms.is_same(column._rows.mask, self._rows.mask)):
+            raise refusal("In a udf, a group cannot be assigned a filtered column. Use where().")
+        assigned = tuple((dict(self._assigned) | {label: column._term}).items())
+        parts = self._position, self._columns, self._sources, self._rows
+        return Changed(Group(*parts, assigned, self._identity))
 
     def __getattr__(self, name: str) -> Any:
         if name in ("loc", "at", "iloc", "iat"):
             return _Locator(self, self, not name.startswith("i"))
         if name.startswith("__"):
             raise AttributeError(name)
-        if name == "name" and self._has_index():  # pandas' own, whatever the columns are
-            return self._key()
-        kind = self._find(name)[0][1]
-        if not (isinstance(kind, Unreadable) and kind.exception is KeyError):
+        pandas_own = getattr(getattr(sys.modules.get("pandas"), "DataFrame", None), name, None)
+        # These hide a column of their name. A method does too, but is of no use as a column.
+        is_property = name == "name" or not (pandas_own is None or callable(pandas_own))
+        is_column = name in dict(self._assigned) or not (
+            isinstance(kind := self._find(name)[0][1], Unreadable) and kind.exception is KeyError
+        )
+        if is_column and not (is_property and self._has_index()):
             return self[name]
+        if name in ("head", "tail"):
+            return functools.partial(positions.end_of, self, name)
+        if name == "copy":
+            return functools.partial(Group._with, self, self._rows)
         if name in ("empty", "shape"):
             return self.__len__() == 0 if name == "empty" else _GroupShape(self.__len__())
         if name in ("name", "index"):
@@ -115,8 +168,9 @@ class Group(Labelled):
                 if name == "name"
                 else emit(getattr, GroupColumn(self._labels_term(), self._rows, self), "values")
             )
-        if hasattr(getattr(sys.modules.get("pandas"), "DataFrame", None), name):
+        if pandas_own is not None:
             advice = " Sort the frame first: its groups keep that order." * name.startswith("sort")
+            advice += f" For the column, write group['{name}']." * is_column
             raise refusal(f"In a udf, a group does not have pandas' .{name}.{advice}")
         return self[name]
 
@@ -142,17 +196,26 @@ class _Locator(Record):
     _group: Group
     _by_label: bool
 
+    def __setitem__(self, key: Any, value: Any) -> Any:
+        raise refusal("In a udf, assign a whole column: g[name] = g[name].mask(condition, value).")
+
     def __getitem__(self, key: Any) -> Any:
         owner, rows = self._owner, self._owner._rows
         if isinstance(key, tuple) and len(key) == 2 and isinstance(owner, Group) and self._by_label:
+            if getattr(type(key[1]), "_is_list", False):
+                return self[key[0]][key[1]]
             return _Locator(owner[key[1]], self._group, True)[key[0]]
         if isinstance(key, GroupColumn) or (isinstance(key, slice) and key == slice(None)):
             return emit(operator.getitem, owner, key) if isinstance(key, GroupColumn) else owner
+        if isinstance(key, slice):
+            if self._by_label:
+                raise refusal("In a udf, a group's loc takes no slice. Use a condition, or iloc.")
+            return owner[key]
         if self._by_label:
             label = key._required() if nulls.may_be_null(key) else key
             place = emit(_place_of_label, rows, self._group._labels_term(), label)
         else:
-            place = emit(group_series.place_of, rows, key)
+            place = emit(positions.place_of, rows, key)
         if isinstance(owner, Group):
             return _GroupRow(owner, place)
         return emit(terms.value_at, rows, owner._term, place)
@@ -164,10 +227,22 @@ class _GroupRow(Record):
     _place: int
 
     def __getitem__(self, label: Any) -> Any:
-        column = Labelled.__getitem__(self._group, label)
+        if getattr(type(label), "_is_list", False):
+            return self._series(containers.to_tuple(label))
+        column = self._group[label] if is_label(label) else Labelled.__getitem__(self._group, label)
         return emit(terms.value_at, column._rows, column._term, self._place)
+
+    def _series(self, labels: Any = None) -> Series:
+        labels = labels or self._group._all_labels()
+        values = tuple(self[label] for label in labels)
+        return Series(labels, values, (True,) * len(values), containers.new_identity())
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return self[name]
+        pandas_own = getattr(getattr(sys.modules.get("pandas"), "Series", None), name, None)
+        if pandas_own is None or callable(pandas_own) or not self._group._has_index():
+            return self[name]
+        if name == "name":
+            return emit(terms.value_at, self._group._rows, self._group._labels_term(), self._place)
+        raise refusal(f"In a udf, a group's row has no .{name}. For a column, write row['{name}'].")

@@ -6,7 +6,7 @@ import operator
 from typing import Any
 
 from numbajit.cache import tables as families
-from numbajit.dataframe.language import group_series, lists, terms
+from numbajit.dataframe.language import group_series, lists, positions, terms
 from numbajit.dataframe.language.group_series import GroupColumn
 from numbajit.dataframe.language.strings import refusal
 from numbajit.dataframe.language.tables import held
@@ -113,7 +113,7 @@ class _SelectedRows(Record):
     def __getitem__(self, key: Any) -> Any:
         rows = self._rows
         if self._place is None:
-            return _SelectedRows(rows, emit(group_series.place_of, rows._selection, key))
+            return _SelectedRows(rows, emit(positions.place_of, rows._selection, key))
         term = rows.column(rows._table._as_in_a_row(key))._term
         return emit(terms.value_at, rows._selection, term, self._place)
 

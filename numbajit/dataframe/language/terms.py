@@ -7,6 +7,7 @@ block has the group, and "totals" has its sums if the rows were added up and not
 
 from __future__ import annotations
 
+import ast
 import math
 import operator
 from typing import Any, NamedTuple
@@ -18,15 +19,19 @@ from numbajit.dataframe.language.readers import item
 from numbajit.dataframe.language.strings import refusal
 from numbajit.dataframe.schema import ColumnType
 from numbajit.errors import error
-from numbajit.primitives.casts import cast
+from numbajit.primitives.casts import cast, float64, int64
 from numbajit.primitives.collectives import block_reduce
-from numbajit.primitives.internal import address_of, ambient, call_with
+from numbajit.primitives.internal import address_of, ambient, call_with, dtype_of, reinterpret
 from numbajit.primitives.records import BINARY, UNARY, OneOf, Record, emit, staged
 from numbajit.request import Static
 
 # The ambient names whose reading tells a probe what a function needs.
 NEEDS_ORDER, NEEDS_TOTAL, NEEDS_SCRATCH = "order", "total ", "scratch "
 NOT_A_CONDITION = "A group is indexed by a condition. For a position, use .iloc[i]."
+# A *key* is an integer that sorts as a number does. No float but NaN has the least.
+LEAST_KEY = -1 << 63
+# The arrays of totals: sums of integers, sums of floats, and greatest keys.
+INTEGERS, FLOATS, PEAKS = range(3)
 
 
 class Selection(Record):
@@ -44,11 +49,10 @@ class Selection(Record):
 
 
 class Totals(NamedTuple):
-    """One group's sums. Each of the `keys` is a description, and they lie in that order."""
+    """One group's totals. Each of the `keys` is a description, and they lie in that order."""
 
     keys: tuple[str, ...]
-    integers: Any
-    floats: Any
+    arrays: tuple[Any, ...]
 
 
 class Term(Record):
@@ -171,9 +175,32 @@ def _summed(rows: Selection, term: Any, dtype: dtypes.DType) -> Any:
     return joined(shared_out(rows, step, cast(0, dtype)), operator.add)
 
 
+def _ordered(bits: Any) -> int:
+    return int(bits) ^ (int(bits) >> 63 & ~LEAST_KEY)
+
+
+def key_of(number: Any) -> int:
+    is_float = dtype_of(number).kind == "f"
+    return _ordered(reinterpret(float64(number), int64)) if is_float else int(number)
+
+
+def float_of(key: int) -> float:
+    return float(reinterpret(int64(_ordered(key)), float64))
+
+
+def signed_key(value: Any, sign: int) -> Any:
+    """A value's key, or with a sign of -1 its complement, which makes a minimum a maximum."""
+    return int64(LEAST_KEY if nulls.is_missing(value) else key_of(plain(value)) ^ sign)
+
+
+def _greatest(rows: Selection, term: Any) -> Any:
+    step = lambda best, row, place: max(best, at(term, row, place))  # noqa: E731
+    return joined(shared_out(rows, step, int64(LEAST_KEY)), max)
+
+
 # These cannot raise, so a sum of them may be made for rows that the function would not get to.
 _HARMLESS = {f.__name__: f for f in (*BINARY, *UNARY, nulls.is_missing, nulls.is_present, filled)}
-_HARMLESS |= {"abs": abs}
+_HARMLESS |= {"abs": abs, "signed_key": signed_key}
 del _HARMLESS["pow"], _HARMLESS["matmul"]
 _ON_ANY_TYPE = "eq", "ne", "is_missing", "is_present"
 
@@ -204,25 +231,42 @@ def rebuilt(description: Any, sources: tuple[Any, ...], columns: Any) -> Any:
     return Term(_HARMLESS[description[0]], tuple(operands))
 
 
-def is_of_floats(key: str) -> bool:
-    return key.startswith("('float64'")
+def array_of(key: str) -> int:
+    """Which array of totals has the one with this description."""
+    return {"float64": FLOATS, "peak": PEAKS}.get(ast.literal_eval(key)[0], INTEGERS)
+
+
+def _description(name: str, rows: Selection, term: Any) -> str | None:
+    try:
+        return repr((name, _described(term), _described(rows.mask)))
+    except LookupError:
+        return None
+
+
+def _found_earlier(key: str | None) -> Any:
+    """A total, if the schedule has made it already. A probe notes what it would take."""
+    emit(ambient, NEEDS_ORDER if key is None else NEEDS_TOTAL + key)
+    if key is None or (totals := emit(ambient, "totals")) is None:
+        return None
+    alike = [each for each in totals.keys if array_of(each) == array_of(key)]
+    return emit(item, totals.arrays[array_of(key)], alike.index(key) + (array_of(key) == INTEGERS))
 
 
 @staged
 def total(rows: Selection, term: Any, dtype: dtypes.DType) -> Any:
     """The sum of a term's values, without nulls and NaN."""
-    try:
-        key = repr((dtype.name, _described(term), _described(rows.mask)))
-    except LookupError:
-        emit(ambient, NEEDS_ORDER)
-        return emit(_summed, rows, term, dtype)
-    emit(ambient, NEEDS_TOTAL + key)
-    if (totals := emit(ambient, "totals")) is None:
-        return emit(_summed, rows, term, dtype)
-    alike = [each for each in totals.keys if is_of_floats(each) == is_of_floats(key)]
-    if is_of_floats(key):
-        return emit(item, totals.floats, alike.index(key))
-    return emit(cast, emit(item, totals.integers, 1 + alike.index(key)), dtype)
+    found = _found_earlier(_description(dtype.name, rows, term))
+    return emit(_summed, rows, term, dtype) if found is None else emit(cast, found, dtype)
+
+
+@staged
+def peak(rows: Selection, term: Any, sign: int) -> Any:
+    """The greatest `signed_key` of a term, or None if that cannot be one of the totals."""
+    keys, sample = Term(signed_key, (term, sign)), plain(example(term, rows))
+    key = _description("peak", rows, keys)
+    if key is None or not nulls.is_number(sample) or emit(dtype_of, sample) is dtypes.uint64:
+        return None
+    return emit(_greatest, rows, keys) if (found := _found_earlier(key)) is None else found
 
 
 def length(rows: Selection) -> int:

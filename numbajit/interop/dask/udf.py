@@ -48,7 +48,7 @@ class _Task:
     def __call__(self, *partitions: Any) -> Any:
         udf, scalars = self.snapshot.value
         if self.options.get("keys"):
-            partitions = (partitions[0].sort_values(_PLACE),)
+            partitions = (partitions[0].sort_values(_PLACE).drop(columns=_PLACE),)
         given = scalars | dict(zip(self.places, map(aligned, partitions), strict=True))
         with ReportedAt(self.called_from):
             result = udf._apply(*_separated(given), **self.options)
