@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Container, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Sequence
 from typing import Any
 
 from numbajit import dtypes
@@ -120,17 +120,15 @@ class ProgramBuilder:
         return sweeps
 
 
-def holding_rows(program: Program, recomputes: bool) -> Program:
-    """The program for threads that keep their elements' values, and so load each only once.
+def holding_rows(program: Program, may_hold: Callable[[Instruction | None], bool]) -> Program:
+    """The program for threads that keep their elements' values from one sweep to the next.
 
-    One that `recomputes` holds no computed value of over 16 bits, and so takes fewer registers.
+    `may_hold` gets a value's instruction, or None for a load. What it refuses is computed again.
     """
-    steps = enumerate(program.instructions if recomputes else ())
-    wide = {n for n, step in steps if type(step) is Instruction and not _is_narrow(step.dtype)}
     sweeps, computed = [*program.reducing, program.last], [set[int]()]
     for sweep in program.reducing:
         own = _reached(program.instructions, sweep.wanted, sweep.row).difference(sweep.row)
-        computed.append(computed[-1] | own - wide)
+        computed.append(computed[-1] | {n for n in own if may_hold(program.instructions[n])})
     held: tuple[int, ...] = ()
     for number, sweep in reversed(list(enumerate(sweeps))):
         earlier, sweep = computed[number], sweep._replace(holds=held)
@@ -138,10 +136,6 @@ def holding_rows(program: Program, recomputes: bool) -> Program:
         held = tuple(sorted(used & earlier))
         sweeps[number] = _loading(sweep, program.sources, held, used.difference(held, sweep.row))
     return program._replace(reducing=tuple(sweeps[:-1]), last=sweeps[-1])
-
-
-def _is_narrow(dtype: DType | None) -> bool:
-    return dtype is not None and dtype.itemsize <= 2
 
 
 def _loading(sweep: Sweep, sources: Sequence[int], held: Sequence[int], used: set[int]) -> Sweep:

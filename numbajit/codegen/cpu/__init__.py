@@ -76,9 +76,21 @@ def generate(lowered: Lowered, request: Request) -> tuple[bytes, str]:
         passes = binding.create_pass_builder(machine, tuning)
         _run_once(passes.getModulePassManager(), module, passes)
         llvm = str(module)
-        module = binding.parse_assembly(polling.with_polls(llvm) + _frame_size(llvm), context)
+        text = polling.with_polls(_without_masked_stores(llvm)) + _frame_size(llvm)
+        module = binding.parse_assembly(text, context)
         _inline(module, "sroa")
         return machine.emit_object(module), llvm
+
+
+def _without_masked_stores(llvm: str) -> str:
+    """LLVM would store `select(c, new, old)` under a mask, which takes AMD's processors several
+    times as long. It leaves a volatile store as it is."""
+    selected = set(re.findall(r"(%\S+) = select <", llvm))
+    return re.sub(
+        r"store (<[^>]*> (%\S+)),",
+        lambda store: f"store volatile {store[1]}," if store[2] in selected else store[0],
+        llvm,
+    )
 
 
 def _frame_size(llvm: str) -> str:

@@ -47,6 +47,7 @@ from numbajit.schedules.indexing import (
 )
 from numbajit.schedules.loop_nest import LoopNest, StepWriter, ceiling
 from numbajit.schedules.program import (
+    Instruction,
     Program,
     Sweep,
     after_sweep,
@@ -250,6 +251,11 @@ def _vectors(
     return width, aligned(width) if width > 1 else [], None
 
 
+def _is_loaded_or_narrow(step: Instruction | None) -> bool:
+    """Computing a value of over 16 bits again takes fewer registers than holding it."""
+    return step is None or (step.dtype is not None and step.dtype.itemsize <= 2)
+
+
 def schedule(nest: LoopNest, most_cluster_blocks: int) -> Step:
     (_, _, kept, row, operands), dimensions = nest, nest.dimensions
     moving = [k for k, o in enumerate(operands) if o.kind == SCALAR and row[-1].strides[k]]
@@ -262,7 +268,8 @@ def schedule(nest: LoopNest, most_cluster_blocks: int) -> Step:
     held_bytes = sum(size if is_packed and size == 2 else max(size, 4) for size in sizes) or 4
     team = team_for(loop_nest.size(row), width, nest.most_copies, held_bytes, most_cluster_blocks)
     if team.holds_row:
-        nest = nest._replace(program=holding_rows(nest.program, is_packed))
+        may_hold = _is_loaded_or_narrow if is_packed else lambda step: True
+        nest = nest._replace(program=holding_rows(nest.program, may_hold))
     writer, threads = StepWriter(nest), max(team.threads, THREADS)
     wide = loop_nest.wide_lookups(operands, nest.dimensions, width if anchor is None else 1)
     cursors = writer.cursors([kept, row], [ROW], vectors, wide)

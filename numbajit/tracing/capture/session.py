@@ -183,8 +183,8 @@ def _kept_as_a_view(trace: Any, stand_ins: Any, _: Any) -> None:
     trace.memory.flush()
     storage = stand_ins[0]._storage
     slot, whole = storage.slot, ViewOp(INDEX, tuple(map(range, storage.layout.shape)))
-    viewed = trace.dialect.viewed
-    trace.recording.act(lambda values: values.__setitem__(slot, viewed(values[slot], whole)))
+    viewer = trace.dialect.viewer(whole)
+    trace.recording.act(lambda values: values.__setitem__(slot, viewer(values[slot])))
 
 
 def _distrusting(trace: Any, *_: Any) -> None:

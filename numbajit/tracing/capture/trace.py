@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -294,10 +293,12 @@ class Trace(Session):
         loses_weakness = value._is_weak and not value._storage.is_given
         if not (views or is_scalar or loses_weakness):
             return pytree.Hole(operator.itemgetter(slot))
-        viewed, weakened = self.dialect.viewed, self.dialect.weakened
+        viewers, weakened = list(map(self.dialect.viewer, views)), self.dialect.weakened
 
         def fetch(values: Slots) -> Any:
-            array = functools.reduce(viewed, views, values[slot])
+            array = values[slot]
+            for viewer in viewers:
+                array = viewer(array)
             return array[()] if is_scalar else weakened(array) if loses_weakness else array
 
         return pytree.Hole(fetch)

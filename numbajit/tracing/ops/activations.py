@@ -16,7 +16,15 @@ from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.ops import operations, shaping
 from numbajit.tracing.ops.dialects import Unfusable
-from numbajit.tracing.ops.formulas import Expression, Formula, flag, floats, is_on_gpu, require
+from numbajit.tracing.ops.formulas import (
+    Expression,
+    Formula,
+    flag,
+    floats,
+    is_on_gpu,
+    leave_to_cpu_library,
+    require,
+)
 from numbajit.tracing.ops.numpy_api import Spelling, attempt
 
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772848170429916717, 1.0507009873554804934193349852946
@@ -128,6 +136,7 @@ def _gelu(trace: Trace, input: Any, *, approximate: Any = "none") -> ArrayTracer
         raise Unfusable
     if approximate == "tanh":
         return _activated(trace, _tanh_gelu, input)
+    leave_to_cpu_library(trace, floats(trace, input))
     return operations.special(trace, "gelu", input)
 
 

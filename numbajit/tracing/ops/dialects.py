@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import operator
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -162,12 +163,14 @@ class Dialect:
     def can_store(self, source: DType, target: DType) -> bool:
         return dtypes.can_cast_same_kind(source, target)
 
-    def viewed(self, array: Any, view: ViewOp) -> Any:
+    def viewer(self, view: ViewOp) -> Callable[[Any], Any]:
+        """A function that takes this view of one of the library's arrays."""
         if view.kind == INDEX:
-            return array[(*as_slices(view.argument), ...)]
+            return operator.itemgetter((*as_slices(view.argument), ...))
         if view.kind == BROADCAST:
-            return self.module.broadcast_to(array, view.argument)
-        return (array.transpose if view.kind == TRANSPOSE else array.reshape)(view.argument)
+            return lambda array: self.module.broadcast_to(array, view.argument)
+        method = "transpose" if view.kind == TRANSPOSE else "reshape"
+        return operator.methodcaller(method, view.argument)
 
     def copy(self, array: Any) -> Any:
         return array.copy("K")
@@ -267,12 +270,12 @@ class _PyTorch(Dialect):
     def can_store(self, source: DType, target: DType) -> bool:
         return bool(self.module.can_cast(self.native(source), self.native(target)))
 
-    def viewed(self, array: Any, view: ViewOp) -> Any:
+    def viewer(self, view: ViewOp) -> Callable[[Any], Any]:
         if isinstance(view, Detach):
-            return array.detach()
+            return operator.methodcaller("detach")
         if view.kind == TRANSPOSE:
-            return array.permute(view.argument)
-        return super().viewed(array, view)
+            return operator.methodcaller("permute", view.argument)
+        return super().viewer(view)
 
     def copy(self, array: Any) -> Any:
         copy = array.clone()

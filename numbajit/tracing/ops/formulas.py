@@ -21,9 +21,11 @@ from numbajit.tracing.graph import Node
 from numbajit.tracing.maps import Map
 from numbajit.tracing.ops import operations
 from numbajit.tracing.ops.dialects import Unfusable
-from numbajit.tracing.ops.reductions import ReducedAxes
+from numbajit.tracing.ops.reductions import ReducedAxes, has_warps
 
 _TESTS = {"less", "less_equal", "greater", "not_equal", "isinf"}
+# On up to this many elements, a call costs more than its arithmetic.
+_FEW_ELEMENTS = 1 << 13
 
 
 class Expression:
@@ -161,6 +163,12 @@ def flag(value: Any) -> bool:
 
 def is_on_gpu(trace: Trace) -> bool:
     return bool(trace.anchor.is_cuda)
+
+
+def leave_to_cpu_library(trace: Trace, x: ArrayTracer) -> None:
+    """For a function at which PyTorch's CPU kernel beats a fused one by more than a pass saves."""
+    if x._layout.size > _FEW_ELEMENTS and not has_warps(trace):
+        raise Unfusable
 
 
 def require_float32_totals(trace: Trace, dtype: DType | None) -> None:

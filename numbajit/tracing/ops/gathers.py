@@ -24,8 +24,9 @@ from numbajit.tracing.ops.dialects import Unfusable, ranked_strides
 
 _NO_INDEX = dtypes.int64.limits[1]
 _MOST_STUDIED_DEPTH = 6
-# The library finds the ends of this many indices sooner than a kernel is launched.
-_FEW_INDICES = 1 << 14
+# The library finds the ends of this many indices sooner than a kernel is launched, and Python
+# those of the second number sooner than the library.
+_FEW_INDICES, _FEWEST_INDICES = 1 << 14, 64
 _MONOTONIC = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
 _MONOTONIC |= {"minimum": min, "maximum": max}
 
@@ -171,7 +172,12 @@ def measured(trace: Trace, index: ArrayTracer, least: int, outcome: Callable[[in
             found = fetch(values)
             return None if int(found.min()) < least else outcome(int(found.max()))
 
-        return trace.recording.decide(by_the_library)
+        def by_python(values: Slots) -> Any:
+            found = fetch(values).flatten().tolist()
+            return None if min(found) < least else outcome(max(found))
+
+        is_tiny = index._layout.size <= _FEWEST_INDICES
+        return trace.recording.decide(by_python if is_tiny else by_the_library)
     distinct = tuple(map(slice, index._layout.distinct.shape))
     node = trace.array_node(shaping.basic_index(trace, index, distinct))
     is_low = computed(trace, "less", node, least, dtype=dtypes.int64)

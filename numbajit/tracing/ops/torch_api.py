@@ -12,6 +12,7 @@ from numbajit.arrays.strided import TRANSPOSE
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.maps import SPECIAL_FUNCTIONS
+from numbajit.tracing.one_pass import LONGEST_PLAIN_ROW
 from numbajit.tracing.ops import (
     activations,
     losses,
@@ -25,7 +26,7 @@ from numbajit.tracing.ops import (
     torch_indexing,
 )
 from numbajit.tracing.ops.dialects import Detach, Unfusable
-from numbajit.tracing.ops.formulas import require_float32_totals
+from numbajit.tracing.ops.formulas import leave_to_cpu_library, require_float32_totals
 from numbajit.tracing.ops.numpy_api import Spelling, on_array
 from numbajit.tracing.ops.operations import COMMON_UFUNCS, into, mapped
 from numbajit.tracing.ops.reductions import reduced
@@ -36,6 +37,7 @@ _UFUNCS |= {"neg": "negative", "abs": "absolute", "bitwise_not": "invert", "atan
 _UFUNCS |= {"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
 _UFUNCS |= {"eq": "equal", "ne": "not_equal", "round": "rint", "conj": "conjugate"}
 _UFUNCS |= {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
+_SHORT_ROWS = range(8, 32)
 _ALIASES = {"axis": "dim", "keepdims": "keepdim"}
 _CASTS = {"float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16"}
 _CASTS |= {"long": "int64", "int": "int32", "short": "int16", "byte": "uint8", "bool": "bool"}
@@ -129,6 +131,11 @@ def _softmax(
 ) -> ArrayTracer:
     if not isinstance(x := trace.own(input), ArrayTracer):
         raise Unfusable
+    rows = reductions.ReducedAxes(trace, x._layout, shaping.integer(dim))
+    # A short row fills few vectors, and a long one's exponentials are computed twice.
+    is_short = rows.length in _SHORT_ROWS and rows.axes == (len(x._shape) - 1,)
+    if is_short or (rows.length > LONGEST_PLAIN_ROW and not is_logarithm):
+        leave_to_cpu_library(trace, x)
     if dtype is not None:
         x = _copy(trace, x, trace.dialect.dtype(dtype))
     if is_logarithm:
