@@ -128,3 +128,15 @@ def test_a_long_rows_variance_keeps_its_digits(xp):
     count = 4 if xp is np and not CpuBackend.has_warps else 6  # two passes overflow, as in NumPy
     actual = jit(lambda x: x.var(1, ddof=1))(xp.asarray(x))
     assert_alike(jit.to_host(actual)[:count], expected[:count])
+
+
+def _scaled_in_place(x, peaks, axes):
+    weights = np.exp(np.tanh(x) - x.mean(axes, keepdims=True))
+    peaks += weights.max(axes, keepdims=True)
+    x *= weights / weights.sum(axes, keepdims=True) * peaks
+
+
+@pytest.mark.parametrize(("shape", "axes"), [((3, 5, 300), (1,)), ((3, 9, 400), (0, 2))])
+def test_a_cpus_rows_side_by_side_and_in_several_runs(shape, axes):
+    x = floats(*shape)
+    compare(_scaled_in_place, np.asarray, x, x.max(axes, keepdims=True), axes, kernels=1, calls=1)

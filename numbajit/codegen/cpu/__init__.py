@@ -64,6 +64,8 @@ def generate(lowered: Lowered, request: Request) -> tuple[bytes, str]:
         context = binding.create_context()
         launcher = _inlining(_launcher(lowered, request, files))
         inline = names & vector_math.NAMES if request.options.vector_math else set()
+        if inline:
+            kernel_texts = [vector_math.with_interleaving(text, inline) for text in kernel_texts]
         texts = [launcher, *kernel_texts, _inlining(libdevice.definitions(names - inline))]
         texts += map(vector_math.definition, sorted(inline))
         texts += [text for routine in routines for text in _routine_texts(routine)]

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Collection, Iterable
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -31,6 +32,11 @@ _DOUBLE = _Format(ir.DoubleType(), ir.IntType(64), 52, 1023, 13, 10)
 # A float64 on its way to a float32, for which shorter series will do.
 _WIDENED = _DOUBLE._replace(exp_terms=8, log_terms=5)
 _CONSTANT_BITS = 320
+# By the number of calls in a loop, how many vectors it takes at once.
+_INTERLEAVING = {1: 4, 2: 2}
+_BLOCK = re.compile(r"^\S+:\n(?:  .*\n)*?  br label \S+$", re.MULTILINE)
+# No module numbers its own metadata this far.
+_FIRST_METADATA = 1 << 30
 _ERF_DEGREE = 17
 
 
@@ -247,6 +253,24 @@ _FUNCTIONS: dict[str, tuple[Callable[..., _Real], _Format]] = {
     "__nv_cosf": (lambda x: _sine(x, 0.5), _SINGLE),
 }
 NAMES = frozenset(_FUNCTIONS)
+
+
+def with_interleaving(text: str, names: Collection[str]) -> str:
+    """A module whose loops over a few of these functions work on several vectors at once.
+
+    Each function is one long chain of dependent steps, and LLVM interleaves only short loops.
+    """
+
+    def marked(block: re.Match[str]) -> str:
+        calls = sum(block[0].count(f'@"{name}"(') for name in names)
+        count = _INTERLEAVING.get(calls)
+        return f"{block[0]}, !llvm.loop !{_FIRST_METADATA + count}" if count else block[0]
+
+    loops = {_FIRST_METADATA + count: count for count in _INTERLEAVING.values()}
+    return _BLOCK.sub(marked, text) + "".join(
+        f'\n!{number} = distinct !{{!{number}, !{{!"llvm.loop.interleave.count", i32 {count}}}}}'
+        for number, count in loops.items()
+    )
 
 
 @functools.cache
