@@ -94,13 +94,16 @@ def _total(
         put(lanes, lane, empty(sweep))
 
     def add(inputs: Values, stretch: range) -> None:
-        for first in range(stretch.start, stretch.stop, row.lanes):
+        # A range with a run-time step may raise, which would keep the kernel out of sequences.
+        first = stretch.start
+        while first < stretch.stop:
             for lane in range(min(stretch.stop - first, row.lanes)):
                 at = first + lane
                 given = known + get(_from(held, before + at), ())
                 values = _wanted(program, sweep, inputs, given, at)
                 put(_from(holds, before + at), (), values[len(sweep.wanted) :])
                 _add(sweep, lanes, lane, values)
+            first += row.lanes
 
     for run in range(row.runs.size):
         inputs, before = moved(sources, RUNS, coordinates(row.runs, run)), run * row.length
