@@ -63,7 +63,9 @@ class Udf(UdfKernel):
             or not all(isinstance(key, str | int) for key in keys)
             or len({*keys}) < len(keys)
         ):
-            message = f"keys must be a column's name or a list of distinct ones, got {keys!r}."
+            others = [type(key).__name__ for key in keys if not isinstance(key, str | int)]
+            given = f"a {others[0]}. Assign it to the frame first" if others else repr(keys)
+            message = f"keys must be a column's name or a list of distinct ones, got {given}."
             raise error(TypeError, message, caller())
         return self._apply(args, kwargs, keys=keys, broadcasts=broadcasts)
 
