@@ -300,6 +300,12 @@ def scalars_as_keys(x, m):
     return sorted(totals.items()), len(set(labels)), found, (x.sum() > 0) is np.True_
 
 
+@case
+def scalars_as_numbers(x, m):
+    count = (x > 0.5).sum()
+    return np.floor(x.max()).is_integer(), x[0].hex(), count.bit_count(), pow(int(count), 5, 7)
+
+
 def assert_same(actual, expected):
     assert type(actual) is type(expected)
     if isinstance(expected, tuple | list):

@@ -240,6 +240,8 @@ class TracedArray(ArrayTracer, _Protocols):
             return _At(self, ())
         self._trace.require_current()
         spelling = torch_api if is_torch else numpy_api
+        if self._is_scalar:
+            return self._member(name, self._trace.example_of(self), spelling.METHODS)
         if self._trace.dialect.has_views or name not in spelling.METHODS:
             example = self._trace.anchor if self._real is None else self._real
             return self._member(name, example, spelling.METHODS)

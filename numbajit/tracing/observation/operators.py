@@ -60,6 +60,8 @@ def operate(observer: Observer, operands: tuple[Any, ...], function: Any) -> Any
             has_data = True
     if function is len and isinstance(operands[0], RaggedTracer):  # as a number that may vary
         return dispatch.call(operands[0]._trace, "len", None, len, operands, {})
+    if function is pow and operands[2:] and TRACED in map(category_of, operands):  # with a modulus
+        return dispatch.call(observer.trace, "pow()", None, pow, operands, {})
     if not has_data or function is hash:
         return function(*operands)
     return outside_form(function(*map(observer.seen, operands)))

@@ -96,7 +96,7 @@ def indexed(trace: Trace, x: ArrayTracer, index: Any) -> ArrayTracer:
 def transposed(trace: Trace, x: ArrayTracer, axes: Any = None) -> ArrayTracer:
     ndim = len(x._shape)
     order = tuple(reversed(range(ndim))) if axes is None else axes_of(axes, ndim)
-    if len(order) != ndim:
+    if len(order) != ndim or x._is_scalar:
         raise Unfusable
     return viewed(trace, x, ViewOp(TRANSPOSE, order))
 
