@@ -21,7 +21,7 @@ from numbajit.tracing.graph import Node
 from numbajit.tracing.maps import Map
 from numbajit.tracing.ops import operations
 from numbajit.tracing.ops.dialects import Unfusable
-from numbajit.tracing.ops.reductions import ReducedAxes, has_warps
+from numbajit.tracing.ops.reductions import ReducedAxes
 
 _TESTS = {"less", "less_equal", "greater", "not_equal", "isinf"}
 # On up to this many elements, a call costs more than its arithmetic.
@@ -167,7 +167,7 @@ def is_on_gpu(trace: Trace) -> bool:
 
 def leave_to_cpu_library(trace: Trace, x: ArrayTracer) -> None:
     """For a function at which PyTorch's CPU kernel beats a fused one by more than a pass saves."""
-    if x._layout.size > _FEW_ELEMENTS and not has_warps(trace):
+    if x._layout.size > _FEW_ELEMENTS and not trace.memory.has_warps:
         raise Unfusable
 
 

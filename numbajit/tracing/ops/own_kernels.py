@@ -28,7 +28,7 @@ from numbajit.tracing.graph import Node
 from numbajit.tracing.maps import CALL, Map, Meaning
 from numbajit.tracing.ops import operations, selecting
 from numbajit.tracing.ops.dialects import Unfusable
-from numbajit.tracing.ops.reductions import ReducedAxes, has_warps
+from numbajit.tracing.ops.reductions import ReducedAxes
 from numbajit.tracing.ops.scans import ScannedAxes
 
 _UFUNC_NAMES = {"pow": "power", "abs": "absolute", "min": "minimum", "max": "maximum"}
@@ -178,7 +178,7 @@ def _scanned(
 ) -> list[Node]:
     """A scan's outputs, from the results of its function."""
     types, totals = kernel._types(call), list[Node]()
-    for combiner, taken in kernel._combiners(types, has_warps(trace)):
+    for combiner, taken in kernel._combiners(types, trace.memory.has_warps):
         if kernel._is_exclusive and combiner.neutral is None:  # a graph has no empty total
             raise Unfusable
         totals += (along.combined(combiner, items[taken], n) for n in range(len(combiner.types)))

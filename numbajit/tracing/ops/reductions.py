@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from numbajit import backends, dtypes
+from numbajit import dtypes
 from numbajit.arrays.strided import BROADCAST, RESHAPE, Shape, StridedLayout, ViewOp
 from numbajit.dtypes import DType
 from numbajit.primitives.control import if_then_else
@@ -22,10 +22,7 @@ from numbajit.tracing.ops.operations import cast_node, map_node
 
 # A GPU holds a row up to this long in registers. A CPU reads twice faster than it updates moments.
 _LONGEST_TWO_PASS_ROW = 1 << 16
-
-
-def has_warps(trace: Trace) -> bool:
-    return backends.for_device(next(iter(trace.memory.given_views.values())).device).has_warps
+_MOST_SEARCHED_ON_HOST = 1 << 14
 
 
 def _first_largest(first: tuple[Any, Any], second: tuple[Any, Any]) -> Any:
@@ -75,7 +72,7 @@ class ReducedAxes:
         """The mean, each element's deviation from it, and the variance."""
         mean = self.mean(node, dtype)
         deviations = map_node(self.trace, "subtract", [node, self.spread(mean)], dtype)
-        if self.length > _LONGEST_TWO_PASS_ROW and has_warps(self.trace):
+        if self.length > _LONGEST_TWO_PASS_ROW and self.trace.memory.has_warps:
             rest = (Node("constant", (), Static(number)) for number in one_pass.MOMENTS_OF_ONE)
             combiner = one_pass.variance_combiner(dtype)
             total = self.combined(combiner, [node, *rest], one_pass.SQUARES)
@@ -138,6 +135,8 @@ def reduced(
         node = cast_node(trace, node, dtypes.bool_)
         node = rows.total("max" if name == "any" else "min", node, dtypes.bool_)
     elif name in ("argmin", "argmax"):
+        if _is_quicker_in_numpy(trace, rows):
+            raise Unfusable
         node = _best(rows, name[3:], node, source, part=1)
     elif name == "mean":
         node = rows.mean(node, wide)
@@ -149,6 +148,13 @@ def reduced(
     order = None if name.startswith("arg") else library_order(trace, x)
     rows.order = order or tuple(range(len(rows.shape)))
     return rows.result(node, dtype, keepdims, result.is_weak)
+
+
+def _is_quicker_in_numpy(trace: Trace, rows: ReducedAxes) -> bool:
+    """NumPy's search along memory is several times as quick as a CPU's kernel."""
+    is_large = math.prod(rows.shape) > _MOST_SEARCHED_ON_HOST
+    is_numpys = trace.dialect.has_scalars and not trace.memory.has_warps
+    return is_numpys and is_large and rows.order[-1] in rows.axes
 
 
 def _best(rows: ReducedAxes, op: str, node: Node, dtype: DType, part: int) -> Node:
@@ -178,7 +184,7 @@ def softmax(trace: Trace, x: Any, axis: Any, is_logarithm: bool) -> ArrayTracer:
         total = rows.spread(map_node(trace, "log", [total], wide))
         node = map_node(trace, "subtract", [shifted, total], wide)
     else:
-        if x._dtype.is_half and rows.length > one_pass.LONGEST_PLAIN_ROW and has_warps(trace):
+        if x._dtype.is_half and rows.length > one_pass.LONGEST_PLAIN_ROW and trace.memory.has_warps:
             # These are computed again for the result, whose 16 bits need no exact product.
             factor = Node("constant", (), Static(one_pass.LOG2_E))
             powers = map_node(trace, "multiply", [shifted, factor], wide)

@@ -21,7 +21,7 @@ from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.graph import Node, Scanning
 from numbajit.tracing.maps import MEANINGS
-from numbajit.tracing.ops import operations, reductions, shaping
+from numbajit.tracing.ops import operations, shaping
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.operations import cast_node, into
 
@@ -71,7 +71,7 @@ def _accumulator(trace: Trace, dtype: DType) -> DType:
     """The type of the library's own running totals."""
     if dtype.kind not in "fc":
         return dtype
-    name, is_on_host = trace.dialect.module_name, not reductions.has_warps(trace)
+    name, is_on_host = trace.dialect.module_name, not trace.memory.has_warps
     if name == "numpy" and is_on_host:
         return dtype
     is_doubled = name == "torch" and is_on_host and not dtype.is_half

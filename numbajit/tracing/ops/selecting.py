@@ -136,7 +136,7 @@ def _whole(trace: Trace, selection: MaskedSelection) -> tuple[ArrayTracer, Array
     """A selection's mask and values, for one more pass over the whole array."""
     is_costly = any(map(is_slow_on_host, reached([selection.node])))
     # A CPU takes far longer over such a function than over a selection, which may be of few.
-    if selection.mask.passes == _MOST_PASSES or (is_costly and not reductions.has_warps(trace)):
+    if selection.mask.passes == _MOST_PASSES or (is_costly and not trace.memory.has_warps):
         raise Unfusable
     selection.mask.passes += 1
     return trace.new(selection.mask.node), trace.new(selection.node)
