@@ -22,6 +22,7 @@ from numbajit.codegen import cuda  # noqa: E402
 from numbajit.compiler.ir import passes  # noqa: E402
 from numbajit.compiler.ir.verify import verify  # noqa: E402
 from numbajit.driver import devices  # noqa: E402
+from numbajit.tracing.costs import Costs  # noqa: E402
 
 
 def _verifying(optimize):
@@ -34,6 +35,12 @@ def _verifying(optimize):
 
 
 passes.optimize = _verifying(passes.optimize)
+
+
+@pytest.fixture(autouse=True)
+def replays_small_arrays(monkeypatch):
+    """`jit(f)` would leave arrays as small as the tests' to their library after the first call."""
+    monkeypatch.setattr(Costs, "is_too_small", False)
 
 
 @functools.cache

@@ -21,6 +21,8 @@ _SMALL_TRACE, _CALLS_TO_PAY = 0.3e6, 300
 _LARGE_TRACE = {True: 2.5e6, False: 10e6}
 # What fusing saves for each element of an operation.
 _SAVED_FOR_AN_ELEMENT = {True: 3e-4, False: 1.5e-6}
+# What a map of few elements may take the library beyond the time of any operation.
+_MARGIN_FOR_A_MAP = 0.5
 # With fewer turns or decisions than these, a call is too short for the estimates to matter.
 _LEAST_TURNS, _LEAST_DECISIONS = 16, 32
 
@@ -74,6 +76,11 @@ class Costs:
         """Whether the paths of a loop keep costing more than their replays save."""
         debt = earlier_tracing + self.tracing - replays * self.saved
         return self.turns >= _LEAST_TURNS and debt > _LARGE_TRACE[self.is_on_host]
+
+    @property
+    def is_too_small(self) -> bool:
+        """Whether a replay on the host would lose, even if the library is slow at each map."""
+        return self.is_on_host and self.saved + self.maps * _MARGIN_FOR_A_MAP < 0
 
     @property
     def is_slower(self) -> bool:

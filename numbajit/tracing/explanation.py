@@ -22,6 +22,7 @@ _GREY = "#eee"
 # The drawing's measures, in pixels.
 _LINE, _LETTER, _PADDING, _GAP, _LANE = 16, 7.3, 8, 18, 12
 _MOST_DRAWN_OPERATIONS = 12
+_TOO_SMALL = "undecorated after the first call: on arrays this small, the library is quicker"
 
 
 class ExplainedStep(NamedTuple):
@@ -61,7 +62,9 @@ class Explanation:
         results: tuple[str, ...],
         cause: Cause | None = None,
         counts: Counter[str] | None = None,
+        is_slower: bool = False,
     ) -> None:
+        self._is_slower = is_slower
         self._counts = counts or Counter(step.kind for step in steps)
         self._name, self._results, self._cause = name, results, cause
         self.steps = steps
@@ -79,7 +82,8 @@ class Explanation:
     def _heading(self) -> list[str]:
         counts = ", ".join(plural(self._counts[kind], kind) for kind in _COLOURS)
         if self._cause is None:
-            return [f"{self._name}: {counts}", "replayed: later calls skip the body"]
+            way = _TOO_SMALL if self._is_slower else "replayed: later calls skip the body"
+            return [f"{self._name}: {counts}", way]
         reason, location = self._cause
         lines = str(location).splitlines() if location else []
         way = "undecorated" if reason == FUTILE else "live"
@@ -200,4 +204,4 @@ def explain(
         steps.append(ExplainedStep(event.kind, event.title, reads, writes, location, operations))
     results = tuple(map(name_of, run.trace.result_slots))
     cause = run.futility() or run.observer.cause or cause
-    return Explanation(name, steps, results, cause, sum(counts, Counter()))
+    return Explanation(name, steps, results, cause, sum(counts, Counter()), run.is_slower)

@@ -65,6 +65,8 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         self._wasted = 0
         # On fewer elements than this, in all its arguments, tracing has been found not to pay.
         self._futile_size = 0
+        # By slot, the largest number with which a replay has been found to be the slower.
+        self._largest_numbers: dict[int, float] = {}
         self._debt = Debt()
         # For each tree that went with one of its arguments, whether it was never replayed.
         self._unused: deque[bool] = deque(maxlen=_MOST_UNUSED)
@@ -122,7 +124,8 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
             return self.py_func(*args, **kwargs)
         size = sum(math.prod(array.shape) for array in arrays if hasattr(array, "shape"))
         if tree is None and size < self._futile_size:
-            return self._plain_tree(key, leaves).root.end(values)  # type: ignore[misc]
+            self._plain_tree(key, leaves)
+            return self.py_func(*args, **kwargs)
         self._debt.settle(tuple(self._trees.values()))
         if tree is None and self._debt.spares(key):
             return self.py_func(*args, **kwargs)
@@ -132,6 +135,7 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         cause = observer.broken(tree.guards.values()) if tree and is_outdated else None
         if tree and tree.replays >= _REPLAYS_FOR_A_TRACE:
             self._wasted = tree.replays = tree.tracing = 0
+        numbers = {slot: x for slot, x in values.items() if type(x) in (int, float)}
         run = running.Run(self.py_func, self.__name__, values, detour.taken, self._kernel_for)
         result = run.result(args, kwargs)
         if run.trace.costs.tracing > run.trace.costs.saved and not run.trace.is_needed:
@@ -154,6 +158,8 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
             self._waste(1, cause or observer.Cause(changing, None))
         elif tree is None:
             self._wasted = 0
+        if not detour.taken and run.is_slower and (kept := self._trees.get(key)):
+            kept.root = self._plain_root(key, numbers)
         return result
 
     def _keep(
@@ -188,13 +194,27 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         objects = [x for x in leaves if not varies(x) and pytree.is_keyed_by_id(x)]
         return PathTree(root, objects, forget)
 
-    def _plain_tree(self, key: Any, leaves: list[Any]) -> PathTree:
+    def _plain_root(self, key: Any, numbers: Slots) -> Segment:
+        """A path to the undecorated function. Far larger `numbers` may mean far more work, so they
+        end it, and the next call traces."""
+        function, trees, largest = self.py_func, self._trees, self._largest_numbers
+        largest |= {slot: max(largest.get(slot, 0), abs(x)) for slot, x in numbers.items()}
+        limits = [(slot, _SIZES_ALIKE * largest[slot]) for slot in numbers]
+
+        def call(values: Slots) -> Any:
+            for slot, limit in limits:
+                if abs(values[slot]) > limit:
+                    trees.pop(key, None)
+            args, kwargs = values[GIVEN]
+            return function(*args, **kwargs)
+
+        return Segment(end=call)
+
+    def _plain_tree(self, key: Any, leaves: list[Any]) -> None:
         """Send the calls with this key to the undecorated function."""
-        function = self.py_func
-        root = Segment(end=lambda values: function(*values[GIVEN][0], **values[GIVEN][1]))
-        remember(self._trees, key, tree := self._new_tree(key, root, leaves), _MOST_SIGNATURES)
+        tree = self._new_tree(key, self._plain_root(key, {}), leaves)
         tree.holds = lambda: True
-        return tree
+        remember(self._trees, key, tree, _MOST_SIGNATURES)
 
     def _waste(self, weight: int, cause: Cause) -> None:
         """Count a trace that served few calls. A first call may be the only one with an effect."""

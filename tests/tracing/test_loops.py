@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import numbajit as jit
+from numbajit.kernels.fused import FusedKernel
 from numbajit.runtime import sequences
 from numbajit.tracing import costs
 from numbajit.tracing.capture.trace import Trace
@@ -497,3 +498,36 @@ def test_a_random_loop(seed, patient):
             given = [floats(11, seed=call + n, dtype="float64") for n in (0, 9)]
             outcomes.append((function(*given, 0.125 * (call + 1)), given, names["outer"].copy()))
     assert_alike(outcomes[:3], outcomes[3:])
+
+
+def test_small_arrays_go_to_the_library_after_one_trace(monkeypatch):
+    def function(x, length):
+        return (np.arange(length) * scale + x[0]).sum()
+
+    monkeypatch.undo()
+    launches, launcher = [], FusedKernel.launcher
+    monkeypatch.setattr(FusedKernel, "launcher", lambda x: launches.append(x) or launcher(x))
+    traced, x, scale = jit(function), floats(3, dtype="float64"), 0.5
+    assert "undecorated after the first call" in str(traced.explain(x, 5))
+    are_fused = []
+    for length in (5, 5, 9, 10**6, 10**6, 10**6):
+        launches.clear()
+        assert_alike(traced(x, length), function(x, length))
+        are_fused.append(bool(launches))
+    assert are_fused == [True, False, False, False, True, True]
+
+
+def test_primitives_work_where_a_loop_is_left_untraced(torch_on, impatient):
+    torch = torch_on.torch
+
+    def function(x, exp, rsqrt, widened):
+        for k in range(9):
+            x[k] += 1
+        return exp(x), rsqrt(abs(x)), widened(x)
+
+    ours, theirs = (torch_on.put(floats(9)).bfloat16() for _ in range(2))
+    traced = jit(lambda x: function(x, jit.exp, jit.rsqrt, jit.float32))
+    with pytest.warns(RuntimeWarning, match="runs undecorated"):
+        for _ in range(2):
+            expected = function(theirs, torch.exp, torch.rsqrt, torch.Tensor.float)
+            torch.testing.assert_close(traced(ours), expected)

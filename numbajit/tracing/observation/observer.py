@@ -259,6 +259,11 @@ class Observer:
         else:
             self.go_live(f"changes a {type(container).__name__} from outside")
 
+    @property
+    def counts_traces(self) -> bool:
+        """Whether the body has appended to a list that a replay is known to leave alone."""
+        return bool(self._logs)
+
     def is_log(self, container: Any) -> bool:
         return id(container) in self._logs
 

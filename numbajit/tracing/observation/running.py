@@ -178,6 +178,12 @@ class Run:
             return Cause(FUTILE, self.observer.last_loop)
         return self.observer.futile
 
+    @property
+    def is_slower(self) -> bool:
+        """Whether the plain function is quicker than this path's replay, and may take its place."""
+        is_kept = self.trace.is_needed or self.observer.cause or self.observer.counts_traces
+        return not is_kept and self.trace.costs.is_too_small
+
     def _go_live(self, reason: str) -> None:
         code = getattr(self.function, "__code__", None)
         where = code and Location(code.co_filename, code.co_firstlineno, code.co_name)
