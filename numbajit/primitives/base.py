@@ -53,8 +53,8 @@ def call_on_host(function: Any, body: Callable[..., R], args: Any, kwargs: Any) 
         # A loop's body must not run twice.
         if packages.isdisjoint(("torch", "cupy")) or FunctionType in map(type, args):
             raise
-        tracing = importlib.import_module("numbajit.tracing.primitive_calls")
-        return tracing.retried(function, args, kwargs, problem)
+        calls = importlib.import_module("numbajit.interop.primitive_calls")
+        return calls.retried(function, args, kwargs, problem)
 
 
 _COPIED = tuple(name for name in functools.WRAPPER_ASSIGNMENTS if name != "__doc__")

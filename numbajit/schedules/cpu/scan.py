@@ -124,5 +124,5 @@ def schedule(nest: LoopNest, is_along_memory: bool) -> Step:
     blocks = writer.axes([ceiling(loop_nest.size(outer), high), ceiling(inner.extent, wide)])
     loops = writer.axes_of(outer), writer.axes_of(nest.reduced), inner.extent
     cursors = writer.cursors([outer, nest.reduced, [inner]], [LANES])
-    grid = blocks, *loops, high, wide
-    return writer.step(down_columns, cursors, grid, blocks.size, shares_cursors=True)
+    strips = blocks, *loops, high, wide
+    return writer.step(down_columns, cursors, strips, blocks.size, shares_cursors=True)
