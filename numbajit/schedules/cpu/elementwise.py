@@ -24,6 +24,8 @@ from numbajit.schedules.program import Program, outputs_for
 _CHUNK_ELEMENTS = 1 << 15
 # A crosswise input's cache lines are used up within a tile of this many columns.
 _TILE_COLUMNS = 64
+# Lines that lie a multiple of these bytes apart fall into so few sets that a tile must be narrow.
+_ALIASING_BYTES, _CACHE_WAYS = 1024, 8
 _SHORT_ROW = 8
 
 
@@ -78,7 +80,8 @@ def schedule(nest: LoopNest) -> Step:
             fastest = min(dimensions, key=lambda dimension: loop_nest.pace(dimension, [k]))
             if inner.strides[k] and fastest is not inner:
                 outer = [*(d for d in outer if d is not fastest), fastest]
-                wide = min(inner.extent, _TILE_COLUMNS)
+                is_aliased = not inner.strides[k] * operands[k].itemsize % _ALIASING_BYTES
+                wide = min(inner.extent, _CACHE_WAYS if is_aliased else _TILE_COLUMNS)
                 break
     high, writer = max(1, chunk // wide), StepWriter(nest, dtypes.int64)
     blocks = writer.axes([ceiling(loop_nest.size(outer), high), ceiling(inner.extent, wide)])
