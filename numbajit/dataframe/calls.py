@@ -326,6 +326,7 @@ class UdfCall:
             self.options.is_raw,
             outside,
             self.options.broadcasts,
+            self.chief.row_blank if self.library else None,
         )
 
     def _recalled(self, job: UdfSpec) -> Any:

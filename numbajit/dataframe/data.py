@@ -27,6 +27,11 @@ class Data:
     # For mode="python": whose values a function gets, and the name of its blank.
     library, blank = modes.ARROW, unions.NONE
 
+    @property
+    def row_blank(self) -> str | None:
+        """As `modes.row_blank` gives it."""
+        return None
+
     def __init__(self, value: Any, is_frame: bool = False) -> None:
         self.value, self.is_frame = value, is_frame
         # The dtypes of the columns that have been read, if the result's depends on them.

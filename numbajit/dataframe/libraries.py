@@ -46,6 +46,7 @@ class Polars(Data):
         is_struct = not is_frame and isinstance(value.dtype, sys.modules["polars"].Struct)
         super().__init__(value.struct.unnest() if is_struct else value, is_frame or is_struct)
         self._name = None if is_frame else value.name
+        self._has_null_rows = is_struct and value.has_nulls()
 
     def labels(self) -> Sequence[Any]:
         return self.value.columns
@@ -61,6 +62,16 @@ class Polars(Data):
             return arrow.chunked_array(series)  # `to_arrow` would copy strings
         except arrow.ArrowException:
             raise columns.unsupported(subject, series.dtype) from None
+
+    def python_column(self, label: Any, subject: str) -> Column:
+        if self._has_null_rows:
+            message = "The struct has null rows, which map_elements would skip. Drop them first."
+            raise error(ValueError, message)
+        series = self.value.get_column(label) if self.is_frame else self.value
+        if getattr(series.dtype, "time_unit", "us") == "us":
+            return super().python_column(label, subject)
+        # Python's own times have microseconds.
+        return Polars(series.dt.cast_time_unit("us"), False).python_column(None, subject)
 
     def item(self, position: int, options: CallOptions) -> Any:
         return self.value.row(position, named=True) if self.is_frame else self.value[position]

@@ -57,6 +57,12 @@ class Pandas(_Indexed):
         """What `apply` converts each row to."""
         return self.value.iloc[0].dtype if self.is_frame and len(self.value) else None
 
+    @property
+    def row_blank(self) -> str | None:
+        dtype = self.row_dtype
+        is_plain = dtype is None or (isinstance(dtype, np.dtype) and dtype.kind not in "mM")
+        return None if is_plain else python_columns.blank_of(dtype)
+
     def python_column(self, label: Any, subject: str) -> Column:
         series = self._series(label)
         if series.dtype == object:

@@ -364,6 +364,22 @@ def test_a_returned_row_keeps_its_dtype_and_the_name_of_its_labels():
     assert_as_pandas(FRAME[["name", "state"]].astype("string"), lambda row: row)
 
 
+def test_a_row_of_one_dtype_has_that_dtypes_rules():
+    assert_as_pandas(INTEGERS, lambda row: row // row.b + row % row.b)
+    assert_as_pandas(INTEGERS > 2, lambda row: ",".join(row.index[row]))
+    masked = INTEGERS.astype("Int64").mask(INTEGERS == 4)
+    assert_same_objects(masked, lambda row: (row[row > 2].sum(), row.where(row > 2).iloc[1]))
+    assert_same_objects(
+        FRAME[["name", "state"]],
+        lambda row: (row.dropna().tolist(), row.where(row != "CA", None).iloc[1]),
+    )
+
+
+def test_blank_times_of_two_units_meet():
+    times = pd.DataFrame({"fine": FRAME.joined, "coarse": FRAME.joined.dt.as_unit("s"), "n": 0})
+    assert_as_pandas(times, lambda row: (row.fine if row.n else row.coarse).day)
+
+
 def test_a_result_keeps_its_class():
     start = datetime.datetime(2024, 2, 28)
     assert_same_objects(
@@ -558,11 +574,14 @@ def test_polars_has_its_own_map_elements():
     for series, function in [
         (pl.Series("q", [3, None], pl.Int8), lambda q: q * 60),
         (pl.DataFrame({"a": [1, None], "b": ["x", "y"]}).to_struct("s"), lambda r: r["a"] is None),
+        (noon.dt.cast_time_unit("ms"), lambda t: Pair(t, 1)),
         (noon, lambda t: (t + datetime.timedelta(days=1)).hour),
     ]:
         found, expected = jit.udf(function, mode="python")(series), series.map_elements(function)
         assert (found.to_list(), found.dtype) == (expected.to_list(), expected.dtype)
         assert found.name == expected.name
+    with pytest.raises(ValueError, match="has null rows"):
+        jit.udf(lambda r: r["a"] is None, mode="python")(pl.Series([{"a": 1}, None]))
 
 
 def test_dask_gives_what_pandas_does():

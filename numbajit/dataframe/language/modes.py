@@ -11,3 +11,8 @@ PANDAS, POLARS, ARROW = "pandas", "polars", "arrow"
 def library() -> str | None:
     """In a kernel: one of the names above in mode="python", and None under the typed rules."""
     return ambient("library")
+
+
+def row_blank() -> str | None:
+    """In a kernel: the name of a row's own blank, if its dtype is of strings, times or masked."""
+    return ambient("row blank")

@@ -67,7 +67,8 @@ class Flattening:
     def __init__(self, adopted: Any) -> None:
         self.adopted, self.leaves = adopted, list[Leaf]()
         # Only pandas has columns of mixed values.
-        self.keeps_unions = emit(modes.library) == modes.PANDAS
+        self.library = emit(modes.library)
+        self.keeps_unions = self.library == modes.PANDAS
 
     def _leaf(self, value: Any, valid: Any) -> int:
         self.leaves.append((value, valid))
@@ -108,8 +109,10 @@ class Flattening:
         if isinstance(value, ZeroDim) and not self.keeps_unions:
             return self.form(value._value, valid, needs_flags)
         name, labels, items = _parts(value)
-        if self.keeps_unions and name == TUPLE and type(value) is not tuple:
+        if name == TUPLE and type(value) is not tuple and self.keeps_unions:
             name = NAMED_TUPLE
+        elif name == TUPLE and type(value) is not tuple and self.library == modes.POLARS:
+            name, labels = DICT, value._fields
         number = self._flags(valid, needs_flags)
         forms = [self.form(item, valid) for item in items]
         inner = (x for form in forms for x in (form[1:] if form[0] == UNION else [form]))

@@ -216,6 +216,9 @@ def as_seen(value: Any, kind: ColumnType) -> Any:
         dtype, is_pythons = kind.seen_as
         inner = emit(dtype, inner)
         inner = emit(_python_number, inner, valid) if is_pythons else inner
+    if isinstance(inner, Timestamp | Timedelta) and valid is not True and kind.blank:
+        # What lies under a blank must not overflow where it meets a finer unit.
+        inner = type(inner)(emit(int, inner._ticks * valid), inner._clock)
     if valid is True or not kind.blank:
         return nullable(inner, valid)
     return unions.one_of([(valid, inner), (valid ^ True, unions.blank_named(kind.blank))])

@@ -81,6 +81,8 @@ class UdfSpec(NamedTuple):
     outside: expressions.OuterReads = expressions.OuterReads()
     # Whether one value for a group is given to each of its rows.
     broadcasts: bool = False
+    # As `modes.row_blank` gives it.
+    row_blank: str | None = None
 
     def reads_tables_at_run_time(self) -> None:
         """A mark, which tells a fingerprint to leave out what tables hold."""
@@ -180,6 +182,7 @@ class Row(Labelled):
 
     def __getitem__(self, label: Any) -> Any:
         label = label._constant() if isinstance(label, outer.Outer) else label
+        label = label._series() if isinstance(label, Row) else label
         if getattr(type(label), "_is_list", False):
             if not is_constant(labels := containers.to_tuple(label)):
                 emit(conclude, (NAMES_A_COLUMN,))
@@ -381,5 +384,5 @@ def evaluate(
     """Each column of the function's result, as a value and whether that is valid."""
     dialect = PYTHON_DIALECT if job.library else DIALECT
     in_dialect = "dialect", dialect, _call, (job, fetched, concludes)
-    in_mode = "library", job.library, call_with, in_dialect
+    in_mode = "library", job.library, call_with, ("row blank", job.row_blank, call_with, in_dialect)
     return call_with("index", index, call_with, ("arena", arena, call_with, in_mode))

@@ -14,8 +14,15 @@ import numpy as np
 from numbajit import dtypes
 from numbajit.dataframe.language import containers, modes, nulls, unions
 from numbajit.dataframe.language.containers import Dict, List, new_identity, to_tuple
-from numbajit.dataframe.language.series_dtypes import as_python, kinds_of, of_one_type, stored_in
+from numbajit.dataframe.language.series_dtypes import (
+    as_python,
+    kinds_of,
+    of_one_type,
+    stored_in,
+    values_of,
+)
 from numbajit.dataframe.language.series_methods import Methods
+from numbajit.dataframe.language.statistics import is_missing
 from numbajit.dataframe.language.strings import String, is_constant, refusal
 from numbajit.dataframe.language.unions import takes_unions
 from numbajit.errors import error
@@ -42,6 +49,13 @@ def _compared(compare: Any, *operands: Any) -> Any:
         return np.bool_(compare is operator.ne)
     result = emit(compare, *operands)
     return emit(np.bool_, result) if nulls.is_number(result) else result
+
+
+def _divided(divide: Any, x: Any, y: Any) -> Any:
+    """A Series of integers gives floats for a divisor of zero."""
+    if isinstance(quotient := divide(x, y), np.integer) and y == 0:
+        return divide(np.float64(x), 0.0)
+    return quotient
 
 
 def _require_aligned(first: bool, second: bool) -> None:
@@ -75,13 +89,23 @@ class Series(Methods):
     @staged
     def _dtype(self) -> Any:
         """The values' one dtype, or None if they are objects."""
-        values = [x for item in self._values for _, x in unions.alternatives(item)]
-        numbers = [x for x in values if not unions.name_of_blank(x)]
+        numbers = values_of(self._values)
         if not numbers or not all(map(nulls.is_number, numbers)):
             return None
         types = {unions.number_type(x) for x in numbers}
         is_typed = not emit(modes.library) or not any(weak for _, weak in types)
         return functools.reduce(dtypes.promote, (dtype for dtype, _ in types)) if is_typed else None
+
+    @staged
+    def _blank(self) -> str | None:
+        """The name of its dtype's blank, unless it holds NumPy's numbers or objects."""
+        blank = emit(modes.row_blank)
+        present = {
+            type(x) if isinstance(x, Record | str) else None for x in values_of(self._values)
+        }
+        is_masked = blank == unions.PANDAS_NA and self._dtype() is not None
+        is_alike = len({String if x is str else x for x in present}) == 1 and None not in present
+        return blank if is_masked or is_alike else None
 
     def _sequence(self) -> Any:
         """A Series of numbers gives Python's own to a loop."""
@@ -105,8 +129,10 @@ class Series(Methods):
 
     @staged
     def __getitem__(self, key: Any) -> Any:
+        key = key._series() if hasattr(type(key), "_series") else key
         if isinstance(key, Series) and "b" in kinds_of(key._values):
-            return self._with(self._values, tuple(map(_both, self._kept, self._aligned(key))))
+            pairs = zip(self._kept, self._aligned(key), strict=True)
+            return self._with(self._values, tuple(emit(_is_selected, *pair) for pair in pairs))
         if isinstance(key, Series):
             if not (key._is_whole() and is_constant(key._values)):
                 raise refusal("A udf indexes a row by a mask, or by labels that are constant.")
@@ -175,9 +201,12 @@ class Series(Methods):
         labelled = (x for x in operands if isinstance(x, Series) and x._labels is not None)
         chief = next(labelled, self)
         columns = [chief._aligned(each) for each in operands]
-        leading = (_compared, function) if function in _COMPARISONS else (function,)
+        leading: Any = (_compared, function) if function in _COMPARISONS else (function,)
+        is_numpys = emit(modes.library) and chief._dtype() and not chief._blank()
+        widens = function in (operator.floordiv, operator.mod) and chief._labels and is_numpys
+        leading = (_divided, function) if widens else leading
         values = tuple(emit(*leading, *each, **keywords) for each in zip(*columns, strict=True))
-        return chief._with(values)
+        return chief._with(chief._settled(values) if widens else values)
 
     @takes_unions
     @staged
@@ -294,8 +323,8 @@ class ByPosition(Record):
         return emit(operator.getitem, emit(Series._in_order, owner), index)
 
 
-def _both(first: Any, second: Any) -> Any:
-    return emit(bool, emit(operator.and_, first, emit(bool, second)))
+def _is_selected(is_kept: bool, flag: Any) -> bool:
+    return is_kept and not (modes.library() and is_missing(flag)) and bool(flag)
 
 
 @staged

@@ -11,9 +11,10 @@ import numpy as np
 
 from numbajit import dtypes
 from numbajit.dataframe.language import containers, modes, nulls, unions
+from numbajit.dataframe.language.statistics import inexact
 from numbajit.dataframe.language.strings import String, refusal
 from numbajit.dataframe.language.unions import takes_unions
-from numbajit.primitives.records import Record, emit, staged
+from numbajit.primitives.records import OneOf, Record, emit, staged
 
 FOLLOWS_DIALECT = True
 
@@ -51,6 +52,23 @@ def kinds_of(values: tuple[Any, ...]) -> set[str]:
     return {_kind(x) for value in values for _, x in unions.alternatives(value)}
 
 
+def values_of(items: tuple[Any, ...]) -> list[Any]:
+    """From a staged function: every alternative that is not a blank."""
+    options = (x for item in items for _, x in unions.alternatives(item))
+    return [x for x in options if not unions.name_of_blank(x)]
+
+
+@takes_unions
+@staged
+def without_blanks(value: Any) -> Any:
+    """A value that is dropped where it is blank, with another alternative in that place."""
+    if not (isinstance(value, OneOf) and (present := values_of((value,)))):
+        return value
+    flags = [flag for flag, x in unions.alternatives(value) if not unions.name_of_blank(x)][:-1]
+    is_last = functools.reduce(operator.or_, flags, False) ^ True
+    return unions.one_of([*zip((*flags, is_last), present, strict=True)])
+
+
 def _has(kinds: str, values: tuple[Any, ...], kept: tuple[Any, ...]) -> Any:
     """Whether a value that is kept is of one of these kinds."""
     found: Any = False
@@ -78,7 +96,7 @@ def of_one_type(values: tuple[Any, ...], kept: Any = None, is_array: bool = Fals
         return tuple(emit(wide, value) for value in values)
     kept = kept or (True,) * len(values)
     narrow = functools.reduce(dtypes.promote, {x for x in types if x.kind != "f"} or types)
-    wide = wide if wide.kind == "f" else dtypes.float64
+    wide = inexact(wide)
     is_wide, has_number = _has("fn", values, kept), _has("iufb", values, kept)
 
     def converted(item: Any) -> Any:
@@ -104,16 +122,20 @@ def _refuse_value() -> None:
 @takes_unions
 @staged
 def stored_in(series: Any, value: Any, may_widen: bool = True) -> Any:
-    """What a Series of numbers makes of a value that is put into it."""
-    if not ((dtype := series._dtype()) and emit(modes.library)):
+    """What a Series makes of a value that is put into it, unless it holds objects."""
+    dtype, blank, kinds = series._dtype(), series._blank(), kinds_of(series._values)
+    if not ((dtype or blank) and emit(modes.library)):
         return value
-    kinds = kinds_of(series._values)
 
     def converted(item: Any) -> Any:
         if isinstance(item, ZeroDim) and not may_widen:
             return unions.for_each(item._value, converted)
-        if unions.name_of_blank(item) in (unions.NONE, unions.NAN) and dtype.kind != "b":
-            return unions.blank_named(unions.PANDAS_NA if "O" in kinds else unions.NAN)
+        if unions.name_of_blank(item) in (unions.NONE, unions.NAN) and (blank or dtype.kind != "b"):
+            return unions.blank_named(blank) if blank else emit(inexact(dtype), math.nan)
+        if not dtype:
+            own = {unions.kind_of(each) for each in values_of(series._values)}
+            fits = may_widen or unions.name_of_blank(item) or unions.kind_of(item) in own
+            return item if fits else emit(_refuse_value)
         if not nulls.is_number(item) or (_kind(item) == "b") != (dtype.kind == "b"):
             return item if may_widen or unions.name_of_blank(item) else emit(_refuse_value)
         if not kinds & {*"iu"}:
@@ -123,10 +145,7 @@ def stored_in(series: Any, value: Any, may_widen: bool = True) -> Any:
             return emit(whole, item)
         return emit(_whole_if_it_can_be, item, whole, may_widen or "f" in kinds)
 
-    def as_in_the_row(item: Any) -> Any:
-        return emit(dtype, item) if item is np.nan and dtype.kind == "f" else item
-
-    return unions.for_each(unions.for_each(value, converted), as_in_the_row)
+    return unions.for_each(value, converted)
 
 
 @staged

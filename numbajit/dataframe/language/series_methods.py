@@ -6,9 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from numbajit.dataframe.language import lists, nulls
+from numbajit.dataframe.language import lists, modes, nulls
 from numbajit.dataframe.language.containers import List, new_identity, to_tuple
-from numbajit.dataframe.language.series_dtypes import as_python, as_type, of_one_type, stored_in
+from numbajit.dataframe.language.series_dtypes import (
+    as_python,
+    as_type,
+    of_one_type,
+    stored_in,
+    without_blanks,
+)
 from numbajit.dataframe.language.statistics import Statistics, is_missing, plain
 from numbajit.dataframe.language.strings import is_constant, refusal
 from numbajit.errors import error
@@ -37,6 +43,10 @@ def _sort_key(value: Any) -> Any:
     return float64(value)
 
 
+def _hides(flag: Any) -> bool:
+    return bool(modes.library() and is_missing(flag)) or bool(flag)
+
+
 class Methods(Statistics):
     def isna(self) -> Any:
         return self._with([np.bool_(is_missing(value)) for value in self._values])
@@ -47,14 +57,16 @@ class Methods(Statistics):
     isnull, notnull = isna, notna
 
     def dropna(self) -> Any:
-        return self[self.notna()]  # type: ignore[index]
+        kept = self[self.notna()]._kept  # type: ignore[index]
+        return self._with([without_blanks(value) for value in self._values], kept)
 
     def fillna(self, value: Any) -> Any:
         pairs = zip(self._values, self._aligned(value))  # noqa: B905
         return self._with([stored_in(self, new) if is_missing(x) else plain(x) for x, new in pairs])
 
     def isin(self, values: Any) -> Any:
-        members, has_nan = set(values), any(_is_nan(each) for each in values)
+        members = set(values)
+        has_nan = any(_is_nan(each) or (self._blank() and is_missing(each)) for each in values)
         return self._with([np.bool_(has_nan if _is_nan(x) else x in members) for x in self._values])
 
     def abs(self) -> Any:
@@ -62,7 +74,7 @@ class Methods(Statistics):
 
     def astype(self, kind: Any) -> Any:
         is_series = self._labels is not None
-        keeps_blanks = is_series and (kind is str or kind == "str")
+        keeps_blanks = (is_series or self._blank()) and (kind is str or kind == "str")
         return self._with(
             [
                 as_type(x, kind, is_series)
@@ -78,12 +90,12 @@ class Methods(Statistics):
         return self._with([x if is_missing(x) else np.round(x, decimals) for x in self._values])
 
     def clip(self, lower: Any = None, upper: Any = None) -> Any:
-        raised = self if lower is None else self.mask(self < lower, lower)
-        return raised if upper is None else raised.mask(raised > upper, upper)
+        raised = self if lower is None else self.mask((self < lower) & self.notna(), lower)
+        return raised if upper is None else raised.mask((raised > upper) & self.notna(), upper)
 
     def mask(self, condition: Any, other: Any = np.nan) -> Any:
         triples = zip(self._aligned(condition), self._aligned(other), self._values)  # noqa: B905
-        values = [stored_in(self, new) if is_hidden else x for is_hidden, new, x in triples]
+        values = [stored_in(self, new) if _hides(flag) else x for flag, new, x in triples]
         return self._with(self._settled(to_tuple(values)))
 
     def where(self, condition: Any, other: Any = np.nan) -> Any:

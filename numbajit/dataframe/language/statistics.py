@@ -32,9 +32,7 @@ def _nothing(series: Any) -> Any:
     """What a statistic of no values is."""
     if not emit(modes.library):
         return nulls.NA
-    values = (x for item in series._values for _, x in unions.alternatives(item))
-    is_masked = series._dtype() and unions.PANDAS_NA in map(unions.name_of_blank, values)
-    return unions.blank_named(unions.PANDAS_NA if is_masked else unions.NAN)
+    return unions.blank_named(series._blank() or unions.NAN)
 
 
 @staged
@@ -43,7 +41,7 @@ def _is_nan(blank: Any) -> bool:
 
 
 @staged
-def _inexact(dtype: Any) -> Any:
+def inexact(dtype: Any) -> Any:
     return dtype if dtype and dtype.kind == "f" else dtypes.float64
 
 
@@ -92,7 +90,7 @@ class Statistics(Record):
 
     def _statistic(self, value: Any, exists: bool) -> Any:
         if exists or _is_nan(_nothing(self)):
-            return _inexact(self._dtype())(value if exists else math.nan)
+            return inexact(self._dtype())(value if exists else math.nan)
         return _nothing(self)
 
     def mean(self, axis: Any = 0, *, skipna: bool = True) -> Any:
