@@ -85,5 +85,4 @@ class Costs:
     @property
     def is_slower(self) -> bool:
         """Whether a replay would take longer than the plain function."""
-        least_turns = 1 if self.is_on_host else _LEAST_TURNS
-        return self.turns >= least_turns and self.decisions >= _LEAST_DECISIONS and self.saved < 0
+        return self.turns >= _LEAST_TURNS and self.decisions >= _LEAST_DECISIONS and self.saved < 0

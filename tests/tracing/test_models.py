@@ -127,17 +127,3 @@ def test_a_cpu_leaves_to_pytorch_what_that_does_sooner(torch_on):
     traced = jit(lambda x: (torch_on.torch.nn.functional.gelu(x), x.softmax(1)))
     kinds = {step.kind for step in traced.explain(x).steps}
     assert kinds == {"kernel" if x.is_cuda else "library call"}
-
-
-def test_a_short_loop_of_small_library_calls_runs_undecorated_on_a_cpu():
-    torch = pytest.importorskip("torch")
-
-    @jit
-    def experts(x):
-        for weights in (x.T, x, x.T, x):
-            x = weights @ x @ x.T @ x @ x.T @ x @ x.T @ x @ x.T
-        return x
-
-    x = torch.eye(3).roll(1, 0)
-    with pytest.warns(RuntimeWarning, match="runs undecorated"):
-        assert_alike(experts(x), experts.py_func(x))
