@@ -23,6 +23,7 @@ _HEAD_START_NANOSECONDS = 500_000
 
 def _modules():
     warnings.filterwarnings("ignore", ".*(Grid size|Host array)")
+    vars(np).setdefault("row_stack", np.vstack)  # numba-cuda needs it, and NumPy 2.5 has none
     return {OURS: ours, NUMBA: importlib.import_module("numba.cuda")}
 
 
