@@ -245,7 +245,7 @@ def frame(result: Computed, form: Any) -> Any:
     pandas first makes a Series of each row, in which numbers meet in one dtype.
     """
     cases = [_cases(result, each) for each in form[3:]]
-    letters = [{_class_letter(result, each) for each, _ in column} for column in cases]
+    letters = [{_class_letter(result, each) for each, _ in its} for its in cases]
     found = set().union(*letters)
     # A row with a string or a bool beside a number is of objects, which keep their classes.
     has_objects = any(each <= {"s", "b"} for each in letters) and any(

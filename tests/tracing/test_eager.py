@@ -115,6 +115,11 @@ _REDUCTIONS = {
     **_rows(CLOSE, "x.softmax(1,torch.float64) torch.softmax(i/999,1,dtype=z.dtype)", "$"),
     **_rows(CLOSE, "x,1 x.T,1 z,(0,1),True z,axis=0 x[:,:1],1 z,2", "torch.logsumexp($)"),
     **_rows(ANY_ZERO, "amin amax min max any all argmin argmax", "x.$(1)"),
+    # On a GPU, PyTorch rounds each step of a 16-bit scan. These have one step, or exact ones.
+    **_rows(CLOSE, "cumsum cumprod logcumsumexp", "z[:,:2].$(1)"),
+    **_rows(CLOSE, "cumsum_ cumprod_", "z[:,:2].clone().$(1)"),
+    **_rows(ANY_ZERO, "z.int().to(z.dtype).cumsum(1)", "$"),
+    **_rows(ANY_ZERO, "cummax cummin", "x.$(1)"),
 }
 # As images, `z` has 2 of 6 channels each. The rows of `p` serve as parameters and statistics.
 _IMAGES, _CHANNELS = "z.view(2,6,4,8)", "p[0,:6],p[1,:6]"
