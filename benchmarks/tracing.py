@@ -67,7 +67,7 @@ CASES = {
     "Adam step in place, 2²⁶": (adam, [N] * 4),
     "5-point stencil, 8192×16384": (stencil, [(8192, 16384)]),
 }
-OTHER_ROWS = [(1 << 22, 32), (1 << 19, 250), (1 << 17, 1001), (8192, 16384), (2048, 50257)]
+OTHER_ROWS = [(1 << 22, 32), (1 << 19, 250), (1 << 17, 1001), (8192, 16384)]
 
 _FIRST_RESULT = """
 import time, torch
