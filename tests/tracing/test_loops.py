@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import random
 import threading
 import warnings
@@ -132,6 +133,26 @@ def stepping_an_iterator(u, steps):
     return u
 
 
+def driven_by(source, u, steps):
+    for _ in range(steps):
+        u = u * 0.5 + source()
+    return u
+
+
+def popping_through_a_method(u, steps):
+    numbers = list(range(steps))
+    return driven_by(numbers.pop, u, steps), len(numbers)
+
+
+def counting_through_a_method(u, steps):
+    return driven_by(itertools.count().__next__, u, steps)
+
+
+def counting_in_a_traced_function(u, steps):
+    numbers = list(range(steps))
+    return driven_by(jit(lambda: numbers.pop()), u, steps)
+
+
 def keeping_time(u, steps, dt=np.float64(0.5)):  # noqa: B008
     time = u[0] * 0
     for _ in range(steps):
@@ -163,6 +184,9 @@ def reading_the_last_turn_late(u, steps):
         collecting,
         counting_in_a_closure,
         stepping_an_iterator,
+        popping_through_a_method,
+        counting_through_a_method,
+        counting_in_a_traced_function,
         keeping_time,
         cycling_through_four,
         reading_the_last_turn_late,
@@ -520,14 +544,14 @@ def test_small_arrays_go_to_the_library_after_one_trace(monkeypatch):
 def test_primitives_work_where_a_loop_is_left_untraced(torch_on, impatient):
     torch = torch_on.torch
 
-    def function(x, exp, rsqrt, widened):
+    def function(x, exp, rsqrt, widened, at_least):
         for k in range(9):
             x[k] += 1
-        return exp(x), rsqrt(abs(x)), widened(x)
+        return exp(x), rsqrt(abs(x)), widened(x), at_least(x, 1)
 
     ours, theirs = (torch_on.put(floats(9)).bfloat16() for _ in range(2))
-    traced = jit(lambda x: function(x, jit.exp, jit.rsqrt, jit.float32))
+    traced = jit(lambda x: function(x, jit.exp, jit.rsqrt, jit.float32, jit.max))
     with pytest.warns(RuntimeWarning, match="runs undecorated"):
         for _ in range(2):
-            expected = function(theirs, torch.exp, torch.rsqrt, torch.Tensor.float)
+            expected = function(theirs, torch.exp, torch.rsqrt, torch.Tensor.float, torch.clamp_min)
             torch.testing.assert_close(traced(ours), expected)

@@ -12,6 +12,7 @@ from typing import Any
 
 from numbajit.cache.origins import is_installed_file, package_of
 from numbajit.memo import remember
+from numbajit.primitives.base import DeviceFunction
 from numbajit.tracing.capture.describing import LIBRARIES, is_array, is_array_class, is_opaque
 from numbajit.tracing.capture.stand_ins import BoundMethod
 from numbajit.tracing.capture.values import Traced
@@ -108,6 +109,22 @@ def origin_of(module: str) -> int:
     endings = tuple(importlib.machinery.EXTENSION_SUFFIXES)
     is_compiled = any(is_installed_file(file) and file.endswith(endings) for file in files)
     return UNSEEN if is_compiled else FOLLOWED
+
+
+def wrapped_by(value: Any) -> tuple[Any, ...]:
+    """The objects behind a value that itself never changes, as a list is behind its `pop`.
+
+    The body may have made them, even where the value is not known to be its own.
+    """
+    if (kind := type(value)) is types.MethodType:
+        return value.__func__, value.__self__
+    if kind in (types.BuiltinMethodType, types.MethodWrapperType, super):
+        return (value.__self__,)
+    if kind is frozenset:
+        return tuple(value)
+    if kind is BoundMethod:
+        return value.leading
+    return (value.py_func,) if issubclass(kind, DeviceFunction) and value._is_traced else ()
 
 
 def base_of(container: Any) -> Any:

@@ -6,7 +6,7 @@ import functools
 import gc
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from types import CellType, FunctionType, GeneratorType, MethodType
+from types import CellType, FunctionType, GeneratorType
 from typing import Any
 
 from numbajit import pytree
@@ -24,6 +24,7 @@ from numbajit.tracing.observation.categories import (
     category_of,
     items_of,
     refill,
+    wrapped_by,
 )
 from numbajit.tracing.observation.observer import Call, Observer, are_same, parts_of
 
@@ -53,14 +54,18 @@ class _Replacement:
         category, kind = category_of(value), type(value)
         if kind is BoundMethod:
             return functools.partial(value.real, *self.of(value.leading))
+        if kind is not frozenset:
+            for wrapped in wrapped_by(value):
+                self.of(wrapped)
+        elif len(value) <= _MOST_SEARCHED:
+            new = tuple(map(self.of, old := wrapped_by(value)))
+            return value if are_same(old, new) else frozenset(new)
         if category <= TRACED or category == DATA:
             return self._replace(value) if category == TRACED else value
         if category == TUPLE:
             if are_same(old := parts_of(value), new := tuple(map(self.of, old))):
                 return value
             return slice(*new) if kind is slice else pytree.like(value, new)
-        if kind is MethodType:
-            self.of(value.__self__)
         is_fresh = id(value) in self._observer.fresh
         if category == ITERATOR and is_fresh and id(value) not in self.visited:
             self.visited[id(value)] = value

@@ -30,6 +30,7 @@ from numbajit.tracing.observation.categories import (
     category_of,
     items_of,
     origin_of,
+    wrapped_by,
 )
 from numbajit.tracing.observation.tripwire import Tripwire
 
@@ -212,7 +213,9 @@ class Observer:
             self.read_contents(value)
         elif category == NAMED:
             module = getattr(value, "__module__", None) or type(value).__module__
-            is_librarys = module == "builtins" or origin_of(str(module)) in _OF_LIBRARIES
+            if module == "builtins":
+                return all(category_of(x) in (ATOM, NAMED, DATA) for x in wrapped_by(value))
+            is_librarys = origin_of(str(module)) in _OF_LIBRARIES
             return is_librarys and type(value).__hash__ is not None
         elif category != TUPLE:
             return category == OBJECT and isinstance(value, sys.modules["enum"].Enum)
@@ -223,7 +226,8 @@ class Observer:
         category = category_of(value)
         if category == TUPLE:
             return all(map(self.is_constant, parts_of(value)))
-        return category == ATOM or (category != TRACED and id(value) not in self.fresh)
+        is_same = category == ATOM or (category != TRACED and id(value) not in self.fresh)
+        return is_same and all(map(self.is_constant, wrapped_by(value)))
 
     def write(self, place: Guard, put: Callable[[Any, Any, Any], Any], what: str) -> None:
         """Note that `place.value`, or MISSING for a deletion, is about to be stored outside.

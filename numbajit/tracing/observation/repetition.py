@@ -19,7 +19,13 @@ from numbajit.tracing.capture.describing import is_number
 from numbajit.tracing.capture.storage import Storage
 from numbajit.tracing.capture.trace import Mark
 from numbajit.tracing.capture.values import ArrayTracer, Held
-from numbajit.tracing.observation.categories import CONTAINER, OBJECT, TUPLE, category_of
+from numbajit.tracing.observation.categories import (
+    CONTAINER,
+    OBJECT,
+    TUPLE,
+    category_of,
+    wrapped_by,
+)
 from numbajit.tracing.observation.escapes import slots_of
 from numbajit.tracing.observation.observer import MOST_ITEMS, Observer, parts_of
 
@@ -78,10 +84,10 @@ class _State:
         if category == CONTAINER and (is_fresh or len(parts_of(value)) <= MOST_ITEMS):
             return type(value), is_fresh, *map(self._of, parts_of(value)), self._own(value)
         if type(value) is MethodType:
-            return MethodType, self._of((value.__func__, value.__self__))
+            return MethodType, self._of(wrapped_by(value))
         if not is_fresh:
             self.held.append(value)
-            return None, id(value)
+            return None, id(value), self._of(wrapped_by(value))
         if type(value) is FunctionType:
             defaults = value.__defaults__, value.__kwdefaults__
             return value.__code__, self._of((value.__closure__, *defaults, vars(value)))

@@ -198,7 +198,7 @@ class Run:
     def _template(self, value: Any) -> Any:
         """A result as a replay builds it."""
         observer, category = self.observer, category_of(value)
-        if category in (ATOM, TRACED):
+        if category == TRACED or (category == ATOM and observer.is_constant(value)):
             return self.trace.own(value)
         if (path := self._paths.get(id(value))) is not None:
             if id(value) in self._read_by_name():
@@ -216,7 +216,7 @@ class Run:
                     made = pytree.mapped(lambda leaf: None, value)
                     made.update((key, self._template(item)) for key, item in value.items())
                     return made
-        elif id(value) not in observer.fresh:
+        elif observer.is_constant(value):
             return pytree.Hole(lambda values: value)
         self._go_live(f"returns a {type(value).__name__} that a replay could not")
         return None
