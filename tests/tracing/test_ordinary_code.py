@@ -306,6 +306,17 @@ def scalars_as_numbers(x, m):
     return np.floor(x.max()).is_integer(), x[0].hex(), count.bit_count(), pow(int(count), 5, 7)
 
 
+@case
+def scalars_stay_scalars(x, m):
+    return np.flip(total := x.sum()), total.reshape(()), np.flip(np.asarray(total))
+
+
+@case
+def a_containers_method_as_a_callback(x, m):
+    levels = {0: x[0] * 2, 1: x[1] * 2}
+    return np.vectorize(levels.get)((x > 0.5) * 1)
+
+
 def assert_same(actual, expected):
     assert type(actual) is type(expected)
     if isinstance(expected, tuple | list):
@@ -332,3 +343,41 @@ def test_it_gives_the_plain_functions_answer(name):
             warnings.filterwarnings("ignore", "Setting the", DeprecationWarning)
             assert_same(traced(*ours), function(*plain))
         assert_same(ours, plain)
+
+
+def test_a_returned_method_has_its_own_object_in_every_call():
+    doubled = jit(lambda x: [x * 2].pop)
+    counted = jit(lambda x: (x * 2, list(range(3)).pop))
+    for x in np.arange(12.0).reshape(4, 3):
+        assert_same(doubled(x)(), x * 2)
+        assert counted(x)[1]() == 2
+
+
+@pytest.mark.parametrize(
+    "failing",
+    [
+        "k[0] = (k.sum() * np.inf) * 0",
+        "k[:2] = k.sum() * 100",
+        "k[0] = np.int64(200)",
+        "k.fill(k * 2)",
+        "np.broadcast_to(k, (1, 3))[0] = 7",
+        "k ** (n - 5)",
+        "(2 ** (n - k))[:1]",
+    ],
+)
+def test_an_error_comes_at_its_line(failing):
+    scope = {"np": np}
+    exec(f"def function(k, n):\n k += 1\n {failing}\n k += 1", scope)
+    traced = jit(function := scope["function"])
+
+    def outcome(function, n):
+        try:
+            with np.errstate(invalid="ignore"):
+                function(k := np.arange(3, dtype="int8"), n)
+        except (ValueError, OverflowError) as problem:
+            return type(problem), k.tolist()
+        return None, k.tolist()
+
+    assert outcome(function, 2)[0]
+    for n in (9, 9, 2, 2):
+        assert outcome(traced, n) == outcome(function, n)

@@ -168,6 +168,12 @@ def full_like(trace: Trace, x: ArrayTracer, fill_value: Any, dtype: Any = None) 
     return like(fill_value, trace, x, dtype)
 
 
+def _fill(trace: Trace, x: ArrayTracer, value: Any, /) -> None:
+    if isinstance(value := trace.own(value), ArrayTracer) and value._shape:
+        raise Unfusable
+    operations.assign(trace, x, value)
+
+
 def _reshape(trace: Trace, x: ArrayTracer, *sizes: Any, shape: Any = None) -> ArrayTracer:
     return shaping.reshaped(
         trace, x, shaping.integers(*sizes if shape is None else (*sizes, shape))
@@ -246,7 +252,7 @@ METHODS: Spelling = {
     "clip": _clip,
     "copy": partial(_copy, "C"),
     "flatten": lambda trace, x: shaping.reshaped(trace, _copy("C", trace, x), [-1]),
-    "fill": lambda trace, x, value: operations.assign(trace, x, value),
+    "fill": _fill,
 }
 SPECIAL: Spelling = {
     name: partial(lambda name, trace, x, /: operations.special(trace, name, x), name)

@@ -217,7 +217,8 @@ def matched(
     if len(x._shape) != len(index._shape):
         raise Unfusable
     shape = operations.broadcast_shapes(*(with_extent(y._shape, axis, 1) for y in (x, index)))
-    x = shaping.broadcast(trace, x, with_extent(shape, axis, x._shape[axis]))
+    if (wanted := with_extent(shape, axis, x._shape[axis])) != x._shape:  # else it stays writable
+        x = shaping.broadcast(trace, x, wanted)
     index = shaping.broadcast(trace, index, with_extent(shape, axis, index._shape[axis]))
     return x, index, axis
 

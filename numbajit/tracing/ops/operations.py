@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from numbajit import dtypes
-from numbajit.arrays.strided import Shape, StridedLayout
+from numbajit.arrays.strided import BROADCAST, Shape, StridedLayout
 from numbajit.dtypes import DType
 from numbajit.errors import caller, error
 from numbajit.request import Static
@@ -175,6 +175,8 @@ def mapped(
         casts = [dialect.result(operator.add, samples).dtype] * 2
     elif name not in _TESTS.split() and (name, is_complex) != ("absolute", True):
         casts = [dialect.computes_in(dtype) if n in unrounded else dtype for n in range(len(casts))]
+    if name == "power" and dtype.is_integer and _may_be_negative(trace, operands[1]):
+        raise Unfusable  # NumPy raises at this line, and a kernel would later or never
     if name == "where":
         casts = [None, dtype, dtype]
     nodes = nodes_of(trace, operands, shape)
@@ -182,6 +184,14 @@ def mapped(
         nodes[1] = trace.number_node(exponent, is_compiled_in=True)
     node = trace.node("map", nodes, Map(name, tuple(casts)), shape, dtype)
     return trace.new(node, result_order(trace, operands, shape), result.is_weak)
+
+
+def _may_be_negative(trace: Trace, exponent: Any) -> bool:
+    if not trace.dialect.has_views:  # no library could take over
+        return False
+    if isinstance(exponent, ArrayTracer):
+        return exponent._dtype.kind == "i"
+    return bool(on_numbers(trace, operator.lt, exponent, 0))
 
 
 def _differs_from_numpy(name: str, dtype: DType) -> bool:
@@ -284,6 +294,11 @@ def _overflows(number: Any, dtype: DType) -> bool:
     return bool(_LARGEST[dtype] < float(abs(number)) < math.inf)
 
 
+def _may_not_fit(source: DType, target: DType) -> bool:
+    """Whether storing one value may raise, where the cast of a whole array would wrap."""
+    return target.is_integer and dtypes.promote(source, target) is not target
+
+
 def number_as(trace: Trace, number: Any, dtype: DType, shape: Shape) -> Node:
     sample = sample_of(number)
     if not (is_number(sample) or isinstance(sample, bool | np.bool_)):
@@ -292,6 +307,8 @@ def number_as(trace: Trace, number: Any, dtype: DType, shape: Shape) -> Node:
     if loses_kind or (
         type(sample) is int and not (dtype if dtype.is_integer else dtypes.int64).holds(sample)
     ):
+        raise Unfusable
+    if isinstance(sample, np.integer) and _may_not_fit(dtypes.resolve(sample.dtype), dtype):
         raise Unfusable
     require_in_range(trace, number, dtype)
     is_plain = type(number) is int and number in (0, 1)
@@ -302,6 +319,8 @@ def number_as(trace: Trace, number: Any, dtype: DType, shape: Shape) -> Node:
 def require_writable(trace: Trace, target: ArrayTracer) -> None:
     if not trace.dialect.is_mutable or target._is_scalar or target._layout.repeats:
         raise Unfusable
+    if trace.dialect.has_scalars and any(view.kind == BROADCAST for view in target._views):
+        raise Unfusable  # NumPy's is read-only even if it repeats nothing
     parts.share(trace, [target._storage])
     if reason := target._storage.readonly:
         raise error(ValueError, f"Cannot write to this array: {reason}.", caller())
@@ -346,6 +365,9 @@ def assign(trace: Trace, target: ArrayTracer, value: Any) -> None:
     elif common_shape([target, value]) != shape or value._dtype.kind == "c" != storage.dtype.kind:
         raise Unfusable
     else:
+        is_one = value._is_scalar or (trace.dialect.module_name == "torch" and not value._shape)
+        if is_one and _may_not_fit(value._dtype, storage.dtype):
+            raise Unfusable
         node = cast_node(trace, trace.array_node(value, shape), storage.dtype)
     if target._layout.size:
         trace.memory.write(storage, target._layout, node)

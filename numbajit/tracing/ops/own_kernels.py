@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,7 +54,10 @@ def call(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, A
             return operations.converted(trace, args[0], dtype, args[0]._layout.order)
         if name == "rsqrt" and not trace.dialect.has_scalars:
             return operations.special(trace, name, *args)
-        return operations.mapped(trace, _UFUNC_NAMES.get(name, name), *args)
+        # PyTorch's own `maximum` takes no number, so it could not tell the result's type.
+        on_floats = all(x._dtype.kind == "f" for x in args if isinstance(x, ArrayTracer))
+        typed_as = operator.add if name in ("min", "max") and on_floats else None
+        return operations.mapped(trace, _UFUNC_NAMES.get(name, name), *args, function=typed_as)
     except Unfusable:
         return breakpoints.library_call(trace, name, function, args, kwargs)
 

@@ -156,15 +156,6 @@ def _set_item(trace: Trace, x: Any, index: Any, value: Any) -> None:
     operations.into(trace, x, merged)
 
 
-def _may_raise(node: Node) -> bool:
-    """Whether an element that is not selected could raise, as a negative integer exponent does."""
-    if node.kind != "map" or node.attribute.name != "power":
-        return False
-    exponent = node.operands[1]
-    is_safe = exponent.kind == "constant" and exponent.attribute.value.real >= 0
-    return bool(node.dtype and node.dtype.is_integer) and not is_safe
-
-
 def _mapped(trace: Trace, fusing: Any, args: Any, kwargs: Any) -> Any:
     """An elementwise spelling, applied to the values before they are selected."""
     leaves = list(pytree.leaves(given := pytree.mapped(trace.own, (args, kwargs))))
@@ -179,8 +170,6 @@ def _mapped(trace: Trace, fusing: Any, args: Any, kwargs: Any) -> Any:
     wholes = {key: trace.new(_pending(x).node) for key, x in selections.items()}
     result = numpy_api.attempt(fusing, trace, *pytree.mapped(lambda x: wholes.get(id(x), x), given))
     if not isinstance(result, ArrayTracer) or result._shape != mask.node.shape:
-        raise Unfusable
-    if any(map(_may_raise, reached([trace.array_node(result)]))):
         raise Unfusable
     for key, x in selections.items():
         _pending(x)  # a flush meanwhile would have made it

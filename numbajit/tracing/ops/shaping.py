@@ -126,7 +126,7 @@ def reshaped(
     size, known = x._layout.size, math.prod(extent for extent in shape if extent != -1)
     if shape.count(-1) == 1 and known > 0:
         shape = [size // known if extent == -1 else extent for extent in shape]
-    if math.prod(shape) != size or min(shape, default=0) < 0:
+    if math.prod(shape) != size or min(shape, default=0) < 0 or (x._is_scalar and not shape):
         raise Unfusable
     view = ViewOp(RESHAPE, tuple(shape))
     if must_be_view and x._layout.viewed(view) is None:
@@ -165,6 +165,8 @@ def broadcast(trace: Trace, x: ArrayTracer, shape: Shape) -> ArrayTracer:
 
 
 def flipped(trace: Trace, x: ArrayTracer, axis: Any = None) -> ArrayTracer:
+    if trace.dialect.has_scalars and not x._shape:  # NumPy gives a scalar
+        raise Unfusable
     axes = range(len(x._shape)) if axis is None else axes_of(axis, len(x._shape))
     steps = (range(n)[::-1] if a in axes else range(n) for a, n in enumerate(x._shape))
     view = viewed(trace, x, ViewOp(INDEX, tuple(steps)))
