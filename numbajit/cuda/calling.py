@@ -9,6 +9,7 @@ from typing import Any
 from numbajit import config
 from numbajit.config import Options
 from numbajit.cuda import arguments as staging
+from numbajit.cuda.frozen_globals import FrozenPrograms, frozen
 from numbajit.cuda.messages import respell
 from numbajit.driver import devices
 from numbajit.errors import Error, caller, error, for_user, plural
@@ -20,11 +21,13 @@ from numbajit.runtime.plan import Packing
 Signatures = tuple[FunctionSignature, ...]
 
 NUMBA_OPTIONS = Options("numba", fuse_multiply_add=True)
-_WRAPPER = """def wrap(_call_as_numba, _function, _signatures):
-    return lambda {parameters}: _call_as_numba(_function, _signatures, ({arguments}))"""
+_WRAPPER = """def wrap(_call_as_numba, _function, _signatures, _inlined):
+    return lambda {parameters}: _call_as_numba(_function, _signatures, ({arguments}), _inlined)"""
 
 
-def under_numbas_rules(function: FunctionType, signatures: Signatures) -> FunctionType:
+def under_numbas_rules(
+    function: FunctionType, signatures: Signatures, is_inlined: bool = False
+) -> FunctionType:
     """A function with the same parameters, which has Numba's types in any kernel that calls it."""
     parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
     is_variadic = any(each.kind is each.VAR_POSITIONAL for each in parameters)
@@ -43,7 +46,9 @@ def under_numbas_rules(function: FunctionType, signatures: Signatures) -> Functi
     space: dict[str, Any] = {"__name__": __name__}
     text = _WRAPPER.format(parameters=names, arguments=names)
     exec(compile(text, "<numbajit cuda>", "exec"), space)
-    wrapper: FunctionType = space["wrap"](call_as_numba, function, signatures)
+    # Numba compiles a function with a signature at once.
+    body = frozen(function) if signatures else function
+    wrapper: FunctionType = space["wrap"](call_as_numba, body, signatures, is_inlined)
     wrapper.__code__ = wrapper.__code__.replace(co_name=function.__name__)
     wrapper.__name__, wrapper.__defaults__ = function.__name__, function.__defaults__
     return wrapper
@@ -53,6 +58,10 @@ class NumbaKernel(Kernel):
     """It copies NumPy arguments to the device and back, and is checked where there is no GPU."""
 
     _is_checked_on_cpu = True
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._programs = FrozenPrograms()
 
     def _request(self, function: Any, packing: Packing, facts: LaunchFacts) -> Request:
         request = super()._request(function, packing, facts)

@@ -23,7 +23,7 @@ from numbajit.runtime.plan import Plan, Step
 _FORALL_BLOCK = 256
 # These tune Numba's compiler, and change no result.
 _IGNORED = frozenset(
-    {"cache", "forceinline", "inline", "launch_bounds", "lineinfo", "lto", "max_registers", "opt"}
+    {"cache", "forceinline", "launch_bounds", "lineinfo", "lto", "max_registers", "opt"}
     | {"shared_memory_carveout", "nopython", "nogil"}
 )
 _LEFT_OUT = {
@@ -36,15 +36,21 @@ class CUDADispatcher(Inspectable):
     """Launch it as `k[grid, block, stream, shared_mem](*args)`. Kernels can call it too."""
 
     def __init__(
-        self, function: FunctionType, options: Options, signatures: Signatures, checks: bool
+        self,
+        function: FunctionType,
+        options: Options,
+        signatures: Signatures,
+        checks: bool,
+        is_inlined: bool = False,
     ) -> None:
         super().__init__(function, options)
         self._declared, self._is_checked_on_cpu = signatures, checks
-        self._entry = under_numbas_rules(function, signatures)
+        self._is_inlined = is_inlined
+        self._entry = under_numbas_rules(function, signatures, is_inlined)
         self._specialized_kernels: dict[Specialization, CUDADispatcher] = {}
 
     def _decorator_arguments(self) -> tuple[Any, ...]:
-        return self._options, self._declared, self._is_checked_on_cpu
+        return self._options, self._declared, self._is_checked_on_cpu, self._is_inlined
 
     def in_kernel(self) -> FunctionType:
         return self._entry
@@ -110,12 +116,15 @@ class CUDADispatcher(Inspectable):
 class CUDADeviceFunction(DeviceOnly):
     """A function that only kernels call. It has Numba's types in any kernel."""
 
-    def __init__(self, function: FunctionType, signatures: Signatures) -> None:
+    def __init__(
+        self, function: FunctionType, signatures: Signatures, is_inlined: bool = False
+    ) -> None:
         super().__init__(function)
-        self._declared, self._entry = signatures, under_numbas_rules(function, signatures)
+        self._declared, self._is_inlined = signatures, is_inlined
+        self._entry = under_numbas_rules(function, signatures, is_inlined)
 
     def _decorator_arguments(self) -> tuple[Any, ...]:
-        return (self._declared,)
+        return self._declared, self._is_inlined
 
     def in_kernel(self) -> FunctionType:
         return self._entry
@@ -156,6 +165,7 @@ def jit(func_or_sig: Any = None, device: bool = False, **options: Any) -> Any:
         check=bool(check),
         errors="python" if options.pop("debug", False) else "exit",
     )
+    is_inlined = options.pop("inline", None) in (True, "always")
     check_options("jit", options, _IGNORED)
     is_bare = callable(func_or_sig) and not types.is_signature(func_or_sig)
     signatures = () if is_bare else types.parse_all(func_or_sig)
@@ -165,7 +175,9 @@ def jit(func_or_sig: Any = None, device: bool = False, **options: Any) -> Any:
 
     def decorate(function: Any) -> Any:
         if device:
-            return CUDADeviceFunction(plain_function(function), signatures)
-        return CUDADispatcher(plain_function(function), chosen, signatures, check is not False)
+            return CUDADeviceFunction(plain_function(function), signatures, is_inlined)
+        return CUDADispatcher(
+            plain_function(function), chosen, signatures, check is not False, is_inlined
+        )
 
     return decorate(func_or_sig) if is_bare else decorate

@@ -12,7 +12,7 @@ import numpy as np
 
 from numbajit.primitives import warp
 from numbajit.primitives.atomics import atomic_add, atomic_exch
-from numbajit.primitives.casts import cast, float64, int32, uint32, uint64
+from numbajit.primitives.casts import cast, float32, int32, uint32, uint64
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.external import inline_ptx
 from numbajit.primitives.indexing import lane_id, warpsize
@@ -24,6 +24,11 @@ from numbajit.primitives.sync import syncthreads, threadfence
 
 def _strong(x: Any) -> Any:
     return cast(x, dtype_of(x))
+
+
+def _as_float(x: Any) -> Any:
+    """In the narrower of float32 and float64 that holds it."""
+    return cast(x, dtype_of(_strong(x) * float32(1)))
 
 
 def _bits(name: str, x: Any) -> Any:
@@ -202,13 +207,12 @@ def brev(x: Any) -> Any:
 
 def fma(a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`, rounded once."""
-    a, b, c = _strong(a), _strong(b), _strong(c)
-    return multiply_add(a if dtype_of(a + b + c).kind == "f" else float64(a), b, c)
+    return multiply_add(_as_float(a), _as_float(b), _as_float(c))
 
 
 def cbrt(x: Any) -> Any:
     """The cube root."""
-    return math.cbrt(x)
+    return math.cbrt(_as_float(x))
 
 
 def selp(predicate: Any, a: Any, b: Any) -> Any:

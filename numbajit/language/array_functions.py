@@ -71,6 +71,25 @@ def dot(a: Any, b: Any) -> Any:
     return cast(total, dtype)
 
 
+@_compiled(np.vdot)
+def conjugate_dot(a: Any, b: Any) -> Any:
+    a, b = _vectors("vdot", a, b)
+    return dot(np.conjugate(a) if a.dtype.kind == "c" else a, b)
+
+
+@_compiled(np.outer)
+def outer(a: Any, b: Any) -> Any:
+    a, b = _vectors("outer", a, b)
+    return tabulated(lambda row: a[row] * b, len(a))
+
+
+def _vectors(name: str, a: Any, b: Any) -> tuple[Any, Any]:
+    a, b = _sized(a), _sized(b)
+    if len(shape_of(a)) != 1 or len(shape_of(b)) != 1:
+        reject(TypeError, "In a kernel, ", name, "() takes two arrays of one axis.")
+    return a, b
+
+
 @_compiled(np.matmul)
 def matrix_product(a: Any, b: Any) -> Any:
     if not shape_of(operand(a)) or not shape_of(operand(b)):
@@ -80,10 +99,8 @@ def matrix_product(a: Any, b: Any) -> Any:
 
 @_compiled(np.cross)
 def cross(a: Any, b: Any) -> Any:
-    a, b = _sized(a), _sized(b)
+    a, b = _vectors("cross", a, b)
     for each in (a, b):
-        if len(shape_of(each)) != 1:
-            reject(TypeError, "In a kernel, cross() takes two arrays of one axis.")
         _require_equal("cross", len(each), 3)
     (x, y, z), (u, v, w) = (a[0], a[1], a[2]), (b[0], b[1], b[2])
     return Vector((y * w - z * v, z * u - x * w, x * v - y * u))

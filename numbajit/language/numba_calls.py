@@ -36,7 +36,12 @@ from numbajit.primitives.numba_calls import NUMBA_RULES, ValueType
 
 @macro(numba_calls.call_as_numba)
 def _call_as_numba(
-    evaluator: Evaluator, function: Value, signatures: Value, arguments: Tuple, **named: Value
+    evaluator: Evaluator,
+    function: Value,
+    signatures: Value,
+    arguments: Tuple,
+    is_inlined: Value,
+    **named: Value,
 ) -> Value:
     values, result = list(arguments.items), None
     if choices := known(signatures):
@@ -49,7 +54,8 @@ def _call_as_numba(
         values = [*map(functools.partial(_typed, evaluator), values, chosen.parameters)]
         result = chosen.result
     outer = evaluator.ambient
-    evaluator.ambient = {**outer, NUMBA_RULES: Constant(True)}
+    inlined = known(function).__code__ if known(is_inlined) else None
+    evaluator.ambient = {**outer, NUMBA_RULES: Constant(inlined)}
     try:
         returned = evaluator.call(function, values, named)
     finally:

@@ -14,7 +14,7 @@ from numbajit.primitives.external import inline_ptx
 
 
 @functools.cache
-def _saturating(source: DType, target: DType) -> Any:
+def saturating(source: DType, target: DType) -> Any:
     least, greatest = target.limits
     of_nan = target.wrap(1 << target.bits - 1) if 8 in (source.itemsize, target.itemsize) else 0
 
@@ -32,7 +32,10 @@ def _saturating(source: DType, target: DType) -> Any:
 def before_storing(evaluator: Evaluator, value: Value, dtype: DType) -> Value:
     """So -1.5 becomes the uint8 0. A byte comes from 16 bits, and so 300.0 becomes 44."""
     is_float = isinstance(value, Number) and value.dtype in (dtypes.float32, dtypes.float64)
-    if not (is_float and dtype.is_integer) or dtype in (dtypes.int32, dtypes.int64):
+    if not (is_float and dtype.is_integer):
+        return value
+    source = evaluator.builder.type_of(value)[0]
+    if (source, dtype) == (dtypes.float32, dtypes.int32):  # where NaN is 0, as in a plain cast
         return value
     target = dtypes.of_kind(dtype.kind, max(dtype.itemsize, 2))
-    return evaluator.apply(_saturating(evaluator.builder.type_of(value)[0], target), value)
+    return evaluator.apply(saturating(source, target), value)

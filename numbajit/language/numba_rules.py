@@ -22,6 +22,7 @@ from numbajit.compiler.frontend.calls import CALL_DTYPE, CALL_UFUNC, numba_rule
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.merging import unsigned_if_wide
 from numbajit.compiler.frontend.values import (
+    NONE,
     UNKNOWN,
     Array,
     Constant,
@@ -37,12 +38,12 @@ from numbajit.compiler.frontend.values import (
 )
 from numbajit.dtypes import DType, bool_, float32, float64, int32, int64, uint64
 from numbajit.errors import error
-from numbajit.language import arithmetic
+from numbajit.language import arithmetic, numba_arithmetic
 from numbajit.language.flat import FlatView
 from numbajit.language.indexing import DIMENSIONS
 from numbajit.language.math import elementary
 from numbajit.language.numba_casts import before_storing
-from numbajit.language.scalars import make_complex, select
+from numbajit.language.scalars import make_complex
 from numbajit.language.views import field, field_names, reinterpreted
 from numbajit.primitives.casts import cast
 from numbajit.primitives.external import inline_ptx
@@ -114,7 +115,13 @@ def _binary(function: Any, plain: Plain, evaluator: Evaluator, x: Value, y: Valu
                 left = right = _machine_word(left, *(() if function in _SHIFTS else (right,)))
         elif {left, right} == {dtypes.float16, dtypes.uint8}:
             left = right = float32
-        result = plain(evaluator, _as(evaluator, x, left), _as(evaluator, y, right))
+        operands = _as(evaluator, x, left), _as(evaluator, y, right)
+        on_floats = numba_arithmetic.FLOAT_DIVISIONS.get(function)
+        is_constant = UNKNOWN not in (known(x), known(y))
+        if on_floats and not is_constant and dtypes.promote(left, right) in (float32, float64):
+            result = evaluator.apply(on_floats, *_floats(evaluator, operands))
+        else:
+            result = plain(evaluator, *operands)
     # Python's constants stay such, for shapes and the items of tuples.
     is_folded = is_python_number(x) and is_python_number(y) and known(result) is not UNKNOWN
     return (
@@ -141,14 +148,8 @@ def _integer_power(evaluator: Evaluator, base: Value, exponent: Value) -> Value:
     if (power := known(exponent)) is not UNKNOWN and 0 <= power <= _MOST_MULTIPLIED:
         return evaluator.apply(arithmetic.constant_power, base, Constant(int(power)))
     word = _machine_word(numbas_type(evaluator, exponent)) if dtype.kind == "f" else int64
-    return evaluator.apply(_any_integer_power, base, _as(evaluator, exponent, word))
-
-
-def _any_integer_power(base: Any, exponent: Any) -> Any:
-    power = arithmetic.power_by_squaring(base, abs(exponent))
-    if dtype_of(base).kind == "f":
-        return 1 / power if exponent < 0 else power
-    return select((exponent < 0) & (abs(base) != 1), 0, power)
+    raises = Constant(evaluator.options.errors == "python")
+    return evaluator.apply(numba_arithmetic.power, base, _as(evaluator, exponent, word), raises)
 
 
 def _with_strong_operands(plain: Plain, evaluator: Evaluator, *values: Value, **named: Any) -> Any:
@@ -232,7 +233,20 @@ def _keeping(kinds: str, plain: Plain, evaluator: Evaluator, *values: Value) -> 
     """`int` and `float` leave a number of their kind as narrow as it is."""
     if len(values) == 1 and isinstance(x := values[0], Number) and x.dtype.kind in kinds:
         return x
+    if "i" in kinds and len(values) == 1 and known(values[0]) is UNKNOWN:
+        values = (before_storing(evaluator, values[0], int64),)
     return plain(evaluator, *values)
+
+
+@numba_rule(round)
+def _round(plain: Plain, evaluator: Evaluator, number: Value, ndigits: Value = NONE) -> Value:
+    if not (_is_float(number) and numbas_type(evaluator, number) in (float32, float64)):
+        return plain(evaluator, number, ndigits)
+    if is_integer(ndigits):
+        return evaluator.apply(numba_arithmetic.rounded, strong(evaluator, number), ndigits)
+    if known(ndigits) is None and known(number) is UNKNOWN:
+        return evaluator.apply(numba_arithmetic.nearest_integer, number)
+    return plain(evaluator, number, ndigits)
 
 
 @numba_rule(complex)
@@ -392,3 +406,5 @@ numba_rule(float)(functools.partial(_keeping, "f"))
 numba_rule(np.where, np.clip, cmath.rect)(_with_strong_operands)
 numba_rule(math.atan2, math.hypot)(_real_function)
 numba_rule(math.copysign, math.fmod, math.remainder, math.nextafter)(_of_floats_only)
+numba_rule(cmath.sqrt, cmath.exp, cmath.log, cmath.sin, cmath.cos, cmath.tan)(_of_floats_only)
+numba_rule(cmath.asin, cmath.acos, cmath.atan, cmath.asinh, cmath.atanh)(_of_floats_only)

@@ -12,6 +12,7 @@ from numbajit.primitives.base import in_kernel, unchanged
 from numbajit.primitives.internal import compile_time
 
 # The ambient name under which the user's code has Numba's types, whatever the kernel's mode.
+# It holds the code of the function that was called, if Numba would inline that.
 NUMBA_RULES = "numba_rules"
 
 
@@ -42,7 +43,10 @@ class FunctionSignature(NamedTuple):
 
 @in_kernel
 def call_as_numba(
-    function: Any, signatures: tuple[FunctionSignature, ...], arguments: tuple[Any, ...]
+    function: Any,
+    signatures: tuple[FunctionSignature, ...],
+    arguments: tuple[Any, ...],
+    is_inlined: bool,
 ) -> Any:
     """Call a function under Numba's rules, with the casts of the signature that fits best."""
 

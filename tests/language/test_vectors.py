@@ -57,6 +57,8 @@ m = p[:3]
 q[2] = m @ p[n] + np.dot(p[n], m)
 p[:3] = (m @ m.T + 1).T
 q[3, 0] = round(np.linalg.norm(q[0] - p[4]) ** 2)
+q[3, 1] = np.vdot(p[0] * 1j + 1, p[1]).imag + np.vdot(p[0], (1, 2, 3))
+q[:2] += np.outer(p[4, :2], p[n])
 """,
     "overlap": """
 p[1:] = p[:-1]

@@ -481,10 +481,12 @@ def test_a_global_device_array():
         table[2] += len(table)
         out[1] = x[2]
 
-    for first in (2, 5, 0):
-        table = table if first else cuda.to_device(np.zeros(3))
+    for first in (2, 5):
         kernel[1, 1](table, out := np.zeros(2))
         assert out.tolist() == [first, first + 3]
+    table = cuda.to_device(np.zeros(3))
+    with pytest.raises(RuntimeError, match="Numba would keep the old value"):
+        kernel[1, 1](table, out)
 
 
 def _unpacks(x):

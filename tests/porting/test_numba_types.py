@@ -1,5 +1,6 @@
 """`mode="numba"` against Numba's own type inference, and against `numba.njit` for the values."""
 
+import cmath
 import itertools
 import math
 import operator
@@ -187,7 +188,7 @@ def unsigned_arithmetic(u, q, out):
     out[3], out[4], out[5] = np.add(u[0], u[1]), (u + u)[0], (u[:2] - u[1])[0]
     out[6], out[7] = np.multiply(u[0], 2), np.negative(u[0])
     out[8], out[9] = divmod(u[0], -7)[0], pow(u[0], u[2])
-    out[10], out[11] = divmod(q[0], 10)[1], (u[:2] - u[1:]).sum()
+    out[10], out[11] = divmod(q[0], 16)[1], (u[:2] - u[1:]).sum()
 
 
 def test_unsigned_division_and_narrow_ufuncs():
@@ -240,3 +241,87 @@ def test_no_warning_of_a_narrow_total():
     with warnings.catch_warnings(action="error"):
         total[1, 1](np.full(100, 200, np.uint8), out)
     assert out.tolist() == [20000] * 3
+
+
+SIZES, VERBOSE = (1, 2, 3), False
+
+
+def first_or_half(x, wanted):
+    return x if wanted else 0.5
+
+
+def test_a_branch_that_numba_keeps_widens_its_variables(device):
+    def make(called, inlined):
+        def branches(f, out):
+            kept = dropped = in_loop = after_loop = f[0]
+            if len(SIZES) == 2:
+                kept = 0.5
+            if VERBOSE or f.ndim == 2:
+                dropped = 0.5
+            for at in range(len(f)):
+                in_loop = in_loop / f[at]
+                if f is None:
+                    in_loop = 0.5
+            for at in range(2):
+                if at == 5:
+                    after_loop = 0.5
+                    break
+            out[0], out[1], out[2], out[3] = kept / f[1], dropped / f[1], in_loop, after_loop / f[1]
+            out[4], out[5] = called(f[0], True) / f[1], inlined(f[0], True) / f[1]
+
+        return branches
+
+    def helpers(decorator):
+        return (decorator(inline=how)(first_or_half) for how in ("never", "always"))
+
+    f, out = np.array([0.3, 0.7], np.float32), device.zeros(6, np.float64)
+    numba.njit(make(*helpers(numba.njit)))(f, expected := np.zeros(6))
+    jit.rawkernel(mode="numba")(make(*helpers(cuda.jit)))[1, 1](device.put(f), out)
+    np.testing.assert_array_equal(device.get(out), expected)
+
+
+@pytest.mark.parametrize(
+    ("module", "name", "count"),
+    [(cmath, "sqrt", 1), (numba.cuda, "cbrt", 1), (numba.cuda, "fma", 3)],
+)
+def test_narrow_integers_become_float32(context, module, name, count):
+    callee = context.resolve_getattr(context.resolve_value_type(module), name)
+    own = getattr(cuda if module is numba.cuda else module, name)
+    for kind in ("int8", "uint16", "int32", int):
+        signature = context.resolve_function_type(callee, [numbas_type(kind)] * count, {})
+        assert ours(lambda *x: own(*x), [kind] * count) == signature.return_type.name
+
+
+def test_edges_of_arithmetic(device):
+    @jit.rawkernel(mode="numba")
+    def edges(x, whole, out):
+        nan, inf, huge, zero = x[0], x[1], x[2], int(x[3])
+        whole[0], whole[1], whole[2], whole[3] = int(nan), round(nan), nan, zero**-1
+        out[0], out[1], out[2] = 1 % inf, round(huge, 2), round(np.float32(x[4]), 2)
+        out[3], out[4], out[5] = -x[4] % 2, -x[4] // 2, 1 // (x[3] + 0.1)
+
+    x = device.put(np.array([np.nan, np.inf, 1e20, 0, 2.675]))
+    whole, out = device.zeros(4, "i8"), device.zeros(6, "f8")
+    edges[1, 1](x, whole, out)
+    # As the instructions in numba-cuda's PTX define them.
+    assert device.get(whole).tolist() == [-1 << 63] * 4
+    expected = [np.nan, 2.0**63 / 100, np.float32(2.67), -2.675 % 2, -2, 9]
+    np.testing.assert_array_equal(device.get(out), expected)
+
+
+def test_a_rebound_global_never_shows():
+    step = 1.5
+
+    def add(x):
+        x[0] += step
+
+    eager, lazy, x = cuda.jit("void(f8[:])")(add), cuda.jit(add), np.zeros(1)
+    lazy[1, 1](x)
+    step = float("1.5")
+    lazy[1, 1](x)
+    step = 10
+    eager[1, 1](x)
+    for block in (1, 2):
+        with pytest.raises(RuntimeError, match="Numba would keep the old value"):
+            lazy[1, block](x)
+    assert x[0] == 4.5

@@ -183,7 +183,8 @@ def _call_object(
             )
         return call(evaluator, function_value(function), arguments, keywords)
     if evaluator.follows_numba and (parts := njit_parts(target)):
-        helper = [*map(constant, parts), Tuple(tuple(arguments))]
+        is_inlined = getattr(target, "targetoptions", {}).get("inline") == "always"
+        helper = [*map(constant, parts), Tuple(tuple(arguments)), Constant(is_inlined)]
         return call_object(evaluator, call_as_numba, helper, keywords)
     if isinstance(target, functools.partial):
         given = {name: constant(value) for name, value in target.keywords.items()}

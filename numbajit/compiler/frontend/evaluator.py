@@ -20,6 +20,7 @@ from numbajit.compiler.frontend import calls, captured, dialects, exceptions, it
 from numbajit.compiler.frontend.annotations import AnnotatingBuilder
 from numbajit.compiler.frontend.flow import Flow, NeverReturns
 from numbajit.compiler.frontend.merging import Meeting
+from numbajit.compiler.frontend.pruning import Pruning
 from numbajit.compiler.frontend.signatures import Signatures, ValueSignature
 from numbajit.compiler.frontend.specializations import Specializations
 from numbajit.compiler.frontend.statements import Frame
@@ -136,6 +137,8 @@ class Evaluator:
             problem.locations = (*self.locations(), *problem.locations)
             raise
         self.frames.append(frame)
+        if self.follows_numba and not self.dialect:
+            frame.pruning = Pruning(frame, arguments)
         try:
             return Flow(self, frame).run()
         except Error as problem:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeGuard, cast
 
 from numbajit.compiler.frontend import exceptions, iteration, unions
@@ -41,6 +42,10 @@ _RESULT = "$result"
 Pending = dict[int, list[Edge]]
 
 
+class DeadEdge(Edge):
+    """A path that never runs, but that Numba types. It only widens the variables that it meets."""
+
+
 class Flow:
     def __init__(self, evaluator: Evaluator, frame: Frame) -> None:
         self.evaluator = evaluator
@@ -52,9 +57,9 @@ class Flow:
         entry = Edge(self.builder.block, dict(self.evaluator.cells.items()))
         pending = {self.body.order[0]: [entry]}
         self._run_region(self.body.order, pending)
-        if _RETURN not in pending:
+        if not _live(pending.get(_RETURN, [])):
             raise NeverReturns
-        self._resume(merge(self.evaluator, pending[_RETURN]).environment)
+        self._resume(self._merge(pending[_RETURN]).environment)
         if isinstance(result := self.frame.locals[_RESULT], Unusable):
             subject = f"The result of {self.frame.function.code.co_name}()"
             return Unusable(result.advice.replace("{}", subject, 1))
@@ -63,24 +68,56 @@ class Flow:
     def _run_region(self, labels: list[int], pending: Pending) -> None:
         for label in labels:
             if edges := pending.pop(label, None):
-                entry = merge(self.evaluator, edges)
-                if label in self.body.loops:
-                    self._run_loop(label, entry, pending)
-                else:
-                    self._run_block(label, entry.environment, pending)
+                self._run_from(label, self._merge(edges), pending)
+
+    def _run_from(self, label: int, entry: Edge, pending: Pending) -> None:
+        if isinstance(entry, DeadEdge):
+            self._run_dead(label, entry.environment, pending)
+        elif label in self.body.loops:
+            self._run_loop(label, entry, pending)
+        else:
+            self._run_block(label, entry.environment, pending)
+
+    def _run_dead(self, label: int, environment: Environment, pending: Pending) -> None:
+        """Find the types with which a block or a loop ends, and keep none of its code."""
+        self.builder.block = block = Block()
+        rewind = self._rewinder(entry := Edge(block, environment))
+        reached: Pending = {}
+        # It may index a tuple past its end, or recurse for ever.
+        with contextlib.suppress(Error, RecursionError):
+            self._run_from(label, entry, reached)
+        rewind()
+        for target, edges in reached.items():
+            pending.setdefault(target, []).extend(DeadEdge(Block(), e.environment) for e in edges)
+
+    def _merge(self, edges: list[Edge]) -> Edge:
+        first, *others = edges
+        merged = merge(self.evaluator, live) if (live := _live(edges)) else first
+        for edge in edges if live else others:
+            if isinstance(edge, DeadEdge):
+                changed = (k for k, v in merged.environment.items() if edge.environment.get(k) != v)
+                self._forget_constants(merged, changed)
+                merged = self._promoted(merged, edge)
+        return merged
+
+    def _forget_constants(self, edge: Edge, names: Iterable[str | Cell]) -> None:
+        """To Numba, a variable is no constant once two assignments reach it."""
+        if self.frame.pruning:
+            self.frame.pruning.constants -= {edge.environment.get(name) for name in names}
 
     def _resume(self, environment: Environment) -> None:
         self.frame.locals = {k: v for k, v in environment.items() if isinstance(k, str)}
         self.evaluator.cells = {k: v for k, v in environment.items() if isinstance(k, Cell)}
 
-    def _leave(self, target: int, pending: Pending) -> None:
+    def _leave(self, target: int, pending: Pending, is_dead: bool = False) -> None:
         variables = self.frame.locals
         names = [_RESULT] if target == _RETURN else sorted(self.body.live[target])
         environment: Environment = {name: variables[name] for name in names if name in variables}
         environment.update(self.evaluator.cells)  # type: ignore[arg-type]
         if self.evaluator.follows_numba:
             environment = {key: unsigned_if_wide(value) for key, value in environment.items()}
-        pending.setdefault(target, []).append(Edge(self.builder.block, environment))
+        edge = DeadEdge(Block(), environment) if is_dead else Edge(self.builder.block, environment)
+        pending.setdefault(target, []).append(edge)
 
     def _run_block(self, label: int, environment: Environment, pending: Pending) -> None:
         self._resume(environment)
@@ -119,8 +156,17 @@ class Flow:
                 if (ruled_out := self.evaluator.ruled_out.get((condition, taken))) is not None:
                     self._resume({k: unions.narrowed(v, ruled_out) for k, v in state.items()})
                 self._leave(end.truebr if taken else end.falsebr, pending)
+            if isinstance(condition, Literal) and self._types_both_sides(end):
+                self._leave(end.falsebr if condition.value else end.truebr, pending, is_dead=True)
         else:
             self.frame.execute_raise(end)
+
+    def _types_both_sides(self, branch: Statement) -> bool:
+        pruning, code = self.frame.pruning, self.frame.function.code
+        if not pruning or pruning.drops_a_side(self.frame.read(branch.cond)):
+            return False
+        # Only a constant branch ends a recursion.
+        return sum(frame.function.code is code for frame in self.evaluator.frames) == 1
 
     def _fork(self, condition: Variable | Literal) -> list[tuple[bool, Any]]:
         if isinstance(condition, Literal):
@@ -154,12 +200,13 @@ class Flow:
     def _run_pass(self, header: int, entry: Edge, exits: Pending) -> list[Edge]:
         """Run a loop's body once. Return its back edges, and add the other edges to `exits`."""
         self.builder.block = entry.block
+        self._forget_constants(entry, self.body.loops[header].assigned)
         reached: Pending = {}
         self._run_block(header, entry.environment, reached)
         self._run_region(self.body.loops[header].blocks[1:], reached)
         back_edges = reached.pop(header, [])
         _add(exits, reached)
-        for edge in back_edges:
+        for edge in _live(back_edges):
             self._warn_of_narrow_accumulators(header, entry.environment, edge.environment)
         return back_edges
 
@@ -169,6 +216,8 @@ class Flow:
             cell = self._cursor_cell(loop.iterator, entry.environment)
             cursor, asked = entry.environment[cell], self.frame.unroll_counts.get(cell, asked)
             steps = iteration.steps_left(cursor)
+            if steps == 0 and self.frame.pruning:  # Numba types a body that never runs
+                steps = None
             if iteration.walks_a_tuple(cursor) or (steps is not None and steps <= (asked or 0)):
                 self._unroll(header, entry, pending, limit=None)
                 return
@@ -185,7 +234,9 @@ class Flow:
             # The first pass is sure to happen, and assigns what is read after the loop.
             if not (back_edges := self._run_pass(header, entry, pending)):
                 return
-            entry = merge(self.evaluator, back_edges)
+            if isinstance(entry := self._merge(back_edges), DeadEdge):
+                self._run_from(header, entry, pending)
+                return
         meeting = Meeting(self.evaluator, entry.environment)
         meeting.include(self._expected_changes(loop, entry.environment))
         if not is_new:
@@ -209,18 +260,23 @@ class Flow:
             if not back_edges:
                 _add(pending, exits)
                 return True
-            current = merge(self.evaluator, back_edges)
+            current = self._merge(back_edges)
             if self.evaluator.follows_numba:  # which gives a variable one type in all the passes
                 trial = self._promoted(Edge(Block(), entry.environment), current)
                 if trial.environment != entry.environment:
                     rewind()
                     return self._unroll(header, self._promoted(entry, current), pending, limit)
                 current = self._promoted(current, entry)
+            if isinstance(current, DeadEdge):
+                self._run_from(header, current, exits)
+                _add(pending, exits)
+                return True
 
     def _promoted(self, edge: Edge, like: Edge) -> Edge:
         self.builder.block, others = edge.block, like.environment
         items = edge.environment.items()
-        return Edge(edge.block, {k: promoted(self.builder, v, others.get(k, v)) for k, v in items})
+        widened = {k: promoted(self.builder, v, others.get(k, v)) for k, v in items}
+        return edge._replace(environment=widened)
 
     def _rewinder(self, entry: Edge) -> Callable[[], None]:
         """A function that drops all the code that has followed `entry` since this call."""
@@ -252,9 +308,12 @@ class Flow:
             exits: Pending = {}
             block = meeting.open()
             back_edges = self._run_pass(header, Edge(block, dict(meeting.environment)), exits)
+            header_types = Edge(Block(), dict(meeting.environment))
+            dead = [self._promoted(header_types, e) for e in back_edges if isinstance(e, DeadEdge)]
+            back_edges = _live(back_edges)
             if len(self.evaluator.allocations) > allocations:
                 back_edges = [_without_arrays_since(allocations, edge) for edge in back_edges]
-            if not sum(meeting.include(edge.environment) for edge in back_edges):
+            if not sum(meeting.include(edge.environment) for edge in back_edges + dead):
                 break
             del self.builder.graph.blocks[blocks:]
         meeting.enter(block, [entry])
@@ -305,6 +364,10 @@ class Flow:
                     f"'{name}' starts as a Python number and becomes {describe(new)} in this loop, "
                     f"as in NumPy, so it may overflow. Start it {typed_starts(self.builder, new)}"
                 )
+
+
+def _live(edges: list[Edge]) -> list[Edge]:
+    return [edge for edge in edges if not isinstance(edge, DeadEdge)]
 
 
 def _is_typed_tuple(value: Value) -> TypeGuard[Tuple]:

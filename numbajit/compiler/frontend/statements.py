@@ -18,6 +18,7 @@ from numbajit.compiler.frontend import (
     unions,
     updates,
 )
+from numbajit.compiler.frontend.pruning import Pruning
 from numbajit.compiler.frontend.values import (
     NONE,
     Array,
@@ -76,6 +77,8 @@ class Frame:
         # For the iterators over a `range(..., unroll=)`.
         self.unroll_counts: dict[Cell, int] = {}
         self.loops = constructs.Loops()
+        # Only for the code that has Numba's types.
+        self.pruning: Pruning | None = None
         self._arguments = dict(zip(code.co_varnames, arguments, strict=False))
         self.cells = dict(function.cells)
         for name in code.co_cellvars:
@@ -93,6 +96,8 @@ class Frame:
                 if (value := _EVALUATE[statement.op](self, statement)) is None:
                     variables.pop(name, None)
                 else:
+                    if self.pruning:
+                        value = self.pruning.noted(self, statement, value)
                     variables[name] = value
                     if self.is_users and statement.op not in ("arg", "declare"):
                         self._note(name, value)
