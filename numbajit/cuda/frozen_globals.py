@@ -56,9 +56,9 @@ class FrozenPrograms(Programs):
             if super().load(key[0], backend).artifact.code != earlier.artifact.code:
                 self._known[key] = earlier
                 message = (
-                    f"A global that {request.name} reads has changed since its first launch, and "
-                    "Numba would keep the old value. Pass it as an argument, or define "
-                    f"{request.name} again."
+                    "A global that this kernel reads has changed since its first launch, and "
+                    "Numba would keep the old value. Pass it as an argument, or define the kernel "
+                    "again."
                 )
                 raise error(RuntimeError, message, caller())
         return super().load(request, backend)

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from numbajit import dtypes
 from numbajit.primitives import warp
 from numbajit.primitives.atomics import atomic_add, atomic_exch
-from numbajit.primitives.casts import cast, float32, int32, uint32, uint64
+from numbajit.primitives.casts import cast, float32, float64, int32, uint32, uint64
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.external import inline_ptx
 from numbajit.primitives.indexing import lane_id, warpsize
@@ -27,8 +28,8 @@ def _strong(x: Any) -> Any:
 
 
 def _as_float(x: Any) -> Any:
-    """In the narrower of float32 and float64 that holds it."""
-    return cast(x, dtype_of(_strong(x) * float32(1)))
+    """In the float that Numba picks for it."""
+    return cast(x, float64 if dtype_of(x) == dtypes.uint16 else dtype_of(_strong(x) * float32(1)))
 
 
 def _bits(name: str, x: Any) -> Any:

@@ -17,7 +17,7 @@ from numbajit.primitives.internal import compile_time, dtype_of, multiply_add
 
 # The greatest power of ten that a float64 holds exactly.
 _EXACT_DIGITS = 22
-_converter = compile_time(lambda source: saturating(source, int64))
+_converter: Any = compile_time(lambda source: saturating(source, int64))
 
 
 def _truncated_remainder(x: Any, y: Any) -> Any:

@@ -17,7 +17,7 @@ from numbajit import codegen, cuda, dtypes
 from numbajit.config import Options
 from numbajit.request import LaunchFacts, Request, ScalarSpec
 
-INTEGERS = ["bool", "int8", "int32", "int64", "uint8", "uint32", "uint64", int]
+INTEGERS = ["bool", "int8", "int32", "int64", "uint8", "uint16", "uint32", "uint64", int]
 REALS = [*INTEGERS, "float32", "float64", float]
 NUMBERS = [*REALS, "complex64", "complex128"]
 CASES = [
