@@ -397,7 +397,7 @@ def test_a_write_that_overlaps_its_operand_is_pytorchs_own(torch_on):
 
 def test_numbers_that_do_not_fit_a_tensor(torch_on):
     rows = "x.fill_(1e50) x.byte().fill_(n*200) x.byte().fill_(1-n)".split()
-    rows += ["x.char().masked_fill(x>0,(x>-99).sum()*50)"]
+    rows += ["x.char().masked_fill(x>0,(x>-99).sum()*50)", "x.fill_(x*2)"]
     if torch_on.put(floats(1)).is_cpu:  # a GPU's bad index ends the process
         rows += ["x[(x/0*0).long()]", "((x*1e30).long(),(x/0*0).int(),(x*9).half().int())"]
     arguments = lambda: {"x": torch_on.put(floats(6)), "n": 2}

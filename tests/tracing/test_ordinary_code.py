@@ -317,6 +317,14 @@ def a_containers_method_as_a_callback(x, m):
     return np.vectorize(levels.get)((x > 0.5) * 1)
 
 
+@case
+def a_view_and_then_its_base_are_reshaped(x, m):
+    head = x[:4]
+    head.shape = 2, 2
+    x.shape = 3, 4
+    return head * 2, x * 2
+
+
 def assert_same(actual, expected):
     assert type(actual) is type(expected)
     if isinstance(expected, tuple | list):
@@ -343,6 +351,13 @@ def test_it_gives_the_plain_functions_answer(name):
             warnings.filterwarnings("ignore", "Setting the", DeprecationWarning)
             assert_same(traced(*ours), function(*plain))
         assert_same(ours, plain)
+
+
+def test_a_list_that_is_returned_twice_is_one_list():
+    traced = jit(lambda x: ([x * 2],) * 2)
+    for x in np.ones((3, 2)):
+        first, second = traced(x)
+        assert first is second
 
 
 def test_a_returned_method_has_its_own_object_in_every_call():

@@ -181,6 +181,8 @@ def _ending(trace: Any, stand_ins: Any, _: Any) -> Any:
 
 def _kept_as_a_view(trace: Any, stand_ins: Any, _: Any) -> None:
     trace.memory.flush()
+    if stand_ins[0]._views:  # it is another object than its storage's array, which stays as it is
+        return
     storage = stand_ins[0]._storage
     slot, whole = storage.slot, ViewOp(INDEX, tuple(map(range, storage.layout.shape)))
     viewer = trace.dialect.viewer(whole)

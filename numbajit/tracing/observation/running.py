@@ -81,6 +81,8 @@ class Run:
         self.guards: list[tuple[Guard, Location | None]] = []
         self.checks: list[Callable[[], bool]] = []
         self._copies: list[_Copy] = []
+        # The ids of the result's containers. A replay would build two of one that is there twice.
+        self._returned: set[int] = set()
         # For the id of what the body gets as an argument: the keys to it from `(args, kwargs)`.
         self._paths: dict[int, tuple[Any, ...]] = {}
 
@@ -209,7 +211,9 @@ class Run:
         if category in (TUPLE, CONTAINER):
             parts = parts_of(value)
             is_made = id(value) in observer.fresh or TRACED in map(category_of, parts)
-            if pytree.is_node(value) and (category == TUPLE or is_made):
+            is_first = id(value) not in self._returned
+            self._returned.add(id(value))
+            if pytree.is_node(value) and (category == TUPLE or (is_made and is_first)):
                 if not isinstance(value, dict):
                     return pytree.like(value, map(self._template, value))
                 if TRACED not in map(category_of, value):

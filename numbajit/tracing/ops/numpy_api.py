@@ -168,7 +168,8 @@ def full_like(trace: Trace, x: ArrayTracer, fill_value: Any, dtype: Any = None) 
     return like(fill_value, trace, x, dtype)
 
 
-def _fill(trace: Trace, x: ArrayTracer, value: Any, /) -> None:
+def fill(trace: Trace, x: ArrayTracer, value: Any, /) -> None:
+    """Unlike an assignment, it takes only one value."""
     if isinstance(value := trace.own(value), ArrayTracer) and value._shape:
         raise Unfusable
     operations.assign(trace, x, value)
@@ -252,7 +253,7 @@ METHODS: Spelling = {
     "clip": _clip,
     "copy": partial(_copy, "C"),
     "flatten": lambda trace, x: shaping.reshaped(trace, _copy("C", trace, x), [-1]),
-    "fill": _fill,
+    "fill": fill,
 }
 SPECIAL: Spelling = {
     name: partial(lambda name, trace, x, /: operations.special(trace, name, x), name)

@@ -181,8 +181,8 @@ def _in_place(
     return function(trace, x, *args, out=x, **kwargs)
 
 
-def _set(trace: Trace, x: ArrayTracer, value: Any = 0, /) -> ArrayTracer:
-    operations.assign(trace, x, value)
+def _set(store: Callable[..., None], trace: Trace, x: ArrayTracer, value: Any, /) -> ArrayTracer:
+    store(trace, x, value)
     return x
 
 
@@ -261,7 +261,9 @@ METHODS: Spelling = {
     **_SHARED,
     **{name: partial(_to, dtype=dtypes.BY_NAME[dtype]) for name, dtype in _CASTS.items()},
     **dict.fromkeys(("to", "type_as"), _to),
-    **dict.fromkeys(("copy_", "fill_", "zero_"), _set),
+    "copy_": partial(_set, operations.assign),
+    "fill_": partial(_set, numpy_api.fill),
+    "zero_": lambda trace, x: _set(operations.assign, trace, x, 0),
     "where": lambda trace, x, condition, other: _where(trace, condition, x, other),
     "view": lambda trace, x, *shape: shaping.reshaped(trace, x, shaping.integers(*shape), True),
     "expand": _expand,
