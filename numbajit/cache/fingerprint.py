@@ -79,6 +79,14 @@ def tables_of(value: Any) -> tuple[list[Any], tuple[Guard, ...]]:
     return [table for _, table in walk.tables.values()], guards
 
 
+def enums_of(value: Any) -> tuple[type, ...]:
+    """The enums that a `udf` reaches, by their classes or their members."""
+    walk = _Walk(lambda function: False)
+    walk.skips_tables = True
+    _finished(walk, value)
+    return tuple(each for _, each in walk.seen.values() if isinstance(each, enum.EnumType))
+
+
 def _finished(walk: _Walk, value: Any) -> Fingerprint:
     try:
         walk.add(value)
@@ -140,6 +148,8 @@ class _Walk:
             self.write(kind.__name__, value)
         elif kind in (float, complex):
             self.write(kind.__name__, struct.pack("dd", value.real, value.imag))
+            if self.skips_tables and value is getattr(sys.modules.get("numpy"), "nan", None):
+                self.write("np.nan")  # which a `udf` tells from any other NaN
         elif self.skips_tables and (family := family_of(value)):
             number, _ = self.tables.setdefault(id(value), (len(self.tables), value))
             self.write("table", family, number)

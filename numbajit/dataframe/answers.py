@@ -62,6 +62,10 @@ def _boxed(values: Any, length: int) -> Any:
     return np.fromiter(values, object, length)
 
 
+def _without_axes(value: Any, width: int) -> Any:
+    return np.array(value, object if width < 0 else f"U{width}" if width else None)
+
+
 def objects(result: Computed, form: Any, rows: Any = None) -> Any:
     """Each row's result as the function's own object. Only `rows`, if given, have this form."""
     length, tag = result.length, form[0]
@@ -98,7 +102,7 @@ def objects(result: Computed, form: Any, rows: Any = None) -> Any:
         sample = result.plain_result(0 if rows is None else int(rows.argmax()))
         return _boxed(map(sample._make, items), length)
     if tag == outputs.ZERO_DIM:
-        return _boxed(itertools.starmap(np.array, items), length)
+        return _boxed(itertools.starmap(_without_axes, items), length)
     if tag == DICT:
         return _boxed(map(dict, map(zip, itertools.repeat(form[1]), items)), length)
     if tag == SERIES:
@@ -187,6 +191,9 @@ def column(result: Computed, form: Any, like: Any = None, cases: Any = None) -> 
         if blanks is not None:
             np.copyto(numbers, np.nan, where=blanks)
         return numbers
+    if len(values) > 1 and dtype.kind in "mM" and like is None:
+        parts = (result.columns[each[1]].to_arrow().to_pandas().astype(dtype) for each, _ in values)
+        return functools.reduce(_pandas().Series.fillna, parts).array
     if len(values) != 1:
         array = mapped(like, objects(result, form))
         return array if result.length else array.astype(dtype)
@@ -239,6 +246,20 @@ def _class_letter(result: Computed, form: Any) -> str:
     )
 
 
+def _of_strings(result: Computed, forms: Any, cases: Any, letters: Any) -> list[Any]:
+    """Columns of strings and blanks. A row of blanks alone is no Series of `str`.
+
+    After one, pandas has objects, and infers dtypes only if that gives some column of floats.
+    """
+    has_string = np.zeros(result.length, bool)
+    for form, rows in itertools.chain.from_iterable(cases):
+        has_string |= form[0] == VALUE and (True if rows is None else rows)
+    if not (has_string.all() or any("f" in each and "s" not in each for each in letters)):
+        return [objects(result, form) for form in forms]
+    arrays = [column(result, form, None, its) for form, its in zip(forms, cases, strict=True)]
+    return [_pandas().array(x, "str", copy=False) for x in arrays] if has_string.all() else arrays
+
+
 def frame(result: Computed, form: Any) -> Any:
     """The columns that each row's Series or tuple expands to, or None if that takes pandas itself.
 
@@ -251,7 +272,9 @@ def frame(result: Computed, form: Any) -> Any:
     has_objects = any(each <= {"s", "b"} for each in letters) and any(
         each <= {"i", "f"} for each in letters
     )
-    is_alike = len(found) == 1 or found <= {"s", "n", "f"} - ({"f"} if "n" in found else set())
+    has_numbers = any(_is_number(result, each) for its in cases for each, _ in its)
+    if "s" in found <= {"s", "n", "f"} and not has_numbers and result.length:
+        return _of_strings(result, form[3:], cases, letters)
     if found <= {"i", "f", "n"} and any("n" not in each for each in letters):
         dtype = "int64" if found == {"i"} else "float64"
         return [
@@ -269,7 +292,7 @@ def frame(result: Computed, form: Any) -> Any:
         has_objects
         or is_steady
         or has_times
-        or (is_alike and "?" not in found)
+        or (len(found) == 1 and "?" not in found)
         or not result.length
     ):
         return None

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import datetime
 import difflib
+import enum
 import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -80,22 +80,22 @@ class Argument:
             )
             return made(role, found) if self.data.is_frame else made(rows.VALUE, found[0][1])
         value = self.value
+        if is_python and isinstance(value, enum.Enum):
+            return made(rows.CONSTANT, Static(value))
         if family := family_of(value):
             return made(rows.TABLE, family)
         if isinstance(value, str) and not (self.is_constant or strings_are_constant):
             return made(rows.VALUE, schema.STRINGS)
         if isinstance(time := DIALECT.adopted(value), nulls.NonNumeric) and not self.is_constant:
-            is_plain = is_python and type(value) in (datetime.datetime, datetime.timedelta)
-            seen_as = schema.PYTHONS_TIME if is_plain else None
+            has_class = is_python and "_clock" in time._fields
+            seen_as = schema.TIMES_SEEN_AS.get(type(value).__module__) if has_class else None
             return made(rows.VALUE, outputs.kind_of(time)._replace(seen_as=seen_as))
+        if is_python and (time is nulls.NA or value is np.nan):
+            blank = unions.name_of_blank(value)
+            return made(rows.VALUE, ColumnType(schema.UNTYPED, dtypes.float64, blank=blank))
         if not self.is_constant and (spec := operands.scalar_spec(value, self.subject)):
             return made(rows.NUMBER, (spec.dtype, spec.weak))
         is_static = isinstance(value, str | tuple | frozenset) or operands.is_always_static(value)
-        if time is nulls.NA and is_python:
-            return made(
-                rows.VALUE,
-                ColumnType(schema.UNTYPED, dtypes.float64, blank=unions.name_of_blank(value)),
-            )
         if self.is_constant or is_static or nulls.is_null(time):
             return made(
                 rows.CONSTANT, operands.static(time if time is nulls.NA else value, self.subject)
@@ -128,8 +128,9 @@ class Argument:
         if isinstance(self.value, str):
             encoded = columns.placed(strings.encoded(self.value), device)
             return ChunkReader(OneString(columns.start_of(encoded), len(encoded) - 1))
-        if (time := DIALECT.adopted(self.value)) is nulls.NA:
+        if parameter.about.family == schema.UNTYPED:
             return None
+        time = DIALECT.adopted(self.value)
         return ChunkReader(Same(np.int64(getattr(time, time._fields[0]))))
 
 
@@ -151,8 +152,7 @@ class UdfCall:
         self.chief = next((each for each in data if each.index is not None), None) or next(
             (each for each in data if not isinstance(each, libraries.PlainArray)), data[0]
         )
-        # A group's columns have pandas' rules in either mode.
-        self.library = self.chief.library if udf._is_python and self.keys is None else None
+        self.library = self.chief.library if udf._is_python else None
         for each, dtype in zip(data, options.row_dtypes, strict=False):
             each.row_dtype = dtype  # type: ignore[attr-defined]
         for position, argument in enumerate(self.arguments):

@@ -15,7 +15,7 @@ from numbajit.dataframe.arrow_c import ArrowArray
 from numbajit.dataframe.columns import Column
 from numbajit.dataframe.grouping import Grouping
 from numbajit.dataframe.language import modes, unions
-from numbajit.dataframe.language.outputs import LIST, VALUE
+from numbajit.dataframe.language.outputs import LIST, UNION, VALUE
 from numbajit.dataframe.results import CallOptions, Computed, ResultColumn
 
 
@@ -89,9 +89,9 @@ class Data:
         """What a call returns."""
         if result.form is None:  # the function always raises, and there are no rows
             return self.wrapped(schema.pyarrow().chunked_array([[]]), name, inputs)
-        if result.form[0] == VALUE:
+        if result.form[0] == VALUE and not result.infers_types:
             return self.finished(result.columns[result.form[1]], name, inputs)
-        is_frame = options.expands and result.form[0] != LIST
+        is_frame = options.expands and result.form[0] not in (VALUE, LIST, UNION)
         return self.wrapped(result.to_table() if is_frame else result.to_arrow(), name, inputs)
 
     def wrapped(self, arrow: Any, name: str, inputs: Sequence[Data]) -> Any:

@@ -57,6 +57,9 @@ class Udf(UdfKernel):
     def _on_groups(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], keys: Any, broadcasts: bool
     ) -> Any:
+        if self._is_python:
+            message = "Groups have only the typed rules, so mode='python' cannot be kept for them."
+            raise error(TypeError, f"{message} Write jit.udf(f), with no mode.", caller())
         keys = list(keys) if isinstance(keys, list | tuple) else [keys]
         if (
             not keys

@@ -76,6 +76,13 @@ class Polars(Data):
     def item(self, position: int, options: CallOptions) -> Any:
         return self.value.row(position, named=True) if self.is_frame else self.value[position]
 
+    def answer(
+        self, result: Computed, name: str, inputs: Sequence[Data], options: CallOptions
+    ) -> Any:
+        if not result.has_nulls and result.length:
+            result = result._replace(infers_types=True)
+        return super().answer(result, name, inputs, options)
+
     def wrapped(self, arrow: Any, name: str, inputs: Sequence[Data]) -> Any:
         found = sys.modules["polars"].from_arrow(arrow, rechunk=False)
         is_frame = hasattr(arrow, "column_names")

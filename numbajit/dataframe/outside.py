@@ -154,7 +154,8 @@ def _listed(value: Any, use: str) -> Any:
     if use == expressions.MEMBERS and families.family_of(value) == families.SERIES:
         value = value.index
     if isinstance(value, np.ndarray) and use == expressions.MEMBERS:
-        value = value.reshape(-1)
+        # NumPy's `in` compares with ==, to which a NaN is not even itself.
+        return [x for x in value.flat if unions.name_of_blank(x) in (None, unions.NONE)]
     return [*value]
 
 
@@ -175,6 +176,17 @@ def _labelled(labels: Any, values: Any | None) -> PackedValues:
     return packing.hashed(tables.MAPPING, tables.SERIES, np.array([0, len(labels)]), [keys, items])
 
 
+def _members_of_array(array: Any) -> PackedValues:
+    """Each kind of array has its own idea of which blanks are in it."""
+    blanks = map(unions.blank_named, (unions.NONE, unions.NAN, unions.PANDAS_NA, unions.PANDAS_NAT))
+    members = [*array[~array.isna()].unique()]
+    for blank in blanks:
+        with contextlib.suppress(TypeError):
+            members += [blank] * (blank in array)
+    parts = [packing.column(members)]
+    return packing.hashed(tables.SET, tables.SERIES, np.array([0, len(members)]), parts)
+
+
 def _packed_as(value: Any, use: str) -> PackedValues:
     family = families.family_of(value)
     if use == expressions.EXTENTS and np.prod(value) <= _SMALL_ARRAY:
@@ -185,6 +197,8 @@ def _packed_as(value: Any, use: str) -> PackedValues:
         return packing.fixed(items)
     if use == expressions.MEMBERS and (family == families.SERIES or hasattr(value, "is_unique")):
         return _labelled(getattr(value, "index", value).unique(), None)
+    if use == expressions.MEMBERS and hasattr(value, "isna"):  # pandas' array
+        return _members_of_array(value)
     if use == expressions.MEMBERS:
         with contextlib.suppress(TypeError):  # lists of lists have no hashes
             return packing.column([set(_listed(value, use))])

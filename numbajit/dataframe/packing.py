@@ -6,6 +6,7 @@ import collections
 import datetime
 import enum
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -81,10 +82,12 @@ def _strings(values: Sequence[str]) -> PackedValues:
     )
 
 
-def _sort_of(value: Any, has_numbers_only: bool) -> Any:
+def _sort_of(value: Any) -> Any:
     """A key that values share if one column can hold them."""
-    if (blank := unions.name_of_blank(value)) and (blank != unions.NAN or value is np.nan):
-        return float if blank == unions.NAN and has_numbers_only else (tables.BLANK, blank)
+    if (kind := type(value)) in _PLAIN_NUMBERS and value == value:
+        return kind
+    if (blank := unions.exact_name_of_blank(value)) and kind is not np.float64:
+        return tables.BLANK, blank
     if isinstance(value, Raising):
         return tables.RAISES, value
     if isinstance(value, tuple):
@@ -97,19 +100,19 @@ def _sort_of(value: Any, has_numbers_only: bool) -> Any:
         return (
             tables.TIME,
             type(time).__name__,
-            *((own.unit, own.zone, own.is_plain) if own else ()),
+            *((own.unit, own.zone, own.package) if own else ()),
         )
-    return str if isinstance(value, str) and not isinstance(value, enum.Enum) else type(value)
+    return str if isinstance(value, str) and not isinstance(value, enum.Enum) else kind
 
 
 def column(values: Sequence[Any], depth: int = 0) -> PackedValues:
     """Any values, of which a kernel reads one by its position."""
     if depth > _DEEPEST:
         raise Unpackable(f"containers that are nested over {_DEEPEST} deep")
-    if len(kinds := set(map(type, values))) == 1 and kinds <= {str, *_PLAIN_NUMBERS}:
+    is_plain = len(kinds := set(map(type, values))) == 1 and kinds <= {str, *_PLAIN_NUMBERS}
+    if is_plain and not (float in kinds and math.isnan(sum(values))):
         return _of_one_sort(kinds.pop(), values, depth)
-    has_numbers_only = float in kinds and kinds <= _PLAIN_NUMBERS.keys()
-    sorts = [_sort_of(value, has_numbers_only) for value in values]
+    sorts = [*map(_sort_of, values)]
     members: dict[Any, list[Any]] = {sort: [] for sort in sorted(set(sorts), key=repr)}
     tags, positions = {sort: tag for tag, sort in enumerate(members)}, []
     for sort, value in zip(sorts, values, strict=True):

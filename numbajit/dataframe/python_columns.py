@@ -67,9 +67,19 @@ def _of_class(objects: Any, kind: type, is_chosen: Any, subject: str) -> Column:
     column = column_of_arrow(converted(chosen, subject, from_pandas=False), subject, True)
     if issubclass(kind, np.generic) and column.kind.family == schema.NUMBER:
         column = column._replace(kind=column.kind._replace(seen_as=(column.kind.dtype, False)))
-    if kind in (datetime.datetime, datetime.timedelta):
-        column = column._replace(kind=column.kind._replace(seen_as=schema.PYTHONS_TIME))
+    if column.kind.family in (schema.MOMENT, schema.SPAN):
+        seen_as = schema.TIMES_SEEN_AS.get(kind.__module__)
+        column = column._replace(kind=column.kind._replace(seen_as=seen_as))
     return column
+
+
+def _nans(objects: Any, is_float: Any) -> dict[str, Any]:
+    """The rows that have `np.nan` itself, and those that have another NaN, if there are any."""
+    is_nan, is_numpys = np.zeros((2, len(objects)), bool)
+    is_nan[is_float] = np.isnan(objects[is_float].astype(float))
+    is_numpys[is_nan] = [each is np.nan for each in objects[is_nan]]
+    found = {unions.NAN: is_numpys, unions.OTHER_NAN: is_nan & ~is_numpys}
+    return {name: rows for name, rows in found.items() if rows.any()}
 
 
 def of_objects(objects: Any, subject: str) -> Column:
@@ -81,14 +91,14 @@ def of_objects(objects: Any, subject: str) -> Column:
     values, blanks = dict[type, Column](), dict[str, Any]()
     for code, kind in enumerate(classes):
         is_this = codes == code
-        if issubclass(kind, float) and (objects[is_this] != objects[is_this]).all():
-            blanks[unions.NAN] = blanks.get(unions.NAN, False) | is_this
-        elif not issubclass(kind, float) and (
-            name := unions.name_of_blank(objects[is_this.argmax()])
-        ):
-            blanks[name] = is_this
-        else:
-            values[kind] = _of_class(objects, kind, is_this if len(classes) > 1 else None, subject)
+        if issubclass(kind, float):
+            for nan, rows in _nans(objects, is_this).items():
+                blanks[nan], is_this = blanks.get(nan, False) | rows, is_this & ~rows
+        elif blank := unions.name_of_blank(objects[is_this.argmax()]):
+            blanks[blank] = is_this
+            continue
+        if is_this.any():
+            values[kind] = _of_class(objects, kind, None if is_this.all() else is_this, subject)
     if len(values) == 1 and len(blanks) <= 1:
         return seen(values.popitem()[1], next(iter(blanks), unions.NONE))
     parts = sorted(

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import importlib
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from numbajit.dataframe import schema
-from numbajit.dataframe.language.outputs import END_OF_ITEM, LIST, VALUE
+from numbajit.dataframe.language.outputs import END_OF_ITEM, LIST, UNION, VALUE
 from numbajit.dataframe.schema import ColumnType
+from numbajit.errors import error
 
 
 class Piece(NamedTuple):
@@ -74,6 +76,29 @@ class ResultColumn(NamedTuple):
         return np.logical_not(valid, out=valid)
 
 
+def _as_inferred(array: Any) -> Any:
+    """An array, with the type of nulls where it has no value to tell another from."""
+    arrow, compute = schema.pyarrow(), importlib.import_module("pyarrow.compute")
+    if array.null_count == len(array):
+        return arrow.chunked_array([arrow.nulls(len(array))])
+    if arrow.types.is_large_list(array.type) and not len(compute.list_flatten(array)):
+        return arrow.chunked_array([array.to_pylist()], arrow.large_list(arrow.null()))
+    return array
+
+
+def _of_one_type(arrays: list[Any], floats_take_ints: bool) -> list[Any]:
+    """Arrays in the type of the first that has a value, for Polars, which mixes no types."""
+    first, *others = [x.type for x in arrays if x.null_count < len(x)] or [arrays[0].type]
+    for other in others:
+        if other != first and not (floats_take_ints and (first, other) == ("double", "int64")):
+            message = f"The function gives both {first} and {other}, which Polars does not mix."
+            raise error(TypeError, f"{message} Give them one type, as with float().")
+    nulls = schema.pyarrow().nulls
+    return [
+        x.cast(first, safe=False) if x.null_count < len(x) else nulls(len(x), first) for x in arrays
+    ]
+
+
 class Computed(NamedTuple):
     """All that a call has computed. `language/outputs.py` describes the form."""
 
@@ -84,15 +109,23 @@ class Computed(NamedTuple):
     has_nulls: bool
     # Runs the plain function on the row at a position, for the classes that no form can name.
     plain_result: Any = None
+    # Whether, as in Polars' `map_elements`, the values that turn up decide a type.
+    infers_types: bool = False
 
     def to_arrow(self, form: Any = None) -> Any:
         """A pyarrow array: of structs for labelled values, and of lists for others of one type."""
         tag, first, flags, *items = form or self.form
+        arrow = schema.pyarrow()
+        if tag == UNION:
+            parts = _of_one_type([*map(self.to_arrow, (first, flags, *items))], False)
+            return importlib.import_module("pyarrow.compute").coalesce(*parts)
         if tag in (VALUE, LIST):
             column = self.columns[first]
-            return column.to_arrow() if tag == VALUE else column.to_lists(flags)
-        arrow = schema.pyarrow()
+            found = column.to_arrow() if tag == VALUE else column.to_lists(flags)
+            return _as_inferred(found) if self.infers_types else found
         parts = [self.to_arrow(item).combine_chunks() for item in items]
+        if first is None and self.infers_types and parts:
+            parts = _of_one_type(parts, True)
         mask = None if flags is None else arrow.array(~self.columns[flags].numbers())
         if first is None and len({part.type for part in parts}) == 1:
             order = np.arange(len(parts) * self.length).reshape(len(parts), -1).T.ravel()

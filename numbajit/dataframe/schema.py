@@ -44,8 +44,8 @@ class ColumnType(NamedTuple):
 
 
 STRINGS = ColumnType(TEXT, dtypes.uint8)
-# The `seen_as` of a `datetime` or a `timedelta` that is not of pandas' subclass.
-PYTHONS_TIME = dtypes.int64, True
+# The `seen_as` of the times whose classes are not pandas'.
+TIMES_SEEN_AS = {"datetime": (dtypes.int64, True), "numpy": (dtypes.int64, False)}
 DAYS = ColumnType(DAY, dtypes.int32)
 
 

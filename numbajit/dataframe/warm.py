@@ -6,6 +6,7 @@ It serves a call that is one launch on columns in one chunk, and whose results a
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -38,7 +39,8 @@ Reader = Callable[[Any, list[Any], list[Any]], int | None]
 
 
 def _number(value: Any, key: list[Any], values: list[Any]) -> None:
-    key.append(type(value) is int and (0 <= value < SMALL or 2 * (value >> 63)))
+    is_int = type(value) is int
+    key.append((0 <= value < SMALL or 2 * (value >> 63)) if is_int else value is np.nan)
     values.append(value)
 
 
@@ -123,8 +125,10 @@ class _Replay(NamedTuple):
     kinds: tuple[schema.ColumnType, ...]
     device: int
     is_typed: bool
-    # What launches and gives the result without an adapter, if that is one Arrow column.
+    # What launches and gives the result without an adapter, if that is one column.
     shortcut: Callable[[_Replay, list[Any], int], Any] | None
+    # What makes a Series of that column, given the Series that is the first argument.
+    as_series: Callable[[_Replay, Any, Any], Any] | None
 
 
 class WarmCalls:
@@ -153,7 +157,8 @@ class WarmCalls:
             return None
         try:
             if replay.shortcut:
-                return replay.shortcut(replay, values, count)
+                found = replay.shortcut(replay, values, count)
+                return replay.as_series(replay, args[0], found) if replay.as_series else found
             made = [_allocated(kind, replay.device, count, values) for kind in replay.kinds]
             replay.run(0 if replay.device == HOST else streams.LEGACY, (), *values, 0, count)
         except (Stale, Error):
@@ -164,9 +169,8 @@ class WarmCalls:
             if read is not _number
         ]
         data: Any = inputs[0]
-        data.dtypes += [
-            each.dtype for each in args if hasattr(each, "index") and data.index is not None
-        ]
+        if data.index is not None:
+            data.dtypes += [each.dtype for each in args if hasattr(each, "index")]
         result = Computed(replay.form, made, count, replay.is_typed)
         return data.answer(result, self._name, inputs, self._options)
 
@@ -187,6 +191,37 @@ def _as_arrow_array(
     replay.run(0, (), *values, 0, count)
     array = arrow.Array.from_buffers(arrow_type, count, buffers)
     return arrow.chunked_array([array], arrow_type) if is_chunked else array
+
+
+def _as_numpy_array(replay: _Replay, values: list[Any], count: int) -> Any:
+    column = _allocated(replay.kinds[0], HOST, count, values)
+    replay.run(0, (), *values, 0, count)
+    return column.numbers()
+
+
+def _as_pandas(replay: _Replay, given: Any, array: Any) -> Any:
+    return sys.modules["pandas"].Series(array, given.index, name=given.name, copy=False)
+
+
+def _as_polars(replay: _Replay, given: Any, array: Any) -> Any:
+    is_untyped = not replay.is_typed and array.null_count == len(array)
+    array = schema.pyarrow().nulls(len(array)) if is_untyped else array
+    return sys.modules["polars"].Series(given.name, array)
+
+
+def _series_shortcut(call: UdfCall, args: tuple[Any, ...]) -> tuple[Any, Any] | None:
+    """For one Series, and a column of numbers whose dtype its library would leave as it is."""
+    form, kinds = call.outcome.form, call.outcome.kinds
+    is_plain = form and form[0] == VALUE and kinds[0].family == schema.NUMBER
+    if not (is_plain and len(call.data) == 1) or call.options.gives_objects:
+        return None
+    if is_a(args[0], "polars", "Series"):
+        return functools.partial(_as_arrow_array, schema.arrow_type(kinds[0]), False), _as_polars
+    is_numpys = is_a(args[0], "pandas", "Series") and isinstance(args[0].dtype, np.dtype)
+    is_kept = not call.library or kinds[0].dtype in (dtypes.bool_, dtypes.int64, dtypes.float64)
+    return (
+        (_as_numpy_array, _as_pandas) if is_numpys and is_kept and not kinds[0].nullable else None
+    )
 
 
 def _as_device_array(arrow_format: str, replay: _Replay, values: list[Any], count: int) -> Any:
@@ -253,6 +288,8 @@ def record(call: UdfCall, launched: Launched, key: Any) -> None:
     ] or count != launched.values[-1]:
         return
     about = outcome.form, outcome.kinds, call.device, not call.library
-    replay = _Replay(launched.run, *about, _shortcut(call, args))
+    replay = _Replay(
+        launched.run, *about, *_series_shortcut(call, args) or (_shortcut(call, args), None)
+    )
     remember(calls.replays, found, replay, _MOST_REPLAYS)
     remember(call.udf._warm, key, calls, _MOST_REPLAYS)

@@ -217,6 +217,8 @@ class Changed(Record):
     _holds_values = True
     _owner: Any
     _result: Any = None
+    # Whether a view of the owner would see the change.
+    _is_in_place: bool = True
 
 
 def fields_of(record: Record) -> tuple[Any, ...]:

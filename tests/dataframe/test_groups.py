@@ -269,3 +269,13 @@ def test_transform_gives_each_row_its_groups_value(arrow):
 def test_without_an_index_a_label_is_a_position(arrow):
     found = arrow.by_group(lambda g: g.loc[g.n.idxmax()], pa.table(PEOPLE[["k", "name", "n"]]), "k")
     assert found.to_pydict() == {"k": [1, 2], "name": ["cy", "di"], "n": [5, 4]}
+
+
+def test_assigning_a_column_under_a_condition_is_refused_with_its_cause():
+    def scaled(group):
+        if len(group) > 1:
+            group["v"] = group.v * 2
+        return group.v.sum()
+
+    with pytest.raises(TypeError, match="assigned a column, under a condition"):
+        jit.udf(scaled).by_group(pd.DataFrame({"k": [1, 1], "v": [1.0, 2.0]}), "k")

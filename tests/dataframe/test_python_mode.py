@@ -441,6 +441,67 @@ def test_a_defaultdict_is_refused_where_its_growth_would_show():
         FRAME.qty.map(lambda n: counts[n] + len(counts), engine=jit.udf)
 
 
+BLANKS, DEFAULTS = [np.nan, 0.0], {np.nan: -1.0, 34.0: 1.0}
+AGES, AGE_ARRAY = list(FRAME.age), FRAME.age.unique()
+
+
+def _finds_nan(x):
+    return (
+        x in [np.nan, None, ""],
+        x is np.nan,
+        x in {np.nan, "CA"},
+        (x, 1) == (np.nan, 1),
+        x in BLANKS,
+        DEFAULTS.get(x),
+        x in AGE_ARRAY,
+        (np.nan if x == 34 else x) in (np.nan,),
+    )
+
+
+def test_only_the_object_np_nan_is_found_by_identity():
+    assert_same_objects(
+        pd.Series(["CA", 1.5, np.nan, float("nan"), None], dtype=object), _finds_nan
+    )
+    assert_same_objects(
+        FRAME, lambda r: (*_finds_nan(r.age), r.state in BLANKS, r.age in AGES, r.age in [r.price])
+    )
+
+
+Level = enum.IntEnum("Level", "LOW HIGH")
+DAY, START = np.timedelta64(1, "D"), datetime.datetime(2024, 2, 28)
+
+
+def test_enums_and_times_of_other_classes_keep_their_own_rules():
+    assert_as_pandas(FRAME.qty, lambda n: Level.HIGH if n > Level.LOW.value else Level.LOW)
+    assert_as_pandas(FRAME.assign(n=1), lambda r: r.joined + r.n * DAY if r.qty else START)
+    assert_same_objects(
+        FRAME.qty,
+        lambda n: (
+            START - pd.Timedelta(n),
+            pd.Timedelta(n) + START,
+            START if n else pd.Timestamp(START),
+        ),
+    )
+
+
+def test_a_made_series_and_a_0_d_array_have_the_librarys_dtype():
+    assert_same_objects(
+        FRAME,
+        lambda r: (
+            pd.Series([r.state, None]).iloc[1],
+            pd.Series([r.joined, None]).iloc[1],
+            np.where(r.qty > 3, "a", np.where(r.qty, "bcd", "")),
+            np.where(r.qty, 1, None),
+        ),
+    )
+
+    def pair(row):
+        return pd.Series([row.state, row.code if row.qty else None])
+
+    for frame in (FRAME, FRAME.dropna(subset="state"), FRAME[1:3]):
+        assert_as_pandas(frame, pair)
+
+
 def test_arguments_and_keywords():
     def scaled(row, factor, blank, **named):
         return row.qty * factor + named["shift"] if row.qty else blank
@@ -508,6 +569,13 @@ def _changed_ahead(n):
 Size = enum.Enum("Size", {"SMALL": "s", "LARGE": "l"}, type=str)
 
 
+def _viewed(n):
+    series = pd.Series([n, 1])
+    view = series.values
+    series[0] = 7
+    return view[0]
+
+
 def _aliased(n):
     first = second = []
     first.append(n)
@@ -521,6 +589,10 @@ def _aliased(n):
         (lambda n: n**0.5, ValueError, "Row 2 ('y'): A negative number to a fractional power"),
         (_aliased, TypeError, "only through the one variable that holds it"),
         (lambda n: random.choice("ab"), TypeError, "cannot draw random numbers"),
+        (_viewed, TypeError, "only through the one variable that holds it"),
+        (lambda n: (Level.LOW, n), NotImplementedError, "only the value of a member of Level"),
+        (lambda n: str(n * DAY), NotImplementedError, "cannot write NumPy's timedelta64"),
+        (lambda n: n * DAY / 2, NotImplementedError, "a fraction of NumPy's timedelta64"),
         (_looped, TypeError, "and not in a loop over it"),
         (_changed_ahead, TypeError, "and not in a loop over it"),
         (lambda n: str(Size.SMALL if n else Size.LARGE), NotImplementedError, "Use its .value"),
@@ -568,6 +640,10 @@ def test_packs_of_rows_keep_their_nulls(arrow_scheduled, dtype, start):
     assert [tuple(each.values()) for each in found] == [pair or (None, None) for pair in pairs]
 
 
+def _halved(q):
+    return q if q > 0 else q / 2 if q else None
+
+
 def test_polars_has_its_own_map_elements():
     pl = pytest.importorskip("polars", reason="needs Polars")
     noon = pl.Series([datetime.datetime(2025, 3, 29, 12), None]).dt.replace_time_zone("Europe/Oslo")
@@ -576,10 +652,13 @@ def test_polars_has_its_own_map_elements():
         (pl.DataFrame({"a": [1, None], "b": ["x", "y"]}).to_struct("s"), lambda r: r["a"] is None),
         (noon.dt.cast_time_unit("ms"), lambda t: Pair(t, 1)),
         (noon, lambda t: (t + datetime.timedelta(days=1)).hour),
+        *((pl.Series("q", [q, None]), _halved) for q in (3, -3, 0)),
     ]:
         found, expected = jit.udf(function, mode="python")(series), series.map_elements(function)
         assert (found.to_list(), found.dtype) == (expected.to_list(), expected.dtype)
         assert found.name == expected.name
+    with pytest.raises(TypeError, match="Polars does not mix"):
+        jit.udf(_halved, mode="python")(pl.Series([3, -3]))
     with pytest.raises(ValueError, match="has null rows"):
         jit.udf(lambda r: r["a"] is None, mode="python")(pl.Series([{"a": 1}, None]))
 
@@ -599,5 +678,7 @@ def test_the_mode_is_checked_and_pickled():
     assert function(SERIES["int8"]).tolist() == [180, -6000, 0]
     typed = SERIES["int8"].map(function, engine=jit.udf(mode="typed"))
     assert typed.dtype == "int8"
+    with pytest.raises(TypeError, match="Groups have only the typed rules"):
+        function.by_group(FRAME, "state")
     with pytest.raises(ValueError, match="mode must be"):
         jit.udf(abs, mode="pandas")

@@ -136,9 +136,16 @@ def _holder(frame: Frame, receiver: tuple[str, bool] | None) -> tuple[Any, Any]:
 
 
 def _require_one_holder(
-    frame: Frame, owner: Value, receiver: tuple[str, bool] | None, index: Value | None = None
+    frame: Frame,
+    owner: Value,
+    receiver: tuple[str, bool] | None,
+    index: Value | None = None,
+    counts_views: bool = True,
 ) -> None:
-    """`index` is that of the item that is set, if that is the change."""
+    """`index` is that of the item that is set, if that is the change.
+
+    A view of a record has that record's identity, and may be of another class.
+    """
     home, key = _holder(frame, receiver)
     frames, cells = (
         [each for each in frame.evaluator.frames if each.is_users],
@@ -154,7 +161,8 @@ def _require_one_holder(
     others = [holder[name] for holder, name in holders if holder is not home or name != key]
     others += (source for each in frames for source in each.loops.sources(cells, index))
     is_shared = any(
-        other is kind and (UNKNOWN in (its, identity) or its == identity)
+        (other is kind and UNKNOWN in (its, identity))
+        or (its == identity and (other is kind or (counts_views and its not in (0, UNKNOWN))))
         for value in others
         for other, its in _identities(value)
         for kind, identity in _identities(owner)[-1:]
@@ -192,7 +200,9 @@ def _change(frame: Frame, statement: Statement) -> Value:
         return result
     if not statement.is_new:
         index = operands[0] if statement.method == "__setitem__" else None
-        _require_one_holder(frame, owner, statement.receiver, index)
+        _require_one_holder(
+            frame, owner, statement.receiver, index, known(result.items[2]) is not False
+        )
     home, key = _holder(frame, statement.receiver)
     home[key] = result.items[0]
     return result.items[1]

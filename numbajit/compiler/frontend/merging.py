@@ -204,12 +204,14 @@ class Meeting:
         return number
 
     def _join(self, old: Value, new: Value) -> Value:
-        if old is new or isinstance(old, Unusable) or _is_same(old, new):
+        if old is new or isinstance(old, Unusable):
             return old
         if isinstance(new, Unusable):
             return new
         if self._keeps_types and is_number(old) and is_number(new):
             old, new = self._in_one_form(old, new)
+        if _is_same(old, new):
+            return old
         if is_number(old) and is_number(new):
             common = self.builder.common_type(old, new)
             if not common[1] and self.evaluator.follows_numba:  # where no number is weak
@@ -266,7 +268,8 @@ class Meeting:
         members = list(map(self._join, old.members, new.members))
         self._keeps_types = outer
         if unusable := [member for member in members if isinstance(member, Unusable)]:
-            return unusable[0]
+            advice = getattr(getattr(old, "kind", None), "_if_paths_differ", None)
+            return Unusable(advice) if advice else unusable[0]
         joined = old if members == list(old.members) else old.with_members(members)
         if isinstance(joined, Tuple) and is_array_like(joined):
             self.evaluator.aliases.setdefault(joined, []).extend((old, new))

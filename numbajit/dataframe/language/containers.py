@@ -1,4 +1,4 @@
-"""The lists, sets, dicts and generators that a function makes. They are written in the dialect."""
+"""The lists, sets and generators that a function makes. They are written in the dialect."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ from typing import Any
 
 from numbajit.cache.tables import SERIES
 from numbajit.dataframe.language import storage
+from numbajit.dataframe.language.identity import are_equal_keys, has_other_nan, is_same_item, search
 from numbajit.dataframe.language.nulls import is_number
 from numbajit.dataframe.language.storage import Stored
 from numbajit.dataframe.language.strings import String, is_constant
-from numbajit.dataframe.language.unions import are_equal_keys, name_of_blank, takes_unions
+from numbajit.dataframe.language.unions import name_of_blank, takes_unions
 from numbajit.errors import error
 from numbajit.primitives.internal import give_up
 from numbajit.primitives.records import Changed, Record, Symbol, emit, staged
@@ -68,36 +69,6 @@ def each(iterable: Any, consumer: Any) -> None:
     for item in iterable._items if is_a(iterable, Set) else iterable:
         if consumer(item):
             return
-
-
-@staged
-def _is_same_blank(first: Any, second: Any) -> bool:
-    return bool(name_of_blank(first)) and first is second
-
-
-def is_same_item(candidate: Any, item: Any) -> bool:
-    """What `in` asks of each item of a list or a tuple."""
-    return _is_same_blank(candidate, item) or bool(candidate == item)
-
-
-@staged
-def _are_computed(first: Any, second: Any) -> bool:
-    return all(isinstance(each, Symbol) and each.is_number for each in (first, second))
-
-
-def _is_own_item(candidate: Any, item: Any) -> bool:
-    """`is_same_item`, where the item is likely to have come from the list."""
-    if _are_computed(candidate, item) and candidate != candidate and item != item:
-        message = "Python matches NaN with NaN by identity, which a udf cannot. Leave NaN out."
-        give_up(ValueError, message)
-    return is_same_item(candidate, item)
-
-
-def search(items: Any, item: Any) -> bool:
-    for candidate in items:  # noqa: SIM110  (any() is built on this)
-        if is_same_item(candidate, item):
-            return True
-    return False
 
 
 def item_at(items: tuple[Any, ...], index: Any) -> Any:
@@ -184,7 +155,7 @@ class List(_Items):
         if not _is_list(other):
             return False
         pairs = zip(self._items, other)  # noqa: B905
-        return len(self) == len(other) and all(_is_own_item(a, b) for a, b in pairs)
+        return len(self) == len(other) and all(is_same_item(a, b) for a, b in pairs)
 
     def append(self, item: Any) -> Changed:
         return self._with(_appended(self._items, item))
@@ -213,11 +184,11 @@ class List(_Items):
         return List(_shared(self._items), new_identity())
 
     def count(self, item: Any) -> int:
-        return sum(_is_own_item(candidate, item) for candidate in self._items)
+        return sum(is_same_item(candidate, item) for candidate in self._items)
 
     def index(self, item: Any) -> int:
         for position, candidate in enumerate(self._items):
-            if _is_own_item(candidate, item):
+            if is_same_item(candidate, item):
                 return position
         raise ValueError("The value is not in the list.")
 
@@ -287,99 +258,14 @@ class Set(_Items):
     __sub__, __le__ = difference, issubset
 
 
-class Dict(Record):
-    _holds_values = _loops_over_keys = True
-    _labels: tuple[Any, ...]
-    _values: tuple[Any, ...]
-    _identity: int
-
-    def _sequence(self) -> Any:
-        return self.keys()
-
-    def __len__(self) -> int:
-        return len(self.keys())
-
-    def __eq__(self, other: Any) -> Any:
-        if not (is_a(other, Dict) and len(self) == len(other)):
-            return False
-        return all(key in other and is_same_item(x, other[key]) for key, x in self.items())
-
-    def __contains__(self, key: Any) -> bool:
-        return any(are_equal_keys(label, key) for label in self._labels)
-
-    def __getitem__(self, key: Any) -> Any:
-        for label, value in zip(self._labels[::-1], self._values[::-1]):  # noqa: B905
-            if are_equal_keys(label, key):
-                return value
-        raise KeyError("The dict does not have this key.")
-
-    def get(self, key: Any, default: Any = None) -> Any:
-        for label, value in zip(self._labels[::-1], self._values[::-1]):  # noqa: B905
-            if are_equal_keys(label, key):
-                return value
-        return default
-
-    @takes_unions
-    @staged
-    def __setitem__(self, key: Any, value: Any) -> Changed:
-        if not is_constant(key):
-            message = "A udf can add only constant keys to a dict. Use a list of pairs, or a set."
-            raise error(TypeError, message)
-        pairs = [*zip(self._labels, self._values, strict=True), (key, value)]
-        return Changed(_dict_of(pairs, self._identity))
-
-    @staged
-    def update(self, other: Any = (), /, **more: Any) -> Changed:
-        pairs = [*self.items(), *_pairs_of(other), *more.items()]
-        return Changed(_dict_of(pairs, self._identity))
-
-    @staged
-    def keys(self) -> tuple[Any, ...]:
-        if not is_constant(self._labels) and len(self._labels) > 1:
-            message = "A dict whose keys vary by row may only be looked up. Use a list of pairs."
-            raise error(TypeError, message)
-        return self._labels
-
-    @staged
-    def values(self) -> tuple[Any, ...]:
-        return self._values[: len(self.keys())]
-
-    @staged
-    def items(self) -> tuple[Any, ...]:
-        return tuple(zip(self.keys(), self._values, strict=True))
-
-    def copy(self) -> Dict:
-        return Dict(self._labels, self._values, new_identity())
-
-
-def _dict_of(pairs: Any, identity: int | None = None) -> Dict:
-    pairs = list(pairs)
-    if all(is_constant(key) for key, _ in pairs):
-        pairs = list(dict(pairs).items())
-    keys, values = (tuple(pair[side] for pair in pairs) for side in (0, 1))
-    return Dict(keys, values, new_identity() if identity is None else identity)
-
-
-def _pairs_of(source: Any) -> Any:
-    source = source._series() if hasattr(type(source), "_series") else source
-    has_items = isinstance(source, Record) and hasattr(type(source), "items")
-    source = emit(emit(getattr, source, "items")) if has_items else source
-    return [to_tuple(pair) for pair in to_tuple(source)]
-
-
-@takes_unions
-@staged
-def to_dict(source: Any = (), /, **more: Any) -> Dict:
-    return _dict_of([*_pairs_of(source), *more.items()])
-
-
 def to_list(iterable: Any = ()) -> List:
     return List(_extended((), iterable), new_identity())
 
 
 @staged
 def to_set(iterable: Any = ()) -> Any:
-    if isinstance(iterable, frozenset | tuple) and is_constant(items := tuple(iterable)):
+    is_known = isinstance(iterable, frozenset | tuple) and not has_other_nan(iterable)
+    if is_known and is_constant(items := tuple(iterable)):
         return Set(tuple(dict.fromkeys(items)), new_identity())
     return emit(Set.union, Set((), 0), iterable)
 
@@ -404,13 +290,19 @@ def _known_length(iterable: Any) -> Any:
     return emit(len, iterable) if has_length and not isinstance(iterable, Symbol) else None
 
 
+def _has_nan(key: Any) -> bool:
+    if is_a(key, tuple):
+        return any(_has_nan(item) for item in key)
+    return key != key
+
+
 def to_sorted(iterable: Any, *, key: Any = None, reverse: bool = False) -> List:
     items = iterable._items if is_a(iterable, Set) else to_list(iterable)._items
     if key is None and _are_constants(items):
         return List(_sorted_constants(items, reverse), new_identity())
     pairs = storage.stored([(x if key is None else key(x), x) for x in items]._items)  # type: ignore[attr-defined]
     for placed in range(len(pairs)):
-        if pairs[placed][0] != pairs[placed][0] and len(pairs) > 1:
+        if _has_nan(pairs[placed][0]) and len(pairs) > 1:
             give_up(ValueError, "A NaN has no place in sorted(). Leave it out first.")
         for at in range(placed, 0, -1):
             first, second = pairs[at - 1][0], pairs[at][0]
@@ -438,8 +330,8 @@ def _require_length(length: int, least: int, is_exact: bool) -> None:
 
 
 @staged
-def _unpack(value: Any, before: int, after: int | None = None) -> tuple[Any, ...]:
-    items = value if isinstance(value, tuple) else emit(to_list, _iterable(value))._items
+def unpack(value: Any, before: int, after: int | None = None) -> tuple[Any, ...]:
+    items = value if isinstance(value, tuple) else emit(to_list, as_iterable(value))._items
     length = len(items) if isinstance(items, tuple) else items.length
     emit(_require_length, length, before + (after or 0), after is None)
     get = (
@@ -458,7 +350,7 @@ def _raise_not_iterable(name: str) -> None:
 
 
 @staged
-def _iterable(value: Any) -> Any:
+def as_iterable(value: Any) -> Any:
     if (name_of_blank(value) or is_number(value)) and not isinstance(value, Record):
         emit(_raise_not_iterable, "number" if isinstance(value, Symbol) else type(value).__name__)
     return value
@@ -479,10 +371,7 @@ def widened(value: Any, like: Any) -> Any:
 CONSTRUCTS: dict[str, Any] = {
     "list": staged(lambda items: List(items, new_identity())),
     "set": to_set,
-    "map": staged(lambda items: _dict_of(zip(items[::2], items[1::2], strict=True))),
-    "const_key_map": staged(lambda items: _dict_of(zip(items[-1], items[:-1], strict=True))),
-    "keywords": staged(lambda mapping: tuple(zip(*_pairs_of(mapping), strict=True)) or ((), ())),
     "generator": Generator,
-    "iterable": _iterable,
-    "unpack": _unpack,
+    "iterable": as_iterable,
+    "unpack": unpack,
 }

@@ -13,6 +13,7 @@ import numpy as np
 
 from numbajit.dataframe.language import (
     containers,
+    dicts,
     everyday,
     group_functions,
     iterables,
@@ -142,7 +143,7 @@ class TypedDialect:
         return True
 
     def construct(self, name: str) -> Any:
-        return containers.CONSTRUCTS[name]
+        return (containers.CONSTRUCTS | dicts.CONSTRUCTS)[name]
 
     def function(self, target: Any) -> Any:
         pandas = sys.modules.get("pandas")

@@ -43,8 +43,14 @@ def _norm(data: Any) -> Any:
     return np.sqrt(np.dot(data, data))
 
 
+@staged
+def _as_array(data: Any) -> Any:
+    is_viewed = isinstance(data, Series) or hasattr(type(data), "_as_owner")
+    return emit(getattr, data, "values") if is_viewed else to_array(data)
+
+
 # For a list, a tuple, a row or a Series.
-OF_NUMPY: dict[Any, Any] = {np.array: to_array, np.asarray: to_array, np.linalg.norm: _norm}
+OF_NUMPY: dict[Any, Any] = {np.array: to_array, np.asarray: _as_array, np.linalg.norm: _norm}
 OF_NUMPY[np.dot] = lambda first, second: to_array(first).dot(second)
 for _name in "sum prod mean var std median max min argmax argmin any all".split():  # noqa: SIM905
     OF_NUMPY[getattr(np, _name)] = functools.partial(_reduced, _name, False)

@@ -119,7 +119,7 @@ def spelled(value: Any, keys: list[Any]) -> str:
         if value._keys and not any(_is_same(value._keys, other) for other in keys):
             keys.append(value._keys)
         return str(value._expression.value)
-    if blank := unions.name_of_blank(value):
+    if blank := unions.exact_name_of_blank(value):
         return text_of(BLANK, blank)
     if type(value) is float and math.isinf(value):
         return call_of(float, text_of(LITERAL, repr(value)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 import operator
 import re
@@ -10,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.dataframe.language import nulls, numerals, unicode, utf8
+from numbajit.dataframe.language import lost_classes, nulls, numerals, unicode, utf8
 from numbajit.dataframe.language.numerals import Spec
 from numbajit.dataframe.language.splitting import concatenated
 from numbajit.dataframe.language.strings import (
@@ -98,6 +99,7 @@ def to_string(value: Any = "", /) -> Any:
     if nulls.is_number(value):
         return _of_number(value, "", is_shortest=True)
     if hasattr(type(value), "_as_text"):
+        lost_classes.require_class(value, "write")
         return emit(value._as_text)
     return value if isinstance(value, String) else to_repr(value)
 
@@ -105,6 +107,8 @@ def to_string(value: Any = "", /) -> Any:
 @propagating
 @staged
 def to_repr(value: Any, /) -> Any:
+    if not isinstance(value, enum.Enum):
+        lost_classes.require_class(value, "take the repr() of")
     if is_constant(value):
         return repr(value)
     if isinstance(value, String):

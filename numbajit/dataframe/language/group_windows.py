@@ -8,7 +8,8 @@ from typing import Any
 
 from numbajit import dtypes
 from numbajit.dataframe.language import nulls, tables, terms
-from numbajit.dataframe.language.group_series import GroupColumn, or_missing, sum_types
+from numbajit.dataframe.language.group_reductions import or_missing, sum_types
+from numbajit.dataframe.language.group_series import GroupColumn
 from numbajit.dataframe.language.strings import extends, whole
 from numbajit.dataframe.language.terms import (
     PlacedTerm,

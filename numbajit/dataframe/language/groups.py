@@ -58,6 +58,10 @@ def _place_of_label(rows: Selection, labels: Term, label: Any) -> int:
 
 
 class Group(Labelled):
+    _if_paths_differ = (
+        "{} is a group that is filtered, or assigned a column, under a condition or in a loop. "
+        "Do it on every path, as in g[name] = g[name].mask(condition, value)."
+    )
     _sources: tuple[Any, ...]
     _rows: Selection
     # The label and the term of each column that the function has assigned.

@@ -6,7 +6,7 @@ import math
 import operator
 from typing import Any
 
-from numbajit.dataframe.language import containers
+from numbajit.dataframe.language import containers, dicts
 from numbajit.dataframe.language.containers import ABSENT, Set, each, is_a, is_absent
 from numbajit.errors import error
 from numbajit.primitives.records import staged
@@ -125,4 +125,4 @@ GENERALISED: dict[Any, Any] = {any: _any, all: _all, sum: _sum, min: _min, max: 
 GENERALISED |= {math.prod: _product, reversed: _reversed, tuple: containers.to_tuple}
 ADDED: dict[Any, Any] = {next: _next, iter: _iter, map: _map, filter: _filter}
 ADDED |= {list: containers.to_list, set: containers.to_set, frozenset: containers.to_set}
-ADDED |= {dict: containers.to_dict, sorted: containers.to_sorted}
+ADDED |= {dict: dicts.to_dict, sorted: containers.to_sorted}

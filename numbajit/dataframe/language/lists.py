@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from numbajit.dataframe.language import identity
 from numbajit.dataframe.language.strings import is_string, whole
 from numbajit.primitives.records import Record, staged
 
@@ -30,8 +31,8 @@ def _is_a_list(value: Any) -> bool:
 
 
 def are_equal(first: Any, second: Any) -> bool:
-    """`==`, under which a string is simply unequal to anything else."""
-    return is_string(first) == is_string(second) and bool(first == second)
+    """Whether two items match, where a string is simply unequal to anything else."""
+    return is_string(first) == is_string(second) and identity.is_same_item(first, second)
 
 
 class FrozenList(Record):

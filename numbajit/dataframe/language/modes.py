@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from numbajit.primitives.internal import ambient
 
 # In mode="python": whose values the function gets. Polars and Arrow give plain Python objects.
@@ -16,3 +18,8 @@ def library() -> str | None:
 def row_blank() -> str | None:
     """In a kernel: the name of a row's own blank, if its dtype is of strings, times or masked."""
     return ambient("row blank")
+
+
+def enums() -> Any:
+    """A `Static` of the enums that the function reaches."""
+    return ambient("enums")

@@ -22,10 +22,11 @@ import numpy as np
 
 from numbajit import dtypes
 from numbajit.dataframe import schema
-from numbajit.dataframe.language import containers, modes, nulls, unions, utf8
-from numbajit.dataframe.language.containers import Dict, List
+from numbajit.dataframe.language import containers, lost_classes, modes, nulls, unions, utf8
+from numbajit.dataframe.language.containers import List
+from numbajit.dataframe.language.dicts import Dict
 from numbajit.dataframe.language.series import RaggedSeries, Series
-from numbajit.dataframe.language.series_dtypes import ZeroDim
+from numbajit.dataframe.language.series_dtypes import ZeroDim, as_python, kinds_of, values_of
 from numbajit.dataframe.language.storage import Stored
 from numbajit.dataframe.language.strings import String, as_string, is_constant
 from numbajit.dataframe.language.time_parts import TimeOfDay
@@ -81,8 +82,12 @@ class Flattening:
         value = self.adopted(value)
         value = value._series() if hasattr(type(value), "_series") else value
         if isinstance(value, OneOf) and self.keeps_unions:
+            if not _has_one_dtype(value):
+                _require_classes(value)
             pairs = enumerate(unions.alternatives(value), start=1 - len(value._flags))
             return UNION, *(self.form(x, flag & valid, bool(left)) for left, (flag, x) in pairs)
+        if self.library == modes.POLARS and len(scalars := _scalars_for_polars(value)) > 1:
+            return UNION, *(self.form(x, flag & valid) for flag, x in scalars)
         if isinstance(value, OneOf | nulls.Nullable):
             value, flag = _of_one_type(value)
             return self.form(value, flag if valid is True else flag & valid, flag is not True)
@@ -97,6 +102,8 @@ class Flattening:
             return VALUE, self._leaf(value, valid), self.keeps_unions and value._clock.is_plain
         if isinstance(value, String | Date):
             return VALUE, self._leaf(value, valid), True
+        if nulls.is_number(value) and self.library == modes.POLARS:
+            value = as_python(value)
         if nulls.is_number(value) and schema.is_storable(emit(dtype_of, value)):
             return VALUE, self._leaf(value, valid), unions.number_type(value)[1]
         if getattr(type(value), "_is_list", False) and not isinstance(value, List):
@@ -105,6 +112,8 @@ class Flattening:
             return *self.form(value._list, valid), SERIES
         if isinstance(value, List) and isinstance(value._items, Stored):
             packed, name = _packed(value._items, valid)
+            if self.keeps_unions:
+                _require_classes({"string": str, "int64": int, "float64": float}[name])
             return LIST, self._leaf(packed, valid), name
         if isinstance(value, ZeroDim) and not self.keeps_unions:
             return self.form(value._value, valid, needs_flags)
@@ -113,12 +122,40 @@ class Flattening:
             name = NAMED_TUPLE
         elif name == TUPLE and type(value) is not tuple and self.library == modes.POLARS:
             name, labels = DICT, value._fields
+        elif name == SERIES and self.library == modes.POLARS:
+            raise error(TypeError, "Polars has no dtype for pandas' Series. Return a dict.")
+        for item in items if self.keeps_unions and name not in (SERIES, ARRAY, ZERO_DIM) else ():
+            _require_classes(self.adopted(item))
         number = self._flags(valid, needs_flags)
         forms = [self.form(item, valid) for item in items]
         inner = (x for form in forms for x in (form[1:] if form[0] == UNION else [form]))
         if any(each[0] == NAMED_TUPLE for each in inner):
             raise _refusal("a named tuple inside another value. Convert it with tuple()")
         return name, labels, number, *forms
+
+
+def _has_one_dtype(union: OneOf) -> bool:
+    """Whether pandas is sure to make a column of numbers, of strings or of times of these."""
+    values = values_of((union,))
+    if all(isinstance(each, str | String) for each in values):
+        return unions.PANDAS_NAT not in map(unions.name_of_blank, union._values)
+    return kinds_of((union,)) <= {*"iufn"} or (
+        len({type(each) for each in values}) == 1 and isinstance(values[0], Timestamp | Timedelta)
+    )
+
+
+def _require_classes(value: Any) -> None:
+    for _, each in unions.alternatives(value):
+        lost_classes.require_class(each, "return, among other objects,")
+
+
+def _scalars_for_polars(value: Any) -> list[tuple[Any, Any]]:
+    """The alternatives but None, if they are single values. Polars goes by those that turn up."""
+    pairs = [(flag, x) for flag, x in unions.alternatives(value) if not nulls.is_null(x)]
+    if any(unions.name_of_blank(x) in (unions.PANDAS_NA, unions.PANDAS_NAT) for _, x in pairs):
+        raise error(TypeError, "Polars has no dtype for pd.NA or pd.NaT. Return None.")
+    singles = str, String, Date, Timestamp, Timedelta
+    return pairs if all(nulls.is_number(x) or isinstance(x, singles) for _, x in pairs) else []
 
 
 def _listed(sequence: Any, valid: Any) -> Any:
@@ -129,7 +166,7 @@ def _parts(value: Any) -> tuple[str, Any, tuple[Any, ...]]:
     if isinstance(value, tuple):
         return TUPLE, None, value
     if isinstance(value, ZeroDim):
-        return ZERO_DIM, None, (value._value,)
+        return ZERO_DIM, None, (value._value, value._width)
     if isinstance(value, List):
         return FIXED_LIST, None, value._items
     if isinstance(value, Dict) and is_constant(value._labels):

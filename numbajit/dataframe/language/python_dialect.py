@@ -11,7 +11,9 @@ from typing import Any
 
 from numbajit.dataframe.language import (
     containers,
+    identity,
     iterables,
+    lost_classes,
     nulls,
     outer,
     python_numbers,
@@ -37,11 +39,11 @@ def _is(is_negated: bool, first: Any, second: Any) -> Any:
             return bool(unions.name_of_blank(other)) != is_negated
         if isinstance(one, bool) and isinstance(other, Symbol) and samples.class_of(other) is bool:
             return emit(operator.ne if is_negated else operator.eq, other, one)
+    if unions.name_of_blank(first) or unions.name_of_blank(second):
+        return identity.is_same_blank(first, second) != is_negated
     if is_constant((first, second)):
         return (first is second) != is_negated
-    if not any(
-        unions.name_of_blank(x) or isinstance(x, bool) or callable(x) for x in (first, second)
-    ):
+    if not any(isinstance(x, bool) or callable(x) for x in (first, second)):
         raise error(
             TypeError, "In a udf, 'is' compares with None, a blank, a bool or a class. Use ==."
         )
@@ -88,6 +90,8 @@ class PythonDialect(TypedDialect):
         return _REPLACEMENTS.get(target) or super().function(target)
 
     def chosen(self, target: Any, arguments: tuple[Any, ...], keywords: Any) -> Any:
+        if found := lost_classes.chosen(target, arguments):
+            return found
         if found := outer.chosen(target, arguments, dict(keywords)) or samples.folded(
             target, arguments, keywords
         ):
@@ -101,7 +105,9 @@ class PythonDialect(TypedDialect):
             return found
         if arguments and isinstance(arguments[0], tuple):
             if target is operator.contains:
-                return containers.search
+                return identity.search
+            if target in series.COMPARISONS and isinstance(arguments[1], tuple):
+                return functools.partial(identity.compare_tuples, target)
             if target is operator.getitem and isinstance(arguments[1], Symbol):
                 return (
                     containers.item_at

@@ -211,7 +211,8 @@ def as_seen(value: Any, kind: ColumnType) -> Any:
         return unions.blank_named(kind.blank) if kind.blank else NA
     inner, valid = parts(value)
     if kind.seen_as and isinstance(inner, Timestamp | Timedelta):
-        inner = type(inner)(inner._ticks, clock(kind.unit, kind.zone, True))
+        package = "datetime" if kind.seen_as[1] else "numpy"
+        inner = type(inner)(inner._ticks, clock(kind.unit, kind.zone, package))
     elif kind.seen_as:
         dtype, is_pythons = kind.seen_as
         inner = emit(dtype, inner)

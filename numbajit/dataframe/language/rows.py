@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import operator
 import sys
 from typing import Any, NamedTuple
 
+from numbajit.cache.fingerprint import enums_of
 from numbajit.dataframe.language import (
     containers,
+    dicts,
     expressions,
+    identity,
     modes,
     nulls,
     outer,
@@ -19,8 +23,9 @@ from numbajit.dataframe.language import (
     statistics,
     unions,
 )
-from numbajit.dataframe.language.containers import Dict, List
+from numbajit.dataframe.language.containers import List
 from numbajit.dataframe.language.dialect import DIALECT
+from numbajit.dataframe.language.dicts import Dict
 from numbajit.dataframe.language.python_dialect import PYTHON_DIALECT
 from numbajit.dataframe.language.series import Series
 from numbajit.dataframe.language.series_dtypes import ZeroDim, unboxed
@@ -172,6 +177,10 @@ class Row(Labelled):
         values = tuple(self[label] for label in labels)
         return Series(shown or labels, values, (True,) * len(values), containers.new_identity())
 
+    def _as_owner(self) -> Series:
+        """The row as a Series whose views are the row's own."""
+        return dataclasses.replace(self._series(), _identity=self._identity)
+
     def _whole(self) -> Any:
         """Polars and Arrow have a dict for a row."""
         whole = self._series()
@@ -220,6 +229,8 @@ class Row(Labelled):
             )
         if library in (modes.POLARS, modes.ARROW) and name in vars(Dict):
             return emit(getattr, self._whole(), name)
+        if name in ("values", "to_numpy"):
+            return emit(getattr, self._as_owner(), name)
         if hasattr(Series, name):
             return emit(getattr, self._series(), name)
         if is_pandas_own:
@@ -314,7 +325,7 @@ def _argument(job: UdfSpec, position: int, fetched: Any) -> Any:
             readers.as_seen(value, kind) if isinstance(kind, ColumnType) else None
             for value, kind in zip(fetched, kinds, strict=True)
         ]
-        row = Row(position, Static(about), tuple(values))
+        row = Row(position, Static(about), tuple(values), containers.new_identity())
         return series.to_array(row) if job.is_raw else row
     return readers.as_seen(fetched, about) if role == VALUE else fetched
 
@@ -324,23 +335,31 @@ def _call(job: UdfSpec, fetched: tuple[Any, ...], concludes: bool) -> Any:
     count = len(job.parameters)
     directory = emit(address_of, fetched[count]) if fetched[count:] else None
     with expressions.scope(job.meaning, job.outside, directory):
-        return _call_in_scope(job, fetched[:count], concludes)
+        arguments = [_argument(job, *pair) for pair in enumerate(fetched[:count])]
+        with identity.of_cells(_cells(job, arguments)):
+            return _call_in_scope(job, arguments, concludes)
 
 
-def _call_in_scope(job: UdfSpec, fetched: tuple[Any, ...], concludes: bool) -> Any:
-    arguments = [_argument(job, *pair) for pair in enumerate(fetched)]
+def _cells(job: UdfSpec, arguments: list[Any]) -> list[Any]:
+    cells: list[Any] = []
+    for parameter, given in zip(job.parameters, arguments, strict=True) if job.library else ():
+        cells += given._values if parameter.role == ROW else [given] * (parameter.role == VALUE)
+    return [value for cell in cells for _, value in unions.alternatives(cell)]
+
+
+def _call_in_scope(job: UdfSpec, arguments: list[Any], concludes: bool) -> Any:
     pairs = list(zip(job.parameters, arguments, strict=True))
     named = {parameter.keyword: value for parameter, value in pairs if parameter.keyword}
     given = [value for parameter, value in pairs if not parameter.keyword]
 
     def call(first: Any) -> Any:
-        return emit(containers.call, job.function, (first, *given[1:]), containers.to_dict(**named))
+        return emit(containers.call, job.function, (first, *given[1:]), dicts.to_dict(**named))
 
     def unless_blank(first: Any) -> Any:
         return unions.branch(statistics.is_missing(first), lambda: first, lambda: call(first))
 
     if not job.skips_missing:
-        result = emit(containers.call, job.function, tuple(given), containers.to_dict(**named))
+        result = emit(containers.call, job.function, tuple(given), dicts.to_dict(**named))
     elif job.library == modes.POLARS:  # whose NaN is a value
         result = unions.for_each(given[0], lambda first: first if first is None else call(first))
     elif job.library:
@@ -368,6 +387,8 @@ def _leaves(job: UdfSpec, result: Any, concludes: bool, is_filtered: bool | None
     # Only pandas' `apply` on a frame's rows leaves an array with no axes as it is.
     keeps = job.library == modes.PANDAS and job.parameters[0].role == ROW and not job.is_raw
     if not keeps and any(isinstance(x, ZeroDim) for _, x in unions.alternatives(result)):
+        if job.library == modes.POLARS:
+            raise error(TypeError, "Polars takes no 0-d array as a result. Write 'a if c else b'.")
         result = unions.for_each(result, unboxed)
     columns = outputs.Flattening((PYTHON_DIALECT if job.library else DIALECT).adopted)
     form = columns.form(result)
@@ -378,11 +399,18 @@ def _leaves(job: UdfSpec, result: Any, concludes: bool, is_filtered: bool | None
     return tuple(columns.leaves)
 
 
+@staged
+def _enums(job: UdfSpec) -> Static:
+    return Static(enums_of(job.meaning))
+
+
 def evaluate(
     job: UdfSpec, fetched: tuple[Any, ...], index: int, arena: Any, concludes: bool = False
 ) -> tuple[Any, ...]:
     """Each column of the function's result, as a value and whether that is valid."""
     dialect = PYTHON_DIALECT if job.library else DIALECT
-    in_dialect = "dialect", dialect, _call, (job, fetched, concludes)
+    in_dialect: Any = "dialect", dialect, _call, (job, fetched, concludes)
+    if job.library:
+        in_dialect = "enums", _enums(job), call_with, in_dialect
     in_mode = "library", job.library, call_with, ("row blank", job.row_blank, call_with, in_dialect)
     return call_with("index", index, call_with, ("arena", arena, call_with, in_mode))

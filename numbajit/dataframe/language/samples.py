@@ -13,11 +13,12 @@ import warnings
 from types import FunctionType
 from typing import Any
 
-from numbajit.dataframe.language import times, unions
-from numbajit.dataframe.language.containers import Dict, List, Set
+from numbajit.dataframe.language import identity, times, unions
+from numbajit.dataframe.language.containers import List, Set
+from numbajit.dataframe.language.dicts import Dict
 from numbajit.dataframe.language.nulls import NonNumeric, is_number
 from numbajit.dataframe.language.strings import String
-from numbajit.dataframe.language.times import Date, Timedelta, Timestamp
+from numbajit.dataframe.language.times import Date, Timedelta, Timestamp, is_numpys_time
 from numbajit.errors import Error
 from numbajit.primitives.internal import give_up
 from numbajit.primitives.records import Record, Symbol, emit, staged
@@ -47,6 +48,9 @@ def sample_of(value: Any, number: int = 3) -> Any:
         return "1"
     if isinstance(value, Date):
         return datetime.date(2001, 2, 3)
+    if is_numpys_time(value):
+        name = "timedelta64" if isinstance(value, Timedelta) else "datetime64"
+        return getattr(sys.modules["numpy"], name)(1, value._clock.unit)
     if isinstance(value, Timestamp | Timedelta):
         zone = datetime.UTC if value._clock.zone else None
         time: Any = datetime.datetime(2001, 2, 3, tzinfo=zone)
@@ -128,6 +132,11 @@ def folded(target: Any, arguments: tuple[Any, ...], keywords: Any) -> Any:
     is_pythons = getattr(target, "__module__", None) in ("builtins", "_operator", "math")
     has_blank = any(map(unions.name_of_blank, arguments))
     if not (arguments and _is_scalar((arguments, keywords)) and (is_pythons or has_blank)):
+        return None
+    is_by_identity = target in (operator.is_, operator.is_not) or any(
+        isinstance(each, tuple) for each in arguments
+    )
+    if is_by_identity and identity.has_other_nan(arguments):
         return None
     if (function := _python_function(target, arguments)) is None or _is_huge(target, arguments):
         return None

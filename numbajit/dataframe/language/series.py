@@ -12,14 +12,16 @@ from typing import Any
 import numpy as np
 
 from numbajit import dtypes
-from numbajit.dataframe.language import containers, modes, nulls, unions
-from numbajit.dataframe.language.containers import Dict, List, new_identity, to_tuple
+from numbajit.dataframe.language import containers, dicts, modes, nulls, unions
+from numbajit.dataframe.language.containers import List, new_identity, to_tuple
+from numbajit.dataframe.language.dicts import Dict
 from numbajit.dataframe.language.series_dtypes import (
     as_python,
     kinds_of,
     of_one_type,
     stored_in,
     values_of,
+    with_one_blank,
 )
 from numbajit.dataframe.language.series_methods import Methods
 from numbajit.dataframe.language.statistics import is_missing
@@ -39,7 +41,7 @@ from numbajit.primitives.records import (
 
 FOLLOWS_DIALECT = True
 _UNALIGNED = "A udf can combine two rows or Series only if their labels match."
-_COMPARISONS = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge
+COMPARISONS = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge
 
 
 @staged
@@ -125,7 +127,9 @@ class Series(Methods):
         raise error(ValueError, "The truth value of a row is ambiguous. Use .any() or .all().")
 
     def __contains__(self, item: Any) -> bool:
-        return item in (self._sequence() if self._labels is None else self.index)
+        if self._labels is not None:
+            return item in self.index
+        return any(value == item for value in self._sequence())
 
     @staged
     def __getitem__(self, key: Any) -> Any:
@@ -172,10 +176,11 @@ class Series(Methods):
     def __setitem__(self, label: Any, value: Any) -> Changed:
         if self._labels is None:
             raise error(TypeError, "A udf cannot change an array.")
-        value = stored_in(self, value, not (is_constant(label) and label in self._labels))
+        is_in_place = is_constant(label) and label in self._labels
+        value = stored_in(self, value, not is_in_place)
         changed = self._as_dict().__setitem__(label, value)._owner
         values = self._settled(changed._values, (kept := (True,) * len(changed._values)))
-        return Changed(Series(changed.keys(), values, kept, self._identity))
+        return Changed(Series(changed.keys(), values, kept, self._identity), None, is_in_place)
 
     @takes_unions
     @staged
@@ -201,7 +206,7 @@ class Series(Methods):
         labelled = (x for x in operands if isinstance(x, Series) and x._labels is not None)
         chief = next(labelled, self)
         columns = [chief._aligned(each) for each in operands]
-        leading: Any = (_compared, function) if function in _COMPARISONS else (function,)
+        leading: Any = (_compared, function) if function in COMPARISONS else (function,)
         is_numpys = emit(modes.library) and chief._dtype() and not chief._blank()
         widens = function in (operator.floordiv, operator.mod) and chief._labels and is_numpys
         leading = (_divided, function) if widens else leading
@@ -253,7 +258,8 @@ class Series(Methods):
         return Series(None, self._labels, self._kept, UNCHANGING)  # type: ignore[arg-type]
 
     def to_numpy(self) -> Series:
-        return Series(None, self._values, self._kept, new_identity())
+        """A view. With its owner's identity, it keeps that from changing while it is held."""
+        return Series(None, self._values, self._kept, self._identity)
 
     values = property(to_numpy)
 
@@ -296,7 +302,7 @@ def _comparison(compare: Any) -> Any:
     return lambda self, other: compare(self, other)
 
 
-for _compare in _COMPARISONS:
+for _compare in COMPARISONS:
     setattr(Series, _compare.__name__, _comparison(_compare))
 
 
@@ -335,10 +341,10 @@ def to_series(data: Any = (), index: Any = None, **others: Any) -> Any:
     if getattr(type(data), "_is_list", False) and isinstance(emit(len, data), Symbol):
         if index is None:
             return RaggedSeries(emit(containers.to_list, data))
-        data = containers.CONSTRUCTS["unpack"](data, len(to_tuple(index)))
+        data = containers.unpack(data, len(to_tuple(index)))
     is_mapping = isinstance(data, Record) and hasattr(type(data), "items")
     if is_mapping and index is None:
-        data = containers.to_dict(data)
+        data = dicts.to_dict(data)
         labels, values = data.keys(), data.values()
     elif is_mapping:
         labels = to_tuple(index)
@@ -348,7 +354,8 @@ def to_series(data: Any = (), index: Any = None, **others: Any) -> Any:
         labels = tuple(range(len(values))) if index is None else to_tuple(index)
     if len(labels) != len(values) or not is_constant(labels):
         raise error(ValueError, "In a udf, a Series needs one constant label for each value.")
-    return Series(labels, of_one_type(values), (True,) * len(values), new_identity())
+    values = with_one_blank(of_one_type(values))
+    return Series(labels, values, (True,) * len(values), new_identity())
 
 
 @staged

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from numbajit import dtypes
-from numbajit.dataframe.language import containers, modes, nulls, unions
+from numbajit.dataframe.language import containers, dicts, modes, nulls, unions
 from numbajit.dataframe.language.statistics import inexact
 from numbajit.dataframe.language.strings import String, refusal
+from numbajit.dataframe.language.times import Timedelta, Timestamp
 from numbajit.dataframe.language.unions import takes_unions
 from numbajit.primitives.records import OneOf, Record, emit, staged
 
@@ -24,10 +25,12 @@ class ZeroDim(Record):
 
     _holds_values = True
     _value: Any
+    # How many characters its dtype has room for. It is 0 for numbers, and -1 for objects.
+    _width: int
 
     @staged
     def __bool__(self) -> Any:
-        return emit(containers.call, bool, (self._value,), containers.to_dict())
+        return emit(containers.call, bool, (self._value,), dicts.to_dict())
 
     @staged
     def item(self) -> Any:
@@ -107,6 +110,50 @@ def of_one_type(values: tuple[Any, ...], kept: Any = None, is_array: bool = Fals
         return emit(unions.either, is_wide, emit(wide, item), emit(narrow, item))
 
     return tuple(unions.for_each(value, converted) for value in values)
+
+
+def _family(value: Any) -> Any:
+    """A blank's name, or a key that the values of one dtype of strings or times share."""
+    if isinstance(value, Timestamp | Timedelta):
+        return type(value), value._clock.zone
+    return str if isinstance(value, str | String) else unions.name_of_blank(value)
+
+
+@staged
+def with_one_blank(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A Series of strings and blanks has NaN for each blank, and one of times has NaT.
+
+    NaN and None alone are floats.
+    """
+    if not emit(modes.library):
+        return values
+    items = [[(flag, _family(x)) for flag, x in unions.alternatives(value)] for value in values]
+
+    def flags(*families: Any) -> list[Any]:
+        found = ([flag for flag, own in item if own in families] for item in items)
+        return [
+            len(each) == len(item) or functools.reduce(operator.or_, each, False)
+            for each, item in zip(found, items, strict=True)
+        ]
+
+    def settled(applies: Any, blank: Any, replaced: Any, item: Any) -> Any:
+        is_other = item is not blank and unions.name_of_blank(item) in replaced
+        return emit(unions.either, applies, blank, item) if is_other else item
+
+    families = dict.fromkeys(own for item in items for _, own in item)
+    for family in (x for x in families if x in (str, unions.NAN) or isinstance(x, tuple)):
+        is_time = isinstance(family, tuple)
+        own = (family, unions.PANDAS_NAT) if is_time else (family,)
+        replaced = unions.NONE, unions.NAN, *[unions.PANDAS_NA] * (family != unions.NAN)
+        if any(each is False for each in flags(*own, *replaced)):
+            continue
+        applies = functools.reduce(operator.or_, flags(*own))
+        applies = functools.reduce(operator.and_, flags(*own, *replaced), applies)
+        blank = unions.blank_named(unions.PANDAS_NAT if is_time else unions.NAN)
+        blank = np.float64(blank) if family == unions.NAN else blank
+        use = functools.partial(settled, applies, blank, replaced)
+        values = tuple(unions.for_each(value, use) for value in values)
+    return values
 
 
 def _whole_if_it_can_be(number: Any, dtype: Any, may_widen: bool) -> Any:

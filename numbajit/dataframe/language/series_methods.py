@@ -65,7 +65,7 @@ class Methods(Statistics):
         return self._with([stored_in(self, new) if is_missing(x) else plain(x) for x, new in pairs])
 
     def isin(self, values: Any) -> Any:
-        members = set(values)
+        members = {each for each in values if not _is_nan(each)}
         has_nan = any(_is_nan(each) or (self._blank() and is_missing(each)) for each in values)
         return self._with([np.bool_(has_nan if _is_nan(x) else x in members) for x in self._values])
 

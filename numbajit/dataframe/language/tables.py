@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
-from numbajit.dataframe.language import lists, times, unions, utf8
+from numbajit.dataframe.language import identity, lists, times, unions, utf8
 from numbajit.dataframe.language.containers import Set, to_set
 from numbajit.dataframe.language.lists import FrozenList
 from numbajit.dataframe.language.nulls import Nullable, is_number, only_if
@@ -224,14 +224,17 @@ def _is_at(key: Any, matches_nan: bool, shape: Shape, word: Any, position: Any) 
             for item, (part, its_word) in zip(key, _parts(shape, word), strict=True)
         )
         return functools.reduce(operator.and_, answers, True)
-    blank = unions.name_of_blank(key)
     if shape.kind == BLANK:
-        is_nan = shape.about == unions.NAN and is_number(key) and not blank
-        return emit(math.isnan, key) if is_nan and matches_nan else blank == shape.about
+        own = unions.blank_named(shape.about)
+        if matches_nan and isinstance(own, float) and is_number(key):
+            return emit(math.isnan, key)
+        return identity.are_equal_keys(own, key)
     if shape.kind not in (NUMBER, STRING, TIME):
         return False
     found = read(shape, word, position)
     if is_number(key) and is_number(found):
+        if not (matches_nan or unions.number_type(found)[1]):  # the key may be the table's own
+            identity.is_same_blank(found, key)
         return emit(_are_equal_numbers, found, key, matches_nan)
     key = as_string(key) if isinstance(key, str) else key
     if type(key) is not type(found) or is_number(found):

@@ -24,22 +24,22 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 class Clock:
     """A unit and a time zone. The compiler sees one constant, which paths cannot blend."""
 
-    def __init__(self, unit: str, zone: str | None, is_plain: bool) -> None:
+    def __init__(self, unit: str, zone: str | None, package: str) -> None:
         self.unit, self.zone, self.per_second = unit, zone, _PER_SECOND[unit]
-        # Whether its times are of Python's own classes, and not pandas'.
-        self.is_plain = is_plain
+        # Whose classes its times are of.
+        self.package, self.is_plain = package, package == "datetime"
 
 
 _clock = functools.cache(Clock)
 
 
-def clock(unit: Any, zone: str | None, is_plain: bool = False) -> Clock:
-    return _clock(unit, zone, is_plain)
+def clock(unit: Any, zone: str | None, package: str = "pandas") -> Clock:
+    return _clock(unit, zone, package)
 
 
 @compile_time
 def plain_clock(zone: str | None) -> Clock:
-    return clock("us", zone, True)
+    return clock("us", zone, "datetime")
 
 
 MICROSECONDS, NANOSECONDS, _PLAIN = clock("us", None), clock("ns", None), plain_clock(None)
@@ -49,12 +49,12 @@ MICROSECONDS, NANOSECONDS, _PLAIN = clock("us", None), clock("ns", None), plain_
 def finer(first: Clock, second: Clock) -> Clock:
     """The clock with the finer unit of the two, and the first one's zone."""
     unit = max(first.unit, second.unit, key=_PER_SECOND.__getitem__)
-    return clock(unit, first.zone, first.is_plain and second.is_plain)
+    return clock(unit, first.zone, first.package if first.package == second.package else "pandas")
 
 
 @compile_time
 def without_zone(zoned: Clock) -> Clock:
-    return clock(zoned.unit, None, zoned.is_plain)
+    return clock(zoned.unit, None, zoned.package)
 
 
 @compile_time
@@ -62,7 +62,7 @@ def in_zone(old: Clock, zone: Any) -> Clock:
     if not isinstance(zone, str | datetime.tzinfo | None):
         raise error(NotImplementedError, "In a udf, a time zone must be a constant.")
     name = calendars.zone_name(zone) if isinstance(zone, datetime.tzinfo) else zone
-    return clock(old.unit, name, old.is_plain)
+    return clock(old.unit, name, old.package)
 
 
 def is_plain(time: Any) -> bool:
@@ -348,7 +348,7 @@ class Timestamp(OnADay):
     def date(self) -> Date:
         return Date(self._day)
 
-    def __add__(self, other: Any) -> Any:
+    def __radd__(self, other: Any) -> Any:
         if not isinstance(other, Timedelta):
             return NotImplemented
         first, second, common = _aligned(self, other)
@@ -357,19 +357,32 @@ class Timestamp(OnADay):
             return on_the_wall(time._ticks // common.per_second, nanoseconds_of(time), common, True)
         return time
 
-    __radd__ = __add__
+    def _operand(self, span: Timedelta) -> Timedelta:
+        """Python's datetime takes pandas' duration for a timedelta, which has no nanoseconds."""
+        if modes.library() is not None and is_plain(self) and not is_plain(span):
+            return Timedelta(_in_microseconds(span), _PLAIN)
+        return span
+
+    def __add__(self, other: Any) -> Any:
+        return (
+            self.__radd__(self._operand(other)) if isinstance(other, Timedelta) else NotImplemented
+        )
 
     def __sub__(self, other: Any) -> Any:
         if isinstance(other, Timestamp):
             first, second, common = _aligned(self, other)
             return Timedelta(_sum(first, -second), without_zone(common))
-        return self + -other if isinstance(other, Timedelta) else NotImplemented
+        return self + -self._operand(other) if isinstance(other, Timedelta) else NotImplemented
+
+
+def is_numpys_time(value: Any) -> bool:
+    return isinstance(value, Timestamp | Timedelta) and value._clock.package == "numpy"
 
 
 def from_python(value: Any) -> Any:
     """The record for a time of Python, NumPy or pandas. None for anything else."""
     if type(value).__name__ in ("datetime64", "timedelta64"):
-        return _from_numpy(value, None)
+        return _from_numpy(value, None, "numpy")
     if not isinstance(value, datetime.date | datetime.timedelta):
         return None
     if type(value).__name__ == "NaTType":
@@ -377,7 +390,7 @@ def from_python(value: Any) -> Any:
     tzinfo = getattr(value, "tzinfo", None)
     zone = tzinfo and calendars.zone_name(tzinfo)
     if hasattr(value, "asm8"):
-        return _from_numpy(value.asm8, zone)
+        return _from_numpy(value.asm8, zone, "pandas")
     if isinstance(value, datetime.timedelta):
         return Timedelta(value // value.resolution, _PLAIN)
     if not isinstance(value, datetime.datetime):
@@ -386,7 +399,7 @@ def from_python(value: Any) -> Any:
     return Timestamp(since // since.resolution, plain_clock(zone))
 
 
-def _from_numpy(value: Any, zone: str | None) -> Any:
+def _from_numpy(value: Any, zone: str | None, package: str) -> Any:
     if value != value:
         return NA
     name, _, unit = str(value.dtype).rstrip("]").partition("[")
@@ -394,7 +407,7 @@ def _from_numpy(value: Any, zone: str | None) -> Any:
         raise error(ValueError, f"The unit of {value!r} must be from weeks to nanoseconds.")
     unit = unit if unit in _PER_SECOND else "s"
     ticks = int(value.astype(f"{name}[{unit}]").astype("int64"))
-    return (Timestamp if name == "datetime64" else Timedelta)(ticks, clock(unit, zone))
+    return (Timestamp if name == "datetime64" else Timedelta)(ticks, clock(unit, zone, package))
 
 
 def duration_of(count: Any, microseconds: int, own: Clock) -> Timedelta:

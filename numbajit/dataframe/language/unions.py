@@ -9,10 +9,11 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from numbajit.dataframe.language.nulls import NA, NAType, NonNumeric, Nullable, is_number
+from numbajit.dataframe.language import modes
+from numbajit.dataframe.language.nulls import NAType, Nullable, is_number
 from numbajit.errors import error
 from numbajit.primitives.internal import array_at, dtype_of, is_weak, with_weakness
-from numbajit.primitives.records import Deferred, OneOf, Record, Symbol, emit, fields_of, staged
+from numbajit.primitives.records import Deferred, OneOf, Record, Symbol, emit, fields_of
 from numbajit.request import Static
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,6 +21,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 FOLLOWS_DIALECT = True
 _MOST_ALTERNATIVES = 32
 NONE, NAN, PANDAS_NA, PANDAS_NAT = "None", "nan", "NA", "NaT"
+# The exact name of every NaN but the object `np.nan`.
+OTHER_NAN = "other nan"
 # The staged functions that are not compiled once for each alternative of an argument.
 TAKING_UNIONS: set[Any] = set()
 
@@ -30,9 +33,9 @@ def takes_unions(function: F) -> F:
 
 
 def blank_named(name: str) -> Any:
-    if name in (NONE, NAN):
-        return None if name == NONE else sys.modules["numpy"].nan
-    return getattr(sys.modules["pandas"], name)
+    if name in (NONE, OTHER_NAN):
+        return None if name == NONE else math.nan
+    return getattr(sys.modules["numpy" if name == NAN else "pandas"], name)
 
 
 def name_of_blank(value: Any) -> str | None:
@@ -44,6 +47,11 @@ def name_of_blank(value: Any) -> str | None:
     return {"NAType": PANDAS_NA, "NaTType": PANDAS_NAT}.get(type(value).__name__)
 
 
+def exact_name_of_blank(value: Any) -> str | None:
+    name = name_of_blank(value)
+    return OTHER_NAN if name == NAN and value is not blank_named(NAN) else name
+
+
 def number_type(value: Any) -> tuple[Any, bool]:
     """A number's dtype, and whether it is Python's own and not NumPy's."""
     return emit(dtype_of, value), emit(is_weak, value)
@@ -51,7 +59,7 @@ def number_type(value: Any) -> tuple[Any, bool]:
 
 def kind_of(value: Any) -> str | None:
     """A key that values share if they can meet as they are. A blank's sorts last."""
-    if blank := name_of_blank(value):
+    if blank := exact_name_of_blank(value):
         return f"~{blank}{'.' * isinstance(value, NAType)}"
     if is_number(value):
         return "{} {}".format(*number_type(value))
@@ -60,7 +68,8 @@ def kind_of(value: Any) -> str | None:
     if isinstance(value, Record):
         labels = getattr(value, "_labels", ()) if "_labels" in value._fields else ()
         known = [label if isinstance(label, str | int | tuple) else ... for label in labels or ()]
-        zone = value._clock.zone if "_clock" in value._fields else None  # type: ignore[attr-defined]
+        zone = (clock := vars(value).get("_clock")) and clock.zone
+        known += [clock.package] if clock and emit(modes.library) == modes.PANDAS else []
         known += [repr(x.value) for x in fields_of(value) if isinstance(x, Static)]
         return f"{type(value).__name__} {zone} {known}"
     if isinstance(value, str):
@@ -134,21 +143,3 @@ def for_each(value: Any, use: Callable[[Any], Any]) -> Any:
     for flag, item in reversed(others):
         chain = functools.partial(branch, flag, functools.partial(use, item), chain)
     return chain()
-
-
-@staged
-def are_equal_keys(first: Any, second: Any) -> Any:
-    """Whether a dict or a set takes two values for one."""
-    if isinstance(first, Nullable) or isinstance(second, Nullable):
-        value, other = (first, second) if isinstance(first, Nullable) else (second, first)
-        present, absent = (functools.partial(are_equal_keys, x, other) for x in (value._value, NA))
-        return branch(value._valid, present, absent)
-    if name_of_blank(first) or name_of_blank(second):
-        return first is second or name_of_blank(first) == name_of_blank(second) == NONE
-    if isinstance(first, str | NonNumeric) != isinstance(second, str | NonNumeric):
-        return False
-    return emit(_are_equal, first, second)
-
-
-def _are_equal(first: Any, second: Any) -> bool:
-    return bool(first == second)
