@@ -65,6 +65,9 @@ class Pandas(_Indexed):
 
     def python_column(self, label: Any, subject: str) -> Column:
         series = self._series(label)
+        return self._python_column(series if self.is_frame else _as_mapped(series), subject)
+
+    def _python_column(self, series: Any, subject: str) -> Column:
         if series.dtype == object:
             return python_columns.of_objects(series.to_numpy(), subject)
         column, blank = self._column(series, subject, False), python_columns.blank_of(series.dtype)
@@ -76,7 +79,7 @@ class Pandas(_Indexed):
         def level(number: int) -> Column:
             values = Pandas(self.index.get_level_values(number).to_series(), False)
             if is_python:
-                return values.python_column(None, "The index")
+                return values._python_column(values.value, "The index")
             return values.column(None, "The index", True)
 
         levels = [*map(level, range(self.index.nlevels))]
@@ -85,7 +88,7 @@ class Pandas(_Indexed):
 
     def item(self, position: int, options: CallOptions) -> Any:
         if not self.is_frame:
-            return self.value.iloc[position : position + 1].astype(object).iloc[0]
+            return _as_mapped(self.value).iloc[position : position + 1].astype(object).iloc[0]
         row = self.value.iloc[position : position + 1]
         seen: list[Any] = []
         row.apply(lambda each: seen.append(each.copy()), axis=1, raw=options.is_raw)
@@ -101,7 +104,8 @@ class Pandas(_Indexed):
             return answers.objects(result, form)
         if not result.has_nulls:
             is_mapped = len(inputs) == 1 and not self.is_frame
-            like = self.value.dtype if is_mapped and _has_na(self.value.dtype) else None
+            keeps_kind = is_mapped and _has_na(self.value.dtype) and _maps_extension_arrays()
+            like = self.value.dtype if keeps_kind else None
             if is_mapped and not (result.length or options.expects_nulls):
                 return self.value.map(id)
             expands = options.is_raw or options.expands
@@ -160,6 +164,20 @@ class Pandas(_Indexed):
     ) -> Any:
         read = [dtype for each in inputs for dtype in each.dtypes]
         return sys.modules["pandas"].Series(_array_like(result, read), index, name=name, copy=False)
+
+
+def _maps_extension_arrays() -> bool:
+    """Before 3.1, `map` goes through NumPy for masked and Arrow numbers, and for every result."""
+    return not sys.modules["pandas"].__version__.startswith("3.0.")
+
+
+def _as_mapped(series: Any) -> Any:
+    """A Series with the values that `map` gives to a function."""
+    pandas = sys.modules["pandas"]
+    is_converted = _has_na(series.dtype) and pandas.api.types.is_numeric_dtype(series.dtype)
+    if _maps_extension_arrays() or not is_converted:
+        return series
+    return pandas.Series(values := series.to_numpy(), dtype=values.dtype, copy=False)
 
 
 def _series_as_arrow(series: Any, subject: str) -> Any:

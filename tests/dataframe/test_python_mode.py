@@ -266,6 +266,7 @@ SERIES = {
     "Int8": pd.Series([3, None, 100], dtype="Int8"),
     "Float64": pd.Series([3, None, 0.5], dtype="Float64"),
     "arrow": pd.Series([3, None, 0], dtype="int64[pyarrow]"),
+    "boolean": pd.Series([True, None, False], dtype="boolean"),
     "string": pd.Series(["a", None, ""], dtype="string"),
     "category": pd.Series(["a", None, "b", "a"], dtype="category"),
     "objects": pd.Series(["a", None, 2, 0.5, np.nan, True], dtype=object),
