@@ -81,7 +81,8 @@ def tables_of(value: Any) -> tuple[list[Any], tuple[Guard, ...]]:
 
 def enums_of(value: Any) -> tuple[type, ...]:
     """The enums that a `udf` reaches, by their classes or their members."""
-    walk = _Walk(lambda function: False)
+    # A `udf` has its own versions of these packages' functions.
+    walk = _Walk(lambda function: package_of(function) in ("calendar", "dateutil"))
     walk.skips_tables = True
     _finished(walk, value)
     return tuple(each for _, each in walk.seen.values() if isinstance(each, enum.EnumType))
