@@ -81,8 +81,8 @@ def tables_of(value: Any) -> tuple[list[Any], tuple[Guard, ...]]:
 
 def enums_of(value: Any) -> tuple[type, ...]:
     """The enums that a `udf` reaches, by their classes or their members."""
-    # A `udf` has its own versions of these packages' functions.
-    walk = _Walk(lambda function: package_of(function) in ("calendar", "dateutil"))
+    walk = _Walk(lambda function: False)
+    walk.unread |= {"calendar", "dateutil"}  # a `udf` has its own versions of their functions
     walk.skips_tables = True
     _finished(walk, value)
     return tuple(each for _, each in walk.seen.values() if isinstance(each, enum.EnumType))
@@ -116,6 +116,8 @@ class _Walk:
 
     def __init__(self, is_opaque: Callable[[FunctionType], bool]) -> None:
         self.is_opaque = is_opaque
+        # The packages whose functions are known by their names.
+        self.unread = STABLE - {"builtins"}
         self.contents = hashlib.sha256()
         self.places = hashlib.sha256()
         self.complete = True
@@ -267,7 +269,7 @@ class _Walk:
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         self.add((function.__defaults__, tuple((function.__kwdefaults__ or {}).items())))
-        if is_ours(code.co_filename) or package_of(function) in STABLE - {"builtins"}:
+        if is_ours(code.co_filename) or package_of(function) in self.unread:
             self.write("named", package_of(function), function.__module__, code.co_qualname)
             if code.co_name.startswith("<") or code.co_filename.startswith("<"):
                 self.add_code(code)  # the name of a lambda, or of generated code, says too little
