@@ -109,6 +109,8 @@ class _Holder(NamedTuple):
     names: set[str]
     implicit: frozenset[str]
     added: set[str]
+    # Whether it is asked for the names that code tests with `hasattr` and `getattr`.
+    is_probed: bool
 
 
 class _Walk:
@@ -127,6 +129,10 @@ class _Walk:
         self.holders: list[_Holder] = []
         self.attributes = {"__call__", "__getattr__", "__getitem__"}
         self.probed: set[str] = set()
+        # Whether the value at hand is a holder's answer to a name that it does not list.
+        self.is_improvised = False
+        # Whether the user's own code reads `sys.modules`, which leads to the whole process.
+        self.reads_modules = False
         self.assigned: set[str] = set()
         self.class_readers: set[str] = set()
         self.declared: set[str] = set()
@@ -172,8 +178,8 @@ class _Walk:
             self.add(value.value)
         elif kind is CodeType:
             self.add_code(value)
-        elif isinstance(value, StandIn):  # even its hash would be traced
-            self.complete = False
+        elif isinstance(value, StandIn) or (value is sys.modules and not self.reads_modules):
+            self.complete = False  # even a stand-in's hash would be traced
         elif id(value) in self.seen:
             self.write("again", self.seen[id(value)][0])
         else:
@@ -299,6 +305,8 @@ class _Walk:
                 value = getattr(builtins, name, MISSING)
                 if package_of(value) not in ("builtins", "io", "_io"):  # the user put it there
                     self.watch(vars(builtins), name)
+            if value is sys and attributes[:1] == ["modules"]:
+                self.reads_modules |= not is_installed(function)
             self.add_read(value, attributes)
 
     def add_import(self, name: str, package: str | None) -> None:
@@ -366,20 +374,25 @@ class _Walk:
     def hold(self, value: Any, implicit: frozenset[str] = frozenset()) -> None:
         """Note an object that is handled whole. Python may call its `implicit` methods unasked."""
         names = member_names(value)
+        # A `__getattr__` may answer every name with a new object like its own, without end.
+        is_probed = not (self.is_improvised and hasattr(type(value), "__getattr__"))
         if names or not isinstance(value, FunctionType):
-            self.holders.append(_Holder(value, names, implicit, set()))
+            self.holders.append(_Holder(value, names, implicit, set(), is_probed))
 
     def add_members(self) -> None:
         """Add each held object's attributes that some code names, since any may be read."""
         while wanted := [(each, name) for each in self.holders for name in self.wanted(each)]:
             for holder, name in wanted:
                 holder.added.add(name)
+                self.is_improvised = name not in holder.names
                 self.add_member(holder.value, name)
+        self.is_improvised = False
 
     def wanted(self, holder: _Holder) -> list[str]:
         names = holder.names & (self.attributes | holder.implicit)
         if holder.implicit:  # only an uncached object, of a class that is not ours, gets more
-            names |= self.probed | (self.class_readers and {"__class__"})
+            names |= self.probed if holder.is_probed else set()
+            names |= self.class_readers and {"__class__"}
             names |= {"super"} & self.class_readers
         return sorted(names - holder.added)
 

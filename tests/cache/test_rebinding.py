@@ -265,6 +265,26 @@ def test_code_that_counts_its_calls_is_not_run_again(door, world, device):
     assert (launch(), launch(), module.count, module.log.lr) == (3, 3, *counts)
 
 
+def test_an_object_that_answers_every_name_with_another(world):
+    module = world.run("""
+        class Lazy:
+            scale = 3
+            def __getattr__(self, name):
+                if name.startswith("_"):
+                    raise AttributeError(name)
+                return Lazy()
+            @property
+            def factor(self):
+                return self.scale * hasattr(self, "left") * hasattr(self, "right")
+        lazy = Lazy()
+        def scaled(options, x): return options.factor * x
+        f = jit.elementwise(lambda x: scaled(lazy, x))
+    """)
+    assert module.f(np.arange(2)).tolist() == [0, 3]
+    module.lazy.scale = 5
+    assert module.f(np.arange(2)).tolist() == [0, 5]
+
+
 def test_an_ordinary_kernel_has_a_guard_only_for_each_name(world, monkeypatch):
     loaded, load = [], Programs.load
     monkeypatch.setattr(
