@@ -49,14 +49,9 @@ def _dot(column: Any, other: Any) -> Any:
 def _set_of(column: GroupColumn) -> Any:
     """A set is searched item by item, so it is quicker to hash the column. Each NaN is an item."""
     sample = terms.plain(column._sample)
-    if column._rows.sites.value is None or _is_float(sample):
+    if column._rows.sites.value is None or nulls.is_float(sample):
         return containers.to_set(column)
     return containers.Set(column.unique()._items, containers.new_identity())
-
-
-@staged
-def _is_float(value: Any) -> bool:
-    return nulls.is_number(value) and emit(dtype_of, value).kind == "f"
 
 
 @staged

@@ -51,8 +51,8 @@ def comparable(term: Any) -> Any:
 def or_missing(value: Any, exists: Any) -> Any:
     """pandas has NaN for a number that is missing, unless its type has a null."""
     if nulls.is_number(value) and not nulls.is_flag(value):
-        is_float = emit(dtype_of, value).kind == "f"
-        return emit(nulls.either, exists, value if is_float else emit(float64, value), math.nan)
+        number = value if nulls.is_float(value) else emit(float64, value)
+        return emit(nulls.either, exists, number, math.nan)
     return nulls.nullable(value, exists)
 
 

@@ -32,12 +32,11 @@ from numbajit.primitives.records import PROPAGATING_FUNCTIONS, Record, emit, fie
 from numbajit.request import Static
 
 _ORDERINGS = operator.lt, operator.le, operator.gt, operator.ge
-_COMPARISONS = *_ORDERINGS, operator.eq, operator.ne
 _OF_SCALARS = int, float, complex, min, max
 _ARITHMETIC = "add", "sub", "mul", "truediv", "floordiv", "mod", "pow"
 # The methods that stand for operators.
 _OPERATORS = {name: getattr(operator, name) for name in _ARITHMETIC}
-_OPERATORS |= {each.__name__: each for each in _COMPARISONS} | {"div": operator.truediv}
+_OPERATORS |= {each.__name__: each for each in nulls.COMPARISONS} | {"div": operator.truediv}
 
 
 @staged
@@ -122,8 +121,7 @@ def _converted(value: Any, dtype: Any) -> Any:
 
 @staged
 def _drops_a_fraction(value: Any, converted: Any) -> bool:
-    is_float = nulls.is_number(value) and emit(dtype_of, value).kind == "f"
-    return is_float and emit(dtype_of, converted).is_integer
+    return nulls.is_float(value) and emit(dtype_of, converted).is_integer
 
 
 def _is_among(value: Any, values: Any) -> bool:
@@ -153,7 +151,7 @@ class GroupColumn(Reductions):
         arguments = tuple(
             x._as_column() if hasattr(type(x), "_as_column") else x for x in arguments
         )
-        if function in _COMPARISONS:
+        if function in nulls.COMPARISONS:
             arguments = tuple(map(self._as_a_time, arguments))
         if (
             function in _ORDERINGS
@@ -187,7 +185,11 @@ class GroupColumn(Reductions):
         parts = terms.parts_of(found._term) + terms.parts_of(self._term)
         kinds = [part.kind for part in parts if isinstance(part, ColumnTerm)]
         has_na = any(kind.nullable and not kind.compares_as_nan for kind in kinds)
-        if function in _COMPARISONS and any(kind.compares_as_nan for kind in kinds) and not has_na:
+        if (
+            function in nulls.COMPARISONS
+            and any(kind.compares_as_nan for kind in kinds)
+            and not has_na
+        ):
             return found._of(terms.filled, found, function is operator.ne)
         return found
 

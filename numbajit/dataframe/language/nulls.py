@@ -22,6 +22,8 @@ from numbajit.primitives.records import (
     staged,
 )
 
+COMPARISONS = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge
+
 # On numbers these cannot fail, so they run whatever lies under a null, and need no branch.
 _HARMLESS = {*BINARY, *UNARY, abs} - {operator.pow}
 # The public methods and properties of strings and times.
@@ -238,6 +240,11 @@ def is_flag(value: Any) -> bool:
     return is_number(value) and emit(dtype_of, value).kind == "b"
 
 
+@staged
+def is_float(value: Any) -> bool:
+    return is_number(value) and emit(dtype_of, value).kind == "f"
+
+
 def lifted(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     """A call that gives a null if an argument is one, unless the others settle its result."""
     values, (*flags, valid) = _apart(arguments)
@@ -264,8 +271,7 @@ def is_missing(value: Any) -> Any:
     if hasattr(type(value), "isna"):
         return value.isna()
     inner, valid = parts(value)
-    is_float = is_number(inner) and emit(dtype_of, inner).kind == "f"
-    return valid ^ True | emit(math.isnan, inner) if is_float else valid ^ True
+    return valid ^ True | emit(math.isnan, inner) if is_float(inner) else valid ^ True
 
 
 @staged

@@ -106,7 +106,7 @@ class PythonDialect(TypedDialect):
         if arguments and isinstance(arguments[0], tuple):
             if target is operator.contains:
                 return identity.search
-            if target in series.COMPARISONS and isinstance(arguments[1], tuple):
+            if target in nulls.COMPARISONS and isinstance(arguments[1], tuple):
                 return functools.partial(identity.compare_tuples, target)
             if target is operator.getitem and isinstance(arguments[1], Symbol):
                 return (

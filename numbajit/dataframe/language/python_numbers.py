@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from numbajit import dtypes
-from numbajit.dataframe.language import unions
+from numbajit.dataframe.language import nulls, unions
 from numbajit.primitives.casts import int64, uint64
 from numbajit.primitives.internal import dtype_of, give_up, is_weak, multiply_high
 from numbajit.primitives.records import Symbol
@@ -199,7 +199,6 @@ _ON_PYTHON: dict[Any, Any] = {f: _partial(_on_integers, ours, f) for f, ours in 
 _ON_PYTHON |= {function: _partial(_dividing, function) for function in _DIVISIONS}
 _ON_PYTHON |= {function: _partial(_negating, function) for function in (operator.neg, abs)}
 _ON_PYTHON |= {operator.pow: _power, pow: _power}
-_COMPARISONS = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge
 # For NumPy's scalars too.
 _ON_ANY: dict[Any, Any] = {round: _round}
 _ON_ANY |= {f: _partial(_to_integer, f) for f in (int, math.floor, math.ceil, math.trunc)}
@@ -209,7 +208,7 @@ for _names, _pole in ((_WITH_POLES, ValueError), (_OVERFLOWING, OverflowError)):
 
 def meaning(function: Any, numbers: tuple[Any, ...]) -> Any:
     """From a staged function: what a call on numbers alone means, or None for the language's."""
-    if function in _COMPARISONS:
+    if function in nulls.COMPARISONS:
         types = {unions.number_type(number) for number in numbers}
         is_mixed = types == {(dtypes.int64, True), (dtypes.float64, True)}
         is_small = any(not isinstance(x, Symbol) and not abs(x) >= 1 << 53 for x in numbers)

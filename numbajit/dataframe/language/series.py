@@ -41,7 +41,6 @@ from numbajit.primitives.records import (
 
 FOLLOWS_DIALECT = True
 _UNALIGNED = "A udf can combine two rows or Series only if their labels match."
-COMPARISONS = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge
 
 
 @staged
@@ -206,7 +205,7 @@ class Series(Methods):
         labelled = (x for x in operands if isinstance(x, Series) and x._labels is not None)
         chief = next(labelled, self)
         columns = [chief._aligned(each) for each in operands]
-        leading: Any = (_compared, function) if function in COMPARISONS else (function,)
+        leading: Any = (_compared, function) if function in nulls.COMPARISONS else (function,)
         is_numpys = emit(modes.library) and chief._dtype() and not chief._blank()
         widens = function in (operator.floordiv, operator.mod) and chief._labels and is_numpys
         leading = (_divided, function) if widens else leading
@@ -302,7 +301,7 @@ def _comparison(compare: Any) -> Any:
     return lambda self, other: compare(self, other)
 
 
-for _compare in COMPARISONS:
+for _compare in nulls.COMPARISONS:
     setattr(Series, _compare.__name__, _comparison(_compare))
 
 
