@@ -62,6 +62,8 @@ class Backend(Protocol):
     most_shared_bytes: int
     # How many blocks can form a cluster, in which they wait for one another and share memory.
     most_cluster_blocks: int
+    # A grid whose blocks stay until the work is done has the same number on each of these.
+    multiprocessors: int
 
     def load(self, artifact: Artifact, codes: Sequence[str], name: str) -> LoadedKernel:
         """Load an artifact. `codes` has each parameter's `struct` format, of one type of value."""

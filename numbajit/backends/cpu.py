@@ -63,6 +63,7 @@ class CpuBackend:
     # An H100's, so that what runs here also fits there.
     most_shared_bytes = 227 << 10
     most_cluster_blocks = 8
+    multiprocessors = _MULTIPROCESSORS
 
     def __init__(self) -> None:
         self.identity: tuple[str, ...] = host.description()

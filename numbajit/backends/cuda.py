@@ -60,6 +60,7 @@ class CudaBackend:
         self.arch = self.device.arch
         self.most_shared_bytes = self.device.most_shared_bytes
         self.most_cluster_blocks = _PORTABLE_CLUSTER_BLOCKS if self.device.has_clusters else 1
+        self.multiprocessors = self.device.multiprocessors
         self._modules: weakref.WeakValueDictionary[int, _LoadedModule] = (
             weakref.WeakValueDictionary()
         )

@@ -46,6 +46,7 @@ class Situation(NamedTuple):
     # Finds what a function returns for arguments like a step's.
     infer: Callable[[Any, tuple[Any, ...]], Inference]
     most_cluster_blocks: int = 1
+    multiprocessors: int = 1
 
 
 class Kernel(DeviceFunction):
@@ -177,6 +178,7 @@ class Kernel(DeviceFunction):
                 overlaps,
                 infer,
                 backend.most_cluster_blocks,
+                backend.multiprocessors,
             )
             plan = self._plan(Situation(settings, tuple(operands), *facts))
             return launches.prepare(
