@@ -102,6 +102,8 @@ def public_names():
 def _home(name, value):
     if name in _UNDOCUMENTED:
         return _UNDOCUMENTED[name][0]
+    if name.startswith("cute.") and isinstance(value, ScalarType):
+        return "cute.tensors"
     return "cute.arch" if ".arch." in name else value.__module__.removeprefix("numbajit.")
 
 
@@ -119,6 +121,8 @@ def _call(name, function):
 
 def _summary(name, value):
     if isinstance(value, ScalarType):
+        if name.startswith("cute."):
+            return f"The same as `jit.{value.name}`."
         return value.__doc__.split("\n\n")[1].partition(" It")[0] + " Also a dtype."
     if not (text := inspect.getdoc(inspect.unwrap(value))):
         raise ValueError(f"{name} has no docstring.")

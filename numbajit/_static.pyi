@@ -51,6 +51,12 @@ class uint32(_ScalarType):
 class uint64(_ScalarType):
     """A dtype. Calling it converts a number to an unsigned integer of 64 bits."""
 
+class float8_e4m3fn(_ScalarType):
+    """A dtype. Calling it converts a number to an 8-bit float that reaches 448, and then is NaN."""
+
+class float8_e5m2(_ScalarType):
+    """A dtype. Calling it converts a number to an 8-bit float that reaches 57344, or infinity."""
+
 class float16(_ScalarType):
     """A dtype. Calling it converts a number to a float of 16 bits."""
 
@@ -96,6 +102,8 @@ class jit(TracedFunction[..., Any]):
     float16: TypeAlias = numbajit.float16
     float32: TypeAlias = numbajit.float32
     float64: TypeAlias = numbajit.float64
+    float8_e4m3fn: TypeAlias = numbajit.float8_e4m3fn
+    float8_e5m2: TypeAlias = numbajit.float8_e5m2
     int16: TypeAlias = numbajit.int16
     int32: TypeAlias = numbajit.int32
     int64: TypeAlias = numbajit.int64
@@ -202,4 +210,5 @@ class jit(TracedFunction[..., Any]):
             shfl_xor_sync, sin, sqrt, syncthreads, syncwarp, tan, threadIdx, thread_id, threadfence,
             to_device, to_host, udf, uint16, uint32, uint64, uint8, unroll, warp_id, warp_reduce,
             warp_scan, warpsize, while_loop, atomic_nanmax, atomic_nanmin, fma, rsqrt,
+            float8_e4m3fn, float8_e5m2,
         )  # fmt: skip

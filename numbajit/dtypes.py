@@ -40,6 +40,11 @@ class DType:
         return self.kind == "f" and self.itemsize == 2
 
     @property
+    def is_narrow_float(self) -> bool:
+        """Whether it is a float of 8 or 16 bits, with which one computes in float32."""
+        return self.kind == "f" and self.itemsize < 4
+
+    @property
     def limits(self) -> tuple[int, int]:
         """The least and the greatest value of an integer or bool type."""
         if self.kind == "i":
@@ -71,13 +76,50 @@ class DType:
         return (number - least) % (1 << self.bits) + least
 
     def to_numpy(self) -> Any:
-        if self is bfloat16:
+        if self in ML_DTYPES:
             try:
                 importlib.import_module("ml_dtypes")  # teaches NumPy the name
             except ImportError:
-                message = "NumPy and CuPy need ml_dtypes for bfloat16: pip install ml_dtypes."
+                message = f"NumPy and CuPy need ml_dtypes for {self}: pip install ml_dtypes."
                 raise error(TypeError, message) from None
         return importlib.import_module("numpy").dtype(self.name)
+
+
+class Float8Type(DType):
+    """An 8-bit float. Past its greatest number comes the infinity or, if it has none, the NaN."""
+
+    __slots__ = ("bias", "has_infinity", "mantissa_bits", "nan_bits", "overflow_bits")
+
+    def __init__(self, name: str, mantissa_bits: int, overflow_bits: int, nan_bits: int) -> None:
+        super().__init__(name, "f", 1)
+        self.mantissa_bits = mantissa_bits
+        self.bias = (1 << 6 - mantissa_bits) - 1
+        self.overflow_bits = overflow_bits
+        self.nan_bits = nan_bits
+        self.has_infinity = overflow_bits != nan_bits
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        greatest = self.value_of(self.overflow_bits - (not self.has_infinity))
+        return -greatest, greatest
+
+    def value_of(self, bits: int) -> float:
+        exponent, fraction = divmod(bits & 0x7F, 1 << self.mantissa_bits)
+        significand = fraction / (1 << self.mantissa_bits) + bool(exponent)
+        magnitude = math.ldexp(significand, max(exponent, 1) - self.bias)
+        if bits & 0x7F >= self.overflow_bits:
+            magnitude = math.inf if self.has_infinity and not fraction else math.nan
+        return math.copysign(magnitude, -(bits & 0x80) or 1)
+
+    def bits_of(self, number: float) -> int:
+        """The nearest value's bits. A tie goes to the even one."""
+        sign = 0x80 * (math.copysign(1, number) < 0)
+        if not math.isfinite(number):
+            return sign | (self.nan_bits if math.isnan(number) else self.overflow_bits)
+        exponent = math.frexp(max(abs(number), 2.0 ** (1 - self.bias)))[1] - 1
+        steps = round(math.ldexp(abs(number), self.mantissa_bits - exponent))
+        code = (exponent + self.bias - 1 << self.mantissa_bits) + steps
+        return sign | min(code, self.overflow_bits)
 
 
 class _NumPyType(DType):
@@ -158,13 +200,20 @@ uint8, uint16, uint32, uint64 = (DType(f"uint{8 * size}", "u", size) for size in
 float16, float32, float64 = (DType(f"float{8 * size}", "f", size) for size in (2, 4, 8))
 complex64, complex128 = (DType(f"complex{8 * size}", "c", size) for size in (8, 16))
 bfloat16 = DType("bfloat16", "f", 2)
+float8_e4m3fn = Float8Type("float8_e4m3fn", 3, overflow_bits=0x7F, nan_bits=0x7F)
+float8_e5m2 = Float8Type("float8_e5m2", 2, overflow_bits=0x7C, nan_bits=0x7E)
 
 _INTEGERS = (int8, int16, int32, int64, uint8, uint16, uint32, uint64)
-ALL = (bool_, *_INTEGERS, bfloat16, float16, float32, float64, complex64, complex128)
+# The floats that NumPy itself lacks.
+ML_DTYPES = (float8_e4m3fn, float8_e5m2, bfloat16)
+ALL = (bool_, *_INTEGERS, *ML_DTYPES, float16, float32, float64, complex64, complex128)
 BY_NAME = _ByName({dtype.name: dtype for dtype in ALL})
 # What a Python number is when nothing narrower meets it.
 OF_PYTHON = {bool: bool_, int: int64, float: float64, complex: complex128}
-SUPPORTED = "bool, 8- to 64-bit integers, float16, bfloat16, float32, float64 or complex"
+SUPPORTED = (
+    "bool, 8- to 64-bit integers, float8_e4m3fn, float8_e5m2, float16, bfloat16, float32, float64 "
+    "or complex"
+)
 
 _BY_KIND = {(dtype.kind, dtype.itemsize): dtype for dtype in ALL}
 _CATEGORY = {"b": 0, "u": 1, "i": 1, "f": 2, "c": 3, "m": 4, "M": 5, "V": 6}
@@ -247,7 +296,7 @@ def _promote_time(low: DType, high: DType) -> DType:
 
 
 def promote(first: DType, second: DType) -> DType:
-    """`np.promote_types`, with bfloat16 behaving as float16 does."""
+    """`np.promote_types`, with bfloat16 as a float16, and 8-bit floats as in `ml_dtypes`."""
     if first is second:
         return first
     low, high = sorted((first, second), key=lambda dtype: (_CATEGORY[dtype.kind], dtype.itemsize))
@@ -260,8 +309,10 @@ def promote(first: DType, second: DType) -> DType:
             return high
         unsigned = low if low.kind == "u" else high
         return float64 if unsigned is uint64 else of_kind("i", 2 * unsigned.itemsize)
-    if low.is_half and high.is_half:
-        return float32
+    if low.is_narrow_float and high.is_narrow_float:
+        return high if high is bfloat16 and low.itemsize == 1 else float32
+    if low.itemsize == 1:
+        return high
     needed = inexact(low).real.itemsize
     if needed <= high.real.itemsize:
         return high
@@ -301,7 +352,7 @@ def summed_as(dtype: DType) -> DType:
 def sum_accumulator(element: DType, result: DType | None = None) -> DType:
     """The type in which a sum or product runs. Its result has `np.sum`'s type, unless given."""
     result = result or summed_as(element)
-    return float32 if result.is_half else result
+    return float32 if result.is_narrow_float else result
 
 
 def can_cast_same_kind(source: DType, target: DType) -> bool:

@@ -13,7 +13,7 @@ from numbajit.errors import error
 
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
-_BFLOAT = 4
+_OWN_CODES = {dtypes.bfloat16: 4, dtypes.float8_e4m3fn: 10, dtypes.float8_e5m2: 12}
 _READ_ONLY, _IS_COPY = 1, 2
 
 
@@ -91,11 +91,7 @@ def view(array: Any) -> View:
 
 
 def _code(dtype: dtypes.DType) -> int:
-    return (
-        _BFLOAT
-        if dtype is dtypes.bfloat16
-        else next(c for c, kind in _KINDS.items() if kind == dtype.kind)
-    )
+    return _OWN_CODES.get(dtype) or next(c for c, kind in _KINDS.items() if kind == dtype.kind)
 
 
 def export(source: View, max_version: tuple[int, int] | None) -> Any:
@@ -106,7 +102,8 @@ def export(source: View, max_version: tuple[int, int] | None) -> Any:
     """
     import numpy as np
 
-    dtype = dtypes.uint16 if source.dtype is dtypes.bfloat16 else source.dtype
+    is_foreign = source.dtype in _OWN_CODES
+    dtype = dtypes.of_kind("u", source.dtype.itemsize) if is_foreign else source.dtype
     interface = {
         "version": 3,
         "data": (source.pointer, False),

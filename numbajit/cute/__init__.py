@@ -51,18 +51,42 @@ from numbajit.cute.tiling import (
     zipped_divide,
 )
 from numbajit.cute.values import TensorSSA, where
+from numbajit.primitives import casts as _casts
 from numbajit.primitives.base import Constexpr, const_expr
 
+# CuTe DSL's names for the element types.
+Boolean = _casts.bool
+Int8, Int16, Int32, Int64 = _casts.int8, _casts.int16, _casts.int32, _casts.int64
+Uint8, Uint16, Uint32, Uint64 = _casts.uint8, _casts.uint16, _casts.uint32, _casts.uint64
+Float8E4M3FN, Float8E5M2 = _casts.float8_e4m3fn, _casts.float8_e5m2
+Float16, BFloat16 = _casts.float16, _casts.bfloat16
+Float32, Float64 = _casts.float32, _casts.float64
+
 __all__ = [
+    "BFloat16",
+    "Boolean",
     "ComposedLayout",
     "Constexpr",
     "CopyAtom",
+    "Float8E4M3FN",
+    "Float8E5M2",
+    "Float16",
+    "Float32",
+    "Float64",
+    "Int8",
+    "Int16",
+    "Int32",
+    "Int64",
     "Layout",
     "Shape",
     "Swizzle",
     "Tensor",
     "TensorSSA",
     "TiledCopy",
+    "Uint8",
+    "Uint16",
+    "Uint32",
+    "Uint64",
     "arch",
     "autovec_copy",
     "blocked_product",

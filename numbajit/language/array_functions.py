@@ -65,7 +65,7 @@ def dot(a: Any, b: Any) -> Any:
     if b.ndim == 2:
         return tabulated(lambda column: dot(a, b[:, column]), b.shape[1])
     dtype = dtype_of(cast(0, a.dtype) * cast(0, b.dtype))
-    total = cast(0, dtypes.float32 if dtype.is_half else dtype)
+    total = cast(0, dtypes.float32 if dtype.is_narrow_float else dtype)
     for i in range(len(a)):
         total += cast(a[i], dtype_of(total)) * cast(b[i], dtype_of(total))
     return cast(total, dtype)

@@ -145,7 +145,7 @@ def _for_summing(x: Any) -> Any:
 
 
 def _after_summing(total: Any, given: Any) -> Any:
-    return cast(total, dtype_of(given)) if dtype_of(given).is_half else total
+    return cast(total, dtype_of(given)) if dtype_of(given).is_narrow_float else total
 
 
 def _require_every_lane(name: str) -> None:

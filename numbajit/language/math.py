@@ -80,11 +80,12 @@ def as_floats(evaluator: Evaluator, name: Constant, *values: Value) -> Tuple:
     return Tuple(tuple(finished(builder, value, dtype, weak) for value in values))
 
 
-def _next_half(x: Any, y: Any) -> Any:
+def _next_narrow(x: Any, y: Any) -> Any:
     # Away from zero, neighbours have consecutive bits.
-    bits = reinterpret(x, dtypes.int16)
-    step = cast(select((x < y) == (x > 0), 1, -1), dtypes.int16)
-    least = cast(select(y > 0, 1, 1 - (1 << 15)), dtypes.int16)
+    word = dtypes.int16 if dtype_of(x).is_half else dtypes.int8
+    bits = reinterpret(x, word)
+    step = cast(select((x < y) == (x > 0), 1, -1), word)
+    least = cast(select(y > 0, 1, 1 + word.limits[0]), word)
     moved = reinterpret(select(x == 0, least, bits + step), dtype_of(x))
     return select(is_nan(x) | is_nan(y), x + y, select(x == y, y, moved))
 
@@ -105,8 +106,8 @@ def elementary(evaluator: Evaluator, function: Constant, *values: Value) -> Valu
     result: Value
     if dtype.kind == "c":
         result = evaluator.apply(complex_math.FUNCTIONS[name], *operands)
-    elif dtype.is_half and name == "nextafter":
-        result = evaluator.apply(_next_half, *(builder.convert(v, dtype) for v in values))
+    elif dtype.is_narrow_float and name == "nextafter":
+        result = evaluator.apply(_next_narrow, *(builder.convert(v, dtype) for v in values))
     elif (ufunc := UFUNCS.get(name)) and all(value is not UNKNOWN for value in constants):
         with np.errstate(all="ignore"):
             result = literal(wide, getattr(np, ufunc)(*constants, dtype=wide.name).item())
@@ -173,8 +174,9 @@ def absolute(x: Any) -> Any:
     kind = dtype_of(x).kind
     if kind == "c":
         return math.hypot(x.real, x.imag)
-    if kind == "f" and dtype_of(x).itemsize == 2:  # with no conversion to float32 and back
-        return reinterpret(reinterpret(x, dtypes.uint16) & 0x7FFF, dtype_of(x))
+    if dtype_of(x).is_narrow_float:  # with no conversion to float32 and back
+        word = dtypes.int16 if dtype_of(x).is_half else dtypes.int8
+        return reinterpret(reinterpret(x, word) & word.limits[1], dtype_of(x))
     if kind == "f":
         return math.fabs(x)
     if kind in "mM":

@@ -151,7 +151,7 @@ def _strong_beside(evaluator: Evaluator, value: Value, other: Value) -> Value:
 def _integer_power(evaluator: Evaluator, base: Value, exponent: Value) -> Value:
     dtype = numbas_type(evaluator, base)
     dtype = _machine_word(dtype, numbas_type(evaluator, exponent)) if dtype.kind != "f" else dtype
-    base = _as(evaluator, base, float32 if dtype.is_half else dtype)
+    base = _as(evaluator, base, float32 if dtype.is_narrow_float else dtype)
     if (power := known(exponent)) is not UNKNOWN and 0 <= power <= _MOST_MULTIPLIED:
         return evaluator.apply(arithmetic.constant_power, base, Constant(int(power)))
     word = _machine_word(numbas_type(evaluator, exponent)) if dtype.kind == "f" else int64
@@ -224,7 +224,9 @@ def _call_ufunc(plain: Plain, evaluator: Evaluator, *values: Value, **named: Val
             _as(evaluator, v, float32) if is_integer(v) and not is_scaling else v for v in values
         )
     result = _with_strong_operands(plain, evaluator, *values, **named)
-    if isinstance(result, Number) and result.dtype.is_half:  # Numba's ufuncs start at float32
+    if (
+        isinstance(result, Number) and result.dtype.is_narrow_float
+    ):  # Numba's ufuncs start at float32
         widened = (_as(evaluator, v, float32) if is_number(v) else v for v in values)
         return plain(evaluator, *widened, **named)
     return result

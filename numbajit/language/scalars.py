@@ -39,9 +39,9 @@ def of_operand(builder: Builder, operand: Operand, weak: bool) -> Value:
 
 
 def working(builder: Builder, value: Value, dtype: DType) -> Number:
-    """A number converted to `dtype`, then widened if that is a 16-bit float, to compute with."""
+    """A number converted to `dtype`, then widened if that is a narrow float, to compute with."""
     number = builder.convert(value, dtype)
-    return builder.convert(number, dtypes.float32) if dtype.is_half else number
+    return builder.convert(number, dtypes.float32) if dtype.is_narrow_float else number
 
 
 def promote(builder: Builder, *values: Value) -> list[Value]:

@@ -158,7 +158,7 @@ def _bessel(name: str, order: Any, x: Any) -> Any:
 
 def _in_float32_at_least(function: Any, x: Any) -> Any:
     dtype = dtype_of(special("rsqrt", x))
-    return cast(function(float32(x) if dtype.is_half else cast(x, dtype)), dtype)
+    return cast(function(float32(x) if dtype.is_narrow_float else cast(x, dtype)), dtype)
 
 
 def _expit(x: Any) -> Any:

@@ -78,7 +78,7 @@ _inexact = compile_time(dtypes.inexact)
 
 def _times(factor: float, x: Any) -> Any:
     dtype = _inexact(dtype_of(x))
-    return cast((float32(x) if dtype.is_half else x) * factor, dtype)
+    return cast((float32(x) if dtype.is_narrow_float else x) * factor, dtype)
 
 
 def _reciprocal(x: Any) -> Any:
@@ -89,7 +89,7 @@ def _reciprocal(x: Any) -> Any:
 
 def _log_of_sum(name: str, x: Any, y: Any) -> Any:
     x, y = as_floats(name, x, y)
-    if dtype_of(x).is_half:
+    if dtype_of(x).is_narrow_float:
         return cast(_log_of_sum(name, float32(x), float32(y)), dtype_of(x))
     gap = select(x == y, 0, abs(x - y))  # equal infinities have no difference
     if name == "logaddexp":
@@ -119,7 +119,7 @@ def _spacing(x: Any) -> Any:
     if dtype_of(x) is dtypes.float16:
         side = cast(1, dtype_of(x))
     else:
-        side = x if dtype_of(x) is dtypes.bfloat16 else select(x == 0, 0, x)
+        side = x if dtype_of(x).is_narrow_float else select(x == 0, 0, x)
     following = elementary("nextafter", x, math.copysign(math.inf, side))
     return select(is_infinite(x), math.nan, following - x)
 
@@ -295,7 +295,7 @@ def _dtype(value: Value) -> DType:
 
 def _limits(function: Any, kinds: str, evaluator: Evaluator, dtype: Value) -> Value:
     found = _dtype(dtype)
-    if found.kind not in kinds or found is dtypes.bfloat16:
+    if found.kind not in kinds or found in dtypes.ML_DTYPES:
         raise error(ValueError, f"{function.__name__}() does not work on {found}.")
     return Constant(function(found.to_numpy()))
 

@@ -22,7 +22,7 @@ from numbajit.language.scalars import make_complex, operation
 from numbajit.language.sync import lanes_of
 from numbajit.primitives import internal
 from numbajit.primitives import warp as stubs
-from numbajit.primitives.casts import cast, int16, int32, int64, uint32
+from numbajit.primitives.casts import cast, int8, int16, int32, int64, uint32
 from numbajit.primitives.internal import dtype_of, is_weak, reinterpret, with_weakness
 
 _FROM_LANE, UP, _DOWN, _BUTTERFLY = SHUFFLES
@@ -57,6 +57,8 @@ def _through_words(move: Any, value: Any) -> Any:
         return reinterpret(move(reinterpret(value, int32)), dtype)
     if dtype.itemsize == 2:
         return reinterpret(int16(move(int32(reinterpret(value, int16)))), dtype)
+    if dtype.kind == "f":
+        return reinterpret(_through_words(move, reinterpret(value, int8)), dtype)
     return cast(move(int32(value)), dtype)
 
 

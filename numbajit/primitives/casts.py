@@ -36,6 +36,11 @@ class ScalarType:
         return dtypes.BY_NAME[self.name].to_numpy()
 
     @property
+    def width(self) -> int:
+        """The bits that an element takes in memory."""
+        return dtypes.BY_NAME[self.name].bits
+
+    @property
     def _numba_type_(self) -> Any:
         return numba_type(self)
 
@@ -49,6 +54,8 @@ uint8 = ScalarType("uint8")
 uint16 = ScalarType("uint16")
 uint32 = ScalarType("uint32")
 uint64 = ScalarType("uint64")
+float8_e4m3fn = ScalarType("float8_e4m3fn")
+float8_e5m2 = ScalarType("float8_e5m2")
 float16 = ScalarType("float16")
 bfloat16 = ScalarType("bfloat16")
 float32 = ScalarType("float32")

@@ -52,6 +52,8 @@ def _constant(type_: DType, value: Any) -> ir.Constant:
         value = np.float16(value).view(np.int16).item()
     elif type_ is dtypes.bfloat16:
         value = np.float32(value).view(np.int32).item() >> 16
+    elif isinstance(type_, dtypes.Float8Type):
+        value = dtypes.int8.wrap(type_.bits_of(value))
     elif type_.is_integer:
         value = dtypes.of_kind("i", type_.itemsize).wrap(value)
     return llvm_type(type_)(value)

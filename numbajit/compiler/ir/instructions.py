@@ -12,8 +12,9 @@ from typing import Any
 from llvmlite import ir
 
 from numbajit import dtypes
+from numbajit.compiler.ir import float8
 from numbajit.compiler.ir.operations import PointerType
-from numbajit.dtypes import DType
+from numbajit.dtypes import DType, Float8Type
 from numbajit.errors import error
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
@@ -33,7 +34,7 @@ def llvm_type(type_: DType | PointerType) -> ir.Type:
     """How a value is held in a register. Every pointer is generic, and NVVM infers its space."""
     if isinstance(type_, PointerType):
         return BYTES
-    if type_.kind == "f" and not type_.is_half:
+    if type_.kind == "f" and not type_.is_narrow_float:
         return FLOAT if type_.itemsize == 4 else DOUBLE
     return ir.IntType(1 if type_.kind == "b" else type_.bits)
 
@@ -133,6 +134,10 @@ def resize(builder: Any, value: Any, type_: ir.IntType, signed: bool) -> Any:
 def convert(builder: Any, value: Any, source: DType, target: DType) -> Any:
     if source is target:
         return value
+    if isinstance(source, Float8Type):
+        return _from_float8(builder, value, source, target)
+    if isinstance(target, Float8Type):
+        return _to_float8(builder, value, source, target)
     if source.is_half:
         return convert(builder, _from_half(builder, value, source), dtypes.float32, target)
     if target.is_half:
@@ -180,7 +185,7 @@ def _to_half(builder: Any, value: Any, source: DType, target: DType) -> Any:
         return call_ptx(builder, "numbajit_float_to_half", "cvt.rn.f16.f32 $0, $1;", I16, [single])
     if builder.capability >= AMPERE:
         made = builder.trunc(builder.lshr(_to_bfloats(builder, FLOAT(0), single), I32(16)), I16)
-        made.rounded_from = single  # so that a store can round two neighbours at once
+        made.rounded_from = single  # so that a store can round neighbours at once
         return made
     bits = builder.bitcast(single, I32)
     odd = builder.and_(builder.lshr(bits, I32(16)), I32(1))
@@ -192,6 +197,36 @@ def _to_half(builder: Any, value: Any, source: DType, target: DType) -> Any:
 def _to_bfloats(builder: Any, low: Any, high: Any) -> Any:
     """The instruction for a pair has four times the throughput of the one for a single value."""
     return call_ptx(builder, "numbajit_bfloats", "cvt.rn.bf16x2.f32 $0, $2, $1;", I32, [low, high])
+
+
+def _from_float8(builder: Any, value: Any, source: Float8Type, target: DType) -> Any:
+    half, factor = float8.as_float16(builder, value, source)
+    single = _from_half(builder, half, dtypes.float16)
+    single = builder.fmul(single, FLOAT(factor)) if factor != 1 else single
+    # A GPU's conversions drop a NaN's sign, so the NaN is made in the last type that can hold it.
+    held = target if target.is_half else dtypes.float32
+    bits = ir.IntType(held.bits)
+    quiet = {dtypes.float16: 0x7E00, dtypes.bfloat16: 0x7FC0}.get(held, 0x7FC00000)
+    sign = builder.and_(builder.sext(value, bits), bits(-1 << held.bits - 1))
+    nan = builder.bitcast(builder.or_(sign, bits(quiet)), llvm_type(held))
+    number = convert(builder, single, dtypes.float32, held)
+    number = builder.select(float8.is_nan(builder, value, source), nan, number)
+    return convert(builder, number, held, target)
+
+
+def _to_float8(builder: Any, value: Any, source: DType, target: Float8Type) -> Any:
+    if source is dtypes.float64:
+        single = float8.rounded_to_odd(builder, value)
+    else:
+        single = convert(builder, value, source, dtypes.float32)
+    if source is dtypes.float16:  # as a GPU has dropped a NaN's sign
+        sign = builder.and_(builder.sext(value, I32), I32(-1 << 31))
+        single = builder.bitcast(builder.or_(builder.bitcast(single, I32), sign), FLOAT)
+    if builder.capability < float8.ADA:
+        return float8.rounded_in_software(builder, single, target)
+    made = float8.rounded_in_hardware(builder, call_ptx, [single], target)
+    made.rounded_from, made.rounded_to = single, target
+    return made
 
 
 def divide(builder: Any, name: str, x: Any, y: Any, signed: bool) -> Any:
@@ -282,8 +317,12 @@ def _split(builder: Any, word: Any, dtype: DType, count: int) -> list[Any]:
 
 
 def _joined(builder: Any, parts: Sequence[Any], word_type: ir.Type) -> Any:
-    if len(parts) == 2 and all(hasattr(part, "rounded_from") for part in parts):
-        return _to_bfloats(builder, *(part.rounded_from for part in parts))
+    if len(parts) > 1 and all(hasattr(part, "rounded_from") for part in parts):
+        singles = [part.rounded_from for part in parts]
+        if parts[0].type == I16:
+            return _to_bfloats(builder, *singles)
+        if len(targets := {part.rounded_to for part in parts}) == 1:
+            return float8.rounded_in_hardware(builder, call_ptx, singles, *targets)
     word = parts[0]
     for position, part in enumerate(parts[1:], start=1):
         shifted = builder.shl(builder.zext(part, word_type), word_type(position * part.type.width))

@@ -2,7 +2,7 @@
 
 In a signature, a dtype's name stands for that type. A word of `TYPE_CLASSES` stands for one type of
 its class, the same throughout, and `any` for any type. `...` repeats the word before it.
-16-bit floats are only loaded, stored, selected and converted. A complex number is two floats.
+Narrow floats are only loaded, stored, selected and converted. A complex number is two floats.
 """
 
 from __future__ import annotations

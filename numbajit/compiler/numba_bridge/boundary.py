@@ -39,6 +39,7 @@ POINTER = PointerType.GENERIC
 NUMBA_TYPES: dict[Any, Any] = {
     dtype: types.boolean if dtype is dtypes.bool_ else getattr(types, dtype.name)
     for dtype in dtypes.ALL
+    if not isinstance(dtype, dtypes.Float8Type)
 }
 DTYPES = {numba: dtype for dtype, numba in NUMBA_TYPES.items()}
 NUMBA_TYPES |= dict.fromkeys(PointerType, types.voidptr)
@@ -46,7 +47,9 @@ NUMBA_TYPES |= dict.fromkeys(PointerType, types.voidptr)
 _COMPILE_TIME = types.Opaque("compile-time value")
 
 
-def _element_type(dtype: DType) -> Any:
+def element_type(dtype: DType) -> Any:
+    if isinstance(dtype, dtypes.Float8Type):
+        return types.Number(dtype.name)
     if isinstance(dtype, TimeType):
         return (types.NPDatetime if dtype.kind == "M" else types.NPTimedelta)(
             dtype.unit.replace("generic", "")
@@ -58,7 +61,7 @@ def numba_type(value: Value, literally: bool = False) -> Any:
     if isinstance(value, Number):
         if literally and value.dtype.is_integer and type(known(value)) is int:
             return numba_type(Constant(known(value)), literally)
-        return _element_type(value.dtype)
+        return element_type(value.dtype)
     if isinstance(value, Array):
         layout = (
             "C"
@@ -66,7 +69,7 @@ def numba_type(value: Value, literally: bool = False) -> Any:
             else "A"
         )
         readonly = bool(value.readonly)
-        return types.Array(_element_type(value.dtype), len(value.shape), layout, readonly=readonly)
+        return types.Array(element_type(value.dtype), len(value.shape), layout, readonly=readonly)
     if isinstance(value, Tuple) and value.kind is cudf_masked.Masked:
         return cudf_masked.masked_type(numba_type(value.items[0]))
     if is_tuple(value):
@@ -87,7 +90,7 @@ def _constant_type(value: Any, literally: bool) -> Any:
     if type(value) in dtypes.OF_PYTHON:
         return NUMBA_TYPES[dtypes.OF_PYTHON[type(value)]]
     if dtype := dtypes.find(value):
-        return types.NumberClass(_element_type(dtype))
+        return types.NumberClass(element_type(dtype))
     return _COMPILE_TIME
 
 
@@ -133,8 +136,11 @@ def flatten(builder: Builder, value: Value, type_: Any) -> list[Operand]:
     if isinstance(value, Number | Array) and (
         value.dtype not in NUMBA_TYPES or (isinstance(value, Array) and value.grain)
     ):
-        message = "A time, a structured array or a packed field cannot go to a Numba function."
-        raise error(TypeError, f"{message} Pass it numbers, or make it a plain function.")
+        raise error(
+            TypeError,
+            "An 8-bit float, a time, a structured array or a packed field cannot go to a Numba "
+            "function. Pass it Numba's numbers, or make it a plain function.",
+        )
     if is_number(value):
         return list(builder.convert(value, DTYPES[type_]).parts)
     if isinstance(value, Tuple):

@@ -62,6 +62,6 @@ class _Attributes(templates.AttributeTemplate):
 
 def scalar_class(dtype: DType) -> Any:
     if not cudf_masked.is_cudf_loaded():
-        return types.NumberClass(boundary.NUMBA_TYPES[dtype])
+        return types.NumberClass(boundary.element_type(dtype))
     environment.typing_context()  # which learns of `_Attributes`
-    return _MaskedClass(boundary.NUMBA_TYPES[dtype])
+    return _MaskedClass(boundary.element_type(dtype))

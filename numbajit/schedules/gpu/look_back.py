@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from numbajit import dtypes
 from numbajit.backends.contract import Geometry
 from numbajit.primitives.atomics import atomic_add, atomic_exch
-from numbajit.primitives.casts import cast, int64, uint16, uint32, uint64
+from numbajit.primitives.casts import cast, int64, uint8, uint16, uint32, uint64
 from numbajit.primitives.indexing import blockIdx, threadIdx
 from numbajit.primitives.internal import (
     advance,
@@ -65,6 +65,8 @@ def _as_words(value: Any) -> Values:
         return uint32(bits), uint32(bits >> 32)
     if dtype.itemsize == 4:
         return (reinterpret(value, uint32),)
+    if dtype.itemsize == 1 and dtype.kind == "f":
+        return _as_words(reinterpret(value, uint8))
     return (uint32(reinterpret(value, uint16) if dtype.itemsize == 2 else value),)
 
 
@@ -78,6 +80,8 @@ def _from_words(words: Values, dtype: Any) -> Any:
         return reinterpret(words[1] << 32 | uint32(words[0]), dtype)
     if dtype.itemsize == 4:
         return reinterpret(uint32(words[0]), dtype)
+    if dtype.itemsize == 1 and dtype.kind == "f":
+        return reinterpret(uint8(words[0]), dtype)
     return (
         reinterpret(uint16(words[0]), dtype) if dtype.itemsize == 2 else cast(words[0] & 255, dtype)
     )
