@@ -155,7 +155,8 @@ def _range_length(start: int, stop: int, step: int) -> int:
     steps = (cast(high, uint64) - cast(low, uint64) - 1) // cast(abs(step), uint64) + 1
     length = with_weakness(cast(select(low < high, steps, 0), int64), True)
     is_near = (min(start, stop) > -_FAR) & (max(start, stop) < _FAR)
-    return _if_proven(is_near, max(0, -((start - stop) // step)), length)
+    gap = with_weakness(cast(start, int64) - stop, True)  # two constants would not wrap
+    return _if_proven(is_near, max(0, -(gap // step)), length)
 
 
 def python_integer(evaluator: Evaluator, value: Value, what: str) -> Value:

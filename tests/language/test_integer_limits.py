@@ -11,9 +11,12 @@ import numbajit as jit
 MOST, LEAST = 2**63 - 1, -(2**63)
 
 
-def test_a_range_whose_last_step_overflows(device):
+@pytest.mark.parametrize("unroll", [False, 4])
+def test_a_range_whose_last_step_overflows(device, unroll):
     def walk(out, start, stop, step):
-        for count, i in enumerate(range(start, stop, step)):
+        count = -1
+        for i in jit.range(start, stop, step, unroll=unroll):
+            count += 1
             out[count] = i
             if count == 13:
                 break
@@ -53,6 +56,30 @@ def test_a_range_with_unknown_ends_is_still_unrolled(compiler):
 
     x = np.zeros(4, "float32")
     assert total.compile(x, x, np.zeros(2, "int64"), arch="sm_90").ptx.count("add.f32") > 1
+
+
+def test_a_counted_range_that_is_longer_than_an_integer(device):
+    def walk(out, step):
+        for i in jit.range(LEAST, MOST, step, unroll=2):
+            out[0], out[1] = out[0] + 1, i
+            if out[0] == 5:
+                break
+
+    assert_like_python(device, walk, (1,), (2,), (-1,))
+
+
+@pytest.mark.parametrize(("mode", "unroll"), [("numba", None), ("numpy", 4)])
+def test_an_unrolled_grid_stride_loop_has_no_test_between_its_loads(compiler, mode, unroll):
+    @jit.rawkernel(mode=mode)
+    def total(out, x):
+        result = jit.float32(0)
+        for i in jit.range(jit.grid(1), len(x), jit.gridsize(1), unroll=unroll):
+            result += x[i]
+        out[jit.grid(1)] = result
+
+    x = np.zeros(4, "float32")
+    stretches = total.compile(x, x.copy(), arch="sm_90").ptx.split(" bra ")
+    assert max(stretch.count("ld.global") for stretch in stretches) >= 4
 
 
 @pytest.mark.parametrize("use", ["int(x)", "round(x)", "math.floor(x)", "len(range(x))"])

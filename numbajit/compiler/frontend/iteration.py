@@ -16,8 +16,10 @@ from numbajit.compiler.frontend.values import (
     Constant,
     Tuple,
     TypedRange,
+    UnrolledRange,
     Value,
     describe,
+    is_integer,
     is_tuple,
     known,
 )
@@ -50,7 +52,8 @@ class Counting:
     """The kind of the cursor (position, stop, step, sequence, more).
 
     A range has None or its items' dtype as the sequence. If its last step might overflow, the
-    position cannot tell whether the range has ended, so `more` does. Otherwise `more` is None.
+    position cannot tell whether the range has ended, so `more` does. A range that counts its turns
+    has the number left there. Otherwise `more` is None.
     """
 
 
@@ -75,7 +78,7 @@ def start(evaluator: Evaluator, iterable: Value) -> Tuple:
     iterable = records.try_method(evaluator, "_sequence", iterable) or iterable
     iterable = evaluator.table_as_array(iterable)
     if isinstance(iterable, Tuple) and iterable.kind is range:
-        return _range_cursor(evaluator.builder, iterable)
+        return _range_cursor(evaluator, iterable)
     if is_tuple(iterable):
         return _sequence_cursor(iterable, Constant(len(iterable.items)))
     if isinstance(iterable, Array) and iterable.shape:
@@ -90,15 +93,34 @@ def _sequence_cursor(sequence: Value, length: Value) -> Tuple:
     return Tuple((Constant(0), length, Constant(1), sequence, NONE), Counting)
 
 
-def _range_cursor(builder: Builder, span: Tuple) -> Tuple:
+def _range_cursor(evaluator: Evaluator, span: Tuple) -> Tuple:
+    builder = evaluator.builder
     more: Value = NONE
+    # With a run-time step, NVVM overlaps the loads of several turns only if it is given their
+    # number. That takes a division, which Numba's ranges have too.
+    is_unrolled = span.count > 1 if isinstance(span, UnrolledRange) else evaluator.follows_numba
+    if is_unrolled and known(span.items[2]) is UNKNOWN:
+        more = builder.python_number(_turns(evaluator, span))
     # As in C, mode="cuda" assumes that the counter does not overflow.
-    if not builder.like_cuda and known(span.items[2]) not in (1, -1):
+    elif not builder.like_cuda and known(span.items[2]) not in (1, -1):
         position, stop, step = _operands(builder, span)
         if _has_room(builder, stop, step) != _YES:
             more = builder.python_number(_is_before(builder, position, stop, step))
     typed = Constant(span.dtype) if isinstance(span, TypedRange) else NONE
     return Tuple((*span.items, typed, more), Counting)
+
+
+def _turns(evaluator: Evaluator, span: Tuple) -> Operand:
+    """A range's length, saturated."""
+    builder = evaluator.builder
+    length = builder.number(evaluator.apply(len, span)).operand
+    has_wrapped = builder.compute("lt", length, Literal(length.type, 0))
+    return builder.select(has_wrapped, Literal(length.type, length.type.limits[1]), length)
+
+
+def _turns_left(builder: Builder, counter: Tuple) -> Operand | None:
+    more = counter.items[4]
+    return builder.number(more).operand if is_integer(more) else None
 
 
 def _operands(builder: Builder, span: Tuple) -> list[Operand]:
@@ -170,7 +192,11 @@ def has_next(builder: Builder, cursor: Value) -> Operand:
             continue
         position, stop, step = _operands(builder, counter)
         more = _is_before(builder, position, stop, step)
-        if (carried := counter.items[4]) is not NONE:
+        if (left := _turns_left(builder, counter)) is not None:
+            # The position's test never runs, but gives the range analysis its bounds.
+            has_turns = builder.compute("lt", Literal(left.type, 0), left)
+            [more] = builder.emit("if_proven", [_NO, more, has_turns], [bool_])
+        elif (carried := counter.items[4]) is not NONE:
             has_room = _has_room(builder, stop, step)
             more = builder.if_proven(has_room, more, builder.number(carried).operand)
         answer = builder.select(answer, more, answer) if more != _NO else more
@@ -196,7 +222,10 @@ def advance(builder: Builder, cursor: Value) -> Tuple:
     position, stop, step = _operands(builder, cursor)
     # If this overflows, `more` ends the loop before anything reads it.
     following = builder.integer(builder.compute("add", position, step, exact=True))
-    if (more := cursor.items[4]) is not NONE:
+    more = cursor.items[4]
+    if (left := _turns_left(builder, cursor)) is not None:
+        more = builder.python_number(builder.compute("sub", left, Literal(left.type, 1)))
+    elif more is not NONE:
         last = _step_before(builder, stop, step)
         more = builder.python_number(_is_before(builder, position, last, step))
     return Tuple((following, *cursor.items[1:4], more), Counting)
@@ -208,5 +237,6 @@ def anywhere(builder: Builder, cursor: Value) -> Tuple:
     if cursor.kind is Zipped:
         return Tuple(tuple(anywhere(builder, part) for part in cursor.items), Zipped)
     position = builder.python_number(Variable(builder.weak_type("i")))
-    more = NONE if cursor.items[4] is NONE else builder.python_number(Variable(bool_))
+    if (more := cursor.items[4]) is not NONE:
+        more = builder.python_number(Variable(builder.number(more).dtype))
     return Tuple((position, *cursor.items[1:4], more), Counting)
