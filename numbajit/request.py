@@ -23,6 +23,9 @@ MOST_STATIC_SHARED_BYTES = 48 << 10
 MOST_LOCAL_BYTES = 512 << 10
 # Up to this many threads in a block, each can have every register that a thread may.
 THREADS_WITH_ALL_REGISTERS = 256
+# Each of a warpgroup's four warps takes its registers from another quarter of the multiprocessor.
+WARPGROUP = 128
+_REGISTERS_PER_BLOCK = 1 << 16
 # The most elements in a result of arithmetic on slices that is held in registers.
 MOST_VECTOR_ELEMENTS = 64
 
@@ -141,6 +144,11 @@ class LaunchFacts(NamedTuple):
     cluster_blocks: int = 1
     # No written array overlaps any other, and no thread reads what another has written.
     exclusive: bool = False
+
+    @property
+    def most_registers(self) -> int:
+        """How many registers each thread can have. They are dealt out in eights."""
+        return _REGISTERS_PER_BLOCK // self.most_threads // 8 * 8
 
 
 class Request(NamedTuple):

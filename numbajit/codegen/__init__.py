@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numbajit.language  # noqa: F401
-from numbajit.artifact import GRID_BARRIER, PRINT, Artifact, Compiled
+from numbajit.artifact import GRID_BARRIER, PRINT, Artifact, Compiled, Site
 from numbajit.checker_events import OBSERVE
 from numbajit.compiler import exports
 from numbajit.compiler.kernel import Lowered, Provenance, infer, lower
+from numbajit.errors import Location
 from numbajit.reports.details import Details, KernelDetails, Usage
 from numbajit.request import ExportRequest, Request
 from numbajit.toolkit import compute_capability
@@ -34,7 +35,11 @@ def build(request: Request, arch: str) -> Build:
         from numbajit.codegen import cuda
 
         lowered = lower(request, arch)
-        ptx, cubin, usage = cuda.generate(lowered, request, arch)
+        ptx, cubin, usage, losses = cuda.generate(lowered, request, lowered.target)
+        source = request.function.__code__
+        where = (Location(source.co_filename, source.co_firstlineno, source.co_name),)
+        slow = (Site(RuntimeWarning, f"NVIDIA's assembler warns: {loss}", where) for loss in losses)
+        lowered = lowered._replace(warnings=(*lowered.warnings, *slow))
         code, llvm = cubin, "\n".join(lowered.texts)
     facts = lowered.written, lowered.faults, lowered.warnings
     shared = lowered.shared_bytes, lowered.uses_dynamic_shared
@@ -66,4 +71,5 @@ def export(request: ExportRequest, arch: str, output: str) -> str | bytes:
     from numbajit.codegen import cuda
 
     compute_capability(arch)
-    return cuda.export(exports.lower(request, arch), request, arch, output)
+    lowered = exports.lower(request, arch)
+    return cuda.export(lowered, request, lowered.target, output)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,6 @@ from numbajit.request import MOST_LOCAL_BYTES, ExportRequest, Request, too_much_
 from numbajit.toolkit import INSTALL_ADVICE, device_functions, linker, refuse_old_gpu
 from numbajit.toolkit.linker import as_text, fetched
 
-_REGISTERS_PER_BLOCK = 1 << 16
 _MIXED_RELEASES = (
     "NVVM is newer than nvJitLink. Install numbajit's extra and your array library in one pip "
     "command, so that both come from one CUDA release."
@@ -38,19 +38,26 @@ def versions() -> dict[str, str | None]:
     return found
 
 
-def generate(lowered: Lowered, request: Request, arch: str) -> tuple[str, bytes, Usage]:
-    """The PTX, the cubin, and what the kernel uses."""
+def generate(lowered: Lowered, request: Request, arch: str) -> tuple[str, bytes, Usage, list[str]]:
+    """The PTX, the cubin, what the kernel uses, and the assembler's reasons why it may be slow."""
     ptx = _to_ptx(lowered, request, arch)
-    cubin, log = _link(ptx, request, arch)
+    inputs: str | list[bytes] = ptx
+    options: tuple[str, ...] = ()
+    if "setmaxnreg" in ptx:  # ptxas ignores it in PTX, which nvJitLink takes for part of a program
+        inputs, options = _whole_program(lowered, request, arch)
+    cubin, log = _link(inputs, request, arch, *options)
     # ptxas takes a cap as leave to use that many registers, which can halve the resident blocks.
     # So it gets one only when the block would not launch otherwise.
-    most_registers = _REGISTERS_PER_BLOCK // request.facts.most_threads
+    most_registers = request.facts.most_registers
     if linker.resources(log, lowered.symbol).registers > most_registers:
-        cubin, log = _link(ptx, request, arch, f"-maxrregcount={most_registers}")
+        cubin, log = _link(inputs, request, arch, *options, f"-maxrregcount={most_registers}")
     usage = linker.resources(log, lowered.symbol)
     if usage.local_bytes > MOST_LOCAL_BYTES:
         raise too_much_local_memory(request.name, usage.local_bytes, "a GPU", MOST_LOCAL_BYTES)
-    return ptx, cubin, usage._replace(shared_bytes=lowered.shared_bytes)
+    losses = re.findall(
+        r"Potential Performance Loss: (.*?)(?: in (?:the )?function .*)?$", log, re.M
+    )
+    return ptx, cubin, usage._replace(shared_bytes=lowered.shared_bytes), losses
 
 
 def export(lowered: Lowered, request: ExportRequest, arch: str, output: str) -> str | bytes:
@@ -70,10 +77,18 @@ def export(lowered: Lowered, request: ExportRequest, arch: str, output: str) -> 
 def _to_ptx(lowered: Lowered, request: Request | ExportRequest, arch: str) -> str:
     if not lowered.linked:
         return as_text(_nvvm(lowered, request, arch))
-    parts = device_functions.compiled(lowered.linked, arch, request.options)
-    parts.insert(0, _nvvm(lowered, request, arch, "-gen-lto"))
-    options = "-ptx", f"-kernels-used={lowered.symbol}", *request.options.arithmetic_flags()
-    return as_text(_link(parts, request, arch, *options)[0])
+    parts, options = _whole_program(lowered, request, arch)
+    return as_text(_link(parts, request, arch, "-ptx", *options)[0])
+
+
+def _whole_program(
+    lowered: Lowered, request: Request | ExportRequest, arch: str
+) -> tuple[list[bytes], tuple[str, ...]]:
+    """The LTO-IR of the kernel and of the C++ that it calls, and the options that link them."""
+    parts = [_nvvm(lowered, request, arch, "-gen-lto")]
+    if lowered.linked:
+        parts += device_functions.compiled(lowered.linked, arch, request.options)
+    return parts, (f"-kernels-used={lowered.symbol}", *request.options.arithmetic_flags())
 
 
 def _nvvm(lowered: Lowered, request: Request | ExportRequest, arch: str, *more: str) -> bytes:

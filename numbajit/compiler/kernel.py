@@ -31,11 +31,12 @@ from numbajit.compiler.ir.graph import Raise, Return
 from numbajit.compiler.ir.instructions import BYTES, I32, I64
 from numbajit.compiler.numba_bridge import boundary, environment, pipeline
 from numbajit.errors import Location, error, is_ours
-from numbajit.request import MOST_STATIC_SHARED_BYTES, LaunchFacts, Request
+from numbajit.request import MOST_STATIC_SHARED_BYTES, WARPGROUP, LaunchFacts, Request
 from numbajit.toolkit import compute_capability
 from numbajit.toolkit.device_functions import Wrapper
 
 ANY_DEVICE = (7, 5)
+_MOST_TRADED_REGISTERS = 248
 
 
 class Provenance(NamedTuple):
@@ -57,6 +58,8 @@ class Lowered(NamedTuple):
     linked: tuple[Wrapper, ...]
     annotations: AnnotatingBuilder
     reserved_bytes: int
+    # The architecture that was asked for, or its variant with instructions of its own, as sm_90a.
+    target: str
 
     @property
     def shared_arrays(self) -> dict[str, tuple[int, int]]:
@@ -198,7 +201,7 @@ def lower_unit(unit: Any, symbol: str, is_marked: bool) -> Lowered:
     capability = ANY_DEVICE if evaluator.arch == "cpu" else compute_capability(evaluator.arch)
     modules = pipeline.lower(unit, capability, request.options.fastmath, symbol)
     if is_marked:
-        _mark_as_kernel(modules[0].get_global(symbol), evaluator.facts)
+        _mark_as_kernel(modules[0].get_global(symbol), evaluator)
     written, warnings = tuple(sorted(evaluator.written)), tuple(evaluator.warnings)
     facts = written, tuple(unit.faults), warnings, _provenance(evaluator)
     linked, reserved = tuple(evaluator.linked.values()), reserved_bytes(evaluator.allocations)
@@ -208,7 +211,7 @@ def lower_unit(unit: Any, symbol: str, is_marked: bool) -> Lowered:
             f"The shared tensors of {request.name} are large enough to need dynamic shared memory, "
             "so it cannot use shared_memory(None, dtype) too. Make that a shared tensor.",
         )
-    lowered = Lowered(modules, symbol, *facts, linked, evaluator.builder, reserved)
+    lowered = Lowered(modules, symbol, *facts, linked, evaluator.builder, reserved, evaluator.arch)
     if (size := lowered.shared_bytes) > MOST_STATIC_SHARED_BYTES:
         raise error(
             ValueError,
@@ -219,8 +222,23 @@ def lower_unit(unit: Any, symbol: str, is_marked: bool) -> Lowered:
     return lowered
 
 
-def _mark_as_kernel(function: ir.Function, facts: LaunchFacts) -> None:
-    annotations = {"kernel": 1}
+def _starting_registers(facts: LaunchFacts, lowered: set[int], raised: set[int]) -> int:
+    """The registers that each thread starts with, in a kernel whose warpgroups trade them."""
+    start = min(facts.most_registers, max(raised, default=_MOST_TRADED_REGISTERS))
+    others = facts.most_threads // WARPGROUP - 1
+    if raised and max(raised) + others * min(lowered | {start}) > (others + 1) * start:
+        raise error(
+            ValueError,
+            f"A warpgroup would wait for ever for {max(raised)} registers a thread. Each of "
+            f"{facts.most_threads} threads starts with {start}, and the others give up too few.",
+        )
+    return start
+
+
+def _mark_as_kernel(function: ir.Function, evaluator: Evaluator) -> None:
+    annotations, facts = {"kernel": 1}, evaluator.facts
+    if any(evaluator.register_counts):
+        annotations |= {"maxnreg": _starting_registers(facts, *evaluator.register_counts)}
     if facts.resident_blocks:
         annotations |= {"maxntidx": facts.most_threads, "minctasm": facts.resident_blocks}
     if facts.cluster_blocks > 1:

@@ -17,6 +17,7 @@ from numbajit.compiler.frontend.values import (
     Value,
     describe,
     is_number,
+    is_tuple,
     known,
 )
 from numbajit.compiler.ir.graph import Call, Operand
@@ -37,7 +38,7 @@ from numbajit.toolkit import device_functions
 def _call(
     evaluator: Evaluator, name: Value, prototype: Value, code: Value, cpu: Value, given: Tuple
 ) -> Value:
-    title, (result, parameters) = known(name), known(prototype)
+    title, parameters, types = known(name), known(prototype).parameters, known(prototype).results
     if len(given.items) != len(parameters):
         takes = plural(len(parameters), "argument")
         raise error(TypeError, f"{title} takes {takes}, got {len(given.items)}.")
@@ -51,17 +52,25 @@ def _call(
             raise error(TypeError, f"{title} runs only on a GPU. {advice}")
         returned = evaluator.call(cpu, arguments)
         subject = f"The result of the cpu= of {title}"
-        return _converted(evaluator, returned, Parameter(result), subject) if result else NONE
+        if len(types) < 2:
+            return _converted(evaluator, returned, Parameter(*types), subject) if types else NONE
+        if not (is_tuple(returned) and len(returned.items) == len(types)):
+            message = f"{subject} must be {len(types)} numbers, got {describe(returned)}."
+            raise error(TypeError, message)
+        pairs = zip(returned.items, map(Parameter, types), strict=True)
+        return Tuple(tuple(_converted(evaluator, *pair, subject) for pair in pairs))
     operands: list[Operand] = [
         value.pointer.operand if isinstance(value, Array) else value.operand for value in arguments
     ]
-    types, source = [result] if result else [], known(code)
-    if isinstance(source, Snippet):
+    if isinstance(source := known(code), Snippet):
+        if source.arch:
+            evaluator.require_arch(source.arch, title)
         results = evaluator.builder.emit("ptx", operands, types, source)
     else:
         call = _cpp_call(evaluator, title, known(prototype), source)
         results = evaluator.builder.emit("call", operands, types, call)
-    return Number(result, tuple(results)) if result else NONE
+    numbers = tuple(Number(result.type, (result,)) for result in results)
+    return Tuple(numbers) if len(numbers) > 1 else numbers[0] if numbers else NONE
 
 
 def _converted(

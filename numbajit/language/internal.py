@@ -22,8 +22,8 @@ from numbajit.compiler.frontend.values import (
     Value,
     known,
 )
-from numbajit.compiler.ir.graph import Call, Literal
-from numbajit.compiler.ir.instructions import I64, call_ptx
+from numbajit.compiler.ir.graph import Call, Literal, Operand
+from numbajit.compiler.ir.instructions import I64, call_external, call_ptx
 from numbajit.compiler.ir.operations import PointerType
 from numbajit.errors import error
 from numbajit.language import arrays, scalars
@@ -173,6 +173,40 @@ def _at_address(evaluator: Evaluator, address: Value, dtype: Constant) -> Value:
     number = evaluator.builder.convert(address, dtypes.int64).operand
     [pointer] = evaluator.builder.emit("from_address", [number], [PointerType.GENERIC])
     return Array(dtypes.resolve(dtype.value), Opaque(pointer), (), (), hidden=True)
+
+
+def _shared_base(evaluator: Evaluator) -> Operand:
+    def emit(context: Any, builder: Any, operands: list[Any]) -> list[Any]:
+        return [call_external(builder, "numbajit_shared_base", I64, [])]
+
+    return evaluator.builder.emit("call", [], [dtypes.int64], Call(emit, True, "shared_base"))[0]
+
+
+@macro(stubs.shared_address)
+def _shared_address(evaluator: Evaluator, array: Array) -> Value:
+    builder, pointer = evaluator.builder, array.pointer.operand
+    if pointer.type is not PointerType.SHARED:
+        raise error(TypeError, f"{array.name or 'This array'} must be in shared memory.")
+    if evaluator.arch != "cpu":
+        return Number(dtypes.uint32, tuple(builder.apply("to_shared_address", pointer)))
+    offset = builder.compute("sub", *builder.apply("to_address", pointer), _shared_base(evaluator))
+    return Number(dtypes.uint32, (builder.convert_operand(offset, dtypes.uint32),))
+
+
+@macro(stubs.shared_at)
+def _shared_at(evaluator: Evaluator, address: Value, dtype: Constant) -> Value:
+    offset = evaluator.builder.convert(address, dtypes.int64).operand
+    place = evaluator.builder.compute("add", _shared_base(evaluator), offset)
+    return _at_address(evaluator, Number(dtypes.int64, (place,)), dtype)
+
+
+@macro(stubs.require_arch)
+def _require_arch(evaluator: Evaluator, arch: Constant, instruction: Constant) -> Value:
+    evaluator.require_arch(arch.value, instruction.value)
+    return NONE
+
+
+macro(stubs.is_on_cpu)(lambda evaluator: Constant(evaluator.arch == "cpu"))
 
 
 @macro(stubs.load_fresh)

@@ -125,6 +125,26 @@ def at_address(address: int, dtype: DType) -> Any:
 
 
 @in_kernel
+def shared_address(array: Any) -> Any:
+    """Where a shared array starts in the block's shared memory, as the uint32 that PTX takes."""
+
+
+@in_kernel
+def shared_at(address: Any, dtype: DType) -> Any:
+    """On the CPU, the 0-d array at a `shared_address`. The checker does not watch it."""
+
+
+@in_kernel
+def require_arch(arch: str, instruction: str) -> None:
+    """Stop compiling for a GPU before "sm_80", say, or for any but that of "sm_90a"."""
+
+
+@in_kernel
+def is_on_cpu() -> bool:
+    """Whether the kernel is compiled for the CPU."""
+
+
+@in_kernel
 def conclude(finding: Any) -> Any:
     """End an inference, whose result is then this constant of numbers, strings and tuples."""
 

@@ -9,7 +9,7 @@ from numbajit import dtypes
 from numbajit.dtypes import DType
 from numbajit.errors import Error, caller, error
 
-_WHOLE = re.compile(r"\s*(\w+)\s*\(([^()]*)\)\s*")
+_WHOLE = re.compile(r"\s*(\w+|\([\w\s,]+\))\s*\(([^()]*)\)\s*")
 _PARAMETER = re.compile(r"\s*(const\s+)?(\w+)\s*(?:(\*)|\[([\w\s:,]+)\])?\s*")
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[]*\])")
 
@@ -28,9 +28,15 @@ class Parameter(NamedTuple):
 class Prototype(NamedTuple):
     result: DType | None
     parameters: tuple[Parameter, ...]
+    # The results after the first, which only PTX can have.
+    more_results: tuple[DType, ...] = ()
+
+    @property
+    def results(self) -> tuple[DType, ...]:
+        return (self.result, *self.more_results) if self.result else ()
 
 
-def parse(text: str, has_shapes: bool = False) -> Prototype:
+def parse(text: str, has_shapes: bool = False, has_several_results: bool = False) -> Prototype:
     """Read a signature. An array reads `float32[:]` with `has_shapes`, and else `float32*`."""
     example = f"float32(int32, const float32{'[:]' if has_shapes else '*'})"
 
@@ -62,5 +68,9 @@ def parse(text: str, has_shapes: bool = False) -> Prototype:
     if not (isinstance(text, str) and (whole := _WHOLE.fullmatch(text))):
         raise refusal(f"Cannot read the signature {text!r}.")
     parts = [] if whole[2].strip() in ("", "void") else _COMMA_OUTSIDE_BRACKETS.split(whole[2])
-    result = None if whole[1] == "void" else dtype_of(whole[1], False)
-    return Prototype(result, tuple(map(parameter, parts)))
+    if whole[1] == "void":
+        return Prototype(None, tuple(map(parameter, parts)))
+    result, *more = (dtype_of(name.strip(), False) for name in whole[1].strip("()").split(","))
+    if more and not has_several_results:
+        raise refusal("A C function has one result. Pass arrays for the others.")
+    return Prototype(result, tuple(map(parameter, parts)), tuple(more))

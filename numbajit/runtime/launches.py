@@ -13,7 +13,7 @@ from numbajit.backends.contract import Backend, LaunchCode
 from numbajit.cache.guards import Guard
 from numbajit.errors import error
 from numbajit.primitives.base import unchanged
-from numbajit.request import SMALL_GRID, THREADS_WITH_ALL_REGISTERS, LaunchFacts, Request
+from numbajit.request import SMALL_GRID, THREADS_WITH_ALL_REGISTERS, WARPGROUP, LaunchFacts, Request
 from numbajit.runtime import sequences
 from numbajit.runtime.faults import raise_fault
 from numbajit.runtime.generated import Prepared
@@ -32,7 +32,7 @@ def specialise(
         small_grid=step.small_grid and grid[0] <= SMALL_GRID,
         one_dimensional=grid[1:] == block[1:] == (1, 1),
         disjoint=step.disjoint,
-        most_threads=max(THREADS_WITH_ALL_REGISTERS, 1 << (math.prod(block) - 1).bit_length()),
+        most_threads=max(THREADS_WITH_ALL_REGISTERS, -(-math.prod(block) // WARPGROUP) * WARPGROUP),
         resident_blocks=step.resident_blocks,
         cluster_blocks=step.cluster_blocks,
         exclusive=step.exclusive,

@@ -73,6 +73,36 @@ def test_pointers_labels_and_no_result(device):
     assert run(device, kernel, dtype="int32", size=3) == [13, 13, 26]
 
 
+def test_several_results_and_tied_operands(device, compiler):
+    halves = inline_ptx(
+        "mov.b64 {$0, $1}, $2;", "(uint32, uint32)(uint64)", cpu=lambda x: (x, x >> 32), pure=True
+    )
+    tally = inline_ptx(
+        "add.f32 $0, $0, $4; add.s32 $1, $1, 1;",
+        "(float32, int32)(float32, int32, float32)",
+        cpu=lambda total, count, x: (total + x, count + 1),
+        tied=2,
+    )
+
+    def kernel(out):
+        out[0], out[1] = halves(7 << 32 | 5)
+        out[2], out[3] = tally(*tally(0.5, 10, 1.0), 2.0)
+
+    assert run(device, kernel, dtype="float64", size=4) == [5, 7, 3.5, 12]
+    assert "tied=1 must count" in refusal(ValueError, inline_ptx, "trap;", "int8(int32)", tied=1)
+
+
+def test_an_instruction_names_its_architectures(compiler):
+    sleep = inline_ptx("cp.async.wait_all;", "void()", arch="sm_80")
+    fence = inline_ptx("wgmma.fence.sync.aligned;", "void()", arch="sm_90a")
+    sleeps, fences = jit.rawkernel(lambda x: sleep()), jit.rawkernel(lambda x: fence())
+    x = np.zeros(1)
+    assert ".target sm_90\n" in sleeps.compile(x, arch="sm_90").ptx
+    assert ".target sm_90a" in fences.compile(x, arch="sm_90").ptx
+    assert "on sm_80 and later" in refusal(TypeError, sleeps.compile, x, arch="sm_75")
+    assert "only on sm_90, and" in refusal(TypeError, fences.compile, x, arch="sm_120")
+
+
 def test_only_a_pure_snippet_is_dropped(compiler):
     def kernel(x):
         multiply_add(x[0], x[0], 12345)

@@ -48,6 +48,12 @@ define ptr @numbajit.shared(i64 %offset) {
   ret ptr %array
 }
 
+define i64 @numbajit_shared_base() {
+  %memory = call ptr @numbajit.shared(i64 0)
+  %address = ptrtoint ptr %memory to i64
+  ret i64 %address
+}
+
 define i64 @numbajit_observe(i64 %event, i64 %a, i64 %b, i64 %c, i64 %d) {
   %block = load ptr, ptr @numbajit.local.block
   %number = load i32, ptr @numbajit.local.number

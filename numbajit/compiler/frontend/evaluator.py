@@ -45,6 +45,7 @@ from numbajit.primitives.internal import run_generator
 from numbajit.primitives.numba_calls import NUMBA_RULES
 from numbajit.primitives.records import LanguageDialect
 from numbajit.request import SMALL, LaunchFacts
+from numbajit.toolkit import compute_capability
 from numbajit.toolkit.device_functions import Wrapper
 
 
@@ -56,6 +57,8 @@ class Evaluator:
     def __init__(self, options: Options, facts: LaunchFacts, arch: str | None = None) -> None:
         # "cpu", or a GPU's. None where only types are wanted, or plain Numba is the caller.
         self.arch = arch
+        # The counts of registers that warpgroups lower theirs to, and raise them to.
+        self.register_counts: tuple[set[int], set[int]] = set(), set()
         # The C++ functions that are called, by symbol.
         self.linked: dict[str, Wrapper] = {}
         self.options = options
@@ -194,6 +197,21 @@ class Evaluator:
         site = Site(RuntimeWarning, message, self.locations())
         if site.locations and site not in self.warnings:
             self.warnings.append(site)
+
+    def require_arch(self, arch: str, instruction: str) -> None:
+        """Refuse a GPU that lacks an instruction. "sm_80" means that GPU and all later ones.
+
+        "sm_90a" means that GPU alone, and becomes the kernel's target.
+        """
+        if self.arch is None or self.arch == "cpu":
+            return
+        actual, needed = compute_capability(self.arch), compute_capability(arch)
+        is_specific = arch.endswith("a")
+        if actual < needed or (is_specific and actual != needed):
+            wanted = f"only on {arch[:-1]}" if is_specific else f"on {arch} and later"
+            message = f"{instruction} exists {wanted}, and this kernel is for {self.arch}."
+            raise error(TypeError, message)
+        self.arch = arch if is_specific else self.arch
 
     def truth(self, value: Value) -> Operand:
         return self.builder.number(self.apply(bool, value)).operand

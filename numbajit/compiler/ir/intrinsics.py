@@ -160,11 +160,12 @@ def _ptx(context: Any, builder: Any, step: Operation, *values: Any) -> list[Any]
     types = [llvm_type(result.type) for result in step.results]
     held = [I16 if type_ == I8 else type_ for type_ in types] or [_VOID]
     result = ir.LiteralStructType(held) if len(held) > 1 else held[0]
-    signature, (text, pure) = ir.FunctionType(result, [v.type for v in operands]), step.attribute
+    signature = ir.FunctionType(result, [value.type for value in operands])
+    text, pure, tied, _ = step.attribute
+    constraints = instructions.constraint_of(signature, pure).split(",")
+    constraints[len(types) : len(types) + tied] = map(str, range(tied))
     quoted = text.replace("\\", "\\5C").replace('"', "\\22")
-    assembly = ir.InlineAsm(
-        signature, quoted, instructions.constraint_of(signature, pure), not pure
-    )
+    assembly = ir.InlineAsm(signature, quoted, ",".join(constraints), not pure)
     made = builder.call(assembly, operands, attrs=["readnone" if pure else "convergent"])
     return [
         builder.trunc(builder.extract_value(made, number) if len(held) > 1 else made, type_)
