@@ -230,6 +230,8 @@ def _convert_python(number: Any, dtype: DType) -> Any:
 
 
 def _round(number: float, dtype: DType) -> float:
+    if isinstance(dtype, dtypes.Float8Type):
+        return dtype.value_of(dtype.bits_of(number))
     with np.errstate(all="ignore"):
         if dtype is not dtypes.bfloat16:
             return float(np.dtype(dtype.name).type(number))
