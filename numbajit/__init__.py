@@ -12,6 +12,7 @@ import typing as _typing
 from numbajit import random
 from numbajit.arrays.transfer import to_device, to_host
 from numbajit.errors import Error
+from numbajit.interop.import_hooks import import_after as _import_after
 from numbajit.kernels.elementwise import elementwise
 from numbajit.kernels.exports import export
 from numbajit.kernels.module import Module
@@ -138,6 +139,7 @@ class _Package(_types.ModuleType):
 
 
 _sys.modules[__name__].__class__ = _Package
+_import_after("torch._dynamo", "numbajit.interop.torch.dynamo")
 
 # abs, bool, max, min, pow and range are public too, but `import *` must not shadow the builtins.
 __all__ = [

@@ -29,7 +29,7 @@ from numbajit.primitives import casts
 from numbajit.primitives.base import StandIn
 from numbajit.request import LaunchFacts, Request
 from numbajit.runtime import plan
-from numbajit.runtime.generated import PythonSource, Runner
+from numbajit.runtime.generated import Prepared, PythonSource, Runner
 from numbajit.runtime.kernel import Situation
 from numbajit.tape import Detour, replay
 
@@ -182,15 +182,17 @@ class _Recorded(ThreadKernel):
         device: int,
         libraries: tuple[Library, ...],
         values: Sequence[Any],
-    ) -> tuple[Runner, bool]:
+    ) -> tuple[Runner, Prepared]:
         given = *(getattr(form, "value", form) for form in pytree.leaves(settings)), *operands
         before = self._guards(given)
         recording = self._record(settings, operands, values)
         recording.guards = without_own_writes(self._guards(given), before)
         numbers = recording.numbers
-        launch, _ = super()._new_runner(recording, operands, device, libraries, numbers.values)
+        launch, prepared = super()._new_runner(
+            recording, operands, device, libraries, numbers.values
+        )
         if (path := numbers.path()) is None:
-            return launch, False
+            return launch, prepared
         # By where a call leaves the path, and which way it goes.
         others: dict[tuple[Any, Any], Runner] = {}
 
@@ -205,7 +207,7 @@ class _Recorded(ThreadKernel):
                 remember(others, more.taken[-1], other, _MOST_REMEMBERED)
             return other(stream, arrays, *values)
 
-        return run, False
+        return run, prepared
 
     @user_facing
     def _compile_first(self, sizes: Any, arguments: tuple[Any, ...], arch: str | None) -> Compiled:

@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 # The `@overload` definitions of each function. The cache reads this, so it lives outside Numba.
 OVERLOADS: dict[Any, tuple[FunctionType, ...]] = {}
+# Each is called with every new kind of `DeviceFunction`.
+SUBCLASS_OBSERVERS: list[Callable[[type], None]] = []
 
 
 def numba_type(value: Any) -> Any:
@@ -140,6 +142,11 @@ class DeviceFunction:
             raise error(TypeError, message, caller())
         functools.update_wrapper(self, function, updated=())  # type: ignore[arg-type]
         self.py_func = function
+
+    def __init_subclass__(cls, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        for observe in SUBCLASS_OBSERVERS:
+            observe(cls)
 
     def in_kernel(self) -> FunctionType | None:
         """What a call from a kernel runs, or None if kernels cannot call this."""

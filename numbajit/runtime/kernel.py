@@ -119,7 +119,8 @@ class Kernel(DeviceFunction):
         key = self._validated(settings), operands.described, device, libraries
         for _ in range(_MOST_RECOMPILES):
             if (found := self._runners.get(key)) is None:
-                found = self._new_runner(*key, operands.values)
+                run, prepared = self._new_runner(*key, operands.values)
+                found = run, bool(prepared.plan.results)
                 remember(self._runners, key, found, _MOST_PLANS)
             run, allocates = found
             allocating = (*libraries, FOREIGN)[0] if allocates else None
@@ -162,7 +163,7 @@ class Kernel(DeviceFunction):
         device: int,
         libraries: tuple[Library, ...],
         values: Sequence[Any],
-    ) -> tuple[Runner, bool]:
+    ) -> tuple[Runner, Prepared]:
         """A runner that assumes no overlap, and hands over to another when it finds some."""
         backend, slots = backends.for_device(device), len(values)
         arrays = list(zip(buffers_in(operands), libraries, strict=True))
@@ -208,7 +209,7 @@ class Kernel(DeviceFunction):
             return overlapping[found](stream, given, *values)
 
         run = generated.runner(prepared, backend, arrays, device, watches, on_overlap)
-        return run, bool(prepared.plan.results)
+        return run, prepared
 
     def _request(self, function: Any, packing: Packing, facts: LaunchFacts) -> Request:
         options = self._options._replace(check=self._options.check or config.check_everywhere())

@@ -24,7 +24,8 @@ def traced_layer(layer: Any, traced: Any, jit: Callable[[Any], Any]) -> Any:
         plain.__dict__.update(self.__dict__)
         return plain
 
-    call._untraced = kind.__call__  # type: ignore[attr-defined]
+    # Our tracer and torch.compile's both follow the layer's own call.
+    vars(call).update(_untraced=kind.__call__, _torchdynamo_inline=kind.__call__)
     members = {
         "__module__": kind.__module__,
         "__call__": call,

@@ -1,0 +1,1 @@
+"""PyTorch: its autograd, and `torch.compile`."""

@@ -1,0 +1,112 @@
+"""The one custom op, `numbajit::launch`, that stands for any kernel in PyTorch's graphs.
+
+It returns nothing: the graph allocates a call's results, and the op gets them as `out=`. So a graph
+from PyTorch's caches depends on nothing of a kernel but what the op's arguments say.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import is_fake
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from numbajit import pytree
+from numbajit.errors import error
+from numbajit.interop.torch.dry_run import NewTensor, dry_run
+from numbajit.interop.torch.expressions import function_of, with_outs
+
+# By the op's first argument: a function of its other three.
+_CALLS: dict[str, Callable[..., Any]] = {}
+
+# `torch.library.custom_op` would add 20 µs to each call.
+_LIBRARY = torch.library.Library("numbajit", "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY.define(  # type: ignore[no-untyped-call]
+    "launch(str call, Tensor[] read, Tensor(a!)[] written, SymInt[] integers) -> ()",
+    tags=[torch.Tag.needs_exact_strides],
+)
+
+
+def _versions(tensors: list[torch.Tensor]) -> list[int]:
+    return [tensor._version for tensor in tensors if not tensor.is_inference()]
+
+
+def _launch(call: str, read: list[Any], written: list[Any], integers: list[int]) -> None:
+    before = _versions(read)
+    with torch.no_grad():
+        _CALLS[call](read, written, integers)
+    if _versions(read) != before:
+        raise error(
+            RuntimeError,
+            f"{call.partition('(')[0]} wrote to a tensor that it only read when torch.compile "
+            "traced it. Make it write the same arguments in every call.",
+        )
+
+
+_LIBRARY.impl("launch", _launch, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+torch.library.register_fake("numbajit::launch", lambda *arguments: None, lib=_LIBRARY)
+
+
+def _add_launch(expression: str, leaves: Sequence[Any], written: set[int]) -> None:
+    def storage(tensor: torch.Tensor) -> StorageWeakRef:
+        return StorageWeakRef(tensor.untyped_storage())
+
+    # PyTorch may have a copy written, which a view of the same memory must then follow.
+    changing = {storage(leaves[number]) for number in written}
+    lists: dict[str, list[Any]] = {"read": [], "written": [], "integers": []}
+
+    def place(kind: str, value: Any) -> str:
+        lists[kind].append(value)
+        return f"{kind}[{len(lists[kind]) - 1}]"
+
+    def argument(leaf: Any) -> str:
+        if isinstance(leaf, torch.Tensor):
+            return place("written" if storage(leaf) in changing else "read", leaf.detach())
+        if isinstance(leaf, torch.SymFloat):  # outside a tensor, each value would be compiled for
+            return (
+                place("read", torch.ones((), dtype=torch.float64, device="cpu") * leaf) + ".item()"
+            )
+        if isinstance(leaf, torch.SymInt):
+            return place("integers", leaf)
+        return f"float('{leaf}')" if isinstance(leaf, float) else repr(leaf)
+
+    arguments = ", ".join(map(argument, leaves))
+    call = f"{expression} with {arguments}"
+    names = {"function": function_of(expression, len(leaves))}
+    _CALLS[call] = eval(f"lambda {', '.join(lists)}: function({arguments})", names)
+    torch.ops.numbajit.launch(call, *lists.values())
+
+
+def _results_of(expression: str, leaves: Sequence[Any], written: set[int], new: Any) -> Any:
+    device = next(leaf.device for leaf in leaves if isinstance(leaf, torch.Tensor))
+    outs = [torch.empty_permuted(x.shape, x.order, dtype=x.dtype, device=device) for x in new]
+    count = len(leaves)
+    written = written | {*range(count, count + len(outs))}
+    _add_launch(with_outs(expression, count, len(outs)), [*leaves, *outs], written)
+    return tuple(outs)
+
+
+def call_kernel(expression: str, *leaves: Any) -> Any:
+    """Dynamo's graph has this call. AOTAutograd traces through it, and so finds the op."""
+    function = function_of(expression, len(leaves))
+    if not any(map(is_fake, leaves)):
+        return function(*leaves)
+    if torch.compiler.is_exporting():
+        message = "An exported program cannot hold a kernel. Wrap it in a torch.library.custom_op."
+        raise error(RuntimeError, message)
+    written, returned = dry_run(function, leaves)
+    new = [leaf for leaf in pytree.leaves(returned) if isinstance(leaf, NewTensor)]
+    needs_gradient = torch.is_grad_enabled() and any(getattr(x, "requires_grad", 0) for x in leaves)
+    if needs_gradient:
+        raise error(
+            ValueError,
+            "A tensor requires grad, and this kernel records no gradients. Call under "
+            "torch.no_grad(), or pass tensor.detach().",
+        )
+    if not new:
+        _add_launch(expression, leaves, written)
+        return returned
+    results = _results_of(expression, leaves, written, new)
+    return results if isinstance(returned, tuple) else results[0]
