@@ -24,6 +24,7 @@ from numbajit.language import (  # noqa: F401
     cmath_module,
     collectives,
     control,
+    derivatives,
     external,
     indexing,
     internal,

@@ -21,6 +21,7 @@ from numbajit.language.math import elementary
 from numbajit.language.scalars import operation, select
 from numbajit.language.special import ON_CPU, special
 from numbajit.primitives.casts import cast, float16, float32, float64, int32, int64, uint32, uint64
+from numbajit.primitives.derivatives import DIFFERENTIATING
 from numbajit.primitives.internal import dtype_of, multiply_add, multiply_high, reinterpret
 from numbajit.primitives.libdevice import call_libdevice
 
@@ -210,7 +211,8 @@ def _call(
     builder, dtype = evaluator.builder, dtypes.BY_NAME[_TYPES[result.value]]
     pairs = zip(values.items, parameters.value, strict=True)
     numbers = [convert(evaluator, value, Constant(_TYPES[code])) for value, code in pairs]
-    if evaluator.arch == "cpu":
+    # The CPU's definitions are made of operations that have derivatives.
+    if evaluator.arch == "cpu" or DIFFERENTIATING in evaluator.ambient:
         return builder.convert(evaluator.apply(_on_cpu(name.value), *numbers), dtype)
     operands = [builder.number(number).operand for number in numbers]
     return Number(dtype, tuple(builder.emit("libdevice", operands, [dtype], name.value)))

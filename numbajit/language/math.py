@@ -80,7 +80,7 @@ def as_floats(evaluator: Evaluator, name: Constant, *values: Value) -> Tuple:
     return Tuple(tuple(finished(builder, value, dtype, weak) for value in values))
 
 
-def _next_narrow(x: Any, y: Any) -> Any:
+def next_narrow(x: Any, y: Any) -> Any:
     # Away from zero, neighbours have consecutive bits.
     word = dtypes.int16 if dtype_of(x).is_half else dtypes.int8
     bits = reinterpret(x, word)
@@ -107,7 +107,7 @@ def elementary(evaluator: Evaluator, function: Constant, *values: Value) -> Valu
     if dtype.kind == "c":
         result = evaluator.apply(complex_math.FUNCTIONS[name], *operands)
     elif dtype.is_narrow_float and name == "nextafter":
-        result = evaluator.apply(_next_narrow, *(builder.convert(v, dtype) for v in values))
+        result = evaluator.apply(next_narrow, *(builder.convert(v, dtype) for v in values))
     elif (ufunc := UFUNCS.get(name)) and all(value is not UNKNOWN for value in constants):
         with np.errstate(all="ignore"):
             result = literal(wide, getattr(np, ufunc)(*constants, dtype=wide.name).item())
@@ -149,7 +149,7 @@ def _integer_extreme(evaluator: Evaluator, name: Constant, x: Number, y: Number)
 
 
 @builtin
-def _extreme_or_nan(evaluator: Evaluator, name: Constant, x: Value, y: Value) -> Value:
+def extreme_or_nan(evaluator: Evaluator, name: Constant, x: Value, y: Value) -> Value:
     """A GPU has an instruction for this, in float32."""
     builder, (dtype, weak) = evaluator.builder, evaluator.builder.type_of(x)
     if dtype is not dtypes.float32 or UNKNOWN not in (known(x), known(y)):
@@ -167,7 +167,7 @@ def extreme(name: str, x: Any, y: Any, keep_nan: bool) -> Any:
     x, y = in_common_type(x, y)
     if dtype_of(x).kind in "biu":
         return _integer_extreme(name, x, y)
-    return _extreme_or_nan(name, x, y) if keep_nan else _selected(name, x, y, False)
+    return extreme_or_nan(name, x, y) if keep_nan else _selected(name, x, y, False)
 
 
 def absolute(x: Any) -> Any:

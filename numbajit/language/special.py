@@ -161,7 +161,7 @@ def _in_float32_at_least(function: Any, x: Any) -> Any:
     return cast(function(float32(x) if dtype.is_narrow_float else cast(x, dtype)), dtype)
 
 
-def _expit(x: Any) -> Any:
+def expit(x: Any) -> Any:
     small = math.exp(-abs(x))
     return select(x < 0, small, 1) / (1 + small)
 
@@ -182,7 +182,7 @@ UFUNCS: dict[str, Any] = {
     **{name: _named(_RENAMED.get(name, name)) for name in (*_SAME, *_RENAMED)},
     "jv": lambda order, x: _bessel("jn", order, x),
     **dict.fromkeys(("yn", "yv"), lambda order, x: _bessel("yn", order, x)),
-    "expit": lambda x: _in_float32_at_least(_expit, x),
+    "expit": lambda x: _in_float32_at_least(expit, x),
     "logit": lambda x: _in_float32_at_least(_logit, x),
 }
 

@@ -87,10 +87,10 @@ def _reciprocal(x: Any) -> Any:
     return complex_math.reciprocal(x) if dtype_of(x).kind == "c" else 1 / x
 
 
-def _log_of_sum(name: str, x: Any, y: Any) -> Any:
+def log_of_sum(name: str, x: Any, y: Any) -> Any:
     x, y = as_floats(name, x, y)
     if dtype_of(x).is_narrow_float:
-        return cast(_log_of_sum(name, float32(x), float32(y)), dtype_of(x))
+        return cast(log_of_sum(name, float32(x), float32(y)), dtype_of(x))
     gap = select(x == y, 0, abs(x - y))  # equal infinities have no difference
     if name == "logaddexp":
         return stubs.max(x, y) + math.log1p(math.exp(-gap))
@@ -171,7 +171,7 @@ _MEANINGS: dict[str, Any] = {
     "heaviside": _heaviside,
     "float_power": _float_power,
     "bitwise_count": _bitwise_count,
-    **{name: functools.partial(_log_of_sum, name) for name in ("logaddexp", "logaddexp2")},
+    **{name: functools.partial(log_of_sum, name) for name in ("logaddexp", "logaddexp2")},
     "signbit": lambda x: math.copysign(1, x) < 0,
     **dict.fromkeys(("degrees", "rad2deg"), functools.partial(_times, 180 / math.pi)),
     **dict.fromkeys(("radians", "deg2rad"), functools.partial(_times, math.pi / 180)),
@@ -243,7 +243,7 @@ def _where(evaluator: Evaluator, condition: Value, x: Value, y: Value) -> Value:
     return _strong(evaluator, evaluator.apply(select, condition, x, y))
 
 
-def _bounded(name: str, x: Any, bound: Any) -> Any:
+def bounded(name: str, x: Any, bound: Any) -> Any:
     # Like the builtins, and unlike np.maximum, this ignores a Python integer past the type's end.
     if dtype_of(x).is_integer:
         return max(x, bound) if name == "max" else min(x, bound)
@@ -251,13 +251,13 @@ def _bounded(name: str, x: Any, bound: Any) -> Any:
 
 
 def _clipped(a: Any, low: Any, high: Any, dtype: DType) -> Any:
-    x = cast(a, dtype) if low is None else _bounded("max", cast(a, dtype), low)
+    x = cast(a, dtype) if low is None else bounded("max", cast(a, dtype), low)
     if high is None:
         return x
     if dtype_of(a).is_integer and dtype is not dtype_of(a) and isinstance(high, int):
         # NumPy drops a limit that `a` cannot pass, even if `low` does.
-        return select(high >= dtype_of(a).limits[1], x, _bounded("min", x, high))
-    return _bounded("min", x, high)
+        return select(high >= dtype_of(a).limits[1], x, bounded("min", x, high))
+    return bounded("min", x, high)
 
 
 @macro(np.clip)

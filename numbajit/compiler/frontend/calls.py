@@ -43,6 +43,7 @@ from numbajit.compiler.numba_bridge.registrations import has_numba_overload
 from numbajit.errors import Error, error, is_ours, plural
 from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive, bind
 from numbajit.primitives.control import UNROLL_ATTRIBUTE
+from numbajit.primitives.derivatives import DIFFERENTIATING
 from numbajit.primitives.internal import COMPILE_TIME_FUNCTIONS
 from numbajit.primitives.numba_calls import call_as_numba, njit_parts
 from numbajit.primitives.overloads import users_overloads
@@ -56,6 +57,7 @@ Keywords = Mapping[str, Value]
 
 _MACROS: dict[Any, Callable[..., Value]] = {}
 _NUMBA_RULES: dict[Any, Callable[..., Value]] = {}
+_WHEN_DIFFERENTIATED: dict[Any, Callable[..., Any]] = {}
 _ARRAY_LIBRARIES = ("numpy", "cupy", "torch", "jax", "scipy")
 # What calling a dtype means, and a ufunc of CuPy's; `language` says.
 CALL_DTYPE, CALL_UFUNC = object(), object()
@@ -83,6 +85,16 @@ def numba_rule(*functions: Any) -> Callable[[Macro], Macro]:
     def register(rule: Macro) -> Macro:
         _NUMBA_RULES.update(dict.fromkeys(functions, rule))
         return rule
+
+    return register
+
+
+def when_differentiated(function: Any) -> Callable[[Macro], Macro]:
+    """Replace a function, in code that is differentiated, by one that gets the original first."""
+
+    def register(replacement: Macro) -> Macro:
+        _WHEN_DIFFERENTIATED[function] = replacement
+        return replacement
 
     return register
 
@@ -151,6 +163,9 @@ def _call_object(
         return result
     if evaluator.dialect and hashable:
         arguments = dialects.as_needed_by(evaluator, target, arguments)
+    if DIFFERENTIATING in evaluator.ambient and hashable and target in _WHEN_DIFFERENTIATED:
+        replacement = _WHEN_DIFFERENTIATED[target]
+        return call_object(evaluator, replacement, [Constant(target), *arguments], keywords)
     if is_built_in and (definition := _MACROS.get(target)):
         if is_users:
             message = f"{name_of(target)}() is built into kernels, so its overload cannot be used."

@@ -184,6 +184,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "libdevice": lambda _, builder, step, *values: call_external(
         builder, f"__nv_{step.attribute}", llvm_type(step.results[0].type), values
     ),
+    "derived": lambda _, builder, step, value, *inputs: value,
     "unassigned": lambda _, builder, step: llvm_type(step.results[0].type)(None),
     "popcount": lambda _, builder, step, x: builder.ctpop(x),
     "multiply_high": _multiply_high,

@@ -72,6 +72,8 @@ _PURE = {
     "ldexp": "float int32 -> float",
     # The attribute names one of libdevice's functions, without its prefix.
     "libdevice": "any... -> any",
+    # The first operand. The attribute is the rule that gives its derivatives by the others.
+    "derived": "scalar any... -> scalar",
     # Zero, for a variable that this path has not assigned. The attribute is its name.
     "unassigned": "-> any",
     "popcount": "word -> word",
