@@ -71,6 +71,14 @@ def guards_of(value: Any) -> tuple[Guard, ...]:
     return _finished(walk, value).guards
 
 
+def attributes_read(value: Any) -> set[str]:
+    """The names that any code which a value reaches may look up, on any object."""
+    walk = _Walk(lambda function: False)
+    walk.complete = False
+    _finished(walk, value)
+    return walk.attributes
+
+
 def tables_of(value: Any) -> tuple[list[Any], tuple[Guard, ...]]:
     """The tables that a `udf` reaches, in an order that its digest decides, and its guards."""
     walk = _Walk(lambda function: False)

@@ -168,6 +168,12 @@ def _widened(number: Any) -> Any:
 
 
 @staged
+def round_up(number: Any, multiple: Any) -> Any:
+    """The least multiple of `multiple` that is at least `number`."""
+    return ceil_div(number, multiple) * multiple
+
+
+@staged
 def ceil_div(dividend: Shape, divisor: Shape) -> Any:
     """Divide and round up, mode by mode. Modes that `divisor` lacks stay as they are."""
     dividend, divisor = mapped(_widened, (dividend, divisor))

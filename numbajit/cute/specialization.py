@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from numbajit.cute.instances import CURRENT
 from numbajit.cute.pointers import HostMemory, Pointer
 from numbajit.cute.recording import Recording
 from numbajit.cute.shapes import Printable
@@ -27,6 +28,16 @@ class Form:
 
     def __init__(self, value: Any) -> None:
         self.value = value
+
+
+class StateForm(Form):
+    """The state of a method's `self`."""
+
+
+def form_of_state(key: Any) -> Form:
+    if (form := _FORMS.get(key)) is None:
+        remember(_FORMS, key, form := StateForm(key), _MOST_FORMS)
+    return form
 
 
 def has_form(kind: type) -> bool:
@@ -107,6 +118,8 @@ def rejoined(form: Any, operand: Any, recording: Recording, subject: str) -> Any
         if issubclass(kind, tuple):
             return tuple.__new__(kind, items)
         return items if kind is list else kind._make(items)
+    if type(form) is StateForm:
+        return CURRENT.get().instance
     if form is not None:
         if (pointer := _pointer_in(form.value)) is None:
             return form.value

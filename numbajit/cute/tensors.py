@@ -63,13 +63,16 @@ class Tensor(LayoutLike):
         """A type such as `jit.float32`."""
         return self._pointer.dtype
 
-    def mark_layout_dynamic(self) -> Tensor:
+    def mark_layout_dynamic(self, leading_dim: int | None = None) -> Tensor:
         """The same tensor, but kernels get its extents and strides at run time.
 
-        One kernel then serves every size. Strides of 0 and 1 stay constants.
+        One kernel then serves every size. Strides of 0 and 1 stay constants. `leading_dim`
+        checks which mode has the stride of 1.
         """
         if STAGE.get() is not None:
             raise error(TypeError, "Call mark_layout_dynamic() on the host.")
+        if leading_dim is not None and self._layout[leading_dim]._flat[0][1] != 1:
+            raise error(ValueError, f"Mode {leading_dim} of {self.layout} has no stride of 1.")
         old = self._pointer
         origin, offset = (n and Extent(n) for n in (old.origin, old.offset))
         start = replace(old, origin=origin, offset=offset)
@@ -193,17 +196,20 @@ def tensor_over(memory: HostMemory) -> Tensor:
 
 
 @staged
-def from_dlpack(array: Any) -> Tensor:
+def from_dlpack(array: Any, assumed_align: int = 1) -> Tensor:
     """A tensor over any library's array, without a copy.
 
     Its layout is constant, so each new shape compiles kernels anew. An array that is passed
     straight to a `@cute.jit` function or a kernel gets `mark_layout_dynamic()` instead.
+    Kernels are compiled for the array's real alignment, so `assumed_align` is only checked.
     """
     if isinstance(array, Tensor):
         return array
     if STAGE.get() is not None:
         raise error(TypeError, "Call from_dlpack() on the host, or use make_tensor(array, layout).")
     view = _view(array)
+    if view.pointer % assumed_align:
+        raise error(ValueError, f"The array's address is not a multiple of {assumed_align}.")
     remainder = view.pointer % ALIGNMENT
     buffer = Buffer(0, view.dtype, tuple(view.shape), view.strides, remainder, view.readonly)
     return tensor_over(HostMemory(buffer, array))

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import operator
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from numbajit.cute import shapes
-from numbajit.cute.integers import check_index, require
-from numbajit.cute.layouts import ComposedLayout, make_layout, offsets_of
+from numbajit.cute.integers import check_index, is_static, require
+from numbajit.cute.layouts import (
+    ComposedLayout,
+    Layout,
+    checked_shape,
+    joined,
+    make_layout,
+    offsets_of,
+    shape_of,
+    size,
+)
 from numbajit.cute.shapes import Printable, Shape, are_same, text
 from numbajit.dtypes import resolve, sum_accumulator, summed_as
 from numbajit.errors import error
@@ -18,6 +28,15 @@ from numbajit.primitives.collectives import function_of
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import dtype_of
 from numbajit.primitives.records import emit, staged
+
+
+class ReductionOp(enum.StrEnum):
+    """`ADD`, `MUL`, `MAX` and `MIN`, for `reduce`."""
+
+    ADD = "sum"
+    MUL = "prod"
+    MAX = "max"
+    MIN = "min"
 
 
 class _Positions(ComposedLayout):
@@ -54,13 +73,50 @@ class TensorSSA(Printable):
         """The values, converted as `astype` converts."""
         return self._elementwise(casts.cast, self, dtype)
 
-    def reduce(self, op: Any = "sum") -> Any:
-        """Combine all the values with "sum", "prod", "min", "max" or a function of two."""
+    def view(self, dtype: Any) -> TensorSSA:
+        """The values' bits, as another type of the same width."""
+        cast = (emit(emit(getattr, item, "view"), dtype) for item in self._items)
+        return TensorSSA(self.shape, tuple(cast))
+
+    def reshape(self, shape: Shape) -> TensorSSA:
+        """The same values in the same order, in which the first mode counts fastest."""
+        shape = checked_shape(shape)
+        message = f"Values of shape {text(self.shape)} cannot have the shape {text(shape)}."
+        require(are_same(shapes.product(shape), len(self._items)), message)
+        return TensorSSA(shape, self._items)
+
+    def broadcast_to(self, shape: Shape) -> TensorSSA:
+        """Repeat the values along each mode of size 1, to fill a shape of the same rank."""
+        own, wanted = shapes.sizes_of(self.shape), shapes.sizes_of(shape := checked_shape(shape))
+        fits = len(own) == len(wanted) and all(
+            n in (1, m) for n, m in zip(own, wanted, strict=True)
+        )
+        require(fits, f"The shapes of {text(self.shape)} and {text(shape)} do not match.")
+        steps = (step * (n > 1) for n, step in zip(own, shapes.compact_strides(own), strict=True))
+        places = offsets_of(make_layout(wanted, tuple(steps)))
+        return TensorSSA(shape, tuple(self._items[at] for at in places))
+
+    def reduce(self, op: Any = "sum", init_val: Any = None, reduction_profile: Any = 0) -> Any:
+        """Combine values with "sum", "prod", "min", "max", a `ReductionOp` or a function of two.
+
+        The modes at which `reduction_profile` has None are kept: (None, 1) gives each row's total.
+        """
+        kept, combined = _split(make_layout(self.shape), reduction_profile)
+        start = () if init_val is None else (emit(self.element_type, init_val),)
+        totals = [
+            TensorSSA(
+                size(combined), (*start, *(self._items[at] for at in offsets_of(combined, first)))
+            )._total(op)
+            for first in offsets_of(kept or joined([]))
+        ]
+        return TensorSSA(kept.shape, tuple(totals)) if kept else totals[0]
+
+    def _total(self, op: Any) -> Any:
         combine, items = function_of(op), self._some_items()
         if not (isinstance(op, str) and op in ("sum", "prod")):
             return functools.reduce(functools.partial(emit, combine), items)
         dtype = emit(dtype_of, items[0])
-        return emit(casts.cast, self.to(sum_accumulator(dtype)).reduce(combine), summed_as(dtype))
+        return emit(casts.cast, self.to(sum_accumulator(dtype))._total(combine), summed_as(dtype))
 
     def __getitem__(self, coordinate: Any) -> Any:
         part, is_element = _Positions(None, 0, make_layout(self.shape))._sliced(coordinate)
@@ -82,7 +138,13 @@ class TensorSSA(Printable):
         return self._items
 
     def _elementwise(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        columns = []
+        columns, many = [], [x for x in arguments if isinstance(x, TensorSSA)]
+        sizes = [shapes.sizes_of(each.shape) for each in many]
+        if len({*sizes}) > 1 and len({*map(len, sizes)}) == 1:
+            widest = tuple(max(pair) if 0 not in pair else 0 for pair in zip(*sizes, strict=True))
+            shape = many[sizes.index(widest)].shape if widest in sizes else widest
+            filled = [x.broadcast_to(shape) if isinstance(x, TensorSSA) else x for x in arguments]
+            return self.broadcast_to(shape)._elementwise(function, *filled, **keywords)
         for argument in arguments:
             if isinstance(argument, TensorSSA):
                 require_same_shape(self.shape, argument.shape)
@@ -95,6 +157,18 @@ class TensorSSA(Printable):
 
     def _printed(self) -> Iterator[Any]:
         yield from (f"values of shape {text(self.shape)}: ", *shapes.printed(self._items))
+
+
+def _split(layout: Layout, profile: Any) -> tuple[Layout | None, Layout]:
+    """The modes that a reduction keeps, if any, and those that it combines."""
+    if not isinstance(profile, tuple):
+        return (layout, joined([])) if profile is None else (None, layout)
+    if len(profile) != len(layout._modes):
+        message = f"The profile {text(profile)} does not fit the shape {text(layout.shape)}."
+        raise error(ValueError, f"{message} Give None or 1 for each mode.")
+    parts = list(map(_split, layout._modes, profile))
+    kept = [part for part, _ in parts if part is not None]
+    return joined(kept) if kept else None, joined(part for _, part in parts)
 
 
 def scalar_type(dtype: Any) -> casts.ScalarType:
@@ -110,6 +184,26 @@ def require_same_shape(first: Shape, second: Shape, shown: Any = None) -> None:
         if not are_same(one, other):
             a, b = shown or (first, second)
             require(one == other, f"The shapes of {text(a)} and {text(b)} do not match.")
+
+
+@staged
+def full(shape: Shape, fill_value: Any, dtype: Any) -> TensorSSA:
+    """Values of a constant shape that all equal one number."""
+    count = shapes.product(shape := checked_shape(shape))
+    require(is_static(count), f"Values must have a constant shape, got {text(shape)}.", TypeError)
+    return TensorSSA(shape, (emit(scalar_type(dtype), fill_value),) * count)
+
+
+@staged
+def full_like(other: Any, fill_value: Any, dtype: Any = None) -> TensorSSA:
+    """`full`, with the shape of some values or a tensor, and by default their type."""
+    return full(shape_of(other), fill_value, other.element_type if dtype is None else dtype)
+
+
+@staged
+def zeros_like(other: Any, dtype: Any = None) -> TensorSSA:
+    """`full_like` with 0."""
+    return full_like(other, 0, dtype)
 
 
 @staged

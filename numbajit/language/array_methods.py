@@ -204,7 +204,14 @@ def _is_computed(evaluator: Evaluator, array: Value) -> Value:
     return Constant(not isinstance(array, Array))
 
 
+def _view(array: Any, dtype: Any) -> Any:
+    if _is_computed(array):
+        return elementwise(lambda x: views.bit_cast(x, dtype), array)
+    return views.reinterpreted(array, dtype)
+
+
 for _name, _method in {
+    "view": _view,
     "sum": _sum,
     "prod": _product,
     "mean": _mean,

@@ -32,7 +32,7 @@ from numbajit.dtypes import DType
 from numbajit.errors import Error, error
 from numbajit.language.indexing import DIMENSIONS
 from numbajit.language.scalars import finished, make_complex, of_operand
-from numbajit.language.views import complex_part, field_names
+from numbajit.language.views import bit_cast, complex_part, field_names
 from numbajit.primitives.casts import cast
 from numbajit.primitives.internal import dtype_of, is_weak, with_weakness
 
@@ -123,6 +123,8 @@ def _get_attribute(evaluator: Evaluator, owner: Value, attribute: Value) -> Valu
             raise _missing(owner, name, records.public_names(owner.kind))
     if found := members.find(evaluator, owner, name):
         return found
+    if name == "view" and isinstance(owner, Number):  # last, as a user may have defined it
+        return Partial(Constant(bit_cast), (owner,))
     if isinstance(owner, Opaque) and (found := foreign.attribute(evaluator, owner, name)):
         return found
     raise _missing(

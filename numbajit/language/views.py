@@ -9,7 +9,7 @@ from typing import Any
 
 from numbajit import dtypes
 from numbajit.arrays.view import contiguous_strides
-from numbajit.compiler.frontend.calls import builtin, require_known
+from numbajit.compiler.frontend.calls import builtin, macro, require_known
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.statements import suggest
 from numbajit.compiler.frontend.values import (
@@ -28,6 +28,7 @@ from numbajit.compiler.ir.graph import Literal, Operand, Operation
 from numbajit.compiler.ir.operations import PointerType
 from numbajit.dtypes import DType, StructType, int64
 from numbajit.errors import error
+from numbajit.primitives.casts import view_flat
 
 
 def _scaled(evaluator: Evaluator, stride: Value, factor: Value) -> Value:
@@ -201,13 +202,24 @@ def reshaped(array: Any, given: Any) -> Any:
 @builtin
 def reinterpreted(evaluator: Evaluator, array: Array, dtype: Value) -> Value:
     """`array.view(dtype)`. For another item size, the last axis must be contiguous."""
+    return _viewed(evaluator, array, dtype, _resized)
+
+
+@macro(view_flat)
+def _view_flat(evaluator: Evaluator, array: Array, dtype: Value) -> Value:
+    return _viewed(
+        evaluator, array, dtype, lambda shape, _, old, new: ((shape[0] * old // new,), (1,))
+    )
+
+
+def _viewed(evaluator: Evaluator, array: Array, dtype: Value, resize: Any) -> Value:
     old, new = array.stored, dtypes.resolve_element(require_known(dtype, "The dtype of view()"))
     if array.casts or array.grain or not (array.shape or old.itemsize == new.itemsize):
         raise error(TypeError, f"This array cannot be viewed as {new}.")
     if old.itemsize == new.itemsize:
         return array.replace(stored=new)
     sizes = Constant(old.itemsize), Constant(new.itemsize)
-    layout = evaluator.apply(_resized, Tuple(array.shape), Tuple(array.strides), *sizes)
+    layout = evaluator.apply(resize, Tuple(array.shape), Tuple(array.strides), *sizes)
     shape, strides = (part.items for part in layout.items)  # type: ignore[attr-defined]
     # Only in dynamic shared memory can the checker match accesses of different sizes.
     is_hidden = array.hidden or bool(array.allocations or array.buffers)
@@ -215,11 +227,30 @@ def reinterpreted(evaluator: Evaluator, array: Array, dtype: Value) -> Value:
     return array.replace(stored=new, shape=shape, strides=strides, small=False, hidden=is_hidden)
 
 
+@builtin
+def bit_cast(evaluator: Evaluator, value: Value, dtype: Value) -> Value:
+    """`x.view(dtype)` for a number. A bool is the byte 0 or 1, and any other byte is true."""
+    builder, new = evaluator.builder, dtypes.resolve(require_known(dtype, "The dtype of view()"))
+    number = builder.number(value)
+    if new is (old := number.dtype):
+        return Number(new, number.parts)
+    if old.itemsize != new.itemsize or "c" in (old.kind, new.kind):
+        message = f"Cannot view {old} as {new}: a bit cast is between real types of one size."
+        raise error(TypeError, message)
+    operand = builder.convert(number, dtypes.uint8).operand if old.kind == "b" else number.operand
+    held = dtypes.uint8 if new.kind == "b" else new
+    if operand.type.is_integer and held.is_integer:
+        operand = builder.convert_operand(operand, held)
+    else:
+        [operand] = builder.emit("reinterpret", [operand], [held])
+    return builder.convert(Number(held, (operand,)), new)
+
+
 def _resized(shape: tuple[int, ...], strides: tuple[int, ...], old: int, new: int) -> Any:
-    fits = (shape[-1] * old % new == 0) & ((strides[-1] == 1) | (shape[-1] == 1))
+    fits = (old > new or shape[-1] * old % new == 0) & (strides[-1] == 1 or shape[-1] == 1)
     steps: tuple[int, ...] = ()
     for stride in strides[:-1]:
-        fits &= int(stride) * old % new == 0
+        fits &= old > new or int(stride) * old % new == 0
         steps += (int(stride) * old // new,)
     if not fits:
         raise ValueError("view() needs contiguous rows that hold whole elements of the new type.")

@@ -6,7 +6,7 @@ import importlib
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.primitives.base import anywhere, call_on_host, numba_type
+from numbajit.primitives.base import anywhere, call_on_host, in_kernel, numba_type
 
 
 class ScalarType:
@@ -62,6 +62,11 @@ float32 = ScalarType("float32")
 float64 = ScalarType("float64")
 complex64 = ScalarType("complex64")
 complex128 = ScalarType("complex128")
+
+
+@in_kernel
+def view_flat(array: Any, dtype: Any) -> Any:
+    """A contiguous 1-d array as another type, without any part of an element at its end."""
 
 
 @anywhere

@@ -27,7 +27,7 @@ OWN_MEMBERS: dict[str, tuple[Member, ...]] = {}
 # The names in `OWN_MEMBERS`, for a process that has not loaded the language.
 ARRAY_METHODS = frozenset({"sum", "mean", "min", "max", "any", "all", "fill", "nbytes"}) | {
     *("argmin", "argmax", "reshape", "ravel", "flatten", "copy", "astype", "conj", "dot"),
-    *("prod", "searchsorted"),
+    *("prod", "searchsorted", "view"),
 }
 
 
