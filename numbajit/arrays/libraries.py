@@ -174,6 +174,12 @@ class Jax(Foreign):
     name = "JAX"
 
     def view(self, array: Any) -> View:
+        if is_jax_tracer(array):
+            raise error(
+                TypeError,
+                "is a JAX tracer, which has no memory. In JAX's transformations, only "
+                "elementwise, reduction, scan and jit functions can take one.",
+            )
         return dlpack.view(array)._replace(readonly=True)
 
     def finish(self, allocated: Any, operands: Sequence[Any] = ()) -> Any:
@@ -237,6 +243,10 @@ def seen_from_gpu(gpu: int, library: Library, view: View) -> tuple[Library, View
     if library is NUMPY and view.stream:
         return _NUMBA, view._replace(device=gpu)
     return library, view
+
+
+def is_jax_tracer(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ()))
 
 
 def is_dasks(value: Any) -> bool:

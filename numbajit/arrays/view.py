@@ -69,8 +69,13 @@ class Library:
     follows_streams = False
     # Whether its results may have their axes in any order in memory.
     keeps_layout = False
+    # Whether its arrays have no memory yet, so that `stage` takes the place of a launch.
+    is_staged = False
 
     def view(self, array: Any) -> View:
+        raise NotImplementedError
+
+    def stage(self, kernel: Any, settings: Any, operands: Any) -> Any:
         raise NotImplementedError
 
     def reader(self) -> Reader | None:

@@ -7,16 +7,39 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import inspect
+import sys
 from typing import Any
 
+from numbajit import dtypes
+from numbajit.arrays.libraries import is_jax_tracer
+from numbajit.primitives.casts import ScalarType
 from numbajit.tracing.function import jit
 
+_JAX_NAMES = {"min": "minimum", "max": "maximum", "if_then_else": "where"}
 _traced = functools.cache(jit)
 # What does not fuse is called on real arrays, and would come here again.
 _IS_RETRYING = contextvars.ContextVar("is_retrying", default=False)
 
 
+def _in_jax(function: Any, args: tuple[Any, ...], kwargs: Any, problem: TypeError) -> Any:
+    """JAX's own function, which XLA fuses with its neighbours."""
+    jnp = sys.modules["jax.numpy"]
+    if isinstance(function, ScalarType):
+        return jnp.astype(*args, function.dtype)
+    name, values = function.__name__, inspect.signature(function).bind(*args, **kwargs).args
+    if name == "cast":
+        return jnp.astype(values[0], dtypes.resolve(values[1]).to_numpy())
+    if name == "rsqrt":
+        return 1 / jnp.sqrt(*values)
+    if found := getattr(jnp, _JAX_NAMES.get(name, name), None):
+        return found(*values)
+    raise problem
+
+
 def retried(function: Any, args: tuple[Any, ...], kwargs: Any, problem: TypeError) -> Any:
+    if any(map(is_jax_tracer, args)):
+        return _in_jax(function, args, kwargs, problem)
     if _IS_RETRYING.get():
         raise problem
     token = _IS_RETRYING.set(True)

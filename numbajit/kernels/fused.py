@@ -14,9 +14,9 @@ from numbajit.request import ScalarSpec
 from numbajit.runtime.kernel import Kernel, Situation
 from numbajit.runtime.plan import Buffer, Given, Plan
 from numbajit.schedules import scatter
+from numbajit.schedules.batch import planner_for
 from numbajit.schedules.indexing import FIXED, INDEX
 from numbajit.schedules.loop_nest import Lane, Operand, Positions, Table, operand_of
-from numbajit.schedules.planner import Planner
 from numbajit.schedules.program import Program
 from numbajit.schedules.scatter import Scattering
 
@@ -82,7 +82,7 @@ class FusedKernel(TracedKernel):
 
     def _plan(self, situation: Situation) -> Plan:
         fusion, given = self._fusion, situation.operands
-        planner, targets = Planner(situation, returns_tuple=True), []
+        planner, targets = planner_for(situation, returns_tuple=True), []
         sources = self._sources(situation)
         for argument, layout, dtype, stored in fusion.outputs:
             if argument is None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from types import FunctionType
 from typing import Any, NoReturn, cast
 
-from numbajit.arrays.libraries import is_dasks
+from numbajit.arrays.libraries import is_dasks, is_jax_tracer
 from numbajit.arrays.strided import Shape, StridedLayout
 from numbajit.config import Options
 from numbajit.driver.streams import handle_of
@@ -89,9 +89,12 @@ class MappedKernel(Kernel):
         return outs if len(outs) > 1 else outs[0]
 
     def _call_in_full(self, settings: Any, stream: int | None, arguments: tuple[Any, ...]) -> Any:
-        if "dask" not in sys.modules or not any(map(is_dasks, arguments)):
+        if "dask" in sys.modules and any(map(is_dasks, arguments)):
+            interop = importlib.import_module("numbajit.interop.dask")
+        elif "jax" in sys.modules and any(map(is_jax_tracer, arguments)):
+            interop = importlib.import_module("numbajit.interop.jax")
+        else:
             return super()._call_in_full(settings, stream, arguments)
-        interop = importlib.import_module("numbajit.interop.dask")
         try:
             return interop.call(self, settings, stream, self._bind(settings, arguments, {}))
         except Error as problem:

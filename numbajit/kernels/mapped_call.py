@@ -16,9 +16,9 @@ from numbajit.primitives.internal import advance, call_with
 from numbajit.request import ScalarSpec, Static
 from numbajit.runtime.kernel import Situation
 from numbajit.runtime.plan import Buffer, Limit, Scalar
+from numbajit.schedules import batch
 from numbajit.schedules.indexing import FIXED, INDEX, SCALAR
 from numbajit.schedules.loop_nest import Operand, operand_of
-from numbajit.schedules.planner import Planner
 from numbajit.schedules.program import Callee
 from numbajit.schedules.program_builder import ProgramBuilder
 
@@ -42,7 +42,7 @@ class MappedCall:
     ) -> None:
         """`subjects` names the inputs, which the `out` arrays follow among the operands."""
         self.name, self.signature, self.subjects = name, signature, subjects
-        self.situation, self.planner = situation, Planner(situation)
+        self.situation, self.planner = situation, batch.planner_for(situation)
         self.outs = situation.operands[len(subjects) :]
         raws = [p.raw for p in signature.inputs] if signature else [False] * len(subjects)
         self.inputs = [
@@ -120,7 +120,7 @@ class MappedCall:
         operands = [
             builder.constant(value.value)
             if isinstance(value, Static)
-            else builder.source(Operand(value, kind), is_fixed=True)
+            else batch.fixed_source(builder, value, self.situation.batch, positions.shape)
             if kind == FIXED
             else _structured_elements(builder, value.broadcast(positions.shape))
             if value.dtype.kind == "V"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from numbajit import dtypes
 from numbajit.arrays.strided import StridedLayout
-from numbajit.arrays.view import contiguous_strides
+from numbajit.arrays.view import Library, contiguous_strides
 from numbajit.dtypes import DType
 from numbajit.kernels.fused import FusedKernel, FusedSource, Fusion, TracedKernel
 from numbajit.runtime.kernel import Situation
@@ -38,6 +38,18 @@ class SequenceKernel(TracedKernel):
 
     def _plan(self, situation: Situation) -> Plan:
         return _Joiner(situation, self._results).joined(self._links)
+
+    def launch_apart(self, arguments: Sequence[Any], library: Library, device: int) -> Any:
+        """The same as a call, with each link launched by itself."""
+        values = dict(enumerate(arguments))
+        for kernel, given, new in self._links:
+            made = (
+                kernel._call(None, None, *map(values.get, given))
+                if kernel
+                else [library.allocator(t, x.shape, x.order, device)() for _, t, x in new]
+            )
+            values.update(zip((number for number, _, _ in new), made or (), strict=True))
+        return tuple(value for number, value in values.items() if number in self._results)
 
 
 class _Joiner:

@@ -53,7 +53,7 @@ def call_on_host(function: Any, body: Callable[..., R], args: Any, kwargs: Any) 
     except TypeError as problem:
         packages = {type(value).__module__.partition(".")[0] for value in args}
         # A loop's body must not run twice.
-        if packages.isdisjoint(("torch", "cupy")) or FunctionType in map(type, args):
+        if packages.isdisjoint(("torch", "cupy", "jax")) or FunctionType in map(type, args):
             raise
         calls = importlib.import_module("numbajit.interop.primitive_calls")
         return calls.retried(function, args, kwargs, problem)

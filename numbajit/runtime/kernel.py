@@ -12,6 +12,7 @@ from numbajit import backends, config
 from numbajit.arrays.libraries import FOREIGN
 from numbajit.arrays.view import HOST, Library
 from numbajit.artifact import Compiled, Inference
+from numbajit.backends.contract import Backend
 from numbajit.cache.guards import Guard
 from numbajit.config import Options
 from numbajit.driver import devices
@@ -23,7 +24,7 @@ from numbajit.runtime import generated, launches
 from numbajit.runtime.generated import Prepared, Runner, Stale, Watch
 from numbajit.runtime.operands import Operands
 from numbajit.runtime.ordering import ordered
-from numbajit.runtime.plan import Packing, Plan, Precompiled, Step, buffers_in, with_packing
+from numbajit.runtime.plan import Batch, Packing, Plan, Precompiled, Step, buffers_in, with_packing
 from numbajit.runtime.programs import Programs, codegen
 from numbajit.runtime.shortcuts import Shortcut, shortcut_for
 
@@ -47,6 +48,7 @@ class Situation(NamedTuple):
     infer: Callable[[Any, tuple[Any, ...]], Inference]
     most_cluster_blocks: int = 1
     multiprocessors: int = 1
+    batch: Batch | None = None
 
 
 class Kernel(DeviceFunction):
@@ -116,6 +118,8 @@ class Kernel(DeviceFunction):
         operands = self._operands(settings, arguments)
         device = _device_of(operands)
         libraries = tuple(library for _, library, _ in operands.arrays)
+        if libraries and libraries[0].is_staged:
+            return libraries[0].stage(self, self._validated(settings), operands)
         key = self._validated(settings), operands.described, device, libraries
         for _ in range(_MOST_RECOMPILES):
             if (found := self._runners.get(key)) is None:
@@ -170,21 +174,7 @@ class Kernel(DeviceFunction):
         keeps_layout = bool(libraries) and libraries[0].keeps_layout
 
         def prepare(overlaps: Mapping[tuple[int, int], bool]) -> Prepared:
-            guards: list[Guard] = []
-            infer = functools.partial(self._infer, guards)
-            facts = (
-                slots,
-                backend.has_warps,
-                keeps_layout,
-                overlaps,
-                infer,
-                backend.most_cluster_blocks,
-                backend.multiprocessors,
-            )
-            plan = self._plan(Situation(settings, tuple(operands), *facts))
-            return launches.prepare(
-                self.__name__, plan, self._request, self._programs, backend, guards
-            )
+            return self._prepare(settings, operands, slots, keeps_layout, overlaps, backend)
 
         prepared = prepare({})
         # C++ is compiled once, whatever overlaps.
@@ -210,6 +200,24 @@ class Kernel(DeviceFunction):
 
         run = generated.runner(prepared, backend, arrays, device, watches, on_overlap)
         return run, prepared
+
+    def _prepare(
+        self,
+        settings: Any,
+        operands: tuple[Any, ...],
+        slots: int,
+        keeps_layout: bool,
+        overlaps: Mapping[tuple[int, int], bool],
+        backend: Backend,
+        batch: Batch | None = None,
+    ) -> Prepared:
+        """Plan a call, and load its kernels."""
+        guards: list[Guard] = []
+        infer = functools.partial(self._infer, guards)
+        facts = slots, backend.has_warps, keeps_layout, overlaps, infer
+        machine = backend.most_cluster_blocks, backend.multiprocessors
+        plan = self._plan(Situation(settings, tuple(operands), *facts, *machine, batch))
+        return launches.prepare(self.__name__, plan, self._request, self._programs, backend, guards)
 
     def _request(self, function: Any, packing: Packing, facts: LaunchFacts) -> Request:
         options = self._options._replace(check=self._options.check or config.check_everywhere())

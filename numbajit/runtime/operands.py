@@ -39,6 +39,7 @@ class Operands:
     def __init__(
         self, arguments: Sequence[Any], subjects: Sequence[str], fixed: frozenset[int]
     ) -> None:
+        self.arguments = arguments
         self.values: list[Any] = []
         self.arrays: list[tuple[str, Library, View]] = []
         # The array objects themselves, in the order of `arrays`.

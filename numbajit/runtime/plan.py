@@ -128,6 +128,13 @@ class Result(NamedTuple):
     order: tuple[int, ...]
 
 
+class Batch(NamedTuple):
+    """Calls that are launched as one. Each array's slot has its strides from one to the next."""
+
+    shape: tuple[int, ...]
+    strides: tuple[tuple[int, tuple[int, ...]], ...]
+
+
 class Limit(NamedTuple):
     """An integer argument that must fit a type."""
 

@@ -151,8 +151,6 @@ def test_jax(device):
         increment(x[0])
     with pytest.raises(jit.Error, match="read-only"):
         double(x, out=x)
-    with pytest.raises(jit.Error, match="does not give access to its memory"):
-        jax.jit(double)(x)
 
 
 def test_numba(gpu):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import operator
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -12,7 +11,7 @@ from typing import Any
 
 from numbajit import dtypes
 from numbajit.arrays import view_of
-from numbajit.arrays.libraries import library_of
+from numbajit.arrays.libraries import is_jax_tracer, library_of
 from numbajit.arrays.strided import StridedLayout, ranges_overlap
 from numbajit.arrays.view import Library, View
 from numbajit.cache.origins import package_of
@@ -76,8 +75,9 @@ def is_layer(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch.nn"), "Module", ()))
 
 
-def _is_jax_tracer(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ()))
+def _is_jax_tracing() -> bool:
+    """While it is, operations give tracers even for concrete arrays."""
+    return not sys.modules["jax._src.core"].trace_state_clean()
 
 
 def _is_beyond_kernels(array: Any) -> bool:
@@ -97,7 +97,9 @@ def has_own_rules(array: Any) -> bool:
         return type(array) not in (torch.Tensor, torch.nn.Parameter) or _is_beyond_kernels(array)
     if numpy and isinstance(array, numpy.ndarray):
         return type(array) not in (numpy.ndarray, numpy.memmap) or _is_beyond_kernels(array)
-    return _is_jax_tracer(array)
+    return isinstance(array, getattr(sys.modules.get("jax"), "Array", ())) and (
+        is_jax_tracer(array) or _is_jax_tracing()
+    )
 
 
 def defers_to_subclass(arrays: Sequence[Any]) -> bool:
@@ -106,7 +108,7 @@ def defers_to_subclass(arrays: Sequence[Any]) -> bool:
         return True
     special = list(filter(has_own_rules, arrays))
     try:
-        for array in itertools.filterfalse(_is_jax_tracer, special):
+        for array in itertools.filterfalse(is_jax_tracer, special):
             view_of(array, "An argument", any_dtype=True)
     except Error as problem:
         raise for_user(problem) from None
@@ -114,7 +116,7 @@ def defers_to_subclass(arrays: Sequence[Any]) -> bool:
 
 
 def _describer_for(value: Any) -> Callable[[Any], Any] | None:
-    if is_number(value) or isinstance(value, StandIn) or is_opaque(value) or _is_jax_tracer(value):
+    if is_number(value) or isinstance(value, StandIn) or is_opaque(value) or is_jax_tracer(value):
         return type
     if not is_array(value) or (library := library_of(value)) is None:
         return None
@@ -126,7 +128,7 @@ def _describer_for(value: Any) -> Callable[[Any], Any] | None:
         ]
         return source.define("describe", ["a"])
     if library.name == "JAX":
-        return operator.attrgetter("dtype", "shape", "weak_type", "sharding")
+        return lambda x: (x.dtype, x.shape, x.weak_type, x.sharding, _is_jax_tracing())
     return lambda array: (type(array), *_view(array)[1:6])
 
 
