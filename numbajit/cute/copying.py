@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.cute import nvgpu, shapes
+from numbajit.cute import shapes
 from numbajit.cute.algebra import coalesce, compose
 from numbajit.cute.integers import integer, is_static, surely
 from numbajit.cute.layouts import Layout, arranged, cosize, joined, plain, size
@@ -19,6 +19,7 @@ from numbajit.cute.tiling import (
     zipped_divide,
 )
 from numbajit.cute.values import TensorSSA, require_same_shape, scalar_type
+from numbajit.dtypes import DType
 from numbajit.errors import error
 from numbajit.primitives.casts import ScalarType
 from numbajit.primitives.control import for_loop
@@ -40,6 +41,33 @@ class CopyAtom(Printable):
 
     def _printed(self) -> Iterator[Any]:
         yield f"copy of {self.value_type.name}, up to {8 * self._most_bytes} bits at once"
+
+    def _copy(self, src: Tensor, dst: Tensor, pred: Any) -> None:
+        require_same_shape(src.shape, dst.shape, (src.layout, dst.layout))
+        _copy(self, src, dst, pred)
+
+    def _as_moved(self, layout_tv: Layout, is_source: bool) -> Layout:
+        """The elements that each thread names on one side, where threads pass them to others."""
+        return layout_tv
+
+
+class CopyOp(Printable):
+    """An instruction that copies."""
+
+    def _atom(self, dtype: DType, bits: int | None) -> CopyAtom:
+        raise NotImplementedError
+
+
+class CopyUniversalOp(CopyOp):
+    """Plain loads and stores, which work between any kinds of memory."""
+
+    def _atom(self, dtype: DType, bits: int | None) -> CopyAtom:
+        if bits is None:
+            return CopyAtom(scalar_type(dtype), 1, ALIGNMENT)
+        return CopyAtom(scalar_type(dtype), bits // dtype.bits, bits // 8)
+
+    def _printed(self) -> Iterator[Any]:
+        yield "CopyUniversalOp()"
 
 
 class TiledCopy(Printable):
@@ -80,35 +108,37 @@ class ThrCopy(TiledCopy):
 
     def partition_S(self, tensor: Tensor) -> Tensor:
         """The thread's elements of a source: ((atom, atoms in a tile), tiles along modes...)."""
-        tile, rest = zipped_divide(arranged(tensor, "partition_S")._plain, self.tiler_mn)._modes
-        threads, values = compose(tile, self.layout_tv)._modes
-        if self.atom._values == 1:
-            values = joined([Layout(1, 0), values])
-        else:
-            values = logical_divide(values, self.atom._values)
-        shared = tensor._around(joined([threads, values, *rest._modes]))
-        return shared._part((self.thread, *[None] * (1 + len(rest._modes))))
+        return self._partition(arranged(tensor, "partition_S"), True)
 
     def partition_D(self, tensor: Tensor) -> Tensor:
         """The thread's elements of a destination, in the same order as those of a source."""
-        return self.partition_S(tensor)
+        return self._partition(arranged(tensor, "partition_D"), False)
+
+    def _partition(self, tensor: Any, is_source: bool) -> Tensor:
+        tile, rest = zipped_divide(tensor._plain, self.tiler_mn)._modes
+        threads, values = compose(tile, self.atom._as_moved(self.layout_tv, is_source))._modes
+        count = self.atom._values * size(values) // size(self.layout_tv, 1)
+        values = joined([Layout(1, 0), values]) if count == 1 else logical_divide(values, count)
+        shared = tensor._around(joined([threads, values, *rest._modes]))
+        return shared._part((self.thread, *[None] * (1 + len(rest._modes))))
 
 
 @staged
 def make_copy_atom(op: Any, dtype: Any, num_bits_per_copy: int | None = None) -> CopyAtom:
-    """How one thread copies elements of `dtype`. `op` is `cute.nvgpu.CopyUniversalOp()`.
+    """How one thread copies elements of `dtype`. `op` is an operation from `cute.nvgpu`.
 
     Copies use the widest accesses that they can, or with `num_bits_per_copy`, none that is wider.
     """
-    if not isinstance(op, nvgpu.CopyUniversalOp):
-        raise error(TypeError, f"op must be cute.nvgpu.CopyUniversalOp(), got {op!r}.")
+    if not isinstance(op, CopyOp):
+        message = f"op must be cute.nvgpu.CopyUniversalOp() or another copy operation, got {op!r}."
+        raise error(TypeError, message)
     element, bits = dtypes.resolve(dtype), num_bits_per_copy
     if bits is None or are_same(bits, 0):
-        return CopyAtom(scalar_type(element), 1, ALIGNMENT)
+        return op._atom(element, None)
     if not is_static(bits) or bits < element.bits or bits & bits - 1:
         message = f"num_bits_per_copy must be a power of two from {element.bits} up, got {bits!r}."
         raise error(ValueError, message)
-    return CopyAtom(scalar_type(element), bits // element.bits, bits // 8)
+    return op._atom(element, bits)
 
 
 @staged
@@ -206,12 +236,11 @@ def copy(atom: CopyAtom | TiledCopy, src: Tensor, dst: Tensor, *, pred: Any = No
             f"copy() does not convert {src.element_type.name} to {dst.element_type.name}. Use "
             "dst.store(src.load().to(dtype)), or copy through a fragment.",
         )
-    require_same_shape(src.shape, dst.shape, (src.layout, dst.layout))
-    _copy(atom, src, dst, pred)
+    atom._copy(src, dst, pred)
 
 
 @staged
 def autovec_copy(src: Tensor, dst: Tensor, *, pred: Any = None) -> None:
     """`copy`, with an atom of the source's element type."""
     dtype = src.element_type if isinstance(src, Tensor) else bool
-    copy(make_copy_atom(nvgpu.CopyUniversalOp(), dtype), src, dst, pred=pred)
+    copy(make_copy_atom(CopyUniversalOp(), dtype), src, dst, pred=pred)

@@ -31,6 +31,7 @@ from numbajit.language import (  # noqa: F401
     libdevice,
     math,
     math_module,
+    matrices,
     memory,
     nulls,
     numba_calls,

@@ -3,20 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
-from numbajit.cute.shapes import Printable
+from numbajit.cute.copying import CopyUniversalOp
 from numbajit.errors import error
 
 __all__ = ["CopyUniversalOp"]
-
-
-class CopyUniversalOp(Printable):
-    """Plain loads and stores, which work between any kinds of memory."""
-
-    def _printed(self) -> Iterator[Any]:
-        yield "CopyUniversalOp()"
 
 
 if not TYPE_CHECKING:
