@@ -31,6 +31,10 @@ def float32(*shape):
     return lambda: torch.randn(shape, device=DEVICE)
 
 
+def float8(*shape):
+    return lambda: float32(*shape)().to(torch.float8_e4m3fn)
+
+
 def indices(count, below):
     return lambda: torch.randint(below, (count,), device=DEVICE)
 
@@ -63,6 +67,19 @@ def swiglu(gate, up):
 def quantise(x):
     scale = x.abs().amax(-1, keepdim=True).float() / 127
     return (x / scale).round().clamp(-128, 127).to(torch.int8), scale
+
+
+def quantise_to_float8(x):
+    return (x.float() * 37.5).clamp(-448, 448).to(torch.float8_e4m3fn)
+
+
+def quantise_rows_to_float8(x):
+    scale = x.abs().amax(-1, keepdim=True).float() / 448
+    return (x / scale).clamp(-448, 448).to(torch.float8_e4m3fn), scale
+
+
+def dequantise(x, scale):
+    return (x.float() * scale).bfloat16()
 
 
 def rope(x, cos, sin):
@@ -153,6 +170,9 @@ CASES = {
     "F.rms_norm": Case(rms_norm, [bfloat16(*ROWS), bfloat16(ROWS[1])]),
     "SwiGLU": Case(swiglu, [bfloat16(*ROWS)] * 2),
     "int8 quantising by rows": Case(quantise, [bfloat16(*ROWS)]),
+    "float8 quantising": Case(quantise_to_float8, [bfloat16(*ROWS)]),
+    "float8 quantising by rows": Case(quantise_rows_to_float8, [bfloat16(*ROWS)]),
+    "float8 dequantising by rows": Case(dequantise, [float8(*ROWS), float32(ROWS[0], 1)]),
     "RoPE with cat, 8×32×4096×128": Case(
         rope, [bfloat16(8, 32, 4096, 128), bfloat16(4096, 128), bfloat16(4096, 128)]
     ),
@@ -205,6 +225,8 @@ def _check(actual, expected, what):
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         raise AssertionError(f"{what}: the result is {actual.dtype} {tuple(actual.shape)}")
     tolerance = 1e-3 if expected.dtype == torch.float32 else 2**-6
+    if expected.dtype == torch.float8_e4m3fn:  # with which PyTorch has no arithmetic
+        actual, expected, tolerance = actual.float(), expected.float(), 2**-3
     if not (actual - expected).abs().max() <= tolerance * expected.float().abs().max():
         raise AssertionError(f"{what}: the result is wrong")
 

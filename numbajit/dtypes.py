@@ -113,7 +113,7 @@ class Float8Type(DType):
 
     def bits_of(self, number: float) -> int:
         """The nearest value's bits. A tie goes to the even one."""
-        sign = 0x80 * (math.copysign(1, number) < 0)
+        sign = 0x80 * (math.copysign(1, number := float(number)) < 0)
         if not math.isfinite(number):
             return sign | (self.nan_bits if math.isnan(number) else self.overflow_bits)
         exponent = math.frexp(max(abs(number), 2.0 ** (1 - self.bias)))[1] - 1

@@ -33,7 +33,7 @@ _ARRAY_LIBRARIES = {
     "CuPy": (r"cupy(-cuda\w+)?", "pip install cupy-cuda13x, or cupy-cuda12x"),
     "PyTorch": ("torch", "pip install torch"),
     "JAX": ("jax", "pip install jax"),
-    "ml_dtypes": ("ml-dtypes", "pip install ml_dtypes, for bfloat16 in NumPy"),
+    "ml_dtypes": ("ml-dtypes", "pip install ml_dtypes, for bfloat16 and float8 in NumPy"),
 }
 
 

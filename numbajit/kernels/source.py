@@ -106,7 +106,8 @@ class SourceKernel(GridKernel):
             else:
                 dtype, lanes = _lanes(parameter, operand, subject)
                 parts = [part for lane in lanes for part in _parts(lane, dtype, subject, limits)]
-                codes.append(("H" if dtype.is_half else struct_code(dtype.real)) * len(parts))
+                held = dtypes.of_kind("u", dtype.itemsize) if dtype.is_narrow_float else dtype.real
+                codes.append(struct_code(held) * len(parts))
                 values += parts
 
         def load(backend: Backend) -> tuple[Artifact, LoadedKernel]:
@@ -175,7 +176,8 @@ def _lanes(parameter: CType, operand: Any, subject: str) -> tuple[DType, Sequenc
         advice = "Pass a Python number, such as float(x)." if count == 1 else ""
         raise _mismatch(parameter, operand, subject, advice)
     first = lanes[0].spec
-    if dtype is None:
+    is_bits = isinstance(dtype, dtypes.Float8Type) and first.dtype.is_integer and not first.weak
+    if dtype is None or is_bits:
         if len(lanes) == 1 and not first.weak and first.dtype.itemsize == parameter.size:
             return first.dtype, lanes
         advice = "Pass a NumPy scalar or a ctypes.Structure of that size."
@@ -197,8 +199,8 @@ def _parts(number: Scalar, dtype: DType, subject: str, limits: list[Limit]) -> l
     if dtype.kind == "c":
         imaginary = FromSlot(number.slot + 1) if given.dtype.kind == "c" else 0
         return [FromSlot(number.slot), imaginary]
-    if dtype.is_half:
-        convert = _HALF_BITS[dtype]
+    if dtype.is_narrow_float:
+        convert = _BITS[dtype]
     elif dtype.is_integer and given.dtype.kind == "b":
         convert = int  # NumPy's bool is no index
     elif dtype.is_integer:
@@ -221,7 +223,9 @@ def _bfloat16_bits(value: float) -> int:
     return 0x7FC0 if value != value else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
 
 
-_HALF_BITS: dict[DType, Callable[[float], int]] = {
+_BITS: dict[DType, Callable[[float], int]] = {
     dtypes.float16: _float16_bits,
     dtypes.bfloat16: _bfloat16_bits,
+    dtypes.float8_e4m3fn: dtypes.float8_e4m3fn.bits_of,
+    dtypes.float8_e5m2: dtypes.float8_e5m2.bits_of,
 }

@@ -25,6 +25,7 @@ from numbajit.primitives.internal import (
     reinterpret,
     reject,
 )
+from numbajit.toolkit import compute_capability
 
 _COMBINE = {
     "add": operator.add,
@@ -65,6 +66,14 @@ def _is_native(name: str, dtype: dtypes.DType) -> bool:
 
 
 @builtin
+def _adds_halves(evaluator: Evaluator, dtype: Constant) -> Value:
+    """Whether the target has an atomic addition for this 16-bit float."""
+    is_gpu = bool(evaluator.arch) and evaluator.arch != "cpu"
+    least = (9, 0) if dtype.value is dtypes.bfloat16 else (7, 0)
+    return Constant(is_gpu and compute_capability(evaluator.arch) >= least)
+
+
+@builtin
 def _target(evaluator: Evaluator, op: Constant, array: Value, index: Value) -> Value:
     element, positions = element_at(evaluator, array, index)
     if element.stored.kind == "V":
@@ -90,6 +99,8 @@ def _operand(name: str, op: str, element: Any, value: Any) -> Any:
         reject(TypeError, name, "() works on 32- and 64-bit integers, not ", dtype, ".")
     if dtype.kind == "c" and op == "add":
         return assign_as(value, dtype)
+    if dtype.is_narrow_float and not dtype.is_half:
+        reject(TypeError, name, "() does not work on ", dtype, ". Use a wider float.")
     if dtype.kind not in "iuf" or dtype.itemsize < (2 if dtype.is_half or op == "cas" else 4):
         reject(
             TypeError, name, "() works on floats and on 32- and 64-bit integers, not ", dtype, "."
@@ -118,7 +129,7 @@ def _atomic(op: str, element: Any, value: Any) -> Any:
     if dtype.kind == "c":  # each part is updated atomically, but not both at once
         real = _atomic(op, element.real, value.real)
         return make_complex(real, _atomic(op, element.imag, value.imag))
-    if _is_native(op, dtype):
+    if _is_native(op, dtype) or (op == "add" and _adds_halves(dtype)):
         return operation("atomic_" + op, element, value)
     if op == "xchg" and not dtype.is_half:
         return reinterpret(operation("atomic_xchg", element, _bits(value)), dtype)

@@ -20,7 +20,10 @@ _NAMES |= {"uint8": "unsigned char", "uint16": "unsigned short", "uint32": "unsi
 _NAMES |= {"int64": "long long", "uint64": "unsigned long long"}
 _NAMES |= {"float32": "float", "float64": "double", "complex64": "float2", "complex128": "double2"}
 _NAMES |= {"float16": "__half", "bfloat16": "__nv_bfloat16"}
+_NAMES |= {"float8_e4m3fn": "__nv_fp8_e4m3", "float8_e5m2": "__nv_fp8_e5m2"}
 _HELPERS = """
+struct __nv_fp8_e4m3;
+struct __nv_fp8_e5m2;
 struct __half;
 struct __nv_bfloat16;
 struct nj_address {
@@ -29,7 +32,7 @@ struct nj_address {
 };
 template <class nj_To, class nj_From> __device__ nj_To nj_bits(nj_From nj_from) {
   nj_To nj_to = nj_To();
-  memcpy(&nj_to, &nj_from, 2);
+  memcpy(&nj_to, &nj_from, sizeof(nj_To) < sizeof(nj_From) ? sizeof(nj_To) : sizeof(nj_From));
   return nj_to;
 }
 """
@@ -61,7 +64,7 @@ def wrapper(source: Source, name: str, prototype: Prototype, arch: str) -> Wrapp
     call, returned = f"{name}({', '.join(passed)})", prototype.result
     if returned:
         call = f"({_NAMES[returned.name]}){call}"
-        call = f"return nj_bits<int>({call})" if returned.is_half else f"return {call}"
+        call = f"return nj_bits<int>({call})" if returned.is_narrow_float else f"return {call}"
     head = f"{_carrier(returned) if returned else 'void'} {symbol}({', '.join(declared)})"
     return Wrapper(source, symbol, f'extern "C" __device__ {head} {{ {call}; }}\n')
 
@@ -73,7 +76,9 @@ def _carrier(dtype: DType) -> str:
 def _argument(parameter: Parameter, value: str, is_checked: bool) -> str:
     type_ = _NAMES[parameter.dtype.name]
     if not parameter.is_pointer:
-        return f"nj_bits<{type_}>({value})" if parameter.dtype.is_half else f"({type_}){value}"
+        return (
+            f"nj_bits<{type_}>({value})" if parameter.dtype.is_narrow_float else f"({type_}){value}"
+        )
     # An int64 may be a long or a long long, and a complex number one of several classes.
     return (
         f"nj_address{{{value}}}"

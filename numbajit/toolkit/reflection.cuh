@@ -4,6 +4,12 @@ struct __half;
 struct __half2;
 struct __nv_bfloat16;
 struct __nv_bfloat162;
+struct __nv_fp8_e4m3;
+struct __nv_fp8x2_e4m3;
+struct __nv_fp8x4_e4m3;
+struct __nv_fp8_e5m2;
+struct __nv_fp8x2_e5m2;
+struct __nv_fp8x4_e5m2;
 
 enum { nj_unknown, nj_bool, nj_signed, nj_unsigned, nj_float, nj_brain, nj_complex, nj_char };
 
@@ -30,6 +36,13 @@ NJ_LANE(__half, nj_float, 2)
 NJ_LANE(__half2, nj_float, 2)
 NJ_LANE(__nv_bfloat16, nj_brain, 2)
 NJ_LANE(__nv_bfloat162, nj_brain, 2)
+// Like bfloat16, e4m3 is the second float of its size.
+NJ_LANE(__nv_fp8_e4m3, nj_brain, 1)
+NJ_LANE(__nv_fp8x2_e4m3, nj_brain, 1)
+NJ_LANE(__nv_fp8x4_e4m3, nj_brain, 1)
+NJ_LANE(__nv_fp8_e5m2, nj_float, 1)
+NJ_LANE(__nv_fp8x2_e5m2, nj_float, 1)
+NJ_LANE(__nv_fp8x4_e5m2, nj_float, 1)
 #pragma nv_diag_suppress 1215, 1444  // some vectors are deprecated
 NJ_LANES(signed char, char, nj_signed)
 NJ_LANES(unsigned char, uchar, nj_unsigned)

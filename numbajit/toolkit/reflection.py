@@ -45,6 +45,10 @@ class CType(NamedTuple):
         """Whether an array of them is what a pointer of this type expects."""
         if self.dtype in (None, dtype) or (self.has_any_sign and dtype.itemsize == 1):
             return True
+        if self.is_pointer and isinstance(self.dtype, dtypes.Float8Type):
+            return dtype.is_integer  # as bytes, alone or packed in words
+        if self.is_pointer and isinstance(dtype, dtypes.Float8Type):
+            return self.dtype is dtypes.uint8  # which is CUDA's __nv_fp8_storage_t
         return dtype.real is self.dtype and self.lanes % 2 == 0  # float2 is CUDA's complex
 
 
@@ -69,7 +73,8 @@ def _decoded(code: int) -> CType:
     code, how = divmod(code, 4)
     code, lane = divmod(code, 256)
     kind, width, (size, alignment) = _KINDS[lane % 8], lane // 8, divmod(code, 4096)
-    dtype = {"": None, "char": dtypes.int8, "bfloat16": dtypes.bfloat16}.get(kind)
+    second = dtypes.bfloat16 if width == 2 else dtypes.float8_e4m3fn
+    dtype = {"": None, "char": dtypes.int8, "bfloat16": second}.get(kind)
     if len(kind) == 1:
         dtype = dtypes.of_kind(kind, width)
     return CType(dtype, size, alignment, how > 0, how == 2, kind == "char")

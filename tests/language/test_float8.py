@@ -107,3 +107,102 @@ def test_shared_and_local_arrays_scalars_and_shuffles(device, dtype):
     reverse[1, 256](put(device, values), dtype(-1.75), out)
     expected = [values[255 - (np.arange(256) ^ 1)], *(np.full(256, x, dtype) for x in (-1.75, 0.3))]
     np.testing.assert_array_equal(bits(jit.to_host(out)), bits(np.stack(expected)))
+
+
+@both_formats
+def test_arithmetic_rounds_as_ml_dtypes_does(device, dtype):
+    def compute(x, y):
+        return x + y, x * y, x / y, -x, abs(x), np.sqrt(x), np.nextafter(x, y), x < y, np.isnan(x)
+
+    x, y = (each.ravel() for each in np.meshgrid(every(dtype), every(dtype)))
+    results = jit.elementwise(compute)(put(device, x), put(device, y))
+    for got, expected in zip(map(jit.to_host, results), compute(x, y), strict=True):
+        assert got.dtype == expected.dtype
+        np.testing.assert_array_equal(got.astype("f4"), expected.astype("f4"))
+
+
+def test_reductions_and_scans(scheduled):
+    values = np.random.default_rng(0).uniform(-2, -0.5, (3, 5000)).astype(E4M3)
+    wide, x = values.astype("f4"), put(scheduled, values)
+    cases = [
+        (jit.reduction(op="max")(lambda v: v)(x, axis=1), wide.max(1)),
+        (jit.reduction(op="sum")(lambda v: v)(x, axis=0), wide.sum(0)),
+        (jit.scan(op="max")(lambda v: v)(x), np.maximum.accumulate(wide, 1)),
+        (jit.scan()(lambda v: v)(put(scheduled, values[0, :200])), wide[0, :200].cumsum()),
+    ]
+    for got, expected in cases:
+        np.testing.assert_array_equal(bits(jit.to_host(got)), bits(expected.astype(E4M3)))
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_89", "sm_120"])
+def test_a_quantising_kernel_moves_16_bytes_at_once(compiler, arch):
+    quantise = jit.elementwise(lambda x: jit.float8_e4m3fn(x))
+    ptx = quantise.compile(np.zeros(1 << 22, BFLOAT16), arch=arch).ptx
+    assert ("cvt.rn.satfinite.e4m3x2" in ptx) == (arch != "sm_80")
+    assert "ld.global.nc.v4" in ptx or "ld.global.v4" in ptx
+
+
+def test_bit_casts_of_numbers_arrays_and_vectors(device):
+    @jit.rawkernel(check=True)
+    def kernel(x, codes, out):
+        out[0] = x[0].view(jit.uint32)
+        out[1] = (x[1].view(jit.int32) ^ 1).view(jit.float32) > x[1]
+        out[2] = codes[1].view(jit.float8_e5m2)
+        out[3] = x.view(jit.uint8)[7]
+        out[4] = (x[:2] * 2).view(jit.int32)[1]
+        out[5] = jit.float16(-2).view(jit.int16)
+
+    x, codes, out = np.float32([-1.5, 3]), np.uint8([0, 0xC6]), device.zeros(6, "int64")
+    kernel[1, 1](device.put(x), device.put(codes), out)
+    expected = [x.view("u4")[0], 1, -6, x.view("u1")[7], (x * 2).view("i4")[1], -0x4000]
+    assert device.get(out).tolist() == expected
+    with pytest.raises(TypeError, match="Cannot view float32 as int64"):
+        jit.elementwise(lambda v: v.view(jit.int64))(x)
+
+
+def test_atomics_are_refused():
+    with pytest.raises(TypeError, match="does not work on float8_e5m2"):
+        jit.rawkernel()(lambda x: jit.atomic_add(x, 0, 1))[1, 1](np.zeros(4, E5M2))
+
+
+@pytest.mark.parametrize(("dtype", "since"), [("float16", "sm_80"), (BFLOAT16, "sm_90")])
+def test_16_bit_atomic_additions_round_as_sums_do(device, compiler, dtype, since):
+    @jit.rawkernel()
+    def add(totals, terms, olds):
+        olds[jit.grid(1)] = jit.atomic_add(totals, jit.grid(1), terms[jit.grid(1)])
+
+    x = every(dtype)
+    y = np.random.default_rng(0).permutation(x)
+    y[::2] = np.roll(x, 301)[::2]  # of a like size, so that the sum must be rounded
+    totals, olds = put(device, x), put(device, np.zeros_like(x))
+    add[256, 256](totals, put(device, y), olds)
+    np.testing.assert_array_equal(jit.to_host(totals).astype("f4"), (x + y).astype("f4"))
+    np.testing.assert_array_equal(bits(jit.to_host(olds)), bits(x))
+    assert "atom.add.noftz" in add.compile(x, y, x.copy(), arch=since).ptx
+
+
+CPP = """
+#include <cuda_fp8.h>
+__device__ __nv_fp8_e5m2 twice(__nv_fp8_e4m3 x) { return __nv_fp8_e5m2(2 * float(x)); }
+extern "C" __global__ void scale(const __nv_fp8_e4m3* x, __nv_fp8_e5m2 by, float* out) {
+    out[threadIdx.x] = float(x[threadIdx.x]) * float(by);
+}
+"""
+
+
+def test_cpp_kernels_and_functions(gpu):
+    module, x = jit.Module(CPP), every(E4M3)
+    module.kernel("scale")[1, 256](jit.to_device(x), 0.3, out := gpu.zeros(256, "f4"))
+    np.testing.assert_array_equal(gpu.get(out), x.astype("f4") * float(E5M2(0.3)))
+    with pytest.raises(TypeError, match="pointer to float8_e4m3fn"):
+        module.kernel("scale")[1, 256](jit.to_device(every(E5M2)), 0.3, out)
+    twice = module.device_function("twice", "float8_e5m2(float8_e4m3fn)")
+    got = jit.to_host(jit.elementwise(lambda v: twice(v))(jit.to_device(x)))
+    np.testing.assert_array_equal(got.astype("f4"), (x.astype("f4") * 2).astype(E5M2).astype("f4"))
+
+
+def test_dask_arrays():
+    values = np.linspace(-500, 500, 40, dtype="f4")
+    chunked = pytest.importorskip("dask.array").from_array(values, 20)
+    got = jit.elementwise(lambda x: jit.float8_e4m3fn(x))(chunked).compute()
+    np.testing.assert_array_equal(bits(got), bits(values.astype(E4M3)))

@@ -93,6 +93,10 @@ def _shuffle(context: Any, builder: Any, step: Operation, mask: Any, *values: An
 
 def _atomic(context: Any, builder: Any, step: Operation, pointer: Any, *values: Any) -> Any:
     name, dtype, type_ = step.name.removeprefix("atomic_"), step.results[0].type, values[0].type
+    if dtype.is_half:
+        suffix = "bf16" if dtype.name == "bfloat16" else "f16"
+        text = f"atom.add.noftz.{suffix} $0, [$1], $2;"
+        return call_ptx(builder, f"numbajit_add_{suffix}", text, I16, [pointer, *values], False)
     if type_ == I16:
         text = "atom.cas.b16 $0, [$1], $2, $3;"
         return call_ptx(builder, "numbajit_swap_16", text, I16, [pointer, *values], pure=False)

@@ -2,7 +2,7 @@
 
 In a signature, a dtype's name stands for that type. A word of `TYPE_CLASSES` stands for one type of
 its class, the same throughout, and `any` for any type. `...` repeats the word before it.
-Narrow floats are only loaded, stored, selected and converted. A complex number is two floats.
+Narrow floats have no arithmetic but the atomic addition. A complex number is two floats.
 """
 
 from __future__ import annotations
@@ -39,6 +39,7 @@ TYPE_CLASSES: dict[str, set[Any]] = {
     "scalar": {dtype.real for dtype in dtypes.ALL},
     "word": _WORDS,
     "word_or_float": _WORDS | _FLOATS,
+    "addend": _WORDS | _FLOATS | {dtypes.float16, dtypes.bfloat16},
     "unsigned": {dtypes.uint16, dtypes.uint32, dtypes.uint64},
     "pointer": {*PointerType},
     "nonlocal": {*PointerType} - {PointerType.LOCAL},
@@ -99,7 +100,7 @@ _PURE = {
 }
 _WITH_EFFECTS = {
     "store": "pointer scalar... ->",
-    "atomic_add": "nonlocal word_or_float -> word_or_float",
+    "atomic_add": "nonlocal addend -> addend",
     "atomic_min atomic_max atomic_xchg atomic_and atomic_or atomic_xor": "nonlocal word -> word",
     # An atomic addition in global memory that waits for no answer.
     "accumulate": "nonlocal word_or_float ->",

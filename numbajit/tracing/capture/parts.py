@@ -1,4 +1,4 @@
-"""The real and imaginary parts of complex arrays.
+"""The real and imaginary parts of complex arrays, and views of an array's bits as another type.
 
 A part is a copy, which fuses, until it or its whole may be written. It then becomes the view that
 the library would have given.
@@ -7,6 +7,7 @@ the library would have given.
 from __future__ import annotations
 
 import functools
+import operator
 import weakref
 from collections.abc import Iterable
 from typing import Any
@@ -52,7 +53,10 @@ def _as_a_view(trace: Any, whole: Storage, part: Storage) -> None:
     memory, (_, views, name) = trace.memory, part.part_of
     memory.flush([whole])
     slot, fetch = memory.next_slot(), trace.fetcher(trace.array_class(trace, whole, views))
-    trace.recording.act(lambda values: values.__setitem__(slot, getattr(fetch(values), name)))
+    take: Any = operator.attrgetter(name)
+    if name == "view":
+        take = operator.methodcaller(name, trace.dialect.native(part.dtype))
+    trace.recording.act(lambda values: values.__setitem__(slot, take(fetch(values))))
     view = trace.recording.note(
         lambda: trace.view_of(trace.values[slot], "It")._replace(owner=None)
     )

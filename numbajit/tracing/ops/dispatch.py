@@ -14,6 +14,7 @@ from numbajit.tracing.capture.session import Session
 from numbajit.tracing.capture.trace import Trace, storages_in
 from numbajit.tracing.capture.values import NumberTracer
 from numbajit.tracing.ops import (
+    eight_bits,
     norms,
     numpy_api,
     numpy_indexing,
@@ -69,6 +70,8 @@ def call(
 
 def _call(trace: Trace, name: str, fusing: Any, function: Any, args: Any, kwargs: Any) -> Any:
     spellings = selecting.spellings_of(trace, name, fusing, function, args, kwargs)
+    if spellings and eight_bits.is_arithmetic(trace, name, args, kwargs):
+        spellings = []
     if spellings and not trace.recording.note(trace.dialect.forbids_fusion):
         for spelling in spellings:
             with contextlib.suppress(Unfusable):
