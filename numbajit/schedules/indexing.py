@@ -103,6 +103,11 @@ def moved(cursors: tuple[Cursor, ...], group: int, place: Values) -> tuple[Curso
     return tuple_map(one_moved, cursors)
 
 
+def advanced(cursors: tuple[Cursor, ...], distance: Any) -> tuple[Cursor, ...]:
+    """Some arrays, starting so many elements further on."""
+    return tuple_map(lambda each: Cursor(advance(each.data, distance), *each[1:]), cursors)
+
+
 def with_targets(sources: Values, targets: tuple[Cursor, ...]) -> tuple[Cursor, ...]:
     """The sources' cursors, of which `StepWriter.step` gave some as the numbers of targets."""
     return tuple_map(lambda each: each if isinstance(each, tuple) else targets[each], sources)

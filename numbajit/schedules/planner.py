@@ -12,6 +12,7 @@ from numbajit.schedules.cpu import elementwise as cpu_elementwise
 from numbajit.schedules.cpu import multipass_rows as cpu_multipass_rows
 from numbajit.schedules.gpu import elementwise as gpu_elementwise
 from numbajit.schedules.gpu import multipass_rows as gpu_multipass_rows
+from numbajit.schedules.gpu.rows_with_columns import TurnSchedule
 from numbajit.schedules.indexing import FIXED, SCALAR
 from numbajit.schedules.loop_nest import Dimension, LoopNest, Operand
 from numbajit.schedules.program import ELEMENTWISE, REDUCTION, Program, Sweep
@@ -27,6 +28,7 @@ class Planner:
         self.plan = Plan(situation.slots, returns_tuple=returns_tuple)
         self.has_warps, self._overlaps = situation.has_warps, situation.overlaps
         self._most_cluster_blocks = situation.most_cluster_blocks
+        self._multiprocessors = situation.multiprocessors
 
     def add(
         self,
@@ -112,9 +114,19 @@ class Planner:
             return reduction_plan.steps(nest, self.plan, self.has_warps)
         if program.schedule == ELEMENTWISE:
             return [(gpu_elementwise if self.has_warps else cpu_elementwise).schedule(nest)]
+        if program.column_outputs:
+            return self._with_columns(nest)
         if self.has_warps:
             return [gpu_multipass_rows.schedule(nest, self._most_cluster_blocks)]
         return [cpu_multipass_rows.schedule(nest)]
+
+    def _with_columns(self, nest: LoopNest) -> list[Step]:
+        """Each block totals the columns of its own rows, and a reduction then joins the blocks'."""
+        turns = TurnSchedule(nest, self._multiprocessors) if self.has_warps else None
+        parts = turns.parts if turns else cpu_multipass_rows.parts(nest)
+        first, second = reduction_plan.with_partial_columns(nest, self.plan, parts)
+        step = turns.step(first) if turns else cpu_multipass_rows.schedule(first)
+        return [step, *reduction_plan.steps(second, self.plan, self.has_warps)]
 
 
 def _flipped(operand: Operand, axes: Shape) -> Operand:

@@ -1,6 +1,7 @@
 """What a scheduled kernel computes, and the kernel-language steps that its schedules share.
 
 A program has numbered values. A *row* is the elements that a reduction combines into one value.
+A *column* is the elements that have the same place in every row.
 """
 
 from __future__ import annotations
@@ -62,9 +63,11 @@ class Program(NamedTuple):
     sources: tuple[int, ...]
     row_sources: tuple[int, ...]
     reducing: tuple[Sweep, ...]
-    # The last sweep computes the first outputs. The others have one value for each row.
+    # The last sweep computes the first outputs, and after them any values that it reduces down the
+    # columns. The next outputs have one value for each row, and the rest one for each column.
     last: Sweep
     row_outputs: tuple[int, ...]
+    column_outputs: tuple[int, ...] = ()
 
 
 def call(callee: Callee, *values: Any) -> Values:
@@ -131,11 +134,14 @@ def picked(items: Values, numbers: tuple[int, ...]) -> Values:
     return tuple_map(lambda number: items[number], numbers)
 
 
-def start_row(program: Program, sources: Values, group: int) -> Values:
-    """The first sweep's `row`."""
-    inputs = read_all(picked(sources, program.row_sources), group, (0,))
-    given = picked(program.sources, program.row_sources)
-    return run_instructions(program.instructions, given, inputs, program.reducing[0].row)
+def row_inputs(program: Program, sources: Values, group: int) -> Values:
+    return read_all(picked(sources, program.row_sources), group, (0,))
+
+
+def start_row(program: Program, inputs: Values) -> Values:
+    """The first sweep's `row`, from the `row_inputs`."""
+    given, sweeps = picked(program.sources, program.row_sources), (*program.reducing, program.last)
+    return run_instructions(program.instructions, given, inputs, sweeps[0].row)
 
 
 def after_sweep(program: Program, number: int, row: Values, total: Values) -> Values:
@@ -147,3 +153,16 @@ def after_sweep(program: Program, number: int, row: Values, total: Values) -> Va
 
 def row_outputs(program: Program, row: Values) -> Values:
     return run_instructions(program.instructions, program.last.row, row, program.row_outputs)
+
+
+def by_role(program: Program, targets: Values) -> tuple[Values, Values, Values]:
+    """A row program's targets: for elements, for rows, and for the columns' partial totals."""
+    elements = len(program.last.wanted) - len(program.last.totals)
+    rows = elements + len(program.row_outputs)
+    return targets[:elements], targets[elements:rows], targets[rows:]
+
+
+def with_element(sweep: Sweep, total: Values, wanted: Values) -> Values:
+    """A column's total with one more element, for which the last sweep has computed `wanted`."""
+    values = converted(wanted[len(wanted) - len(total) :], sweep.types)
+    return converted(combine(sweep.combiners, total, values), sweep.types)

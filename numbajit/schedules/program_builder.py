@@ -36,6 +36,7 @@ class ProgramBuilder:
         self._per_row: set[int] = set()
         self._in_memory: set[int] = set()
         self._sweeps: list[Sweep] = []
+        self._down_columns = Sweep()
 
     def _add(self, key: Hashable, instruction: Any, is_per_row: bool, depth: int = 0) -> int:
         if (number := self._numbers.setdefault(key, len(self._depths))) == len(self._depths):
@@ -73,8 +74,14 @@ class ProgramBuilder:
         """A value, converted as a store into an array would convert it."""
         return self.apply(assign_as, [value, self.constant(dtype)])
 
-    def reduce(self, combiner: Combiner, values: Sequence[int], given: Sequence[Any]) -> list[int]:
-        """The totals of some values, whose own types are `given`."""
+    def reduce(
+        self,
+        combiner: Combiner,
+        values: Sequence[int],
+        given: Sequence[Any],
+        of_columns: bool = False,
+    ) -> list[int]:
+        """The totals of some values, whose own types are `given`. No element may use a column's."""
         types, neutral = combiner.types, combiner.neutral
         if neutral is None:
             values, types = (self.constant(True), *values), (dtypes.bool_, *types)
@@ -85,29 +92,37 @@ class ProgramBuilder:
         wanted = tuple(map(self.assigned, values, (dtypes.int32,) if is_narrow else types))
         depth, count = max(self._depths[value] for value in wanted), len(self._depths)
         totals = tuple(
-            self._add((combiner, wanted, item), None, True, depth + 1) for item in range(len(types))
+            self._add((combiner, wanted, item, of_columns), None, True, depth + 1)
+            for item in range(len(types))
         )
-        if len(self._depths) > count:
+        more = Sweep(
+            wanted=wanted, combiners=(combiner,), types=types, neutral=neutral, totals=totals
+        )
+        if len(self._depths) > count and of_columns:
+            self._down_columns = _both(self._down_columns, more)
+        elif len(self._depths) > count:
             self._sweeps += [Sweep()] * (depth + 1 - len(self._sweeps))
-            more = Sweep(
-                wanted=wanted, combiners=(combiner,), types=types, neutral=neutral, totals=totals
-            )
-            self._sweeps[depth] = Sweep(*map(operator.add, self._sweeps[depth], more))
+            self._sweeps[depth] = _both(self._sweeps[depth], more)
         return list(totals[-len(combiner.types) :])
 
-    def build(self, per_element: Sequence[int], per_row: Sequence[int] = ()) -> Program:
+    def build(
+        self,
+        per_element: Sequence[int],
+        per_row: Sequence[int] = (),
+        per_column: Sequence[int] = (),
+    ) -> Program:
         """The program whose outputs are these values."""
         instructions, sources = tuple(self._instructions), tuple(self.sources.values())
-        sweeps = [*self._sweeps, Sweep(wanted=tuple(per_element))]
+        sweeps = [*self._sweeps, _both(Sweep(wanted=tuple(per_element)), self._down_columns)]
         schedule = REDUCTION if self._sweeps else ELEMENTWISE
         once = _reached(instructions, per_row)
-        if self._sweeps and (self._sweeps[1:] or per_element or once & self._in_memory):
+        revisits = self._sweeps and (self._sweeps[1:] or per_element or once & self._in_memory)
+        if revisits or per_column:
             schedule, once, sweeps = ROWS, self._per_row, self._along_rows(sweeps, per_row)
         *reducing, last = sweeps
         row_sources = _positions(sources, once)
-        return Program(
-            schedule, instructions, sources, row_sources, (*reducing,), last, (*per_row,)
-        )
+        outputs = tuple(per_row), tuple(per_column)
+        return Program(schedule, instructions, sources, row_sources, (*reducing,), last, *outputs)
 
     def _along_rows(self, sweeps: list[Sweep], outputs: Sequence[int]) -> list[Sweep]:
         """Give each sweep its loads, and only the row's values that are still needed."""
@@ -120,12 +135,19 @@ class ProgramBuilder:
         return sweeps
 
 
-def holding_rows(program: Program, may_hold: Callable[[Instruction | None], bool]) -> Program:
+def _both(first: Sweep, second: Sweep) -> Sweep:
+    return Sweep(*map(operator.add, first, second))
+
+
+def holding_rows(
+    program: Program, may_hold: Callable[[Instruction | None], bool], loaded: Sequence[int] = ()
+) -> Program:
     """The program for threads that keep their elements' values from one sweep to the next.
 
     `may_hold` gets a value's instruction, or None for a load. What it refuses is computed again.
+    The sources numbered in `loaded`, in rising order, are held from before the first sweep.
     """
-    sweeps, computed = [*program.reducing, program.last], [set[int]()]
+    sweeps, computed = [*program.reducing, program.last], [{program.sources[n] for n in loaded}]
     for sweep in program.reducing:
         own = _reached(program.instructions, sweep.wanted, sweep.row).difference(sweep.row)
         computed.append(computed[-1] | {n for n in own if may_hold(program.instructions[n])})
@@ -133,7 +155,7 @@ def holding_rows(program: Program, may_hold: Callable[[Instruction | None], bool
     for number, sweep in reversed(list(enumerate(sweeps))):
         earlier, sweep = computed[number], sweep._replace(holds=held)
         used = _reached(program.instructions, sweep.wanted + held, earlier.union(sweep.row))
-        held = tuple(sorted(used & earlier))
+        held = tuple(sorted(used & earlier if number else earlier))
         sweeps[number] = _loading(sweep, program.sources, held, used.difference(held, sweep.row))
     return program._replace(reducing=tuple(sweeps[:-1]), last=sweeps[-1])
 
@@ -160,6 +182,20 @@ def in_two_passes(program: Program) -> tuple[Program, Program]:
         reducing=(sweep._replace(wanted=sweep.totals),),
     )
     return _pruned(program._replace(row_sources=(), row_outputs=sweep.totals)), _pruned(second)
+
+
+def finishing_columns(program: Program) -> tuple[Program, tuple[int, ...]]:
+    """The reduction that gives a row program's column outputs from partial totals.
+
+    Its sources are the accumulators' items, and then those of the program's whose numbers follow.
+    """
+    last, outputs = program.last, program.column_outputs
+    numbers = _positions(program.sources, _reached(program.instructions, outputs))
+    sweep = last._replace(row=(), loads=(), given=(), wanted=last.totals)
+    whole = Program(
+        REDUCTION, program.instructions, program.sources, numbers, (sweep,), Sweep(), outputs
+    )
+    return in_two_passes(whole)[1], numbers
 
 
 def _pruned(program: Program) -> Program:

@@ -8,7 +8,7 @@ from numbajit.schedules import loop_nest
 from numbajit.schedules.cpu import reduction as cpu_reduction
 from numbajit.schedules.gpu import reduce_columns, reduce_rows
 from numbajit.schedules.loop_nest import Dimension, LoopNest, Operand, ReductionSchedule
-from numbajit.schedules.program_builder import in_two_passes
+from numbajit.schedules.program_builder import finishing_columns, in_two_passes
 
 # Partial results may take this much, or a hundredth of the input if that is more.
 _FREE_SCRATCH_BYTES = 1_000_000
@@ -53,6 +53,30 @@ def steps(nest: LoopNest, plan: Plan, has_warps: bool) -> list[Step]:
         schedule.step(first, Dimension(parts, (0,) * count + across_parts)),
         schedule_for(second, 1).step(second, _single_part(second)),
     ]
+
+
+def with_partial_columns(nest: LoopNest, plan: Plan, parts: int) -> tuple[LoopNest, LoopNest]:
+    """A row program that stores `parts` rows of partial totals in place of its column outputs, and
+    the reduction that finishes those."""
+    program, _, kept, row, operands = nest
+    length, types = loop_nest.size(row), program.last.types
+    partials = [Operand(plan.add_scratch(dtype, (parts * length,))) for dtype in types]
+    count, items = len(operands) - len(program.column_outputs), len(types)
+    pairs = list(zip(row, contiguous_strides([d.extent for d in row]), strict=True))
+    finishing, numbers = finishing_columns(program)
+    rest = [*numbers, *range(count, len(operands))]
+    first = nest._replace(
+        kept=[Dimension(d.extent, d.strides[:count] + (0,) * items) for d in kept],
+        reduced=[Dimension(d.extent, d.strides[:count] + (own,) * items) for d, own in pairs],
+        operands=operands[:count] + partials,
+    )
+    return first, LoopNest(
+        finishing,
+        items,
+        [Dimension(d.extent, (*[own] * items, *(d.strides[k] for k in rest))) for d, own in pairs],
+        [Dimension(parts, (length,) * items + (0,) * len(rest))],
+        partials + [operands[k] for k in rest],
+    )
 
 
 def _gpu_schedule(nest: LoopNest, most_parts: int) -> ReductionSchedule:

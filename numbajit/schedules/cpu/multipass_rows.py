@@ -17,6 +17,7 @@ from numbajit.schedules.cpu.stretches import cursors_and_limits, visit_stretches
 from numbajit.schedules.indexing import (
     Axes,
     Values,
+    advanced,
     block_coordinates,
     coordinates,
     moved,
@@ -31,11 +32,14 @@ from numbajit.schedules.program import (
     Program,
     Sweep,
     after_sweep,
+    by_role,
     empty,
     for_element,
     picked,
+    row_inputs,
     row_outputs,
     start_row,
+    with_element,
 )
 from numbajit.schedules.program_builder import holding_rows
 
@@ -49,6 +53,9 @@ _CHEAP = operator.add, operator.sub, operator.mul, unchanged
 _STRIP, _SHORT_ROW = 128, 8
 # There a row has one accumulator, whose sum must stay short.
 _LONGEST_ROW_IN_A_STRIP = 1 << 13
+# A block that totals columns takes so many rows that its partial totals cost little, and so few
+# that their sums stay short.
+_FEWEST_ROWS, _MOST_ROWS = 32, 512
 # The groups of strides that each cursor has.
 KEPT, RUNS, RUN = range(3)
 
@@ -120,11 +127,13 @@ def _store(
     def store(inputs: Values, stretch: range) -> None:
         for at in stretch:
             given = known + get(_from(held, before + at), ())
-            write_all(outputs, RUN, (at,), _wanted(program, program.last, inputs, given, at))
+            values = _wanted(program, program.last, inputs, given, at)
+            total = with_element(program.last, read_all(partials, RUN, (at,)), values)
+            write_all(outputs + partials, RUN, (at,), values[: len(outputs)] + total)
 
     for run in range(row.runs.size):
         place, before = coordinates(row.runs, run), run * row.length
-        outputs = moved(targets, RUNS, place)
+        outputs, _, partials = by_role(program, moved(targets, RUNS, place))
         visit_stretches(store, moved(sources, RUNS, place), RUN, range(row.length), row.limits)
 
 
@@ -138,16 +147,22 @@ def row_by_row(
     share: int,
 ) -> None:
     sources = with_targets(sources, targets)
-    block, split = block_coordinates(blocks)[0], len(program.last.wanted)
+    block, length = block_coordinates(blocks)[0], row.runs.size * row.length
+    of_elements, of_rows, partials = by_role(program, targets)
+    if len(partials):
+        partials = advanced(partials, block * length)
+        targets = of_elements + of_rows + partials
+        for at in range(length):
+            write_all(partials, RUN, (at,), empty(program.last))
     for number in share_of(block, share, kept.size):
         place = coordinates(kept, number)
         inputs, outputs = moved(sources, KEPT, place), moved(targets, KEPT, place)
-        known, held = start_row(program, inputs, RUN), ()
+        known, held = start_row(program, row_inputs(program, inputs, RUN)), ()
         for position, sweep in enumerate(program.reducing):
             total, held = _total(program, sweep, inputs, known, held, row)
             known = after_sweep(program, position, known, total)
-        _store(program, inputs, outputs[:split], known, held, row)
-        write_all(outputs[split:], RUN, (0,), row_outputs(program, known))
+        _store(program, inputs, outputs, known, held, row)
+        write_all(by_role(program, outputs)[1], RUN, (0,), row_outputs(program, known))
 
 
 @compile_time
@@ -159,7 +174,8 @@ def _from_totals(program: Program, sweep: Sweep) -> tuple[int, ...]:
 def _known(program: Program, sweep: Sweep, sources: Values, found: Values, lane: int) -> Values:
     """A sweep's row values for one row of a strip. `found` has arrays of `_from_totals`."""
     given = program.reducing[0].row + _from_totals(program, sweep)
-    values = start_row(program, moved(sources, RUN, (lane,)), RUN) + get(found, lane)
+    inputs = row_inputs(program, moved(sources, RUN, (lane,)), RUN)
+    values = start_row(program, inputs) + get(found, lane)
     return run_instructions(program.instructions, given, values, sweep.row)
 
 
@@ -232,11 +248,20 @@ def _in_strips(nest: LoopNest, rows: int) -> Step:
     return writer.step(side_by_side, cursors, grid, blocks, shares_cursors=True)
 
 
+def _rows_for_a_block(nest: LoopNest) -> int:
+    share = max(1, _BLOCK_OPERATIONS // (loop_nest.size(nest.reduced) * (nest.operations + 1)))
+    return min(max(share, _FEWEST_ROWS), _MOST_ROWS) if nest.program.last.totals else share
+
+
+def parts(nest: LoopNest) -> int:
+    """How many partial totals each column gets."""
+    return ceiling(loop_nest.size(nest.kept), _rows_for_a_block(nest))
+
+
 def schedule(nest: LoopNest) -> Step:
-    program, operations, kept, (*runs, run), _ = nest
-    length = loop_nest.size(nest.reduced)
-    share = max(1, _BLOCK_OPERATIONS // (length * (operations + 1)))
-    is_across = not nest.reduces_fastest or run.extent < _SHORT_ROW
+    program, _, kept, (*runs, run), _ = nest
+    length, share = loop_nest.size(nest.reduced), _rows_for_a_block(nest)
+    is_across = not program.last.totals and (not nest.reduces_fastest or run.extent < _SHORT_ROW)
     if is_across and kept[-1].extent >= _SHORT_ROW and length <= _LONGEST_ROW_IN_A_STRIP:
         return _in_strips(nest, share)
     holding = holding_rows(program, _is_worth_holding)

@@ -54,6 +54,7 @@ from numbajit.schedules.program import (
     empty,
     for_element,
     picked,
+    row_inputs,
     row_outputs,
     start_row,
 )
@@ -107,14 +108,20 @@ def _ends(cursors: Values, share: Share) -> Values:
     return (_pack(cursors, row, position < row.size, min(position, row.size - 1), 1),)
 
 
+def whole_share(cursors: Values, share: Share) -> Values:
+    """All the thread's packs, if its team holds the row."""
+    team, first = share.team, share.start + share.member * share.team.width
+    return _packs(cursors, share, first, fewer_packs(team.packs)) + _ends(cursors, share)
+
+
 @unroll(1)
 def _visit_packs(visit: Any, cursors: Values, share: Share, is_backwards: bool) -> None:
     """Call `visit` on the thread's packs, as many at once as it takes."""
     team = share.team
-    first = share.start + share.member * team.width
     if team.holds_row:
-        visit(_packs(cursors, share, first, fewer_packs(team.packs)) + _ends(cursors, share))
+        visit(whole_share(cursors, share))
         return
+    first = share.start + share.member * team.width
     step = team.packs * team.threads * team.blocks * team.width
     turns = (share.end - share.start) // step
     for turn in range(turns):
@@ -125,7 +132,7 @@ def _visit_packs(visit: Any, cursors: Values, share: Share, is_backwards: bool) 
     visit(_ends(cursors, share))
 
 
-def _packed(values: Values, zero: Any) -> Values:
+def packed(values: Values, zero: Any) -> Values:
     """A pack's values as a thread holds them: 16-bit ones in pairs, after their type.
 
     `zero` is known only at run time. Adding it keeps the compiler from seeing that the next sweep
@@ -147,7 +154,7 @@ def _unpacked(dtype: Any, words: Values) -> Values:
     return values
 
 
-def _results(program: Program, sweep: Sweep, row: Values, held: Values, inputs: Values) -> Values:
+def results_of(program: Program, sweep: Sweep, row: Values, held: Values, inputs: Values) -> Values:
     """What a sweep computes for each element of a pack."""
     runs = tuple_map(lambda run: _unpacked(*run), held)
     given = tuple_map(lambda n: row + column(runs, n) + inputs[n], upto(len(inputs)))
@@ -158,17 +165,49 @@ def _add(
     program: Program, sweep: Sweep, row: Values, held: Values, pack: Values, zero: Any
 ) -> tuple[Values, Values]:
     """Return what the thread then holds of a pack, and the pack's total."""
-    results, count = _results(program, sweep, row, held, pack[2]), len(sweep.wanted)
+    results, count = results_of(program, sweep, row, held, pack[2]), len(sweep.wanted)
     elements = tuple_map(lambda values: converted(values[:count], sweep.types), results)
-    kept = tuple_map(lambda n: _packed(column(results, count + n), zero), upto(len(sweep.holds)))
+    kept = tuple_map(lambda n: packed(column(results, count + n), zero), upto(len(sweep.holds)))
     return kept, combine_all(sweep.combiners, elements)
 
 
 def _store(program: Program, row: Values, held: Values, pack: Values, targets: Values) -> None:
     exists, place, inputs = pack
-    results = _results(program, program.last, row, held, inputs)
+    results = results_of(program, program.last, row, held, inputs)
     if exists:
         write_pack(targets, ROW, offsets(targets, ROW, place), results)
+
+
+def after_reducing(
+    program: Program,
+    sources: Values,
+    share: Share,
+    known: Values,
+    held: Values,
+    place: Values,
+    zero: Any,
+) -> tuple[Values, Values]:
+    """The row's values and what the thread holds, for the last sweep. `place` has the thread's
+    number in its block, and the block's in the team."""
+    (thread, rank), team = place, share.team
+
+    def reduced(position: int, sweep: Sweep) -> Values:
+        total = empty(sweep)
+
+        def add(packs: Values) -> None:
+            nonlocal held, total
+            for pack in packs:  # each pack's held values go from the front to the back
+                holding, added = _add(program, sweep, known, held[0], pack, zero)
+                total = if_then_else(pack[0], combine(sweep.combiners, total, added), total)
+                held = (*held[1:], holding)
+
+        _visit_packs(add, picked(sources, sweep.loads), share, position % 2 == 1)
+        total = team_total(sweep, total, thread, team.threads, max(team.threads, THREADS))
+        return cluster_total(sweep, total, thread, rank, team, position == 0)
+
+    for position, sweep in enumerate(program.reducing):
+        known = after_sweep(program, position, known, reduced(position, sweep))
+    return known, held
 
 
 def in_teams(
@@ -188,24 +227,9 @@ def in_teams(
     place, rank = coordinates(kept, min(number, kept.size - 1)), block % team.blocks
     sources, targets = moved(sources, KEPT, place), moved(targets, KEPT, place)
     share = _share(sources + targets, row, team, rank * team.threads + thread % team.threads)
-    known, held = start_row(program, sources, ROW), ((),) * (team.packs + (team.anchor is not None))
-
-    def reduced(position: int, sweep: Sweep) -> Values:
-        total = empty(sweep)
-
-        def add(packs: Values) -> None:
-            nonlocal held, total
-            for pack in packs:  # each pack's held values go from the front to the back
-                holding, added = _add(program, sweep, known, held[0], pack, zero)
-                total = if_then_else(pack[0], combine(sweep.combiners, total, added), total)
-                held = (*held[1:], holding)
-
-        _visit_packs(add, picked(sources, sweep.loads), share, position % 2 == 1)
-        total = team_total(sweep, total, thread, team.threads, max(team.threads, THREADS))
-        return cluster_total(sweep, total, thread, rank, team, position == 0)
-
-    for position, sweep in enumerate(program.reducing):
-        known = after_sweep(program, position, known, reduced(position, sweep))
+    known = start_row(program, row_inputs(program, sources, ROW))
+    held = ((),) * (team.packs + (team.anchor is not None))
+    known, held = after_reducing(program, sources, share, known, held, (thread, rank), zero)
     if number >= kept.size:
         return
     if split := len(program.last.wanted):
@@ -223,7 +247,7 @@ def in_teams(
 
 
 def _vectors(
-    nest: LoopNest, moving: list[int], streamed: list[int]
+    nest: LoopNest, moving: list[int], streamed: list[int], may_anchor: bool
 ) -> tuple[int, list[int], int | None]:
     """The width of a pack, the operands whose packs are one access, and the anchor."""
     (_, _, kept, row, operands), dimensions = nest, nest.dimensions
@@ -241,7 +265,8 @@ def _vectors(
         start = operands[k].misalignment(width) / operands[k].itemsize
         return row[0].strides[k], start, *(d.strides[k] % width for d in kept if d.extent > 1)
 
-    if streamed and len(row) == 1 and row[0].extent >= _LONG_ROW and not suits(width):
+    is_long = len(row) == 1 and row[0].extent >= _LONG_ROW
+    if may_anchor and streamed and is_long and not suits(width):
         stride, start, *_ = first = phase(streamed[0])
         alike = [k for k in moving if phase(k) == first]
         if width > 1 and stride == 1 and float(start).is_integer() and set(streamed) <= set(alike):
@@ -256,23 +281,36 @@ def _is_loaded_or_narrow(step: Instruction | None) -> bool:
     return step is None or (step.dtype is not None and step.dtype.itemsize <= 2)
 
 
+class RowPacks:
+    """How threads read a nest's rows, and what it takes to hold them."""
+
+    def __init__(self, nest: LoopNest, may_anchor: bool = True) -> None:
+        (program, _, _, row, operands), dimensions = nest, nest.dimensions
+        own = enumerate(operands[: len(operands) - len(program.column_outputs)])
+        moving = [k for k, o in own if o.kind == SCALAR and row[-1].strides[k]]
+        streamed = [
+            k for k in moving if loop_nest.footprint(dimensions, k) == loop_nest.size(dimensions)
+        ]
+        self.width, self.vectors, self.anchor = _vectors(nest, moving, streamed, may_anchor)
+        # The numbers of the sources that have an element of their own for each of the nest's.
+        self.streams = tuple(k for k in streamed if k < nest.sources)
+        sizes = [operands[k].itemsize for k in self.streams]
+        self._is_packed = self.width > 1 and 2 in sizes
+        self.held_bytes = sum(2 if self._is_packed and n == 2 else max(n, 4) for n in sizes) or 4
+
+    def may_hold(self, step: Instruction | None) -> bool:
+        return not self._is_packed or _is_loaded_or_narrow(step)
+
+
 def schedule(nest: LoopNest, most_cluster_blocks: int) -> Step:
-    (_, _, kept, row, operands), dimensions = nest, nest.dimensions
-    moving = [k for k, o in enumerate(operands) if o.kind == SCALAR and row[-1].strides[k]]
-    streamed = [
-        k for k in moving if loop_nest.footprint(dimensions, k) == loop_nest.size(dimensions)
-    ]
-    width, vectors, anchor = _vectors(nest, moving, streamed)
-    sizes = [operands[k].itemsize for k in streamed if k < nest.sources]
-    is_packed = width > 1 and 2 in sizes
-    held_bytes = sum(size if is_packed and size == 2 else max(size, 4) for size in sizes) or 4
+    (_, _, kept, row, operands), packs = nest, RowPacks(nest)
+    width, anchor, held_bytes = packs.width, packs.anchor, packs.held_bytes
     team = team_for(loop_nest.size(row), width, nest.most_copies, held_bytes, most_cluster_blocks)
     if team.holds_row:
-        may_hold = _is_loaded_or_narrow if is_packed else lambda step: True
-        nest = nest._replace(program=holding_rows(nest.program, may_hold))
+        nest = nest._replace(program=holding_rows(nest.program, packs.may_hold))
     writer, threads = StepWriter(nest), max(team.threads, THREADS)
     wide = loop_nest.wide_lookups(operands, nest.dimensions, width if anchor is None else 1)
-    cursors = writer.cursors([kept, row], [ROW], vectors, wide)
+    cursors = writer.cursors([kept, row], [ROW], packs.vectors, wide)
     blocks = ceiling(loop_nest.size(kept) * team.threads, threads) * team.blocks
     grid = writer.axes([blocks]), writer.axes_of(kept), writer.axes_of(row)
     rest = *grid, 0, Static(team._replace(anchor=anchor))

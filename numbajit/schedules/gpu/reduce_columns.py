@@ -132,11 +132,11 @@ def _add_batch(
 
 
 @unroll(1)
-def _combine_levels(
-    sweep: Sweep, totals: Values, thread: Any, level: Any, depth: Any, lanes: Any
+def combine_levels(
+    sweep: Sweep, totals: Values, shared: Values, thread: Any, level: Any, depth: Any, lanes: Any
 ) -> Values:
-    """Combine the threads that lie `lanes` apart, into those at level 0."""
-    shared = allocate(shared_memory, (len(totals), THREADS), totals[0])
+    """Combine the threads that lie `lanes` apart, into those at level 0. `shared` has an
+    accumulator for each total and thread."""
     while depth > 1:
         half = depth + 1 >> 1
         if half <= level < depth:
@@ -184,7 +184,8 @@ def across_columns(
 
     level = outer_level * inner_depth + inner_level
     if has_levels:
-        totals = _combine_levels(sweep, totals, thread, level, depth * inner_depth, lanes)
+        shared = allocate(shared_memory, (len(totals), THREADS), totals[0])
+        totals = combine_levels(sweep, totals, shared, thread, level, depth * inner_depth, lanes)
     if level == 0:
         targets = moved(targets, PART, (part,))
         for load, first in enumerate(outputs):

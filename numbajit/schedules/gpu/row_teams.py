@@ -56,8 +56,13 @@ def team_for(
     if members > (2 * THREADS if most > usual else MOST_THREADS_PER_BLOCK):
         threads = min(max(members // most_blocks, THREADS), MOST_THREADS_PER_BLOCK)
         blocks = min(ceiling(packs, threads * most), most_blocks)
-    each = next((n for n in _PACK_COUNTS if n * threads * blocks >= packs), packs)
+    each = rounded_packs(ceiling(packs, threads * blocks))
     return Team(threads, blocks, each if each <= most else usual, width, each <= most)
+
+
+def rounded_packs(packs: int) -> int:
+    """Few counts are used, so that rows of many lengths share a kernel."""
+    return next((count for count in _PACK_COUNTS if count >= packs), packs)
 
 
 @compile_time

@@ -12,7 +12,7 @@ from numbajit.schedules.scan_program import ScanBuilder
 from numbajit.tracing.graph import ArrayGraph, Node
 from numbajit.tracing.maps import CALL
 from numbajit.tracing.passes.folding import READS, tree_of, with_views_folded
-from numbajit.tracing.passes.grouping import FusionGroup, grouped, loads_of
+from numbajit.tracing.passes.grouping import COLUMN, ELEMENT, ROW, FusionGroup, grouped, loads_of
 
 
 class FusedLaunch(NamedTuple):
@@ -63,13 +63,13 @@ class _Writer:
         self.stored: dict[Node, int] = {}
         self.scattered: list[int] = []
         self.cost = 0
-        for store, is_per_row in group.members.items():
+        for store, role in group.members.items():
             tree, found = store.operands[0], dict[Node, int]()
             for node in tree_of(store):
                 if node.kind not in ("address", "scatter"):
                     given = () if node.kind in READS else node.operands[node.kind == "lookup" :]
-                    in_row_tree = is_per_row and tree.kind != "reduce"
-                    found[node] = self._value(node, [found[each] for each in given], in_row_tree)
+                    own = ELEMENT if tree.kind == "reduce" and node is not tree else role
+                    found[node] = self._value(node, [found[each] for each in given], own)
             if group.scatter:
                 self.scattered = [found[operand] for operand in tree.operands]
             else:
@@ -79,7 +79,7 @@ class _Writer:
         self.arguments.setdefault(slot_of(node), node)
         return list(self.arguments).index(slot_of(node))
 
-    def _value(self, node: Node, operands: list[int], in_row_tree: bool) -> int:
+    def _value(self, node: Node, operands: list[int], role: int) -> int:
         builder, attribute = self.builder, node.attribute
         if node.kind == "map":
             meaning = attribute.meaning
@@ -89,7 +89,8 @@ class _Writer:
             return builder.apply(meaning.function, operands, node.dtype, attribute.casts)
         if node.kind in ("reduce", "scan"):
             given = [operand.dtype for operand in node.operands]
-            return builder.reduce(attribute.combiner, operands, given)[attribute.part]
+            totals = builder.reduce(attribute.combiner, operands, given, role == COLUMN)
+            return totals[attribute.part]
         if node.kind == "constant":
             return builder.constant(attribute.value)
         if node.kind == "scalar":
@@ -97,10 +98,10 @@ class _Writer:
         if node.kind == "size":
             return builder.source(FusedSource(None, None, size=(attribute, node.dtype)), True)
         if node.kind == "lookup":
-            return self._looked_up(node, operands, in_row_tree)
+            return self._looked_up(node, operands, role)
         if (source := node.operands[0]) in self.stored:
             return self.stored[source]
-        layout = self.group.spread(attribute, in_row_tree)
+        layout = self.group.spread(attribute, role)
         if source.kind != "index":
             return self._moving(FusedSource(self._argument(source), layout))
         assert node.dtype is not None
@@ -113,12 +114,12 @@ class _Writer:
         is_per_row = not any(source.layout.strides[axis] for axis in self.group.axes or ())
         return self.builder.source(source, is_fixed=False, is_per_row=is_per_row)
 
-    def _looked_up(self, node: Node, operands: list[int], in_row_tree: bool) -> int:
+    def _looked_up(self, node: Node, operands: list[int], role: int) -> int:
         builder, address = self.builder, node.operands[0]
         table = builder.source(FusedSource(self._argument(address.operands[0]), None), True)
         number = list(builder.sources.values()).index(table)
         lane = Lane(number, builder.sources_of(operands), node.attribute, len(operands) > 1)
-        layout = self.group.spread(address.attribute, in_row_tree)
+        layout = self.group.spread(address.attribute, role)
         self.cost += 2
         return builder.apply(
             look_up, [table, self._moving(FusedSource(None, layout, lane=lane)), *operands]
@@ -128,13 +129,16 @@ class _Writer:
         group, members = self.group, self.group.members
         stores = sorted((store for store in members if store in in_memory), key=members.__getitem__)
         sources, outputs = tuple(self.builder.sources), tuple(map(self._output, stores))
-        per_element = self.scattered or [self.stored[s] for s in stores if not members[s]]
-        per_row = [self.stored[store] for store in stores if members[store]]
+        per_element, per_row, per_column = (
+            [self.stored[store] for store in stores if members[store] == role]
+            for role in (ELEMENT, ROW, COLUMN)
+        )
+        per_element = self.scattered or per_element
         if group.scanning:
             axes, *direction = group.scanning.path
             program = self.builder.build_scan(per_element, *direction)
         else:
-            axes, program = group.axes or (), self.builder.build(per_element, per_row)
+            axes, program = group.axes or (), self.builder.build(per_element, per_row, per_column)
         fusion = Fusion(program, self.cost, group.shape, axes, sources, outputs)
         fusion = fusion._replace(scatter=group.scatter)
         nodes = dict.fromkeys(node for store in members for node in (*tree_of(store), store))

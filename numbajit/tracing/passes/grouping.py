@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Hashable, Iterator
 
 from numbajit.arrays.strided import Shape, StridedLayout, memory_order
 from numbajit.schedules.scatter import Scattering
@@ -15,6 +16,13 @@ _MOST_OPERATIONS, _MOST_LOADS = 192, 48
 _ENOUGH_ROWS, _LONG_ROW = 128, 1 << 18
 # Rows that lie crosswise in memory are read well only if they are short or all fit a cache.
 _SHORT_ROW, _FEW_ELEMENTS = 16, 1 << 16
+# Columns are totalled on the way along the rows if there are this many, in runs of this length.
+_ENOUGH_COLUMNS, _ENOUGH_ADJACENT = 32, 8
+# The registers of a GPU's block hold this much of a row and its columns' totals, and a thread's
+# this much of one column.
+_MOST_ROW_BYTES, _MOST_COLUMN_BYTES = 160 << 10, 40
+# A store's *role* in its group: what it has one value for.
+ELEMENT, ROW, COLUMN = range(3)
 
 
 def loads_of(store: Node) -> list[Node]:
@@ -46,6 +54,29 @@ def _suits_rows(shape: Shape, reducing: Reducing, loads: list[Node]) -> bool:
     return length <= _SHORT_ROW or size <= _FEW_ELEMENTS
 
 
+def _row_across(store: Node, loads: list[Node]) -> Shape:
+    """If a store totals columns that a row program could total too: the rows' axes, with the
+    fastest in memory last."""
+    reducing, shape = _reducing(store), _domain(store)
+    # A combiner that joins many at once would be slow on one element at a time.
+    if not reducing or reducing.combiner.op_of_many or _suits_rows(shape, reducing, loads):
+        return ()
+    order = memory_order(shape, [load.attribute.strides for load in loads])
+    long = [axis for axis in order if shape[axis] > 1]
+    row = tuple(itertools.dropwhile(reducing.axes.__contains__, long))
+    if not row or not set(row).isdisjoint(reducing.axes) or shape[row[-1]] < _ENOUGH_ADJACENT:
+        return ()
+    length = math.prod(shape[axis] for axis in row)
+    return row if length >= _ENOUGH_COLUMNS and math.prod(shape) >= _ENOUGH_ROWS * length else ()
+
+
+def _streams(loads: list[Node]) -> dict[Hashable, Node]:
+    """The loads that read another element of an array for each of their own."""
+    arrays = (load for load in loads if load.operands[0].kind != "index")
+    own = (load for load in arrays if load.kind == "address" or not load.attribute.repeats)
+    return {(load.operands[0], load.attribute): load for load in own}
+
+
 class FusionGroup:
     """Stores over one domain. If it reduces, a *row* is what it combines into one value."""
 
@@ -54,8 +85,10 @@ class FusionGroup:
         self.axes: Shape | None = None
         # Whether what follows a reduction may go over the row again, or load or store anything.
         self.revisits_rows = False
-        # Each store, and whether it has one value for each row.
-        self.members: dict[Node, bool] = {}
+        # The axes of the rows, if it also totals the columns across them. The fastest is last.
+        self.across: Shape = ()
+        # Each store, and its role.
+        self.members: dict[Node, int] = {}
         self.operations = self.loads = 0
         # How its one store combines, if that is a scatter.
         self.scatter: Scattering | None = None
@@ -65,30 +98,66 @@ class FusionGroup:
         self.scanning: Scanning | None = None
         self.scanned: set[Node] = set()
 
-    def spread(self, layout: StridedLayout, is_per_row: bool) -> StridedLayout:
-        """A layout over the whole domain."""
-        kept = [axis for axis in range(len(self.shape)) if axis not in (self.axes or ())]
-        return layout.spread(self.shape, kept) if is_per_row else layout
+    def _kept(self, role: int) -> list[int]:
+        """The axes along which a row's or a column's values differ."""
+        axes = range(len(self.shape))
+        return [axis for axis in axes if (axis in (self.axes or ())) == (role == COLUMN)]
 
-    def _is_per_row(self, store: Node) -> bool | None:
-        """Whether a store's tree has a value for each row or each element. None for neither."""
-        if _domain(store) == self.shape:
-            reducing = _reducing(store)
-            return False if not reducing or self.axes in (None, reducing.axes) else None
-        kept = [n for axis, n in enumerate(self.shape) if n != 1 and axis not in (self.axes or ())]
-        fits = self.axes and not _reducing(store) and [n for n in store.shape if n != 1] == kept
-        return True if fits else None
+    def spread(self, layout: StridedLayout, role: int) -> StridedLayout:
+        """A layout over the whole domain."""
+        return layout if role == ELEMENT else layout.spread(self.shape, self._kept(role))
+
+    def _role(self, store: Node, loads: list[Node], in_memory: Collection[Node]) -> int | None:
+        """None if the store has no part in this group's domain."""
+        reducing = _reducing(store)
+        if _domain(store) != self.shape:
+            role = COLUMN if COLUMN in (self.members.get(x.operands[0]) for x in loads) else ROW
+            kept = [self.shape[axis] for axis in self._kept(role) if self.shape[axis] != 1]
+            fits = self.axes and not reducing and [n for n in store.shape if n != 1] == kept
+            return role if fits else None
+        if not reducing:
+            return ELEMENT
+        if self.axes is None:
+            stores_elements = any(member in in_memory for member in self.members)
+            return COLUMN if stores_elements and _row_across(store, loads) else ROW
+        if reducing.axes == self.axes:
+            return ROW
+        row = {axis for axis in self.axes if self.shape[axis] > 1}
+        return COLUMN if self.revisits_rows and row == {*_row_across(store, loads)} else None
+
+    def _pays_with_columns(self, store: Node, loads: list[Node], role: int) -> bool:
+        """Whether the group would still be best as one pass that totals the columns."""
+        row, roles = self.across or _row_across(store, loads), {**self.members, store: role}
+        whole = [x for x, own in roles.items() if own == ELEMENT or _reducing(x)]
+        reads = {x: _streams(loads_of(x)) for x in whole}
+        shared = (each.keys() & reads[store].keys() for x, each in reads.items() if x is not store)
+        if not (self.across or any(x.operands[0] in roles for x in loads) or any(shared)):
+            return False
+        outer = (x for each in reads.values() for x in each.values() if x.operands[0] not in roles)
+        streams = _streams(list(outer)).values()
+        written = [x for x in whole if roles[x] == ELEMENT and not x.attribute.is_temporary]
+        layouts = [x.attribute for x in streams] + [x.attribute.layout for x in written]
+        totals = [x for x in whole if roles[x] == COLUMN]
+        types = [dtype for x in totals for dtype in x.operands[0].attribute.combiner.types]
+        size = sum(max(dtype.itemsize, 4) for dtype in types)
+        size += sum(max(x.dtype.itemsize, 2) for x in streams if x.dtype)
+        length = math.prod(self.shape[axis] for axis in row) if ROW in roles.values() else 1
+        is_along = all(abs(layout.strides[row[-1]]) <= 1 for layout in layouts)
+        return is_along and size <= _MOST_COLUMN_BYTES and size * length <= _MOST_ROW_BYTES
 
     def takes(self, store: Node, loads: list[Node], in_memory: Collection[Node]) -> bool:
-        if (is_per_row := self._is_per_row(store)) is None or self.scatter or _scatter(store):
+        if (role := self._role(store, loads, in_memory)) is None or self.scatter or _scatter(store):
             return False
+        seen_as = ELEMENT if _domain(store) == self.shape else role
         if store.attribute.slot in self.tables:
             return False
         inner = [load for load in loads if load.operands[0] in self.members]
         for load in inner:
             source = load.operands[0]
             own = self.spread(source.attribute.layout, self.members[source])
-            if load.kind == "address" or self.spread(load.attribute, is_per_row) != own:
+            if load.kind == "address" or self.spread(load.attribute, seen_as) != own:
+                return False
+            if (self.members[source] == COLUMN) != (seen_as == COLUMN):
                 return False
         operations = self.operations + len(tree_of(store)) - len(loads)
         if operations > _MOST_OPERATIONS or self.loads + len(loads) > _MOST_LOADS:
@@ -99,8 +168,12 @@ class FusionGroup:
             return is_alike and not any(load.operands[0] in self.scanned for load in inner)
         if self.scanning:
             return not reducing
-        if is_per_row:
-            return bool(inner) and (self.revisits_rows or len(inner) == len(loads))
+        if seen_as != ELEMENT:
+            return bool(inner) and (
+                len(inner) == len(loads) or (self.revisits_rows and role == ROW)
+            )
+        if role == COLUMN or self.across:
+            return self._pays_with_columns(store, loads, role)
         if self.axes is None:
             if not reducing or _suits_rows(self.shape, reducing, loads):
                 return True
@@ -110,7 +183,12 @@ class FusionGroup:
             follows_a_reduction or (not reducing and store in in_memory)
         )
 
-    def add(self, store: Node, loads: list[Node]) -> None:
+    def add(self, store: Node, loads: list[Node], in_memory: Collection[Node]) -> None:
+        role = self._role(store, loads, in_memory)
+        assert role is not None
+        if role == COLUMN and not self.across:
+            self.across, self.revisits_rows = _row_across(store, loads), True
+            self.axes = self.axes or tuple(sorted(self.across))
         if (reducing := _reducing(store)) and self.axes is None:
             self.axes, self.revisits_rows = reducing.axes, _suits_rows(self.shape, reducing, loads)
         self.scatter, self.scanning = _scatter(store), self.scanning or _scanning(store)
@@ -118,7 +196,7 @@ class FusionGroup:
             self.scanned.add(store)
         tables = (load.operands[0] for load in loads if load.kind == "address")
         self.tables.update(table.attribute for table in tables if table.kind == "array")
-        self.members[store] = bool(reducing or self._is_per_row(store))
+        self.members[store] = role
         self.operations += len(tree_of(store)) - len(loads)
         self.loads += sum(load.operands[0] not in self.members for load in loads)
         self.loads += not store.attribute.is_temporary
@@ -143,12 +221,28 @@ def grouped(graph: ArrayGraph) -> tuple[list[FusionGroup], set[Node]]:
             store
             for group in groups
             if group.axes is not None and not group.revisits_rows
-            for store, is_per_row in group.members.items()
-            if not is_per_row and store in in_memory
+            for store, role in group.members.items()
+            if role == ELEMENT and store in in_memory
         }
         if not misplaced:
             return groups, in_memory
         assumed |= misplaced
+
+
+def _columns_last(loads: dict[Node, list[Node]]) -> Iterator[tuple[Node, list[Node]]]:
+    """The stores, with columns' totals as late as may be, to meet the rows that they can join."""
+    waiting: dict[Node, list[Node]] = {}
+    for store, own in loads.items():
+        follows = [load.operands[0] in waiting for load in own]
+        is_small = any(follows) and all(follows) and not any(load.attribute.repeats for load in own)
+        if store.attribute.is_new and (is_small or _row_across(store, own)):
+            waiting[store] = own
+            continue
+        if any(follows) or not store.attribute.is_new:
+            yield from waiting.items()
+            waiting = {}
+        yield store, own
+    yield from waiting.items()
 
 
 def _gather(loads: dict[Node, list[Node]], in_memory: Collection[Node]) -> list[FusionGroup]:
@@ -157,7 +251,7 @@ def _gather(loads: dict[Node, list[Node]], in_memory: Collection[Node]) -> list[
     # For each array or store, the positions of the groups that load it.
     readers: dict[Node, list[int]] = {}
     last_reads: dict[int, int] = {}
-    for store, own in loads.items():
+    for store, own in _columns_last(loads):
         sources = [load.operands[0] for load in own]
         earlier = [positions[source] for source in sources if source in positions]
         # An array is overwritten only once all that want its old values have run.
@@ -169,7 +263,7 @@ def _gather(loads: dict[Node, list[Node]], in_memory: Collection[Node]) -> list[
         )
         if position == len(groups):
             groups.append(FusionGroup(_domain(store)))
-        groups[position].add(store, own)
+        groups[position].add(store, own, in_memory)
         positions[store] = position
         for source in sources:
             if position not in readers.setdefault(source, [])[-4:]:

@@ -1,0 +1,87 @@
+"""A program along the rows and the totals of its columns share one pass."""
+
+import numpy as np
+import pytest
+from tracing.comparing import compare, floats
+
+import numbajit as jit
+
+
+def rms_norm_backward(x, dy, gain):
+    wide, dy = x.astype("float32"), dy.astype("float32")
+    scale = 1 / np.sqrt((wide * wide).mean(-1, keepdims=True) + 1e-6)
+    unit, scaled = wide * scale, dy * gain
+    dgain = (dy * unit).sum(0).astype(x.dtype)
+    return ((scaled - unit * (scaled * unit).mean(-1, keepdims=True)) * scale).astype(x.dtype), dgain
+
+
+def layer_norm_backward(x, dy, gain, mean, scale):
+    dbias = dy.sum((0, 1))
+    unit, scaled = (x - mean) * scale, dy * gain
+    dx = scaled - scaled.mean(-1, keepdims=True) - unit * (scaled * unit).mean(-1, keepdims=True)
+    return dx * scale, (dy * unit).sum((0, 1)), dbias
+
+
+def relu_backward(x, dy):
+    dx = np.where(x > 0, dy, 0)
+    return dx, dx.mean(0)
+
+
+@pytest.mark.parametrize(
+    ("rows", "length", "dtype"),
+    [(2203, 40, "float32"), (131, 1001, "float32"), (135, 4104, "float16")],
+)
+def test_a_backward_and_its_weights_gradient_are_one_pass(xp, rows, length, dtype):
+    arrays = (floats(rows, length, seed=seed, dtype=dtype) for seed in range(2))
+    tolerance = 2e-2 if dtype == "float16" else 5e-4
+    gain = floats(length, dtype=dtype)
+    compare(rms_norm_backward, xp.asarray, *arrays, gain, kernels=1, tolerance=tolerance)
+
+
+def test_totals_join_the_rows_whichever_is_written_first(xp):
+    x, dy = (floats(3, 50, 1024, seed=seed)[:, 1:] for seed in range(2))
+    rest = floats(1024), floats(3, 49, 1), floats(3, 49, 1, seed=1)
+    compare(layer_norm_backward, xp.asarray, x, dy, *rest, kernels=1, tolerance=5e-4)
+
+
+@pytest.mark.parametrize("shape", [(700, 100), (130, 9000)])
+def test_an_elementwise_result_and_its_columns_are_one_pass(xp, shape):
+    compare(relu_backward, xp.asarray, floats(*shape), floats(*shape, seed=1), kernels=1)
+
+
+def test_any_combiner_totals_the_columns_of_a_square(xp):
+    def summary(x):
+        counts = (x > 1).sum(1)
+        return counts * 2, x.argmax(0), (x > 3).any(0), x.min(0) * 2, (x * counts[:, None]).max(0)
+
+    compare(summary, xp.asarray, floats(300, 300), kernels=1)
+
+
+def test_an_update_in_place_totals_the_old_and_the_new_values(xp):
+    def centre(x, totals):
+        before = x.sum(0)
+        x -= x.mean(1, keepdims=True)
+        totals[::-1] = x.max(0)
+        return before
+
+    compare(centre, xp.asarray, floats(1100, 64), floats(64), tolerance=5e-4)
+
+
+SEPARATE = {
+    "elements need the totals": lambda x: (y := x - x.max(1)[:, None]) - y.sum(0),
+    "rows need the totals": lambda x: x.sum(1) * x.sum(0),
+    "the result is transposed": lambda x: (x + x.T, x.sum(0)),
+}
+
+
+@pytest.mark.parametrize("name", SEPARATE)
+def test_what_one_pass_cannot_do_well_stays_apart(xp, name):
+    x = floats(300, 300)
+    traced = compare(SEPARATE[name], xp.asarray, x, tolerance=2e-3)
+    assert traced.explain(xp.asarray(x)).kernel_count == 2
+
+
+def test_rows_too_long_for_registers_stay_apart(host):
+    host(has_warps=False)
+    x = floats(128, 30_000)
+    assert jit(lambda x: (x / x.max(1)[:, None], x.sum(0))).explain(x).kernel_count == 2
