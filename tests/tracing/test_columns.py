@@ -12,11 +12,13 @@ def rms_norm_backward(x, dy, gain):
     scale = 1 / np.sqrt((wide * wide).mean(-1, keepdims=True) + 1e-6)
     unit, scaled = wide * scale, dy * gain
     dgain = (dy * unit).sum(0).astype(x.dtype)
-    return ((scaled - unit * (scaled * unit).mean(-1, keepdims=True)) * scale).astype(x.dtype), dgain
+    return ((scaled - unit * (scaled * unit).mean(-1, keepdims=True)) * scale).astype(
+        x.dtype
+    ), dgain
 
 
-def layer_norm_backward(x, dy, gain, mean, scale):
-    dbias = dy.sum((0, 1))
+def layer_norm_backward(x, dy, gain, mean):
+    dbias, scale = dy.sum((0, 1)), 1 / np.sqrt(((x - mean) ** 2).mean(-1, keepdims=True))
     unit, scaled = (x - mean) * scale, dy * gain
     dx = scaled - scaled.mean(-1, keepdims=True) - unit * (scaled * unit).mean(-1, keepdims=True)
     return dx * scale, (dy * unit).sum((0, 1)), dbias
@@ -40,7 +42,7 @@ def test_a_backward_and_its_weights_gradient_are_one_pass(xp, rows, length, dtyp
 
 def test_totals_join_the_rows_whichever_is_written_first(xp):
     x, dy = (floats(3, 50, 1024, seed=seed)[:, 1:] for seed in range(2))
-    rest = floats(1024), floats(3, 49, 1), floats(3, 49, 1, seed=1)
+    rest = floats(1024), floats(3, 49, 1)
     compare(layer_norm_backward, xp.asarray, x, dy, *rest, kernels=1, tolerance=5e-4)
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import math
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 
 from numbajit.arrays.strided import Shape, StridedLayout, memory_order
 from numbajit.schedules.scatter import Scattering
@@ -245,29 +246,63 @@ def _columns_last(loads: dict[Node, list[Node]]) -> Iterator[tuple[Node, list[No
     yield from waiting.items()
 
 
+def _joined(
+    group: FusionGroup,
+    stores: Iterable[Node],
+    loads: dict[Node, list[Node]],
+    in_memory: Collection[Node],
+) -> FusionGroup | None:
+    """A copy of a group with more stores, if it takes them all."""
+    joined = FusionGroup(group.shape)
+    vars(joined).update({name: copy.copy(value) for name, value in vars(group).items()})
+    for store in stores:
+        if not joined.takes(store, loads[store], in_memory):
+            return None
+        joined.add(store, loads[store], in_memory)
+    return joined
+
+
 def _gather(loads: dict[Node, list[Node]], in_memory: Collection[Node]) -> list[FusionGroup]:
     groups: list[FusionGroup] = []
+    # For each group, the position of the last other one that must run before it.
+    waits_for: list[int] = []
     positions: dict[Node, int] = {}
-    # For each array or store, the positions of the groups that load it.
-    readers: dict[Node, list[int]] = {}
+    # For each array or store, some of the stores that load it, each of another group.
+    readers: dict[Node, list[Node]] = {}
     last_reads: dict[int, int] = {}
     for store, own in _columns_last(loads):
         sources = [load.operands[0] for load in own]
-        earlier = [positions[source] for source in sources if source in positions]
+        earlier = {positions[source] for source in sources if source in positions}
         # An array is overwritten only once all that want its old values have run.
-        earliest = max([*earlier, last_reads.get(store.attribute.slot, 0)])
-        siblings = [position for source in sources for position in readers.get(source, ())[-4:]]
-        candidates = sorted({p for p in earlier + siblings if p >= earliest}, reverse=True)
+        last_read = last_reads.get(store.attribute.slot, 0)
+        siblings = {positions[each] for source in sources for each in readers.get(source, ())[-4:]}
+        # Two chains that began apart become one kernel at the store that needs both.
+        if len(earlier) > 1:
+            *_, first, second = sorted(earlier)
+            is_free = max(waits_for[second], last_read) <= first
+            moved = [*groups[second].members]
+            if is_free and _joined(groups[first], [*moved, store], loads, in_memory):
+                groups[first] = _joined(groups[first], moved, loads, in_memory) or groups[first]
+                groups[second] = FusionGroup(())
+                positions |= dict.fromkeys(moved, first)
+                waits_for[first] = first - 1
+                earlier, siblings = earlier - {second}, set()
+        earliest = max([*earlier, last_read])
+        candidates = sorted((p for p in earlier | siblings if p >= earliest), reverse=True)
         position = next(
             (p for p in candidates if groups[p].takes(store, own, in_memory)), len(groups)
         )
         if position == len(groups):
             groups.append(FusionGroup(_domain(store)))
+            waits_for.append(0)
         groups[position].add(store, own, in_memory)
         positions[store] = position
+        # Which groups read an array before its last reader is not kept, so it may be any.
+        others = (p for p in earlier if p != position)
+        waits_for[position] = max(waits_for[position], *others, min(last_read, position - 1))
         for source in sources:
-            if position not in readers.setdefault(source, [])[-4:]:
-                readers[source].append(position)
+            if position not in map(positions.get, readers.setdefault(source, [])[-4:]):
+                readers[source].append(store)
             if source.kind == "array":
                 last_reads[source.attribute] = max(position, last_reads.get(source.attribute, 0))
-    return groups
+    return [group for group in groups if group.members]
