@@ -1,10 +1,14 @@
 """A program along the rows and the totals of its columns share one pass."""
 
+import random
+
 import numpy as np
 import pytest
+from oracle import EFFORT
 from tracing.comparing import compare, floats
 
 import numbajit as jit
+from numbajit.tracing.passes import grouping
 
 
 def rms_norm_backward(x, dy, gain):
@@ -87,3 +91,35 @@ def test_rows_too_long_for_registers_stay_apart(host):
     host(has_warps=False)
     x = floats(128, 30_000)
     assert jit(lambda x: (x / x.max(1)[:, None], x.sum(0))).explain(x).kernel_count == 2
+
+
+def _random_program(seed):
+    def program(x, y, gain):
+        choose, values, results = random.Random(seed).choice, [x, y], []
+        for _ in range(9):
+            a, b, total = choose(values), choose(values), choose([np.sum, np.max, np.min])
+            step = choose(["map", "map", "row", "row", "column", "column", "both", "update"])
+            if step == "map":
+                values.append(np.where(a > b, a - gain, b * 3) % 17)
+            elif step == "row":
+                results += [along := total(a + b, -1, keepdims=True)] * choose([0, 1])
+                values.append((along - b) % 19)
+            elif step == "column":
+                results.append(total(a * b, (0, 1)) * 2 + choose([1, 1, gain]))
+            elif step == "both":
+                values.append((a + total(b, (0, 1))) % 13)
+            else:
+                choose([x, y])[...] = a - b
+        return results, values[-1]
+
+    return program
+
+
+@pytest.mark.parametrize("seed", range(2 * EFFORT))
+def test_a_random_program_over_rows_and_columns(xp, monkeypatch, seed):
+    for name in ("ENOUGH_ROWS", "SHORT_ROW", "FEW_ELEMENTS", "ENOUGH_COLUMNS", "ENOUGH_ADJACENT"):
+        monkeypatch.setattr(grouping, f"_{name}", 2)
+    rng = np.random.default_rng(seed)
+    shape = rng.integers(1, 4), rng.integers(3, 60), rng.choice([3, 24, 57, 260, 1100])
+    x, y = rng.integers(-9, 9, (2, *shape), "int32")
+    compare(_random_program(seed), xp.asarray, x, y, x[0, 0], calls=1)

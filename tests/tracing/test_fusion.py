@@ -8,7 +8,6 @@ import pytest
 from tracing.comparing import assert_alike, compare, floats
 
 import numbajit as jit
-from numbajit.backends.cpu import CpuBackend
 
 
 def softmax(x, axis=-1):
@@ -38,8 +37,6 @@ def test_softmax_is_one_kernel_for_any_length(xp, length):
     [((40, 50), 0, 1), ((6, 7, 8), (0, 2), 1), ((300, 300), 0, 3), ((270_000,), 0, 2)],
 )
 def test_softmax_along_other_axes(xp, shape, axis, kernels):
-    # A CPU stores the exponentials that a GPU computes twice.
-    kernels += kernels == 3 and xp is np and not CpuBackend.has_warps
     compare(softmax, xp.asarray, floats(*shape), axis, kernels=kernels, calls=1)
 
 

@@ -130,7 +130,7 @@ class _Writer:
         stores = sorted((store for store in members if store in in_memory), key=members.__getitem__)
         sources, outputs = tuple(self.builder.sources), tuple(map(self._output, stores))
         per_element, per_row, per_column = (
-            [self.stored[store] for store in stores if members[store] == role]
+            [self.stored[store] for store in stores if members[store] == role and not group.scatter]
             for role in (ELEMENT, ROW, COLUMN)
         )
         per_element = self.scattered or per_element
