@@ -63,7 +63,7 @@ def _add_launch(expression: str, leaves: Sequence[Any], written: set[int]) -> No
 
     def argument(leaf: Any) -> str:
         if isinstance(leaf, torch.Tensor):
-            return place("written" if storage(leaf) in changing else "read", leaf.detach())
+            return place("written" if storage(leaf) in changing else "read", leaf)
         if isinstance(leaf, torch.SymFloat):  # outside a tensor, each value would be compiled for
             return (
                 place("read", torch.ones((), dtype=torch.float64, device="cpu") * leaf) + ".item()"
@@ -76,7 +76,8 @@ def _add_launch(expression: str, leaves: Sequence[Any], written: set[int]) -> No
     call = f"{expression} with {arguments}"
     names = {"function": function_of(expression, len(leaves))}
     _CALLS[call] = eval(f"lambda {', '.join(lists)}: function({arguments})", names)
-    torch.ops.numbajit.launch(call, *lists.values())
+    with torch.no_grad():
+        torch.ops.numbajit.launch(call, *lists.values())
 
 
 def _results_of(expression: str, leaves: Sequence[Any], written: set[int], new: Any) -> Any:
