@@ -18,6 +18,8 @@ Slots = dict[int, Any]
 Action = Callable[[Slots], Any]
 # This slot has what a call, or a live function's operation, was given. Temporaries count from -1.
 GIVEN = -1 << 60
+# This one has the context managers that a replay has entered, and not yet left.
+_CONTEXTS = GIVEN + 1
 
 
 @dataclass(slots=True, eq=False)
@@ -61,6 +63,24 @@ def replay(segment: Any, values: Slots) -> Any:
         taken.append((segment, outcome))
         if (segment := segment.following.get(outcome)) is None:
             return Detour(taken)
+
+
+def entering(make: Callable[[], Any]) -> Action:
+    def enter(values: Slots) -> None:
+        (manager := make()).__enter__()
+        values.setdefault(_CONTEXTS, []).append(manager)
+
+    return enter
+
+
+def leaving(values: Slots) -> None:
+    values[_CONTEXTS].pop().__exit__(None, None, None)
+
+
+def leave_contexts(values: Slots) -> None:
+    """For a replay that has stopped half-way."""
+    while values.get(_CONTEXTS):
+        leaving(values)
 
 
 class Event(NamedTuple):

@@ -19,7 +19,7 @@ from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.memo import remember
 from numbajit.primitives.base import DeviceFunction, StandIn
 from numbajit.request import constant_key
-from numbajit.tape import GIVEN, Detour, Segment, Slots, replay
+from numbajit.tape import GIVEN, Detour, Segment, Slots, leave_contexts, replay
 from numbajit.tracing.capture.describing import (
     DESCRIBERS,
     defers_to_subclass,
@@ -101,8 +101,13 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         if tree is None or not tree.holds():
             return self._trace(key, tree, Detour([]), values)
         tree.replays += 1
-        result = replay(tree.root, values)
+        try:
+            result = replay(tree.root, values)
+        except BaseException:
+            leave_contexts(values)
+            raise
         if type(result) is Detour:
+            leave_contexts(values)
             return self._trace(key, tree, result, values)
         return result
 

@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from numbajit.tracing import live
+
 
 @pytest.fixture(params=["cpu", "cuda"])
 def place(request):
@@ -22,3 +24,9 @@ def compiled(place):
     return lambda function, **options: torch.compile(
         function, **{"backend": backend, "fullgraph": True} | options
     )
+
+
+@pytest.fixture(autouse=True)
+def matches_small_arrays(monkeypatch):
+    """A live function would run undecorated on tensors as small as the tests' are."""
+    monkeypatch.setattr(live, "WORTHWHILE_ELEMENTS", {True: 0, False: 0})

@@ -7,6 +7,7 @@ Python method or to skip a package, so this module alone uses Dynamo's own marks
 
 from __future__ import annotations
 
+import importlib.metadata
 import importlib.util
 import os
 import sys
@@ -19,6 +20,7 @@ from torch._dynamo import trace_rules
 from torch._dynamo.types import FrameAction, FrameExecStrategy
 
 from numbajit.interop.torch import shims
+from numbajit.interop.torch.backend import compile_graph
 from numbajit.interop.torch.launch_op import call_kernel
 from numbajit.kernels.grids import GridKernel
 from numbajit.kernels.module import Module
@@ -81,3 +83,6 @@ _replace(ScalarType, "__call__", shims.convert)
 for _kind in (DeviceFunction, Module, Primitive, ScalarType):
     _hide_frames(_kind)
     _kind._name_in_graphs = shims._name_in_graphs  # type: ignore[attr-defined]
+# A source tree that is not installed has no entry point.
+if not importlib.metadata.entry_points(group="torch_dynamo_backends", name="numbajit"):
+    torch._dynamo.register_backend(compile_graph, name="numbajit")

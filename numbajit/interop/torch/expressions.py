@@ -29,9 +29,10 @@ def name_of(value: Any) -> str:
 def function_of(expression: str, count: int) -> Callable[..., Any]:
     """An expression as a function of its leaves."""
     parameters = ", ".join(f"a{number}" for number in range(count))
-    return eval(
-        compile(f"lambda {parameters}: {expression}", "<numbajit call>", "eval"), _NAMESPACE
-    )
+    made: dict[str, Any] = {}
+    text = f"def kernel_call({parameters}): return {expression}"
+    exec(compile(text, "<numbajit call>", "exec"), _NAMESPACE, made)
+    return made["kernel_call"]
 
 
 def with_outs(expression: str, count: int, outs: int) -> str:

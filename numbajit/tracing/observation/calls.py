@@ -14,7 +14,7 @@ from numbajit.primitives.base import DeviceFunction
 from numbajit.runtime.generated import LAUNCHER_FILE
 from numbajit.tracing.capture.describing import is_layer
 from numbajit.tracing.capture.stand_ins import BoundMethod
-from numbajit.tracing.observation import attributes, builtin_calls, library_calls
+from numbajit.tracing.observation import attributes, builtin_calls, library_calls, modes
 from numbajit.tracing.observation.categories import (
     APART,
     ATOM,
@@ -77,7 +77,8 @@ def resolve(observer: Observer, function: Any, args: Any, kwargs: dict[str, Any]
     else:
         origin = origin_of(_module_of(function))
     if origin == LIBRARY:
-        return library_calls.call_library, (observer, function, *args), kwargs
+        handler = modes.handler_of(observer, function, args, kwargs) or library_calls.call_library
+        return handler, (observer, function, *args), kwargs
     if origin == OWN:
         return library_calls.call_own, (observer, function, *args), kwargs
     if origin == APART and all(category_of(x) in (ATOM, NAMED) for x in (*args, *kwargs.values())):

@@ -87,6 +87,9 @@ class Observer:
         self.last_loop: Location | None = None
         self.futile: Cause | None = None
         self.progress: dict[int, Any] = {}
+        # By their ids: the library's modes that the body has made, each with a way to make another.
+        self.modes: dict[int, tuple[Any, Callable[[], Any]]] = {}
+        self.open_modes: list[int] = []
         self._tripwire: Tripwire | None = None
         self._written: dict[Any, Guard] = {}
         self._logs: set[int] = set()

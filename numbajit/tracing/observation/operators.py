@@ -223,7 +223,7 @@ def entered(observer: Observer, manager: Any, _: None) -> tuple[Any, Callable[..
 def _in_context(observer: Observer, method: Any, manager: Any, *args: Any) -> Any:
     if observer.trace is None:
         return method(*args)
-    if category_of(manager) == OBJECT:
+    if category_of(manager) == OBJECT or id(manager) in observer.modes:
         return observer.call(method, *args)
     # Each operation notes the error state that it meets, so nothing need be computed first.
     if type(manager) is sys.modules["numpy"].errstate and id(manager) in observer.fresh:

@@ -159,7 +159,7 @@ class Run:
             self._go_live("catches an exception from an operation")
         template = self._template(result) if observer.guards is not None else None
         self.guards, self.checks = observer.concluded(), trace.checks()
-        if not all(check() for check in self.checks):
+        if observer.open_modes or not all(check() for check in self.checks):
             self._go_live("changes a setting of the array library")
         if observer.guards is None:
             del template
