@@ -17,6 +17,7 @@ SUITES = (
     "linked",
     "tracing",
     "models",
+    "training",
     "cute",
     "dataframes",
     "launch",
@@ -32,7 +33,10 @@ def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of: {', '.join(SUITES)}")
     parser.add_argument(
-        "--no-peers", dest="peers", action="store_false", help="in arrays, tracing and models"
+        "--no-peers",
+        dest="peers",
+        action="store_false",
+        help="in arrays, tracing, models, training",
     )
     parser.add_argument(
         "--cases", nargs="+", metavar="WORD", help="only the models or programs with such a word"

@@ -1,4 +1,4 @@
-"""`torch.compile(model, backend="numbajit")`: each graph that Dynamo captures goes through `jit`."""
+"""`torch.compile(backend="numbajit")`: each graph that Dynamo captures goes through `jit`."""
 
 from __future__ import annotations
 
