@@ -8,7 +8,8 @@ from typing import Any
 from numbajit import checker_events, dtypes
 from numbajit.compiler.frontend.calls import builtin
 from numbajit.compiler.frontend.evaluator import Evaluator
-from numbajit.compiler.frontend.values import Constant, Value
+from numbajit.compiler.frontend.values import NONE, Array, Constant, Tuple, Value, known
+from numbajit.compiler.ir.operations import PointerType
 from numbajit.errors import error
 from numbajit.language.arrays import element_at, is_misaligned
 from numbajit.language.checks import watch
@@ -16,12 +17,14 @@ from numbajit.language.definitions import implements
 from numbajit.language.scalars import checked, make_complex, operation, select
 from numbajit.primitives import atomics as stubs
 from numbajit.primitives import math
-from numbajit.primitives.casts import cast
+from numbajit.primitives.casts import cast, uint16, uint32
 from numbajit.primitives.internal import (
+    advance,
     assign_as,
     compile_time,
     dtype_of,
     is_weak,
+    misalignment,
     reinterpret,
     reject,
 )
@@ -65,12 +68,17 @@ def _is_native(name: str, dtype: dtypes.DType) -> bool:
     return dtype.is_integer or (name == "add" and not dtype.is_half)
 
 
+@compile_time
+def _pair_operation(dtype: dtypes.DType) -> str:
+    return "add_bf16x2" if dtype is dtypes.bfloat16 else "add_f16x2"
+
+
 @builtin
 def _adds_halves(evaluator: Evaluator, dtype: Constant) -> Value:
-    """Whether the target has an atomic addition for this 16-bit float."""
+    """Whether the target has an atomic addition for this type, if it is a 16-bit float."""
     is_gpu = bool(evaluator.arch) and evaluator.arch != "cpu"
     least = (9, 0) if dtype.value is dtypes.bfloat16 else (7, 0)
-    return Constant(is_gpu and compute_capability(evaluator.arch) >= least)
+    return Constant(dtype.value.is_half and is_gpu and compute_capability(evaluator.arch) >= least)
 
 
 @builtin
@@ -90,7 +98,12 @@ def _target(evaluator: Evaluator, op: Constant, array: Value, index: Value) -> V
     kind = checker_events.COMPARING if compares else checker_events.ATOMIC
     flags = checker_events.INITIALISES * (op.value == "xchg")
     watch(evaluator, kind, element, positions, flags=flags)
-    return element.replace(hidden=True)
+    # Where it is in its row, if that is contiguous and in global memory.
+    place: Value = NONE
+    is_global = element.pointer.operand.type is PointerType.GLOBAL
+    if isinstance(array, Array) and is_global and [*map(known, array.strides[-1:])] == [1]:
+        place = Tuple((evaluator.builder.integer(positions[-1]), array.shape[-1]))
+    return Tuple((element.replace(hidden=True), NONE if element.grain else place))
 
 
 def _operand(name: str, op: str, element: Any, value: Any) -> Any:
@@ -142,15 +155,29 @@ def _atomic(op: str, element: Any, value: Any) -> Any:
             return old
 
 
+def _add_in_pair(element: Any, value: Any, position: int, extent: int) -> Any:
+    """Only the instruction for two 16-bit floats is no loop, so add -0.0 to the neighbour."""
+    dtype, is_high = dtype_of(element), misalignment(element, 2)
+    if not 0 <= position + 1 - 2 * is_high < extent:
+        return _atomic("add", element, value)
+    shift = uint32(16 * is_high)
+    terms = uint32(_bits(value)) << shift | uint32(0x8000_0000) >> shift
+    old = operation(_pair_operation(dtype), advance(element, -is_high), terms)
+    return reinterpret(uint16(old >> shift), dtype)
+
+
 def _define(stub: Any, op: str, negate: bool = False) -> None:
     name = stub.__name__
 
     @implements(stub)
     def implementation(array: Any, index: Any, value: Any) -> Any:
-        element = _target(op, array, index)
+        element, place = _target(op, array, index)
         chosen = _op_for(op, dtype_of(element))
         operand = _operand(name, chosen, element, value)
-        return _atomic(chosen, element, -operand if negate else operand)
+        operand = -operand if negate else operand
+        if op == "add" and place is not None and _adds_halves(dtype_of(element)):
+            return _add_in_pair(element, operand, *place)
+        return _atomic(chosen, element, operand)
 
 
 _define(stubs.atomic_add, "add")
@@ -169,7 +196,7 @@ _define(stubs.atomic_dec, "dec")
 
 @implements(stubs.atomic_cas)
 def _atomic_cas(array: Any, index: Any, compare: Any, value: Any) -> Any:
-    element = _target("cas", array, index)
+    element, _ = _target("cas", array, index)
     expected = _operand("atomic_cas", "cas", element, compare)
     desired = _operand("atomic_cas", "cas", element, value)
     old = operation("atomic_cas", element, _bits(expected), _bits(desired))

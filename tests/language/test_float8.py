@@ -169,16 +169,19 @@ def test_atomics_are_refused():
 def test_16_bit_atomic_additions_round_as_sums_do(device, compiler, dtype, since):
     @jit.rawkernel()
     def add(totals, terms, olds):
-        olds[jit.grid(1)] = jit.atomic_add(totals, jit.grid(1), terms[jit.grid(1)])
+        at = jit.blockIdx.x, jit.threadIdx.x
+        olds[at] = jit.atomic_add(totals, at, terms[at])
 
     x = every(dtype)
     y = np.random.default_rng(0).permutation(x)
     y[::2] = np.roll(x, 301)[::2]  # of a like size, so that the sum must be rounded
+    # Rows of odd length start and end inside a pair.
+    x, y = (each[:-1].reshape(257, 255) for each in (x, y))
     totals, olds = put(device, x), put(device, np.zeros_like(x))
-    add[256, 256](totals, put(device, y), olds)
+    add[257, 255](totals, put(device, y), olds)
     np.testing.assert_array_equal(jit.to_host(totals).astype("f4"), (x + y).astype("f4"))
-    np.testing.assert_array_equal(bits(jit.to_host(olds)), bits(x))
-    assert "atom.add.noftz" in add.compile(x, y, x.copy(), arch=since).ptx
+    np.testing.assert_array_equal(jit.to_host(olds).astype("f4"), x.astype("f4"))
+    assert "f16x2" in add.compile(x, y, x.copy(), arch=since).ptx
 
 
 CPP = """

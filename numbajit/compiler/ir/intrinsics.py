@@ -118,6 +118,12 @@ def _accumulate(context: Any, builder: Any, step: Operation, pointer: Any, value
     call_ptx(builder, f"numbajit_accumulate_{suffix}", text, _VOID, [pointer, value], pure=False)
 
 
+def _add_pair(context: Any, builder: Any, step: Operation, *values: Any) -> Any:
+    add = f"atom.global.add.noftz.{step.name.removeprefix('add_')} $0, [at], $2;"
+    text = f"{{ .reg .u64 at; cvta.to.global.u64 at, $1; {add} }}"
+    return call_ptx(builder, f"numbajit_{step.name}", text, I32, values, pure=False)
+
+
 def _fault_record(builder: Any) -> Any:
     if not hasattr(builder, "unit"):
         raise error(TypeError, "Only numbajit's own kernels can wait for the whole grid.")
@@ -200,6 +206,7 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "grid_barrier": _grid_barrier,
     "fail_assertion": _fail_assertion,
     "accumulate": _accumulate,
+    **dict.fromkeys(("add_f16x2", "add_bf16x2"), _add_pair),
     "exit_on_fault": _exit_on_fault,
     "clock": lambda _, builder, step: call_ptx(
         builder, "numbajit_clock", "mov.u64 $0, %clock64;", I64, [], pure=False

@@ -104,6 +104,8 @@ _WITH_EFFECTS = {
     "atomic_min atomic_max atomic_xchg atomic_and atomic_or atomic_xor": "nonlocal word -> word",
     # An atomic addition in global memory that waits for no answer.
     "accumulate": "nonlocal word_or_float ->",
+    # Atomic additions of two 16-bit floats in global memory.
+    "add_f16x2 add_bf16x2": "nonlocal uint32 -> uint32",
     "atomic_inc atomic_dec": "nonlocal uint32 -> uint32",
     "atomic_cas": "nonlocal unsigned unsigned -> unsigned",
     # A mask of lanes, the value, a lane or a distance, and PTX's packed limits.
