@@ -17,6 +17,7 @@ SUITES = (
     "linked",
     "tracing",
     "models",
+    "gradients",
     "training",
     "cute",
     "dataframes",

@@ -220,7 +220,7 @@ CASES = {
 }
 
 
-def _check(actual, expected, what):
+def check(actual, expected, what):
     """Stop unless a result agrees with eager's, to a share of the largest value."""
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         raise AssertionError(f"{what}: the result is {actual.dtype} {tuple(actual.shape)}")
@@ -243,7 +243,7 @@ def prepare(name, peers=True):
     expected = list(pytree.leaves(function(*arguments)))
     for contender, compiled in functions.items():
         for actual, wanted in zip(pytree.leaves(compiled(*arguments)), expected, strict=True):
-            _check(actual, wanted, f"{name}, {contender}")
+            check(actual, wanted, f"{name}, {contender}")
     functions[EAGER] = function
     calls = {contender: functools.partial(f, *arguments) for contender, f in functions.items()}
     if reads is None:

@@ -25,7 +25,7 @@ def layer_norm_backward(x, dy, gain, mean):
     dbias, scale = dy.sum((0, 1)), 1 / np.sqrt(((x - mean) ** 2).mean(-1, keepdims=True))
     unit, scaled = (x - mean) * scale, dy * gain
     dx = scaled - scaled.mean(-1, keepdims=True) - unit * (scaled * unit).mean(-1, keepdims=True)
-    return dx * scale, (dy * unit).sum((0, 1)), dbias
+    return dx * scale, (dy * unit).reshape(-1, 1024).sum(0), dbias
 
 
 def relu_backward(x, dy):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
+from numbajit.arrays.strided import RESHAPE, ViewOp
 from numbajit.request import constant_key
 from numbajit.tracing.graph import ArrayGraph, Node, reached
 from numbajit.tracing.passes.online import with_online_softmax
@@ -16,7 +18,8 @@ _NEUTRAL = {"multiply": ((0, 1), 1), "divide": ((1,), 1), "power": ((1,), 1), "s
 
 def simplified(graph: ArrayGraph) -> ArrayGraph:
     merged = with_common_parts_merged(with_constants_folded(graph))
-    return with_sparse_gathers_apart(with_online_softmax(without_dead_code(merged)))
+    lean = with_rows_unflattened(without_dead_code(merged))
+    return with_sparse_gathers_apart(with_online_softmax(lean))
 
 
 def without_dead_code(graph: ArrayGraph) -> ArrayGraph:
@@ -31,6 +34,36 @@ def with_common_parts_merged(graph: ArrayGraph) -> ArrayGraph:
         return seen.setdefault(key, node)
 
     return graph.rewritten(merged)
+
+
+def with_rows_unflattened(graph: ArrayGraph) -> ArrayGraph:
+    """Write `x.reshape(-1, n).sum(0)` as a sum over the leading axes, so that it has the shape of
+    the other work on `x`, and can join that."""
+    uses = Counter(operand for node in graph for operand in node.operands)
+    axes = {node: found for node in graph.of_kind("reduce") if (found := _flattened(node))}
+    axes = {node: found for node, found in axes.items() if uses[node.operands[0]] == 1}
+    if not axes:
+        return graph
+    new: dict[Node, Node] = {}
+    for node in graph:
+        new[node] = node.on(new[operand] for operand in node.operands)
+        if count := axes.get(node):
+            x = new[node.operands[0].operands[0]]
+            reducing = node.attribute._replace(axes=tuple(range(count)))
+            total = Node("reduce", (x,), reducing, (1,) * count + x.shape[count:], node.dtype)
+            new[node] = Node("view", (total,), ViewOp(RESHAPE, node.shape), node.shape, node.dtype)
+    return ArrayGraph(reached(new[store] for store in graph.of_kind("store")))
+
+
+def _flattened(total: Node) -> int:
+    """How many leading axes a reshape has merged into the first, if only that one is reduced."""
+    rows, *others = total.operands
+    if others or total.attribute.axes != (0,) or rows.kind != "view" or not rows.shape[1:]:
+        return 0
+    shape = rows.operands[0].shape
+    count = len(shape) - len(rows.shape) + 1
+    is_merged = rows.attribute.kind == RESHAPE and count > 1 and shape[count:] == rows.shape[1:]
+    return count if is_merged else 0
 
 
 def with_constants_folded(graph: ArrayGraph) -> ArrayGraph:
