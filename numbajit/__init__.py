@@ -12,6 +12,7 @@ import typing as _typing
 from numbajit import random
 from numbajit.arrays.transfer import to_device, to_host
 from numbajit.errors import Error
+from numbajit.gradients.transforms import custom_vjp, grad, value_and_grad, vjp
 from numbajit.interop.import_hooks import import_after as _import_after
 from numbajit.kernels.elementwise import elementwise
 from numbajit.kernels.exports import export
@@ -177,6 +178,7 @@ __all__ = [
     "complex128",
     "const_expr",
     "cos",
+    "custom_vjp",
     "elementwise",
     "exp",
     "export",
@@ -187,6 +189,7 @@ __all__ = [
     "float64",
     "fma",
     "for_loop",
+    "grad",
     "grid",
     "gridDim",
     "gridsize",
@@ -230,6 +233,8 @@ __all__ = [
     "uint32",
     "uint64",
     "unroll",
+    "value_and_grad",
+    "vjp",
     "warp_id",
     "warp_reduce",
     "warp_scan",

@@ -151,11 +151,13 @@ class jit(TracedFunction[..., Any]):
     clock64 = _Unbound(numbajit.clock64)
     const_expr = _Unbound(numbajit.const_expr)
     cos = _Unbound(numbajit.cos)
+    custom_vjp = _Unbound(numbajit.custom_vjp)
     elementwise = _Unbound(numbajit.elementwise)
     exp = _Unbound(numbajit.exp)
     export = _Unbound(numbajit.export)
     fma = _Unbound(numbajit.fma)
     for_loop = _Unbound(numbajit.for_loop)
+    grad = _Unbound(numbajit.grad)
     grid = _Unbound(numbajit.grid)
     gridsize = _Unbound(numbajit.gridsize)
     if_then_else = _Unbound(numbajit.if_then_else)
@@ -190,6 +192,8 @@ class jit(TracedFunction[..., Any]):
     to_device = _Unbound(numbajit.to_device)
     to_host = _Unbound(numbajit.to_host)
     unroll = _Unbound(numbajit.unroll)
+    value_and_grad = _Unbound(numbajit.value_and_grad)
+    vjp = _Unbound(numbajit.vjp)
     warp_id = _Unbound(numbajit.warp_id)
     warp_reduce = _Unbound(numbajit.warp_reduce)
     warp_scan = _Unbound(numbajit.warp_scan)
@@ -210,5 +214,6 @@ class jit(TracedFunction[..., Any]):
             shfl_xor_sync, sin, sqrt, syncthreads, syncwarp, tan, threadIdx, thread_id, threadfence,
             to_device, to_host, udf, uint16, uint32, uint64, uint8, unroll, warp_id, warp_reduce,
             warp_scan, warpsize, while_loop, atomic_nanmax, atomic_nanmin, fma, rsqrt,
+            custom_vjp, grad, value_and_grad, vjp,
             float8_e4m3fn, float8_e5m2,
         )  # fmt: skip

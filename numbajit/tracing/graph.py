@@ -104,6 +104,17 @@ class Target(NamedTuple):
         return f"{'new' if self.is_new else 'in place'} @{self.slot}"
 
 
+class Derivation(NamedTuple):
+    """For gradients, a node is the rule of this name on these operands, whatever computes it."""
+
+    name: str
+    operands: tuple[Node, ...]
+    attribute: Any = None
+
+
+CONSTANT = Derivation("constant", ())
+
+
 @dataclass(slots=True, eq=False)
 class Node:
     kind: str
@@ -115,6 +126,18 @@ class Node:
     layout: StridedLayout | None = None
     # Later than its operands'.
     number: int = field(default_factory=_NUMBERS.__next__)
+    derivation: Derivation | None = None
+
+    @property
+    def sources(self) -> tuple[Node, ...]:
+        """The nodes to which its gradient goes."""
+        return (self.derivation or self).operands
+
+    def derived(self, name: str, *operands: Node, attribute: Any = None) -> Node:
+        """Give a new node a rule of `numbajit/gradients`, on its operands or on earlier nodes."""
+        if self.derivation is not CONSTANT:
+            self.derivation = Derivation(name, operands or self.operands, attribute)
+        return self
 
     def on(self, operands: Iterable[Node], shape: Shape | None = None) -> Node:
         """The same operation on other operands."""

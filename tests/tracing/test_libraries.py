@@ -121,8 +121,7 @@ def test_pytorchs_bfloat16_and_gradients(torch_on):
     x = torch_on.put(floats(9, 4)).requires_grad_()
     with torch.no_grad():
         assert torch.allclose(traced(x), traced.py_func(x))
-    with pytest.raises(jit.Error, match="Argument 'x' requires grad"):
-        traced(x)
+    assert torch.allclose(*torch.autograd.grad(traced(x).sum(), x), torch.full_like(x, 0.3))
     with pytest.raises(jit.Error, match="Convert arrays outside"):
         jit(lambda x, y: x + y)(x.detach(), np.ones(4))
 

@@ -320,7 +320,7 @@ def test_many_small_tensors(torch_on):
     assert all(p._version for p in parameters)
     assert not any(g._version for g in gradients)
     parameters[20].requires_grad_()
-    with pytest.raises(jit.Error, match="requires grad"):
+    with pytest.raises(RuntimeError, match="leaf Variable that requires grad"):
         traced(parameters, gradients, 0.5)
 
 

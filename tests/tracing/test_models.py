@@ -113,13 +113,15 @@ def test_tensors_that_only_pytorch_can_read_get_the_plain_function(torch_on):
 
 
 @pytest.mark.parametrize("torch_on", ["cpu"], indirect=True)
-def test_a_body_that_enables_gradients_is_told_what_to_move(torch_on):
+def test_a_body_may_enable_gradients_and_take_one(torch_on):
     def forces(x):
         with torch_on.torch.enable_grad():
-            return (x * 2).requires_grad_().sum()
+            y = (x * 2).requires_grad_()
+            return torch_on.torch.autograd.grad((y * y).sum(), y)[0]
 
-    with torch_on.torch.no_grad(), pytest.raises(jit.Error, match="takes gradients outside"):
-        jit(forces)(torch_on.put(floats(3)))
+    x = torch_on.put(floats(3))
+    with torch_on.torch.no_grad():
+        assert_alike(jit(forces)(x), x * 4)
 
 
 def test_a_cpu_leaves_to_pytorch_what_that_does_sooner(torch_on):

@@ -14,6 +14,7 @@ from numbajit.request import constant_key
 from numbajit.tape import Failure, Slots
 from numbajit.tracing import actions
 from numbajit.tracing.capture import parts, ragged, results
+from numbajit.tracing.capture.called import RecordedCall
 from numbajit.tracing.capture.describing import (
     DESCRIBERS,
     LIBRARIES,
@@ -133,6 +134,11 @@ def library_call(
     describers = ragged.RAGGED_DESCRIBERS if is_ragged else DESCRIBERS
     has_objects = _keeps_arrays(function) or any(map(_may_reach_arrays, leaves))
     _prepare(trace, storages, is_pure, has_objects)
+    history, recorded = trace.memory.history, None
+    if history:
+        recorded = RecordedCall(trace, history, name, function, given, kind == "kernel")
+        if recorded.is_active and trace.dialect.has_scalars:
+            function = recorded.with_array_results()
     fetch_args, fetch_kwargs = trace.fetcher(args), trace.fetcher(kwargs) if kwargs else None
     # One slot holds the result, until its parts have slots of their own.
     slot = trace.memory.next_slot()
@@ -166,6 +172,8 @@ def library_call(
     # An attribute, such as a tensor's gradient, is there for others to read too.
     is_fresh = not has_objects and not isinstance(function, operator.attrgetter)
     made = results.stand_ins(trace, name, slot, given, is_fresh, is_ragged)
+    if recorded:
+        recorded.finish(made)
     if not was_catching_up and (storages or held or storages_in(made)):
         kind = "breakpoint" if name in _NUMBER_READERS else kind
         trace.log(kind, name, given, slots_in(made))

@@ -61,11 +61,6 @@ def _examined(
     if not is_array(leaf):
         return _Part() if is_opaque(leaf) else leaf
     if not trace.is_like_arguments(leaf):
-        try:
-            trace.dialect.refuse_unusable(leaf, f"The result of {name}")
-        except Error as problem:
-            problem.locations = caller()
-            raise
         return _Part()
     view = trace.view_of(leaf, "It")
     others = [trace.recording.values[operand._storage.slot] for operand in operands]

@@ -58,6 +58,9 @@ class MaskedSelection:
 
     def make(self) -> None:
         if not self.is_made:
+            if history := self.memory.history:
+                action = "needs in memory the elements that a mask selects. Use where()."
+                history.require_constant([self.node], action)
             self.mask.mark()
             _launch(self.memory, SelectingKernel, self.node, self.slot, self._selecting, "select")
             self.is_made, self.storage = True, self.memory.holding(self.slot)

@@ -30,6 +30,8 @@ class Session:
     is_over = False
     # How many of our own operations are under way.
     depth = 0
+    # How many calls of `grad` or `vjp` are under way, and of a `custom_vjp`'s own functions.
+    open_gradients = open_customs = custom_count = 0
     observer: Any
 
     def __init__(self, name: str, dialect: Dialect, values: Slots) -> None:
@@ -38,6 +40,8 @@ class Session:
         # The stand-ins for data from outside, by its ids: those that last for the call, and others.
         self._held: dict[int, Traced] = {}
         self._passing: weakref.WeakValueDictionary[int, Traced] | None = None
+        # What the backward of each call of a `custom_vjp` needs, by the count of such calls.
+        self.customs: dict[int, Any] = {}
 
     def perform(self, operation: Operation, fixed: Any, args: Any, kwargs: Any) -> Any:
         """Every operation on stand-ins comes through here. A `Hole` that it gives is filled."""
@@ -46,6 +50,11 @@ class Session:
     def read(self, title: str, function: Callable[[Any], Any], value: Traced) -> Any:
         """`function` of a stand-in's real value, which it must not keep."""
         raise NotImplementedError
+
+    def require_constant(self, value: Traced, action: str) -> None:
+        """Raise if a gradient would be lost as a value leaves the graph."""
+        if self.open_gradients and isinstance(value, ArrayTracer):
+            self.perform(_require_constant, (action,), (value,), {})
 
     def value_of(self, title: str, number: Traced) -> Any:
         return self.read(title, lambda value: value, number)
@@ -168,11 +177,17 @@ class Session:
     def close(self) -> None:
         self.is_over = True
         self._held.clear()
+        self.customs.clear()
         self.values.clear()
 
 
 def _exposed(trace: Any, stand_ins: Any, _: Any) -> Any:
     return trace.flushed(stand_ins, is_exposed=True)
+
+
+def _require_constant(trace: Any, action: str, stand_ins: Any, _: Any) -> None:
+    if history := trace.memory.history:
+        history.require_constant(map(trace.array_node, stand_ins), action)
 
 
 def _ending(trace: Any, stand_ins: Any, _: Any) -> Any:

@@ -35,6 +35,9 @@ from numbajit.tracing.ops import (
     subscripts,
     torch_api,
 )
+from numbajit.tracing.ops.dialects import Unfusable
+
+_AS_A_NUMBER = "turns a value that depends on the arguments into a plain number. Keep it an array."
 
 
 class _Protocols(Traced):
@@ -147,6 +150,12 @@ def _last_two_swapped(trace: Trace, x: ArrayTracer) -> ArrayTracer:
     return shaping.swapped(trace, x, -1, -2)
 
 
+def _requires_grad(trace: Trace, x: ArrayTracer) -> bool:
+    if trace.memory.is_tracking() or trace.memory.is_tracked or x._views:
+        raise Unfusable
+    return False
+
+
 def _copied(trace: Trace, x: ArrayTracer) -> ArrayTracer:
     return operations.converted(trace, x, x._dtype, x._layout.order)
 
@@ -231,7 +240,7 @@ class TracedArray(ArrayTracer, _Protocols):
             self._trace.require_current()
             return getattr(self._trace.anchor, name)
         if name == "requires_grad" and is_torch and self._real is None:
-            return False
+            return self._do(name, attribute_getter(name), _requires_grad)
         if name in ("real", "imag") and (self._dtype.kind == "c" or not is_torch):
             return self._do(name, attribute_getter(name), _part_taker(name))
         if name == "data" and is_torch:
@@ -324,6 +333,7 @@ class TracedArray(ArrayTracer, _Protocols):
             return self._trace.plainly(np.asarray, (self, *args), kwargs)
         if not self._is_scalar:
             self._refuse("turned into a real array")
+        self._trace.require_constant(self, _AS_A_NUMBER)
         return np.asarray(self._trace.value_of("array", self), *args)
 
     __cupy_get_ndarray__ = __array__
@@ -379,7 +389,12 @@ def _in_place(name: str, plain: Any, function: Callable[..., Any]) -> Any:
 
 
 def _reader(function: Callable[[Any], Any]) -> Any:
-    return lambda self: self._trace.read(function.__name__, function, self)
+    def read(self: Traced) -> Any:
+        if function in (float, complex):
+            self._trace.require_constant(self, _AS_A_NUMBER)
+        return self._trace.read(function.__name__, function, self)
+
+    return read
 
 
 _function: Any

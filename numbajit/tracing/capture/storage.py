@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import itertools
 import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -17,8 +18,9 @@ from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.tape import Action, Event, Tape
 from numbajit.tracing import actions
 from numbajit.tracing.capture.describing import overlap_test
+from numbajit.tracing.capture.history import History
 from numbajit.tracing.costs import Costs
-from numbajit.tracing.graph import ArrayGraph, Node, Target, reached
+from numbajit.tracing.graph import ArrayGraph, Derivation, Node, Target, reached
 from numbajit.tracing.ops.dialects import Dialect
 from numbajit.tracing.passes.evaluation import actions_of
 
@@ -40,6 +42,7 @@ class Storage:
     is_stale: bool = False
     # A write to a part of it that has yet to happen.
     partial: tuple[StridedLayout, Node] | None = None
+    partial_views: tuple[ViewOp, ...] = ()
     # Whether its memory is seen from outside the trace, or through some other storage.
     is_given: bool = False
     is_aliased: bool = False
@@ -65,7 +68,7 @@ class Memory:
     def __init__(
         self, recording: Tape, dialect: Dialect, kernel_for: Callable[[Fusion], FusedKernel]
     ) -> None:
-        self.recording, self.dialect, self._kernel_for = recording, dialect, kernel_for
+        self.recording, self.dialect, self.kernel_for = recording, dialect, kernel_for
         self.next_slot = itertools.count().__next__
         # A storage lives for as long as the body holds an array in it.
         self._live: weakref.WeakValueDictionary[int, Storage] = weakref.WeakValueDictionary()
@@ -85,6 +88,12 @@ class Memory:
         self.on_outside_write: Callable[[], None] = lambda: None
         self._kernels: set[FusedKernel] = set()
         self.costs: Costs
+        self.history: History | None = None
+        self._frozen: weakref.WeakValueDictionary[Node, Storage] = weakref.WeakValueDictionary()
+        # A flush frees no array that these read.
+        self.protected: tuple[Node, ...] = ()
+        # Whether PyTorch's autograd has had a part in the trace, and so may hold any of its arrays.
+        self.is_tracked = False
 
     @property
     def has_warps(self) -> bool:
@@ -124,6 +133,8 @@ class Memory:
             self.costs.is_on_host = view.device == HOST
             self.given_views[slot] = view._replace(owner=None)
             if self._tested and self._overlap():
+                if self.history and any(map(self.history.holds_active, self._given)):
+                    self.history.before_shared_write(is_active=True)
                 self.flush()
         else:
             self._made[slot] = (
@@ -136,6 +147,58 @@ class Memory:
         self._made[slot] = False
         nothing = StridedLayout((), ())
         return self._register(Storage(slot, dtypes.bool_, nothing, Node("array", (), slot), True))
+
+    def frozen(self, array: Node) -> Storage:
+        """A storage that keeps an array's node valid. It takes a copy before the array changes."""
+        if (storage := self._frozen.get(array)) is None:
+            assert array.dtype is not None and array.layout is not None
+            storage = Storage(array.attribute, array.dtype, array.layout, array, True)
+            storage.readonly = "a gradient needs it"
+            self._frozen[array] = self._register(storage)
+        return storage
+
+    def thawed(self, storage: Storage) -> Storage:
+        """Make a frozen storage an ordinary one."""
+        self._frozen.pop(storage.value, None)
+        storage.readonly = None
+        return storage
+
+    def preserve(self, storages: Collection[Storage]) -> None:
+        """Before code outside the graph changes some storages: copy what is frozen in them."""
+        if changing := self._frozen_in(storages):
+            self.flush([], changing=changing)
+
+    def _frozen_in(self, storages: Collection[Storage]) -> list[Storage]:
+        slots = {storage.slot for storage in storages}
+        if self._frozen and any(map(self.is_shared, storages)):
+            slots |= {storage.slot for storage in self.held() if self.is_shared(storage)}
+        return [each for each in self._frozen.values() if each.slot in slots]
+
+    def owns(self, slot: int) -> bool:
+        """Whether the trace has made an array, and nothing else sees its memory."""
+        return bool(self._made.get(slot))
+
+    def is_tracking(self) -> bool:
+        """Whether PyTorch's autograd is recording, and follows an array of the trace."""
+        if not self.dialect.has_autograd:
+            return False
+        found = self._any_tracked(lambda: [*self.given_views, *self._made])
+        self.is_tracked |= found
+        return found
+
+    def tracks(self, *nodes: Node) -> bool:
+        """Whether PyTorch's autograd is recording, and follows an array that some nodes read."""
+        return self.is_tracking() and self._any_tracked(
+            lambda: [node.attribute for node in reached(nodes) if node.kind == "array"]
+        )
+
+    def _any_tracked(self, slots: Callable[[], list[int]]) -> bool:
+        def test() -> bool:
+            arrays = map(self.recording.values.get, slots() if is_recording else ())
+            return any(map(self.dialect.is_tracked, arrays))
+
+        is_recording = self.dialect.records_gradients()
+        return self.recording.note(test)
 
     def defer(self, selection: Any) -> None:
         self.deferred[selection.slot], self._has_deferred = selection, True
@@ -193,14 +256,19 @@ class Memory:
         elif storage.partial or not (is_settled or layout == storage.layout):
             self.flush([storage])
 
-    def write(self, storage: Storage, layout: StridedLayout, value: Node) -> None:
+    def write(
+        self, storage: Storage, layout: StridedLayout, value: Node, views: tuple[ViewOp, ...] = ()
+    ) -> None:
+        """`views` lead from the storage to `layout`."""
+        if self.history:
+            self.history.before_write(storage, views, value)
         # In a storage of its own, the value stays valid through a flush.
         held = self.pending(value)
         self.prepare_write(storage, layout)
         value, storage.is_empty = held.value, False
         del held
         if layout != storage.layout:
-            storage.partial = layout, value
+            storage.partial, storage.partial_views = (layout, value), views
         elif storage.exists and not self._made.get(storage.slot):
             storage.value, storage.is_stale = value, True
         else:
@@ -214,6 +282,8 @@ class Memory:
             self.flush([storage])
 
     def scatter(self, storage: Storage, layout: StridedLayout, node: Node) -> None:
+        if self.history:
+            self.history.before_write(storage, (), node)
         storage.partial = layout, node
 
     def prepare_peek(self, storage: Storage) -> None:
@@ -225,6 +295,7 @@ class Memory:
         """Guard the path by `outcome` of one value, and leave all else pending."""
         slot = self.next_slot()
         self.costs.add_decision()
+        self.is_tracking()
         if not self.recording.is_catching_up:
             graph = ArrayGraph(reached([_store(value, Target(slot, StridedLayout((), ())))]))
             for action, _ in self.planned(graph):
@@ -241,8 +312,13 @@ class Memory:
         needed: Collection[Storage] | None = None,
         is_last: bool = False,
         runs: bool = True,
+        changing: Sequence[Storage] = (),
     ) -> None:
-        """Bring some storages up to date, or all, and carry out every write."""
+        """Bring some storages up to date, or all, and carry out every write.
+
+        `changing` are frozen storages whose arrays something else is about to write.
+        """
+        self.is_tracking()
         if self._has_deferred and not is_last:
             settled = (s for s in self._live.values() if s.exists and not (s.is_stale or s.partial))
             self._make_deferred({storage.slot for storage in settled if needed is not None})
@@ -250,6 +326,12 @@ class Memory:
             dict.fromkeys([*self._given, *((needed or ()) if is_last else self._live.values())])
         )
         written = [storage for storage in live if storage.is_stale or storage.partial]
+        copied = [*dict.fromkeys([*changing, *self._frozen_in(written)])] if self._frozen else []
+        for storage in copied:
+            storage.slot, storage.exists = self.next_slot(), False
+            storage.layout = StridedLayout.dense(storage.layout.shape, storage.layout.order)
+        live += [storage for storage in copied if storage not in live]
+        needed = needed if needed is None else [*needed, *copied]
         stable = {storage.slot for storage in live if storage.exists and storage not in written}
 
         def choose() -> set[int]:
@@ -266,11 +348,24 @@ class Memory:
             self._evaluate(new, written, {s.slot for s in live if s.exists}, runs)
         self._made.update(dict.fromkeys((s.slot for s in new), True))
         for storage in new + written:
-            storage.settle()
+            if storage not in copied:
+                (self.history.settle if self.history else Storage.settle)(storage)
+        for storage in copied:
+            self._redirect(storage)
+
+    def _redirect(self, copy: Storage) -> None:
+        """Have a frozen node name its copy. The array's own storage gets a new node."""
+        node = copy.value
+        for storage in self.held():
+            if storage.value is node and storage.exists:
+                storage.settle()
+                storage.value.derivation = Derivation("same", (node,))
+        node.attribute, node.layout, copy.exists = copy.slot, copy.layout, True
 
     def _evaluate(
         self, new: list[Storage], written: list[Storage], kept: set[int], runs: bool
     ) -> None:
+        kept |= {node.attribute for node in reached(self.protected) if node.kind == "array"}
         dying = {slot: self._made.pop(slot) for slot in self._made.keys() - kept}
         stores = [_store(s.value, Target(s.slot, s.layout)) for s in new if not s.is_empty]
         for storage in written:
@@ -282,7 +377,8 @@ class Memory:
         anchor, view = next(iter(self.given_views.items()))
 
         def is_reusable(slot: int) -> bool:
-            return self.dialect.is_mutable and dying.get(slot, True)
+            is_saved = self.is_tracked and slot >= 0
+            return self.dialect.is_mutable and dying.get(slot, True) and not is_saved
 
         graph = ArrayGraph(reached(stores))
         for action, event in self.planned(graph, dying, is_reusable):
@@ -302,11 +398,21 @@ class Memory:
         dying: Collection[int] = (),
         is_reusable: Callable[[int], bool] = lambda slot: False,
     ) -> Iterator[tuple[Action, Event | None]]:
+        arrays = (self.recording.values.get(node.attribute) for node in graph.of_kind("array"))
+        is_recording = self.is_tracked and self.dialect.records_gradients()
+        if is_recording and any(map(self.dialect.is_tracked, arrays)):
+            autograd = importlib.import_module("numbajit.gradients.pytorch")
+            return autograd.recorded(self, graph, dying, is_reusable)
+        return self.launches(graph, dying, is_reusable)
+
+    def launches(
+        self, graph: ArrayGraph, dying: Collection[int], is_reusable: Callable[[int], bool]
+    ) -> Iterator[tuple[Action, Event | None]]:
         anchor = next(iter(self.given_views))
         return actions_of(graph, dying, is_reusable, self.counted_kernel, anchor, self.has_warps)
 
     def counted_kernel(self, fusion: Fusion) -> FusedKernel:
-        kernel = self._kernel_for(fusion)
+        kernel = self.kernel_for(fusion)
         self.costs.add_launch(is_new=kernel not in self._kernels)
         self._kernels.add(kernel)
         return kernel

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from numbajit import pytree
-from numbajit.arrays import describe_place, view_of
+from numbajit.arrays import describe_place
 from numbajit.arrays.libraries import library_of
 from numbajit.arrays.strided import BROADCAST, StridedLayout, ViewOp
 from numbajit.arrays.view import View as ArrayView
@@ -18,6 +18,7 @@ from numbajit.tape import Event, Slots, Tape
 from numbajit.tracing import actions
 from numbajit.tracing.capture import parts
 from numbajit.tracing.capture.describing import DESCRIBERS, has_own_rules, is_array
+from numbajit.tracing.capture.history import History
 from numbajit.tracing.capture.session import Operation, Session
 from numbajit.tracing.capture.storage import Memory, Storage
 from numbajit.tracing.capture.values import (
@@ -29,6 +30,7 @@ from numbajit.tracing.capture.values import (
     Traced,
 )
 from numbajit.tracing.graph import Node
+from numbajit.tracing.ops.dialects import Unfusable
 
 
 class Mark(NamedTuple):
@@ -175,7 +177,7 @@ class Trace(Session):
 
     def view_of(self, array: Any, subject: str) -> ArrayView:
         """An array's view, which must be of the same library and device as the first."""
-        found = view_of(array, subject)
+        found = self.dialect.view_of(array, subject)
         assert found is not None
         library, view = found
         first = next(iter(self.memory.given_views.values()), view)
@@ -203,6 +205,10 @@ class Trace(Session):
         self.recording.digest = hash((self.recording.digest, name, node.shape, node.dtype))
         if kind != "view":
             self.costs.add_map(math.prod(node.shape))
+        if self.dialect.has_autograd and _is_left_to_autograd(node) and self.memory.tracks(node):
+            raise Unfusable
+        if self.memory.history:
+            self.memory.history.note(node)
         return node
 
     def number_node(self, number: Any, is_compiled_in: bool = False) -> Node:
@@ -239,6 +245,8 @@ class Trace(Session):
 
     def flushed(self, stand_ins: Any, is_exposed: bool) -> pytree.Hole:
         """Compute all that is pending. What it returns gives the real values."""
+        if is_exposed and self.memory.history:
+            self._before_exposure(self.memory.history, stand_ins)
         parts.share(self, self.memory.held() if is_exposed else ())
         ragged_in(stand_ins)
         self.memory.flush()
@@ -246,6 +254,34 @@ class Trace(Session):
             self.memory.on_outside_write()
             self.memory.expose(storages_in(stand_ins))
         return pytree.Hole(self.fetcher(stand_ins))
+
+    def _before_exposure(self, history: History, stand_ins: Any) -> None:
+        arrays = [x for x in pytree.leaves(stand_ins) if isinstance(x, ArrayTracer)]
+        seen = [each for each in self.memory.held() if each.is_given or each.is_aliased]
+        history.require_constant(
+            [*map(self.array_node, arrays), *(self.memory.read(x) for x in seen if x.is_given)],
+            "gives a value that depends on the arguments to code that cannot be followed. Give "
+            "that code a jit.custom_vjp, or return the value with has_aux=True.",
+        )
+        if not self.open_customs:
+            self.memory.preserve([*seen, *storages_in(stand_ins)])
+
+    def array_for(self, node: Node) -> ArrayTracer:
+        """A stand-in with a node's value, which copies no array that exists. Never write to it."""
+        views, base = list[ViewOp](), node
+        while base.kind == "view" and not base.derivation and self._can_view(base.attribute):
+            views.insert(0, base.attribute)
+            [base] = base.operands
+        layout = base.layout if base.kind == "array" else None
+        for view in views:
+            layout = layout and layout.viewed(view)
+        if layout is None:
+            return self.array_class(self, self.memory.pending(node))
+        return self.array_class(self, self.memory.frozen(base), tuple(views), layout)
+
+    def _can_view(self, view: ViewOp) -> bool:
+        goes_back = any(type(item) is range and item.step < 0 for item in view.argument)
+        return self.dialect.has_views and not (goes_back and self.dialect.module_name == "torch")
 
     def ending(self, result: Any) -> pytree.Hole:
         """Compute a result, and carry out every write. What it returns gives the real result."""
@@ -302,6 +338,11 @@ class Trace(Session):
             return array[()] if is_scalar else weakened(array) if loses_weakness else array
 
         return pytree.Hole(fetch)
+
+
+def _is_left_to_autograd(node: Node) -> bool:
+    is_complex = any(each.dtype and each.dtype.kind == "c" for each in (node, *node.operands))
+    return is_complex and node.kind != "view"
 
 
 def storages_in(nest: Any) -> list[Storage]:

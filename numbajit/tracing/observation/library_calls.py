@@ -158,6 +158,8 @@ def _as_made(observer: Observer, result: Any) -> Any:
 
 def call_own(observer: Observer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Kernels and primitives find the trace through the stand-ins among their arguments."""
+    if when_traced := getattr(function, "_when_traced", None):
+        return when_traced(observer, *args, **kwargs)
     if isinstance(function, Primitive) and function.__name__ in ("for_loop", "while_loop"):
         return function.__wrapped__(*(_followed(observer, x) for x in args), **kwargs)
     given, is_launch = (*args, *kwargs.values()), _is_launch(function)

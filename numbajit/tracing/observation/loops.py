@@ -31,7 +31,8 @@ def turn(observer: Observer, iterator: Any, loop: CodeLoop) -> tuple[bool, Any]:
         _assign(frame, dict(zip(variables, real, strict=True)))
         is_plain = iterator is None or type(iterator) is _RANGE_ITERATOR
         return True, iterator if is_plain else _real_items(observer, iterator)
-    if type(iterator) is _RANGE_ITERATOR and observer.guards is not None and loop.is_closed:
+    may_repeat = observer.guards is not None and not observer.trace.open_gradients
+    if type(iterator) is _RANGE_ITERATOR and may_repeat and loop.is_closed:
         repetition.turn(
             observer, iterator, functools.partial(_live_variables, frame, loop), loop.unread
         )

@@ -33,11 +33,12 @@ _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772848170429916717, 1.0507009873554804
 def _exponential_unit(
     x: Expression, alpha: Expression | float, scale: float, exponent: Expression
 ) -> Any:
-    return (x > 0).choose(x * scale, exponent.apply("expm1") * alpha * scale)
+    power = exponent.apply("expm1").derived("expm1 unless positive", exponent, x)
+    return (x > 0).choose(x * scale, power * alpha * scale)
 
 
 def _softplus(x: Expression) -> Expression:
-    return x.apply("exp").apply("log1p")
+    return x.apply("exp").apply("log1p").derived("softplus", x)
 
 
 def _shrunk(x: Expression, limit: Expression, outside: Expression) -> Any:
@@ -77,7 +78,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "softshrink": _softshrink,
     "hardsigmoid": lambda x: (x + 3).clamped(0, 6) / 6,
     "hardswish": lambda x: x * (x + 3).clamped(0, 6) / 6,
-    "logsigmoid": lambda x: x.apply("minimum", 0) - _softplus(-abs(x)),
+    "logsigmoid": lambda x: (x.apply("minimum", 0) - _softplus(-abs(x))).derived("logsigmoid", x),
     "threshold": lambda x, threshold, value: (x <= _rounded_on_gpu(threshold)).choose(value, x),
 }
 # What PyTorch demands of the parameters.
@@ -128,7 +129,7 @@ def _spelling(name: str) -> Callable[..., Any]:
 def _relu(trace: Trace, input: Any) -> ArrayTracer:
     if not isinstance(x := trace.own(input), ArrayTracer) or x._dtype is dtypes.bool_:
         raise Unfusable
-    return operations.clipped(trace, x, 0, None)
+    return operations.clipped(trace, x, 0, None, "rectify")
 
 
 def _gelu(trace: Trace, input: Any, *, approximate: Any = "none") -> ArrayTracer:

@@ -23,9 +23,8 @@ from numbajit.arrays.strided import (
     ViewOp,
     as_slices,
 )
-from numbajit.arrays.view import Library
+from numbajit.arrays.view import Library, View
 from numbajit.dtypes import DType
-from numbajit.errors import error
 from numbajit.memo import remember
 from numbajit.request import constant_key
 
@@ -68,6 +67,7 @@ class Dialect:
     has_views = False
     # Whether a reduction's result keeps the order that the axes have in memory.
     reduces_in_order = True
+    has_autograd = False
 
     def __init__(self, library: Library) -> None:
         self.library = library
@@ -142,7 +142,7 @@ class Dialect:
 
     def example(self, dtype: DType, ndim: int, anchor: Any) -> Any:
         """A small array, where `anchor` is."""
-        found = view_of(anchor, "It")
+        found = self.view_of(anchor, "It")
         assert found is not None
         allocate = self.library.allocator(dtype, (1,) * ndim, range(ndim), found[1].device)
         return self.library.finish(allocate())
@@ -151,8 +151,16 @@ class Dialect:
         """Whether a setting changes results' types, or turns an invalid value into an error."""
         return False
 
-    def refuse_unusable(self, array: Any, subject: str) -> None:
-        """Raise if a result must not go on into further library calls."""
+    def records_gradients(self) -> bool:
+        """Whether the library's own autograd is recording."""
+        return False
+
+    def is_tracked(self, array: Any) -> bool:
+        """Whether that autograd follows an array whenever it records."""
+        return False
+
+    def view_of(self, array: Any, subject: str) -> tuple[Library, View] | None:
+        return view_of(array, subject)
 
     def casts_like_numpy(self, source: DType, target: DType) -> bool:
         return True
@@ -209,7 +217,7 @@ class _CuPy(Dialect):
 class _PyTorch(Dialect):
     module_name = "torch"
     promotes_as_kernels_do = reduces_in_order = False
-    has_views = True
+    has_views = has_autograd = True
     _NAMES = {  # noqa: RUF012
         "power": "pow",
         "invert": "bitwise_not",
@@ -256,13 +264,16 @@ class _PyTorch(Dialect):
     def forbids_fusion(self) -> bool:
         return self.module._C._is_any_autocast_enabled()
 
-    def refuse_unusable(self, array: Any, subject: str) -> None:
-        if getattr(array, "requires_grad", False) and self.module.is_grad_enabled():
-            raise error(
-                ValueError,
-                f"{subject} requires grad, and kernels record no gradients. Call under "
-                "torch.no_grad(), and keep code that takes gradients outside the traced function.",
-            )
+    def records_gradients(self) -> bool:
+        return self.module.is_grad_enabled()
+
+    def is_tracked(self, array: Any) -> bool:
+        return getattr(array, "requires_grad", False) is True
+
+    def view_of(self, array: Any, subject: str) -> tuple[Library, View] | None:
+        """A trace, unlike a kernel, may read a tensor that requires a gradient."""
+        with self.module.no_grad():
+            return view_of(array, subject)
 
     def computes_in(self, dtype: DType) -> DType:
         return dtypes.float32 if dtype.is_half else dtype

@@ -17,13 +17,13 @@ from numbajit.dtypes import DType
 from numbajit.request import Static
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
-from numbajit.tracing.graph import Node
+from numbajit.tracing.graph import CONSTANT, Node
 from numbajit.tracing.maps import Map
 from numbajit.tracing.ops import operations
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.reductions import ReducedAxes
 
-_TESTS = {"less", "less_equal", "greater", "not_equal", "isinf"}
+_TESTS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isinf", "isnan"}
 # On up to this many elements, a call costs more than its arithmetic.
 _FEW_ELEMENTS = 1 << 13
 
@@ -53,6 +53,7 @@ class Expression:
     __lt__ = partialmethod(apply, "less")
     __le__ = partialmethod(apply, "less_equal")
     __gt__ = partialmethod(apply, "greater")
+    __ge__ = partialmethod(apply, "greater_equal")
     __neg__ = partialmethod(apply, "negative")
     __abs__ = partialmethod(apply, "absolute")
 
@@ -60,7 +61,19 @@ class Expression:
         return self.formula.apply("where", self, if_true, if_false)
 
     def clamped(self, low: Any, high: Any) -> Expression:
-        return self.apply("maximum", low).apply("minimum", high)
+        raised = self.apply("maximum", low).derived("rectify", attribute="maximum")
+        return raised.apply("minimum", high).derived("rectify", attribute="minimum")
+
+    def derived(self, name: str, *operands: Expression, attribute: Any = None) -> Expression:
+        """Give a new value the rule for its gradient."""
+        self.node.derived(name, *(each.node for each in operands), attribute=attribute)
+        return self
+
+    def detached(self) -> Expression:
+        """The same value, which passes no gradient on."""
+        copy = self.node.on(self.node.operands)
+        copy.derivation = CONSTANT
+        return Expression(self.formula, copy)
 
     def rounded(self, dtype: DType | None = None) -> Expression:
         """The value as the library stores it between two of its own kernels."""

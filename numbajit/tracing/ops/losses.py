@@ -82,7 +82,10 @@ class _Loss:
             logs, self.weight, counts, smoothing
         )
         index = checked()
-        losses = -Expression(self.formula, gathers.along(trace, values.node, index, self.axis))
+        picked = gathers.along(trace, values.node, index, self.axis)
+        if (softmax := values.node.derivation) and softmax[::2] == ("log_softmax", (self.axis,)):
+            picked.derived("picked", *softmax.operands, values.node, index, attribute=self.axis)
+        losses = -Expression(self.formula, picked)
         own: Any = 1
         if weight:
             node = gathers.gathered(trace, weight.node, index.shape, [None], [index])

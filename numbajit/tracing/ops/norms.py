@@ -43,6 +43,13 @@ def _affine(scaled: Expression, weight: Expression | None, bias: Expression | No
     return scaled if bias is None else scaled + bias
 
 
+def _standardized(
+    value: Expression, deviations: Expression, scale: Expression, rows: ReducedAxes
+) -> Expression:
+    product: Expression = deviations * scale
+    return product.derived("standardized", value, scale, attribute=rows.axes)
+
+
 def _by_last_axes(
     trace: Trace, x: ArrayTracer, normalized_shape: Any, eps: Any, *parameters: Any
 ) -> list[Any]:
@@ -72,7 +79,8 @@ def _layer_norm(
     x = floats(trace, input)
     rows, value, small, *affine = _by_last_axes(trace, x, normalized_shape, eps, weight, bias)
     _, deviations, variance = value.moments(rows)
-    return _affine(deviations * (variance + small).apply("rsqrt"), *affine).array()
+    scale = (variance + small).apply("rsqrt")
+    return _affine(_standardized(value, deviations, scale, rows), *affine).array()
 
 
 def _rms_norm(
@@ -109,7 +117,8 @@ def _group_norm(
     stored = x._dtype if is_on_gpu(trace) else value.formula.wide
     scale = (variance + small.rounded(stored)).apply("rsqrt").rounded(stored)
     affine = [each and each.reshaped(*split._shape[1:3], 1) for each in affine]
-    result = _affine((value - mean.rounded(stored)) * scale, *affine).array()
+    deviations = value - mean.rounded(stored)
+    result = _affine(_standardized(value, deviations, scale, rows), *affine).array()
     return shaping.reshaped(trace, result, x._shape)
 
 
@@ -152,13 +161,14 @@ def _by_channel(
         scaled = (value - old_mean) * (old_variance + small).apply("rsqrt")
         return _affine(scaled, *affine).array(order)
     mean, deviations, variance = value.moments(rows)
-    result = _affine(deviations * (variance + small).apply("rsqrt"), *affine).array(order)
+    scale = (variance + small).apply("rsqrt")
+    result = _affine(_standardized(value, deviations, scale, rows), *affine).array(order)
     [unbiasing] = value.formula.expressions(rows.length / (rows.length - 1))
     updated = []
     for array, old, new in zip(
         running, (old_mean, old_variance), (mean, variance * unbiasing), strict=False
     ):
-        new = (1 - momentum) * old + momentum * new
+        new = (1 - momentum) * old + momentum * new.detached()
         if new.node.shape != channels:  # each instance has statistics of its own
             batch = ReducedAxes(trace, StridedLayout.dense(new.node.shape), 0)
             new = new.rounded(array._dtype).mean(batch)
@@ -224,7 +234,8 @@ def _logsumexp(trace: Trace, input: Any, dim: Any, keepdim: Any = False) -> Arra
     largest = value.total("max", rows)
     weights = (value - largest).rounded().apply("exp").rounded()
     total = weights.total("sum", rows).rounded().apply("log").rounded() + largest
-    return _reduced(rows, x, largest.apply("isinf").choose(largest, total), flag(keepdim))
+    total = largest.apply("isinf").choose(largest, total).derived("logsumexp", value)
+    return _reduced(rows, x, total, flag(keepdim))
 
 
 def _vector_norm(
@@ -240,13 +251,14 @@ def _vector_norm(
     order = next((n for n in known if operations.on_numbers(trace, operator.eq, ord, n)), None)
     value, power = Formula(trace, result).expressions(x, ord)
     if order == 2:
-        total = (value * value).total("sum", rows).apply("sqrt")
+        total = (value * value).total("sum", rows).apply("sqrt").derived("root")
     elif order == 0:
         total = value.apply("not_equal", 0).total("sum", rows)
     elif order:
         total = abs(value).total({1: "sum", math.inf: "max", -math.inf: "min"}[order], rows)
     else:
         total = (abs(value) ** power).total("sum", rows) ** (1 / power)
+        total.derived("norm", value, power)
     # PyTorch does not square a lone element, which could overflow.
     if rows.length == 1 and order != 0 and trace.dialect.module_name == "torch":
         total = abs(value)

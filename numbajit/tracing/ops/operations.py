@@ -22,7 +22,7 @@ from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
 from numbajit.tracing.graph import Node
 from numbajit.tracing.maps import MEANINGS, OPERATORS, TRANSCENDENTAL_UFUNCS, Map
-from numbajit.tracing.ops.dialects import Kind, Unfusable
+from numbajit.tracing.ops.dialects import Detach, Kind, Unfusable
 from numbajit.tracing.passes.folding import PLAIN_EXPONENTS
 
 COMPARISONS = "less", "less_equal", "equal", "greater", "greater_equal", "not_equal"
@@ -214,7 +214,7 @@ def special(trace: Trace, name: str, x: Any) -> ArrayTracer:
     )
 
 
-def clipped(trace: Trace, x: Any, low: Any, high: Any) -> ArrayTracer:
+def clipped(trace: Trace, x: Any, low: Any, high: Any, rule: str = "clamp") -> ArrayTracer:
     limits = [(name, y) for name, y in (("maximum", low), ("minimum", high)) if y is not None]
     operands = operands_of(trace, [x, *(limit for _, limit in limits)])
     if not limits or not isinstance(operands[0], ArrayTracer):
@@ -232,7 +232,7 @@ def clipped(trace: Trace, x: Any, low: Any, high: Any) -> ArrayTracer:
         raise Unfusable
     node, *others = nodes_of(trace, operands, shape)
     for (name, _), other in zip(limits, others, strict=True):
-        node = map_node(trace, name, [node, other], result.dtype)
+        node = map_node(trace, name, [node, other], result.dtype).derived(rule, attribute=name)
     return trace.new(node, result_order(trace, operands, shape), result.is_weak)
 
 
@@ -369,8 +369,28 @@ def assign(trace: Trace, target: ArrayTracer, value: Any) -> None:
         if is_one and _may_not_fit(value._dtype, storage.dtype):
             raise Unfusable
         node = cast_node(trace, trace.array_node(value, shape), storage.dtype)
+    _write(trace, target, node)
+
+
+def _write(trace: Trace, target: ArrayTracer, node: Node) -> None:
+    require_untracked(trace, target, node, is_whole=target._layout == target._storage.layout)
     if target._layout.size:
-        trace.memory.write(storage, target._layout, node)
+        trace.memory.write(target._storage, target._layout, node, target._views)
+
+
+def require_untracked(trace: Trace, target: ArrayTracer, value: Node, is_whole: bool) -> None:
+    """Leave to PyTorch a write that its autograd must see, unless it can make a new array."""
+    memory, storage = trace.memory, target._storage
+    if not trace.dialect.has_autograd:
+        return
+    is_own = not storage.exists or trace.recording.note(lambda: memory.owns(storage.slot))
+    is_detached = any(isinstance(view, Detach) for view in target._views)
+    if (is_detached or not (is_own and is_whole)) and memory.tracks(storage.value, value):
+        raise Unfusable
+    # Under no_grad, no new tensor may take the place of one that autograd knows.
+    is_known = trace.dialect.is_tracked(trace.values.get(storage.slot))
+    if trace.recording.note(lambda: is_known and not trace.dialect.records_gradients()):
+        memory.alias(storage)
 
 
 def into(trace: Trace, out: Any, compute: Callable[[], Any]) -> Any:
@@ -388,6 +408,5 @@ def into(trace: Trace, out: Any, compute: Callable[[], Any]) -> Any:
         raise Unfusable
     node = cast_node(trace, trace.array_node(result), out._dtype)
     del result  # so that it is not brought into memory for its own sake
-    if out._layout.size:
-        trace.memory.write(out._storage, out._layout, node)
+    _write(trace, out, node)
     return out

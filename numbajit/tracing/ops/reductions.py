@@ -79,6 +79,7 @@ class ReducedAxes:
         else:
             squares = map_node(self.trace, "multiply", [deviations] * 2, dtype)
             total = self.total("sum", squares, dtype)
+        total.derived("squared deviations", node, deviations)
         return mean, deviations, self._per_element(total, dtype, correction)
 
     def positions(self) -> Node:
@@ -142,7 +143,7 @@ def reduced(
         node = rows.mean(node, wide)
     elif is_averaging:
         *_, node = rows.moments(node, wide, correction)
-        node = map_node(trace, "sqrt", [node], wide) if name == "std" else node
+        node = map_node(trace, "sqrt", [node], wide).derived("root") if name == "std" else node
     else:
         node = rows.total(name, node, wide if name in ("sum", "prod") or dtype.is_half else dtype)
     order = None if name.startswith("arg") else library_order(trace, x)
@@ -175,7 +176,8 @@ def _floats(trace: Trace, x: Any, axis: Any) -> tuple[ArrayTracer, ReducedAxes, 
 
 
 def softmax(trace: Trace, x: Any, axis: Any, is_logarithm: bool) -> ArrayTracer:
-    x, rows, node, wide = _floats(trace, x, axis)
+    x, rows, source, wide = _floats(trace, x, axis)
+    node = source
     largest = rows.spread(rows.total("max", node, wide))
     shifted = map_node(trace, "subtract", [node, largest], wide)
     weights = map_node(trace, "exp", [shifted], wide)
@@ -191,4 +193,6 @@ def softmax(trace: Trace, x: Any, axis: Any, is_logarithm: bool) -> ArrayTracer:
             weights = map_node(trace, "exp2", [powers], wide)
         scale = rows.spread(map_node(trace, "reciprocal", [total], wide))
         node = map_node(trace, "multiply", [weights, scale], wide)
-    return trace.new(cast_node(trace, node, x._dtype), library_order(trace, x))
+    name = "log_softmax" if is_logarithm else "softmax"
+    node = cast_node(trace, node, x._dtype).derived(name, source, attribute=rows.axes)
+    return trace.new(node, library_order(trace, x))

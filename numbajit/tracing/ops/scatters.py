@@ -80,6 +80,7 @@ def scatter(
         )
     free = () if layout.may_overlap_itself else tuple(a for a in places if a is not None)
     node = trace.node("scatter", [values, offsets], Scattering(op, free), shape, x._dtype)
+    operations.require_untracked(trace, x, node, is_whole=False)
     trace.memory.scatter(x._storage, layout, node)
 
 

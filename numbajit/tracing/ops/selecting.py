@@ -63,6 +63,8 @@ def _mask(trace: Trace, condition: ArrayTracer) -> Mask:
 
 def _stand_in(trace: Trace, mask: Mask, node: Node) -> RaggedTracer:
     assert node.dtype is not None
+    if trace.memory.tracks(mask.node, node):
+        raise Unfusable
     selection = MaskedSelection(mask, node)
     # A live function's stand-ins have no graph, only slots.
     if trace.observer.trace.is_live:

@@ -19,7 +19,7 @@ from numbajit.arrays.strided import (
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.ops import operations
-from numbajit.tracing.ops.dialects import Unfusable
+from numbajit.tracing.ops.dialects import Detach, Unfusable
 
 
 def integer(value: Any) -> int:
@@ -52,7 +52,13 @@ def viewed(trace: Trace, x: ArrayTracer, view: ViewOp) -> ArrayTracer:
     if (layout := x._layout.viewed(view)) is None:
         copy = operations.converted(trace, x, x._dtype, None)
         return viewed(trace, copy, view)
-    return trace.array_class(trace, x._storage, (*x._views, view), layout, x._is_weak)
+    views = *x._views, view
+    is_followed = trace.memory.is_tracked or (
+        trace.memory.history and trace.memory.history.is_paused
+    )
+    if is_followed and not trace.dialect.records_gradients():  # it may outlast the no_grad
+        views = *views, Detach(TRANSPOSE, tuple(range(len(layout.shape))))
+    return trace.array_class(trace, x._storage, views, layout, x._is_weak)
 
 
 def basic_index(trace: Trace, x: ArrayTracer, index: Any) -> ArrayTracer:

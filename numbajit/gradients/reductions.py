@@ -1,0 +1,95 @@
+"""The rules of the built-in reductions, and of the formulas that work on whole rows."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from numbajit.gradients.rules import Step, rule
+from numbajit.tracing.ops import gathers
+
+
+def _rows(step: Step, axes: Any) -> Any:
+    return step.rows(step.node.sources[0].shape, axes)
+
+
+def _is_at(step: Step, index: Any, axis: int) -> Any:
+    """Whether each element of the first operand is the one that its row's index names."""
+    rows = _rows(step, axis)
+    at, wanted = gathers.positions(step.trace, rows.shape, axis), index.reshaped(*rows.kept)
+    return step.of(gathers.computed(step.trace, "equal", at, rows.spread(wanted.node)))
+
+
+@rule("reduce sum")
+def _sum(step: Step, g: Any) -> Any:
+    return [g]
+
+
+@rule("reduce max", "reduce min")
+def _extreme(step: Step, g: Any) -> Any:
+    """Ties share equally."""
+    [x] = step.operands
+    is_best = x.apply("isnan").choose(1, x.apply("equal", step.result))
+    return [g / is_best.total("sum", _rows(step, step.attribute.axes)) * is_best]
+
+
+@rule("chosen")
+def _chosen(step: Step, g: Any) -> Any:
+    """An extreme that comes with its position, which takes all."""
+    axis = step.attribute % len(step.node.sources[0].shape)
+    return _is_at(step, step.operands[1], axis).choose(g.reshaped(*_rows(step, axis).kept), 0), None
+
+
+@rule("reduce prod")
+def _product(step: Step, g: Any) -> Any:
+    """The product of the others, with no division by zero."""
+    [x], rows = step.operands, _rows(step, step.attribute.axes)
+    is_zero = x.apply("equal", 0)
+    factors, own = is_zero.choose(1, x), is_zero.choose(x, 0)
+    # A lone zero among the others is written as their sum, which has the right derivative.
+    count = is_zero.choose(1, 0).total("sum", rows) - is_zero
+    zeros = (count < 1).choose(1, (count > 1).choose(0, own.total("sum", rows) - own))
+    return [g * (factors.total("prod", rows) / factors) * zeros]
+
+
+@rule("squared deviations")
+def _squared_deviations(step: Step, g: Any) -> Any:
+    """The deviations add up to 0, so nothing passes through their mean."""
+    return 2 * g * step.operands[1], None
+
+
+@rule("norm")
+def _norm(step: Step, g: Any) -> Any:
+    (x, power), y = step.operands, step.result
+    is_zero = x.apply("equal", 0)
+    ratio = is_zero.choose(1, abs(x)) / y.apply("equal", 0).choose(1, y)
+    return is_zero.choose(0, g * x.apply("sign") * ratio ** (power - 1)), None
+
+
+@rule("logsumexp")
+def _logsumexp(step: Step, g: Any) -> Any:
+    return [g * (step.operands[0] - step.result).apply("exp")]
+
+
+@rule("softmax")
+def _softmax(step: Step, g: Any) -> Any:
+    y = step.result
+    return [y * (g - (g * y).total("sum", _rows(step, step.attribute)))]
+
+
+@rule("log_softmax")
+def _log_softmax(step: Step, g: Any) -> Any:
+    return [g - step.result.apply("exp") * g.total("sum", _rows(step, step.attribute))]
+
+
+@rule("picked")
+def _picked(step: Step, g: Any) -> Any:
+    """One element of each row of a `log_softmax`, as in a cross-entropy. It needs no sum."""
+    _, logs, index = step.operands
+    return g * (_is_at(step, index, step.attribute) - logs.apply("exp")), None, None
+
+
+@rule("standardized")
+def _standardized(step: Step, g: Any) -> Any:
+    """A row less its mean, times the second operand, which is the inverse of its spread."""
+    y, rows = step.result, _rows(step, step.attribute)
+    return step.operands[1] * (g - g.mean(rows) - y * (g * y).mean(rows)), None

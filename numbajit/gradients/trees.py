@@ -1,0 +1,58 @@
+"""Matches nested cotangents to the nested values that they belong to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from numbajit import pytree
+from numbajit.errors import caller, error
+
+
+class Hollow:
+    """In a tree's outline, it stands for an array of this shape."""
+
+    def __init__(self, shape: Iterable[int]) -> None:
+        self.shape = tuple(shape)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Hollow) and other.shape == self.shape
+
+    def __hash__(self) -> int:
+        return hash(self.shape)
+
+
+def hollowed(tree: Any, is_taken: Callable[[Any], bool]) -> tuple[Any, list[Any]]:
+    """A tree's outline, and the leaves that were taken out of it."""
+    outline = pytree.mapped(lambda x: Hollow(getattr(x, "shape", ())) if is_taken(x) else x, tree)
+    return outline, list(filter(is_taken, pytree.leaves(tree)))
+
+
+def refilled(outline: Any, values: Iterable[Any]) -> Any:
+    rest = iter(values)
+    return pytree.mapped(lambda x: next(rest) if isinstance(x, Hollow) else x, outline)
+
+
+def blanked(outline: Any) -> Any:
+    """An outline with None for the leaves that were left in it."""
+    return pytree.mapped(lambda x: x if isinstance(x, Hollow) else None, outline)
+
+
+def matched(outline: Any, tree: Any, subject: str) -> Iterator[Any]:
+    """What a tree has for each hollow of an outline. None may stand for any part of it."""
+    if isinstance(outline, Hollow):
+        shape = "a container" if pytree.is_node(tree) else tuple(getattr(tree, "shape", ()))
+        if tree is not None and shape != outline.shape:
+            message = f"{subject} has {shape} where the shape {outline.shape} is needed."
+            raise error(ValueError, message, caller())
+        yield tree
+    elif pytree.is_node(outline):
+        keys = list(outline) if isinstance(outline, dict) else range(len(outline))
+        is_alike = pytree.is_node(tree) and isinstance(tree, dict) == isinstance(outline, dict)
+        is_alike = is_alike and len(tree) == len(keys)
+        if tree is not None and not (is_alike and (type(keys) is range or {*keys} == {*tree})):
+            wanted = f"the keys {keys}" if isinstance(outline, dict) else f"{len(keys)} items"
+            message = f"{subject} has a {type(tree).__name__} where one with {wanted} is needed."
+            raise error(TypeError, message, caller())
+        for key in keys:
+            yield from matched(outline[key], None if tree is None else tree[key], subject)
