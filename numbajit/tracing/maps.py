@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from numbajit import dtypes
 from numbajit.dtypes import DType
 from numbajit.primitives import math as primitives
 from numbajit.primitives.base import unchanged
@@ -84,6 +85,10 @@ def _asserted(index: Any, extent: Any) -> Any:
     return index
 
 
+def _viewer(dtype: DType) -> Any:
+    return lambda x: x.view(dtype)
+
+
 OPERATORS = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -135,6 +140,7 @@ _FUNCTIONS = {
     "where": if_then_else,
     "real": np.real,
     "imag": np.imag,
+    **{f"view as {dtype}": _viewer(dtype) for dtype in dtypes.ALL if dtype.kind in "iuf"},
     # A map converts its result to its node's type, so a cast has nothing else to do.
     "cast": unchanged,
 }

@@ -45,6 +45,28 @@ class Kind(NamedTuple):
     is_weak: bool = False
 
 
+class Float8Rules(NamedTuple):
+    """How a cast to an 8-bit float differs from a kernel's. It depends on the library's version."""
+
+    # The greatest result, if larger numbers and infinities give that and do not overflow.
+    ceiling: float | None
+    rounds_through_float32: bool
+
+
+@functools.cache
+def _float8_rules(is_torch: bool, native: Any) -> Float8Rules:
+    # The last two lie just above a tie of each format, and on it in float32.
+    numbers = [1e9, 1.0625 + 1e-12, 1.125 + 1e-12]
+    with _asking():
+        if is_torch:
+            torch = sys.modules["torch"]
+            cast = torch.tensor(numbers, dtype=torch.float64, device="cpu").to(native).double()
+        else:
+            cast = np.array(numbers).astype(native).astype("float64")
+        large, *near = cast.tolist()
+    return Float8Rules(large if np.isfinite(large) else None, near in ([1, 1.125], [1, 1]))
+
+
 class Detach(ViewOp):
     """A view that moves no element, and that PyTorch's autograd does not see through."""
 
@@ -164,6 +186,9 @@ class Dialect:
 
     def casts_like_numpy(self, source: DType, target: DType) -> bool:
         return True
+
+    def float8_rules(self, dtype: DType) -> Float8Rules:
+        return _float8_rules(self.module_name == "torch", self.native(dtype))
 
     def computes_in(self, dtype: DType) -> DType:
         return dtype

@@ -252,6 +252,7 @@ METHODS: Spelling = {
     **_SHARED,
     "clip": _clip,
     "copy": partial(_copy, "C"),
+    "view": lambda trace, x, dtype: operations.bit_cast(trace, x, dtype),
     "flatten": lambda trace, x: shaping.reshaped(trace, _copy("C", trace, x), [-1]),
     "fill": fill,
 }

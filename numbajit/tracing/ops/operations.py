@@ -110,14 +110,30 @@ def map_node(trace: Trace, name: str, nodes: Sequence[Node], dtype: DType) -> No
 def cast_node(trace: Trace, node: Node, dtype: DType, shape: Shape | None = None) -> Node:
     if node.dtype is dtype:
         return node
+    if isinstance(node.dtype, dtypes.Float8Type) and dtype.is_integer:
+        raise Unfusable  # each library has its own integer for a NaN
     if node.dtype and node.dtype.kind == "f" and _gives_least_if_invalid(trace, dtype):
         node = _least_if_invalid(trace, node, dtype)
+    if isinstance(dtype, dtypes.Float8Type):
+        node = _before_float8(trace, node, dtype)
     is_wide = node.dtype is not None and node.dtype.itemsize >= 4 and node.dtype.kind != "c"
     # A library that computes a 16-bit float in float32 also converts through that.
     operation = Map(
         "cast", (trace.dialect.computes_in(dtype) if is_wide and dtype.is_half else None,)
     )
     return trace.node("map", [node], operation, node.shape if shape is None else shape, dtype)
+
+
+def _before_float8(trace: Trace, node: Node, dtype: DType) -> Node:
+    """What a kernel's cast takes, to give the library's result."""
+    if node.dtype is None:  # 0 or 1
+        return node
+    ceiling, rounds_twice = trace.dialect.float8_rules(dtype)
+    if ceiling or rounds_twice:
+        node = cast_node(trace, node, dtypes.float32)
+    for name, limit in (("maximum", -ceiling), ("minimum", ceiling)) if ceiling else ():
+        node = map_node(trace, name, [node, Node("constant", (), Static(limit))], dtypes.float32)
+    return node
 
 
 def _gives_least_if_invalid(trace: Trace, dtype: DType) -> bool:
@@ -259,6 +275,23 @@ def part(trace: Trace, name: str, x: ArrayTracer) -> ArrayTracer:
     return made
 
 
+def bit_cast(trace: Trace, x: ArrayTracer, given: Any) -> ArrayTracer:
+    """`x.view(dtype)`, between real types of one size."""
+    dtype, is_shared = trace.dialect.dtype(given), trace.dialect.is_mutable and not x._is_scalar
+    is_plain = {x._dtype.kind, dtype.kind} <= {*"iuf"} and dtype.itemsize == x._dtype.itemsize
+    # A part can become a view only of an array that is no part itself.
+    is_tangled = is_shared and (x._storage.part_of or x._layout.repeats)
+    if given is None or not (is_plain and trace.dialect.has_views) or is_tangled:
+        raise Unfusable
+    operation = Map(f"view as {dtype}", (None,))
+    node = trace.node("map", [trace.array_node(x)], operation, x._shape, dtype)
+    made = trace.new(node, x._layout.order)
+    made._is_scalar = x._is_scalar
+    if is_shared:
+        parts.link(made, x, "view")
+    return made
+
+
 def with_mask_filled(trace: Trace, x: ArrayTracer, mask: Any, value: Any) -> ArrayTracer:
     """A C-ordered `x`, with `value` stored wherever `mask` is true."""
     mask, value = trace.own(mask), trace.own(value)
@@ -313,6 +346,8 @@ def number_as(trace: Trace, number: Any, dtype: DType, shape: Shape) -> Node:
     require_in_range(trace, number, dtype)
     is_plain = type(number) is int and number in (0, 1)
     node = trace.number_node(_checked(trace, number, dtype), is_compiled_in=is_plain)
+    if isinstance(dtype, dtypes.Float8Type) and not is_plain:
+        raise Unfusable
     return cast_node(trace, node, dtype, shape)
 
 

@@ -111,6 +111,12 @@ def detached(trace: Trace, x: ArrayTracer) -> ArrayTracer:
     return shaping.viewed(trace, x, Detach(TRANSPOSE, tuple(range(len(x._shape)))))
 
 
+def _view(trace: Trace, x: ArrayTracer, *shape: Any) -> ArrayTracer:
+    if len(shape) == 1 and isinstance(shape[0], sys.modules["torch"].dtype):
+        return operations.bit_cast(trace, x, shape[0])
+    return shaping.reshaped(trace, x, shaping.integers(*shape), True)
+
+
 def _flatten(trace: Trace, x: ArrayTracer, start_dim: Any = 0, end_dim: Any = -1) -> ArrayTracer:
     [first], [last] = (shaping.axes_of(axis, len(x._shape)) for axis in (start_dim, end_dim))
     if first > last:
@@ -267,7 +273,7 @@ METHODS: Spelling = {
     "fill_": partial(_set, numpy_api.fill),
     "zero_": lambda trace, x: _set(operations.assign, trace, x, 0),
     "where": lambda trace, x, condition, other: _where(trace, condition, x, other),
-    "view": lambda trace, x, *shape: shaping.reshaped(trace, x, shaping.integers(*shape), True),
+    "view": _view,
     "expand": _expand,
     "contiguous": shaping.contiguous,
     "is_contiguous": lambda trace, x: shaping.is_contiguous(x),
