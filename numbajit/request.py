@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import math
 import struct
 from collections.abc import Iterator
 from dataclasses import fields
@@ -19,6 +20,7 @@ SMALL = 1 << 30
 # A "small" grid has at most this many blocks along x, which keeps thread indices small.
 SMALL_GRID = 1 << 20
 MOST_THREADS_PER_BLOCK = 1024
+MOST_BLOCKS_PER_CLUSTER = 8
 MOST_STATIC_SHARED_BYTES = 48 << 10
 MOST_LOCAL_BYTES = 512 << 10
 # Up to this many threads in a block, each can have every register that a thread may.
@@ -81,6 +83,12 @@ class ScalarSpec(NamedTuple):
         return (self.dtype,)
 
 
+class TensorMapSpec(NamedTuple):
+    """A tensor map, which is passed by value. The function gets its address, as an int64."""
+
+    words: int = 16
+
+
 class TupleSpec(NamedTuple):
     items: tuple[Spec, ...]
     kind: type = tuple
@@ -102,7 +110,7 @@ class Static:
         return hash(self.key)
 
 
-Spec = ArraySpec | ScalarSpec | TupleSpec | Static
+Spec = ArraySpec | ScalarSpec | TensorMapSpec | TupleSpec | Static
 
 
 def constant_key(value: Any) -> Any:
@@ -121,7 +129,7 @@ def constant_key(value: Any) -> Any:
     return type(value), value
 
 
-def leaves(specs: tuple[Spec, ...]) -> Iterator[ArraySpec | ScalarSpec | Static]:
+def leaves(specs: tuple[Spec, ...]) -> Iterator[ArraySpec | ScalarSpec | TensorMapSpec | Static]:
     for spec in specs:
         if isinstance(spec, TupleSpec):
             yield from leaves(spec.items)
@@ -140,10 +148,14 @@ class LaunchFacts(NamedTuple):
     most_threads: int = MOST_THREADS_PER_BLOCK
     # How many blocks a multiprocessor should hold, or 0 for the GPU compiler to choose.
     resident_blocks: int = 0
-    # This many consecutive blocks along x form a cluster. The grid is a whole number of clusters.
-    cluster_blocks: int = 1
+    # The blocks of a cluster along x, y and z. The grid is a whole number of clusters.
+    cluster: tuple[int, int, int] = (1, 1, 1)
     # No written array overlaps any other, and no thread reads what another has written.
     exclusive: bool = False
+
+    @property
+    def cluster_blocks(self) -> int:
+        return math.prod(self.cluster)
 
     @property
     def most_registers(self) -> int:
@@ -166,9 +178,9 @@ class Request(NamedTuple):
     name: str
 
 
-def parameter_types(specs: tuple[Spec, ...]) -> list[DType | None]:
+def parameter_types(specs: tuple[Spec, ...]) -> list[DType | TensorMapSpec | None]:
     """The types of a kernel's parameters, with None for a pointer."""
-    types: list[DType | None] = []
+    types: list[DType | TensorMapSpec | None] = []
     buffers = set()
     for spec in leaves(specs):
         if isinstance(spec, ArraySpec):
@@ -177,6 +189,8 @@ def parameter_types(specs: tuple[Spec, ...]) -> list[DType | None]:
             buffers.add(spec.buffer)
         elif isinstance(spec, ScalarSpec):
             types += spec.carriers
+        elif isinstance(spec, TensorMapSpec):
+            types.append(spec)
     return [*types, None]
 
 
@@ -185,9 +199,14 @@ def struct_code(dtype: DType) -> str:
     return codes[dtype.kind][dtype.itemsize.bit_length() - 1]
 
 
-def parameter_format(specs: tuple[Spec, ...]) -> str:
+def parameter_format(specs: tuple[Spec, ...]) -> list[str]:
     """The `struct` codes of a kernel's parameters."""
-    return "".join(struct_code(dtype or dtypes.uint64) for dtype in parameter_types(specs))
+    return [
+        f"0q{8 * each.words}s"  # "0q" aligns what follows
+        if isinstance(each, TensorMapSpec)
+        else struct_code(each or dtypes.uint64)
+        for each in parameter_types(specs)
+    ]
 
 
 class ExportRequest(NamedTuple):

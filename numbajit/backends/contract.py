@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from numbajit.artifact import Artifact
+from numbajit.driver.tensor_maps import TensorMap
 
 Dimensions = tuple[int, int, int]
 
@@ -70,6 +71,9 @@ class Backend(Protocol):
 
     def sequence(self, launches: Sequence[Queued], words: int) -> Callable[[int, Any], None]:
         """A function of a stream and an image, which is a NumPy array of this many int64."""
+
+    def tensor_map(self, layout: TensorMap) -> Callable[[int], bytes]:
+        """A function from an array's pointer to the parameter that describes it for TMA."""
 
     def allocate(self, size: int, stream: int) -> int:
         """Scratch memory, aligned to 16 bytes or more, for the launches that follow on a stream."""

@@ -17,7 +17,9 @@ from numbajit import config, host
 from numbajit.artifact import FAULT_WORDS, STUCK_IN_GRID, STUCK_IN_WARP, Artifact
 from numbajit.backends.contract import Geometry, LaunchCode, Queued
 from numbajit.backends.supervisor import ONE_BATCH, UNTIL_DONE, Supervisor
+from numbajit.driver.tensor_maps import MOST_AXES, TensorMap
 from numbajit.errors import caller, error
+from numbajit.request import MOST_BLOCKS_PER_CLUSTER
 
 # Waking other threads costs about this long, so shorter launches stay on the caller's.
 _WORTH_SHARING_SECONDS = 100e-6
@@ -62,7 +64,7 @@ class CpuBackend:
     has_warps = False
     # An H100's, so that what runs here also fits there.
     most_shared_bytes = 227 << 10
-    most_cluster_blocks = 8
+    most_cluster_blocks = MOST_BLOCKS_PER_CLUSTER
     multiprocessors = _MULTIPROCESSORS
 
     def __init__(self) -> None:
@@ -100,6 +102,13 @@ class CpuBackend:
                 raise error(MemoryError, "A kernel ran out of memory for its threads.", caller())
 
         return run
+
+    def tensor_map(self, layout: TensorMap) -> Callable[[int], bytes]:
+        """The words are those that `codegen/cpu/transfers.py` reads."""
+        ones = (1,) * (MOST_AXES - len(layout.box))
+        sizes = *layout.extents, *ones, layout.itemsize, *layout.strides, *ones, *layout.box, *ones
+        rest = struct.pack("10q6i16x", *sizes, layout.swizzle)
+        return lambda pointer: struct.pack("Q", pointer + layout.offset) + rest
 
     def allocate(self, size: int, stream: int) -> int:
         import numpy as np

@@ -12,11 +12,11 @@ from typing import Any, ClassVar
 
 from numbajit.artifact import FAULT_WORDS, Artifact
 from numbajit.backends.contract import Geometry, LaunchCode, Queued
-from numbajit.driver import api, devices, memory, streams
+from numbajit.driver import api, devices, memory, streams, tensor_maps
 from numbajit.errors import Error, error
+from numbajit.request import MOST_BLOCKS_PER_CLUSTER
 
 _MOST_STREAMS = 64
-_PORTABLE_CLUSTER_BLOCKS = 8
 # Asking whether a stream is being captured slows a launch, so after this many on streams that
 # could be, a kernel is taken to be in a graph for good.
 _MOST_WATCHED_LAUNCHES = 64
@@ -59,7 +59,7 @@ class CudaBackend:
         self.device = devices.get(ordinal)
         self.arch = self.device.arch
         self.most_shared_bytes = self.device.most_shared_bytes
-        self.most_cluster_blocks = _PORTABLE_CLUSTER_BLOCKS if self.device.has_clusters else 1
+        self.most_cluster_blocks = MOST_BLOCKS_PER_CLUSTER if self.device.has_clusters else 1
         self.multiprocessors = self.device.multiprocessors
         self._modules: weakref.WeakValueDictionary[int, _LoadedModule] = (
             weakref.WeakValueDictionary()
@@ -85,6 +85,9 @@ class CudaBackend:
         from numbajit.backends.cuda_graphs import LaunchGraph  # it needs NumPy
 
         return LaunchGraph(self.device, launches, words)
+
+    def tensor_map(self, layout: tensor_maps.TensorMap) -> Callable[[int], bytes]:
+        return tensor_maps.encoder(self.device, layout)
 
     def allocate(self, size: int, stream: int) -> int:
         with self.device.current():

@@ -10,6 +10,7 @@ from numbajit.checker_events import OBSERVE
 from numbajit.compiler import exports
 from numbajit.compiler.kernel import Lowered, Provenance, infer, lower
 from numbajit.errors import Location
+from numbajit.language.asynchronous import PERFORM
 from numbajit.reports.details import Details, KernelDetails, Usage
 from numbajit.request import ExportRequest, Request
 from numbajit.toolkit import compute_capability
@@ -45,7 +46,7 @@ def build(request: Request, arch: str) -> Build:
     shared = lowered.shared_bytes, lowered.uses_dynamic_shared
     cooperative = GRID_BARRIER in lowered.functions
     serial = not lowered.functions.isdisjoint((GRID_BARRIER, PRINT, OBSERVE))
-    serial |= request.facts.cluster_blocks > 1
+    serial |= request.options.check and PERFORM in lowered.functions
     artifact = Artifact(
         code, lowered.symbol, *facts, *shared, cooperative, serial, lowered.reserved_bytes
     )

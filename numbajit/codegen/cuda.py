@@ -13,9 +13,16 @@ from numbajit.compiler.numba_bridge.environment import libdevice
 from numbajit.errors import error
 from numbajit.reports.details import Usage
 from numbajit.request import MOST_LOCAL_BYTES, ExportRequest, Request, too_much_local_memory
-from numbajit.toolkit import INSTALL_ADVICE, device_functions, linker, refuse_old_gpu
+from numbajit.toolkit import (
+    INSTALL_ADVICE,
+    compute_capability,
+    device_functions,
+    linker,
+    refuse_old_gpu,
+)
 from numbajit.toolkit.linker import as_text, fetched
 
+_FIRST_WITH_MODERN_IR = 10, 0
 _MIXED_RELEASES = (
     "NVVM is newer than nvJitLink. Install numbajit's extra and your array library in one pip "
     "command, so that both come from one CUDA release."
@@ -96,6 +103,8 @@ def _nvvm(lowered: Lowered, request: Request | ExportRequest, arch: str, *more: 
         message = f"Compiling for a GPU needs NVIDIA's {' and '.join(missing)}. {INSTALL_ADVICE}"
         raise error(RuntimeError, message)
     program, texts = nvvm.create_program(), lowered.texts
+    if compute_capability(arch) < _FIRST_WITH_MODERN_IR:  # LLVM 7's `byval` names no type
+        texts = [re.sub(r"\bbyval\([^()]*\)", "byval", text) for text in texts]
     try:
         for text in texts:
             encoded = text.encode()

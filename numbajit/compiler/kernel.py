@@ -37,6 +37,7 @@ from numbajit.toolkit.device_functions import Wrapper
 
 ANY_DEVICE = (7, 5)
 _MOST_TRADED_REGISTERS = 248
+_TENSOR_MAP_ALIGNMENT = 64
 
 
 class Provenance(NamedTuple):
@@ -92,7 +93,10 @@ class Lowered(NamedTuple):
 
     @property
     def shared_bytes(self) -> int:
-        return max((offset + size for offset, size in self.shared_arrays.values()), default=0)
+        """The static arrays' bytes, with the padding that aligns the dynamic memory after them."""
+        end = max((offset + size for offset, size in self.shared_arrays.values()), default=0)
+        dynamic = (variable.align for variable, size in self._shared_variables() if not size)
+        return end + -end % max(dynamic, default=1)
 
     @property
     def texts(self) -> list[str]:
@@ -202,6 +206,7 @@ def lower_unit(unit: Any, symbol: str, is_marked: bool) -> Lowered:
     modules = pipeline.lower(unit, capability, request.options.fastmath, symbol)
     if is_marked:
         _mark_as_kernel(modules[0].get_global(symbol), evaluator)
+        _pass_by_value(modules[0].get_global(symbol), unit.parameters.tensor_maps)
     written, warnings = tuple(sorted(evaluator.written)), tuple(evaluator.warnings)
     facts = written, tuple(unit.faults), warnings, _provenance(evaluator)
     linked, reserved = tuple(evaluator.linked.values()), reserved_bytes(evaluator.allocations)
@@ -235,6 +240,16 @@ def _starting_registers(facts: LaunchFacts, lowered: set[int], raised: set[int])
     return start
 
 
+def _pass_by_value(function: ir.Function, positions: Sequence[int]) -> None:
+    """Make tensor maps `grid_constant`, so that their addresses are those of the parameters."""
+    for position in positions:
+        function.args[position].add_attribute("byval")
+        function.args[position].attributes.align = _TENSOR_MAP_ALIGNMENT
+    if positions:
+        numbers = function.module.add_metadata([I32(position + 1) for position in positions])
+        function.module.add_named_metadata("nvvm.annotations", [function, "grid_constant", numbers])
+
+
 def _mark_as_kernel(function: ir.Function, evaluator: Evaluator) -> None:
     annotations, facts = {"kernel": 1}, evaluator.facts
     if any(evaluator.register_counts):
@@ -242,7 +257,7 @@ def _mark_as_kernel(function: ir.Function, evaluator: Evaluator) -> None:
     if facts.resident_blocks:
         annotations |= {"maxntidx": facts.most_threads, "minctasm": facts.resident_blocks}
     if facts.cluster_blocks > 1:
-        annotations |= {"cluster_dim_x": facts.cluster_blocks}
+        annotations |= {f"cluster_dim_{a}": n for a, n in zip("xyz", facts.cluster, strict=True)}
     for key, value in annotations.items():
         function.module.add_named_metadata("nvvm.annotations", [function, key, I32(value)])
     # Link-time optimisation drops a kernel that nothing refers to.

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from numbajit.cute import arch, nvgpu
+from numbajit.cute import arch, nvgpu, pipeline
 from numbajit.cute.algebra import (
     coalesce,
     complement,
@@ -12,7 +12,12 @@ from numbajit.cute.algebra import (
     left_inverse,
     right_inverse,
 )
-from numbajit.cute.allocation import make_fragment, make_fragment_like, make_shared_tensor
+from numbajit.cute.allocation import (
+    make_fragment,
+    make_fragment_like,
+    make_shared_tensor,
+    size_in_bytes,
+)
 from numbajit.cute.copying import (
     CopyAtom,
     TiledCopy,
@@ -124,10 +129,12 @@ __all__ = [
     "make_tiled_copy",
     "make_tiled_copy_tv",
     "nvgpu",
+    "pipeline",
     "raked_product",
     "rank",
     "right_inverse",
     "size",
+    "size_in_bytes",
     "tiled_divide",
     "where",
     "zipped_divide",

@@ -38,6 +38,7 @@ class CopyAtom(Printable):
     # How many elements go together, and the most bytes in one access.
     _values: int
     _most_bytes: int
+    _is_tma = False
 
     def _printed(self) -> Iterator[Any]:
         yield f"copy of {self.value_type.name}, up to {8 * self._most_bytes} bits at once"
@@ -164,7 +165,7 @@ def make_tiled_copy_tv(atom: CopyAtom, thr_layout: Layout, val_layout: Layout) -
     return make_tiled_copy(atom, layout_tv, tiler)
 
 
-def _flags(pred: Any, source: Tensor, atom: CopyAtom) -> tuple[Any, ...] | None:
+def element_flags(pred: Any, source: Tensor, atom: CopyAtom) -> tuple[Any, ...] | None:
     """A flag for each element, from a predicate that has one for each element or for each atom."""
     if pred is None:
         return None
@@ -187,7 +188,7 @@ def _copy(atom: CopyAtom, source: Tensor, target: Tensor, pred: Any) -> None:
     is_short = all(is_static(size(each)) for each in (source, target)) and count <= _MOST_UNROLLED
     if is_short or isinstance(pred, TensorSSA):
         source._static_size(), target._static_size()
-        flags = _flags(pred, source, atom)
+        flags = element_flags(pred, source, atom)
         target._write(source._read(flags, atom._most_bytes)._items, flags, atom._most_bytes)
         return
     tensors = [source, target, pred] if isinstance(pred, Tensor) else [source, target]
@@ -216,11 +217,20 @@ def _copy(atom: CopyAtom, source: Tensor, target: Tensor, pred: Any) -> None:
 
 
 @staged
-def copy(atom: CopyAtom | TiledCopy, src: Tensor, dst: Tensor, *, pred: Any = None) -> None:
+def copy(
+    atom: CopyAtom | TiledCopy,
+    src: Tensor,
+    dst: Tensor,
+    *,
+    pred: Any = None,
+    tma_bar_ptr: Any = None,
+    mcast_mask: Any = None,
+) -> None:
     """Copy element by element, in the widest accesses that each side allows.
 
     Where `pred` is false, neither tensor is touched. It is a tensor or values of the same shape,
-    such as `elem_less` gives, or one bool for all.
+    such as `elem_less` gives, or one bool for all. A TMA load counts its bytes at the mbarrier
+    `tma_bar_ptr`, in each of the cluster's blocks whose bit is set in `mcast_mask`.
     """
     atom = atom.atom if isinstance(atom, TiledCopy) else atom
     if not isinstance(atom, CopyAtom):
@@ -230,6 +240,11 @@ def copy(atom: CopyAtom | TiledCopy, src: Tensor, dst: Tensor, *, pred: Any = No
             raise error(TypeError, f"{name} must be a tensor, got {tensor!r}.")
     if isinstance(pred, tuple | list | Printable) and not isinstance(pred, Tensor | TensorSSA):
         raise error(TypeError, f"pred must be a tensor, loaded values or one bool, got {pred!r}.")
+    if atom._is_tma:
+        atom._copy(src, dst, pred, tma_bar_ptr, mcast_mask)  # type: ignore[call-arg]
+        return
+    if tma_bar_ptr is not None or mcast_mask is not None:
+        raise error(TypeError, f"tma_bar_ptr= and mcast_mask= are for TMA atoms, not for a {atom}.")
     if src.element_type is not dst.element_type:
         raise error(
             TypeError,

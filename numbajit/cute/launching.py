@@ -235,7 +235,7 @@ class CuteKernel(_Recorded):
     def compile(self, /, *example_args: Any, arch: str | None = None, **keywords: Any) -> Compiled:
         """Compile for arguments like these. With `arch`, such as "sm_90", no GPU is needed."""
         arguments = self._ordered(example_args, keywords)
-        return self._compile_first((*TYPICAL_LAUNCH, None), arguments, arch)
+        return self._compile_first((*TYPICAL_LAUNCH, None, None), arguments, arch)
 
     def in_kernel(self) -> None:
         return None
@@ -253,8 +253,16 @@ class Launch:
     def __init__(self, kernel: CuteKernel, arguments: tuple[Any, ...]) -> None:
         self._kernel, self._arguments, self._is_launched = kernel, arguments, False
 
-    def launch(self, grid: Any = 1, block: Any = 1, smem: Any = None, stream: Any = None) -> None:
-        """Run the kernel. `grid` and `block` are counts or (x, y, z).
+    def launch(
+        self,
+        grid: Any = 1,
+        block: Any = 1,
+        smem: Any = None,
+        stream: Any = None,
+        *,
+        cluster: Any = None,
+    ) -> None:
+        """Run the kernel. `grid`, `block` and `cluster` are counts or (x, y, z).
 
         `smem` is the bytes of dynamic shared memory. By default that is what the kernel's shared
         tensors need, and `stream` is the arrays' own.
@@ -264,12 +272,19 @@ class Launch:
         try:
             if recording := RECORDING.get():
                 recording.launch(
-                    kernel, kernel._as_annotated(arguments), (grid, block, smem), stream
+                    kernel, kernel._as_annotated(arguments), (grid, block, smem, cluster), stream
                 )
                 return
-            sizes = geometry.integers("grid", grid), geometry.integers("block", block), smem
             if smem is not None and type(smem) is not int:
-                sizes = *sizes[:2], geometry.integers("smem", smem)
+                smem = geometry.integers("smem", smem)
+            if cluster is not None:
+                cluster = geometry.integers("cluster", cluster)
+            sizes = (
+                geometry.integers("grid", grid),
+                geometry.integers("block", block),
+                smem,
+                cluster,
+            )
         except Error as problem:
             raise for_user(problem) from None
         settings, _, left = kernel._split(sizes, arguments, kernel._sort(arguments)[0], [])

@@ -109,7 +109,7 @@ def read_on_host(pointer: Pointer, view: View) -> Any:
     return read_view(view._replace(pointer=address, shape=(), strides=()))[()]
 
 
-def _runs(pointer: Pointer, layout: Layout, most_bytes: int) -> Iterator[_Access]:
+def runs(pointer: Pointer, layout: Layout, most_bytes: int) -> Iterator[_Access]:
     """Cover a layout of static extents with the widest accesses that are sure to be aligned."""
     widest = max(1, min(most_bytes, ALIGNMENT) // dtypes.resolve(pointer.dtype).itemsize)
     if pointer.space == REGISTERS or not is_static(pointer.alignment):
@@ -154,7 +154,7 @@ def read(pointer: Pointer, layout: Layout, wanted: Sequence[Any], most_bytes: in
         return branch(shapes.all_of(flags), whole, singly)
 
     values = [zero] * len(wanted)
-    for position, elements in _runs(pointer, layout, most_bytes):
+    for position, elements in runs(pointer, layout, most_bytes):
         for element, value in zip(
             elements, load(position, [wanted[element] for element in elements]), strict=True
         ):
@@ -175,5 +175,5 @@ def write(
         whole = lambda: emit(store_at, memory, position, tuple(values[e] for e in elements))  # noqa: E731
         branch(shapes.all_of(wanted[element] for element in elements), whole, singly)
 
-    for run in _runs(pointer, layout, most_bytes):
+    for run in runs(pointer, layout, most_bytes):
         store(*run)

@@ -25,7 +25,7 @@ from numbajit.primitives.casts import ScalarType
 from numbajit.primitives.records import Record, fields_of
 from numbajit.request import Static
 from numbajit.runtime import operands
-from numbajit.runtime.plan import ALIGNMENT, Given, Packed, Step
+from numbajit.runtime.plan import ALIGNMENT, Given, Mapped, Packed, Step
 
 RECORDING: contextvars.ContextVar[Recording | None] = contextvars.ContextVar("cute", default=None)
 _OFFSETS = "stride", "offset", "origin"
@@ -49,9 +49,9 @@ class Recording:
         self._constants: list[tuple[str, tuple[Guard, ...], tuple[Location, ...]]] = []
 
     def launch(
-        self, kernel: Any, arguments: Sequence[Any], sizes: tuple[Any, Any, Any], stream: Any
+        self, kernel: Any, arguments: Sequence[Any], sizes: tuple[Any, ...], stream: Any
     ) -> None:
-        """Record a launch. `sizes` has the grid, the block and the bytes of shared memory."""
+        """Record a launch. `sizes` has the grid, the block, the shared bytes and the cluster."""
         if stream is not self.stream:
             advice = f"Give {self.name} a parameter for it, and pass that on."
             if self.stream:
@@ -62,8 +62,10 @@ class Recording:
             _fixed(value, subject) if position in kernel._fixed else self._top(value, subject)
             for position, (value, subject) in enumerate(zip(arguments, subjects, strict=True))
         )
-        launch = geometry.checked(*(shapes.mapped(_settled, size) for size in sizes))
-        self.steps.append(Step(kernel, lowered, launch))
+        *dimensions, cluster = (shapes.mapped(_settled, size) for size in sizes)
+        launch = geometry.checked(*dimensions)
+        cluster = geometry.checked_cluster(cluster, launch.grid)
+        self.steps.append(Step(kernel, lowered, launch, cluster=cluster))
         self._constants.append((kernel.__name__, guards_of((kernel.py_func, lowered)), caller()))
 
     def require_unchanged(self) -> None:
@@ -87,6 +89,8 @@ class Recording:
             return self.numbers.operand(value, subject)
         if is_static(value):
             return Static(value)
+        if isinstance(value, Mapped):
+            return value
         if spec := operands.scalar_spec(value, subject):
             if type(value) is Extent:
                 return Given(int(value), spec._replace(multiple=multiple_of(value, most)))

@@ -11,7 +11,7 @@ from typing import Any
 
 from numbajit.backends.contract import Dimensions, Geometry
 from numbajit.errors import error
-from numbajit.request import MOST_THREADS_PER_BLOCK
+from numbajit.request import MOST_BLOCKS_PER_CLUSTER, MOST_THREADS_PER_BLOCK
 
 LARGEST = {"grid": ((1 << 31) - 1, 65535, 65535), "block": (1024, 1024, 64)}
 
@@ -48,6 +48,17 @@ def dimensions(name: str, given: Any, least: int) -> Dimensions:
         )
     x, y, z = (*sizes, 1, 1)[:3]
     return x, y, z
+
+
+def checked_cluster(cluster: Any, grid: Dimensions) -> Dimensions:
+    sizes = dimensions("cluster", 1 if cluster is None else cluster, 1)
+    if (blocks := math.prod(sizes)) > MOST_BLOCKS_PER_CLUSTER:
+        message = f"The cluster {cluster} has {blocks} blocks"
+        raise error(ValueError, f"{message}, and the limit is {MOST_BLOCKS_PER_CLUSTER}.")
+    if any(map(operator.mod, grid, sizes)):
+        message = f"The grid {grid} is not a whole number of clusters of {sizes}."
+        raise error(ValueError, f"{message} Round it up.")
+    return sizes
 
 
 def checked(grid: Any, block: Any, shared_mem: Any) -> Geometry:

@@ -16,6 +16,7 @@ from numbajit.language import (  # noqa: F401
     array_methods,
     arrays,
     assignment,
+    asynchronous,
     atomics,
     attributes,
     builtins,

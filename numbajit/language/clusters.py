@@ -5,13 +5,17 @@ from __future__ import annotations
 from typing import cast
 
 from numbajit import dtypes
+from numbajit.checker_events import BarrierUse
 from numbajit.compiler.frontend.calls import macro
 from numbajit.compiler.frontend.evaluator import Evaluator
-from numbajit.compiler.frontend.values import Array, Constant, Opaque, Value
+from numbajit.compiler.frontend.values import NONE, Array, Constant, Opaque, Value, constant
 from numbajit.compiler.ir.operations import PointerType
+from numbajit.language import asynchronous
 from numbajit.language.scalars import operation
 from numbajit.primitives import clusters as stubs
 from numbajit.primitives.memory import shared_memory
+
+macro(stubs.cluster_shape)(lambda evaluator: constant(evaluator.facts.cluster))
 
 
 @macro(stubs.cluster_memory)
@@ -29,8 +33,20 @@ def _in_cluster_block(evaluator: Evaluator, array: Array, rank: Value) -> Value:
 
 @macro(stubs.cluster_arrive)
 def _cluster_arrive(evaluator: Evaluator, publishes: Constant) -> Value:
+    if evaluator.arch == "cpu":
+        asynchronous.perform(evaluator, asynchronous.ARRIVE_IN_CLUSTER, 0)
+        return NONE
+    evaluator.require_arch("sm_90", "barrier.cluster")
     name = "cluster_arrive" if publishes.value else "cluster_arrive_relaxed"
     return operation(evaluator, Constant(name))
 
 
-macro(stubs.cluster_wait)(lambda evaluator: operation(evaluator, Constant("cluster_wait")))
+@macro(stubs.cluster_wait)
+def _cluster_wait(evaluator: Evaluator) -> Value:
+    if evaluator.arch != "cpu":
+        evaluator.require_arch("sm_90", "barrier.cluster")
+        return operation(evaluator, Constant("cluster_wait"))
+    site = asynchronous.site_of(evaluator, BarrierUse, "waits for its cluster")
+    asynchronous.perform(evaluator, asynchronous.AWAIT_CLUSTER, site)
+    asynchronous.suspend(evaluator)
+    return NONE

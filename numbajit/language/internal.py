@@ -123,7 +123,7 @@ def _store_vector(evaluator: Evaluator, array: Array, values: Tuple) -> Value:
     return NONE
 
 
-def _run_at(evaluator: Evaluator, array: Array, offset: Value, count: int) -> tuple[Array, Any]:
+def run_at(evaluator: Evaluator, array: Array, offset: Value, count: int) -> tuple[Array, Any]:
     """The first of `count` elements, and its position."""
     position = evaluator.builder.convert(offset, dtypes.int64).operand
     if evaluator.options.check:
@@ -141,13 +141,13 @@ def _run_at(evaluator: Evaluator, array: Array, offset: Value, count: int) -> tu
 
 @macro(stubs.load_at)
 def _load_at(evaluator: Evaluator, array: Array, offset: Value, count: Constant) -> Value:
-    first, position = _run_at(evaluator, array, offset, count.value)
+    first, position = run_at(evaluator, array, offset, count.value)
     return Tuple(tuple(arrays.load(evaluator, first, count.value, count.value > 1, position)))
 
 
 @macro(stubs.store_at)
 def _store_at(evaluator: Evaluator, array: Array, offset: Value, values: Tuple) -> Value:
-    first, position = _run_at(evaluator, array, offset, len(values.items))
+    first, position = run_at(evaluator, array, offset, len(values.items))
     arrays.store(evaluator, first, values.items, len(values.items) > 1, position)
     return NONE
 

@@ -110,7 +110,7 @@ def _allocate(evaluator: Evaluator, shape: Value, dtype: Value, alignment: int =
     builder, space = evaluator.builder, PointerType.SHARED if shared else PointerType.LOCAL
     count = None if extents is None else math.prod(extents)
     [pointer] = builder.emit("allocate", [], [space], (element, count, alignment or 1))
-    pointer.multiple = WIDEST_ACCESS
+    pointer.multiple = max(WIDEST_ACCESS, alignment)
     if extents is None:  # every call gives the same memory
         itemsize = Literal(dtypes.uint32, element.itemsize)
         length = builder.compute("floordiv", *builder.apply("dynamic_shared_size"), itemsize)
@@ -164,16 +164,22 @@ def _allocate_shared(
 
 
 @macro(reserve_shared)
-def _reserve_shared(evaluator: Evaluator, count: Value, dtype: Value) -> Value:
+def _reserve_shared(
+    evaluator: Evaluator, count: Value, dtype: Value, alignment: Value = NONE
+) -> Value:
+    require_own_threads(evaluator, Constant("shared arrays"))
     element, earlier = dtypes.resolve(known(dtype)), evaluator.allocations
-    size = _padded(known(count) * element.itemsize)
+    size, boundary = _padded(known(count) * element.itemsize), known(alignment) or WIDEST_ACCESS
     fixed = sum(made.size or 0 for made in earlier if made.is_shared and not made.is_reserved)
-    if fixed + size <= MOST_STATIC_SHARED_BYTES:
-        return _allocate_shared(evaluator, count, dtype)
-    start = Literal(dtypes.int64, reserved_bytes(earlier) // element.itemsize)
-    whole = _allocate_shared(evaluator, NONE, dtype)
-    earlier[-1] = earlier[-1]._replace(size=size, is_reserved=True)
-    assert isinstance(whole, Array)
+    # An allocation's size includes the padding before it.
+    if fixed + (padded := -fixed % boundary + size) <= MOST_STATIC_SHARED_BYTES:
+        array = _allocate(evaluator, count, dtype, boundary)
+        earlier[-1] = earlier[-1]._replace(size=padded)
+        return array.replace(allocations=frozenset(earlier[-1:]))
+    padding = -(taken := reserved_bytes(earlier)) % boundary
+    start = Literal(dtypes.int64, (taken + padding) // element.itemsize)
+    whole = _allocate(evaluator, NONE, dtype, boundary)
+    earlier[-1] = earlier[-1]._replace(size=padding + size, is_reserved=True)
     pointer = advanced(evaluator.builder, whole, start)
-    cast(Variable, pointer.operand).multiple = WIDEST_ACCESS
+    cast(Variable, pointer.operand).multiple = boundary
     return whole.replace(pointer=pointer, shape=(count,), allocations=frozenset(earlier[-1:]))

@@ -1,6 +1,6 @@
 """Clusters: blocks that run at once, wait for one another, and see each other's shared memory.
 
-These are not public. A kernel that calls them is launched by a `Step` with `cluster_blocks`.
+These are not public. A kernel that calls them is launched by a `Step` with a `cluster`.
 """
 
 from __future__ import annotations
@@ -8,6 +8,11 @@ from __future__ import annotations
 from typing import Any
 
 from numbajit.primitives.base import in_kernel
+
+
+@in_kernel
+def cluster_shape() -> tuple[int, ...]:
+    """The blocks of a cluster along x, y and z, which are constants."""
 
 
 @in_kernel

@@ -105,7 +105,7 @@ def local_zeros(count: int, dtype: Any) -> Any:
 
 
 @in_kernel
-def reserve_shared(count: int, dtype: Any) -> Any:
+def reserve_shared(count: int, dtype: Any, alignment: int = 16) -> Any:
     """Like `shared_memory`, but past the limit for fixed shapes the launch supplies the rest."""
 
 

@@ -11,6 +11,7 @@ from numbajit import checker_events, dtypes
 from numbajit.artifact import FIRST_FAULT_VALUE, Site
 from numbajit.backends.contract import Dimensions, Geometry
 from numbajit.errors import Error, caller, error
+from numbajit.runtime import asynchronous_faults
 
 
 def raise_fault(
@@ -19,9 +20,14 @@ def raise_fault(
     site = sites[record[0] - 1]
     values = list(map(_decoded, site.values, record[FIRST_FAULT_VALUE:]))
     thread = f"thread {tuple(record[4:7])} of block {tuple(record[1:4])}"
-    if site.kind is checker_events.Finding:
+    if issubclass(site.kind, checker_events.Finding):
         what = f"{thread} {site.message.format(*values[1:])}"
         finding = checker_events.unpacked(values[0])
+        other = sites[finding.site] if finding.site < len(sites) else site
+        if message := asynchronous_faults.explained(finding.kind, what, site, other, values[1:]):
+            is_alone = finding.kind == checker_events.UNINITIALISED
+            lines = _where_they_differ(site, site if is_alone else other)
+            raise error(RuntimeError, message, lines or caller())
         raise _explained(finding, what, tuple(record[1:4]), site, sites, geometry)
     text = site.message.format(*values)
     if names_threads:

@@ -17,10 +17,20 @@ from numbajit.request import SMALL_GRID, THREADS_WITH_ALL_REGISTERS, WARPGROUP, 
 from numbajit.runtime import sequences
 from numbajit.runtime.faults import raise_fault
 from numbajit.runtime.generated import Prepared
-from numbajit.runtime.plan import FromSlot, Packing, Plan, Precompiled, Step, T, with_packing
+from numbajit.runtime.plan import (
+    FromSlot,
+    Mapped,
+    Packing,
+    Plan,
+    Precompiled,
+    Step,
+    T,
+    with_packing,
+)
 from numbajit.runtime.programs import Programs
 
 MakeRequest = Callable[[Any, Packing, LaunchFacts], Request]
+_MOST_TENSOR_MAPS = 256
 
 
 def specialise(
@@ -34,7 +44,7 @@ def specialise(
         disjoint=step.disjoint,
         most_threads=max(THREADS_WITH_ALL_REGISTERS, -(-math.prod(block) // WARPGROUP) * WARPGROUP),
         resident_blocks=step.resident_blocks,
-        cluster_blocks=step.cluster_blocks,
+        cluster=step.cluster,
         exclusive=step.exclusive,
     )
     return with_packing(
@@ -54,6 +64,9 @@ def prepare(
 ) -> Prepared:
     launches, written = [], set(plan.written)
     for step in plan.steps:
+        if math.prod(step.cluster) > backend.most_cluster_blocks:
+            message = f"Clusters exist on sm_90 and later, and this GPU is an {backend.arch}."
+            raise error(TypeError, f"{message} Launch {name} without cluster=.")
         if isinstance(step.function, Precompiled):
             (artifact, program), parameters = step.function.load(backend), step.function.parameters
             written |= step.function.written
@@ -62,7 +75,7 @@ def prepare(
             (artifact, program, more_guards), packing = specialise(step, make_request, load)
             guards += more_guards
             written |= {packing.pointers[buffer].slot for buffer in artifact.written}
-            parameters = packing.parameters
+            parameters = [_encoded(each, backend) for each in packing.parameters]
         if 0 < step.geometry.shared_bytes < artifact.reserved_bytes:
             message = f"{name} needs {artifact.reserved_bytes} bytes for its shared tensors."
             raise error(ValueError, f"{message} Leave out smem={step.geometry.shared_bytes}.")
@@ -94,10 +107,19 @@ def prepare(
             )
             launch = sequences.LoadedStep(program, step.geometry, parameters)
             is_plain = not (artifact.faults or artifact.cooperative or artifact.serial)
-            is_plain &= step.cluster_blocks == 1
+            is_plain &= math.prod(step.cluster) == 1
+            is_plain &= not any(code.endswith("s") for code in program.codes)  # a tensor map
             launches.append((plan.is_sequence and is_plain, launch, on_fault))
     distinct = {guard.key: guard for guard in (*guards, *plan.guards)}
     return Prepared(plan, list(_bound(backend, launches)), list(distinct.values()), written)
+
+
+def _encoded(parameter: FromSlot | Mapped | int, backend: Backend) -> FromSlot | int:
+    """A tensor map depends only on its pointer, and a loop's arrays come back to the same ones."""
+    if not isinstance(parameter, Mapped):
+        return parameter
+    encode = functools.lru_cache(_MOST_TENSOR_MAPS)(backend.tensor_map(parameter.layout))
+    return FromSlot(parameter.slot, convert=encode)
 
 
 def _bound(

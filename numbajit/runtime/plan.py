@@ -14,8 +14,9 @@ from numbajit import dtypes
 from numbajit.arrays.strided import StridedLayout
 from numbajit.arrays.view import contiguous_strides, offset_range
 from numbajit.artifact import Artifact
-from numbajit.backends.contract import Backend, Geometry, LoadedKernel
+from numbajit.backends.contract import Backend, Dimensions, Geometry, LoadedKernel
 from numbajit.cache.guards import Guard
+from numbajit.driver.tensor_maps import TensorMap
 from numbajit.dtypes import DType
 from numbajit.request import (
     MOST_VECTOR_ELEMENTS,
@@ -24,6 +25,7 @@ from numbajit.request import (
     ScalarSpec,
     Spec,
     Static,
+    TensorMapSpec,
     TupleSpec,
     WantsExtents,
 )
@@ -95,6 +97,13 @@ class Address(NamedTuple):
     array: Buffer
 
 
+class Mapped(NamedTuple):
+    """A tensor map of the array in a slot."""
+
+    slot: int
+    layout: TensorMap
+
+
 class Packed(NamedTuple):
     """A `Record`, with an operand for each field."""
 
@@ -105,9 +114,9 @@ class Packed(NamedTuple):
 class Step(NamedTuple):
     """One launch.
 
-    The arguments are `Buffer`s, `Scalar`s, `Given`s, `Address`es, `Packed` records, tuples, and
-    plain integers, which are passed at run time as `index_type`. Anything else, and anything in a
-    `Static`, is compiled in.
+    The arguments are `Buffer`s, `Scalar`s, `Given`s, `Address`es, `Mapped` arrays, `Packed`
+    records, tuples, and plain integers, which are passed at run time as `index_type`. Anything
+    else, and anything in a `Static`, is compiled in.
     """
 
     function: Any
@@ -118,7 +127,7 @@ class Step(NamedTuple):
     # Whether the kernel is worth compiling apart for grids that are small.
     small_grid: bool = True
     resident_blocks: int = 0
-    cluster_blocks: int = 1
+    cluster: Dimensions = (1, 1, 1)
     exclusive: bool = False
 
 
@@ -200,7 +209,7 @@ class Packing:
     ) -> None:
         """`wanted` has the (array, axis) pairs whose extents the compiler has asked for."""
         self._index_type, self._wanted = index_type, wanted
-        self.parameters: list[FromSlot | int] = []
+        self.parameters: list[FromSlot | Mapped | int] = []
         # The source of each distinct pointer, by its buffer number.
         self.pointers: list[FromSlot] = []
         self._arrays = 0
@@ -231,6 +240,9 @@ class Packing:
             number, is_complex = value.value, value.spec.dtype.kind == "c"
             self.parameters += (number.real, number.imag) if is_complex else (number,)
             return value.spec
+        if isinstance(value, Mapped):
+            self.parameters.append(value)
+            return TensorMapSpec()
         if isinstance(value, Packed):
             return TupleSpec(tuple(map(self._add, value.items)), value.kind)
         if isinstance(value, tuple):

@@ -16,16 +16,36 @@ from llvmlite import binding, ir
 
 from numbajit import checker_events, host
 from numbajit.artifact import FAULT_WORDS, GRID_BARRIER
-from numbajit.codegen.cpu import checker, libdevice, native, polling, scheduler, vector_math
+from numbajit.codegen.cpu import (
+    checker,
+    cluster_checker,
+    cluster_scheduler,
+    cluster_state,
+    libdevice,
+    native,
+    pending,
+    polling,
+    scheduler,
+    transfers,
+    vector_math,
+)
 from numbajit.compiler.ir.instructions import SHARED_SPACE, stored_type
 from numbajit.compiler.kernel import Lowered
 from numbajit.compiler.numba_bridge.environment import COMPILER_LOCK
+from numbajit.dtypes import DType
 from numbajit.errors import error
-from numbajit.request import Request, parameter_types, too_much_local_memory
+from numbajit.language.asynchronous import PERFORM
+from numbajit.request import Request, TensorMapSpec, parameter_types, too_much_local_memory
 
 # Half of a thread's usual stack.
 _MOST_LOCAL_BYTES = 4 << 20
 _WAITS = ("llvm.nvvm.barrier", "llvm.nvvm.bar.", "llvm.nvvm.shfl", "llvm.nvvm.vote")
+_CLUSTER_ROUTINES = (
+    cluster_scheduler.run_cluster,
+    pending.perform,
+    transfers.transfer,
+    cluster_state.record_fault,
+)
 # The head of a definition in our own text, other than the two functions that remain.
 _HELPER = re.compile(
     rf"^(define (?!void @(?:numbajit\.thread|{host.ENTRY_SYMBOL})\().*?\)) \{{", re.MULTILINE
@@ -37,20 +57,24 @@ def _source(name: str) -> str:
     return importlib.resources.files(__name__).joinpath(name).read_text()
 
 
-def _support(names: set[str], has_clusters: bool) -> tuple[list[str], list[Any]]:
+def _support(names: set[str], has_clusters: bool, is_checked: bool) -> tuple[list[str], list[Any]]:
     """The files of LLVM IR, and the routines, around a kernel that calls these functions."""
     files, routines = ["plain_thread.ll"], list[Any]()
-    if has_clusters:
-        files = ["waiting_thread.ll", "one_cluster.ll"]
-        routines = [scheduler.start_lasting_block, scheduler.finish_cluster, scheduler.run_threads]
+    observe = checker.observe
+    if has_clusters or PERFORM in names:
+        if GRID_BARRIER in names:
+            message = "The CPU cannot wait for the whole grid in a kernel with clusters or"
+            raise error(TypeError, f"{message} asynchronous copies. Use a second launch.")
+        files, routines = ["waiting_thread.ll", "cluster.ll"], [*_CLUSTER_ROUTINES]
+        observe = cluster_checker.observe
     elif GRID_BARRIER in names:
         files = ["waiting_thread.ll", "whole_grid.ll"]
         routines = [scheduler.start_lasting_block, scheduler.finish_lasting_blocks]
         routines.append(scheduler.run_threads)
     elif any(name.startswith(_WAITS) for name in names):
         files, routines = ["waiting_thread.ll", "one_block.ll"], [scheduler.run_threads]
-    if checker_events.OBSERVE in names:
-        return [*files, "checked.ll"], [*routines, checker.observe]
+    if checker_events.OBSERVE in names or (is_checked and PERFORM in names):
+        return [*files, "checked.ll"], [*routines, observe]
     return [*files, "unchecked.ll"], routines
 
 
@@ -58,7 +82,7 @@ def generate(lowered: Lowered, request: Request) -> tuple[bytes, str]:
     """The object code, and the optimised LLVM IR."""
     _refuse_large_local_arrays(lowered, request.name)
     names = lowered.functions
-    files, routines = _support(names, request.facts.cluster_blocks > 1)
+    files, routines = _support(names, request.facts.cluster_blocks > 1, request.options.check)
     kernel_texts = _host_texts(lowered)
     with COMPILER_LOCK:
         context = binding.create_context()
@@ -127,7 +151,7 @@ def _dynamic_shared_offset(lowered: Lowered) -> int:
 def _routine_texts(routine: Any) -> list[str]:
     # The checker is called at every access, and is too long to copy to each. `polling` must be
     # able to tell the scheduler's loops from the kernel's.
-    stays_apart = routine in (checker.observe, scheduler.run_threads)
+    stays_apart = routine not in (scheduler.start_lasting_block, scheduler.finish_lasting_blocks)
     return _host_texts(native.lowered(routine), "noinline" if stays_apart else None)
 
 
@@ -158,20 +182,23 @@ def _host_texts(lowered: Lowered, attribute: str | None = None) -> list[str]:
 
 def _launcher(lowered: Lowered, request: Request, files: list[str]) -> str:
     """The code around the kernel: unpacking its parameters, and running blocks of threads."""
-    types = [
-        "ptr" if dtype is None else str(stored_type(dtype))
-        for dtype in parameter_types(request.arguments)
-    ]
-    record = "{" + ", ".join(types) + "}"
+    kinds = parameter_types(request.arguments)
+    types = [str(stored_type(kind)) if isinstance(kind, DType) else "ptr" for kind in kinds]
+    # The kernel gets the address of a tensor map, which lies among the parameters.
+    maps = {n: kind.words for n, kind in enumerate(kinds) if isinstance(kind, TensorMapSpec)}
+    fields = (f"[{maps[n]} x i64]" if n in maps else type_ for n, type_ in enumerate(types))
+    record = "{" + ", ".join(fields) + "}"
     unpack = [
         f"%field{n} = getelementptr {record}, ptr %parameters, i32 0, i32 {n}\n"
         f"  %value{n} = load {type_}, ptr %field{n}"
         for n, type_ in enumerate(types)
     ]
-    arguments = ", ".join(f"{type_} %value{n}" for n, type_ in enumerate(types))
+    arguments = ", ".join(
+        f"{type_} %{'field' if n in maps else 'value'}{n}" for n, type_ in enumerate(types)
+    )
     indices = [(name, "i32") for name in ("x", "y", "z", "number")]
     return Template("\n".join(map(_source, ["device.ll", "launch.ll", *files]))).substitute(
-        vars(checker_events) | vars(native),
+        vars(checker_events) | vars(native) | vars(cluster_state),
         declare_kernel=f"declare void @{lowered.symbol}({', '.join(types)})",
         run_kernel="\n  ".join([*unpack, f"call void @{lowered.symbol}({arguments})"]),
         declare_locals="\n  ".join(
@@ -179,7 +206,7 @@ def _launcher(lowered: Lowered, request: Request, files: list[str]) -> str:
             for name, type_ in [("block", "ptr"), *indices]
         ),
         entry=host.ENTRY_SYMBOL,
-        cluster_blocks=request.facts.cluster_blocks,
+        cluster_shape=", ".join(f"i64 {side}" for side in request.facts.cluster),
         fault_words=FAULT_WORDS,
         static_shared_bytes=_dynamic_shared_offset(lowered),
         coro_end_type="void" if binding.llvm_version_info[0] >= 22 else "i1",
@@ -221,7 +248,7 @@ def _run_once(manager: Any, module: Any, passes: Any) -> None:
 
 def _refuse_gpu_only_code(module: Any, kernel: str) -> None:
     # An unknown name could bind to an unrelated function of this process, as vprintf would.
-    allowed = ("llvm.", "numbajit.leave", *host.SUPERVISOR_SYMBOLS)
+    allowed = ("llvm.", "numbajit.leave", "memcpy", "memset", *host.SUPERVISOR_SYMBOLS)
     missing = [
         function.name
         for function in module.functions

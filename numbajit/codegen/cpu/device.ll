@@ -4,7 +4,7 @@
 ; each becomes the local variable %local.* of that function.
 
 ; gridDim, blockDim, dynamic shared bytes, blockIdx; shared memory; the scheduler's table, frames
-; and count of rounds; the checker's state and answer; the next block of a list, and the list's head
+; and count of rounds; the checker's state and answer; the next block of a list, and the cluster
 %Block = type { [3 x i32], [3 x i32], i32, [3 x i32], ptr, ptr, ptr, i64, ptr, i64, ptr, ptr }
 
 @numbajit.local.block = external global ptr

@@ -22,12 +22,12 @@ from numbajit.config import Options
 from numbajit.request import LaunchFacts, Request, ScalarSpec
 
 # `%Block` in `device.ll`, counted in int64s. Ten int32s come first.
-SHARED, TABLE, FRAMES, ROUNDS, CHECKER, ANSWER, NEXT, HEAD, BLOCK_WORDS = range(5, 14)
+SHARED, TABLE, FRAMES, ROUNDS, CHECKER, ANSWER, NEXT, CLUSTER, BLOCK_WORDS = range(5, 14)
 # Those int32s: three each for the grid, the block and the block's index.
 GRID_SIZE, BLOCK_SIZE, DYNAMIC_BYTES, BLOCK_INDEX = 0, 3, 6, 7
 # The columns of a thread's row, and the values of its STATE. `waiting_thread.ll` uses the same.
 STATE, MASK, OFFERED, DELIVERED, BALLOT, BARRIER_SITE, HANDLE, COLUMNS = range(8)
-FINISHED, READY, AT_BARRIER, AT_WARP, AT_GRID = range(5)
+FINISHED, READY, AT_BARRIER, AT_WARP, AT_GRID, AT_PHASE = range(6)
 
 _C_TYPES = {"p": BYTES, "l": I64, "i": I32, "v": ir.VoidType()}
 
@@ -53,13 +53,28 @@ def block_sizes(block: int) -> Any:
     return array_at(block, dtypes.int32, 2 * SHARED)
 
 
-def volume(block: int, first: int) -> int:
+def thread_count(block: int) -> int:
     sizes = block_sizes(block)
-    return int(sizes[first]) * int(sizes[first + 1]) * int(sizes[first + 2])
+    return int(sizes[BLOCK_SIZE]) * int(sizes[BLOCK_SIZE + 1]) * int(sizes[BLOCK_SIZE + 2])
+
+
+def block_number(block: int) -> int:
+    sizes, number = block_sizes(block), 0
+    for axis in (2, 1, 0):
+        number = number * int(sizes[GRID_SIZE + axis]) + int(sizes[BLOCK_INDEX + axis])
+    return number
+
+
+def note_thread(record: Any, block: int, thread: int) -> None:
+    """Write a thread's place into a fault record."""
+    sizes = block_sizes(block)
+    for axis in range(3):
+        record[1 + axis] = sizes[BLOCK_INDEX + axis]
+        thread, record[4 + axis] = divmod(thread, int(sizes[BLOCK_SIZE + axis]))
 
 
 def rows_of(block: int) -> Any:
-    return words_at(words_at(block, BLOCK_WORDS)[TABLE], volume(block, BLOCK_SIZE), COLUMNS)
+    return words_at(words_at(block, BLOCK_WORDS)[TABLE], thread_count(block), COLUMNS)
 
 
 @builtin
@@ -73,7 +88,9 @@ def call_c(evaluator: Evaluator, name: Constant, signature: Constant, *arguments
             for value, type_ in zip(values, parameters, strict=True)
         ]
         returned = call_external(builder, name.value, result, converted)
-        return [builder.ptrtoint(returned, I64) if result == BYTES else I64(0)]
+        if result == BYTES:
+            return [builder.ptrtoint(returned, I64)]
+        return [returned if result == I64 else I64(0)]
 
     builder, call = evaluator.builder, Call(emit, False, name.value)
     [address] = builder.emit("call", _integers(evaluator, *arguments), [dtypes.int64], call)

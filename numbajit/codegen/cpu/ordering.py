@@ -30,9 +30,13 @@ from numbajit.request import MOST_THREADS_PER_BLOCK
     BLOCK_NUMBER,
     # The address of a row for each block: the time of its turn, and of its last fence.
     BLOCKS,
+    # For `vector_clocks.py`, to which a "block" above is a whole cluster: the address of the block
+    # that is running, and of the clocks.
+    RUNNING_BLOCK,
+    CLOCKS,
     # For each thread, the time of its last atomic.
     _ACQUIRED,
-) = range(12)
+) = range(14)
 # For each thread and each lane of its warp, the time of the last syncwarp() that joined them.
 _JOINED = _ACQUIRED + MOST_THREADS_PER_BLOCK
 ORDERING_WORDS = _JOINED + MOST_THREADS_PER_BLOCK * WARP
@@ -109,7 +113,7 @@ def is_ordered(state: Any, earlier: int, thread: int, resets: bool, has_acquired
 
     `resets` says that this one stores to a counter from which the thread has drawn a ticket.
     """
-    time, earlier_kind, _, other = unpacked(earlier)
+    time, _, _, other = unpacked(earlier)
     if time < state[GRID_PASSED]:
         return True
     if time >= state[BLOCK_START]:
@@ -119,6 +123,12 @@ def is_ordered(state: Any, earlier: int, thread: int, resets: bool, has_acquired
             return True
     own = state[_ACQUIRED + thread]
     acquired = max(own if own >= state[BLOCK_START] else 0, state[BLOCK_ACQUIRED])
+    return is_published(state, earlier, acquired, resets, has_acquired)
+
+
+def is_published(state: Any, earlier: int, acquired: int, resets: bool, has_acquired: bool) -> bool:
+    """Whether a fence orders an access for a thread that has seen an atomic at `acquired`."""
+    time, earlier_kind, _, _ = unpacked(earlier)
     if time >= acquired and not has_acquired:
         return False
     if earlier_kind in (ATOMIC, COMPARING) and (resets or state[HAS_FENCED]) and time < acquired:

@@ -11,15 +11,12 @@ from numbajit.codegen.cpu.native import (
     AT_GRID,
     AT_WARP,
     BALLOT,
-    BLOCK_INDEX,
-    BLOCK_SIZE,
     BLOCK_WORDS,
     COLUMNS,
     DELIVERED,
     DYNAMIC_BYTES,
     FINISHED,
     HANDLE,
-    HEAD,
     MASK,
     NEXT,
     OFFERED,
@@ -31,7 +28,7 @@ from numbajit.codegen.cpu.native import (
     block_sizes,
     call_c,
     rows_of,
-    volume,
+    thread_count,
     words_at,
     zeroed_words,
 )
@@ -40,7 +37,7 @@ from numbajit.language.indexing import WARP
 SHARED_ALIGNMENT = 128
 
 
-def _release_lanes(warp: Any) -> bool:
+def release_lanes(warp: Any) -> bool:
     """Make ready each group of lanes that has gathered. Return whether there was one."""
     released, examined = False, 0
     for first in range(len(warp)):
@@ -65,7 +62,7 @@ def _release_lanes(warp: Any) -> bool:
     return released
 
 
-def _states_in(rows: Any) -> int:
+def states_in(rows: Any) -> int:
     """One bit for each state that some thread is in."""
     states = 0
     for row in range(len(rows)):
@@ -73,8 +70,8 @@ def _states_in(rows: Any) -> int:
     return states
 
 
-def _resume_all(block: int, rows: Any, state: int) -> int:
-    """Resume the threads that are in a state, and return `_states_in` them afterwards."""
+def resume_all(block: int, rows: Any, state: int) -> int:
+    """Resume the threads that are in a state, and return `states_in` them afterwards."""
     fields = words_at(block, BLOCK_WORDS)
     fields[ROUNDS] += 1
     # Threads that often wait never poll by themselves. A warp's rounds are too quick for one each.
@@ -90,33 +87,33 @@ def _resume_all(block: int, rows: Any, state: int) -> int:
 
 def run_threads(block: int, status: int) -> None:
     """Run a block's threads until they end or wait for the grid. No barrier awaits ended ones."""
-    states = _states_in(table := rows_of(block))
+    states = states_in(table := rows_of(block))
     while states != 1 << FINISHED and not states >> AT_GRID & 1:
         if not states >> AT_WARP & 1:
-            states = _resume_all(block, table, AT_BARRIER)
+            states = resume_all(block, table, AT_BARRIER)
             continue
         states = 0
         for first in range(0, len(table), WARP):
-            in_warp = _states_in(warp := table[first : first + WARP])
+            in_warp = states_in(warp := table[first : first + WARP])
             while in_warp >> AT_WARP & 1:
-                if not _release_lanes(warp):
+                if not release_lanes(warp):
                     words_at(status, 1)[0] = STUCK_IN_WARP
                     _observe(block, checker_events.STUCK, first)
                     return
-                in_warp = _resume_all(block, warp, READY)
+                in_warp = resume_all(block, warp, READY)
             states |= in_warp
 
 
 def start_lasting_block(parameters: int, template: int, status: int, static_bytes: int) -> None:
     """Run a block in memory of its own, and add it to the list that starts at `template`."""
     # A shuffle may read the row of any lane in the warp.
-    table_words = (volume(template, BLOCK_SIZE) + WARP) * COLUMNS
+    table_words = (thread_count(template) + WARP) * COLUMNS
     shared_bytes = static_bytes + int(block_sizes(template)[DYNAMIC_BYTES]) + SHARED_ALIGNMENT
     block = zeroed_words(BLOCK_WORDS + table_words + shared_bytes // 8 + 1)
     fields, original = words_at(block, BLOCK_WORDS), words_at(template, BLOCK_WORDS)
     for field in range(NEXT):
         fields[field] = original[field]
-    fields[HEAD], fields[TABLE] = template, block + 8 * BLOCK_WORDS
+    fields[TABLE] = block + 8 * BLOCK_WORDS
     fields[SHARED] = fields[TABLE] + 8 * table_words + SHARED_ALIGNMENT & -SHARED_ALIGNMENT
     # The template needs no table, so that field holds the end of the list.
     words_at(original[TABLE] or template, BLOCK_WORDS)[NEXT] = block
@@ -136,7 +133,7 @@ def _observe(block: int, event: int, detail: int = 0) -> None:
 def _all_wait(template: int, status: int) -> bool:
     some, every, block = False, True, _next(template)
     while block:
-        waits = bool(_states_in(rows_of(block)) >> AT_GRID & 1)
+        waits = bool(states_in(rows_of(block)) >> AT_GRID & 1)
         some, every, block = some or waits, every and waits, _next(block)
     if some and not every and not words_at(status, 1)[0]:
         words_at(status, 1)[0] = STUCK_IN_GRID
@@ -149,13 +146,5 @@ def finish_lasting_blocks(template: int, status: int) -> None:
         block = template
         while block := _next(block):
             _observe(block, checker_events.ENTER_BLOCK)
-            _resume_all(block, rows_of(block), AT_GRID)
+            resume_all(block, rows_of(block), AT_GRID)
             call_c("run_threads_kernel", "vllp", block, status, 0)
-
-
-def finish_cluster(template: int, status: int, blocks: int) -> None:
-    """If the last of a cluster's blocks has started, run them to their end and empty the list."""
-    if (block_sizes(template)[BLOCK_INDEX] + 1) % blocks == 0:
-        finish_lasting_blocks(template, status)
-        fields = words_at(template, BLOCK_WORDS)
-        fields[TABLE] = fields[NEXT] = 0

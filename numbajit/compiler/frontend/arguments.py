@@ -15,10 +15,12 @@ from numbajit.compiler.frontend.values import (
     constant,
     tuple_kind,
 )
-from numbajit.compiler.ir.graph import Bounds, Literal, Operand, Variable
+from numbajit.compiler.ir.graph import Bounds, Call, Literal, Operand, Variable
+from numbajit.compiler.ir.instructions import I64
 from numbajit.compiler.ir.operations import PointerType
+from numbajit.compiler.numba_bridge.boundary import types
 from numbajit.dtypes import DType, int64
-from numbajit.request import SMALL, ArraySpec, ScalarSpec, Spec, Static, TupleSpec
+from numbajit.request import SMALL, ArraySpec, ScalarSpec, Spec, Static, TensorMapSpec, TupleSpec
 
 _SMALL_BOUNDS = 0, SMALL - 1
 _READ_ONLY = "the argument is read-only, or is a reduction's input. Pass a writable array."
@@ -31,6 +33,8 @@ class Parameters:
         # The (array, axis) of each extent that the request could give as a constant, and does not.
         self.open_extents: dict[Operand, tuple[int, int]] = {}
         self._arrays = 0
+        # The positions of the parameters that are tensor maps.
+        self.tensor_maps: list[int] = []
 
     def add(self, type_: Any, bounds: Bounds | None = None) -> Variable:
         self.builder.graph.parameters.append(parameter := Variable(type_, bounds))
@@ -41,6 +45,8 @@ class Parameters:
             return constant(spec.value)
         if isinstance(spec, TupleSpec):
             return Tuple(tuple(map(self.value, spec.items)), tuple_kind(spec.kind))
+        if isinstance(spec, TensorMapSpec):
+            return self._tensor_map(spec)
         return self._array(spec) if isinstance(spec, ArraySpec) else self._number(spec)
 
     def contiguous_strides(self, shape: Sequence[Operand], index_type: DType) -> list[Operand]:
@@ -48,6 +54,12 @@ class Parameters:
         for extent in shape[:0:-1]:
             strides.insert(0, self.builder.compute("mul", strides[0], extent, exact=True))
         return strides[: len(shape)]
+
+    def _tensor_map(self, spec: TensorMapSpec) -> Value:
+        self.tensor_maps.append(len(self.builder.graph.parameters))
+        pointer = self.add(types.CPointer(types.UniTuple(types.int64, spec.words)))
+        call = Call(lambda _, builder, given: [builder.ptrtoint(*given, I64)], True, "address")
+        return Number(int64, tuple(self.builder.emit("call", [pointer], [int64], call)))
 
     def _structured(self, spec: ScalarSpec) -> Value:
         words = [self.add(carrier) for carrier in spec.carriers]

@@ -35,7 +35,7 @@ class Literal(NamedTuple):
 
 Operand = Variable | Literal
 # No access is wider, so a greater divisor would tell nothing more.
-GREATEST_MULTIPLE = 128
+GREATEST_MULTIPLE = 1024
 
 
 def multiple_of(operand: Operand) -> int:

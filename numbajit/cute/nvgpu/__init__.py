@@ -6,15 +6,16 @@ import re
 from typing import TYPE_CHECKING, NoReturn
 
 from numbajit.cute.copying import CopyUniversalOp
+from numbajit.cute.nvgpu import cpasync
 from numbajit.errors import error
 
-__all__ = ["CopyUniversalOp"]
+__all__ = ["CopyUniversalOp", "cpasync"]
 
 
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        is_submodule = name in ("cpasync", "tcgen05", "warp", "warpgroup")
+        is_submodule = name in ("tcgen05", "warp", "warpgroup")
         refuse(__name__, name, is_submodule or name.endswith("Op"))
 
 

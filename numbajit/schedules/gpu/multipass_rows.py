@@ -317,4 +317,4 @@ def schedule(nest: LoopNest, most_cluster_blocks: int) -> Step:
     step = writer.step(in_teams, cursors, rest, blocks, threads)
     is_light = nest.most_copies >= LIGHT_COPIES and team.packs * width * held_bytes > 64
     resident = MOST_THREADS_PER_BLOCK // threads if is_light else 0
-    return step._replace(cluster_blocks=team.blocks, resident_blocks=resident)
+    return step._replace(cluster=(team.blocks, 1, 1), resident_blocks=resident)
