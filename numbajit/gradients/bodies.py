@@ -9,7 +9,7 @@ from typing import Any
 from numbajit import dtypes, pytree
 from numbajit.cache.guards import attribute_of
 from numbajit.errors import caller, error
-from numbajit.gradients import levels, trees
+from numbajit.gradients import levels, numpy_calls, trees  # noqa: F401  (it fills a table)
 from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.describing import is_number
 from numbajit.tracing.capture.history import no_gradient

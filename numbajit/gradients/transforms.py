@@ -10,9 +10,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from numbajit import pytree
+from numbajit.arrays.libraries import is_jax_tracer
 from numbajit.errors import caller, error
 from numbajit.memo import remember
 from numbajit.primitives.base import StandIn
+from numbajit.tape import GIVEN
 from numbajit.tracing.capture.describing import defers_to_subclass, is_array
 from numbajit.tracing.function import TracedFunction
 
@@ -26,6 +28,12 @@ def _bodies() -> Any:
 def _name_of(function: Any) -> str:
     function = function.func if isinstance(function, functools.partial) else function
     return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _jax_of(nest: Any) -> Any:
+    """JAX, if some of its arrays are given. Its own transforms then serve, and know our kernels."""
+    jax = sys.modules.get("jax")
+    return jax if jax and any(isinstance(x, jax.Array) for x in pytree.leaves(nest)) else None
 
 
 class Transformed(TracedFunction[..., Any]):
@@ -44,6 +52,14 @@ class Transformed(TracedFunction[..., Any]):
         self._recipe = name, body, function, *options
         if body == "gradient":  # `explain` then knows the arguments' names
             vars(untraced)["__wrapped__"] = function
+
+    def _trace(self, key: Any, tree: Any, detour: Any, values: Any) -> Any:
+        (args, kwargs), (_, body, function, *options) = values[GIVEN], self._recipe
+        if body == "gradient" and (jax := _jax_of((args, kwargs))):
+            argnums, has_aux, has_value = options
+            transform = jax.value_and_grad if has_value else jax.grad
+            return transform(function, argnums, has_aux)(*args, **kwargs)
+        return super()._trace(key, tree, detour, values)
 
     def _on_numbers(self, args: Any, kwargs: Any) -> Any:
         """A trace needs an array, so floats alone are made into NumPy's."""
@@ -105,6 +121,8 @@ def vjp(f: Callable[..., Any], /, *args: Any, has_aux: bool = False) -> tuple[An
 
     With `has_aux`, `f` returns a pair, whose second item comes third.
     """
+    if jax := _jax_of(args):
+        return tuple(jax.vjp(f, *args, has_aux=has_aux))
     key = (id(f.__self__), f.__func__) if inspect.ismethod(f) else id(f), has_aux
     if (pair := _SPLIT.get(key)) is None:
         name = _name_of(f)
@@ -152,6 +170,10 @@ class CustomFunction:
         if torch and torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
             autograd = importlib.import_module("numbajit.gradients.custom_nodes")
             return autograd.applied(self, self._positional(args, kwargs))
+        if any(map(is_jax_tracer, leaves)):
+            given, own = self._positional(args, kwargs), sys.modules["jax"].custom_vjp
+            (function := own(self.py_func, self._fixed)).defvjp(*self._rules or ())
+            return function(*given)
         return self.py_func(*args, **kwargs)
 
     def _when_traced(self, observer: Any, /, *args: Any, **kwargs: Any) -> Any:
