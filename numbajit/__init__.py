@@ -80,6 +80,7 @@ from numbajit.primitives.warp import (
 )
 from numbajit.profiling.measuring import benchmark
 from numbajit.tracing.function import jit as _trace
+from numbajit.tuning.autotuned import autotune
 
 if _typing.TYPE_CHECKING:
     from numbajit import cuda as cuda
@@ -165,6 +166,7 @@ __all__ = [
     "atomic_or",
     "atomic_sub",
     "atomic_xor",
+    "autotune",
     "ballot_sync",
     "benchmark",
     "bfloat16",

@@ -144,6 +144,7 @@ class jit(TracedFunction[..., Any]):
     atomic_sub = _Unbound(numbajit.atomic_sub)
     atomic_xor = _Unbound(numbajit.atomic_xor)
     ballot_sync = _Unbound(numbajit.ballot_sync)
+    autotune = _Unbound(numbajit.autotune)
     benchmark = _Unbound(numbajit.benchmark)
     block_reduce = _Unbound(numbajit.block_reduce)
     block_scan = _Unbound(numbajit.block_scan)
@@ -205,7 +206,7 @@ class jit(TracedFunction[..., Any]):
         from numbajit import (
             Constexpr, Error, Module, NA, abs, all_sync, any_sync, atomic_add, atomic_and,
             atomic_cas, atomic_dec, atomic_exch, atomic_inc, atomic_max, atomic_min, atomic_or,
-            atomic_sub, atomic_xor, ballot_sync, benchmark, bfloat16, blockDim, blockIdx,
+            atomic_sub, atomic_xor, autotune, ballot_sync, benchmark, bfloat16, blockDim, blockIdx,
             block_reduce, block_scan, bool, cast, clock64, complex128, complex64, const_expr, cos,
             cuda, cute, elementwise, exp, export, extending, float16, float32, float64, for_loop,
             grid, gridDim, gridsize, if_then_else, index, int16, int32, int64, int8, isinf, isnan,

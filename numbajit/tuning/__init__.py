@@ -1,0 +1,1 @@
+"""`autotune`: picks `Constexpr` values by timing them."""
