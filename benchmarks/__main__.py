@@ -20,6 +20,7 @@ SUITES = (
     "gradients",
     "training",
     "cute",
+    "gemm",
     "dataframes",
     "launch",
     "numba_cuda",

@@ -117,6 +117,14 @@ def device(request, monkeypatch):
     return request.getfixturevalue("gpu") if request.param == "gpu" else _host(monkeypatch, False)
 
 
+@pytest.fixture
+def hopper(device):
+    """`device`, for the instructions that only sm_90 has."""
+    if device.is_gpu and devices.get(0).arch != "sm_90":
+        pytest.skip("needs sm_90")
+    return device
+
+
 @pytest.fixture(params=["cpu", "gpu-schedule-on-cpu", "gpu"])
 def scheduled(request, monkeypatch):
     """Like `device`, but also runs the GPU's schedules on the CPU. Define kernels in the test."""

@@ -13,7 +13,7 @@ from numbajit.artifact import Inference, Site
 from numbajit.compiler.frontend.annotations import AnnotatingBuilder
 from numbajit.compiler.frontend.arguments import Parameters
 from numbajit.compiler.frontend.calls import call_in_order
-from numbajit.compiler.frontend.evaluator import Concluded, Evaluator
+from numbajit.compiler.frontend.evaluator import Concluded, Evaluator, WatchesFragments
 from numbajit.compiler.frontend.flow import NeverReturns
 from numbajit.compiler.frontend.statements import unusable
 from numbajit.compiler.frontend.values import (
@@ -192,11 +192,17 @@ def _provenance(evaluator: Evaluator) -> Provenance:
 
 
 def lower(request: Request, arch: str = "cpu") -> Lowered:
-    unit = _KernelUnit(request, request.facts, arch)
     # The suffix keeps the name clear of PTX's keywords and of the C library's functions.
     symbol = re.sub(r"[^A-Za-z0-9_]|^(?=\d)", "_", request.name) + "_kernel"
-    # The mark of a kernel would give it a calling convention that only a GPU has.
-    return lower_unit(unit, symbol, arch != "cpu")
+    watched: set[int] = set()
+    while True:
+        unit = _KernelUnit(request, request.facts, arch)
+        unit.evaluator.watched_fragments = watched
+        try:
+            # The mark of a kernel would give it a calling convention that only a GPU has.
+            return lower_unit(unit, symbol, arch != "cpu")
+        except WatchesFragments as more:
+            watched |= more.args[0]
 
 
 def lower_unit(unit: Any, symbol: str, is_marked: bool) -> Lowered:

@@ -1,7 +1,5 @@
 """Kernels over tensors with hierarchical layouts, in the style of NVIDIA's CuTe."""
 
-from typing import TYPE_CHECKING
-
 from numbajit.cute import arch, nvgpu, pipeline
 from numbajit.cute.algebra import (
     coalesce,
@@ -41,6 +39,13 @@ from numbajit.cute.layouts import (
     rank,
     size,
 )
+from numbajit.cute.matrix_copies import (
+    make_tiled_copy_A,
+    make_tiled_copy_B,
+    make_tiled_copy_C,
+    make_tiled_copy_C_atom,
+)
+from numbajit.cute.mma import MmaAtom, ThrMma, TiledMma, gemm, make_mma_atom, make_tiled_mma
 from numbajit.cute.shapes import Shape, ceil_div
 from numbajit.cute.tensors import Tensor, elem_less, from_dlpack, make_identity_tensor, make_tensor
 from numbajit.cute.tiling import (
@@ -83,11 +88,14 @@ __all__ = [
     "Int32",
     "Int64",
     "Layout",
+    "MmaAtom",
     "Shape",
     "Swizzle",
     "Tensor",
     "TensorSSA",
+    "ThrMma",
     "TiledCopy",
+    "TiledMma",
     "Uint8",
     "Uint16",
     "Uint32",
@@ -107,6 +115,7 @@ __all__ = [
     "flat_divide",
     "flatten",
     "from_dlpack",
+    "gemm",
     "group_modes",
     "jit",
     "kernel",
@@ -122,12 +131,18 @@ __all__ = [
     "make_identity_tensor",
     "make_layout",
     "make_layout_tv",
+    "make_mma_atom",
     "make_ordered_layout",
     "make_shared_tensor",
     "make_swizzle",
     "make_tensor",
     "make_tiled_copy",
+    "make_tiled_copy_A",
+    "make_tiled_copy_B",
+    "make_tiled_copy_C",
+    "make_tiled_copy_C_atom",
     "make_tiled_copy_tv",
+    "make_tiled_mma",
     "nvgpu",
     "pipeline",
     "raked_product",
@@ -139,8 +154,3 @@ __all__ = [
     "where",
     "zipped_divide",
 ]
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name):
-        nvgpu.refuse(__name__, name, name == "gemm")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -9,7 +10,7 @@ from numbajit import dtypes
 from numbajit.cute import shapes
 from numbajit.cute.algebra import coalesce, compose
 from numbajit.cute.integers import integer, is_static, surely
-from numbajit.cute.layouts import Layout, arranged, cosize, joined, plain, size
+from numbajit.cute.layouts import Layout, arranged, cosize, joined, offsets_of, plain, size
 from numbajit.cute.shapes import Printable, Shape, are_same, printed, text
 from numbajit.cute.tensors import Tensor
 from numbajit.cute.tiling import (
@@ -23,6 +24,7 @@ from numbajit.dtypes import DType
 from numbajit.errors import error
 from numbajit.primitives.casts import ScalarType
 from numbajit.primitives.control import for_loop
+from numbajit.primitives.internal import is_on_cpu
 from numbajit.primitives.records import Deferred, emit, staged
 from numbajit.runtime.plan import ALIGNMENT
 
@@ -90,6 +92,23 @@ class TiledCopy(Printable):
     def get_slice(self, thread: Any) -> ThrCopy:
         """One thread's share."""
         return ThrCopy(self.atom, self.layout_tv, integer(thread, "A thread's index"))
+
+    def retile(self, src: Tensor) -> Tensor:
+        """A tiled MMA's fragment, with the modes that this copy's partitions have."""
+        own, *rest = arranged(src, "retile")._plain._modes
+        values, rows = self.layout_tv._modes[1], shapes.sizes_of(self.tiler_mn)[0]
+        # Where in the tile each of the MMA's atoms starts. They come first along the rows.
+        starts = [divmod(at, rows) for at in offsets_of(values)[:: size(own)]]
+        columns, rows = (list(dict.fromkeys(places)) for places in zip(*starts, strict=True))
+        counts = len(rows), len(columns)
+        fits = len(rest) > 1 and starts == list(itertools.product(columns, rows))
+        fits &= max(size(own), size(values)) % min(size(own), size(values)) == 0
+        if not fits or any(size(mode) % n for mode, n in zip(rest, counts, strict=False)):
+            message = f"A fragment of the shape {text(src.shape)} is not made of whole tiles of"
+            raise error(ValueError, f"{message} {self}.")
+        within, tiles = zipped_divide(joined(rest), counts)._modes
+        held = logical_divide(joined([own, within]), self.atom._values)
+        return src._around(joined([held, *tiles._modes]))
 
     def _printed(self) -> Iterator[Any]:
         yield from (
@@ -181,6 +200,15 @@ def element_flags(pred: Any, source: Tensor, atom: CopyAtom) -> tuple[Any, ...] 
 
 def _loop(start: Any, stop: Any, body: Callable[[Any], None]) -> None:
     emit(for_loop, start, stop, 1, Deferred(body))
+
+
+def for_each(count: int, body: Callable[[Any], None]) -> None:
+    """Unrolled on a GPU, whose registers have no index. A loop on the CPU compiles sooner."""
+    if count > 1 and emit(is_on_cpu):
+        _loop(0, count, body)
+        return
+    for turn in range(count):
+        body(turn)
 
 
 def _copy(atom: CopyAtom, source: Tensor, target: Tensor, pred: Any) -> None:

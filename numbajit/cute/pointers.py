@@ -22,6 +22,7 @@ from numbajit.primitives.records import STAGE, Symbol, branch, emit
 from numbajit.runtime.plan import ALIGNMENT, Buffer
 
 GLOBAL, SHARED, REGISTERS = "gmem", "smem", "rmem"
+_REGISTER_BYTES = 4
 
 
 class HostMemory:
@@ -112,10 +113,10 @@ def read_on_host(pointer: Pointer, view: View) -> Any:
 def runs(pointer: Pointer, layout: Layout, most_bytes: int) -> Iterator[_Access]:
     """Cover a layout of static extents with the widest accesses that are sure to be aligned."""
     widest = max(1, min(most_bytes, ALIGNMENT) // dtypes.resolve(pointer.dtype).itemsize)
-    if pointer.space == REGISTERS or not is_static(pointer.alignment):
-        widest = 1
-    else:
-        widest = multiple_of(pointer.origin, min(widest, pointer.alignment))
+    if pointer.space == REGISTERS:  # narrow elements then stay packed, as tensor cores take them
+        widest = min(widest, -(-_REGISTER_BYTES // dtypes.resolve(pointer.dtype).itemsize))
+    alignment = pointer.alignment if is_static(pointer.alignment) else 1
+    widest = multiple_of(pointer.origin, min(widest, alignment))
     widest = min(widest, 1 << pointer.swizzle.base) if pointer.swizzle else widest
     extents, strides = zip(*layout._flat[::-1] or [(1, 0)], strict=True)
     unknown = [stride for stride in strides if not is_static(stride)]

@@ -136,7 +136,7 @@ class Tiling(NamedTuple):
         return self.layout_tv._repr_html_()
 
 
-def _numbering(layout: Any, what: str) -> Layout:
+def numbering(layout: Any, what: str) -> Layout:
     """The inverse of a layout that must number its elements from 0 without gaps."""
     inverse = right_inverse(plain(layout, what))
     if not are_same(size(inverse), size(layout)):
@@ -151,8 +151,8 @@ def _numbering(layout: Any, what: str) -> Layout:
 @staged
 def make_layout_tv(thr_layout: Layout, val_layout: Layout) -> Tiling:
     """The tile that threads cover with a patch of values each, and its thread-value layout."""
-    _numbering(thr_layout, "The thread layout")
-    _numbering(val_layout, "The value layout")
+    numbering(thr_layout, "The thread layout")
+    numbering(val_layout, "The value layout")
     owners = raked_product(thr_layout, val_layout)
     threads, values = size(thr_layout), size(val_layout)
     layout = compose(right_inverse(owners), Layout((threads, values), (1, threads)))
@@ -186,7 +186,7 @@ def local_tile(tensor: A, tiler: Any, coord: Any, proj: Any = None) -> A:
 @staged
 def local_partition(tensor: A, thr_layout: Layout, index: Any, proj: Any = None) -> A:
     """The elements of thread `index`, when copies of `thr_layout` are laid over the tensor."""
-    inverse = _numbering(thr_layout, "The thread layout")
+    inverse = numbering(thr_layout, "The thread layout")
     sizes = shapes.sizes_of(thr_layout.shape)
     places = shapes.unravelled(inverse(integer(index, "A thread's index")), list(sizes))
     arranged(tensor, "local_partition")._check_index(index, size(thr_layout))

@@ -135,7 +135,10 @@ def _zero(array: Any) -> None:
 
 @macro(local_zeros)
 def _allocate_zeros(evaluator: Evaluator, count: Value, dtype: Value) -> Value:
-    evaluator.apply(_zero, array := _allocate(evaluator, count, dtype).replace(hidden=True))
+    is_hidden = len(evaluator.allocations) not in evaluator.watched_fragments
+    array = _allocate(evaluator, count, dtype).replace(hidden=is_hidden)
+    watch_local_allocation(evaluator, array)
+    evaluator.apply(_zero, array)
     return array
 
 

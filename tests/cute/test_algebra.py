@@ -233,9 +233,7 @@ def test_a_composition_that_fails_only_at_run_time_raises(device):
         (lambda: cute.composition(L(8), -2), ValueError, "negative"),
         (lambda: cute.ceil_div([4, 4], [2, 0]), ValueError, "from 1 up"),
         (lambda: cute.make_tiled_copy(ATOM, L((8, 8)), (4, 4)), ValueError, "past a tile of (4,4)"),
-        (lambda: cute.make_tiled_mma, NotImplementedError, "no tensor-core, TMA"),
-        (lambda: cute.nvgpu.cpasync, NotImplementedError, "cute.nvgpu.CopyUniversalOp()"),
-        (lambda: cute.nvgpu.MmaUniversalOp, NotImplementedError, "is not available"),
+        (lambda: cute.nvgpu.tcgen05, NotImplementedError, "is not available"),
     ],
 )
 def test_errors_show_the_layouts(attempt, kind, words):

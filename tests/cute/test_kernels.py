@@ -331,7 +331,6 @@ FRAGMENT = lambda *shape: cute.make_fragment(shape, jit.float32)
         (lambda t: cute.make_tensor(jit.shared_memory(8, "int8"), 9), ValueError, "9:1 reaches"),
         (lambda t: cute.make_layout((2, t.shape[0]), (1,)), ValueError, "shape (2,?) and the"),
         (lambda t: cute.make_layout(), TypeError, "missing a required argument"),
-        (lambda t: cute.gemm(t, t), NotImplementedError, "tensor-core"),
     ],
 )
 def test_errors_in_kernels_name_the_line(body, kind, words):

@@ -53,6 +53,10 @@ class Concluded(Exception):
     """Carries the result of an inference that ends before its function does."""
 
 
+class WatchesFragments(Exception):
+    """Starts a compile again, in which the checker watches the allocations with these numbers."""
+
+
 class Evaluator:
     def __init__(self, options: Options, facts: LaunchFacts, arch: str | None = None) -> None:
         # "cpu", or a GPU's. None where only types are wanted, or plain Numba is the caller.
@@ -89,6 +93,7 @@ class Evaluator:
         # Whether the CPU's checker is told of accesses and barriers, and the number of each.
         self.watches = options.check and arch == "cpu"
         self.watched_sites: dict[Site, int] = {}
+        self.watched_fragments: set[int] = set()
         # Whether an array goes to code whose accesses the checker cannot see.
         self.lends_arrays = False
         # Whether a global device array is used, which any argument may overlap.

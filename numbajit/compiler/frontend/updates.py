@@ -84,3 +84,26 @@ def set_item(evaluator: Evaluator, target: Value, index: Value, value: Value) ->
                     (evaluator.cells if isinstance(key, Cell) else variables)[key] = new
                     return
     evaluator.apply(operator.setitem, target, index, value)
+
+
+def rebind(evaluator: Evaluator, old: Value, new: Value, refusal: str) -> None:
+    """Change a record in place, as far as the innermost of the user's functions can tell."""
+
+    def holds(value: Value) -> bool:
+        return value is old or (isinstance(value, Tuple) and any(map(holds, value.items)))
+
+    frames = [frame for frame in evaluator.frames if frame.is_users]
+    own_cells = {frames[-1].cells[name] for name in frames[-1].function.code.co_cellvars}
+    tables: list[dict[Any, Value]] = [frame.locals for frame in frames]
+    found = [
+        (table, key)
+        for table in (*tables, evaluator.cells, *evaluator.callers_cells)
+        for key, held in table.items()
+        if not str(key).startswith("$") and holds(held)
+    ]
+    for table, key in found:
+        if table[key] is not old or not (table is tables[-1] or key in own_cells):
+            raise error(TypeError, refusal)
+        table[key] = new
+    if not found:
+        raise error(TypeError, refusal)

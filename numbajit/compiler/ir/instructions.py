@@ -307,16 +307,16 @@ def load(builder: Any, pointer: Any, dtype: DType, count: int, aligned: bool) ->
         loaded = builder.load(address, align=alignment)
         for number in range(words):
             word = builder.extract_element(loaded, I32(number)) if words > 1 else loaded
-            values += [word] if per_word == 1 else _split(builder, word, dtype, per_word)
+            values += [word] if per_word == 1 else unpack(builder, word, dtype, per_word)
     return [builder.icmp_unsigned("!=", v, I8(0)) for v in values] if dtype.kind == "b" else values
 
 
-def _split(builder: Any, word: Any, dtype: DType, count: int) -> list[Any]:
+def unpack(builder: Any, word: Any, dtype: DType, count: int) -> list[Any]:
     shifted = (builder.lshr(word, word.type(number * dtype.bits)) for number in range(count))
     return [builder.trunc(part, stored_type(dtype)) for part in shifted]
 
 
-def _joined(builder: Any, parts: Sequence[Any], word_type: ir.Type) -> Any:
+def pack(builder: Any, parts: Sequence[Any], word_type: ir.Type) -> Any:
     if len(parts) > 1 and all(hasattr(part, "rounded_from") for part in parts):
         singles = [part.rounded_from for part in parts]
         if parts[0].type == I16:
@@ -336,6 +336,6 @@ def store(builder: Any, pointer: Any, dtype: DType, values: Sequence[Any], align
         word_type, words, per_word = _words(dtype, each)
         packed = address.type.pointee(ir.Undefined)
         for number in range(words):
-            word = _joined(builder, [next(remaining) for _ in range(per_word)], word_type)
+            word = pack(builder, [next(remaining) for _ in range(per_word)], word_type)
             packed = builder.insert_element(packed, word, I32(number)) if words > 1 else word
         builder.store(packed, address, align=alignment)

@@ -197,6 +197,10 @@ LOWERINGS: dict[str, Callable[..., Any]] = {
     "derived": lambda _, builder, step, value, *inputs: value,
     "unassigned": lambda _, builder, step: llvm_type(step.results[0].type)(None),
     "popcount": lambda _, builder, step, x: builder.ctpop(x),
+    "pack": lambda _, builder, step, *parts: instructions.pack(builder, parts, I32),
+    "unpack": lambda _, builder, step, word: instructions.unpack(
+        builder, word, step.results[0].type, len(step.results)
+    ),
     "multiply_high": _multiply_high,
     "register": lambda _, builder, step: instructions.special_register(builder, step.attribute),
     "ballot": _nvvm("vote.ballot.sync", I32),

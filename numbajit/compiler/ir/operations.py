@@ -65,6 +65,9 @@ _PURE = {
     "lt le eq ne": "number number -> bool",
     "select if_proven": "bool scalar scalar -> scalar",
     "convert reinterpret": "scalar -> any",
+    # Narrow elements as the register that holds them, the first in its lowest bits.
+    "pack": "scalar... -> uint32",
+    "unpack": "uint32 -> scalar...",
     **{name: f"{'float ' * count}-> float" for name, count in MATH.items()},
     # A result that would be subnormal may be 0.
     "exp2_ftz": "float -> float",

@@ -2,28 +2,21 @@
 
 from __future__ import annotations
 
-import re
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 from numbajit.cute.copying import CopyUniversalOp
-from numbajit.cute.nvgpu import cpasync
+from numbajit.cute.mma_ops import MmaUniversalOp
+from numbajit.cute.nvgpu import cpasync, warp, warpgroup
+from numbajit.cute.nvgpu.warpgroup import OperandMajorMode
 from numbajit.errors import error
 
-__all__ = ["CopyUniversalOp", "cpasync"]
+__all__ = ["CopyUniversalOp", "MmaUniversalOp", "OperandMajorMode", "cpasync", "warp", "warpgroup"]
 
 
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        is_submodule = name in ("tcgen05", "warp", "warpgroup")
-        refuse(__name__, name, is_submodule or name.endswith("Op"))
-
-
-def refuse(module: str, name: str, is_cutes: bool) -> NoReturn:
-    if not (is_cutes or re.search(r"(^|_)(mma|tma)(_|$)|Mma|MMA|Tma|TMA", name)):
-        raise AttributeError(f"module '{module}' has no attribute '{name}'")
-    raise error(
-        NotImplementedError,
-        f"{module}.{name} is not available: there are no tensor-core, TMA or asynchronous atoms. "
-        "Copy with cute.nvgpu.CopyUniversalOp(), and multiply with arithmetic on fragments.",
-    )
+        if name != "tcgen05":
+            raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+        message = "Blackwell's tcgen05 is not available. cute.nvgpu.warp runs on those GPUs too."
+        raise error(NotImplementedError, message)
