@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from numbajit import dtypes
 from numbajit.cute import pointers
 from numbajit.cute.integers import is_static
-from numbajit.cute.layouts import ComposedLayout, cosize, shape_of
+from numbajit.cute.layouts import ComposedLayout, cosize, make_composed_layout, shape_of
+from numbajit.cute.shapes import Printable
 from numbajit.cute.tensors import Tensor, as_layout, over_array
 from numbajit.errors import error
 from numbajit.primitives.internal import local_zeros, reserve_shared
@@ -18,7 +20,7 @@ from numbajit.runtime.plan import ALIGNMENT
 _BOX_ALIGNMENT, _MOST_ALIGNMENT = 128, 1024
 
 
-def _allocated(allocate: Any, layout: Any, dtype: Any, space: str) -> Tensor:
+def _allocated(allocate: Any, layout: Any, dtype: Any, space: str, least: int = 1) -> Tensor:
     layout = as_layout(layout)
     if not is_static(count := cosize(layout)):
         raise error(
@@ -26,7 +28,8 @@ def _allocated(allocate: Any, layout: Any, dtype: Any, space: str) -> Tensor:
             f"Memory for the layout {layout} must have a size that is known at compile time. Cut "
             "the tensor into tiles of a constant shape, or pass it through cute.from_dlpack.",
         )
-    alignment = (_shared_alignment(layout, count, dtype),) if space == pointers.SHARED else ()
+    is_shared = space == pointers.SHARED
+    alignment = (max(least, _shared_alignment(layout, count, dtype)),) if is_shared else ()
     return over_array(emit(allocate, count, dtype, *alignment), layout, space)
 
 
@@ -65,3 +68,25 @@ def size_in_bytes(dtype: Any, layout: Any) -> Any:
 def make_shared_tensor(layout: Any, dtype: Any) -> Tensor:
     """An uninitialised tensor that a block's threads share, with a constant layout or shape."""
     return _allocated(reserve_shared, layout, dtype, pointers.SHARED)
+
+
+class SmemAllocator(Printable):
+    """Hands out a kernel's shared memory. The launch is given as much as that comes to."""
+
+    def allocate_tensor(
+        self, element_type: Any, layout: Any, byte_alignment: int = 1, swizzle: Any = None
+    ) -> Tensor:
+        """A shared tensor. `swizzle` goes around a plain layout."""
+        if not is_static(byte_alignment) or byte_alignment < 1 or _MOST_ALIGNMENT % byte_alignment:
+            message = f"byte_alignment must be a power of two up to {_MOST_ALIGNMENT}"
+            raise error(ValueError, f"{message}, got {byte_alignment}.")
+        if swizzle is not None:
+            layout = make_composed_layout(swizzle, 0, as_layout(layout))
+        return _allocated(reserve_shared, layout, element_type, pointers.SHARED, byte_alignment)
+
+    def allocate_array(self, element_type: Any, num_elems: int = 1, byte_alignment: int = 1) -> Any:
+        """The `iterator` of this many shared elements."""
+        return self.allocate_tensor(element_type, num_elems, byte_alignment).iterator
+
+    def _printed(self) -> Iterator[Any]:
+        yield "SmemAllocator()"

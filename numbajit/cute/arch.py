@@ -1,5 +1,14 @@
 """Where a thread is, and barriers, under CuTe's names."""
 
+from numbajit.cute.lanes import (
+    fmax,
+    shuffle_sync,
+    shuffle_sync_bfly,
+    shuffle_sync_down,
+    shuffle_sync_up,
+    warp_reduction_max,
+    warp_reduction_sum,
+)
 from numbajit.cute.synchronization import (
     barrier,
     barrier_arrive,
@@ -62,6 +71,7 @@ __all__ = [
     "elect_one",
     "fence_proxy",
     "fence_view_async_shared",
+    "fmax",
     "grid_dim",
     "lane_idx",
     "make_warp_uniform",
@@ -75,10 +85,16 @@ __all__ = [
     "mbarrier_wait",
     "setmaxregister_decrease",
     "setmaxregister_increase",
+    "shuffle_sync",
+    "shuffle_sync_bfly",
+    "shuffle_sync_down",
+    "shuffle_sync_up",
     "sync_threads",
     "sync_warp",
     "thread_idx",
     "warp_idx",
+    "warp_reduction_max",
+    "warp_reduction_sum",
     "warpgroup_reg_alloc",
     "warpgroup_reg_dealloc",
 ]

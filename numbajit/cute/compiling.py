@@ -32,7 +32,7 @@ def compile(function: Any, /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
         message = f"cute.compile() takes a @cute.jit function or method, got {function!r}."
         raise error(TypeError, message, caller())
     given = host._ordered((*owner, *args), kwargs)
-    host._prepare(given)
+    host._compile_all(given)
     parameters = list(host._signature.parameters.values())
     fixed = {at: given[at] for at in sorted({*host._fixed, *range(len(owner))})}
     signature = inspect.Signature([p for at, p in enumerate(parameters) if at not in fixed])

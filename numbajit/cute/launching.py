@@ -6,7 +6,7 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Sequence
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, NoReturn, overload
 
 from numbajit import pytree
@@ -16,7 +16,7 @@ from numbajit.artifact import Compiled
 from numbajit.cache.fingerprint import guards_of
 from numbajit.cache.guards import Guard, without_own_writes
 from numbajit.config import Options
-from numbajit.cute import specialization
+from numbajit.cute import instances, specialization
 from numbajit.cute.layouts import Layout
 from numbajit.cute.recording import RECORDING, Recording, Stream, as_annotated
 from numbajit.cute.tensors import Tensor
@@ -59,12 +59,12 @@ def _annotation(parameter: inspect.Parameter) -> Any:
         found = found.__name__
     if isinstance(found, str):  # under `from __future__ import annotations`
         name = found.rpartition(".")[2]
-        found = _BY_NAME.get(name) or getattr(casts, name, None) if name != "bool" else None
+        found = _BY_NAME.get(name) or getattr(casts, name.lower(), None) if name != "bool" else None
     is_known = isinstance(found, casts.ScalarType) or any(found is k for k in _BY_NAME.values())
     return found if is_known and parameter.kind is not parameter.VAR_POSITIONAL else None
 
 
-def _binder(signature: inspect.Signature) -> Callable[..., tuple[Any, ...]]:
+def binder(signature: inspect.Signature) -> Callable[..., tuple[Any, ...]]:
     """A function that puts a call's arguments in order, ten times quicker than `bind`."""
     source, parameters = PythonSource(), signature.parameters.values()
     bare = [
@@ -85,14 +85,33 @@ class _Recorded(ThreadKernel):
 
     def __init__(self, function: FunctionType, options: Options) -> None:
         super().__init__(function, options)
-        self._in_order = _binder(self._signature)
+        self._in_order = binder(self._signature)
         self._annotations = list(map(_annotation, self._signature.parameters.values()))
         # For some types of arguments: the positions of those with forms, and of streams; and
         # whether any is an array.
         self._sorted: dict[tuple[type, ...], tuple[list[int], list[int], bool]] = {}
-        if self._names[:1] == ("self",):
-            message = f"{self.__name__} cannot be a method. Make it a function, and give it the"
-            raise error(TypeError, f"{message} settings as cute.Constexpr arguments.", caller())
+        self._is_method = self._names[:1] == ("self",)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return MethodType(self, instance) if self._is_method and instance is not None else self
+
+    def _has_instance(self, arguments: Sequence[Any]) -> bool:
+        """Whether the first argument is a `self` that no other function could take."""
+        return self._is_method and not specialization.has_form(type(arguments[0]))
+
+    def _entered(
+        self, settings: Any, left: list[Any], call: Callable[..., Any], *between: Any
+    ) -> Any:
+        """`call(settings, *between, *left)`, with the state of any `self` among the settings."""
+        if not self._has_instance(left) or left[0] is None:
+            return call(settings, *between, *left)
+        state = instances.State(left[0])
+        outer = instances.CURRENT.set(state)
+        try:
+            form = specialization.form_of_state(state.key)
+            return call((settings[0], form, *settings[2:]), *between, None, *left[1:])
+        finally:
+            instances.CURRENT.reset(outer)
 
     def _body(self, recording: Recording, sizes: Any, arguments: list[Any]) -> None:
         raise NotImplementedError
@@ -147,7 +166,9 @@ class _Recorded(ThreadKernel):
         sizes, *shapes = settings or [None] * (1 + len(operands))
         recording.stream = Stream() if _STREAM in shapes else None
         subjects = self._subjects(None, len(operands))
-        outer = RECORDING.set(recording)
+        outer, undo = RECORDING.set(recording), None
+        if shapes and type(shapes[0]) is specialization.StateForm:
+            undo = instances.CURRENT.get().isolate()
         try:
             arguments = [
                 recording.stream
@@ -159,6 +180,7 @@ class _Recorded(ThreadKernel):
             recording.require_unchanged()
         finally:
             RECORDING.reset(outer)
+            recording.assignments = undo() if undo else []
             recording.numbers.is_open = False
         return recording
 
@@ -170,7 +192,7 @@ class _Recorded(ThreadKernel):
 
     def _guards(self, operands: tuple[Any, ...]) -> tuple[Guard, ...]:
         """The guards on what a recording reads. Compiled kernels bring their own."""
-        return ()
+        return guards_of((self.py_func, operands)) if self._is_method else ()
 
     def _request(self, function: Any, packing: plan.Packing, facts: LaunchFacts) -> Request:
         return ThreadKernel._request(function, function.py_func, packing, facts)
@@ -191,6 +213,8 @@ class _Recorded(ThreadKernel):
         launch, prepared = super()._new_runner(
             recording, operands, device, libraries, numbers.values
         )
+        if recording.assignments:
+            launch = instances.assigning(launch, recording.assignments)
         if (path := numbers.path()) is None:
             return launch, prepared
         # By where a call leaves the path, and which way it goes.
@@ -214,11 +238,14 @@ class _Recorded(ThreadKernel):
         with_forms, streams, _ = self._sort(arguments)
         # A kernel's stream is never among its arguments.
         settings, _, left = self._split(sizes, arguments, with_forms, [] if sizes else streams)
-        operands = self._operands(None, tuple(left))
+        return self._entered(settings, left, self._first_kernel, arch)
+
+    def _first_kernel(self, settings: Any, arch: str | None, *left: Any) -> Compiled:
+        operands = self._operands(None, left)
         recording = self._record(settings, operands.described, operands.values)
         if not recording.steps:
             raise error(ValueError, f"{self.__name__} launches no kernel for these arguments.")
-        return self._compile(recording, tuple(left), {}, arch)
+        return self._compile(recording, left, {}, arch)
 
 
 class CuteKernel(_Recorded):
@@ -241,7 +268,12 @@ class CuteKernel(_Recorded):
         return None
 
     def _body(self, recording: Recording, sizes: Any, arguments: list[Any]) -> None:
-        recording.launch(self, arguments, sizes, recording.stream)
+        self._add_to(recording, arguments, sizes, recording.stream)
+
+    def _add_to(self, recording: Recording, arguments: list[Any], sizes: Any, stream: Any) -> None:
+        if self._has_instance(arguments):
+            arguments = [instances.for_kernel(self.py_func, *arguments), *arguments[1:]]
+        recording.launch(self, arguments, sizes, stream)
 
     def _decorator_arguments(self) -> tuple[Any, ...]:
         return (self._options,)
@@ -271,8 +303,8 @@ class Launch:
         kernel, arguments = self._kernel, self._arguments
         try:
             if recording := RECORDING.get():
-                recording.launch(
-                    kernel, kernel._as_annotated(arguments), (grid, block, smem, cluster), stream
+                kernel._add_to(
+                    recording, kernel._as_annotated(arguments), (grid, block, smem, cluster), stream
                 )
                 return
             if smem is not None and type(smem) is not int:
@@ -288,7 +320,7 @@ class Launch:
         except Error as problem:
             raise for_user(problem) from None
         settings, _, left = kernel._split(sizes, arguments, kernel._sort(arguments)[0], [])
-        kernel._call(settings, handle_of(stream), *left)
+        kernel._entered(settings, left, kernel._call, handle_of(stream))
 
     def __del__(self) -> None:
         if not self._is_launched:
@@ -303,14 +335,29 @@ class HostFunction(_Recorded):
         super().__init__(function, Options())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        arguments = self._ordered(args, kwargs)
+        return self._call_in_order(self._ordered(args, kwargs))
+
+    def _call_in_order(self, arguments: tuple[Any, ...]) -> Any:
         with_forms, streams, has_arrays = self._sort(arguments)
         if RECORDING.get() or not (has_arrays or _holds_array(arguments)):
             return self._run(self._as_annotated(arguments))
-        if not (with_forms or streams):
+        if not (with_forms or streams or self._is_method):
             return self._call(None, None, *arguments)
         settings, stream, left = self._split(None, arguments, with_forms, streams)
-        return self._call(settings, stream, *left)
+        return self._entered(settings, left, self._call, stream)
+
+    @user_facing
+    def _compile_all(self, arguments: tuple[Any, ...]) -> None:
+        """Record a call and compile its kernels, but launch nothing."""
+
+        def prepare(settings: Any, *left: Any) -> None:
+            operands = self._operands(None, left)
+            if (device := operands.device()) is not None:
+                libraries = tuple(library for _, library, _ in operands.arrays)
+                self._new_runner(settings, operands.described, device, libraries, operands.values)
+
+        settings, _, left = self._split(None, arguments, *self._sort(arguments)[:2])
+        self._entered(settings, left, prepare)
 
     def compile(self, /, *example_args: Any, arch: str | None = None, **keywords: Any) -> Compiled:
         """Compile the first kernel that it launches. With `arch`, no GPU is needed."""
@@ -327,6 +374,8 @@ class HostFunction(_Recorded):
         return self.py_func(*arguments[:split], **keywords)
 
     def _body(self, recording: Recording, sizes: Any, arguments: list[Any]) -> None:
+        if self._has_instance(arguments) and arguments[0] is not None:
+            instances.CURRENT.get().require_described(self.py_func, arguments)
         if (result := self._run(arguments)) is not None:
             raise error(
                 TypeError,

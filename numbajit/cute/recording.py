@@ -45,6 +45,8 @@ class Recording:
         self.steps: list[Step] = []
         self.stream: Stream | None = None
         self.guards: tuple[Guard, ...] = ()
+        # What the body has assigned to a method's `self`.
+        self.assignments: list[Any] = []
         # What each kernel's constants were when it was launched, and where that was.
         self._constants: list[tuple[str, tuple[Guard, ...], tuple[Location, ...]]] = []
 
@@ -87,6 +89,8 @@ class Recording:
         """A step's argument. Kernels are told what divides an integer, if it is at most `most`."""
         if type(value) is RunTimeNumber:
             return self.numbers.operand(value, subject)
+        if type(value) is Static:
+            return value
         if is_static(value):
             return Static(value)
         if isinstance(value, Mapped):

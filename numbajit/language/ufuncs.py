@@ -120,8 +120,8 @@ def _spacing(x: Any) -> Any:
         side = cast(1, dtype_of(x))
     else:
         side = x if dtype_of(x).is_narrow_float else select(x == 0, 0, x)
-    following = elementary("nextafter", x, math.copysign(math.inf, side))
-    return select(is_infinite(x), math.nan, following - x)
+    following = elementary("nextafter", x, math.copysign(dtype_of(x).extremes[1], side))
+    return select(is_infinite(x) | (following == x), math.nan, following - x)
 
 
 def _bitwise_count(x: Any) -> Any:
@@ -265,6 +265,8 @@ def _clip(evaluator: Evaluator, a: Value, a_min: Value, a_max: Value) -> Value:
     a = _strong(evaluator, a)
     given = (value for value in (a, a_min, a_max) if known(value) is not None)
     dtype, _ = evaluator.builder.common_type(*given)
+    if isinstance(dtype, dtypes.Float8Type):  # as in ml_dtypes, where no limit then overflows
+        dtype = dtypes.float32
     return evaluator.apply(_clipped, a, a_min, a_max, Constant(dtype))
 
 

@@ -272,7 +272,6 @@ def with_late_closures(x, n):
         (lambda x, n: scale[1, 1](x, x, n), TypeError, ".launch(grid="),
         (lambda x, n: narrow(x, n * 100).launch(), OverflowError, "'value' is 300, which does not"),
         (with_late_closures, ValueError, "changes after this launch"),
-        (lambda x, n: cute.jit(lambda self: 0), TypeError, "cannot be a method"),
         (lambda x, n: x[0], TypeError, "Only a kernel"),
         (lambda x, n: cute.size(x), TypeError, "returns 4"),
     ],

@@ -112,7 +112,19 @@ def test_shared_and_local_arrays_scalars_and_shuffles(device, dtype):
 @both_formats
 def test_arithmetic_rounds_as_ml_dtypes_does(device, dtype):
     def compute(x, y):
-        return x + y, x * y, x / y, -x, abs(x), np.sqrt(x), np.nextafter(x, y), x < y, np.isnan(x)
+        return (
+            x + y,
+            x * y,
+            x / y,
+            -x,
+            abs(x),
+            np.sqrt(x),
+            np.nextafter(x, y),
+            x < y,
+            np.isnan(x),
+            np.clip(x, -999, 3),
+            np.spacing(x),
+        )
 
     x, y = (each.ravel() for each in np.meshgrid(every(dtype), every(dtype)))
     results = jit.elementwise(compute)(put(device, x), put(device, y))

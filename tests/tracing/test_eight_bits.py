@@ -91,3 +91,15 @@ def test_a_bit_cast_shares_memory_with_its_array():
         for got, expected in zip((*results, ours), (*scribble(theirs), theirs), strict=True):
             np.testing.assert_array_equal(got, expected, strict=True)
         assert np.shares_memory(results[1], ours) and np.shares_memory(*results[2:])
+
+
+def test_gradients_are_pytorchs():
+    torch = pytest.importorskip("torch")
+
+    def fake_quantise(x):
+        halves = x.half().view(torch.bfloat16).float().clamp(-1, 1)
+        return (x * 2).to(torch.float8_e4m3fn).float().nan_to_num() * 1.3 + halves * x
+
+    x = torch.tensor([1.3, -2.7, 500], requires_grad=True)
+    ours, theirs = (torch.autograd.grad(f(x).sum(), x) for f in (jit(fake_quantise), fake_quantise))
+    torch.testing.assert_close(ours, theirs)

@@ -12,6 +12,7 @@ from numbajit.arrays import describe_place
 from numbajit.arrays.libraries import library_of
 from numbajit.arrays.strided import BROADCAST, StridedLayout, ViewOp
 from numbajit.arrays.view import View as ArrayView
+from numbajit.dtypes import Float8Type
 from numbajit.errors import Error, caller, error
 from numbajit.request import Static, constant_key
 from numbajit.tape import Event, Slots, Tape
@@ -341,8 +342,9 @@ class Trace(Session):
 
 
 def _is_left_to_autograd(node: Node) -> bool:
-    is_complex = any(each.dtype and each.dtype.kind == "c" for each in (node, *node.operands))
-    return is_complex and node.kind != "view"
+    types = [each.dtype for each in (node, *node.operands) if each.dtype]
+    is_special = any(dtype.kind == "c" or isinstance(dtype, Float8Type) for dtype in types)
+    return is_special and node.kind != "view"
 
 
 def storages_in(nest: Any) -> list[Storage]:

@@ -20,7 +20,7 @@ from numbajit.tracing.capture import breakpoints, parts
 from numbajit.tracing.capture.describing import is_number
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
-from numbajit.tracing.graph import Node
+from numbajit.tracing.graph import CONSTANT, Node
 from numbajit.tracing.maps import MEANINGS, OPERATORS, TRANSCENDENTAL_UFUNCS, Map
 from numbajit.tracing.ops.dialects import Detach, Kind, Unfusable
 from numbajit.tracing.passes.folding import PLAIN_EXPONENTS
@@ -279,12 +279,14 @@ def bit_cast(trace: Trace, x: ArrayTracer, given: Any) -> ArrayTracer:
     """`x.view(dtype)`, between real types of one size."""
     dtype, is_shared = trace.dialect.dtype(given), trace.dialect.is_mutable and not x._is_scalar
     is_plain = {x._dtype.kind, dtype.kind} <= {*"iuf"} and dtype.itemsize == x._dtype.itemsize
+    is_plain &= dtype is not x._dtype
     # A part can become a view only of an array that is no part itself.
     is_tangled = is_shared and (x._storage.part_of or x._layout.repeats)
     if given is None or not (is_plain and trace.dialect.has_views) or is_tangled:
         raise Unfusable
     operation = Map(f"view as {dtype}", (None,))
     node = trace.node("map", [trace.array_node(x)], operation, x._shape, dtype)
+    node.derivation = CONSTANT
     made = trace.new(node, x._layout.order)
     made._is_scalar = x._is_scalar
     if is_shared:
