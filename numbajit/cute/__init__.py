@@ -1,6 +1,6 @@
 """Kernels over tensors with hierarchical layouts, in the style of NVIDIA's CuTe."""
 
-from numbajit.cute import arch, nvgpu, pipeline
+from numbajit.cute import arch, math, nvgpu, pipeline
 from numbajit.cute.algebra import (
     coalesce,
     complement,
@@ -11,11 +11,15 @@ from numbajit.cute.algebra import (
     right_inverse,
 )
 from numbajit.cute.allocation import (
+    SmemAllocator,
     make_fragment,
     make_fragment_like,
     make_shared_tensor,
     size_in_bytes,
 )
+from numbajit.cute.allocation import make_fragment as make_rmem_tensor
+from numbajit.cute.allocation import make_fragment_like as make_rmem_tensor_like
+from numbajit.cute.compiling import compile, range_constexpr
 from numbajit.cute.copying import (
     CopyAtom,
     TiledCopy,
@@ -46,7 +50,18 @@ from numbajit.cute.matrix_copies import (
     make_tiled_copy_C_atom,
 )
 from numbajit.cute.mma import MmaAtom, ThrMma, TiledMma, gemm, make_mma_atom, make_tiled_mma
-from numbajit.cute.shapes import Shape, ceil_div
+from numbajit.cute.modes import (
+    append,
+    filter_zeros,
+    get,
+    prepend,
+    product_each,
+    select,
+    slice_,
+    tile_to_shape,
+)
+from numbajit.cute.recasting import domain_offset, recast_layout, recast_ptr, recast_tensor
+from numbajit.cute.shapes import Shape, ceil_div, round_up
 from numbajit.cute.tensors import Tensor, elem_less, from_dlpack, make_identity_tensor, make_tensor
 from numbajit.cute.tiling import (
     blocked_product,
@@ -60,7 +75,7 @@ from numbajit.cute.tiling import (
     tiled_divide,
     zipped_divide,
 )
-from numbajit.cute.values import TensorSSA, where
+from numbajit.cute.values import ReductionOp, TensorSSA, full, full_like, where, zeros_like
 from numbajit.primitives import casts as _casts
 from numbajit.primitives.base import Constexpr, const_expr
 
@@ -89,7 +104,9 @@ __all__ = [
     "Int64",
     "Layout",
     "MmaAtom",
+    "ReductionOp",
     "Shape",
+    "SmemAllocator",
     "Swizzle",
     "Tensor",
     "TensorSSA",
@@ -100,22 +117,29 @@ __all__ = [
     "Uint16",
     "Uint32",
     "Uint64",
+    "append",
     "arch",
     "autovec_copy",
     "blocked_product",
     "ceil_div",
     "coalesce",
+    "compile",
     "complement",
     "composition",
     "const_expr",
     "copy",
     "cosize",
     "depth",
+    "domain_offset",
     "elem_less",
+    "filter_zeros",
     "flat_divide",
     "flatten",
     "from_dlpack",
+    "full",
+    "full_like",
     "gemm",
+    "get",
     "group_modes",
     "jit",
     "kernel",
@@ -133,6 +157,8 @@ __all__ = [
     "make_layout_tv",
     "make_mma_atom",
     "make_ordered_layout",
+    "make_rmem_tensor",
+    "make_rmem_tensor_like",
     "make_shared_tensor",
     "make_swizzle",
     "make_tensor",
@@ -143,14 +169,26 @@ __all__ = [
     "make_tiled_copy_C_atom",
     "make_tiled_copy_tv",
     "make_tiled_mma",
+    "math",
     "nvgpu",
     "pipeline",
+    "prepend",
+    "product_each",
     "raked_product",
+    "range_constexpr",
     "rank",
+    "recast_layout",
+    "recast_ptr",
+    "recast_tensor",
     "right_inverse",
+    "round_up",
+    "select",
     "size",
     "size_in_bytes",
+    "slice_",
+    "tile_to_shape",
     "tiled_divide",
     "where",
+    "zeros_like",
     "zipped_divide",
 ]

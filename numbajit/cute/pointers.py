@@ -16,7 +16,7 @@ from numbajit.cute.integers import integer, is_static, multiple_of
 from numbajit.cute.layouts import Layout, Swizzle
 from numbajit.cute.shapes import Basis, Printable, printed
 from numbajit.errors import error
-from numbajit.primitives.casts import ScalarType
+from numbajit.primitives.casts import ScalarType, view_flat
 from numbajit.primitives.internal import load_at, store_at
 from numbajit.primitives.records import STAGE, Symbol, branch, emit
 from numbajit.runtime.plan import ALIGNMENT, Buffer
@@ -92,8 +92,9 @@ def flat(buffer: Buffer) -> Buffer:
 
 
 def kernel_memory(pointer: Pointer) -> Symbol:
-    if isinstance(pointer.memory, Symbol):
-        return pointer.memory
+    if isinstance(memory := pointer.memory, Symbol):
+        is_recast = emit(getattr, memory, "dtype") is not dtypes.resolve(pointer.dtype)
+        return emit(view_flat, memory, pointer.dtype) if is_recast else memory
     if STAGE.get() is not None:
         message = "This tensor comes from outside the kernel. Pass it as an argument."
     else:
@@ -103,11 +104,12 @@ def kernel_memory(pointer: Pointer) -> Symbol:
 
 def read_on_host(pointer: Pointer, view: View) -> Any:
     """One element of the array that `view` describes, for looking at a tensor in a notebook."""
-    span = flat(pointer.memory.buffer)
-    if not 0 <= (position := pointer._position(pointer.offset)) < span.size:
-        raise error(IndexError, f"Offset {position} is outside the array's {span.size} elements.")
-    address = int(view.pointer + (span.offset + position) * view.dtype.itemsize)
-    return read_view(view._replace(pointer=address, shape=(), strides=()))[()]
+    span, dtype = flat(pointer.memory.buffer), dtypes.resolve(pointer.dtype)
+    count = span.size * view.dtype.itemsize // dtype.itemsize
+    if not 0 <= (position := pointer._position(pointer.offset)) < count:
+        raise error(IndexError, f"Offset {position} is outside the array's {count} elements.")
+    address = int(view.pointer + span.offset * view.dtype.itemsize + position * dtype.itemsize)
+    return read_view(view._replace(pointer=address, dtype=dtype, shape=(), strides=()))[()]
 
 
 def runs(pointer: Pointer, layout: Layout, most_bytes: int) -> Iterator[_Access]:

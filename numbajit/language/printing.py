@@ -111,7 +111,7 @@ def _conversion(evaluator: Evaluator, number: Number, spec: str) -> tuple[str, l
 def _in_fewest_digits(x: Any) -> Any:
     """The shortest decimal that rounds to a narrow float, which is what NumPy shows."""
     wide = float64(x)
-    if dtype_of(x).itemsize < 8 and x != 0 and math.isfinite(x):
+    if 1 < dtype_of(x).itemsize < 8 and x != 0 and math.isfinite(x):
         scale, digits = 10 ** -float64(math.floor(math.log10(abs(wide)))), 1
         while digits < 9:
             rounded = round(wide * scale) / scale

@@ -90,7 +90,7 @@ def _joined(low: Any, high: Any) -> Any:
 
 @compile_time
 def _precision(dtype: dtypes.DType) -> int:
-    return _PRECISION[dtype]
+    return dtype.mantissa_bits + 1 if isinstance(dtype, dtypes.Float8Type) else _PRECISION[dtype]
 
 
 @implements(stubs.bits)
