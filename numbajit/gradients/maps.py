@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from numbajit.arrays.strided import BROADCAST
 from numbajit.gradients.rules import RULES, Step, rule
 
 _LOG_2, _LOG_10 = math.log(2), math.log(10)
@@ -96,7 +97,6 @@ _OF_SEVERAL: dict[str, Callable[..., Any]] = {
     "add": lambda g, y, a, b: (g, g),
     "subtract": lambda g, y, a, b: (g, -g),
     "multiply": lambda g, y, a, b: (g * b, g * a),
-    "divide": lambda g, y, a, b: (g / b, -g * (a / b / b)),
     "fma": lambda g, y, a, b, c: (g * b, g * a, g),
     "where": lambda g, y, test, a, b: (None, test.choose(g, 0), test.choose(0, g)),
     **dict.fromkeys(
@@ -129,6 +129,18 @@ for _name, _rule in _OF_SEVERAL.items():
 @rule("floor", "ceil", "trunc", "rint", "sign", "floor_divide", "spacing")
 def _steps(step: Step, g: Any) -> Any:
     return [step.filled(0, step.node.shape)] * len(step.operands)
+
+
+@rule("divide")
+def _divide(step: Step, g: Any) -> Any:
+    a, b = step.operands
+    if b.node.kind != "view" or b.node.attribute.kind != BROADCAST:
+        return g / b, -g * (a / b / b)
+    # Many elements share one reciprocal. A tiny divisor is scaled first, as its own would overflow.
+    b = step.of(b.node.operands[0])
+    scale = (abs(b) < 2.0**-100).choose(2.0**64, 1)
+    reciprocal = 1 / (b * scale)
+    return g * scale * reciprocal, g * (a * scale * reciprocal * scale * -reciprocal)
 
 
 @rule("power", "float_power")
