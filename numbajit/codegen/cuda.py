@@ -50,7 +50,9 @@ def generate(lowered: Lowered, request: Request, arch: str) -> tuple[str, bytes,
     ptx = _to_ptx(lowered, request, arch)
     inputs: str | list[bytes] = ptx
     options: tuple[str, ...] = ()
-    if "setmaxnreg" in ptx:  # ptxas ignores it in PTX, which nvJitLink takes for part of a program
+    # nvJitLink takes PTX for only a part of a program. ptxas then ignores setmaxnreg, and runs
+    # wgmma one at a time in any kernel that calls one of its own routines, as for a division.
+    if "setmaxnreg" in ptx or "wgmma" in ptx:
         inputs, options = _whole_program(lowered, request, arch)
     cubin, log = _link(inputs, request, arch, *options)
     # ptxas takes a cap as leave to use that many registers, which can halve the resident blocks.
