@@ -161,10 +161,10 @@ def hopper_kernel(
             if k > 0:
                 pipe.consumer_release(behind)
                 behind.advance()
+        row, column = corner_of(turn, counts, tuning)
         warpgroup.wait_group(0)
         pipe.consumer_release(behind)
         behind.advance()
-        row, column = corner_of(turn, counts, tuning)
         mine = staging[None, None, None, group]
         store_rows(c, sums, mine, (row + ROWS * group, column), mma.op, group, epilogue)
     arch.cp_async_bulk_wait_group(0)

@@ -39,7 +39,7 @@ def _shared_alignment(layout: Any, count: int, dtype: Any) -> int:
     least = _BOX_ALIGNMENT if count * itemsize >= _BOX_ALIGNMENT else ALIGNMENT
     if not isinstance(layout, ComposedLayout):
         return least
-    period = itemsize << layout.inner.bits + layout.inner.base + abs(layout.inner.shift)
+    period = itemsize * layout.inner._period
     return max(least, min(period, _MOST_ALIGNMENT))
 
 

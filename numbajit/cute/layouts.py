@@ -137,6 +137,10 @@ class Swizzle(Printable):
                 f"places; got {numbers}.",
             )
 
+    @property
+    def _period(self) -> int:
+        return 1 << self.bits + self.base + abs(self.shift)
+
     def __call__(self, offset: Any) -> Any:
         offset = integer(offset, "An offset")
         source = offset & (1 << self.bits) - 1 << self.base + max(self.shift, 0)

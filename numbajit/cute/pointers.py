@@ -46,7 +46,14 @@ class Pointer(Printable):
     swizzle: Swizzle | None = None
 
     def __add__(self, offset: Any) -> Pointer:
-        return replace(self, offset=self.offset + integer(offset, "An offset"))
+        offset = integer(offset, "An offset")
+        if self.swizzle and isinstance(self.offset, Symbol) and is_static(offset):
+            # Whole periods pass through a swizzle, so accesses that far apart share its arithmetic.
+            periods = offset - offset % self.swizzle._period
+            return replace(
+                self, origin=self.origin + periods, offset=self.offset + (offset - periods)
+            )
+        return replace(self, offset=self.offset + offset)
 
     def _position(self, offset: Any) -> Any:
         return self.origin + (self.swizzle(offset) if self.swizzle else offset)
