@@ -67,11 +67,14 @@ class Step:
 # A cotangent is None for zero, or has a shape that broadcasts to its operand's.
 Rule = Callable[[Step, Any], Sequence[Expression | None]]
 RULES: dict[str, Rule] = {}
+# These rules get a cotangent for each result of an operation that has one, by its part.
+OF_ALL_PARTS: set[str] = set()
 
 
-def rule(*names: str) -> Callable[[Rule], Rule]:
+def rule(*names: str, takes_all_parts: bool = False) -> Callable[[Rule], Rule]:
     def register(function: Rule) -> Rule:
         RULES.update(dict.fromkeys(names, function))
+        OF_ALL_PARTS.update(names if takes_all_parts else ())
         return function
 
     return register

@@ -26,7 +26,7 @@ def _shape_after(shape: Shape, view: ViewOp) -> Shape:
     return layout.shape
 
 
-def _viewed(step: Step, value: Expression, view: ViewOp) -> Expression:
+def viewed(step: Step, value: Expression, view: ViewOp) -> Expression:
     node = value.node
     shape = _shape_after(node.shape, view)
     return step.of(step.trace.node("view", [node], view, shape, node.dtype))
@@ -36,23 +36,23 @@ def _unviewed(step: Step, g: Expression, view: ViewOp, shape: Shape) -> Expressi
     """The cotangent of an array of some shape, from that of its view."""
     if view.kind == TRANSPOSE:
         order = tuple(map(view.argument.index, range(len(shape))))
-        return g if order == tuple(sorted(order)) else _viewed(step, g, ViewOp(TRANSPOSE, order))
+        return g if order == tuple(sorted(order)) else viewed(step, g, ViewOp(TRANSPOSE, order))
     if view.kind == BROADCAST:
         wide = g.node.shape
         padded = (1,) * (len(wide) - len(shape)) + shape
         axes = [axis for axis, n in enumerate(wide) if n != padded[axis]]
         g = g.total("sum", step.rows(wide, axes)) if axes else g
-    return _embedded(step, g, view, shape) if view.kind == INDEX else g.viewed(RESHAPE, shape)
+    return embedded(step, g, view, shape) if view.kind == INDEX else g.viewed(RESHAPE, shape)
 
 
-def _embedded(step: Step, g: Expression, view: ViewOp, shape: Shape) -> Expression:
+def embedded(step: Step, g: Expression, view: ViewOp, shape: Shape) -> Expression:
     """Zeros, with `g` where an index would read."""
     trace, items = step.trace, [x for x in view.argument if x is not None]
     spans = [range(x, x + 1) if isinstance(x, int) else x for x in items]
     source = g.reshaped(*map(len, spans))
     if any(span.step < 0 for span in spans):
         turned = (range(len(span))[:: 1 if span.step > 0 else -1] for span in spans)
-        source = _viewed(step, source, ViewOp(INDEX, tuple(turned)))
+        source = viewed(step, source, ViewOp(INDEX, tuple(turned)))
         spans = [span if span.step > 0 else span[::-1] for span in spans]
     tests, indices = list[Node](), dict[int, Node]()
     for axis, (span, n) in enumerate(zip(spans, shape, strict=True)):
@@ -95,7 +95,7 @@ def _view(step: Step, g: Any) -> Any:
 
 @rule("embedded")
 def _taken_back(step: Step, g: Any) -> Any:
-    return [_viewed(step, g, step.attribute)]
+    return [viewed(step, g, step.attribute)]
 
 
 @rule("updated")
@@ -104,7 +104,7 @@ def _updated(step: Step, g: Any) -> Any:
     part, shapes = g, []
     for view in step.attribute:
         shapes.append(part.node.shape)
-        part = _viewed(step, part, view)
+        part = viewed(step, part, view)
     is_written = step.filled(1, part.node.shape)
     for view, shape in zip(step.attribute[::-1], shapes[::-1], strict=True):
         is_written = _unviewed(step, is_written, view, shape)

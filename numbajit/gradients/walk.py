@@ -11,8 +11,8 @@ from numbajit import dtypes
 from numbajit.arrays.strided import BROADCAST, Shape
 from numbajit.dtypes import DType
 from numbajit.errors import Location
-from numbajit.gradients import library, maps, reductions, views  # noqa: F401  (they fill the tables)
-from numbajit.gradients.rules import RULES, Step, rule_name
+from numbajit.gradients import calls, indexing, library, maps, reductions, scans, views  # noqa: F401  (they fill the tables)
+from numbajit.gradients.rules import OF_ALL_PARTS, RULES, Step, rule_name
 from numbajit.tracing.capture.history import no_gradient
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
@@ -98,9 +98,17 @@ def unsaved(node: Node) -> Node:
 
 
 def applied(
-    trace: Trace, pullback: Pullback, node: Node, g: Node, value_of: Callable[[Node], Node]
+    trace: Trace,
+    pullback: Pullback,
+    node: Node,
+    g: Node,
+    value_of: Callable[[Node], Node],
+    siblings: Sequence[tuple[Node, Node]] = (),
 ) -> list[tuple[Node, Node]]:
-    """The cotangents that a node's rule gives to its active operands."""
+    """The cotangents that a node's rule gives to its active operands.
+
+    `siblings` are other results of the same operation, each with its cotangent.
+    """
     lines, name = pullback.lines.get(node, ()), rule_name(node)
     if any(each.dtype and each.dtype.kind == "c" for each in (node, *node.sources)):
         raise no_gradient("it passes through complex numbers. Use pairs of real ones.", lines)
@@ -108,8 +116,12 @@ def applied(
         raise no_gradient(f"{node.attribute} has no derivative.", lines)
     wanted = [source in pullback.active for source in node.sources]
     step = Step(trace, node, value_of, wanted, lines)
+    given: Any = step.of(g)
+    if name in OF_ALL_PARTS:
+        parts = {_part_of(each)[1]: step.of(own) for each, own in ((node, g), *siblings)}
+        given = dict(sorted(parts.items()))
     try:
-        found = RULES[name](step, step.of(g))
+        found = RULES[name](step, given)
     except Unfusable:
         raise step.refusal(f"the backward of this {name} has no kernel.") from None
     return [
@@ -117,6 +129,25 @@ def applied(
         for source, each, wants in zip(node.sources, found, wanted, strict=True)
         if wants and each is not None
     ]
+
+
+def _part_of(node: Node) -> tuple[Any, int]:
+    """The operation of which a node is one result, and which one."""
+    attribute = node.attribute.meaning if node.kind == "map" else node.attribute
+    return (attribute._replace(part=0), node.operands), attribute.part
+
+
+def _families(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
+    """For each node whose rule takes all its operation's results at once, those results."""
+    by_operation: dict[Any, list[list[Node]]] = {}
+    for node in nodes:
+        if node.kind in ("map", "reduce", "scan") and rule_name(node) in OF_ALL_PARTS:
+            operation, part = _part_of(node)
+            families = by_operation.setdefault(operation, [])
+            if not families or any(_part_of(each)[1] == part for each in families[-1]):
+                families.append([])
+            families[-1].append(node)
+    return {node: each for found in by_operation.values() for each in found for node in each}
 
 
 def _widened(step: Step, value: Expression, shape: Shape) -> Node:
@@ -149,7 +180,7 @@ def walk(
     trace: Trace, pullback: Pullback, seeds: Sequence[Any], value_of: Callable[[Node], Node]
 ) -> Walking:
     """`seeds` has a stand-in or None for each result. A variable that none reaches gets None."""
-    sums = _Sums(trace)
+    sums, families = _Sums(trace), _families(pullback.active)
 
     def add(source: Node, gradient: Any) -> None:
         if gradient is not None and source in pullback.active:
@@ -170,7 +201,8 @@ def walk(
             for position, gradient in library.cotangents_of(call, node.attribute, parts):
                 add(node.operands[position], gradient)
         elif math.prod(node.shape):
-            _pass_on(trace, pullback, node, trace.array_node(parts.pop(0)), value_of, sums)
+            g, family = trace.array_node(parts.pop(0)), families.get(node, ())
+            _pass_on(trace, pullback, node, g, value_of, sums, family)
         parts = call = given = gradient = None  # type: ignore[assignment]
     return [sums.take(number).get(0) for number in range(len(pullback.variables))]
 
@@ -182,6 +214,7 @@ def _pass_on(
     g: Node,
     value_of: Callable[[Node], Node],
     sums: _Sums,
+    family: Sequence[Node],
 ) -> None:
     if node in pullback.numbers:
         sums.add(pullback.numbers[node], g)
@@ -189,9 +222,10 @@ def _pass_on(
         for source in filter(pullback.active.__contains__, node.sources):
             sums.add(source, g, node.derivation.attribute if source is node.sources[0] else 0)
     else:
-        trace.memory.protected = (g,)
+        siblings = [(x, trace.array_node(own)) for x in family for own in sums.take(x).values()]
+        trace.memory.protected = g, *(own for _, own in siblings)
         try:
-            found = applied(trace, pullback, node, g, value_of)
+            found = applied(trace, pullback, node, g, value_of, siblings)
         finally:
             trace.memory.protected = ()
         for source, cotangent in found:

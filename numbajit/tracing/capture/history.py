@@ -124,7 +124,8 @@ class History:
                 self.keep([new])
                 self.computed[old] = new
         elif (value := partial[1]).kind == "scatter":
-            how = partial[0], value.attribute
+            how = storage.layout, value.attribute
+            self.keep([] if value.attribute.op in ("set", "add") else [new])
             new.derivation = Derivation("scatter", (old, *value.operands), how)
             self.lines[new] = self.lines.get(value, ())
         else:

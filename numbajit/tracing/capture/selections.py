@@ -13,7 +13,7 @@ from numbajit.kernels.fused import FusedKernel
 from numbajit.kernels.selection import MarkingKernel, SelectingKernel
 from numbajit.schedules.program import ELEMENTWISE
 from numbajit.tape import Event, Slots
-from numbajit.tracing.capture.storage import Memory
+from numbajit.tracing.capture.storage import Memory, Storage
 from numbajit.tracing.graph import ArrayGraph, Node, Target, reached
 from numbajit.tracing.passes.fusion import FusedLaunch, fused, slot_of
 from numbajit.tracing.passes.simplify import simplified
@@ -50,11 +50,14 @@ class MaskedSelection:
     def __init__(self, mask: Mask, node: Node) -> None:
         self.mask, self.node, self.slot = mask, node, mask.memory.next_slot()
         self.memory, self.is_made = mask.memory, False
+        # What keeps its arrays as they are, if a gradient passes through it.
+        self.kept: list[Storage] = []
         self.memory.defer(self)
 
     @property
-    def nodes(self) -> tuple[Node, Node]:
-        return self.mask.node, self.node
+    def nodes(self) -> tuple[Node, ...]:
+        """Those of its nodes whose arrays a flush could free or change."""
+        return () if self.kept else (self.mask.node, self.node)
 
     def make(self) -> None:
         if not self.is_made:
@@ -64,7 +67,7 @@ class MaskedSelection:
             self.mask.mark()
             _launch(self.memory, SelectingKernel, self.node, self.slot, self._selecting, "select")
             self.is_made, self.storage = True, self.memory.holding(self.slot)
-            del self.mask, self.node, self.memory.deferred[self.slot]
+            del self.mask, self.node, self.kept, self.memory.deferred[self.slot]
 
     def _selecting(self, kernel: FusedKernel, slots: list[int]) -> Callable[[Slots], None]:
         slot, marks, dtype = self.slot, self.mask.slot, self.node.dtype

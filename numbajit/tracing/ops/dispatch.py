@@ -21,6 +21,7 @@ from numbajit.tracing.ops import (
     operations,
     scans,
     selecting,
+    subscripts,
     torch_api,
     torch_indexing,
 )
@@ -45,6 +46,7 @@ _INDEXING = {
     "cupy": dict.fromkeys(("cupy", "numpy"), numpy_indexing.FUNCTIONS),
     "torch": {"torch": torch_indexing.FUNCTIONS, "torch.nn.functional": torch_indexing.FUNCTIONAL},
 }
+_SUBSCRIPTS = {"getitem": subscripts.get_item, "setitem": subscripts.set_item}
 _FILLS = {"zeros": 0, "ones": 1, "empty": None}
 
 
@@ -76,6 +78,8 @@ def _call(trace: Trace, name: str, fusing: Any, function: Any, args: Any, kwargs
         for spelling in spellings:
             with contextlib.suppress(Unfusable):
                 return attempt(spelling, trace, args, kwargs)
+    if trace.memory.history and (fixed := selecting.with_fixed_lengths(trace, name, args, kwargs)):
+        return _call(trace, name, _SUBSCRIPTS.get(name, fusing), function, *fixed)
     return breakpoints.library_call(trace, name, function, args, kwargs)
 
 

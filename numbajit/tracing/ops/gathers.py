@@ -47,6 +47,16 @@ def is_on_host(trace: Trace) -> bool:
     return next(iter(trace.memory.given_views.values())).device == HOST
 
 
+def _is_deterministic(_: Any) -> bool:
+    return bool(sys.modules["torch"].are_deterministic_algorithms_enabled())
+
+
+def forbids_atomics(trace: Trace) -> bool:
+    """Whether PyTorch has been asked for results that repeat, which a GPU's scatter's do not."""
+    is_torch = trace.dialect.module_name == "torch"
+    return is_torch and not is_on_host(trace) and trace.recording.decide(_is_deterministic)
+
+
 def order_like(
     trace: Trace, function: Callable[..., Any], arrays: Sequence[ArrayTracer]
 ) -> Shape | None:
@@ -199,6 +209,8 @@ def checked(trace: Trace, index: ArrayTracer, extent: int, wraps: bool) -> Calla
     Checking may compute what is pending, so an operation checks all before it makes any node.
     A bad index is left to the library, which raises its own error before anything is written.
     """
+    if trace.memory.is_tracking() and forbids_atomics(trace):  # its backward may be a scatter
+        raise Unfusable
     least, (low, high) = -extent * wraps, _bounds(trace.array_node(index))
     is_known = least <= low and high < extent
     # CuPy takes every index modulo the extent, and PyTorch's GPU kernels assert.

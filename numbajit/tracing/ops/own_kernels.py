@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -21,13 +22,13 @@ from numbajit.primitives.casts import ScalarType
 from numbajit.request import Static
 from numbajit.runtime.kernel import Kernel
 from numbajit.runtime.operands import Operands
-from numbajit.runtime.plan import Buffer
+from numbajit.runtime.plan import Buffer, Scalar
 from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.trace import Trace, storages_in
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer, RaggedTracer
 from numbajit.tracing.graph import Node
 from numbajit.tracing.maps import CALL, Map, Meaning
-from numbajit.tracing.ops import operations, selecting
+from numbajit.tracing.ops import gathers, operations, selecting
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.reductions import ReducedAxes
 from numbajit.tracing.ops.scans import ScannedAxes
@@ -82,8 +83,8 @@ def _launch(trace: Trace, kernel: Kernel, settings: Any, stream: Any, arguments:
 
 def _typed_call(
     trace: Trace, kernel: MappedKernel, settings: Any, arguments: tuple[Any, ...]
-) -> MappedCall:
-    """The kernel's own planning, which needs only the arguments' types and shapes."""
+) -> tuple[MappedCall, bool]:
+    """The kernel's own planning, from the arguments' types and shapes, and whether it may raise."""
     samples = [
         0 if isinstance(x, ArrayTracer) else x._value if isinstance(x, NumberTracer) else x
         for x in arguments
@@ -96,12 +97,11 @@ def _typed_call(
         )
     ]
     guards: list[Guard] = []
+    inferences: list[Inference] = []
 
     def infer(function: Any, given: tuple[Any, ...]) -> Inference:
-        # An exception must come at its own line, before the writes that follow it.
-        if (inference := kernel._infer(guards, function, given)).may_raise:
-            raise Unfusable
-        return inference
+        inferences.append(kernel._infer(guards, function, given))
+        return inferences[-1]
 
     situation = kernel._imagined(settings, described, len(arguments))
     call = kernel._mapped_call(situation._replace(infer=infer))
@@ -111,7 +111,7 @@ def _typed_call(
     while not trace.recording.decide(lambda values: all_hold(guards)):
         if not (trace.recording.is_catching_up or all_hold(guards)):
             raise Unfusable
-    return call
+    return call, any(inference.may_raise for inference in inferences)
 
 
 def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) -> Any:
@@ -132,14 +132,20 @@ def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) ->
         else x
         for position, x in enumerate(arguments)
     )
-    call = _typed_call(trace, kernel, settings, arguments)
+    call, may_raise = _typed_call(trace, kernel, settings, arguments)
+    # Only what is in the graph has a gradient.
+    if may_raise and not (trace.memory.history or trace.memory.is_tracking()):
+        raise Unfusable
     inputs = [value for value, _ in call.inputs]
     varying = [
         x for x, value in zip(arguments, inputs, strict=True) if not isinstance(value, Static)
     ]
     operands = operations.operands_of(trace, varying)
-    if call.planner.plan.limits:
-        raise Unfusable
+    limited = {limit.slot: limit.dtype for limit in call.planner.plan.limits}
+    for x, value in zip(arguments, inputs, strict=True):
+        dtype = limited.get(value.slot) if isinstance(value, Scalar) else None
+        if dtype and not operations.on_numbers(trace, dtype.holds, x):
+            raise Unfusable
     shape = operations.common_shape(operands)
     strides = [each.strides for each in operations.layouts_of(operands, shape)]
     layout = StridedLayout.dense(shape, memory_order(shape, strides))
@@ -152,7 +158,7 @@ def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) ->
         flat = Node("index", (), None, shape, dtypes.int64, StridedLayout.dense(shape))
         nodes.append(rows.positions() if rows else flat)
     given, is_tuple = result_types(call.inference, call.name)
-    items = _called(
+    items = call_nodes(
         trace, Meaning(call.name, call.callee, call.inference.operations), nodes, shape, given
     )
     if rows and isinstance(kernel, Reduction):
@@ -164,7 +170,7 @@ def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) ->
         ]
         post, is_tuple = Meaning(f"finish {call.name}", combining.post(types)), types.returns_tuple
         finished = zip(
-            _called(trace, post, totals, rows.kept, types.outputs), types.outputs, strict=True
+            call_nodes(trace, post, totals, rows.kept, types.outputs), types.outputs, strict=True
         )
         results = [rows.result(node, dtype, settings[2]) for node, dtype in finished]
     elif isinstance(kernel, Scan):
@@ -174,6 +180,8 @@ def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) ->
         results = [trace.new(item, layout.order) for item in items]
     for result in results:
         result._is_scalar = False
+    if may_raise:  # an exception must come at its own line, before the writes that follow it
+        trace.memory.flush(storages_in(results))
     return tuple(results) if is_tuple else results[0]
 
 
@@ -183,15 +191,27 @@ def _scanned(
     """A scan's outputs, from the results of its function."""
     types, totals = kernel._types(call), list[Node]()
     for combiner, taken in kernel._combiners(types, trace.memory.has_warps):
-        if kernel._is_exclusive and combiner.neutral is None:  # a graph has no empty total
-            raise Unfusable
         totals += (along.combined(combiner, items[taken], n) for n in range(len(combiner.types)))
     totals = [operations.cast_node(trace, *pair) for pair in zip(totals, types.totals, strict=True)]
+    if kernel._is_exclusive and combiner.neutral is None:
+        first = math.prod(along.shape[axis] for axis in along.axes) - 1 if kernel._is_reverse else 0
+        is_first = gathers.computed(trace, "equal", along.positions(), first)
+        identity = kernel._combining.value_of_nothing(call.name, types)
+        totals = [
+            trace.node(
+                "map",
+                [is_first, Node("constant", (), Static(value)), total],
+                Map("where", (None, total.dtype, total.dtype)),
+                along.shape,
+                total.dtype,
+            )
+            for value, total in zip(identity, totals, strict=True)
+        ]
     post = Meaning(f"finish {call.name}", kernel._combining.post(types))
-    return _called(trace, post, totals, along.shape, types.outputs)
+    return call_nodes(trace, post, totals, along.shape, types.outputs)
 
 
-def _called(
+def call_nodes(
     trace: Trace, meaning: Meaning, operands: list[Node], shape: Shape, types: Sequence[DType]
 ) -> list[Node]:
     """A node for each result of a user's function."""

@@ -165,7 +165,8 @@ def _extended(trace: Trace, node: Node, axis: int, before: int, after: int, mode
         repeats_edge = mode == "symmetric"
         source = op("maximum", inner, op("subtract", -repeats_edge, inner))
         source = op("minimum", source, op("subtract", 2 * n - 2 + repeats_edge, source))
-    return _shifted(trace, node, axis, op("subtract", source, at))
+    extended = _shifted(trace, node, axis, op("subtract", source, at))
+    return extended.derived("pad", node, attribute=(axis, before, after, mode))
 
 
 def _runs_along(trace: Trace, x: ArrayTracer, axis: int) -> bool:
@@ -183,17 +184,22 @@ def rolled(
         if isinstance(shift, NumberTracer) and type(shift._value) is int:
             if _runs_along(trace, x, axis):
                 raise Unfusable
-            back: Node | int = trace.number_node(
-                operations.on_numbers(trace, int.__mod__, shift, n)
-            )
-            at, multiple = positions(trace, x._shape, axis), 1
+            back = trace.number_node(operations.on_numbers(trace, int.__mod__, shift, n))
+            node = rolled_node(trace, node, axis, back)
         elif cut := shaping.integer(shift) % n:
-            back, at, multiple = cut, positions(trace, x._shape, axis, [cut]), math.gcd(cut, n)
-        else:
-            continue
-        wrap = computed(trace, "where", computed(trace, "less", at, back), n, 0)
-        node = _shifted(trace, node, axis, computed(trace, "subtract", wrap, back), multiple)
+            node = rolled_node(trace, node, axis, cut)
     return trace.new(node, order)
+
+
+def rolled_node(trace: Trace, node: Node, axis: int, back: Node | int) -> Node:
+    """A node read `back` places earlier, which are at most the length of the axis."""
+    n, cut = node.shape[axis], back if isinstance(back, int) else None
+    at = positions(trace, node.shape, axis, None if cut is None else [cut])
+    wrap = computed(trace, "where", computed(trace, "less", at, back), n, 0)
+    shift = computed(trace, "subtract", wrap, back)
+    made = _shifted(trace, node, axis, shift, math.gcd(cut or 1, n))
+    sources = [each for each in (node, back) if isinstance(each, Node)]
+    return made.derived("roll", *sources, attribute=(axis, cut))
 
 
 def _quotient(trace: Trace, at: Node, divisor: int) -> Node:
@@ -210,7 +216,9 @@ def repeated(trace: Trace, x: ArrayTracer, count: int, axis: int) -> ArrayTracer
     if count < 1:
         raise Unfusable
     at = positions(trace, with_extent(x._shape, axis, x._shape[axis] * count), axis)
-    return trace.new(gathers.along(trace, trace.array_node(x), _quotient(trace, at, count), axis))
+    node = trace.array_node(x)
+    made = gathers.along(trace, node, _quotient(trace, at, count), axis)
+    return trace.new(made.derived("copies", node, attribute=(axis, True)))
 
 
 def tiled(trace: Trace, x: ArrayTracer, counts: Shape) -> ArrayTracer:
@@ -231,9 +239,9 @@ def tiled(trace: Trace, x: ArrayTracer, counts: Shape) -> ArrayTracer:
         if count > 1 and n > 1:
             cuts = range(n, count * n, n) if count <= _MOST_PIECES else None
             at = positions(trace, with_extent(node.shape, axis, count * n), axis, cuts)
-            node = _shifted(
-                trace, node, axis, computed(trace, "multiply", _quotient(trace, at, n), -n), n
-            )
+            shift = computed(trace, "multiply", _quotient(trace, at, n), -n)
+            made = _shifted(trace, node, axis, shift, n)
+            node = made.derived("copies", node, attribute=(axis, False))
     return trace.new(node)
 
 

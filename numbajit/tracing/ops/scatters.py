@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,10 +18,6 @@ from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.gathers import computed
 
 
-def _must_repeat(_: Any) -> bool:
-    return bool(sys.modules["torch"].are_deterministic_algorithms_enabled())
-
-
 def _require_fusable(trace: Trace, x: ArrayTracer, op: str, value: Any, shape: Shape) -> None:
     is_torch, is_array = trace.dialect.module_name == "torch", isinstance(value, ArrayTracer)
     has_atomics = x._dtype.kind in "iuf" and x._dtype.itemsize >= 4
@@ -33,7 +28,7 @@ def _require_fusable(trace: Trace, x: ArrayTracer, op: str, value: Any, shape: S
     ):
         raise Unfusable
     operations.require_writable(trace, x)
-    if is_torch and not gathers.is_on_host(trace) and trace.recording.decide(_must_repeat):
+    if gathers.forbids_atomics(trace):
         raise Unfusable
     if not is_array:
         return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,13 +13,22 @@ import numpy as np
 from numbajit import dtypes, pytree
 from numbajit.arrays.strided import StridedLayout
 from numbajit.primitives.base import unchanged
+from numbajit.request import Static
 from numbajit.tracing.capture import breakpoints, ragged
 from numbajit.tracing.capture.selections import Mask, MaskedSelection
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, RaggedTracer
 from numbajit.tracing.graph import Node, reached
 from numbajit.tracing.maps import MEANINGS
-from numbajit.tracing.ops import numpy_api, operations, reductions, shaping, torch_api
+from numbajit.tracing.ops import (
+    gathers,
+    numpy_api,
+    operations,
+    reductions,
+    shaping,
+    subscripts,
+    torch_api,
+)
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.passes.folding import is_slow_on_host
 
@@ -65,7 +75,14 @@ def _stand_in(trace: Trace, mask: Mask, node: Node) -> RaggedTracer:
     assert node.dtype is not None
     if trace.memory.tracks(mask.node, node):
         raise Unfusable
+    is_active = (history := trace.memory.history) and history.is_active(node)
+    if is_active and trace.observer.trace.is_live:
+        raise Unfusable
     selection = MaskedSelection(mask, node)
+    arrays = (
+        each for each in reached([mask.node, node] if is_active else ()) if each.kind == "array"
+    )
+    selection.kept = list(map(trace.memory.frozen, arrays))
     # A live function's stand-ins have no graph, only slots.
     if trace.observer.trace.is_live:
         selection.make()
@@ -75,7 +92,11 @@ def _stand_in(trace: Trace, mask: Mask, node: Node) -> RaggedTracer:
 
 def selected(trace: Trace, x: Any, condition: Any) -> RaggedTracer:
     x, condition = _arrays(trace, x, condition)
-    return _stand_in(trace, _mask(trace, condition), trace.array_node(x))
+    mask, node = _mask(trace, condition), trace.array_node(x)
+    if (history := trace.memory.history) and history.is_active(node):
+        # What follows is computed for every element, and those left out may give a NaN gradient.
+        node = gathers.chosen(trace, mask.node, node, Node("constant", (), Static(0)))
+    return _stand_in(trace, mask, node)
 
 
 def positions(trace: Trace, condition: Any, /) -> tuple[RaggedTracer, ...]:
@@ -134,6 +155,16 @@ def _pending(value: Any) -> MaskedSelection:
     return value._pending
 
 
+def _is_active(trace: Trace, value: Any) -> bool:
+    """Whether a gradient that is being taken passes through an array or a pending selection."""
+    if not (history := trace.memory.history):
+        return False
+    if isinstance(value, ArrayTracer):
+        return history.holds_active(value._storage)
+    pending = value._pending if isinstance(value, RaggedTracer) else None
+    return pending is not None and history.is_active(pending.node)
+
+
 def _whole(trace: Trace, selection: MaskedSelection) -> tuple[ArrayTracer, ArrayTracer]:
     """A selection's mask and values, for one more pass over the whole array."""
     is_costly = any(map(is_slow_on_host, reached([selection.node])))
@@ -163,7 +194,7 @@ def _mapped(trace: Trace, fusing: Any, args: Any, kwargs: Any) -> Any:
     leaves = list(pytree.leaves(given := pytree.mapped(trace.own, (args, kwargs))))
     selections = {id(x): x for x in leaves if isinstance(x, RaggedTracer)}
     for array in (x for x in leaves if isinstance(x, ArrayTracer)):
-        if array._shape:
+        if array._shape or _is_active(trace, array):
             raise Unfusable
         trace.memory.prepare_peek(array._storage)
     mask, *others = {_pending(x).mask for x in selections.values()}
@@ -219,7 +250,55 @@ def _count(trace: Trace, x: Any, /) -> Any:
 def pinned(trace: Trace, x: Any) -> Any:
     """A ragged array as an ordinary one. The path then holds only for its present length."""
     is_ragged = isinstance(x, RaggedTracer)
+    if is_ragged and _is_active(trace, x):
+        mask, whole = map(trace.new, (x._pending.mask.node, x._pending.node))
+        made = subscripts.get_item(trace, whole, _as_indices(trace, mask))
+        # The stand-in itself becomes that array, so that each name for it sees a later write.
+        object.__setattr__(x, "__class__", type(made))
+        object.__setattr__(x, "__dict__", vars(made))
+        return x
     return breakpoints.library_call(trace, ragged.PINNING, unchanged, (x,), {}) if is_ragged else x
+
+
+def with_fixed_lengths(trace: Trace, name: str, args: Any, kwargs: Any) -> Any:
+    """For a call that a gradient passes through: its arguments, with nothing ragged or masked.
+
+    Only a graph has gradients, and its shapes are fixed. It is None if there is nothing to change.
+    """
+    leaves = list(pytree.leaves((args, kwargs)))
+    is_subscript = name in ("getitem", "setitem")
+    has_mask = is_subscript and any(map(_is_mask, pytree.leaves(args[1:2])))
+    is_ragged = has_mask or any(isinstance(x, RaggedTracer) for x in leaves)
+    if not (is_ragged and any(_is_active(trace, x) for x in leaves)):
+        return None
+    args, kwargs = pytree.mapped(functools.partial(pinned, trace), (args, kwargs))
+    if has_mask:
+        if not _masks_fit(args[0], items := args[1] if type(args[1]) is tuple else (args[1],)):
+            return None
+        runs = (_as_indices(trace, item) if _is_mask(item) else (item,) for item in items)
+        args = args[0], tuple(index for run in runs for index in run), *args[2:]
+    return args, kwargs
+
+
+def _masks_fit(x: Any, items: tuple[Any, ...]) -> bool:
+    """Whether each mask in a subscript has the shape of the axes that it stands for."""
+    widths = [len(i._shape) if _is_mask(i) else int(i is not None and i is not ...) for i in items]
+    shape = x._shape if isinstance(x, ArrayTracer) and x._layout.size else ()
+    skipped = len(shape) - sum(widths)
+    ends = itertools.accumulate(
+        skipped if i is ... else n for i, n in zip(items, widths, strict=True)
+    )
+    return any(map(_is_mask, items)) and all(
+        width and item._shape == shape[end - width : end]
+        for item, width, end in zip(items, widths, ends, strict=True)
+        if _is_mask(item)
+    )
+
+
+def _as_indices(trace: Trace, mask: ArrayTracer) -> tuple[Any, ...]:
+    found = tuple(pinned(trace, each) for each in positions(trace, mask))
+    # An empty array is no operand of a gather.
+    return found if found[0]._layout.size else (slice(0), *[0] * (len(found) - 1))
 
 
 def _where(trace: Trace, condition: Any, /) -> tuple[RaggedTracer, ...]:

@@ -13,6 +13,7 @@ from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.ops import gathers, numpy_indexing, operations, rearranging, scatters, shaping
 from numbajit.tracing.ops.dialects import Unfusable
+from numbajit.tracing.ops.formulas import Formula
 from numbajit.tracing.ops.gathers import array, axis_of, index_array
 from numbajit.tracing.ops.numpy_indexing import along_or_flat
 from numbajit.tracing.ops.shaping import integer, integers
@@ -166,11 +167,18 @@ def _embedding(
     sparse: Any = False,
 ) -> ArrayTracer:
     """Only `max_norm` changes the result. The other options are for the gradient."""
-    if max_norm is not None:
+    has_gradient = trace.memory.history or trace.memory.is_tracking()
+    if max_norm is not None or (has_gradient and (scale_grad_by_freq or sparse)):
         raise Unfusable
-    if padding_idx is not None:
-        axis_of(padding_idx, (*array(trace, weight)._shape, 0)[0])
-    return _rows(trace, weight, input)
+    count = (*array(trace, weight)._shape, 0)[0]
+    padding = None if padding_idx is None else axis_of(padding_idx, count)
+    rows = _rows(trace, weight, input)
+    if padding is None or not has_gradient or rows._dtype.kind != "f":
+        return rows
+    values, index = Formula(trace, rows._dtype).expressions(rows, input)
+    is_padding = gathers.computed(trace, "equal", index.node, padding)
+    is_padding = gathers.spread(trace, is_padding, rows._shape, 0)
+    return trace.new(gathers.chosen(trace, is_padding, values.detached().node, values.node))
 
 
 def _covered(

@@ -1,0 +1,107 @@
+"""Gradients of `elementwise`, `reduction` and `scan`."""
+
+import math
+
+import numpy as np
+import pytest
+from gradients.differences import check, normal
+from oracle import EFFORT
+
+import numbajit as jit
+
+ORDER = 2 if EFFORT > 1 else 1
+
+
+@jit.elementwise
+def wave(x, y, terms, power: jit.Constexpr):
+    total = 0.0
+    for k in range(terms):
+        total += math.sin(k * x) * y**power if x > 0 else x * y
+    return total, x * jit.index() / 9, terms
+
+
+@jit.elementwise("T x, T y, int32 n -> T")
+def checked(x, y, n):
+    if x > 50:
+        raise ValueError("too large")
+    return x * y * n
+
+
+def merged(first, second):
+    """Chan's update of a count, a mean and a sum of squares."""
+    (m, a, s), (n, b, t) = first, second
+    return m + n, (m * a + n * b) / (m + n), s + t + (b - a) ** 2 * m * n / (m + n)
+
+
+@jit.reduction(op=merged, post=lambda total: (total[1], math.sqrt(total[2] / total[0] + 1)))
+def moments(x, y):
+    return 1, x * y, x * 0
+
+
+@jit.reduction(post=lambda total: total[0] / total[1])
+def weighted(x, y):
+    return x * math.exp(y), math.exp(y)
+
+
+@jit.reduction("T x -> T")
+def log_sum(a, b):
+    return np.logaddexp(a, b)
+
+
+def affine(earlier, later):
+    return earlier[0] * later[0], earlier[1] * later[0] + later[1]
+
+
+def recurrence(**options):
+    scan = jit.scan(identity=(1, 0), op=affine, post=lambda total: total[1] + total[0], **options)
+    return scan(lambda decay, x: (math.tanh(decay), x))
+
+
+FORWARD, BACKWARD = recurrence(), recurrence(exclusive=True, reverse=True)
+earlier_squares = jit.scan(exclusive=True, post=math.sin)(lambda x: x * x)
+running_largest = jit.scan(op="max", reverse=True)(lambda x, y: x * y)
+CASES = {
+    "elementwise": lambda x, y: (*wave(x, y, 3, 2)[:2], checked(x, y, 2)),
+    "sums": lambda x, y: weighted(x, y, axis=(0, 2)),
+    "operator": lambda x, y: (log_sum(x * y, axis=(0, 2), keepdims=True), log_sum(y)),
+    "tuples": lambda x, y: moments(x, y, axis=1),
+    "recurrence": lambda x, y: FORWARD(y, x),
+    "exclusive": lambda x, y: BACKWARD(y, x, axis=None),
+    "named scans": lambda x, y: (earlier_squares(x, axis=0), running_largest(x, y, axis=1)),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_against_differences(device, name):
+    check(device, CASES[name], normal((2, 3, 4), (3, 1)), order=ORDER)
+
+
+def test_long_rows_match_a_loop(scheduled):
+    scan, (decay, x, g) = recurrence(), normal(*[(2, 5000)] * 3)
+    by_x = g.copy()
+    for i in reversed(range(4999)):
+        by_x[:, i] += np.tanh(decay[:, i + 1]) * by_x[:, i + 1]
+    gradient = jit.grad(lambda x, decay, g: (scan(decay, x) * g).sum())
+    got = gradient(*map(scheduled.put, (x, decay, g)))
+    np.testing.assert_allclose(scheduled.get(got), by_x, rtol=1e-9, atol=1e-12)
+
+
+def test_the_gradients_of_tied_elements_add_up_to_one(device):
+    largest = jit.reduction(op=lambda a, b: jit.max(a, b))(lambda x: x)
+    got = jit.grad(lambda x: largest(x))(device.put(np.array([2.0, 1, 2, 2], np.float32)))
+    assert device.get(got).tolist() == [0.25, 0, 0.25, 0.5]
+
+
+def test_a_kernel_still_raises(device):
+    with pytest.raises(ValueError, match="too large"):
+        jit.grad(lambda x: checked(x, x, 1).sum())(device.put(np.array([1.0, 99.0])))
+
+
+@pytest.mark.parametrize("name", CASES if EFFORT > 1 else ["elementwise", "recurrence"])
+def test_called_on_tensors(device, name):
+    torch = pytest.importorskip("torch")
+    where = "cuda" if device.is_gpu else "cpu"
+    inputs = [torch.tensor(x, device=where, requires_grad=True) for x in normal((2, 3, 4), (3, 1))]
+    assert torch.autograd.gradcheck(CASES[name], inputs, fast_mode=True)
+    if EFFORT > 1:
+        assert torch.autograd.gradgradcheck(CASES[name], inputs, fast_mode=True)
