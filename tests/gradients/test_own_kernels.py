@@ -102,6 +102,6 @@ def test_called_on_tensors(device, name):
     torch = pytest.importorskip("torch")
     where = "cuda" if device.is_gpu else "cpu"
     inputs = [torch.tensor(x, device=where, requires_grad=True) for x in normal((2, 3, 4), (3, 1))]
-    assert torch.autograd.gradcheck(CASES[name], inputs, fast_mode=True)
+    assert torch.autograd.gradcheck(jit(CASES[name]), inputs, fast_mode=True)
     if EFFORT > 1:
-        assert torch.autograd.gradgradcheck(CASES[name], inputs, fast_mode=True)
+        assert torch.autograd.gradgradcheck(jit(CASES[name]), inputs, fast_mode=True)

@@ -160,7 +160,7 @@ def _is_active(trace: Trace, value: Any) -> bool:
     if not (history := trace.memory.history):
         return False
     if isinstance(value, ArrayTracer):
-        return history.holds_active(value._storage)
+        return history.is_active(trace.array_node(value))
     pending = value._pending if isinstance(value, RaggedTracer) else None
     return pending is not None and history.is_active(pending.node)
 
