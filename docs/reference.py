@@ -44,9 +44,9 @@ _SECTIONS = [
     ("Loops and choices", "language.md#loop-forms", "primitives.control"),
     ("Random numbers", "language.md#random-numbers", "primitives.random"),
     ("Extending", "extending.md", "extending primitives.external primitives.records"),
-    ("CuTe kernels", "cute.md", "cute.launching cute.arch"),
-    ("CuTe layouts", "layouts.md", "cute.layouts cute.shapes cute.algebra cute.tiling"),
-    ("CuTe tensors", "cute.md#tensors", "cute.tensors cute.allocation cute.values"),
+    ("CuTe kernels", "cute.md", "cute.launching cute.compiling cute.arch"),
+    ("CuTe layouts", "layouts.md", "cute.layouts cute.shapes cute.algebra cute.tiling cute.modes"),
+    ("CuTe tensors", "cute.md#tensors", "cute.tensors cute.allocation cute.recasting cute.values cute.math"),
     ("CuTe copies", "cute.md#copies", "cute.copying cute.nvgpu"),
     ("`numbajit.cupyx.jit`", "porting-cupyx.md", "cupyx.jit.kernels cupyx.jit.cg cupyx.jit.cub"),
 ]
@@ -91,7 +91,7 @@ def public_names():
     """Each name as a user spells it, and its value."""
     shadowing = "abs", "bool", "max", "min", "pow", "range"
     names = {f"jit.{name}": getattr(numbajit, name) for name in (*numbajit.__all__, *shadowing)}
-    for module in (random, extending, cute, cute.arch, cute.nvgpu, cg, cub):
+    for module in (random, extending, cute, cute.arch, cute.math, cute.nvgpu, cg, cub):
         prefix = module.__name__.removeprefix("numbajit.").replace("random", "jit.random")
         names |= {f"{prefix}.{name}": getattr(module, name) for name in module.__all__}
     names = {name: x for name, x in names.items() if not isinstance(x, types.ModuleType)}

@@ -178,7 +178,7 @@ def assigning(launch: Callable[..., Any], changes: Changes) -> Callable[..., Any
     return run
 
 
-class Snapshot(Printable):
+class InstanceSnapshot(Printable):
     """What a kernel has for an object: the attributes that its code names, and their kinds."""
 
     _class_name: str
@@ -210,7 +210,7 @@ class _Unfit(Exception):
     """Says what kind of value no kernel can take from an attribute."""
 
 
-def for_kernel(function: FunctionType, instance: Any, *others: Any) -> Snapshot:
+def for_kernel(function: FunctionType, instance: Any, *others: Any) -> InstanceSnapshot:
     """A snapshot with what `function` names, what the methods among those name, and so on."""
     names: Set[str] = set()
     while True:
@@ -220,7 +220,7 @@ def for_kernel(function: FunctionType, instance: Any, *others: Any) -> Snapshot:
         names = names | more
 
 
-def _snapshot(instance: Any, names: Set[str], outer: tuple[Any, ...]) -> Snapshot:
+def _snapshot(instance: Any, names: Set[str], outer: tuple[Any, ...]) -> InstanceSnapshot:
     owners = instance, *users_classes(type(instance))
     own = vars(instance)
     # The `__call__` of a kernel's own object is the host's way in.
@@ -245,7 +245,9 @@ def _snapshot(instance: Any, names: Set[str], outer: tuple[Any, ...]) -> Snapsho
         except _Unfit as unfit:
             members.append((Static("refused"), Static(str(unfit))))
     kinds, values = zip(*members, strict=True) if members else ((), ())
-    return Snapshot._make((type(instance).__name__, tuple(map(Static, found)), kinds, values))
+    return InstanceSnapshot._make(
+        (type(instance).__name__, tuple(map(Static, found)), kinds, values)
+    )
 
 
 def _frozen(value: Any, names: Set[str], outer: tuple[Any, ...]) -> Any:
