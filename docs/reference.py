@@ -46,7 +46,11 @@ _SECTIONS = [
     ("Extending", "extending.md", "extending primitives.external primitives.records"),
     ("CuTe kernels", "cute.md", "cute.launching cute.compiling cute.arch"),
     ("CuTe layouts", "layouts.md", "cute.layouts cute.shapes cute.algebra cute.tiling cute.modes"),
-    ("CuTe tensors", "cute.md#tensors", "cute.tensors cute.allocation cute.recasting cute.values cute.math"),
+    (
+        "CuTe tensors",
+        "cute.md#tensors",
+        "cute.tensors cute.allocation cute.structs cute.recasting cute.values cute.math",
+    ),
     ("CuTe copies", "cute.md#copies", "cute.copying cute.nvgpu"),
     ("`numbajit.cupyx.jit`", "porting-cupyx.md", "cupyx.jit.kernels cupyx.jit.cg cupyx.jit.cub"),
 ]

@@ -62,6 +62,7 @@ from numbajit.cute.modes import (
 )
 from numbajit.cute.recasting import domain_offset, recast_layout, recast_ptr, recast_tensor
 from numbajit.cute.shapes import Shape, ceil_div, round_up
+from numbajit.cute.structs import struct
 from numbajit.cute.tensors import Tensor, elem_less, from_dlpack, make_identity_tensor, make_tensor
 from numbajit.cute.tiling import (
     blocked_product,
@@ -186,6 +187,7 @@ __all__ = [
     "size",
     "size_in_bytes",
     "slice_",
+    "struct",
     "tile_to_shape",
     "tiled_divide",
     "where",

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from numbajit import dtypes
 from numbajit.cute import pointers
+from numbajit.cute.algebra import composition
 from numbajit.cute.integers import is_static
-from numbajit.cute.layouts import ComposedLayout, cosize, make_composed_layout, shape_of
+from numbajit.cute.layouts import ComposedLayout, cosize, shape_of
 from numbajit.cute.shapes import Printable
+from numbajit.cute.structs import StructLayout
 from numbajit.cute.tensors import Tensor, as_layout, over_array
 from numbajit.errors import error
 from numbajit.primitives.internal import local_zeros, reserve_shared
@@ -73,6 +76,17 @@ def make_shared_tensor(layout: Any, dtype: Any) -> Tensor:
 class SmemAllocator(Printable):
     """Hands out a kernel's shared memory. The launch is given as much as that comes to."""
 
+    def allocate(self, struct: Any) -> Any:
+        """The arrays of a `@cute.struct`."""
+        if not isinstance(struct, StructLayout):
+            message = f"allocate() takes a @cute.struct, got {struct!r}. Use allocate_array()."
+            raise error(TypeError, message)
+        ranges = (
+            replace(each, pointer=self.allocate_array(each.dtype, each.count, each.alignment))
+            for each in struct._ranges
+        )
+        return replace(struct, _ranges=tuple(ranges))
+
     def allocate_tensor(
         self, element_type: Any, layout: Any, byte_alignment: int = 1, swizzle: Any = None
     ) -> Tensor:
@@ -81,7 +95,7 @@ class SmemAllocator(Printable):
             message = f"byte_alignment must be a power of two up to {_MOST_ALIGNMENT}"
             raise error(ValueError, f"{message}, got {byte_alignment}.")
         if swizzle is not None:
-            layout = make_composed_layout(swizzle, 0, as_layout(layout))
+            layout = composition(swizzle, as_layout(layout))
         return _allocated(reserve_shared, layout, element_type, pointers.SHARED, byte_alignment)
 
     def allocate_array(self, element_type: Any, num_elems: int = 1, byte_alignment: int = 1) -> Any:

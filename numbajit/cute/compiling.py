@@ -25,9 +25,9 @@ def compile(function: Any, /, *args: Any, **kwargs: Any) -> Callable[..., Any]:
     host = function
     if not isinstance(host, HostFunction | MethodType) and callable(host):
         host = host.__call__
-    owner = ()
+    owner: tuple[Any, ...] = ()
     if isinstance(host, MethodType):
-        host, owner = host.__func__, (host.__self__,)
+        owner, host = (host.__self__,), host.__func__
     if not isinstance(host, HostFunction):
         message = f"cute.compile() takes a @cute.jit function or method, got {function!r}."
         raise error(TypeError, message, caller())

@@ -26,10 +26,11 @@ from numbajit.cute.recording import Stream
 from numbajit.cute.shapes import Printable
 from numbajit.errors import error
 from numbajit.primitives.base import DeviceFunction
+from numbajit.primitives.casts import ScalarType
 from numbajit.primitives.records import STAGE, Record, emit, fields_of
 from numbajit.request import Static, constant_key
 
-_SIMPLE = frozenset({int, str, type(None), FunctionType})
+_SIMPLE = frozenset({int, str, type(None), FunctionType, ScalarType, type})
 _ABSENT = object()
 # For some of a state's lists and dicts, by their numbers: the items that have changed.
 Changes = list[tuple[int, dict[Any, Any]]]
@@ -47,7 +48,7 @@ def _is_array(value: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_opened(kind: type) -> bool:
+def _is_opened(kind: Any) -> bool:
     """Whether an object of this class is known by its attributes, and not by its identity."""
     if kind is SimpleNamespace:
         return True
@@ -80,9 +81,13 @@ class State:
         return tuple(container), tuple(keys)
 
     def _key(self, value: Any, name: str) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in _SIMPLE:
             return value
+        if kind is tuple and _SIMPLE.issuperset(map(type, value)):
+            return kind, *value
+        if kind in (bool, float, Extent) or isinstance(value, enum.Enum):
+            return constant_key(value)
         if isinstance(value, Printable):  # it is immutable, so its key is found once
             if (found := vars(value).get("_state")) is None:
                 before = len(self.opaque)
@@ -190,7 +195,7 @@ class InstanceSnapshot(Printable):
         if name not in vars(self).get("_names", ()) or STAGE.get() is None:
             owner = vars(self).get("_class_name")
             raise error(AttributeError, f"In a kernel, {owner} has no attribute '{name}'.")
-        kind, value = (each[self._names.index(name)] for each in (self._kinds, self._values))
+        kind, value = self._kinds[at := self._names.index(name)], self._values[at]
         if kind == "refused":
             raise error(
                 TypeError, f"Kernels cannot read '{name}', {value}. Pass it as an argument."
@@ -251,7 +256,7 @@ def _snapshot(instance: Any, names: Set[str], outer: tuple[Any, ...]) -> Instanc
 
 
 def _frozen(value: Any, names: Set[str], outer: tuple[Any, ...]) -> Any:
-    kind = type(value)
+    kind: Any = type(value)
     if kind in (RunTimeNumber, Extent) or isinstance(value, Record):
         return value
     if any(value is each for each in outer):

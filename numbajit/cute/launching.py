@@ -93,7 +93,8 @@ class _Recorded(ThreadKernel):
         self._is_method = self._names[:1] == ("self",)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        return MethodType(self, instance) if self._is_method and instance is not None else self
+        function: Any = self
+        return MethodType(function, instance) if self._is_method and instance is not None else self
 
     def _has_instance(self, arguments: Sequence[Any]) -> bool:
         """Whether the first argument is a `self` that no other function could take."""

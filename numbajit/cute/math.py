@@ -17,6 +17,7 @@ __all__ = [
 def _unary(function: Any) -> Callable[..., Any]:
     # `fastmath` permits an approximation, and only a kernel's own option asks for one.
     def apply(x: Any, fastmath: bool = False) -> Any:
+        """The function of a number, or of each value."""
         return function(x)
 
     apply.__name__ = apply.__qualname__ = function.__name__

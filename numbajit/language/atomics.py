@@ -76,9 +76,9 @@ def _pair_operation(dtype: dtypes.DType) -> str:
 @builtin
 def _adds_halves(evaluator: Evaluator, dtype: Constant) -> Value:
     """Whether the target has an atomic addition for this type, if it is a 16-bit float."""
-    is_gpu = bool(evaluator.arch) and evaluator.arch != "cpu"
+    arch = evaluator.arch or "cpu"
     least = (9, 0) if dtype.value is dtypes.bfloat16 else (7, 0)
-    return Constant(dtype.value.is_half and is_gpu and compute_capability(evaluator.arch) >= least)
+    return Constant(dtype.value.is_half and arch != "cpu" and compute_capability(arch) >= least)
 
 
 @builtin

@@ -10,6 +10,7 @@ import numbajit as jit
 from numbajit import cute
 
 X = np.arange(24, dtype="float32")
+checked = cute.kernel(check=True)
 
 
 @dataclasses.dataclass
@@ -155,3 +156,33 @@ def test_attributes_that_cannot_be_constants_are_refused():
         Holder().misspell(out).launch()
     with pytest.raises(jit.Error):
         Holder().write(out).launch()
+
+
+def test_a_struct_of_shared_arrays_declared_by_the_host_function(device, builds):
+    class Transpose:
+        @checked
+        def kernel(self, x, out, layout):
+            storage = cute.SmemAllocator().allocate(self.storage)
+            tile = storage.tile.get_tensor(layout.outer, swizzle=layout.inner)
+            flags = cute.make_tensor(storage.flags.data_ptr(), 8)
+            row = cute.arch.thread_idx().x
+            tile[row, None], flags[row] = cute.local_tile(x[row, None], 8, 0).load(), row
+            cute.arch.sync_threads()
+            cute.local_tile(out[row, None], 8, 0).store(tile[None, row].load() + flags[7 - row])
+
+        @cute.jit
+        def __call__(self, x, out):
+            layout = cute.composition(cute.make_swizzle(3, 0, 3), cute.make_layout((8, 8)))
+
+            @cute.struct
+            class Storage:
+                flags: cute.struct.MemRange[cute.Int8, 8]
+                tile: cute.struct.Align[cute.struct.MemRange[x.element_type, 64], 1024]
+
+            self.storage = Storage
+            self.kernel(x, out, layout).launch(block=8)
+
+    x, transpose = np.arange(64, dtype="float32").reshape(8, 8), Transpose()
+    for _ in range(3):
+        assert_same(run(device, transpose, x=x), x.T + np.arange(8, dtype="float32")[::-1, None])
+    assert len(builds) == 1
