@@ -179,6 +179,43 @@ def test_a_kernel_in_an_autograd_function(compiled, place):
         compiled(lambda x: tripled(x))(x)
 
 
+@jit.elementwise
+def gated(gate, value, slope):
+    return value / (1 + jit.exp(-slope * gate)), gate > 0
+
+
+@jit.custom_vjp
+def scaled(x, pair, a=2.0):
+    out = pair[0] * pair[1]
+    axpy[1, 64](a, x, out)
+    return out
+
+
+scaled.defvjp(
+    lambda x, pair, a: (scaled.py_func(x, pair, a), (pair, a)),
+    lambda kept, g: (affine(g, kept[1], 0), (g * kept[0][1], g * kept[0][0]), None),
+)
+
+
+def test_gradients(compiled, place):
+    def run(x, w, slope):
+        y, is_open = gated(x, w, slope)
+        return scaled(squares(running(y) * is_open, axis=0), (w, w)).sum()
+
+    def plain(x, w, slope):
+        y = (w * torch.sigmoid(slope * x)).cumsum(-1) * (x > 0)
+        return (2 * (y * y).sum(0) + w * w).sum()
+
+    function = compiled(run, dynamic=True)
+    for number, (shape, slope) in enumerate([((3, 5), 0.5), ((4, 9), 1.5)]):
+        given = [torch.randn(n, device=place, requires_grad=True) for n in (shape, shape[1])]
+        with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
+            got, expected = function(*given, slope), plain(*given, slope)
+        assert_close(got, expected)
+        gradients = [torch.autograd.grad(each, given) for each in (got, expected)]
+        assert_close(*gradients, rtol=1e-4, atol=1e-4)
+
+
 def test_a_cpp_kernel(gpu):
     module = jit.Module("""extern "C" __global__ void add(const float* x, float* y, float a) {
         y[threadIdx.x] += a * x[threadIdx.x];

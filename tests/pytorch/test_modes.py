@@ -1,5 +1,7 @@
 """`no_grad`, `inference_mode` and autocast inside and around a traced function, against eager."""
 
+import contextlib
+
 import pytest
 
 import numbajit as jit
@@ -41,3 +43,68 @@ def test_modes_are_replayed_across_branches_and_errors(place):
             assert [x.is_inference() for x in got] == [False, False, False, True]
         assert state(place) == before
     assert not function.explain(*given).is_live
+
+
+def without_gradient(x, w):
+    y = x * w
+    with torch.no_grad():
+        scale, row = y.abs().sum(), y[0]
+    return y / scale + row * y + y.detach().exp() * w
+
+
+def in_inference_mode(x, w):
+    y = x * w
+    with torch.inference_mode():
+        shift = y.exp()
+    return y + shift
+
+
+def with_gradient(x, w):
+    with torch.no_grad():
+        y = x * w
+        with torch.enable_grad():
+            z = y * x + w.sin()
+        unrecorded = z * 2
+    return z + unrecorded
+
+
+def enabling(x, w):
+    with torch.enable_grad():
+        y = (x * w).tanh()
+    return y
+
+
+@pytest.mark.parametrize("function", [without_gradient, in_inference_mode, with_gradient, enabling])
+def test_gradients_flow_as_in_eager(place, function):
+    traced = jit(function)
+    for around in (torch.no_grad, torch.enable_grad, torch.inference_mode):
+        for requires_grad in (False, True) * 2:
+            x = torch.randn(3, 4, device=place, requires_grad=requires_grad)
+            w = torch.randn(4, device=place, requires_grad=requires_grad)
+            with around():
+                got, expected = traced(x, w), function(x, w)
+            assert_close(got, expected)
+            assert got.requires_grad == expected.requires_grad
+            if expected.requires_grad:
+                assert_close(*(torch.autograd.grad(y.sum(), (x, w)) for y in (got, expected)))
+
+
+@pytest.mark.parametrize("is_inside", [False, True])
+def test_autocast_fuses_with_eagers_dtypes(place, is_inside):
+    def function(x, w, targets):
+        with torch.autocast(place, torch.bfloat16) if is_inside else contextlib.nullcontext():
+            y = F.gelu(x @ w) + 1
+            parts = y.exp(), 2 / y, y**2, y.sum(-1), y.prod(-1), y.softmax(-1), F.prelu(x, w[0, :1])
+            return *parts, F.layer_norm(y, (8,)), F.cross_entropy(y, targets)
+
+    torch.manual_seed(0)
+    x, w = (torch.rand(8, 8, device=place, requires_grad=True) for _ in range(2))
+    given, traced = (x, w, torch.arange(8, device=place)), jit(function)
+    for dtype in (torch.bfloat16, torch.float16):
+        with torch.autocast(place, dtype, enabled=not is_inside):
+            got, expected = traced(*given), function(*given)
+            explanation = traced.explain(*given)
+        assert_close(got, expected, rtol=2e-2, atol=2e-2)
+        gradients = [torch.autograd.grad(y[0].sum() + y[-1], (x, w)) for y in (got, expected)]
+        assert_close(*gradients, rtol=3e-2, atol=1e-2)
+        assert explanation.kernel_count and not explanation.is_live

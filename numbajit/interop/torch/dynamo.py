@@ -19,6 +19,7 @@ from torch._C._dynamo.eval_frame import set_code_exec_strategy
 from torch._dynamo import trace_rules
 from torch._dynamo.types import FrameAction, FrameExecStrategy
 
+from numbajit.gradients.transforms import CustomFunction
 from numbajit.interop.torch import shims
 from numbajit.interop.torch.backend import compile_graph
 from numbajit.interop.torch.launch_op import call_kernel
@@ -78,6 +79,8 @@ SUBCLASS_OBSERVERS.append(_adopt)
 _replace(TracedFunction, "__call__", shims.call_undecorated)
 _replace(TracedFunction, "__get__", shims.bind_undecorated)
 _replace(Module, "kernel", shims.module_kernel)
+_replace(CustomFunction, "__call__", shims.call_custom)
+_hide_frames(CustomFunction)
 _replace(Primitive, "__call__", shims.call_primitive)
 _replace(ScalarType, "__call__", shims.convert)
 for _kind in (DeviceFunction, Module, Primitive, ScalarType):

@@ -6,6 +6,7 @@ from PyTorch's caches depends on nothing of a kernel but what the op's arguments
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +17,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from numbajit import pytree
 from numbajit.errors import error
 from numbajit.interop.torch.dry_run import NewTensor, dry_run
-from numbajit.interop.torch.expressions import function_of, with_outs
+from numbajit.interop.torch.expressions import function_of, pullback_of, with_outs
 
 # By the op's first argument: a function of its other three.
 _CALLS: dict[str, Callable[..., Any]] = {}
@@ -89,6 +90,28 @@ def _results_of(expression: str, leaves: Sequence[Any], written: set[int], new: 
     return tuple(outs)
 
 
+class _DifferentiableLaunch(torch.autograd.Function):
+    """Its backward is one more launch, which computes again what it needs of the forward."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[str, list[NewTensor], str], *leaves: Any) -> Any:
+        expression, ctx.new, ctx.pullback = call
+        ctx.save_for_backward(*filter(torch.is_tensor, leaves))
+        ctx.numbers = [None if torch.is_tensor(leaf) else leaf for leaf in leaves]
+        return _results_of(expression, leaves, set(), ctx.new)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: torch.Tensor) -> Any:
+        tensors = iter(ctx.saved_tensors)
+        leaves = [next(tensors) if number is None else number for number in ctx.numbers]
+        pairs = zip(leaves, ctx.needs_input_grad[1:], strict=True)
+        gradients = [torch.empty_like(leaf) if is_wanted else None for leaf, is_wanted in pairs]
+        leaves += itertools.compress(cotangents, (x.dtype.is_floating_point for x in ctx.new))
+        outs = [gradient for gradient in gradients if gradient is not None]
+        _add_launch(ctx.pullback, leaves + outs, {*range(len(leaves), len(leaves + outs))})
+        return None, *gradients
+
+
 def call_kernel(expression: str, *leaves: Any) -> Any:
     """Dynamo's graph has this call. AOTAutograd traces through it, and so finds the op."""
     function = function_of(expression, len(leaves))
@@ -99,15 +122,21 @@ def call_kernel(expression: str, *leaves: Any) -> Any:
         raise error(RuntimeError, message)
     written, returned = dry_run(function, leaves)
     new = [leaf for leaf in pytree.leaves(returned) if isinstance(leaf, NewTensor)]
-    needs_gradient = torch.is_grad_enabled() and any(getattr(x, "requires_grad", 0) for x in leaves)
-    if needs_gradient:
+    wanted = [n for n, leaf in enumerate(leaves) if getattr(leaf, "requires_grad", False)]
+    is_recorded = bool(wanted) and torch.is_grad_enabled()
+    if is_recorded and (written or not new):
         raise error(
             ValueError,
-            "A tensor requires grad, and this kernel records no gradients. Call under "
-            "torch.no_grad(), or pass tensor.detach().",
+            "A tensor requires grad, but a kernel that writes to its arguments records no "
+            "gradients. Give it a jit.custom_vjp, or call it under torch.no_grad().",
         )
     if not new:
         _add_launch(expression, leaves, written)
         return returned
-    results = _results_of(expression, leaves, written, new)
+    if is_recorded:
+        floats = pytree.mapped(lambda x: x.dtype.is_floating_point, returned)
+        pullback = pullback_of(expression, len(leaves), tuple(wanted), floats)
+        results = _DifferentiableLaunch.apply((expression, new, pullback), *leaves)  # type: ignore[no-untyped-call]
+    else:
+        results = _results_of(expression, leaves, written, new)
     return results if isinstance(returned, tuple) else results[0]

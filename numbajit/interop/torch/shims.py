@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import enum
 import functools
+import inspect
 import math
 import sys
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils import _pytree as torch_pytree
 
 from numbajit.interop.torch import expressions
 from numbajit.interop.torch.launch_op import call_kernel
@@ -152,6 +154,50 @@ def call_undecorated(self: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def bind_undecorated(self: Any, instance: Any, owner: Any = None) -> Any:
     return self if instance is None else functools.partial(self.py_func, instance)
+
+
+class _CustomGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, function: Any, outline: Any, *leaves: Any) -> Any:
+        args = torch_pytree.tree_unflatten(leaves, outline)
+        result, residuals = function._rules[0](*args)
+        fixed = [args[position] for position in function._fixed]
+        kept, ctx.kept_outline = torch_pytree.tree_flatten((*fixed, residuals))
+        ctx.save_for_backward(*[x for x in kept if isinstance(x, torch.Tensor)])
+        ctx.others = [() if isinstance(x, torch.Tensor) else (x,) for x in kept]
+        ctx.function, ctx.is_tuple = function, isinstance(result, tuple)
+        ctx.counts = [len(torch_pytree.tree_leaves(each)) for each in args]
+        ctx.are_tensors = [isinstance(leaf, torch.Tensor) for leaf in leaves]
+        parts = result if isinstance(result, tuple) else (result,)
+        if not all(isinstance(part, torch.Tensor) for part in parts):
+            torch._dynamo.graph_break("In a graph, a custom_vjp returns a tensor or a tuple of them.")
+        return result
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> Any:
+        tensors = list(ctx.saved_tensors)
+        kept = [other[0] if other else tensors.pop(0) for other in ctx.others]
+        leading = torch_pytree.tree_unflatten(kept, ctx.kept_outline)
+        cotangent = cotangents if ctx.is_tuple else cotangents[0]
+        returned = list(ctx.function._rules[1](*leading, cotangent))
+        gradients: list[Any] = []
+        for position, count in enumerate(ctx.counts):
+            gradient = None if position in ctx.function._fixed else returned.pop(0)
+            gradients += [None] * count if gradient is None else torch_pytree.tree_leaves(gradient)
+        pairs = zip(gradients, ctx.are_tensors, strict=True)
+        return None, None, *[gradient if is_tensor else None for gradient, is_tensor in pairs]
+
+
+def call_custom(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    leaves = torch_pytree.tree_leaves((args, kwargs))
+    is_tracked = any(isinstance(leaf, torch.Tensor) and leaf.requires_grad for leaf in leaves)
+    if not (is_tracked and torch.is_grad_enabled()):
+        return self.py_func(*args, **kwargs)
+    if self._rules is None:
+        torch._dynamo.graph_break("A custom_vjp needs its defvjp(forward, backward).")
+    (bound := inspect.signature(self.py_func).bind(*args, **kwargs)).apply_defaults()
+    leaves, outline = torch_pytree.tree_flatten(bound.args)
+    return _CustomGradient.apply(self, outline, *leaves)  # type: ignore[no-untyped-call]
 
 
 def _extreme(function: Any, x: Any, y: Any) -> torch.Tensor:

@@ -1,0 +1,147 @@
+"""Models that train under `jit` and under our back end of `torch.compile`, against eager."""
+
+import copy
+import functools
+
+import pytest
+
+import numbajit as jit
+
+torch = pytest.importorskip("torch", reason="needs PyTorch")
+nn, F, assert_close = torch.nn, torch.nn.functional, torch.testing.assert_close
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
+
+WRAPPERS = {"jit": jit, "backend": functools.partial(torch.compile, backend="numbajit")}
+
+
+class Block(nn.Module):
+    def __init__(self, width, dropout):
+        super().__init__()
+        self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.heads, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.feed = nn.Sequential(
+            nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width), nn.Dropout(dropout)
+        )
+        self.dropout = dropout
+
+    def forward(self, x):
+        heads = self.heads(self.first_norm(x)).chunk(3, -1)
+        q, k, v = (each.view(*x.shape[:2], 2, -1).transpose(1, 2) for each in heads)
+        seen = F.scaled_dot_product_attention(q, k, v, dropout_p=self.dropout, is_causal=True)
+        x = x + self.mix(seen.transpose(1, 2).reshape(x.shape))
+        return x + self.feed(self.second_norm(x))
+
+
+class Transformer(nn.Module):
+    def __init__(self, dropout):
+        super().__init__()
+        self.words, self.places = nn.Embedding(24, 16), nn.Embedding(6, 16)
+        self.blocks = nn.ModuleList(Block(16, dropout) for _ in range(2))
+        self.norm, self.head = nn.LayerNorm(16), nn.Linear(16, 24, bias=False)
+        self.words.weight = self.head.weight
+
+    def forward(self, tokens, targets):
+        x = self.words(tokens) + self.places(torch.arange(tokens.shape[1], device=tokens.device))
+        for block in self.blocks:
+            x = block(x)
+        return F.cross_entropy(self.head(self.norm(x)).view(-1, 24), targets.view(-1))
+
+
+def losses_of(model, place, autocasts):
+    """Each step accumulates the gradients of two batches."""
+    torch.manual_seed(1)
+    optimizer, losses = torch.optim.SGD(model.parameters(), 0.2, momentum=0.9), []
+    for _ in range(4):
+        optimizer.zero_grad()
+        for tokens in torch.randint(24, (2, 4, 6), device=place):
+            with torch.autocast(place, torch.bfloat16, enabled=autocasts):
+                loss = model(tokens, (tokens + 1) % 24)
+            loss.backward()
+            losses.append(loss.detach())
+        optimizer.step()
+    return torch.stack(losses)
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.parametrize("autocasts", [False, True])
+def test_a_transformer_trains_with_eagers_losses(place, wrapper, autocasts):
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    plain = Transformer(dropout=0.1).to(place)
+    model = WRAPPERS[wrapper](copy.deepcopy(plain))
+    got, expected = losses_of(model, place, autocasts), losses_of(plain, place, autocasts)
+    assert_close(got, expected, rtol=2e-2 if autocasts else 1e-4, atol=0)
+    assert expected[-1] < expected[0]
+    if wrapper == "jit":
+        tokens = torch.zeros(4, 6, dtype=torch.long, device=place)
+        with torch.autocast(place, torch.bfloat16, enabled=autocasts):
+            explanation = model.explain(tokens, tokens)
+        assert explanation.kernel_count and not explanation.is_live
+
+
+class Clipped(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, upstream):
+        return upstream.clamp(-0.1, 0.1)
+
+
+def hooked(layer, x):
+    y = x.tanh() * 2
+    y.register_hook(lambda upstream: upstream * 3)
+    return layer(y + 1) * y
+
+
+def with_a_gradient_inside(layer, x):
+    (slope,) = torch.autograd.grad(layer(x * x).tanh().sum(), x, create_graph=True)
+    return slope * x
+
+
+CALLS = {
+    "library": lambda layer, x: torch.cummax(layer(x * 2).sort(-1)[0] + x, 1).values.tanh(),
+    "function": lambda layer, x: Clipped.apply(layer(x) + 1) * x,
+    "checkpoint": lambda layer, x: checkpoint(layer, x * 2, use_reentrant=False) * x,
+    "reentrant": lambda layer, x: checkpoint(layer, x * 2, use_reentrant=True) * x,
+    "hook": hooked,
+    "inner gradient": with_a_gradient_inside,
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_pytorchs_autograd_runs_between_the_kernels(place, name):
+    torch.manual_seed(0)
+    layer = nn.Sequential(nn.Conv1d(3, 3, 3, padding=1), nn.Tanh(), nn.Dropout(0.2))
+    layer.to(place, torch.float64)[0].weight.register_hook(lambda upstream: upstream + 1)
+    x = torch.randn(2, 3, 5, dtype=torch.float64, device=place, requires_grad=True)
+
+    def outcome(function):
+        torch.manual_seed(1)
+        x.grad = None
+        layer.zero_grad()
+        (y := function(layer, x)).square().sum().backward()
+        return y, x.grad, [each.grad for each in layer.parameters()]
+
+    traced, expected = jit(CALLS[name]), outcome(CALLS[name])
+    for _ in range(4):
+        assert_close(outcome(traced), expected)
+
+
+def test_grad_follows_pytorchs_own_calls(place):
+    def loss(x, weight):
+        y = F.conv1d(x * x, weight, padding=1).tanh()
+        return (torch.linalg.matrix_exp(y[..., :3] * y.sort(-1).values[..., 2:]) ** 2).sum()
+
+    torch.manual_seed(0)
+    x, weight = (torch.randn(n, dtype=torch.float64, device=place) for n in [(2, 3, 5), (3, 3, 3)])
+    for _ in range(2):
+        assert_close(jit.grad(loss, (0, 1))(x, weight), torch.func.grad(loss, (0, 1))(x, weight))
+
+    def curvature(grad):
+        return grad(lambda x: (grad(loss)(x, weight) ** 2).sum())(x)
+
+    assert_close(curvature(jit.grad), curvature(torch.func.grad))
+    with pytest.raises(jit.Error, match="dropout draws random numbers"):
+        jit.grad(lambda x: F.dropout(x, 0.5).sum())(x)
