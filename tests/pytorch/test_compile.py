@@ -1,5 +1,6 @@
 """Kernels inside `torch.compile`, against plain PyTorch."""
 
+import ctypes
 import subprocess
 import sys
 from typing import NamedTuple
@@ -214,6 +215,17 @@ def test_gradients(compiled, place):
         assert_close(got, expected)
         gradients = [torch.autograd.grad(each, given) for each in (got, expected)]
         assert_close(*gradients, rtol=1e-4, atol=1e-4)
+
+
+def test_a_kernel_that_only_reads_still_runs(compiled, place, capfd):
+    @jit.kernel(size=1, block=1)
+    def report(x):
+        print("first", x[0])
+
+    compiled(lambda x: (report(x + 1), x * 2)[1])(torch.ones(2, dtype=torch.int32, device=place))
+    torch.get_device_module(place).synchronize()
+    ctypes.CDLL(None).fflush(None)
+    assert "first 2" in capfd.readouterr().out
 
 
 def test_a_cpp_kernel(gpu):

@@ -1,4 +1,4 @@
-"""The one custom op, `numbajit::launch`, that stands for any kernel in PyTorch's graphs.
+"""The custom op, `numbajit::launch`, that stands for any kernel in PyTorch's graphs.
 
 It returns nothing: the graph allocates a call's results, and the op gets them as `out=`. So a graph
 from PyTorch's caches depends on nothing of a kernel but what the op's arguments say.
@@ -22,14 +22,6 @@ from numbajit.interop.torch.expressions import function_of, pullback_of, with_ou
 # By the op's first argument: a function of its other three.
 _CALLS: dict[str, Callable[..., Any]] = {}
 
-# `torch.library.custom_op` would add 20 µs to each call.
-_LIBRARY = torch.library.Library("numbajit", "FRAGMENT")  # type: ignore[no-untyped-call]
-_LIBRARY.define(  # type: ignore[no-untyped-call]
-    "launch(str call, Tensor[] read, Tensor(a!)[] written, SymInt[] integers) -> ()",
-    tags=[torch.Tag.needs_exact_strides],
-)
-
-
 def _versions(tensors: list[torch.Tensor]) -> list[int]:
     return [tensor._version for tensor in tensors if not tensor.is_inference()]
 
@@ -46,8 +38,15 @@ def _launch(call: str, read: list[Any], written: list[Any], integers: list[int])
         )
 
 
-_LIBRARY.impl("launch", _launch, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-torch.library.register_fake("numbajit::launch", lambda *arguments: None, lib=_LIBRARY)
+# `torch.library.custom_op` would add to the time of each call.
+_LIBRARY: Any = torch.library.Library("numbajit", "FRAGMENT")  # type: ignore[no-untyped-call]
+for _name, _written in (("launch", "Tensor(a!)[]"), ("launch_for_effect", "Tensor[]")):
+    _schema = f"{_name}(str call, Tensor[] read, {_written} written, SymInt[] integers) -> ()"
+    _LIBRARY.define(_schema, tags=[torch.Tag.needs_exact_strides])
+    _LIBRARY.impl(_name, _launch, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"numbajit::{_name}", lambda *arguments: None, lib=_LIBRARY)
+# A kernel that writes nothing may still print or raise, so it is no dead code.
+torch.fx.has_side_effect(torch.ops.numbajit.launch_for_effect.default)
 
 
 def _add_launch(expression: str, leaves: Sequence[Any], written: set[int]) -> None:
@@ -77,8 +76,9 @@ def _add_launch(expression: str, leaves: Sequence[Any], written: set[int]) -> No
     call = f"{expression} with {arguments}"
     names = {"function": function_of(expression, len(leaves))}
     _CALLS[call] = eval(f"lambda {', '.join(lists)}: function({arguments})", names)
+    op = torch.ops.numbajit.launch if written else torch.ops.numbajit.launch_for_effect
     with torch.no_grad():
-        torch.ops.numbajit.launch(call, *lists.values())
+        op(call, *lists.values())
 
 
 def _results_of(expression: str, leaves: Sequence[Any], written: set[int], new: Any) -> Any:

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch.utils import _pytree as torch_pytree
 
+from numbajit import dtypes
 from numbajit.interop.torch import expressions
 from numbajit.interop.torch.launch_op import call_kernel
 from numbajit.kernels.module import Module
@@ -215,7 +216,13 @@ def call_primitive(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     return _FUNCTIONS[name][0 if has_tensors else 1](*args, **kwargs)
 
 
+@torch.compiler.assume_constant_result
+def _dtype_name(dtype: Any) -> str:
+    return dtypes.resolve(dtype).name
+
+
 def convert(self: Any, value: Any = 0) -> Any:
+    name = self.name if isinstance(self, ScalarType) else _dtype_name(self)
     if isinstance(value, torch.Tensor):
-        return value.to(getattr(torch, self.name) if isinstance(self, ScalarType) else self)
-    return getattr(np, self.name)(value)
+        return value.to(getattr(torch, name))
+    return getattr(np, name)(value)
