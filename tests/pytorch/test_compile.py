@@ -134,6 +134,22 @@ def test_each_kernel_and_constant_gets_its_own_graph(compiled, place):
     assert function(running, x, 3).tolist() == [0, 3, 9, 21]
 
 
+def test_what_a_kernel_reads_is_never_stale(compiled, place):
+    factor = 2
+    scale = jit.elementwise(lambda x, finish: finish(x) * factor)
+    function = compiled(lambda x, finish: scale(x, finish))
+    x, finishes = (
+        torch.ones(1, dtype=torch.int32, device=place),
+        [lambda v, k=k: v + k for k in (1, 2)],
+    )
+    assert [function(x, finish).item() for finish in finishes] == [4, 6]
+    factor = 3
+    assert function(x, finishes[0]).item() == 6
+    factor = 0.5
+    with pytest.raises(TypeError, match="another dtype"):
+        function(x, finishes[0])
+
+
 def test_traced_functions_and_math(compiled, place):
     class Model(torch.nn.Module):
         def __init__(self):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 from numbajit import pytree
 from numbajit.arrays.libraries import library_of
 from numbajit.arrays.view import HOST, Library, View, element_type
+from numbajit.cache.guards import Guard
 from numbajit.errors import Error, error, for_user
 from numbajit.kernels.mapped import MappedKernel
 from numbajit.kernels.reduction import Reduction, reduced_axes
@@ -28,10 +29,25 @@ _UNKNOWN_LENGTH = 64
 @dataclass
 class NewTensor:
     dtype: torch.dtype
+    device: torch.device
     # Its extents may be symbols.
     shape: Sequence[Any]
     # Its axes, from the slowest in memory to the fastest.
     order: tuple[int, ...]
+
+
+@dataclass
+class CallEffects:
+    # The numbers of the leaves that a call writes.
+    written: set[int] = field(default_factory=set)
+    # Its result, with a `NewTensor` for each that it allocates.
+    returned: Any = None
+    # On the names that its kernels read.
+    guards: list[Guard] = field(default_factory=list)
+
+    @property
+    def new(self) -> list[NewTensor]:
+        return [leaf for leaf in pytree.leaves(self.returned) if isinstance(leaf, NewTensor)]
 
 
 class _Examples(Library):
@@ -56,7 +72,7 @@ class _Example(torch.Tensor, StandIn):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
     fake: torch.Tensor
     number: int
-    written: set[int]
+    effects: CallEffects
 
     def _intercept(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not isinstance(function, Kernel):
@@ -100,7 +116,7 @@ def _specialized(value: Any) -> Any:
     return pytree.mapped(guarded, value)
 
 
-def _example(number: int, leaf: Any, written: set[int]) -> Any:
+def _example(number: int, leaf: Any, effects: CallEffects) -> Any:
     if isinstance(leaf, torch.SymInt | torch.SymFloat):
         hint = (_IntegerHint if isinstance(leaf, torch.SymInt) else _RealHint)(_plain(leaf))
         hint.symbol = leaf
@@ -110,7 +126,7 @@ def _example(number: int, leaf: Any, written: set[int]) -> Any:
     shape, strides = ([*map(_plain, each)] for each in (leaf.shape, leaf.stride()))
     empty = torch.empty_strided(shape, strides, dtype=leaf.dtype, device="meta")
     example = empty.as_subclass(_Example)
-    example.fake, example.number, example.written = leaf, number, written
+    example.fake, example.number, example.effects = leaf, number, effects
     return example
 
 
@@ -125,12 +141,14 @@ def _planned(kernel: Kernel, settings: Any, given: tuple[Any, ...]) -> Any:
     _, prepared = kernel._new_runner(*situation)
     for example, buffer in zip(operands.given, buffers_in(operands.described), strict=True):
         if buffer.slot in prepared.written:
-            example.written.add(example.number)
+            example.effects.written.add(example.number)
+    operands.given[0].effects.guards += prepared.guards
     if not (results := prepared.plan.results):
         return None
     assert isinstance(kernel, MappedKernel)
     shape = _result_shape(kernel, settings, given)
-    made = [NewTensor(getattr(torch, x.dtype.name), shape, order) for x, order in results]
+    device = operands.given[0].fake.device
+    made = [NewTensor(getattr(torch, x.dtype.name), device, shape, order) for x, order in results]
     return tuple(made) if prepared.plan.returns_tuple else made[0]
 
 
@@ -150,9 +168,9 @@ def _result_shape(kernel: MappedKernel, settings: Any, inputs: tuple[Any, ...]) 
     return [getattr(extent, "symbol", extent) for extent in pytree.leaves(settings[1])]
 
 
-def dry_run(function: Callable[..., Any], leaves: Sequence[Any]) -> tuple[set[int], Any]:
-    """The numbers of the leaves that a call writes, and its result, which has `NewTensor`s."""
-    written: set[int] = set()
+def dry_run(function: Callable[..., Any], leaves: Sequence[Any]) -> CallEffects:
+    effects = CallEffects()
     with _disable_current_modes():
-        returned = function(*(_example(number, x, written) for number, x in enumerate(leaves)))
-    return written, pytree.mapped(lambda x: x.fake if isinstance(x, _Example) else x, returned)
+        returned = function(*(_example(number, x, effects) for number, x in enumerate(leaves)))
+    effects.returned = pytree.mapped(lambda x: x.fake if isinstance(x, _Example) else x, returned)
+    return effects

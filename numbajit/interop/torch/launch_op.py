@@ -15,21 +15,26 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from numbajit import pytree
+from numbajit.cache.guards import all_hold
 from numbajit.errors import error
-from numbajit.interop.torch.dry_run import NewTensor, dry_run
+from numbajit.interop.torch.dry_run import CallEffects, dry_run
 from numbajit.interop.torch.expressions import function_of, pullback_of, with_outs
 
-# By the op's first argument: a function of its other three.
-_CALLS: dict[str, Callable[..., Any]] = {}
+# By the op's first argument: what makes the leaves of its other three, checks them, and launches.
+_CALLS: dict[str, tuple[Any, Any, Any]] = {}
+
 
 def _versions(tensors: list[torch.Tensor]) -> list[int]:
     return [tensor._version for tensor in tensors if not tensor.is_inference()]
 
 
 def _launch(call: str, read: list[Any], written: list[Any], integers: list[int]) -> None:
-    before = _versions(read)
+    fetch, check, function = _CALLS[call]
+    before, leaves = _versions(read), fetch(read, written, integers)
     with torch.no_grad():
-        _CALLS[call](read, written, integers)
+        if check:
+            check(*leaves)
+        function(*leaves)
     if _versions(read) != before:
         raise error(
             RuntimeError,
@@ -49,7 +54,9 @@ for _name, _written in (("launch", "Tensor(a!)[]"), ("launch_for_effect", "Tenso
 torch.fx.has_side_effect(torch.ops.numbajit.launch_for_effect.default)
 
 
-def _add_launch(expression: str, leaves: Sequence[Any], written: set[int]) -> None:
+def _add_launch(
+    expression: str, leaves: Sequence[Any], written: set[int], check: Any = None
+) -> None:
     def storage(tensor: torch.Tensor) -> StorageWeakRef:
         return StorageWeakRef(tensor.untyped_storage())
 
@@ -73,20 +80,37 @@ def _add_launch(expression: str, leaves: Sequence[Any], written: set[int]) -> No
         return f"float('{leaf}')" if isinstance(leaf, float) else repr(leaf)
 
     arguments = ", ".join(map(argument, leaves))
-    call = f"{expression} with {arguments}"
-    names = {"function": function_of(expression, len(leaves))}
-    _CALLS[call] = eval(f"lambda {', '.join(lists)}: function({arguments})", names)
+    call = f"{expression} with {arguments} to {[tensor.dtype for tensor in lists['written']]}"
+    fetch = eval(f"lambda {', '.join(lists)}: ({arguments},)", {})
+    _CALLS[call] = fetch, check, function_of(expression, len(leaves))
     op = torch.ops.numbajit.launch if written else torch.ops.numbajit.launch_for_effect
     with torch.no_grad():
         op(call, *lists.values())
 
 
-def _results_of(expression: str, leaves: Sequence[Any], written: set[int], new: Any) -> Any:
-    device = next(leaf.device for leaf in leaves if isinstance(leaf, torch.Tensor))
-    outs = [torch.empty_permuted(x.shape, x.order, dtype=x.dtype, device=device) for x in new]
+def _require_same_dtypes(expression: str, count: int, effects: CallEffects) -> Callable[..., None]:
+    """Dynamo does not see what a kernel reads, and `out=` would hide a change of its dtype."""
+    guards, dtypes = effects.guards, [each.dtype for each in effects.new]
+
+    def check(*leaves: Any) -> None:
+        if not all_hold(guards):
+            now = dry_run(function_of(expression, count), leaves[:count])
+            if [each.dtype for each in now.new] != dtypes:
+                message = f"{expression.partition('(')[0]} now gives another dtype than when it was"
+                raise error(TypeError, f"{message} compiled. Call torch.compiler.reset().")
+            guards[:] = now.guards
+
+    return check
+
+
+def _results_of(expression: str, leaves: Sequence[Any], effects: CallEffects) -> Any:
+    outs = [
+        torch.empty_permuted(x.shape, x.order, dtype=x.dtype, device=x.device) for x in effects.new
+    ]
     count = len(leaves)
-    written = written | {*range(count, count + len(outs))}
-    _add_launch(with_outs(expression, count, len(outs)), [*leaves, *outs], written)
+    written = effects.written | {*range(count, count + len(outs))}
+    check = _require_same_dtypes(expression, count, effects)
+    _add_launch(with_outs(expression, count, len(outs)), [*leaves, *outs], written, check)
     return tuple(outs)
 
 
@@ -94,11 +118,12 @@ class _DifferentiableLaunch(torch.autograd.Function):
     """Its backward is one more launch, which computes again what it needs of the forward."""
 
     @staticmethod
-    def forward(ctx: Any, call: tuple[str, list[NewTensor], str], *leaves: Any) -> Any:
-        expression, ctx.new, ctx.pullback = call
+    def forward(ctx: Any, call: tuple[str, CallEffects, str], *leaves: Any) -> Any:
+        expression, effects, ctx.pullback = call
+        ctx.new = effects.new
         ctx.save_for_backward(*filter(torch.is_tensor, leaves))
         ctx.numbers = [None if torch.is_tensor(leaf) else leaf for leaf in leaves]
-        return _results_of(expression, leaves, set(), ctx.new)
+        return _results_of(expression, leaves, effects)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor) -> Any:
@@ -120,8 +145,8 @@ def call_kernel(expression: str, *leaves: Any) -> Any:
     if torch.compiler.is_exporting():
         message = "An exported program cannot hold a kernel. Wrap it in a torch.library.custom_op."
         raise error(RuntimeError, message)
-    written, returned = dry_run(function, leaves)
-    new = [leaf for leaf in pytree.leaves(returned) if isinstance(leaf, NewTensor)]
+    effects = dry_run(function, leaves)
+    written, returned, new = effects.written, effects.returned, effects.new
     wanted = [n for n, leaf in enumerate(leaves) if getattr(leaf, "requires_grad", False)]
     is_recorded = bool(wanted) and torch.is_grad_enabled()
     if is_recorded and (written or not new):
@@ -136,7 +161,7 @@ def call_kernel(expression: str, *leaves: Any) -> Any:
     if is_recorded:
         floats = pytree.mapped(lambda x: x.dtype.is_floating_point, returned)
         pullback = pullback_of(expression, len(leaves), tuple(wanted), floats)
-        results = _DifferentiableLaunch.apply((expression, new, pullback), *leaves)  # type: ignore[no-untyped-call]
+        results = _DifferentiableLaunch.apply((expression, effects, pullback), *leaves)  # type: ignore[no-untyped-call]
     else:
-        results = _results_of(expression, leaves, written, new)
+        results = _results_of(expression, leaves, effects)
     return results if isinstance(returned, tuple) else results[0]

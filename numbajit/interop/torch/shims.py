@@ -7,6 +7,7 @@ import functools
 import inspect
 import math
 import sys
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -97,7 +98,12 @@ def _expression(value: Any, leaves: list[Any]) -> str:
     if isinstance(value, (tuple, list)):
         items = _arguments(value, {}, leaves)
         return f"({items})" if isinstance(value, tuple) else f"[{items}]"
-    if callable(value) or isinstance(value, (enum.Enum, torch.dtype, np.dtype)):
+    if isinstance(value, FunctionType):
+        # Dynamo cannot make a constant of a closure that it has traced.
+        if not value.__code__.co_freevars:
+            id(value)
+            return _name_of(value)
+    elif callable(value) or isinstance(value, (enum.Enum, torch.dtype, np.dtype)):
         return _name_of(value)
     torch._dynamo.graph_break(f"In a graph, a kernel cannot take a {type(value).__name__}.")
     return _leaf(value, leaves)
@@ -171,7 +177,9 @@ class _CustomGradient(torch.autograd.Function):
         ctx.are_tensors = [isinstance(leaf, torch.Tensor) for leaf in leaves]
         parts = result if isinstance(result, tuple) else (result,)
         if not all(isinstance(part, torch.Tensor) for part in parts):
-            torch._dynamo.graph_break("In a graph, a custom_vjp returns a tensor or a tuple of them.")
+            torch._dynamo.graph_break(
+                "In a graph, a custom_vjp returns a tensor or a tuple of them."
+            )
         return result
 
     @staticmethod
