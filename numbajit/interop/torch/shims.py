@@ -166,8 +166,10 @@ def bind_undecorated(self: Any, instance: Any, owner: Any = None) -> Any:
 class _CustomGradient(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, function: Any, outline: Any, *leaves: Any) -> Any:
-        args = torch_pytree.tree_unflatten(leaves, outline)
-        result, residuals = function._rules[0](*args)
+        detached = [x.detach() if isinstance(x, torch.Tensor) else x for x in leaves]
+        args = torch_pytree.tree_unflatten(detached, outline)
+        with torch.enable_grad():  # which shows whether it reads other tensors that require one
+            result, residuals = function._rules[0](*args)
         fixed = [args[position] for position in function._fixed]
         kept, ctx.kept_outline = torch_pytree.tree_flatten((*fixed, residuals))
         ctx.save_for_backward(*[x for x in kept if isinstance(x, torch.Tensor)])
@@ -176,9 +178,10 @@ class _CustomGradient(torch.autograd.Function):
         ctx.counts = [len(torch_pytree.tree_leaves(each)) for each in args]
         ctx.are_tensors = [isinstance(leaf, torch.Tensor) for leaf in leaves]
         parts = result if isinstance(result, tuple) else (result,)
-        if not all(isinstance(part, torch.Tensor) for part in parts):
+        if not all(isinstance(part, torch.Tensor) and not part.requires_grad for part in parts):
             torch._dynamo.graph_break(
-                "In a graph, a custom_vjp returns a tensor or a tuple of them."
+                "In a graph, a custom_vjp must return a tensor or a tuple of them, and take as an "
+                "argument every tensor that requires a gradient."
             )
         return result
 
@@ -206,6 +209,8 @@ def call_custom(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         torch._dynamo.graph_break("A custom_vjp needs its defvjp(forward, backward).")
     (bound := inspect.signature(self.py_func).bind(*args, **kwargs)).apply_defaults()
     leaves, outline = torch_pytree.tree_flatten(bound.args)
+    # Dynamo refuses a tensor that is given twice.
+    leaves = [x.view_as(x) if isinstance(x, torch.Tensor) else x for x in leaves]
     return _CustomGradient.apply(self, outline, *leaves)  # type: ignore[no-untyped-call]
 
 
