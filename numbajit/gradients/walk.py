@@ -11,7 +11,7 @@ from numbajit import dtypes
 from numbajit.arrays.strided import BROADCAST, Shape
 from numbajit.dtypes import DType
 from numbajit.errors import Location
-from numbajit.gradients import calls, indexing, library, maps, reductions, scans, views  # noqa: F401  (they fill the tables)
+from numbajit.gradients import calls, indexing, library, maps, reductions, scans, torch_calls, views  # noqa: F401  (they fill the tables)
 from numbajit.gradients.rules import OF_ALL_PARTS, RULES, Step, rule_name
 from numbajit.tracing.capture.history import no_gradient
 from numbajit.tracing.capture.trace import Trace

@@ -244,6 +244,23 @@ def test_a_kernel_that_only_reads_still_runs(compiled, place, capfd):
     assert "first 2" in capfd.readouterr().out
 
 
+def test_autotuned_kernels(compiled, place):
+    @jit.autotune(each=[1, 2])
+    @jit.rawkernel
+    def add(x, y, finish, each: jit.Constexpr):
+        for i in range(jit.grid(1) * each, min(x.size, (jit.grid(1) + 1) * each)):
+            y[i] += finish(x[i])
+
+    def run(x, y):
+        add[lambda named: -(-len(named["x"]) // (32 * named["each"])), 32](x, y, halve)
+
+    function = compiled(run)
+    for size in (100, 120):
+        x, y = torch.randn(size, device=place), torch.ones(size, device=place)
+        function(x, y)
+        assert_close(y, x / 2 + 1)
+
+
 def test_a_cpp_kernel(gpu):
     module = jit.Module("""extern "C" __global__ void add(const float* x, float* y, float a) {
         y[threadIdx.x] += a * x[threadIdx.x];

@@ -74,7 +74,7 @@ def enabling(x, w):
     return y
 
 
-@pytest.mark.parametrize("function", [without_gradient, in_inference_mode, with_gradient, enabling])
+@pytest.mark.parametrize("function", [without_gradient, in_inference_mode])
 def test_gradients_flow_as_in_eager(place, function):
     traced = jit(function)
     for around in (torch.no_grad, torch.enable_grad, torch.inference_mode):

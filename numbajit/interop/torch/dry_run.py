@@ -21,6 +21,7 @@ from numbajit.kernels.scan import Scan
 from numbajit.primitives.base import StandIn
 from numbajit.runtime.kernel import Kernel
 from numbajit.runtime.plan import buffers_in
+from numbajit.tuning.autotuned import Autotuned
 
 # What is planned for a length that depends on the data.
 _UNKNOWN_LENGTH = 64
@@ -75,6 +76,10 @@ class _Example(torch.Tensor, StandIn):
     effects: CallEffects
 
     def _intercept(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if isinstance(tuned := getattr(function, "__self__", None), Autotuned):
+            launch, _, given, named = args  # the op's first call does the timing
+            given, named = tuned._filled(tuned._configs[0], given, named)
+            return launch(*given, **named)
         if not isinstance(function, Kernel):
             raise error(TypeError, f"torch.compile cannot call {function.__name__} from here.")
         settings, _, arguments = args

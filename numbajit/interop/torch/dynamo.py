@@ -29,6 +29,7 @@ from numbajit.primitives.base import SUBCLASS_OBSERVERS, DeviceFunction, Primiti
 from numbajit.primitives.casts import ScalarType
 from numbajit.runtime.kernel import Kernel
 from numbajit.tracing.function import TracedFunction
+from numbajit.tuning.autotuned import Autotuned
 
 _WITH_CALLEES = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
 # By their names, as their packages may not be loaded. These return arrays that are no tensors.
@@ -81,6 +82,8 @@ _replace(TracedFunction, "__get__", shims.bind_undecorated)
 _replace(Module, "kernel", shims.module_kernel)
 _replace(CustomFunction, "__call__", shims.call_custom)
 _hide_frames(CustomFunction)
+_replace(Autotuned, "__call__", shims.call_autotuned)
+_replace(Autotuned, "__getitem__", shims.subscript)
 _replace(Primitive, "__call__", shims.call_primitive)
 _replace(ScalarType, "__call__", shims.convert)
 for _kind in (DeviceFunction, Module, Primitive, ScalarType):

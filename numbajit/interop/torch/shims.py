@@ -99,8 +99,7 @@ def _expression(value: Any, leaves: list[Any]) -> str:
         items = _arguments(value, {}, leaves)
         return f"({items})" if isinstance(value, tuple) else f"[{items}]"
     if isinstance(value, FunctionType):
-        # Dynamo cannot make a constant of a closure that it has traced.
-        if not value.__code__.co_freevars:
+        if not value.__code__.co_freevars:  # Dynamo shows no closure's variables
             id(value)
             return _name_of(value)
     elif callable(value) or isinstance(value, (enum.Enum, torch.dtype, np.dtype)):
@@ -136,6 +135,10 @@ def subscript(self: Any, launch: Any) -> PendingValue:
 def bind(self: Any, /, *args: Any, **kwargs: Any) -> PendingValue:
     """For a function whose result is only good for a launch."""
     return PendingValue(self, "({})", args, kwargs)
+
+
+def call_autotuned(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return (bind if type(self.kernel).__name__ == "CuteKernel" else launch)(self, *args, **kwargs)
 
 
 def forall(self: Any, /, *args: Any, **kwargs: Any) -> PendingValue:

@@ -281,13 +281,14 @@ class _PyTorch(Dialect):
         torch = self.module
         # A default device is a mode, and asking for it is slow.
         device = torch._C._is_torch_function_mode_enabled() and torch.get_default_device()
-        return torch.get_default_dtype(), device, self.forbids_fusion()
+        autocasts = torch._C._is_any_autocast_enabled() and [
+            torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
+            for kind in ("cpu", "cuda")
+        ]
+        return torch.get_default_dtype(), device, *(autocasts or ())
 
     def borrows(self, array: Any) -> bool:
         return not array.untyped_storage().resizable()
-
-    def forbids_fusion(self) -> bool:
-        return self.module._C._is_any_autocast_enabled()
 
     def records_gradients(self) -> bool:
         return self.module.is_grad_enabled()

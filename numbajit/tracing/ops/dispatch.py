@@ -14,6 +14,7 @@ from numbajit.tracing.capture.session import Session
 from numbajit.tracing.capture.trace import Trace, storages_in
 from numbajit.tracing.capture.values import NumberTracer
 from numbajit.tracing.ops import (
+    autocast,
     eight_bits,
     norms,
     numpy_api,
@@ -77,7 +78,9 @@ def _call(trace: Trace, name: str, fusing: Any, function: Any, args: Any, kwargs
     if spellings and not trace.recording.note(trace.dialect.forbids_fusion):
         for spelling in spellings:
             with contextlib.suppress(Unfusable):
-                return attempt(spelling, trace, args, kwargs)
+                return attempt(
+                    spelling, trace, *autocast.cast_arguments(trace, function, args, kwargs)
+                )
     if trace.memory.history and (fixed := selecting.with_fixed_lengths(trace, name, args, kwargs)):
         return _call(trace, name, _SUBSCRIPTS.get(name, fusing), function, *fixed)
     return breakpoints.library_call(trace, name, function, args, kwargs)
