@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
+import marshal
 import math
 import struct
 import time
@@ -75,7 +76,9 @@ class CpuBackend:
         self._scratch: dict[int, Any] = {}
 
     def load(self, artifact: Artifact, codes: Sequence[str], name: str) -> CpuProgram:
-        builder = binding.JITLibraryBuilder().add_object_img(artifact.code).add_current_process()
+        builder = binding.JITLibraryBuilder().add_current_process()
+        for image in marshal.loads(artifact.code):
+            builder.add_object_img(image)
         self._supervisor.offer_to(builder)
         builder.export_symbol(host.ENTRY_SYMBOL).export_symbol(host.FRAME_SYMBOL)
         if not (number := next(self._library_numbers)) % _LIBRARIES_PER_LINKER:

@@ -71,7 +71,6 @@ class TmaAtom(CopyAtom):
     ) -> None:
         is_store = isinstance(self._operation, CopyBulkTensorTileS2GOp)
         shared, places = (src, dst) if is_store else (dst, src)
-        self._require_operands(shared, places)
         if pred is not None:
             raise error(TypeError, "A TMA copy takes no pred=, as it stops at the array's edges.")
         if (tma_bar_ptr is None) != is_store:
@@ -83,6 +82,7 @@ class TmaAtom(CopyAtom):
             mcast_mask = None
         elif mcast_mask is None and self._blocks > 1:
             raise error(TypeError, "A multicast needs mcast_mask=, the blocks that it goes to.")
+        self._require_operands(shared, places)
         count, start = math.prod(self._box), shared._pointer
 
         def issue() -> None:

@@ -2,12 +2,14 @@
 
 The kernel is linked against `device.ll`, which defines what NVVM would, and is inlined into a
 loop over a block's threads. If threads wait for one another, each becomes a coroutine instead.
+The schedulers and the checker are *routines*, each compiled once to an object file of its own.
 """
 
 from __future__ import annotations
 
 import functools
 import importlib.resources
+import marshal
 import re
 from string import Template
 from typing import Any
@@ -16,6 +18,7 @@ from llvmlite import binding, ir
 
 from numbajit import checker_events, host
 from numbajit.artifact import FAULT_WORDS, GRID_BARRIER
+from numbajit.cache import store, toolchain
 from numbajit.codegen.cpu import (
     checker,
     cluster_checker,
@@ -46,6 +49,7 @@ _CLUSTER_ROUTINES = (
     transfers.transfer,
     cluster_state.record_fault,
 )
+_START_THREADS = "numbajit.start_threads"
 # The head of a definition in our own text, other than the two functions that remain.
 _HELPER = re.compile(
     rf"^(define (?!void @(?:numbajit\.thread|{host.ENTRY_SYMBOL})\().*?\)) \{{", re.MULTILINE
@@ -79,7 +83,7 @@ def _support(names: set[str], has_clusters: bool, is_checked: bool) -> tuple[lis
 
 
 def generate(lowered: Lowered, request: Request) -> tuple[bytes, str]:
-    """The object code, and the optimised LLVM IR."""
+    """A list of object files in `marshal`'s format, and the kernel's optimised LLVM IR."""
     _refuse_large_local_arrays(lowered, request.name)
     names = lowered.functions
     files, routines = _support(names, request.facts.cluster_blocks > 1, request.options.check)
@@ -92,20 +96,24 @@ def generate(lowered: Lowered, request: Request) -> tuple[bytes, str]:
             kernel_texts = [vector_math.with_interleaving(text, inline) for text in kernel_texts]
         texts = [launcher, *kernel_texts, _inlining(libdevice.definitions(names - inline))]
         texts += map(vector_math.definition, sorted(inline))
-        texts += [text for routine in routines for text in _routine_texts(routine)]
-        module = _link(texts, context)
+        starts_blocks = not {"cluster.ll", "whole_grid.ll"}.isdisjoint(files)
+        module = _link(texts, context, {host.ENTRY_SYMBOL, *[_START_THREADS] * starts_blocks})
         _refuse_gpu_only_code(module, request.name)
         module = _bind_thread_state(module, context, request.name)
-        machine = host.target_machine()
-        tuning = binding.create_pipeline_tuning_options(speed_level=3)
-        tuning.loop_vectorization = tuning.slp_vectorization = True
-        passes = binding.create_pass_builder(machine, tuning)
-        _run_once(passes.getModulePassManager(), module, passes)
+        _optimise(module)
         llvm = str(module)
         text = polling.with_polls(_without_masked_stores(llvm)) + _frame_size(llvm)
         module = binding.parse_assembly(text, context)
         _inline(module, "sroa")
-        return machine.emit_object(module), llvm
+        objects = [_routine_object(routine, files[-1]) for routine in routines]
+        return marshal.dumps([host.target_machine().emit_object(module), *objects]), llvm
+
+
+def _optimise(module: Any) -> None:
+    tuning = binding.create_pipeline_tuning_options(speed_level=3)
+    tuning.loop_vectorization = tuning.slp_vectorization = True
+    passes = binding.create_pass_builder(host.target_machine(), tuning)
+    _run_once(passes.getModulePassManager(), module, passes)
 
 
 def _without_masked_stores(llvm: str) -> str:
@@ -148,19 +156,24 @@ def _dynamic_shared_offset(lowered: Lowered) -> int:
 
 
 @functools.cache
-def _routine_texts(routine: Any) -> list[str]:
-    # The checker is called at every access, and is too long to copy to each. `polling` must be
-    # able to tell the scheduler's loops from the kernel's.
-    stays_apart = routine not in (scheduler.start_lasting_block, scheduler.finish_lasting_blocks)
-    return _host_texts(native.lowered(routine), "noinline" if stays_apart else None)
+def _routine_object(routine: Any, telling: str) -> bytes:
+    """A routine's machine code. `telling` is the file that says where its events go."""
+    key = toolchain.key(routine.__module__, routine.__name__, telling, host.description())
+    if entry := store.read(key):
+        return entry[1]
+    lowered = native.lowered(routine)
+    texts = [_inlining(Template(_source(telling)).substitute(vars(native))), *_host_texts(lowered)]
+    _optimise(module := _link(texts, binding.create_context(), {lowered.symbol}))
+    store.write(key, None, code := bytes(host.target_machine().emit_object(module)))
+    return code
 
 
-def _host_texts(lowered: Lowered, attribute: str | None = None) -> list[str]:
+def _host_texts(lowered: Lowered) -> list[str]:
     """Each module's text, ready to inline, with shared arrays placed in the block's memory."""
     for function in (function for module in lowered.modules for function in module.functions):
         if not function.is_declaration:
             function.attributes.difference_update({"noinline", "optnone"})
-            function.attributes.add(attribute or "alwaysinline")
+            function.attributes.add("alwaysinline")
     places, texts = lowered.shared_arrays, []
     for module, text in zip(lowered.modules, lowered.texts, strict=True):
         blocks = (block for function in module.functions for block in function.blocks)
@@ -213,7 +226,7 @@ def _launcher(lowered: Lowered, request: Request, files: list[str]) -> str:
     )
 
 
-def _link(texts: list[str], context: Any) -> Any:
+def _link(texts: list[str], context: Any, exported: set[str]) -> Any:
     """Join modules and inline every function. The first module's definitions win."""
     machine = host.target_machine()
     linked, *others = [binding.parse_assembly(text, context) for text in texts]
@@ -225,8 +238,8 @@ def _link(texts: list[str], context: Any) -> Any:
                 function.linkage = "weak_odr"  # linking drops "linkonce" ones not yet called
         linked.link_in(module)
     for value in (*linked.functions, *linked.global_variables):
-        if not value.is_declaration and value.name != host.ENTRY_SYMBOL:
-            value.linkage = "internal"
+        if not value.is_declaration:
+            value.linkage = "external" if value.name in exported else "internal"
     _inline(linked)
     return linked
 
@@ -248,12 +261,13 @@ def _run_once(manager: Any, module: Any, passes: Any) -> None:
 
 def _refuse_gpu_only_code(module: Any, kernel: str) -> None:
     # An unknown name could bind to an unrelated function of this process, as vprintf would.
-    allowed = ("llvm.", "numbajit.leave", "memcpy", "memset", *host.SUPERVISOR_SYMBOLS)
+    allowed = ("llvm.", "numbajit.leave", *host.SUPERVISOR_SYMBOLS)
     missing = [
         function.name
         for function in module.functions
         if function.is_declaration
         and not function.name.startswith(allowed)
+        and not native.ROUTINE.fullmatch(function.name)
         and not libdevice.in_libm(function.name)
     ]
     missing += [

@@ -1,14 +1,14 @@
 ; A cluster of one block or more, whose warps wait for one another in many ways, and whose
 ; asynchronous operations stay pending. Its first block's turn runs all of it.
 
-declare void @run_cluster_kernel(i64, i64, i64, i64, i64, i64, i64, ptr)
-declare void @perform_kernel(i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, ptr)
+declare void @numbajit_run_cluster_kernel(i64, i64, i64, i64, i64, i64, i64, ptr)
+declare void @numbajit_perform_kernel(i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, i64, ptr)
 
 define void @numbajit.run_block(ptr %parameters, ptr %block, ptr %status) {
   %parameters_address = ptrtoint ptr %parameters to i64
   %block_address = ptrtoint ptr %block to i64
   %status_address = ptrtoint ptr %status to i64
-  call void @run_cluster_kernel(i64 %parameters_address, i64 %block_address, i64 %status_address, i64 $static_shared_bytes, $cluster_shape, ptr null)
+  call void @numbajit_run_cluster_kernel(i64 %parameters_address, i64 %block_address, i64 %status_address, i64 $static_shared_bytes, $cluster_shape, ptr null)
   ret void
 }
 
@@ -21,7 +21,7 @@ define i64 @numbajit_perform(i64 %instruction, i64 %sites, i64 %a, i64 %b, i64 %
   %address = ptrtoint ptr %block to i64
   %number = load i32, ptr @numbajit.local.number
   %thread = zext i32 %number to i64
-  call void @perform_kernel(i64 %address, i64 %thread, i64 %instruction, i64 %sites, i64 %a, i64 %b, i64 %c, i64 %d, i64 %e, i64 %f, i64 %g, i64 %h, i64 %i, i64 %j, ptr null)
+  call void @numbajit_perform_kernel(i64 %address, i64 %thread, i64 %instruction, i64 %sites, i64 %a, i64 %b, i64 %c, i64 %d, i64 %e, i64 %f, i64 %g, i64 %h, i64 %i, i64 %j, ptr null)
   %field = getelementptr i64, ptr %block, i32 $ANSWER
   %answer = load i64, ptr %field
   ret i64 %answer

@@ -187,7 +187,9 @@ def record_fault(
 
 def report(block: int, thread: int, site: int, finding: int) -> None:
     if finding:
-        call_c("record_fault_kernel", "vlllllllp", block, thread, site, finding, 0, 0, 0, 0)
+        call_c(
+            "numbajit_record_fault_kernel", "vlllllllp", block, thread, site, finding, 0, 0, 0, 0
+        )
 
 
 def report_rule(
@@ -195,4 +197,4 @@ def report_rule(
 ) -> None:
     """Report one of the rules of `checker_events`, with the numbers that its message needs."""
     finding = checker_events.packed(0, checker_events.BROKEN_RULE, other_site, 0)
-    call_c("record_fault_kernel", "vlllllllp", block, thread, site, finding, rule, x, y, 0)
+    call_c("numbajit_record_fault_kernel", "vlllllllp", block, thread, site, finding, rule, x, y, 0)

@@ -5,7 +5,7 @@ Such a routine takes int64s, of which some are addresses, and returns nothing.
 
 from __future__ import annotations
 
-import functools
+import re
 from typing import Any
 
 from llvmlite import ir
@@ -29,6 +29,7 @@ GRID_SIZE, BLOCK_SIZE, DYNAMIC_BYTES, BLOCK_INDEX = 0, 3, 6, 7
 STATE, MASK, OFFERED, DELIVERED, BALLOT, BARRIER_SITE, HANDLE, COLUMNS = range(8)
 FINISHED, READY, AT_BARRIER, AT_WARP, AT_GRID, AT_PHASE = range(6)
 
+ROUTINE = re.compile(r"numbajit_\w+_kernel")
 _C_TYPES = {"p": BYTES, "l": I64, "i": I32, "v": ir.VoidType()}
 
 
@@ -102,8 +103,9 @@ def zeroed_words(count: int) -> int:
     return call_c("numbajit.allocate", "pli", 8 * count, 1)
 
 
-@functools.cache
 def lowered(routine: Any) -> Lowered:
-    """A routine as the LLVM function `void name_kernel(i64..., ptr null)`."""
+    """A routine as the LLVM function `void numbajit_name_kernel(i64..., ptr null)`."""
     parameters = (ScalarSpec(dtypes.int64, weak=True),) * routine.__code__.co_argcount
-    return lower(Request(routine, parameters, Options(), LaunchFacts(), routine.__name__))
+    return lower(
+        Request(routine, parameters, Options(), LaunchFacts(), f"numbajit_{routine.__name__}")
+    )

@@ -1,6 +1,6 @@
 ; A block whose threads wait only for one another runs to its end before the next starts.
 
-declare void @run_threads_kernel(i64, i64, ptr)
+declare void @numbajit_run_threads_kernel(i64, i64, ptr)
 
 define void @numbajit.run_block(ptr %parameters, ptr %block, ptr %status) {
   %table = alloca [1024 x %Row]
@@ -9,7 +9,7 @@ define void @numbajit.run_block(ptr %parameters, ptr %block, ptr %status) {
   %count = call i32 @numbajit.start_threads(ptr %parameters, ptr %block)
   %block_address = ptrtoint ptr %block to i64
   %status_address = ptrtoint ptr %status to i64
-  call void @run_threads_kernel(i64 %block_address, i64 %status_address, ptr null)
+  call void @numbajit_run_threads_kernel(i64 %block_address, i64 %status_address, ptr null)
   ret void
 }
 

@@ -9,8 +9,7 @@ from __future__ import annotations
 import re
 
 _TURNS_BETWEEN_POLLS, _TURNS_FOR_A_BLOCK = 1 << 13, 64
-# The scheduler's loops are short, and it polls by itself.
-_FUNCTION = re.compile(r"^(define (?!.*@run_threads_kernel\().*\{\n)((?:.*\n)*?)(?=\}$)", re.M)
+_FUNCTION = re.compile(r"^(define .*\{\n)((?:.*\n)*?)(?=\}$)", re.M)
 _NAME = r'("[^"]*"|[-\w.$]+)'
 _BLOCK_START = re.compile(rf"^(?={_NAME.replace('(', '(?:')}:)", re.MULTILINE)
 _HEAD = re.compile(r"\A(?:\S.*\n)?(?: +\S+ = phi .*\n)*")

@@ -119,7 +119,7 @@ def start_lasting_block(parameters: int, template: int, status: int, static_byte
     words_at(original[TABLE] or template, BLOCK_WORDS)[NEXT] = block
     original[TABLE] = block
     call_c("numbajit.start_threads", "ipp", parameters, block)
-    call_c("run_threads_kernel", "vllp", block, status, 0)
+    call_c("numbajit_run_threads_kernel", "vllp", block, status, 0)
 
 
 def _next(block: int) -> int:
@@ -147,4 +147,4 @@ def finish_lasting_blocks(template: int, status: int) -> None:
         while block := _next(block):
             _observe(block, checker_events.ENTER_BLOCK)
             resume_all(block, rows_of(block), AT_GRID)
-            call_c("run_threads_kernel", "vllp", block, status, 0)
+            call_c("numbajit_run_threads_kernel", "vllp", block, status, 0)

@@ -81,4 +81,4 @@ def transfer(operation: int, step: int) -> None:
 
 
 def take_step(operation: int, step: int) -> None:
-    call_c("transfer_kernel", "vllp", operation, step, 0)
+    call_c("numbajit_transfer_kernel", "vllp", operation, step, 0)

@@ -163,7 +163,7 @@ def one_load(load, x, out, fault):
     if arch.warp_idx() == 0 and arch.elect_one():
         arch.mbarrier_expect_tx(full, 256)
         source = cute.local_tile(
-            cute.make_tensor(x.iterator + x.layout(int(fault == Fault.MISALIGNED)), x.layout),
+            cute.domain_offset((int(fault == Fault.MISALIGNED),), x),
             (64,),
             (0,),
         )
