@@ -17,7 +17,6 @@ from numbajit.cute.tensors import Tensor, as_layout, over_array
 from numbajit.errors import error
 from numbajit.primitives.internal import local_zeros, reserve_shared
 from numbajit.primitives.records import emit, staged
-from numbajit.runtime.plan import ALIGNMENT
 
 # What TMA needs of a box, and the period of the longest swizzle that the hardware has.
 _BOX_ALIGNMENT, _MOST_ALIGNMENT = 128, 1024
@@ -32,16 +31,15 @@ def _allocated(allocate: Any, layout: Any, dtype: Any, space: str, least: int = 
             "the tensor into tiles of a constant shape, or pass it through cute.from_dlpack.",
         )
     is_shared = space == pointers.SHARED
-    alignment = (max(least, _shared_alignment(layout, count, dtype)),) if is_shared else ()
+    alignment = (max(_BOX_ALIGNMENT, _shared_alignment(layout, dtype)),) if is_shared else ()
     return over_array(emit(allocate, count, dtype, *alignment), layout, space)
 
 
-def _shared_alignment(layout: Any, count: int, dtype: Any) -> int:
+def _shared_alignment(layout: Any, dtype: Any) -> int:
     """TMA and `wgmma` swizzle addresses, so a swizzled tensor starts where their pattern does."""
     itemsize = dtypes.resolve(dtype).itemsize
-    least = _BOX_ALIGNMENT if count * itemsize >= _BOX_ALIGNMENT else ALIGNMENT
     if not isinstance(layout, ComposedLayout):
-        return least
+        return _BOX_ALIGNMENT
     period = itemsize * layout.inner._period
     return max(least, min(period, _MOST_ALIGNMENT))
 

@@ -82,7 +82,7 @@ BOXES = {
         ("int32", (900,), (512,), (0,), 0),
         ("int16", (100, 19), (64, 16), (0, 1), 3),
         ("int32", (3, 5, 14), (2, 4, 8), (2, 0, 1), 1),
-        ("int32", (3, 2, 3, 1, 7), (2, 2, 2, 1, 4), (4, 3, 2, 1, 0), 0),
+        ("int32", (3, 2, 3, 1, 7), (2, 1, 2, 1, 4), (4, 3, 2, 1, 0), 0),
     ],
     # These need dynamic shared memory, behind the barriers, and more than one box.
     "large": [
@@ -315,7 +315,9 @@ MISUSES = {
     "Take both tensors from tma_partition": lambda x, atom, tile: cute.copy(
         atom, tile, shared(ROWS), tma_bar_ptr=barrier()
     ),
-    "that came with its atom": lambda x, atom, tile: cute.copy(atom, x, shared(ROWS), tma_bar_ptr=barrier()),
+    "that came with its atom": lambda x, atom, tile: cute.copy(
+        atom, x, shared(ROWS), tma_bar_ptr=barrier()
+    ),
     "not whole boxes": lambda x, atom, tile: load_into(shared((8, 32)), atom, tile),
     "with the swizzle None": lambda x, atom, tile: load_into(
         shared(with_swizzle(3, 2, 3)), atom, tile

@@ -124,6 +124,8 @@ def _refuse_unsupported(code: CodeType) -> None:
             break
         line = (instruction.positions and instruction.positions.lineno) or line
         advice = _NO_HANDLERS if instruction.offset in protected else _objection_to(instruction)
+    if advice is _NO_HANDLERS and "elect_one" in code.co_names:
+        advice = "Kernels cannot use 'with'. Write 'if cute.arch.elect_one():' instead."
     if advice:
         raise error(TypeError, advice, [Location(code.co_filename, line, code.co_name)])
 
