@@ -31,7 +31,7 @@ def _allocated(allocate: Any, layout: Any, dtype: Any, space: str, least: int = 
             "the tensor into tiles of a constant shape, or pass it through cute.from_dlpack.",
         )
     is_shared = space == pointers.SHARED
-    alignment = (max(_BOX_ALIGNMENT, _shared_alignment(layout, dtype)),) if is_shared else ()
+    alignment = (max(least, _shared_alignment(layout, dtype)),) if is_shared else ()
     return over_array(emit(allocate, count, dtype, *alignment), layout, space)
 
 
@@ -41,7 +41,7 @@ def _shared_alignment(layout: Any, dtype: Any) -> int:
     if not isinstance(layout, ComposedLayout):
         return _BOX_ALIGNMENT
     period = itemsize * layout.inner._period
-    return max(least, min(period, _MOST_ALIGNMENT))
+    return max(_BOX_ALIGNMENT, min(period, _MOST_ALIGNMENT))
 
 
 @staged

@@ -149,7 +149,7 @@ def _steps(layout: Layout, places: Tensor) -> list[tuple[int, int, Any]]:
     for extent, stride in coalesce(layout)._flat if size(layout) > 1 else ():
         moved = leaves((Counter(zero) + stride).start) if isinstance(stride, Basis) else []
         steps = [(axis, step) for axis, step in enumerate(moved) if not are_same(step, 0)]
-        found.append((extent, *(steps[0] if len(steps) == 1 else (0, 0))))
+        found.append((int(extent), *(steps[0] if len(steps) == 1 else (0, 0))))
     return found
 
 
@@ -228,7 +228,7 @@ def make_tiled_tma_atom(
     """
     if not isinstance(op, _TmaOp):
         raise error(TypeError, f"op must be one of the CopyBulkTensorTile operations, got {op!r}.")
-    start = getattr(gmem_tensor, "iterator", None)
+    start: Any = getattr(gmem_tensor, "iterator", None)
     memory = getattr(start, "memory", None)
     if not (isinstance(memory, HostMemory) and memory.recording and start.swizzle is None):
         message = "Call make_tiled_tma_atom() in a @cute.jit function, on one of its tensors."
@@ -250,7 +250,7 @@ def make_tiled_tma_atom(
         message = f"For {op}, num_multicast must be at most {most}, and divide the tile"
         raise error(ValueError, f"{message}; got {num_multicast!r}.")
     steps = _steps(compose(tile, _in_memory_order(layout)), places)
-    box = _largest_box([(int(n), *step) for n, *step in steps], size(tile) // num_multicast)
+    box = _largest_box(steps, size(tile) // num_multicast)
     itemsize = dtypes.resolve(start.dtype).itemsize
     row, span = next(iter(box.values()), 1) * itemsize, _swizzle_bytes(swizzle, itemsize)
     is_whole = math.prod(box.values()) == size(tile)

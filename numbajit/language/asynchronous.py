@@ -212,7 +212,7 @@ def _load_box(
     if evaluator.arch == "cpu":
         sites = _copy_sites(evaluator, "a TMA load", _memory(target), array)
         size = _watched_size(evaluator, array)
-        perform(evaluator, LOAD_BOX, sites, *first, size, mbarrier, *mask or [0], *place)
+        perform(evaluator, LOAD_BOX, sites, *first, size, mbarrier, mask[0] if mask else 0, *place)
         return NONE
     text = (
         f"cp.async.bulk.tensor.{len(place)}d.shared::cluster.global.tile"

@@ -164,8 +164,8 @@ class Frame:
         """Let the checker's reports call an array what this line calls it."""
         if not (self.evaluator.options.check and self.evaluator.in_user_code):
             return value
-        is_plain = type(value) is Tuple and not getattr(value.kind, "_is_staged", False)
-        if is_plain and any(isinstance(item, Array) for item in value.items):  # type: ignore[attr-defined]
+        is_staged = getattr(getattr(value, "kind", None), "_is_staged", False)
+        if type(value) is Tuple and not is_staged and Array in map(type, value.items):
             items = enumerate(value.items)
             return value.with_members([self._named(f"{name}[{at}]", item) for at, item in items])
         if is_record(value):

@@ -55,7 +55,9 @@ def _type_names(specs: Sequence[Spec]) -> tuple[str, ...]:
             return f"{spec.dtype}[{', '.join(':' * spec.ndim)}]"
         if isinstance(spec, TupleSpec):
             return f"({', '.join(_type_names(spec.items))})"
-        return spec.dtype.name if isinstance(spec, ScalarSpec) else repr(spec.value)
+        return (
+            spec.dtype.name if isinstance(spec, ScalarSpec) else repr(getattr(spec, "value", spec))
+        )
 
     return tuple(map(name, specs))
 
