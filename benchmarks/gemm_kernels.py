@@ -182,6 +182,8 @@ def hopper_gemm(a, b, c, epilogue: cute.Constexpr = unchanged, tuning: cute.Cons
         ROW_BYTES * 8 // c.element_type.width,
         m // ROWS,
     )
+    if m % ROWS or n % (2 * width):
+        raise ValueError(f"The tile must be a multiple of {ROWS, 2 * width}, got {tuning.tile}.")
     major = warpgroup.OperandMajorMode.K
     options = jit.float32, (ROWS, n, depth // 4), warpgroup.OperandSource.SMEM, major, major
     if dtype.width == 8:

@@ -3,6 +3,7 @@
 import ml_dtypes  # noqa: F401
 import numpy as np
 import pytest
+from language.harness import line_of, refusal
 from oracle import assert_same
 
 import numbajit as jit
@@ -29,7 +30,7 @@ def loaded(atom, make_tiled_copy, tiled, shared, fragment):
     cute.copy(share, share.partition_S(shared), share.retile(fragment))
 
 
-@cute.kernel(check=True)
+@cute.kernel
 def by_warps(a, b, c, out, tiled, layouts, atoms):
     share = tiled.get_slice(cute.arch.thread_idx().x)
     shared_a, shared_b = staged_in(a, layouts[0]), staged_in(b, layouts[1])
@@ -43,7 +44,7 @@ def by_warps(a, b, c, out, tiled, layouts, atoms):
     cute.autovec_copy(sums, share.partition_C(out))
 
 
-@cute.kernel(check=True)
+@cute.kernel
 def by_warpgroups(a, b, c, out, tiled, layouts, atoms):
     share = tiled.get_slice(cute.arch.thread_idx().x)
     shared_a, shared_b = staged_in(a, layouts[0]), staged_in(b, layouts[1])
@@ -140,6 +141,13 @@ BY_WARPGROUPS = [
         "K_SW64 MN_SW64",
         (4, None),
     ),
+    (
+        warpgroup.MmaF8Op(E4M3, E5M2, SINGLE, (64, 8, 32), SMEM, K, K),
+        (64, 16, 128),
+        "K_SW128 K_INTER",
+        (None, None),
+        (1, 2),
+    ),
 ]
 
 
@@ -151,3 +159,205 @@ def test_a_product_by_warps(device, case):
 @pytest.mark.parametrize("case", BY_WARPGROUPS, ids=lambda case: repr(case[0]))
 def test_a_product_by_warpgroups(hopper, case):
     check_product(hopper, by_warpgroups, *case)
+
+
+HALVES = warp.MmaF16BF16Op(HALF, SINGLE, (16, 8, 16))
+GROUP_HALVES = warpgroup.MmaF16BF16Op(HALF, SINGLE, (64, 8, 16), SMEM, K, K)
+
+
+def test_fragments_are_those_of_the_ptx_manual():
+    atom = cute.make_mma_atom(HALVES)
+    wide = cute.make_mma_atom(warpgroup.MmaF16BF16Op(HALF, SINGLE, (64, 16, 16), SMEM, K, K))
+    for thread, value in np.ndindex(128, 8):
+        row = thread // 32 * 16 + thread % 32 // 4 + value // 2 % 2 * 8
+        column = value // 4 * 8 + thread % 4 * 2 + value % 2
+        assert wide.tv_layout_C(thread, value) == row + 64 * column
+        if thread < 32:
+            assert atom.tv_layout_A(thread, value) == row + 16 * column
+            assert atom.tv_layout_C(thread, value % 4) == row + 16 * (column % 8)
+            assert atom.tv_layout_B(thread, value // 4 * 2 + value % 2) == thread // 4 + 8 * column
+
+
+def test_a_tiled_mma_draws_itself():
+    drawn = cute.make_tiled_mma(HALVES, (2, 1, 1))._repr_html_()
+    assert drawn.count("<table") == 3 and "T63<br>V7" in drawn
+    drawn = cute.make_mma_atom(GROUP_HALVES)._repr_html_()
+    assert drawn.count("<table") == 1 and drawn.count("read from shared memory") == 2
+
+
+def test_stmatrix_stores_what_each_thread_holds(hopper):
+    tiled = cute.make_tiled_mma(HALVES, (1, 1, 1), (16, 16, 16))
+
+    def through(op, order, x, out):
+        thread = cute.arch.thread_idx().x
+        mine = tiled.get_slice(thread).partition_C(x)
+        held = cute.make_fragment_like(mine)
+        cute.autovec_copy(mine, held)
+        shared = cute.make_shared_tensor(cute.make_ordered_layout(x.shape, order), HALF)
+        share = cute.make_tiled_copy_C(cute.make_copy_atom(op, HALF), tiled).get_slice(thread)
+        cute.copy(share, share.retile(held), share.partition_D(shared))
+        cute.arch.sync_warp()
+        for i in range(thread, cute.size(x), 32):
+            out[i] = shared[i]
+
+    @cute.kernel
+    def kernel(x, outs):
+        through(warp.StMatrix8x8x16bOp(False, 1), (1, 0), x, outs[0, None, None])
+        through(warp.StMatrix8x8x16bOp(True, 2), (0, 1), x, outs[1, None, None])
+        through(warp.StMatrix8x8x16bOp(True, 4), (0, 1), x, outs[2, None, None])
+
+    x, outs = np.arange(512, dtype="float16").reshape(16, 32), hopper.zeros((3, 16, 32), "float16")
+    kernel(cute.from_dlpack(hopper.put(x)), cute.from_dlpack(outs)).launch(block=32)
+    assert_same(outs, np.stack([x] * 3))
+
+
+def test_each_architecture_compiles_or_refuses(host, compiler):
+    cpu = host(False)
+    for arch, case in zip(("sm_80", "sm_89", "sm_100", "sm_120"), BY_WARPS[1:]):
+        arguments = product_case(cpu, *case)[0]
+        assert "mma.sync" in by_warps.compile(*arguments, arch=arch).ptx
+    assert "sm_80 and later" in refusal(TypeError, by_warps.compile, *arguments, arch="sm_75")
+    waits = cute.kernel(lambda x: warpgroup.wait_group(0))
+    text = refusal(TypeError, waits.compile, np.zeros(1), arch="sm_120")
+    assert "wgmma exists only on sm_90" in text
+
+
+def test_warpgroups_trade_registers(hopper, compiler):
+    @cute.kernel
+    def kernel(out, most: cute.Constexpr):
+        if cute.arch.thread_idx().x < 128:
+            cute.arch.setmaxregister_decrease(56)
+        else:
+            cute.arch.setmaxregister_increase(most)
+        out[cute.arch.thread_idx().x] = 1
+
+    @cute.jit
+    def run(out, most: cute.Constexpr, threads: cute.Constexpr):
+        kernel(out, most).launch(block=threads)
+
+    run(out := hopper.zeros(384, "int32"), 224, 384)
+    assert hopper.get(out).all() and run.compile(out, 224, 384, arch="sm_90").registers == 168
+    assert "multiple of 8" in refusal(ValueError, run, out, 100, 384)
+
+
+FINE, READS_EARLY, WAITS_FOR_TOO_FEW, NO_COMMIT, REFILLS, NO_PROXY_FENCE = range(6)
+
+
+def with_a_fault(out, fault):
+    tiled, thread = cute.make_tiled_mma(GROUP_HALVES), cute.arch.thread_idx().x
+    shared = cute.make_shared_tensor(shared_layout(Kind.K_SW32, HALF, (64, 16)), HALF)
+    for i in range(thread, 1024, 128):
+        shared[i] = 1
+    if fault != NO_PROXY_FENCE:
+        cute.arch.fence_proxy()
+    cute.arch.sync_threads()
+    share, sums = tiled.get_slice(thread), cute.make_rmem_tensor(4, SINGLE)
+    first, second = share.partition_A(shared), share.partition_B(shared)[None, 0, 0]
+    warpgroup.fence()
+    cute.gemm(tiled, sums, first, second, sums)
+    if fault != NO_COMMIT:
+        warpgroup.commit_group()
+    if fault == REFILLS:
+        cute.arch.sync_threads()
+        shared[thread] = 2
+    if fault == WAITS_FOR_TOO_FEW:
+        warpgroup.wait_group(1)
+    elif fault != READS_EARLY:
+        warpgroup.wait_group(0)
+    out[thread] = sums[0]
+
+
+def test_the_checker_finds_a_missing_wait():
+    kernel, out = cute.kernel(check=True)(with_a_fault), np.zeros(128, "float32")
+    kernel(out, FINE).launch(block=128)
+    assert (out == 16).all()
+    lines = dict.fromkeys((READS_EARLY, WAITS_FOR_TOO_FEW, NO_COMMIT), "sums[0]")
+    for fault, line in (lines | {REFILLS: "= 2", NO_PROXY_FENCE: "= 1"}).items():
+        with pytest.raises(RuntimeError) as caught:
+            kernel(out, fault).launch(block=128)
+        text = str(caught.value)
+        assert all(f"line {line_of(with_a_fault, each)}," in text for each in (line, "cute.gemm"))
+
+
+def test_a_product_takes_effect_at_its_wait():
+    kernel, out = cute.kernel(with_a_fault), np.ones(128, "float32")
+    kernel(out, READS_EARLY).launch(block=128)
+    assert not out.any()
+    with pytest.raises(RuntimeError, match="whole warpgroup"):
+        kernel(out, FINE).launch(block=64)
+
+
+def read_by_wgmma(layout):
+    tiled = cute.make_tiled_mma(GROUP_HALVES)
+    tiled.make_fragment_A(tiled.get_slice(0).partition_A(cute.make_shared_tensor(layout, HALF)))
+
+
+def read_by_ldmatrix(layout, tile=None):
+    tiled, shared = cute.make_tiled_mma(HALVES), cute.make_shared_tensor(layout, HALF)
+    atom = cute.make_copy_atom(warp.LdMatrix8x8x16bOp(False, 4), HALF)
+    fragment = tiled.make_fragment_A(tiled.partition_shape_A(tile or layout.shape))
+    loaded(atom, cute.make_tiled_copy_A, tiled, shared, fragment)
+
+
+def multiplied(a, dtype=HALF):
+    b, c = cute.make_fragment((4, 1, 1), HALF), cute.make_fragment((4, 1, 1), SINGLE)
+    cute.gemm(cute.make_mma_atom(HALVES), c, cute.make_fragment(a, dtype), b, c)
+
+
+def set_for_the_caller():
+    atom = cute.make_mma_atom(GROUP_HALVES)
+    (lambda given: given.set(warpgroup.Field.ACCUMULATE, False))(atom)
+
+
+@pytest.mark.parametrize(
+    ("kind", "words", "call"),
+    [
+        (ValueError, "(16,8,8) or (16,8,16)", lambda: warp.MmaF16BF16Op(HALF, HALF, (16, 8, 4))),
+        (TypeError, "float32 for its sums", lambda: warp.MmaF16BF16Op(BRAIN, HALF, (16, 8, 8))),
+        (
+            ValueError,
+            "multiple of 8",
+            lambda: warpgroup.MmaF16BF16Op(HALF, HALF, (64, 12, 16), SMEM, K, K),
+        ),
+        (
+            ValueError,
+            "B must be K-major",
+            lambda: warpgroup.MmaF8Op(E4M3, E4M3, HALF, (64, 8, 32), SMEM, K, MN),
+        ),
+        (ValueError, "cover 16 along M", lambda: cute.make_tiled_mma(HALVES, (1, 1, 1), (24,))),
+        (
+            ValueError,
+            "does not divide the shape (16,12)",
+            lambda: cute.make_tiled_mma(HALVES).partition_shape_C((16, 12)),
+        ),
+        (
+            ValueError,
+            "cannot read A as K-major",
+            lambda: read_by_wgmma(cute.make_layout((64, 16), (16, 1))),
+        ),
+        (
+            ValueError,
+            "cannot read A as K-major",
+            lambda: read_by_wgmma(shared_layout(Kind.MN_SW64, HALF, (64, 16))),
+        ),
+        (ValueError, "side by side", lambda: read_by_ldmatrix(cute.make_layout((16, 16)))),
+        (
+            ValueError,
+            "multiple of 16 bytes",
+            lambda: read_by_ldmatrix(cute.make_layout((16, 16), (20, 1))),
+        ),
+        (
+            ValueError,
+            "do not match for ldmatrix",
+            lambda: read_by_ldmatrix(cute.make_layout((16, 16), (16, 1)), (32, 16)),
+        ),
+        (ValueError, "8 values in the first", lambda: multiplied((4, 1, 1))),
+        (ValueError, "cannot multiply 1 by 2", lambda: multiplied((8, 1, 2))),
+        (TypeError, "takes float16 for a", lambda: multiplied((8, 1, 1), BRAIN)),
+        (RuntimeError, "all 32 threads", lambda: multiplied((8, 1, 1))),
+        (TypeError, "cute.make_mma_atom(tiled_mma.op)", set_for_the_caller),
+    ],
+)
+def test_a_refusal(kind, words, call):
+    text = refusal(kind, cute.kernel(lambda x: call())(np.zeros(1)).launch, block=16)
+    assert words in text and __file__ in text
