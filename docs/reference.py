@@ -12,6 +12,7 @@ from numbajit.primitives.casts import ScalarType
 from numbajit.tracing.function import jit as trace
 
 PAGE = Path(__file__).with_suffix(".md")
+_OPERATIONS = cute.nvgpu.warp, cute.nvgpu.warpgroup
 _INTRODUCTION = """\
 # API reference
 
@@ -52,6 +53,12 @@ _SECTIONS = [
         "cute.tensors cute.allocation cute.structs cute.recasting cute.values cute.math",
     ),
     ("CuTe copies", "cute.md#copies", "cute.copying cute.nvgpu"),
+    (
+        "Tensor cores",
+        "tensor-cores.md",
+        "cute.mma cute.mma_ops cute.matrix_copies "
+        "cute.nvgpu.warp cute.nvgpu.warpgroup primitives.matrices",
+    ),
     ("`numbajit.cupyx.jit`", "porting-cupyx.md", "cupyx.jit.kernels cupyx.jit.cg cupyx.jit.cub"),
 ]
 # Classes that users meet only as results, by the name that gives one.
@@ -95,7 +102,17 @@ def public_names():
     """Each name as a user spells it, and its value."""
     shadowing = "abs", "bool", "max", "min", "pow", "range"
     names = {f"jit.{name}": getattr(numbajit, name) for name in (*numbajit.__all__, *shadowing)}
-    for module in (random, extending, cute, cute.arch, cute.math, cute.nvgpu, cg, cub):
+    for module in (
+        random,
+        extending,
+        cute,
+        cute.arch,
+        cute.math,
+        cute.nvgpu,
+        *_OPERATIONS,
+        cg,
+        cub,
+    ):
         prefix = module.__name__.removeprefix("numbajit.").replace("random", "jit.random")
         names |= {f"{prefix}.{name}": getattr(module, name) for name in module.__all__}
     names = {name: x for name, x in names.items() if not isinstance(x, types.ModuleType)}
