@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from numbajit.arrays.view import (
@@ -39,7 +39,8 @@ def _matcher(*tensors: Any) -> Callable[..., bool]:
     guards = _borrowed("TensorGuards")(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
     if any(tensor.requires_grad for tensor in tensors):  # the test ignores `no_grad`
         records_gradients = sys.modules["torch"].is_grad_enabled
-        return lambda *others: not records_gradients() and guards.check(*others)
+        mode = records_gradients()
+        return lambda *others: records_gradients() is mode and guards.check(*others)
     return guards.check
 
 
@@ -94,12 +95,20 @@ def _refuse_hidden_work(tensor: Any) -> None:
     if tensor.requires_grad and torch.is_grad_enabled():
         raise error(
             ValueError,
-            "requires grad, and kernels record no gradients. Call under torch.no_grad(), or "
-            "pass tensor.detach().",
+            "requires grad, and this kernel has no derivative. Give the call a jit.custom_vjp, "
+            "make it under torch.no_grad(), or pass tensor.detach().",
         )
     if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         message = "has a forward-mode tangent, which a kernel would drop. Pass tensor.detach()."
         raise error(ValueError, message)
+
+
+def is_recorded(values: Iterable[Any]) -> bool:
+    """Whether PyTorch's autograd would record an operation on some values."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.is_grad_enabled():
+        return False
+    return any(isinstance(value, torch.Tensor) and value.requires_grad for value in values)
 
 
 def _require_memory(tensor: Any) -> None:

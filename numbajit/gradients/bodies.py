@@ -184,9 +184,12 @@ def forward(observer: Observer, f: Any, has_aux: bool, args: Any, kwargs: Any) -
             if _kind(leaf) == "c" or (_kind(leaf) is None and type(leaf) not in (bool, type(None))):
                 raise no_gradient(f"the result has {_described(leaf)}. Return arrays of floats.")
     results, leaves = trees.hollowed(value, _is_float)
-    customs, arrays = trees.hollowed(_customs_since(session, start), _is_array)
+    customs = _customs_since(session, start)
+    arrays = list(filter(_is_array, pytree.leaves(customs)))
     pullback, saved, arrays = session.perform(levels.split, (len(leaves),), (*leaves, *arrays), {})
-    state = pullback, saved, trees.refilled(customs, arrays), trees.blanked(results), outline
+    lasting = iter(arrays)
+    customs = pytree.mapped(lambda x: next(lasting) if _is_array(x) else x, customs)
+    state = pullback, saved, customs, trees.blanked(results), outline
     return value, _fresh(observer, state), *aux
 
 

@@ -5,6 +5,7 @@ What does not fuse runs between such nodes, and PyTorch records it as it always 
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from numbajit.gradients.transforms import Transformed
 from numbajit.gradients.walk import Pullback, Variable
 from numbajit.tape import Action, Event, Slots
 from numbajit.tracing import actions
-from numbajit.tracing.capture.storage import Memory
+from numbajit.tracing.capture.storage import BYPASSED, Memory
 from numbajit.tracing.graph import ArrayGraph, Node, Target, reached
 from numbajit.tracing.ops.dialects import Detach
 
@@ -32,21 +33,29 @@ class _Stretch(NamedTuple):
     results: Sequence[int]
     saved: Sequence[int]
     numbers: Sequence[int]
+    # The results from which others follow, whose own gradients are thus incomplete.
+    bypassed: Sequence[int]
 
 
 class Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, stretch: _Stretch, values: Slots, *_: Any) -> tuple[Any, ...]:
-        work, ctx.backward_of, results, saved, numbers = stretch
+        work, ctx.backward_of, results, saved, numbers, bypassed = stretch
         for action in work:
             action(values)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*[values[slot] for slot in saved])
         ctx.numbers = [values[slot] for slot in numbers]
+        ctx.bypassed = bypassed and [weakref.ref(values[slot]) for slot in bypassed]
         return tuple([values[slot] for slot in results])
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        for held in ctx.bypassed:
+            if (tensor := held()) is not None and (tensor.retains_grad or tensor._backward_hooks):
+                raise error(
+                    RuntimeError, f"A tensor retains its gradient or has a hook. {BYPASSED}"
+                )
         for cotangent in cotangents:
             if cotangent is not None:
                 return None, None, *ctx.backward_of(*ctx.saved_tensors, *ctx.numbers, *cotangents)
@@ -57,13 +66,26 @@ class Fused(torch.autograd.Function):
 _apply = super(torch.autograd.Function, Fused).apply  # type: ignore[misc]
 
 
-def _active(graph: ArrayGraph, variables: Collection[Node]) -> set[Node]:
+def _earlier(node: Node) -> Sequence[Node]:
+    """An array is a tensor of its own here, whatever an enclosing `grad` knows of its past."""
+    if node.kind == "array":
+        return ()
+    return [each for each in node.operands + node.sources if each.kind != "custom"]
+
+
+def _active(nodes: Sequence[Node], variables: Collection[Node]) -> set[Node]:
     active = set(variables)
-    for node in graph:
+    for node in nodes:
         passes_on = (
             node.dtype and node.dtype.kind in "fc" and not isinstance(node.attribute, Detach)
         )
-        if passes_on and node.kind != "array" and not active.isdisjoint(node.sources):
+        is_bit_cast = node.kind == "map" and node.attribute.name.startswith("view as")
+        if (
+            passes_on
+            and not is_bit_cast
+            and node.kind != "array"
+            and not active.isdisjoint(node.sources)
+        ):
             active.add(node)
     return active
 
@@ -81,10 +103,12 @@ def recorded(
 ) -> Iterator[tuple[Action, Event | None]]:
     """The actions of a graph that reads tensors which require a gradient."""
     values, stores = memory.recording.values, graph.of_kind("store")
-    arrays = graph.of_kind("array")
+    nodes = walk.ancestry(stores, _earlier)
+    nodes.sort(key=lambda node: node.number)
+    arrays = [node for node in nodes if node.kind == "array"]
     tracked = [node for node in arrays if values[node.attribute].requires_grad]
     inputs = {node.attribute: node for node in tracked}
-    active = _active(graph, tracked)
+    active = _active(nodes, tracked)
     results = [store for store in stores if store in active]
     pullback = Pullback(
         walk.latest_first(active.difference(stores)),
@@ -104,12 +128,14 @@ def recorded(
     pullback.results = [store.operands[0] for store in results]
 
     planned = list(memory.launches(ArrayGraph(reached(stores + extra)), (), is_reusable))
+    made = {store.attribute.slot for store in results}
     stretch = _Stretch(
         actions.joined([action for action, _ in planned], memory.costs.is_on_host),
         Transformed(f"backward_{memory.recording.name}", "fused_backward", pullback),
         [store.attribute.slot for store in results],
         [slots[node] for node in tensors],
         [node.attribute for node in pullback.saved[len(tensors) :]],
+        [each.slot for each in memory.held() if each.is_bypassed and each.slot in made],
     )
     constants = [node.attribute for node in arrays if node.attribute not in inputs]
     freed = [*dying, *(store.attribute.slot for store in extra)]

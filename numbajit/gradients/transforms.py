@@ -37,18 +37,20 @@ def _jax_of(nest: Any) -> Any:
 
 
 class Transformed(TracedFunction[..., Any]):
-    """Its body is a function of `bodies.py`, which works only on a trace."""
+    """Its body works only on a trace. It is a function, or the name of one in `bodies.py`."""
 
-    def __init__(self, name: str, body: str, function: Any, *options: Any) -> None:
+    def __init__(self, name: str, body: Any, function: Any, *options: Any) -> None:
         def untraced(*args: Any, **kwargs: Any) -> Any:
             return self._on_numbers(args, kwargs)
 
         def traced(observer: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return getattr(_bodies(), body)(observer, function, *options, args, kwargs)
+            found = getattr(_bodies(), body) if isinstance(body, str) else body
+            return found(observer, function, *options, args, kwargs)
 
         untraced.__name__ = untraced.__qualname__ = name
         vars(untraced)["_when_traced"] = traced
         super().__init__(untraced)  # type: ignore[arg-type]
+        vars(untraced)["_wraps"] = function
         self._recipe = name, body, function, *options
         if body == "gradient":  # `explain` then knows the arguments' names
             vars(untraced)["__wrapped__"] = function

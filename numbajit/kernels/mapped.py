@@ -9,6 +9,7 @@ from types import FunctionType
 from typing import Any, NoReturn, cast
 
 from numbajit.arrays.libraries import is_dasks, is_jax_tracer
+from numbajit.arrays.pytorch import is_recorded
 from numbajit.arrays.strided import Shape, StridedLayout
 from numbajit.config import Options
 from numbajit.driver.streams import handle_of
@@ -17,7 +18,7 @@ from numbajit.kernels import outputs, parameters
 from numbajit.kernels import signature as signatures
 from numbajit.kernels.mapped_call import MappedCall
 from numbajit.kernels.signature import TypeSignature
-from numbajit.primitives.base import unchanged
+from numbajit.primitives.base import stand_in_among, unchanged
 from numbajit.runtime.kernel import Kernel, Situation
 from numbajit.runtime.operands import constexpr_positions
 from numbajit.schedules.indexing import as_tuple
@@ -93,6 +94,8 @@ class MappedKernel(Kernel):
             interop = importlib.import_module("numbajit.interop.dask")
         elif "jax" in sys.modules and any(map(is_jax_tracer, arguments)):
             interop = importlib.import_module("numbajit.interop.jax")
+        elif is_recorded(arguments) and stand_in_among(arguments) is None:
+            interop = importlib.import_module("numbajit.gradients.kernel_calls")
         else:
             return super()._call_in_full(settings, stream, arguments)
         try:

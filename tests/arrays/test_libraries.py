@@ -110,8 +110,7 @@ def test_a_warm_call_tells_tensors_of_one_size_apart(
     pairs = [(x, x * 3), (x, x), (x, x.T), (x, x[1]), (x, (x * 3).long()), (x.ravel(), x[3, :1])]
     for first, second in pairs + pairs + pairs[::-1]:
         assert torch.equal(subtract(first, second), first - second)
-    with pytest.raises(jit.Error, match="requires grad"):
-        subtract(x, (x * 3).requires_grad_())
+    assert subtract(x, (x * 3).requires_grad_()).requires_grad
 
 
 def test_pytorch_bfloat16(torch, device):
@@ -123,8 +122,7 @@ def test_a_tensor_that_requires_grad(torch, device):
     x = tensor(torch, device, [1.0, 2.0], requires_grad=True)
     with torch.no_grad():
         assert double(x).tolist() == double(x).tolist() == [2, 4]
-    with pytest.raises(jit.Error, match=r"'x' requires grad.*no_grad"):
-        double(x)
+    assert torch.autograd.grad(double(x).sum(), x)[0].tolist() == [2, 2]
 
 
 def test_lazy_pytorch_views_are_refused_also_when_warm(torch, device):

@@ -10,6 +10,7 @@ from typing import Any
 
 from numbajit import pytree
 from numbajit.cache.origins import package_of
+from numbajit.errors import caller, error
 from numbajit.request import constant_key
 from numbajit.tape import Failure, Slots
 from numbajit.tracing import actions
@@ -23,7 +24,7 @@ from numbajit.tracing.capture.describing import (
     is_opaque,
     is_random,
 )
-from numbajit.tracing.capture.storage import Storage
+from numbajit.tracing.capture.storage import BYPASSED, Storage
 from numbajit.tracing.capture.trace import Trace, ragged_in, slots_in, storages_in
 from numbajit.tracing.capture.values import ArrayTracer, Held, NumberTracer, ObjectTracer
 
@@ -45,6 +46,9 @@ _ON_NUMBERS |= {float, int, math.sqrt, math.exp, math.log, math.sin, math.cos}
 RESHAPING = {"unsqueeze_", "squeeze_", "transpose_", "t_", "swapaxes_", "swapdims_", "as_strided_"}
 RESHAPING |= {"resize", "resize_", "resize_as_", "set_"}
 _NUMBER_READERS = frozenset({"item", "tolist", "float", "int", "complex"})
+# PyTorch's ways to ask for gradients, with the positions of the tensors that they ask about.
+_ON_GRADIENTS = {"grad": slice(1, 2), "backward": slice(0)}
+_ON_GRADIENTS |= dict.fromkeys(("retain_grad", "register_hook"), slice(1))
 _SHARE_OF_A_CALL = 0.1
 _NOT_YET: Any = object()
 
@@ -88,6 +92,12 @@ def _prepare(trace: Trace, storages: list[Storage], is_pure: bool, has_objects: 
         trace.memory.release()
     if not is_pure and any(storage.is_given or storage.is_aliased for storage in storages):
         trace.memory.on_outside_write()
+
+
+def _require_whole_gradients(name: str, args: Any, kwargs: Any) -> None:
+    asked = args[_ON_GRADIENTS[name]], kwargs.get("inputs")
+    if any(storage.is_bypassed for storage in storages_in(asked)):
+        raise error(RuntimeError, f"{name} asks for a tensor's gradient. {BYPASSED}", caller())
 
 
 def _keeps_arrays(function: Any) -> bool:
@@ -134,6 +144,8 @@ def library_call(
     describers = ragged.RAGGED_DESCRIBERS if is_ragged else DESCRIBERS
     has_objects = _keeps_arrays(function) or any(map(_may_reach_arrays, leaves))
     _prepare(trace, storages, is_pure, has_objects)
+    if name in _ON_GRADIENTS:
+        _require_whole_gradients(name, args, kwargs)
     history, recorded = trace.memory.history, None
     if history:
         recorded = RecordedCall(trace, history, name, function, given, kind == "kernel")

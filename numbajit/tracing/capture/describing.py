@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import re
 import sys
@@ -12,6 +13,7 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.arrays import view_of
 from numbajit.arrays.libraries import is_jax_tracer, library_of
+from numbajit.arrays.pytorch import is_recorded
 from numbajit.arrays.strided import StridedLayout, ranges_overlap
 from numbajit.arrays.view import Library, View
 from numbajit.cache.origins import package_of
@@ -109,7 +111,7 @@ def defers_to_subclass(arrays: Sequence[Any]) -> bool:
     special = list(filter(has_own_rules, arrays))
     try:
         for array in itertools.filterfalse(is_jax_tracer, special):
-            view_of(array, "An argument", any_dtype=True)
+            _view(array, any_dtype=True)
     except Error as problem:
         raise for_user(problem) from None
     return bool(special)
@@ -122,8 +124,11 @@ def _describer_for(value: Any) -> Callable[[Any], Any] | None:
         return None
     if reader := library.reader():
         source = PythonSource(**reader.names, kind=type(value))
+        parts = [part.format("a") for part in reader.key]
+        # With and without no_grad, the same arguments may meet parameters in different ways.
+        parts += ["records_gradients() and 1 + a.requires_grad"] * (library.name == "PyTorch")
         source.lines = [
-            f"try: return kind, {', '.join(part.format('a') for part in reader.key)}",
+            f"try: return kind, {', '.join(parts)}",
             "except RuntimeError: return kind",  # a sparse or nested tensor has no strides
         ]
         return source.define("describe", ["a"])
@@ -132,8 +137,9 @@ def _describer_for(value: Any) -> Callable[[Any], Any] | None:
     return lambda array: (type(array), *_view(array)[1:6])
 
 
-def _view(array: Any) -> View:
-    found = view_of(array, "An argument")
+def _view(array: Any, any_dtype: bool = False) -> View:
+    with sys.modules["torch"].no_grad() if is_recorded([array]) else contextlib.nullcontext():
+        found = view_of(array, "An argument", any_dtype=any_dtype)
     assert found is not None
     return found[1]
 

@@ -21,11 +21,16 @@ from numbajit.tracing.capture.describing import overlap_test
 from numbajit.tracing.capture.history import History
 from numbajit.tracing.costs import Costs
 from numbajit.tracing.graph import ArrayGraph, Derivation, Node, Target, reached
-from numbajit.tracing.ops.dialects import Dialect
+from numbajit.tracing.ops.dialects import Detach, Dialect
 from numbajit.tracing.passes.evaluation import actions_of
 
 # A value of up to this many operations may stay pending while the library runs something else.
 _MOST_WAITING_OPERATIONS = 16
+
+BYPASSED = (
+    "Fused operations have used it, so PyTorch would see only a part of its gradient. Ask for that "
+    "before any use, or end the traced function at that tensor."
+)
 
 
 @dataclass(eq=False)
@@ -50,6 +55,8 @@ class Storage:
     readonly: str | None = None
     # Whether nothing has been written to it yet, so that it needs only to be allocated.
     is_empty: bool = False
+    # Whether a kernel has used its value on the way to another, unknown to PyTorch's autograd.
+    is_bypassed: bool = False
 
     # The live copies of its real or imaginary part, which the library would give as views.
     parts: weakref.WeakSet[Storage] = field(default_factory=weakref.WeakSet)
@@ -273,6 +280,7 @@ class Memory:
             storage.value, storage.is_stale = value, True
         else:
             storage.slot, storage.value, storage.exists = self.next_slot(), value, False
+            storage.is_bypassed = False
         if self.is_shared(storage):
             self.flush([storage])
 
@@ -318,7 +326,7 @@ class Memory:
 
         `changing` are frozen storages whose arrays something else is about to write.
         """
-        self.is_tracking()
+        is_tracking = self.is_tracking()
         if self._has_deferred and not is_last:
             settled = (s for s in self._live.values() if s.exists and not (s.is_stale or s.partial))
             self._make_deferred({storage.slot for storage in settled if needed is not None})
@@ -344,6 +352,8 @@ class Memory:
 
         chosen = self.recording.note(choose)
         new = [storage for storage in live if not storage.exists and storage.slot in chosen]
+        if is_tracking:
+            self._mark_bypassed(new)
         if not self.recording.is_catching_up:
             self._evaluate(new, written, {s.slot for s in live if s.exists}, runs)
         self._made.update(dict.fromkeys((s.slot for s in new), True))
@@ -352,6 +362,14 @@ class Memory:
                 (self.history.settle if self.history else Storage.settle)(storage)
         for storage in copied:
             self._redirect(storage)
+
+    def _mark_bypassed(self, new: list[Storage]) -> None:
+        values = (each.value for each in new if each.dtype.kind == "f")
+        nodes = reached(values, lambda node: isinstance(node.attribute, Detach))
+        passing = (node for node in nodes if not isinstance(node.attribute, Detach))
+        used = {operand for node in passing for operand in node.operands if operand.operands}
+        for storage in self.held():
+            storage.is_bypassed |= storage.value in used
 
     def _redirect(self, copy: Storage) -> None:
         """Have a frozen node name its copy. The array's own storage gets a new node."""

@@ -32,7 +32,7 @@ from numbajit.tracing.observation.escapes import call_unseen
 from numbajit.tracing.observation.observer import Observer, outside_form
 from numbajit.tracing.observation.operators import iterable, operate
 from numbajit.tracing.observation.tripwire import natively
-from numbajit.tracing.ops import dispatch
+from numbajit.tracing.ops import dispatch, scalar_math
 
 # Each takes the observer, the function, and then the call's own arguments.
 Handler = Callable[..., Any]
@@ -49,6 +49,8 @@ def _as_operator(observer: Observer, function: Any, /, *args: Any, **kwargs: Any
 def on_numbers(observer: Observer, function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Such as `float` or `math.sqrt`, whose result for a stand-in is a run-time number."""
     if any(category_of(x) in (TRACED, DATA) for x in args) and observer.is_plain(args):
+        if observer.trace.open_gradients and (fusing := scalar_math.SPELLINGS.get(function)):
+            return dispatch.call(observer.trace, function.__name__, fusing, function, args, kwargs)
         return dispatch.call_function(observer.trace, function, args, kwargs)
     handler = _as_operator if function in operators.SPECIAL_METHODS else looking
     return handler(observer, function, *args, **kwargs)

@@ -124,7 +124,10 @@ def wrapped_by(value: Any) -> tuple[Any, ...]:
         return tuple(value)
     if kind is BoundMethod:
         return value.leading
-    return (value.py_func,) if issubclass(kind, DeviceFunction) and value._is_traced else ()
+    if not (issubclass(kind, DeviceFunction) and value._is_traced):
+        return ()
+    is_function = type(function := value.py_func) is types.FunctionType
+    return (vars(function).get("_wraps", function) if is_function else function,)
 
 
 def base_of(container: Any) -> Any:

@@ -88,9 +88,11 @@ def _extreme(name: str, trace: Trace, input: Any, dim: Any = None, keepdim: Any 
     if dim is None:
         return reduced(trace, name, input)
     axis = shaping.integer(dim)
+    [x] = operations.operands_of(trace, [input])
+    source = trace.array_node(x)
     both = [reduced(trace, each, input, axis, keepdim) for each in (name, f"arg{name}")]
     value, position = (each._storage.value for each in both)
-    value.derived("chosen", trace.array_node(trace.own(input)), position, attribute=axis)
+    value.derived("chosen", source, position, attribute=axis)
     return getattr(sys.modules["torch"].return_types, name)(both)
 
 

@@ -119,7 +119,10 @@ def _power(trace: Trace, base: ArrayTracer, exponent: float) -> ArrayTracer:
     square = x * x if is_general else (x * x).rounded()
     if exponent == 2:
         return formula.result(square)
-    return formula.result(square * x if exponent == 3 else square.apply("reciprocal"))
+    if exponent == 3:
+        return formula.result(square * x)
+    power = Expression(formula, trace.number_node(exponent, is_compiled_in=True))
+    return formula.result(square.apply("reciprocal").derived("power", x, power))
 
 
 def scaled_sum(name: str, trace: Trace, input: Any, other: Any, *, alpha: Any = 1) -> ArrayTracer:

@@ -1,0 +1,1 @@
+from tracing.conftest import matches_small_arrays, torch_on, xp  # noqa: F401

@@ -1,0 +1,149 @@
+"""Traced functions and kernels on tensors that require a gradient act as eager code does."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import numbajit as jit
+
+torch = pytest.importorskip("torch", reason="needs PyTorch")
+F = torch.nn.functional
+
+
+@pytest.fixture
+def leaf(torch_on):
+    generator = np.random.default_rng(0)
+    return lambda *shape: torch_on.put(generator.normal(size=shape)).requires_grad_()
+
+
+def assert_like_eager(traced, inputs, *args):
+    def outcome(function):
+        result = function(*args)
+        return result, torch.autograd.grad(result.sin().sum(), inputs, allow_unused=True)
+
+    for _ in range(2):
+        torch.testing.assert_close(outcome(traced), outcome(traced.py_func))
+
+
+def saved_bytes(function, *args):
+    sizes = {}
+
+    def pack(tensor):
+        sizes[tensor.data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+        function(*args)
+    return sum(sizes.values())
+
+
+def test_one_node_that_saves_no_more_than_eager(leaf, torch_on):
+    x, y, w, classes = leaf(8, 64), leaf(8, 64), leaf(64), torch_on.put(np.arange(8))
+    for function in (
+        lambda x, y, w: F.layer_norm(x, (64,), w, w),
+        lambda x, y, w: F.silu(x) * y,
+        lambda x, y, w: (x + y + w).softmax(0),
+        lambda x, y, w: F.gelu(x + y),
+        lambda x, y, w: F.cross_entropy(x, classes),
+    ):
+        result = (traced := jit(function))(x, y, w)
+        assert {type(each).__name__ for each, _ in result.grad_fn.next_functions} == {
+            "AccumulateGrad"
+        }
+        assert saved_bytes(traced, x, y, w) <= saved_bytes(function, x, y, w) + 8 * 8 * 2
+
+
+def test_a_modules_parameters_with_and_without_no_grad(leaf):
+    layers = torch.nn.Linear(4, 6), torch.nn.BatchNorm1d(6), torch.nn.ReLU(inplace=True)
+    x, calls = leaf(5, 4).detach(), []
+    model = torch.nn.Sequential(*layers).to(x)
+    twin = copy.deepcopy(model)
+    traced = jit(lambda x: (calls.append(0), model(x))[1])
+    for _ in range(3):
+        for each in (traced, twin):
+            each(x).square().sum().backward()
+            with torch.no_grad():
+                assert not each(x).requires_grad
+    torch.testing.assert_close(model.state_dict(), twin.state_dict())
+    torch.testing.assert_close(*([p.grad for p in each.parameters()] for each in (model, twin)))
+    assert len(calls) == 2
+    model[1].weight.requires_grad_(False).grad = None
+    traced(x).sum().backward()
+    assert model[1].weight.grad is None
+
+
+def test_results_and_inputs_without_a_gradient(leaf):
+    x, y = leaf(4), leaf(4)
+    traced = jit(lambda x, y: (x * 2, y.exp(), x > 0, x.detach() * 3, (x * 2).requires_grad))
+    *results, flag = traced(x, y)
+    assert [each.requires_grad for each in results] + [flag] == [True, True, False, False, True]
+    results[0].sum().backward()
+    assert y.grad is None
+
+
+def test_a_saved_tensor_that_changes_is_noticed(leaf):
+    x = leaf(4) * 1
+    result = jit(lambda x: x * x)(x)
+    x += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+
+def test_writes_and_complex_numbers(leaf):
+    def f(x, w):
+        h, out = x * 1, torch.zeros_like(x)
+        out[1:] = (h * w)[1:]
+        out += abs(h * 1j + w)
+        return out[out > 0].sum() + out
+
+    x, w = leaf(4), leaf(4)
+    assert_like_eager(jit(f), [x, w], x, w)
+    with pytest.raises(RuntimeError, match="leaf Variable"):
+        jit(lambda x: x.mul_(2))(x)
+    given = x * 1
+    jit(lambda x, w: x.mul_(w.detach()))(given, w)
+    torch.testing.assert_close(torch.autograd.grad(given.sum(), x)[0], w.detach())
+
+
+def test_a_whole_training_step(leaf):
+    def step(w, x):
+        (loss := (w * x).tanh().square().sum()).backward()
+        with torch.no_grad():
+            w -= 0.1 * w.grad
+        w.grad = None
+        return loss.detach()
+
+    w, x, traced = leaf(6), leaf(6).detach(), jit(step)
+    twin = w.detach().clone().requires_grad_()
+    for _ in range(4):
+        torch.testing.assert_close((traced(w, x), w), (step(twin, x), twin))
+
+
+def test_a_gradient_that_fusion_would_cut_short_is_refused(leaf):
+    def both(x):
+        return (h := x * 2), (h * h).sum()
+
+    def asking(x):
+        h, total = both(x)
+        return torch.autograd.grad(total, h)
+
+    h, total = jit(both)(x := leaf(4))
+    h.retain_grad()
+    with pytest.raises(RuntimeError, match="only a part of its gradient"):
+        total.backward()
+    with pytest.raises(RuntimeError, match="only a part of its gradient"):
+        jit(asking)(x)
+
+
+def test_kernels_record_a_node(leaf):
+    product, squares = jit.elementwise(lambda x, y, n: x * y * n), jit.reduction()(lambda x: x * x)
+    x, y = leaf(3, 4), leaf(4)
+    for n in (2.0, 3.0):
+        found = squares(product(x, y, n), axis=0)
+        expected = (x * y * n).square().sum(0)
+        torch.testing.assert_close(
+            *(torch.autograd.grad(z.sum(), (x, y)) for z in (found, expected))
+        )
+    with pytest.raises(ValueError, match="no derivative with out="):
+        product(x, y, 1.0, out=x.detach().clone())
