@@ -24,7 +24,7 @@ from numbajit.arrays.view import (
     permuted,
 )
 from numbajit.driver import devices, streams
-from numbajit.dtypes import DType
+from numbajit.dtypes import DType, Float8Type
 from numbajit.errors import error
 
 Shape = tuple[int, ...]
@@ -88,7 +88,10 @@ class CuPy(Library):
 
     def allocator(self, dtype: DType, shape: Shape, order: Sequence[int], device: int) -> Allocator:
         cupy = sys.modules["cupy"]
-        allocate = _like_numpy(cupy.ndarray, dtype, shape, order)
+        empty = cupy.ndarray
+        if isinstance(dtype, Float8Type):  # which CuPy can view, but not allocate
+            empty = lambda shape, native: cupy.ndarray(shape, "uint8").view(native)  # noqa: E731
+        allocate = _like_numpy(empty, dtype, shape, order)
 
         def on_device() -> Any:
             with cupy.cuda.Device(device):

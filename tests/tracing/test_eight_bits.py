@@ -64,6 +64,12 @@ def test_arithmetic_is_the_librarys_own(library):
             library.assert_same(jit(function)(x), expected)
 
 
+def test_a_python_number_meets_bfloat16_as_in_the_installed_ml_dtypes():
+    x, function = np.array([1.3, 7], ml_dtypes.bfloat16), lambda x: (x * 2.3, x == 1.3, 301 - x)
+    for got, expected in zip(jit(function)(x), function(x), strict=True):
+        np.testing.assert_array_equal(got, expected, strict=True)
+
+
 def test_a_bit_cast_fuses(library):
     module = library.module
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -56,12 +57,20 @@ def rounded_in_software(builder: Any, single: Any, dtype: Float8Type) -> Any:
     return builder.trunc(builder.or_(code, sign), I8)
 
 
+def limits_of(single: Any) -> tuple[float, float]:
+    """Bounds on a float that is no NaN, from the minima and maxima that made it."""
+    if isinstance(single, ir.Constant) and single.constant == single.constant:
+        return single.constant or 0.0, single.constant or 0.0
+    return getattr(single, "clamped_to", (-math.inf, math.inf))
+
+
 def rounded_in_hardware(
     builder: Any, call_ptx: Callable[..., Any], singles: Sequence[Any], dtype: Float8Type
 ) -> Any:
     """Up to four floats, as the bytes of one integer.
 
     The instruction takes a pair. It saturates, and makes any NaN 0x7F, so both are then mended.
+    That is spared after a clamp, which cannot overflow and has already dropped a NaN's sign.
     """
     name = dtype.name.removeprefix("float8_").removesuffix("fn")
     padded = [*singles, *[FLOAT(0)] * (len(singles) % 2)]
@@ -72,12 +81,15 @@ def rounded_in_hardware(
         word = builder.or_(word, builder.shl(builder.zext(pair, I32), I32(8 * place)))
     greatest, before = (dtype.value_of(dtype.overflow_bits - back) for back in (1, 2))
     tie = FLOAT(greatest + (greatest - before) / 2)
+    is_clamped = all(abs(limit) <= greatest for each in singles for limit in limits_of(each))
+    if is_clamped and not dtype.has_infinity:
+        return builder.trunc(word, ir.IntType(8 * len(singles)))
     for place, single in enumerate(singles):
         one, bits = I32(1 << 8 * place), builder.bitcast(single, I32)
         magnitude = call_ptx(builder, "numbajit_magnitude", "abs.f32 $0, $1;", FLOAT, [single])
         # The tie goes to the even code, which is the infinity if there is one.
         overflows = builder.fcmp_ordered(">=" if dtype.has_infinity else ">", magnitude, tie)
-        word = builder.select(overflows, builder.add(word, one), word)
+        word = word if is_clamped else builder.select(overflows, builder.add(word, one), word)
         if dtype.has_infinity:
             was_nan = builder.fcmp_unordered("uno", single, single)
             word = builder.select(was_nan, builder.sub(word, one), word)

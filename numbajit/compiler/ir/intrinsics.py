@@ -11,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 
 from numbajit.artifact import GRID_BARRIER, GRID_COUNTER
-from numbajit.compiler.ir import instructions
+from numbajit.compiler.ir import float8, instructions
 from numbajit.compiler.ir.graph import Operation
 from numbajit.compiler.ir.instructions import (
     BYTES,
@@ -67,7 +67,10 @@ def _exp2_ftz(context: Any, builder: Any, step: Operation, x: Any) -> Any:
 def _extreme(context: Any, builder: Any, step: Operation, x: Any, y: Any) -> Any:
     if x.type == FLOAT and builder.capability >= instructions.AMPERE:
         text = f"{step.name[:3]}.NaN.f32 $0, $1, $2;"
-        return call_ptx(builder, f"numbajit_{step.name}", text, FLOAT, [x, y])
+        made = call_ptx(builder, f"numbajit_{step.name}", text, FLOAT, [x, y])
+        pick = min if step.name == "minimum" else max
+        made.clamped_to = tuple(map(pick, float8.limits_of(x), float8.limits_of(y)))
+        return made
     beats = builder.fcmp_ordered("<" if step.name == "minimum" else ">", y, x)
     return builder.select(builder.or_(beats, builder.fcmp_unordered("uno", y, y)), y, x)
 

@@ -183,6 +183,8 @@ def mapped(
     if dialect.promotes_as_kernels_do:
         if name != "where":
             operands = [_checked(trace, operand, dtype) for operand in operands]
+        if _widens_bfloat16(trace, samples):
+            casts = [dtypes.float32] * 2
     elif name not in (*COMMON_UFUNCS, "where", "signed_remainder") or _differs_from_numpy(
         name, dtype
     ):
@@ -200,6 +202,13 @@ def mapped(
         nodes[1] = trace.number_node(exponent, is_compiled_in=True)
     node = trace.node("map", nodes, Map(name, tuple(casts)), shape, dtype)
     return trace.new(node, result_order(trace, operands, shape), result.is_weak)
+
+
+def _widens_bfloat16(trace: Trace, samples: list[Any]) -> bool:
+    """Whether a bfloat16 meets a Python number in float32, as before version 0.7 of ml_dtypes."""
+    types = {x.dtype if isinstance(x, Kind) else type(x) for x in samples}
+    is_mixed = len(samples) == 2 and types in ({dtypes.bfloat16, float}, {dtypes.bfloat16, int})
+    return is_mixed and trace.dialect.result(operator.add, samples).dtype is dtypes.float32
 
 
 def _may_be_negative(trace: Trace, exponent: Any) -> bool:
