@@ -53,7 +53,9 @@ def _register(evaluator: Evaluator, family: Constant, axis: Constant) -> Value:
     else:
         most = (1 << 16) - 1
     [value] = evaluator.builder.apply("register", attribute=f"{family.value}.{axis.value}")
-    value.bounds = is_size, most - 1 + is_size
+    # A grid has at least one cluster, so a loop that steps by the count of them cannot raise.
+    least = facts.cluster["xyz".index(axis.value)] if family.value == "nctaid" else is_size
+    value.bounds = least, most - 1 + is_size
     return evaluator.builder.integer(value)
 
 

@@ -37,6 +37,18 @@ def test_on_wgmma_with_8_bit_floats(hopper):
     check_gemm(hopper, hopper_gemm, "float8_e4m3fn", (70, 136, 144), tuning)
 
 
+def test_a_loop_over_clusters_cannot_raise(compiler):
+    """A kernel that can raise would make each launch wait."""
+
+    @cute.kernel
+    def kernel(x):
+        for turn in gemm_kernels.my_turns((8, 8), HopperTuning()):
+            x[turn] = 1
+
+    host = cute.jit(lambda x: kernel(x).launch(grid=2, cluster=(2, 1, 1)))
+    assert ".cas." not in host.compile(np.zeros(64), arch="sm_90").ptx
+
+
 def test_on_mma_sync(device):
     check_gemm(
         device, ampere_gemm, "bfloat16", (96, 64, 128), AmpereTuning((32, 32, 32), (2, 1), band=2)
