@@ -31,6 +31,7 @@ from numbajit.cache.tables import family_of
 from numbajit.errors import is_ours, too_deep
 from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive, StandIn, find_by_name
 from numbajit.primitives.control import UNROLL_ATTRIBUTE
+from numbajit.primitives.derivatives import HasOwnDerivative
 from numbajit.primitives.numba_calls import njit_parts
 from numbajit.primitives.overloads import (
     ARRAY_METHODS,
@@ -213,6 +214,9 @@ class _Walk:
             self.add_function(value)
         elif isinstance(value, DeviceFunction):
             self.add(("device function", value.in_kernel(), value.py_func))
+        elif isinstance(value, HasOwnDerivative):
+            self.watch(value, "_rules", attribute_of)
+            self.add(value.in_kernel())
         elif parts := njit_parts(value):
             self.add(("njit", *parts))
         elif isinstance(value, Primitive):

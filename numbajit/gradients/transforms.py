@@ -14,6 +14,7 @@ from numbajit.arrays.libraries import is_jax_tracer
 from numbajit.errors import caller, error
 from numbajit.memo import remember
 from numbajit.primitives.base import StandIn
+from numbajit.primitives.derivatives import HasOwnDerivative
 from numbajit.tape import GIVEN
 from numbajit.tracing.capture.describing import defers_to_subclass, is_array
 from numbajit.tracing.function import TracedFunction
@@ -144,16 +145,14 @@ def _vjp_in_trace(observer: Any, f: Any, /, *args: Any, has_aux: bool = False) -
 vars(vjp)["_when_traced"] = _vjp_in_trace
 
 
-class CustomFunction:
+class CustomFunction(HasOwnDerivative):
     """Called like the function that `custom_vjp` was given, which is its `py_func`."""
-
-    __name__: str
 
     def __init__(self, function: Callable[..., Any], nondiff_argnums: Sequence[int]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__name__, self.py_func = _name_of(function), function
         self._fixed = tuple(sorted(nondiff_argnums))
-        self._rules: tuple[Any, Any] | None = None
+        self._rules = None
 
     def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
         """`forward(*args)` gives the result and residuals. `backward(residuals, cotangent)` gives a

@@ -12,6 +12,7 @@ from numbajit.compiler.frontend.values import (
     NONE,
     Constant,
     Number,
+    Partial,
     Tuple,
     Value,
     describe,
@@ -75,21 +76,29 @@ def _jacobian(evaluator: Evaluator, function: Value, arguments: Tuple, positions
 
 @macro(stubs.call_with_vjp)
 def _call_with_vjp(
-    evaluator: Evaluator, function: Value, forward: Value, backward: Value, arguments: Tuple
+    evaluator: Evaluator, name: Value, function: Value, fixed: Value, rules: Value, arguments: Tuple
 ) -> Value:
     if not (depth := _depth(evaluator)):
         return evaluator.call(function, arguments.items)
+    if not isinstance(rules, Tuple):
+        message = f"{known(name)} has no derivative yet. Call its defvjp(forward, backward)."
+        raise error(TypeError, message)
+    (forward, backward), given = rules.items, arguments.items
+    backward = Partial(backward, tuple(given[position] for position in known(fixed)))
+    free = Tuple(tuple(x for position, x in enumerate(given) if position not in known(fixed)))
     # Only an outer `jacobian` looks into the two functions. `forward` often calls this one again.
     outer = Constant(depth - 1)
-    both = at_depth(evaluator, outer, forward, *arguments.items)
+    both = at_depth(evaluator, outer, forward, *given)
     if not (isinstance(both, Tuple) and len(both.items) == 2):
-        message = f"A custom_vjp's forward must return (result, residuals), got {describe(both)}."
+        message = (
+            f"The forward of {known(name)} must return (result, residuals), got {describe(both)}."
+        )
         raise error(TypeError, message)
     result, residuals = both.items
     outputs = _leaves(result)
     for number, output in enumerate(outputs):
         if _is_float(evaluator, output):
-            terms = _row(evaluator, outer, backward, residuals, result, number, arguments)
+            terms = _row(evaluator, outer, backward, residuals, result, number, free)
             outputs[number] = derived(evaluator, output, Constant(_given_partials), *terms)
     return _with_leaves(result, iter(outputs))
 

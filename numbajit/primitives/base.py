@@ -44,11 +44,19 @@ def stand_in_among(values: tuple[Any, ...]) -> StandIn | None:
     return None
 
 
+def _is_recorded(value: Any) -> bool:
+    """Whether it is a tensor whose gradient NumPy would drop."""
+    torch = sys.modules.get("torch") if getattr(value, "requires_grad", False) else None
+    return bool(torch and torch.is_grad_enabled())
+
+
 def call_on_host(function: Any, body: Callable[..., R], args: Any, kwargs: Any) -> R:
     """Call one of our functions, whose Python `body` takes numbers and what NumPy can read."""
     if (stand_in := stand_in_among(args)) is not None:
         return stand_in._intercept(function, args, kwargs)
     try:
+        if any(map(_is_recorded, args)) and FunctionType not in map(type, args):
+            raise error(TypeError, f"{function!r} has no derivative for these tensors.", caller())
         return body(*args, **kwargs)
     except TypeError as problem:
         packages = {type(value).__module__.partition(".")[0] for value in args}

@@ -19,5 +19,24 @@ def jacobian(function: Any, arguments: tuple[Any, ...], positions: tuple[int, ..
 
 
 @in_kernel
-def call_with_vjp(function: Any, forward: Any, backward: Any, arguments: tuple[Any, ...]) -> Any:
+def call_with_vjp(name: str, function: Any, fixed: Any, rules: Any, arguments: Any) -> Any:
     """`function(*arguments)`, whose derivative is given by the two functions of a `custom_vjp`."""
+
+
+class HasOwnDerivative:
+    """What kernels see of a `custom_vjp`."""
+
+    __name__: str
+    py_func: Any
+    # Its `nondiff_argnums`, and its forward and backward.
+    _fixed: tuple[int, ...]
+    _rules: tuple[Any, Any] | None
+
+    def in_kernel(self) -> Any:
+        # All that a call depends on is in its closure, where the cache finds it.
+        name, function, fixed, rules = self.__name__, self.py_func, self._fixed, self._rules
+
+        def with_own_derivative(*arguments: Any) -> Any:
+            return call_with_vjp(name, function, fixed, rules, arguments)
+
+        return with_own_derivative

@@ -15,6 +15,7 @@ from numbajit.arrays.libraries import seen_from_gpu
 from numbajit.arrays.view import HOST, Library, View
 from numbajit.errors import Error, error
 from numbajit.primitives.base import Constexpr, DeviceFunction, Primitive
+from numbajit.primitives.derivatives import HasOwnDerivative
 from numbajit.primitives.records import Record, fields_of
 from numbajit.request import SMALL, ScalarSpec, Static
 from numbajit.runtime.plan import ALIGNMENT, Buffer, Packed, Scalar
@@ -147,7 +148,7 @@ def scalar_spec(value: Any, subject: str) -> ScalarSpec | None:
 
 def is_always_static(value: Any) -> bool:
     """Whether a value could only be meant for compile time, so that it needs no annotation."""
-    callables = FunctionType, BuiltinFunctionType, DeviceFunction, Primitive
+    callables = FunctionType, BuiltinFunctionType, DeviceFunction, Primitive, HasOwnDerivative
     return (
         value is None
         or isinstance(value, callables)

@@ -8,6 +8,7 @@ from gradients.differences import check, normal
 from oracle import EFFORT
 
 import numbajit as jit
+from numbajit.extending import inline_ptx
 
 ORDER = 2 if EFFORT > 1 else 1
 
@@ -105,3 +106,61 @@ def test_called_on_tensors(device, name):
     assert torch.autograd.gradcheck(jit(CASES[name]), inputs, fast_mode=True)
     if EFFORT > 1:
         assert torch.autograd.gradgradcheck(jit(CASES[name]), inputs, fast_mode=True)
+
+
+squared_in_ptx = inline_ptx("mul.f64 $0, $1, $1;", "float64(float64)", cpu=lambda x: x * x)
+
+
+@jit.custom_vjp
+def exp_of_square(x):
+    return math.exp(squared_in_ptx(x))
+
+
+def _forward(x):
+    return (y := exp_of_square(x)), (x, y)
+
+
+exp_of_square.defvjp(_forward, lambda saved, g: (2 * saved[0] * saved[1] * g,))
+scaled_pair = jit.custom_vjp(lambda n, x, y: (n * x, x * y), nondiff_argnums=[0])
+scaled_pair.defvjp(
+    lambda n, x, y: (scaled_pair(n, x, y), (x, y)),
+    lambda n, saved, g: (n * g[0] + saved[1] * g[1], saved[0] * g[1]),
+)
+
+
+def test_a_custom_vjp_inside_a_kernel(device):
+    kernel = jit.elementwise(lambda x, y: scaled_pair(3, exp_of_square(x / 3), y))
+    check(device, lambda x, y: kernel(x, y), normal(3, 3), order=2)
+
+
+def test_a_custom_vjp_inside_a_kernel_is_checked_and_may_be_replaced():
+    rounded = jit.custom_vjp(lambda x: np.rint(x))
+    kernel = jit.elementwise(lambda x: 3 * rounded(x))
+    gradient, x = jit.grad(lambda x: kernel(x).sum()), np.array([0.3])
+    assert kernel(x) == 0
+    with pytest.raises(TypeError, match="has no derivative yet"):
+        gradient(x)
+    for backward, expected in ((lambda _, g: (g,), 3), (lambda _, g: (None,), 0)):
+        rounded.defvjp(lambda x: (np.rint(x), None), backward)
+        assert gradient(x) == expected
+    for backward, complaint in (
+        (lambda _, g: (min(g, 1.0),), "must multiply its cotangent"),
+        (lambda _, g: g, "a cotangent or None for each argument"),
+    ):
+        rounded.defvjp(lambda x: (np.rint(x), None), backward)
+        with pytest.raises(TypeError, match=complaint):
+            gradient(x)
+
+
+def test_what_does_not_fuse_is_refused():
+    lookup = jit.elementwise("T x, raw T table -> T")(lambda x, table: x * table[0])
+    with pytest.raises(TypeError, match=r"(?s)with a raw .*custom_vjp.*lookup\(x, x\)"):
+        jit.grad(lambda x: lookup(x, x).sum())(*normal(3))
+
+
+def test_math_functions_on_tensors(device):
+    torch = pytest.importorskip("torch")
+    where = "cuda" if device.is_gpu else "cpu"
+    x = torch.tensor(2.0, dtype=torch.float64, device=where, requires_grad=True)
+    [got] = torch.autograd.grad(jit.exp(x) + jit.float32(torch.nn.Parameter(x) * x), x)
+    assert got.item() == pytest.approx(math.exp(2) + 2)

@@ -43,7 +43,7 @@ from numbajit.compiler.numba_bridge.registrations import has_numba_overload
 from numbajit.errors import Error, error, is_ours, plural
 from numbajit.primitives.base import OVERLOADS, DeviceFunction, Primitive, bind
 from numbajit.primitives.control import UNROLL_ATTRIBUTE
-from numbajit.primitives.derivatives import DIFFERENTIATING
+from numbajit.primitives.derivatives import DIFFERENTIATING, HasOwnDerivative
 from numbajit.primitives.internal import COMPILE_TIME_FUNCTIONS
 from numbajit.primitives.numba_calls import call_as_numba, njit_parts
 from numbajit.primitives.overloads import users_overloads
@@ -126,6 +126,7 @@ def call(
 def _may_be_factory(evaluator: Evaluator, target: Any) -> bool:
     function = getattr(target, "__wrapped__", target)  # as under `functools.cache`
     is_plain = isinstance(function, FunctionType) and not isinstance(target, DeviceFunction)
+    is_plain = is_plain and not isinstance(target, HasOwnDerivative)
     return is_plain and evaluator.in_user_code and not is_ours(function.__code__.co_filename)
 
 
@@ -189,7 +190,7 @@ def _call_object(
         return call_overload(evaluator, name_of(target), definitions, arguments, keywords)
     if isinstance(target, foreign.Intrinsic):
         return foreign.call_intrinsic(evaluator, target, arguments, keywords)
-    if isinstance(target, DeviceFunction):
+    if isinstance(target, DeviceFunction | HasOwnDerivative):
         if (function := target.in_kernel()) is None:
             raise error(
                 TypeError,

@@ -46,14 +46,16 @@ def call(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, A
         return function.__wrapped__(*args, **kwargs)
     # Outside a trace, these take only NumPy's arrays.
     trace.is_needed |= not trace.dialect.has_scalars
-    args = args if trace.dialect.has_scalars else tuple(selecting.pinned(trace, x) for x in args)
+    # And only what is in the graph has a gradient.
+    must_fuse = not trace.dialect.has_scalars or trace.memory.history is not None
+    args = tuple(selecting.pinned(trace, x) for x in args) if must_fuse else args
     try:
         if kwargs or not storages_in(args):
             raise Unfusable
         if name == "cast" or isinstance(function, ScalarType):
             dtype = dtypes.resolve(args[-1] if name == "cast" else function)
             return operations.converted(trace, args[0], dtype, args[0]._layout.order)
-        if name == "rsqrt" and not trace.dialect.has_scalars:
+        if name == "rsqrt" and must_fuse:
             return operations.special(trace, name, *args)
         # PyTorch's own `maximum` takes no number, so it could not tell the result's type.
         on_floats = all(x._dtype.kind == "f" for x in args if isinstance(x, ArrayTracer))
@@ -64,6 +66,9 @@ def call(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, A
 
 
 def _launch(trace: Trace, kernel: Kernel, settings: Any, stream: Any, arguments: Any) -> Any:
+    is_mapped, history = isinstance(kernel, MappedKernel), trace.memory.history
+    if is_mapped and (history or trace.memory.is_tracking()):
+        arguments = tuple(selecting.pinned(trace, trace.own(x)) for x in arguments)
     try:
         if isinstance(kernel, MappedKernel) and stream is None and not settings[0]:
             return _fused(trace, kernel, settings, arguments)
@@ -71,6 +76,12 @@ def _launch(trace: Trace, kernel: Kernel, settings: Any, stream: Any, arguments:
         pass
     except Error as problem:
         raise for_user(problem) from None
+    if is_mapped and history:
+        history.require_constant(
+            [trace.array_node(x) for x in arguments if isinstance(x, ArrayTracer)],
+            f"calls {kernel.__name__} with a raw or an empty array, out=, size= or stream=, which "
+            "leaves it no derivative. Give that call a jit.custom_vjp.",
+        )
 
     def launch(settings: Any, *values: Any) -> Any:
         if stream is None:
