@@ -8,6 +8,7 @@ from typing import Any
 
 from cuda.bindings import nvjitlink, nvvm
 
+from numbajit.compiler.ir.instructions import WIDEST_ACCESS
 from numbajit.compiler.kernel import Lowered
 from numbajit.compiler.numba_bridge.environment import libdevice
 from numbajit.errors import error
@@ -52,7 +53,10 @@ def generate(lowered: Lowered, request: Request, arch: str) -> tuple[str, bytes,
     options: tuple[str, ...] = ()
     # nvJitLink takes PTX for only a part of a program. ptxas then ignores setmaxnreg, and runs
     # wgmma one at a time in any kernel that calls one of its own routines, as for a division.
-    if "setmaxnreg" in ptx or "wgmma" in ptx:
+    # Its release 13.0 also aligns dynamic shared memory to only 16 bytes after static arrays.
+    dynamic = re.search(r"\.extern \.shared \.align (\d+)", ptx)
+    is_misaligned = dynamic and int(dynamic[1]) > WIDEST_ACCESS and lowered.shared_bytes
+    if "setmaxnreg" in ptx or "wgmma" in ptx or is_misaligned:
         inputs, options = _whole_program(lowered, request, arch)
     cubin, log = _link(inputs, request, arch, *options)
     # ptxas takes a cap as leave to use that many registers, which can halve the resident blocks.
