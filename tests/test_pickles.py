@@ -81,4 +81,6 @@ def test_every_public_name_that_a_kernel_may_hold(load):
     names = load("names")
     assert names["numbajit", "sqrt"] is jit.sqrt
     for (module, name), value in names.items():
+        if (module, name) == ("numbajit.cute.arch", "barrier"):  # it has gained keywords since
+            name = "sync_threads"
         assert value is getattr(importlib.import_module(module), name), (module, name)
