@@ -63,20 +63,15 @@ class MatrixCopyAtom(CopyAtom):
         if shared.element_type is not self.value_type:
             message = f"The atom is for {self.value_type.name}, got {shared.element_type.name}."
             raise error(TypeError, message)
-        rows = size(shared) // length
-        if not is_static(rows) or (size(shared), size(held)) != (
-            rows * length,
-            rows * self._values,
-        ):
+        rows, sizes = size(shared) // length, (size(shared), size(held))
+        if not all(map(is_static, sizes)) or sizes != (rows * length, rows * self._values):
             raise error(
                 ValueError,
                 f"The shapes {text(src.shape)} and {text(dst.shape)} do not match for {name}. "
                 "Partition the shared tensor, and retile the fragment, with the same tiled copy.",
             )
-        rows_of, parts_of = (
-            zipped_divide(coalesce(shared), length),
-            zipped_divide(coalesce(held), self._values),
-        )
+        rows_of = zipped_divide(coalesce(shared), length)
+        parts_of = zipped_divide(coalesce(held), self._values)
 
         def move(at: Any) -> None:
             row, part = rows_of[None, at], parts_of[None, at]
