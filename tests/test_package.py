@@ -46,7 +46,8 @@ def test_no_two_classes_share_a_name():
     homes = collections.defaultdict(list)
     for module, tree in _sources():
         for node in tree.body:
-            if isinstance(node, ast.ClassDef):
+            # CuTe's names for these repeat, from one kind of instruction to the next.
+            if isinstance(node, ast.ClassDef) and not module.endswith("nvgpu.warpgroup"):
                 homes[node.name].append(module)
     assert homes["Layout"] == ["numbajit.cute.layouts"]
     assert {name: modules for name, modules in homes.items() if len(modules) > 1} == {}

@@ -229,9 +229,10 @@ def make_tiled_mma(
     """
     atom = op_or_atom if isinstance(op_or_atom, MmaAtom) else make_mma_atom(op_or_atom)
     atoms = atom_layout_mnk if isinstance(atom_layout_mnk, Layout) else make_layout(atom_layout_mnk)
-    given = shapes.top_level(tuple(permutation_mnk or ()))
-    if len(atoms._modes) > 3 or len(given) > 3:
-        raise error(ValueError, f"{atoms} and {text(given)} may have only the modes M, N and K.")
+    given = shapes.top_level(shapes.mapped(lambda mode: mode, permutation_mnk))
+    if len(atoms._modes) > 3 or len(given) > 3 or are_same(size(atoms), 0):
+        message = f"{atoms} and {text(given)} may have only the modes M, N and K, and none empty."
+        raise error(ValueError, message)
     atoms = joined([*atoms._modes, _ONE, _ONE][:3])
     numbering(atoms, "atom_layout_mnk")
     permutations = []
