@@ -37,6 +37,11 @@ class _ExportUnit(kernel.CFunctionUnit):
     request: ExportRequest
 
     def evaluate(self) -> None:
+        prototype = self.request.prototype
+        by_value = [each.dtype for each in prototype.parameters if not each.is_pointer]
+        if any(isinstance(dtype, dtypes.Float8Type) for dtype in (*by_value, prototype.result)):
+            message = "An exported function takes 8-bit floats only in arrays. Pass a uint8, and"
+            raise error(TypeError, f"{message} .view() it.")
         request, given = self.request, self._arguments()
         given |= {name: constant(value) for name, value in request.constants.items()}
         if request.prototype.result:
