@@ -146,7 +146,8 @@ class PyTorch(Library):
         torch = sys.modules["torch"]
         key = (
             *("{0}.dtype", "{0}.shape", "{0}.stride()", "{0}.device"),
-            "{0}.is_neg() or {0}.is_conj() or ({0}.requires_grad and records_gradients())",
+            # A traced body may turn gradients on, so the flag counts under `no_grad` too.
+            "{0}.is_neg() or {0}.is_conj() or ({0}.requires_grad and 2 + records_gradients())",
         )
         names = {
             "records_gradients": torch.is_grad_enabled,

@@ -22,7 +22,7 @@ _traced = functools.cache(jit)
 _IS_RETRYING = contextvars.ContextVar("is_retrying", default=False)
 
 
-def _in_jax(function: Any, args: tuple[Any, ...], kwargs: Any, problem: TypeError) -> Any:
+def _in_jax(function: Any, args: tuple[Any, ...], kwargs: Any, problem: Exception) -> Any:
     """JAX's own function, which XLA fuses with its neighbours."""
     jnp = sys.modules["jax.numpy"]
     if isinstance(function, ScalarType):
@@ -37,7 +37,7 @@ def _in_jax(function: Any, args: tuple[Any, ...], kwargs: Any, problem: TypeErro
     raise problem
 
 
-def retried(function: Any, args: tuple[Any, ...], kwargs: Any, problem: TypeError) -> Any:
+def retried(function: Any, args: tuple[Any, ...], kwargs: Any, problem: Exception) -> Any:
     if any(map(is_jax_tracer, args)):
         return _in_jax(function, args, kwargs, problem)
     if _IS_RETRYING.get():

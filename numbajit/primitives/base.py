@@ -58,7 +58,7 @@ def call_on_host(function: Any, body: Callable[..., R], args: Any, kwargs: Any) 
         if any(map(_is_recorded, args)) and FunctionType not in map(type, args):
             raise error(TypeError, f"{function!r} has no derivative for these tensors.", caller())
         return body(*args, **kwargs)
-    except TypeError as problem:
+    except (TypeError, RuntimeError) as problem:  # the second, for a tensor that requires grad
         packages = {type(value).__module__.partition(".")[0] for value in args}
         # A loop's body must not run twice.
         if packages.isdisjoint(("torch", "cupy", "jax")) or FunctionType in map(type, args):

@@ -74,10 +74,11 @@ def enabling(x, w):
     return y
 
 
-@pytest.mark.parametrize("function", [without_gradient, in_inference_mode])
+@pytest.mark.parametrize("function", [without_gradient, in_inference_mode, with_gradient, enabling])
 def test_gradients_flow_as_in_eager(place, function):
     traced = jit(function)
-    for around in (torch.no_grad, torch.enable_grad, torch.inference_mode):
+    last = torch.no_grad if function in (with_gradient, enabling) else torch.inference_mode
+    for around in (torch.no_grad, torch.enable_grad, last):
         for requires_grad in (False, True) * 2:
             x = torch.randn(3, 4, device=place, requires_grad=requires_grad)
             w = torch.randn(4, device=place, requires_grad=requires_grad)
@@ -87,6 +88,26 @@ def test_gradients_flow_as_in_eager(place, function):
             assert got.requires_grad == expected.requires_grad
             if expected.requires_grad:
                 assert_close(*(torch.autograd.grad(y.sum(), (x, w)) for y in (got, expected)))
+
+
+def test_our_math_functions_record_gradients(place):
+    x = torch.rand(5, device=place, requires_grad=True)
+    for _ in range(3):
+        assert_close(torch.autograd.grad(jit.exp(x).sum(), x)[0], x.exp())
+
+
+def test_a_product_under_autocast_gets_its_operand_from_one_kernel(place):
+    def function(x, w, is_used_again):
+        with torch.autocast(place, torch.bfloat16):
+            y = x.softmax(-1)
+            return y @ w, F.linear(y, w), y * 2 if is_used_again else x
+
+    x, w = (torch.rand(8, 8, device=place, requires_grad=True) for _ in range(2))
+    assert jit(function).explain(x, w, False).kernel_count == 1
+    got, expected = jit(function)(x, w, True), function(x, w, True)
+    assert_close(got, expected)
+    losses = [sum(y.float().square().sum() for y in each) for each in (got, expected)]
+    assert_close(*(torch.autograd.grad(loss, (x, w)) for loss in losses), rtol=2e-2, atol=2e-2)
 
 
 @pytest.mark.parametrize("is_inside", [False, True])

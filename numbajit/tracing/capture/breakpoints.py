@@ -31,7 +31,11 @@ from numbajit.tracing.capture.values import ArrayTracer, Held, NumberTracer, Obj
 # These change none of their arguments, so what is pending on those need not be computed first.
 _PURE = {"matmul", "dot", "vdot", "inner", "outer", "einsum", "tensordot", "mm", "bmm", "mv"}
 _PURE |= {"linear", "getitem", "take", "take_along_axis", "gather", "argsort", "cumsum", "cumprod"}
-_PURE |= {"concatenate", "concat", "cat", "stack", "hasattr"}
+_PURE |= {"concatenate", "concat", "cat", "stack", "hasattr", "dropout"}
+# Autocast gives these their operands in 16 bits, on the CPU and on a GPU.
+PRODUCTS = {"linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "scaled_dot_product_attention"}
+PRODUCTS |= {"conv1d", "conv2d", "conv3d"}
+_PURE |= PRODUCTS
 # On numbers, these give a number or a bool. The first never fail, and always give one type.
 _SAFE_ON_NUMBERS = operator.add, operator.sub, operator.mul, operator.neg, operator.pos, abs
 _ON_NUMBERS: set[Any] = {
@@ -129,7 +133,8 @@ def library_call(
     call's, if it has been made.
     """
     given = args, kwargs = pytree.mapped(trace.own, (args, kwargs))
-    is_pure = name in _PURE and kwargs.get("out") is None
+    is_in_place = name == "dropout" and (kwargs.get("inplace") or any(args[3:]))
+    is_pure = name in _PURE and kwargs.get("out") is None and not is_in_place
     parts.share(trace, () if is_pure else storages_in(given))
     storages, leaves = storages_in(given), list(pytree.leaves(given))
     is_plain = not kwargs and all(isinstance(x, NumberTracer) or is_number(x) for x in args)

@@ -57,6 +57,8 @@ class Storage:
     is_empty: bool = False
     # Whether a kernel has used its value on the way to another, unknown to PyTorch's autograd.
     is_bypassed: bool = False
+    # A pending value, and a stand-in for the copy of it that autocast has given to the library.
+    narrowed: tuple[Node, Any] | None = None
 
     # The live copies of its real or imaginary part, which the library would give as views.
     parts: weakref.WeakSet[Storage] = field(default_factory=weakref.WeakSet)
@@ -69,6 +71,7 @@ class Storage:
     def settle(self) -> None:
         self.value = Node("array", (), self.slot, self.layout.shape, self.dtype, self.layout)
         self.exists, self.is_stale, self.partial, self.is_empty = True, False, None, False
+        self.narrowed = None
 
 
 class Memory:
@@ -343,12 +346,12 @@ class Memory:
         stable = {storage.slot for storage in live if storage.exists and storage not in written}
 
         def choose() -> set[int]:
-            return {
-                storage.slot
-                for storage in live
-                if not storage.exists
-                and (needed is None or storage in needed or not _can_wait(storage.value, stable))
-            }
+            pending = [storage for storage in live if not storage.exists]
+            due = [x for x in pending if needed is None or x in needed or not _may_wait(x, stable)]
+            if is_tracking:  # a value that is computed twice would have two backwards
+                passed = set(reached(storage.value for storage in due))
+                due += (x for x in pending if x.value in passed and _is_worth_keeping(x))
+            return {storage.slot for storage in due}
 
         chosen = self.recording.note(choose)
         new = [storage for storage in live if not storage.exists and storage.slot in chosen]
@@ -438,6 +441,18 @@ class Memory:
 
 def _store(value: Node, target: Target) -> Node:
     return Node("store", (value,), target, value.shape, value.dtype, target.layout)
+
+
+def _is_worth_keeping(storage: Storage) -> bool:
+    is_computed = any(node.kind == "array" for node in reached([storage.value]))
+    return is_computed and storage.dtype.kind == "f" and not storage.narrowed
+
+
+def _may_wait(storage: Storage, stable: Collection[int]) -> bool:
+    """Once autocast has made a copy of a value, the value itself is seldom used again."""
+    if storage.narrowed and storage.narrowed[0] is storage.value:
+        return all(x.attribute in stable for x in reached([storage.value]) if x.kind == "array")
+    return _can_wait(storage.value, stable)
 
 
 def _can_wait(value: Node, stable: Collection[int] | None = None) -> bool:

@@ -8,6 +8,7 @@ import warnings
 from typing import Any
 
 from numbajit import dtypes, pytree
+from numbajit.dtypes import DType
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer, ObjectTracer
 from numbajit.tracing.ops import operations
@@ -30,6 +31,29 @@ def cast_arguments(trace: Trace, function: Any, *given: Any) -> Any:
         return operations.converted(trace, x, dtypes.float32, trace.dialect.copy_order(x._layout))
 
     return pytree.mapped(widened, given) if policy == _IN_FLOAT32 else given
+
+
+def narrowed(trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    """A product's operands. The kernel that computes one rounds it, which saves a pass."""
+
+    def autocast_dtype() -> DType | None:
+        torch, device = sys.modules["torch"], trace.anchor.device.type
+        is_cast = torch.is_autocast_enabled(device) and kwargs.get("out") is None
+        return dtypes.resolve(torch.get_autocast_dtype(device)) if is_cast else None
+
+    def operand(x: Any) -> Any:
+        if not isinstance(x, ArrayTracer) or x._dtype is not dtypes.float32 or x._views:
+            return x
+        if (storage := x._storage).exists or storage.partial:
+            return x
+        value, copy = storage.narrowed or (None, None)
+        if value is not storage.value or copy._dtype is not dtype:
+            copy = operations.converted(trace, x, dtype, trace.dialect.copy_order(x._layout))
+            storage.narrowed = storage.value, copy
+        return copy
+
+    dtype: Any = trace.recording.note(autocast_dtype)
+    return tuple(map(operand, args)) if dtype else args
 
 
 def _policy(trace: Trace, function: Any, given: Any) -> int:

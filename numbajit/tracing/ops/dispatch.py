@@ -83,6 +83,8 @@ def _call(trace: Trace, name: str, fusing: Any, function: Any, args: Any, kwargs
                 )
     if trace.memory.history and (fixed := selecting.with_fixed_lengths(trace, name, args, kwargs)):
         return _call(trace, name, _SUBSCRIPTS.get(name, fusing), function, *fixed)
+    if name in breakpoints.PRODUCTS and trace.dialect.module_name == "torch":
+        args = autocast.narrowed(trace, args, kwargs)
     return breakpoints.library_call(trace, name, function, args, kwargs)
 
 
