@@ -12,7 +12,7 @@ from numbajit.primitives.casts import ScalarType
 from numbajit.tracing.function import jit as trace
 
 PAGE = Path(__file__).with_suffix(".md")
-_OPERATIONS = cute.nvgpu.warp, cute.nvgpu.warpgroup
+_OPERATIONS = cute.nvgpu.cpasync, cute.nvgpu.warp, cute.nvgpu.warpgroup
 _INTRODUCTION = """\
 # API reference
 
@@ -53,6 +53,7 @@ _SECTIONS = [
         "cute.tensors cute.allocation cute.structs cute.recasting cute.values cute.math",
     ),
     ("CuTe copies", "cute.md#copies", "cute.copying cute.nvgpu"),
+    ("CuTe's asynchronous copies", "async-copies.md", "cute.nvgpu.cpasync cute.tma cute.pipeline"),
     (
         "Tensor cores",
         "tensor-cores.md",
@@ -108,6 +109,7 @@ def public_names():
         cute,
         cute.arch,
         cute.math,
+        cute.pipeline,
         cute.nvgpu,
         *_OPERATIONS,
         cg,

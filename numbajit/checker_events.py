@@ -58,6 +58,8 @@ RACE, UNINITIALISED, OTHER_BARRIER, MISSED_BARRIER, MISSING_FENCE, BROKEN_RULE =
 # their kind. Above those, an access has its time and a finding the other thread's block.
 SITE_SHIFT, KIND_SHIFT, TOP_SHIFT = 10, 24, 27
 MOST_SITES = 1 << KIND_SHIFT - SITE_SHIFT
+# From here on, the times of accesses that have not been waited for, and so come before nothing.
+IN_FLIGHT = 1 << 62 - TOP_SHIFT
 
 
 class Finding(RuntimeError):

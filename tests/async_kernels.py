@@ -12,7 +12,7 @@ Fault = enum.IntEnum(
     "NONE NO_WAIT WAITS_FOR_TOO_FEW NO_COMMIT NO_BARRIER NO_BARRIER_BEFORE_REFILL NO_ACQUIRE "
     "EARLY_RELEASE NO_RELEASE TOO_MANY_BYTES TOO_FEW_BYTES NO_TAIL NO_FENCE NO_STORE_WAIT "
     "NO_LAST_STORE_WAIT NO_NAMED_BARRIER OTHER_COUNT WRONG_LANE NO_INIT NO_SYNC_AFTER_INIT "
-    "WRONG_PHASE WRONG_COUNT SPINS NO_LOAD_WAIT MISALIGNED",
+    "WRONG_PHASE WRONG_COUNT SPINS NO_LOAD_WAIT MISALIGNED CLEARS_LATE",
     start=0,
 )
 STAGES, TILE = 3, (8, 32)
@@ -38,6 +38,8 @@ def sum_of_tiles(x, out, fault, bits: cute.Constexpr):
             inside = cute.elem_less(places[None, None, None, ahead], x.shape)
             stage.fill(0)
             cute.copy(atom, tiles[None, None, None, ahead], stage, pred=inside)  # starts the copy
+            if fault == Fault.CLEARS_LATE:
+                stages[None, None, None, ahead % STAGES] = 0
         if fault != Fault.NO_COMMIT:
             arch.cp_async_commit_group()
         if fault == Fault.WAITS_FOR_TOO_FEW:

@@ -147,13 +147,15 @@ def cp_async_bulk_wait_group(group: int, *, read: bool = False) -> None:
 
 @staged
 def fence_proxy(kind: str = "async.shared", *, space: str = "cta") -> None:
-    """Let TMA stores and `wgmma` see what the thread has written to shared memory."""
-    if (kind, space) != ("async.shared", "cta"):
-        message = (
-            f"The one proxy fence is 'async.shared' with space='cta', got {kind!r}, {space!r}."
-        )
-        raise error(ValueError, message)
-    emit(asynchronous.fence_proxy)
+    """Let TMA and `wgmma` see what the thread has written to shared memory.
+
+    The kind "async.global" is for global memory instead, and "async" for both.
+    """
+    spaces = {"async.shared": f".shared::{space}", "async.global": ".global", "async": ""}
+    if kind not in spaces or space not in ("cta", "cluster"):
+        message = f"kind must be among {tuple(spaces)}, and space 'cta' or 'cluster'"
+        raise error(ValueError, f"{message}; got {kind!r} and {space!r}.")
+    emit(asynchronous.fence_proxy, spaces[kind])
 
 
 @staged

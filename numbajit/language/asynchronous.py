@@ -259,9 +259,12 @@ macro(stubs.commit_copies)(lambda e: _simple(e, "sm_80", "cp.async.commit_group;
 macro(stubs.commit_stores)(
     lambda e: _simple(e, "sm_90", "cp.async.bulk.commit_group;", COMMIT, STORES)
 )
-macro(stubs.fence_proxy)(
-    lambda e: _simple(e, "sm_90", "fence.proxy.async.shared::cta;", FENCE_PROXY)
-)
+
+
+@macro(stubs.fence_proxy)
+def _fence_proxy(evaluator: Evaluator, space: Constant) -> Value:
+    on_cpu = () if space.value == ".global" else (FENCE_PROXY,)  # only shared memory is checked
+    return _simple(evaluator, "sm_90", f"fence.proxy.async{space.value};", *on_cpu)
 
 
 @macro(stubs.wait_copies)

@@ -69,8 +69,8 @@ def prefetch_tensor_map(tensor_map: int) -> None:
 
 
 @in_kernel
-def fence_proxy() -> None:
-    """Let TMA and `wgmma` see the thread's earlier writes to shared memory."""
+def fence_proxy(space: str) -> None:
+    """Let TMA and `wgmma` see the thread's writes. `space` ends the instruction's name."""
 
 
 @in_kernel

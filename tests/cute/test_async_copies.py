@@ -62,6 +62,7 @@ def there_and_back(load, source, store, target, image, tile, layout, place):
         cute.copy(store, *cpasync.tma_partition(store, 0, alone, whole, part))
         arch.cp_async_bulk_commit_group()
         arch.cp_async_bulk_wait_group(0)
+        arch.fence_proxy("async.global")
 
 
 @checked
@@ -310,6 +311,11 @@ def load_into(target, atom, tile):
     cute.copy(atom, source, to, tma_bar_ptr=barrier())
 
 
+def elected(*_):
+    with arch.elect_one():
+        arch.fence_proxy()
+
+
 MISUSES = {
     "needs tma_bar_ptr": lambda x, atom, tile: cute.copy(atom, tile, shared(ROWS)),
     "Take both tensors from tma_partition": lambda x, atom, tile: cute.copy(
@@ -332,6 +338,8 @@ MISUSES = {
     "a rank must be from 0 to 0": lambda *_: arch.mbarrier_arrive(barrier(), 1),
     "barrier_id must be from 0 to 15": lambda *_: arch.barrier(barrier_id=16),
     "a multiple of 32, got 48": lambda *_: arch.barrier(barrier_id=1, number_of_threads=48),
+    "kind must be among": lambda *_: arch.fence_proxy("alias"),
+    "Write 'if cute.arch.elect_one": elected,
     "number of groups": lambda *_: arch.cp_async_wait_group(arch.thread_idx().x),
 }
 

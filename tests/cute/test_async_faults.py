@@ -40,6 +40,7 @@ ALWAYS_FOUND = {
 FOUND_BY_THE_CHECKER = {
     Fault.WAITS_FOR_TOO_FEW: (ring, "Read before the wait.* a copy", "+= ring[", "copy(atom"),
     Fault.NO_COMMIT: (ring, "Read before the wait", "+= ring[", "copy(atom"),
+    Fault.CLEARS_LATE: (ring, "Write before the wait", "] = 0", "copy(atom"),
     Fault.NO_BARRIER: (ring, "Read before the wait", "+= ring[", "copy(atom"),
     Fault.NO_BARRIER_BEFORE_REFILL: (ring, "Data race", "stage.fill", "+= ring["),
     Fault.NO_WAIT: (pipelined, "Read before the wait.* a TMA load", "+= ring_a[", "copy(load_a"),

@@ -107,6 +107,7 @@ def touch(order: Any, state: Any, address: int, access: int, flags: int, is_shar
     if (
         flags & checker_events.UNCHANGED
         and unpacked(cell[0]).kind == WRITE
+        and unpacked(cell[0]).top < checker_events.IN_FLIGHT
         and not is_ordered(cell[0])
     ):
         # Threads that all store one value do not depend on their order.

@@ -9,13 +9,13 @@ from __future__ import annotations
 from typing import Any
 
 from numbajit import checker_events as events
-from numbajit.checker_events import READ, packed, unpacked
+from numbajit.checker_events import IN_FLIGHT, READ, packed, unpacked
 from numbajit.codegen.cpu import checker, native, ordering
 from numbajit.codegen.cpu import cluster_state as records
 from numbajit.codegen.cpu import vector_clocks as clocks
 from numbajit.codegen.cpu.cluster_state import BLOCK_COUNT, THREAD_COUNT
 from numbajit.codegen.cpu.native import BALLOT, MASK, READY, STATE, words_at
-from numbajit.codegen.cpu.vector_clocks import BY_BARRIER, IN_FLIGHT, agent, clock_of, extra_row
+from numbajit.codegen.cpu.vector_clocks import BY_BARRIER, agent, clock_of, extra_row
 from numbajit.language.asynchronous import COPY
 from numbajit.language.indexing import WARP
 

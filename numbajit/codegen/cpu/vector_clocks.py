@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numbajit.checker_events import unpacked
+from numbajit.checker_events import IN_FLIGHT, unpacked
 from numbajit.codegen.cpu import cluster_state as records
 from numbajit.codegen.cpu import native, ordering
 from numbajit.codegen.cpu.cluster_state import BLOCK_COUNT, THREAD_COUNT
@@ -20,8 +20,6 @@ from numbajit.request import MOST_BLOCKS_PER_CLUSTER
 # A time's lowest bits say whose it is: a block's rank, and whether the agent is a barrier.
 BY_BARRIER = MOST_BLOCKS_PER_CLUSTER
 _OWNERS = 2 * BY_BARRIER
-# The time of an access that has not yet been waited for, and so is before nothing.
-IN_FLIGHT = (1 << 36) - _OWNERS
 # Barriers beyond these share agents, which can only hide a fault.
 BARRIER_AGENTS = 128
 # The rows that follow the threads' clocks: each agent's last proxy fence; one to work in; and for
