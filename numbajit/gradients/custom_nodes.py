@@ -87,5 +87,5 @@ def applied(function: Any, args: tuple[Any, ...]) -> Any:
     free = tuple(each for n, each in enumerate(args) if n not in function._fixed)
     arguments, tensors = trees.hollowed(free, _is_float)
     call = _Call(function, args, arguments)
-    made = Custom.apply(call, *tensors)  # type: ignore[no-untyped-call]
+    made = Custom.apply(call, *tensors)
     return trees.refilled(call.result, made)

@@ -63,7 +63,7 @@ class Fused(torch.autograd.Function):
 
 
 # The public `apply` first looks for torch.func's transforms, under which no kernel runs anyway.
-_apply = super(torch.autograd.Function, Fused).apply  # type: ignore[misc]
+_apply = super(torch.autograd.Function, Fused).apply
 
 
 def _earlier(node: Node) -> Sequence[Node]:

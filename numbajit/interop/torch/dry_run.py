@@ -70,7 +70,7 @@ class _Example(torch.Tensor, StandIn):
     """A tensor without data, which has the sizes that a fake one's symbols have in this call."""
 
     _numbajit_library = _Examples()
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_function__ = torch._C._disabled_torch_function_impl
     fake: torch.Tensor
     number: int
     effects: CallEffects

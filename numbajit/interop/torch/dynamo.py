@@ -60,7 +60,7 @@ def _replace(kind: Any, name: str, shim: Any) -> None:
         vars(method)["_torchdynamo_inline"] = shim
 
 
-def _adopt(kind: type) -> None:
+def _adopt(kind: Any) -> None:
     _hide_frames(kind)
     if issubclass(kind, Kernel) and kind.__name__ not in _OUTSIDE_GRAPHS:
         _replace(kind, "__call__", shims.bind if kind.__name__ == "CuteKernel" else shims.launch)
@@ -69,12 +69,12 @@ def _adopt(kind: type) -> None:
             _replace(kind, "__getitem__", shims.subscript)
     if kind.__name__ == "CuteKernel":
         _replace(sys.modules["numbajit.cute.tensors"], "from_dlpack", shims.from_dlpack)
-    for subclass in kind.__subclasses__():
+    for subclass in type.__subclasses__(kind):
         _adopt(subclass)
 
 
 _skip_packages()
-torch.compiler.allow_in_graph(call_kernel)  # type: ignore[no-untyped-call]
+torch.compiler.allow_in_graph(call_kernel)
 _adopt(DeviceFunction)
 SUBCLASS_OBSERVERS.append(_adopt)
 _replace(TracedFunction, "__call__", shims.call_undecorated)
@@ -88,7 +88,7 @@ _replace(Primitive, "__call__", shims.call_primitive)
 _replace(ScalarType, "__call__", shims.convert)
 for _kind in (DeviceFunction, Module, Primitive, ScalarType):
     _hide_frames(_kind)
-    _kind._name_in_graphs = shims._name_in_graphs  # type: ignore[attr-defined]
+    _kind._name_in_graphs = shims._name_in_graphs  # type: ignore[union-attr]
 # A source tree that is not installed has no entry point.
 if not importlib.metadata.entry_points(group="torch_dynamo_backends", name="numbajit"):
     torch._dynamo.register_backend(compile_graph, name="numbajit")

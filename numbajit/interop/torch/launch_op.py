@@ -44,7 +44,7 @@ def _launch(call: str, read: list[Any], written: list[Any], integers: list[int])
 
 
 # `torch.library.custom_op` would add to the time of each call.
-_LIBRARY: Any = torch.library.Library("numbajit", "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY: Any = torch.library.Library("numbajit", "FRAGMENT")
 for _name, _written in (("launch", "Tensor(a!)[]"), ("launch_for_effect", "Tensor[]")):
     _schema = f"{_name}(str call, Tensor[] read, {_written} written, SymInt[] integers) -> ()"
     _LIBRARY.define(_schema, tags=[torch.Tag.needs_exact_strides])
@@ -161,7 +161,7 @@ def call_kernel(expression: str, *leaves: Any) -> Any:
     if is_recorded:
         floats = pytree.mapped(lambda x: x.dtype.is_floating_point, returned)
         pullback = pullback_of(expression, len(leaves), tuple(wanted), floats)
-        results = _DifferentiableLaunch.apply((expression, effects, pullback), *leaves)  # type: ignore[no-untyped-call]
+        results = _DifferentiableLaunch.apply((expression, effects, pullback), *leaves)
     else:
         results = _results_of(expression, leaves, effects)
     return results if isinstance(returned, tuple) else results[0]

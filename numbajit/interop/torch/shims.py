@@ -214,7 +214,7 @@ def call_custom(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     leaves, outline = torch_pytree.tree_flatten(bound.args)
     # Dynamo refuses a tensor that is given twice.
     leaves = [x.view_as(x) if isinstance(x, torch.Tensor) else x for x in leaves]
-    return _CustomGradient.apply(self, outline, *leaves)  # type: ignore[no-untyped-call]
+    return _CustomGradient.apply(self, outline, *leaves)
 
 
 def _extreme(function: Any, x: Any, y: Any) -> torch.Tensor:

@@ -46,7 +46,7 @@ def narrowed(trace: Trace, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tup
             return x
         if (storage := x._storage).exists or storage.partial:
             return x
-        value, copy = storage.narrowed or (None, None)
+        value, copy = storage.narrowed or (None, x)
         if value is not storage.value or copy._dtype is not dtype:
             copy = operations.converted(trace, x, dtype, trace.dialect.copy_order(x._layout))
             storage.narrowed = storage.value, copy
@@ -67,7 +67,11 @@ def _policy(trace: Trace, function: Any, given: Any) -> int:
             if isinstance(value, NumberTracer):
                 return value._value
             if isinstance(value, ArrayTracer):
-                shape, strides, dtype = value._shape, value._layout.strides, value.dtype
+                shape, strides, dtype = (
+                    value._shape,
+                    value._layout.strides,
+                    trace.dialect.native(value._dtype),
+                )
             elif isinstance(value, torch.Tensor):
                 shape, strides, dtype = value.shape, value.stride(), value.dtype
             else:
