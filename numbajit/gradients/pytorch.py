@@ -137,6 +137,7 @@ def recorded(
         [node.attribute for node in pullback.saved[len(tensors) :]],
         [each.slot for each in memory.held() if each.is_bypassed and each.slot in made],
     )
+    memory.saved.update(stretch.saved)
     constants = [node.attribute for node in arrays if node.attribute not in inputs]
     freed = [*dying, *(store.attribute.slot for store in extra)]
     yield _recording(stretch, [*inputs], constants, memory.recording.name), None

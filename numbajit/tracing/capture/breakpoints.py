@@ -15,7 +15,7 @@ from numbajit.request import constant_key
 from numbajit.tape import Failure, Slots
 from numbajit.tracing import actions
 from numbajit.tracing.capture import parts, ragged, results
-from numbajit.tracing.capture.called import RecordedCall
+from numbajit.tracing.capture.called import RecordedCall, written_by
 from numbajit.tracing.capture.describing import (
     DESCRIBERS,
     LIBRARIES,
@@ -149,6 +149,8 @@ def library_call(
     describers = ragged.RAGGED_DESCRIBERS if is_ragged else DESCRIBERS
     has_objects = _keeps_arrays(function) or any(map(_may_reach_arrays, leaves))
     _prepare(trace, storages, is_pure, has_objects)
+    if trace.memory.is_tracked:
+        trace.memory.spare_saved(storages_in(written_by(trace, name, function, given, False)))
     if name in _ON_GRADIENTS:
         _require_whole_gradients(name, args, kwargs)
     history, recorded = trace.memory.history, None

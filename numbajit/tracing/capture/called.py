@@ -65,7 +65,7 @@ def filled(template: Any, value_at: Callable[[Place], Any]) -> Any:
     )
 
 
-def _written(trace: Trace, name: str, function: Any, given: Any, is_launch: bool) -> list[Any]:
+def written_by(trace: Trace, name: str, function: Any, given: Any, is_launch: bool) -> list[Any]:
     """The arguments that a call may change."""
     (args, kwargs), is_torch = given, trace.dialect.module_name == "torch"
     is_kernel = is_launch or type(function).__name__ in ("RawKernel", "ElementwiseKernel")
@@ -97,7 +97,7 @@ class RecordedCall:
         ]
         self._node = Node("call", tuple(nodes), None)
         self.is_active = not history.is_paused and any(map(history.is_active, nodes))
-        written = _written(trace, name, function, given, is_launch)
+        written = written_by(trace, name, function, given, is_launch)
         self._written = [x for x in written if isinstance(x, ArrayTracer)]
         storages = [x._storage for x in self._written]
         if is_launch:  # a custom_vjp must leave its arguments as they are

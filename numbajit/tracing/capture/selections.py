@@ -35,7 +35,7 @@ class Mask:
 
     def _marking(self, kernel: FusedKernel, slots: list[int]) -> Callable[[Slots], None]:
         # A mask that reads no array is marked where the first argument is.
-        slot, slots = self.slot, [*slots, next(iter(self.memory.given_views))]
+        slot, slots = self.slot, [*slots, self.memory.anchor()]
 
         def mark(values: Slots) -> None:
             bits, ends = kernel.launcher()(*map(values.__getitem__, slots))

@@ -27,6 +27,7 @@ from numbajit.tracing.passes.evaluation import actions_of
 # A value of up to this many operations may stay pending while the library runs something else.
 _MOST_WAITING_OPERATIONS = 16
 
+_ANCHOR = -1 << 50
 BYPASSED = (
     "Fused operations have used it, so PyTorch would see only a part of its gradient. Ask for that "
     "before any use, or end the traced function at that tensor."
@@ -104,6 +105,9 @@ class Memory:
         self.protected: tuple[Node, ...] = ()
         # Whether PyTorch's autograd has had a part in the trace, and so may hold any of its arrays.
         self.is_tracked = False
+        # The slots of the tensors that our nodes have saved for their backwards.
+        self.saved: set[int] = set()
+        self._has_untracked_anchor = False
 
     @property
     def has_warps(self) -> bool:
@@ -202,6 +206,24 @@ class Memory:
             lambda: [node.attribute for node in reached(nodes) if node.kind == "array"]
         )
 
+    def spare_saved(self, storages: Collection[Storage]) -> None:
+        """Before writes in place: go on with copies of the tensors that a backward needs."""
+        if self.is_tracked and self.dialect.records_gradients():
+            own = [x for x in storages if x.exists and not (x.is_stale or x.partial)]
+            slots = self.recording.note(lambda: {x.slot for x in own if self.owns(x.slot)})
+            if moved := [x for x in own if x.slot in slots & self.saved]:
+                for storage in moved:
+                    storage.slot, storage.exists = self.next_slot(), False
+                self.flush(moved)
+
+    def anchor(self) -> int:
+        """The slot of an array that tells a kernel where to run, if it reads no other."""
+        first = next(iter(self.given_views))
+        if self.is_tracked and not self._has_untracked_anchor:
+            self.recording.act(actions.filling(_ANCHOR, lambda values: values[first].detach()))
+            self._has_untracked_anchor = True
+        return _ANCHOR if self.is_tracked else first
+
     def _any_tracked(self, slots: Callable[[], list[int]]) -> bool:
         def test() -> bool:
             arrays = map(self.recording.values.get, slots() if is_recording else ())
@@ -265,6 +287,8 @@ class Memory:
             self.flush()  # what reads the same memory under another name must do so first
         elif storage.partial or not (is_settled or layout == storage.layout):
             self.flush([storage])
+        if layout != storage.layout:
+            self.spare_saved([storage])
 
     def write(
         self, storage: Storage, layout: StridedLayout, value: Node, views: tuple[ViewOp, ...] = ()
@@ -291,6 +315,7 @@ class Memory:
         """Before its operands are traced: a scatter writes to memory that is up to date."""
         if storage.partial or storage.is_stale or not storage.exists:
             self.flush([storage])
+        self.spare_saved([storage])
 
     def scatter(self, storage: Storage, layout: StridedLayout, node: Node) -> None:
         if self.history:
@@ -359,6 +384,8 @@ class Memory:
             self._mark_bypassed(new)
         if not self.recording.is_catching_up:
             self._evaluate(new, written, {s.slot for s in live if s.exists}, runs)
+        if is_tracking:  # a trace that catches up plans no node
+            self.saved |= self.recording.note(lambda: frozenset(self.saved))
         self._made.update(dict.fromkeys((s.slot for s in new), True))
         for storage in new + written:
             if storage not in copied:
@@ -395,7 +422,7 @@ class Memory:
             stores.append(_store(value, target))
         if runs and any(storage.is_given or storage.is_aliased for storage in written):
             self.on_outside_write()
-        anchor, view = next(iter(self.given_views.items()))
+        view = next(iter(self.given_views.values()))
 
         def is_reusable(slot: int) -> bool:
             is_saved = self.is_tracked and slot >= 0
@@ -411,7 +438,7 @@ class Memory:
                     storage.dtype, layout.shape, layout.order, view.device
                 )
                 made = storage.slot, storage.dtype, layout
-                self.recording.act(actions.allocating(made, allocate, anchor), runs=runs)
+                self.recording.act(actions.allocating(made, allocate, self.anchor()), runs=runs)
 
     def planned(
         self,
@@ -429,7 +456,7 @@ class Memory:
     def launches(
         self, graph: ArrayGraph, dying: Collection[int], is_reusable: Callable[[int], bool]
     ) -> Iterator[tuple[Action, Event | None]]:
-        anchor = next(iter(self.given_views))
+        anchor = self.anchor()
         return actions_of(graph, dying, is_reusable, self.counted_kernel, anchor, self.has_warps)
 
     def counted_kernel(self, fusion: Fusion) -> FusedKernel:
