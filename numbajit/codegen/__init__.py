@@ -37,6 +37,7 @@ def build(request: Request, arch: str) -> Build:
 
         lowered = lower(request, arch)
         ptx, cubin, usage, losses = cuda.generate(lowered, request, lowered.target)
+        losses = [] if request.options.check else losses  # the checks are their cause
         source = request.function.__code__
         where = (Location(source.co_filename, source.co_firstlineno, source.co_name),)
         slow = (Site(RuntimeWarning, f"NVIDIA's assembler warns: {loss}", where) for loss in losses)
