@@ -12,12 +12,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
+from jax.interpreters import ad, batching, mlir
 
 from numbajit.arrays.view import HOST
 from numbajit.driver import devices
 from numbajit.errors import error
-from numbajit.interop.jax.computations import Computation
+from numbajit.interop.jax.computations import Computation, Pullback, Pushforward, traced
 from numbajit.interop.jax.staging import Place, StagedArray
 
 _PRIMITIVE = Primitive("numbajit")
@@ -50,7 +50,7 @@ def _result_types(*arrays: Any, computation: Computation, depth: int) -> list[An
 
 def _staged(is_on_gpu: bool, *arrays: Any, computation: Computation, depth: int) -> list[Any]:
     place = Place(devices.current_ordinal() if is_on_gpu else HOST, depth)
-    results = computation.function()(*(StagedArray(x, place, readonly=True) for x in arrays))
+    results = traced(computation)(*(StagedArray(x, place, readonly=True) for x in arrays))
     batch = _batch_shape(arrays, depth)
     return [jnp.broadcast_to(result.value, batch + result.shape) for result in results]
 
@@ -76,7 +76,44 @@ def _batched(
     return results, [0] * len(results)
 
 
+def _with_tangents(
+    arrays: Sequence[Any], tangents: Sequence[Any], *, computation: Computation, depth: int
+) -> tuple[list[Any], list[Any]]:
+    results = apply(computation, arrays, depth)
+    moving = tuple(n for n, tangent in enumerate(tangents) if type(tangent) is not ad.Zero)
+    derivative = Pushforward(computation, moving)
+    given = [*arrays, *(tangents[n] for n in moving)]
+    found = apply(derivative, given, depth) if derivative.active else []
+    by_result = dict(zip(derivative.active, found, strict=True))
+    zeros = (ad.Zero(jax.typeof(result).to_tangent_aval()) for result in results)
+    return results, [by_result.get(n, zero) for n, zero in enumerate(zeros)]
+
+
+def _transposed(
+    cotangents: Sequence[Any], *operands: Any, computation: Computation, depth: int
+) -> list[Any]:
+    if not isinstance(computation, Pushforward):
+        raise error(TypeError, f"JAX cannot tell that {computation} is linear. Use jax.vjp.")
+    count = len(computation.of.inputs)
+    unknown = [n for n, operand in enumerate(operands) if ad.is_undefined_primal(operand)]
+    if min(unknown, default=count) < count:
+        raise error(TypeError, f"{computation} is not linear in its primal values.")
+    pairs = zip(computation.active, cotangents, strict=True)
+    given = {result: each for result, each in pairs if type(each) is not ad.Zero}
+    found: list[Any] = [None] * len(operands)
+    if given and unknown:
+        moving = tuple(computation.moving[n - count] for n in unknown)
+        pullback = Pullback(computation.of, moving, tuple(given))
+        gradients = apply(pullback, [*operands[:count], *given.values()], depth)
+        for n, gradient in zip(unknown, gradients, strict=True):
+            shared = [axis for axis in range(depth) if operands[n].aval.shape[axis] == 1]
+            found[n] = jax.lax.expand_dims(jax.lax.reduce_sum(gradient, shared), shared)
+    return found
+
+
 batching.primitive_batchers[_PRIMITIVE] = _batched
+ad.primitive_jvps[_PRIMITIVE] = _with_tangents
+ad.primitive_transposes[_PRIMITIVE] = _transposed
 for _platform in ("cpu", "cuda"):
     _lowering = mlir.lower_fun(functools.partial(_staged, _platform == "cuda"))
     mlir.register_lowering(_PRIMITIVE, _lowering, platform=_platform)

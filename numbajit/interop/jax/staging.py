@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 from numbajit.arrays.strided import Shape, StridedLayout
 from numbajit.arrays.view import Library, View, contiguous_strides, element_type
 from numbajit.dtypes import DType
-from numbajit.interop.jax.callbacks import callback_for
+from numbajit.interop.jax.callbacks import Callback, callback_for
 from numbajit.kernels.fused import FusedKernel
 from numbajit.kernels.sequence import SequenceKernel
 from numbajit.runtime.kernel import Kernel
@@ -67,19 +69,36 @@ def _launch(kernel: Kernel, settings: Any, operands: Operands) -> Any:
     arrays: list[StagedArray] = operands.given
     shape = jnp.broadcast_shapes(*(array.batch_shape for array in arrays))
     place = Place(arrays[0].place.device, len(shape))
-    outputs = kernel._fusion.outputs if isinstance(kernel, FusedKernel) else ()
+    fusion = kernel._fusion if isinstance(kernel, FusedKernel) else None
+    outputs = fusion.outputs if fusion else ()
     updated = [operands.arguments[each.argument] for each in outputs if each.argument is not None]
     for array in updated:
         array.value, array.place = jnp.broadcast_to(array.value, shape + array.shape), place
     strides = map(functools.partial(_batch_strides, shape), buffers_in(operands.described), arrays)
-    batch = Batch(shape, tuple(strides)) if shape else None
+    # Such a kernel combines the elements along every axis that it is given.
+    must_loop = bool(shape and fusion and (fusion.scatter or fusion.program.column_outputs))
+    batch = Batch(shape, tuple(strides)) if shape and not must_loop else None
     aliased = tuple(map(arrays.index, updated))
     callback = callback_for(kernel, settings, operands, batch, aliased)
-    found = callback([array.value for array in arrays])
+    found = _looped(callback, arrays, shape) if must_loop else callback([x.value for x in arrays])
     for array, value in zip(updated, found, strict=False):
         array.value = value
     results = tuple(StagedArray(value, place) for value in found[len(updated) :])
     return results if callback.returns_tuple else results[0]
+
+
+def _looped(callback: Callback, arrays: list[StagedArray], shape: Shape) -> list[Any]:
+    count = math.prod(shape)
+    stacks = {
+        number: jnp.broadcast_to(x.value, shape + x.shape).reshape(count, *x.shape)
+        for number, x in enumerate(arrays)
+        if math.prod(x.batch_shape) != 1 or count == 1
+    }
+
+    def once(own: dict[int, Any]) -> list[Any]:
+        return callback([own.get(n, x.value).reshape(x.shape) for n, x in enumerate(arrays)])
+
+    return [each.reshape(shape + each.shape[1:]) for each in jax.lax.map(once, stacks)]
 
 
 def _batch_strides(shape: Shape, buffer: Buffer, array: StagedArray) -> tuple[int, Shape]:
