@@ -11,7 +11,7 @@ import numpy as np
 
 from numbajit.arrays.libraries import is_jax_tracer, library_of
 from numbajit.arrays.view import HOST
-from numbajit.errors import error
+from numbajit.errors import caller, error
 from numbajit.interop.jax.computations import KernelCall, Types
 from numbajit.interop.jax.primitive import apply
 from numbajit.interop.jax.staging import Place, StagedArray
@@ -50,7 +50,8 @@ def call(kernel: MappedKernel, settings: Any, stream: int | None, arguments: Any
         kernel = _weakened(kernel, tuple(n in weak for n in range(len(arguments))))
     inputs, results, is_tuple = _planned(kernel, settings, tuple(abstract))
     constants = tuple(None if n in arrays else Static(x) for n, x in enumerate(arguments))
-    found = apply(KernelCall(kernel, settings, constants, inputs, results), [*arrays.values()])
+    computation = KernelCall(kernel, settings, constants, inputs, results, caller())
+    found = apply(computation, [*arrays.values()])
     if wanted and wanted != results:  # a signature's placeholder has seen the numbers' own types
         found = [x.astype(dtype.to_numpy()) for x, (_, dtype) in zip(found, wanted, strict=True)]
     return tuple(found) if is_tuple else found[0]

@@ -7,11 +7,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from numbajit.arrays.strided import Shape
 from numbajit.dtypes import DType
+from numbajit.errors import Location
 from numbajit.gradients.transforms import vjp
 from numbajit.kernels.mapped import MappedKernel
 from numbajit.request import Static
@@ -30,6 +31,7 @@ class KernelCall:
     arguments: tuple[Static | None, ...]
     inputs: Types
     results: Types
+    called_from: tuple[Location, ...] = field(compare=False)
 
     def __repr__(self) -> str:
         return self.kernel.__name__
@@ -109,6 +111,12 @@ def traced(computation: Computation) -> Callable[..., Any]:
     function = computation.function()
     function.__name__ = function.__qualname__ = repr(computation)
     return function if isinstance(computation, KernelCall) else jit(_followed(function))
+
+
+def called_from(computation: Computation) -> tuple[Location, ...]:
+    while not isinstance(computation, KernelCall):
+        computation = computation.of
+    return computation.called_from
 
 
 def _followed(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,6 +6,7 @@ Its operands begin with `depth` axes from `jax.vmap`, of length 1 where a batch 
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,10 +17,17 @@ from jax.interpreters import ad, batching, mlir
 
 from numbajit.arrays.view import HOST
 from numbajit.driver import devices
-from numbajit.errors import error
-from numbajit.interop.jax.computations import Computation, Pullback, Pushforward, traced
+from numbajit.errors import Error, error, for_user
+from numbajit.interop.jax.computations import (
+    Computation,
+    Pullback,
+    Pushforward,
+    called_from,
+    traced,
+)
 from numbajit.interop.jax.staging import Place, StagedArray
 
+_JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 _PRIMITIVE = Primitive("numbajit")
 _PRIMITIVE.multiple_results = True
 
@@ -50,7 +58,12 @@ def _result_types(*arrays: Any, computation: Computation, depth: int) -> list[An
 
 def _staged(is_on_gpu: bool, *arrays: Any, computation: Computation, depth: int) -> list[Any]:
     place = Place(devices.current_ordinal() if is_on_gpu else HOST, depth)
-    results = traced(computation)(*(StagedArray(x, place, readonly=True) for x in arrays))
+    try:
+        results = traced(computation)(*(StagedArray(x, place, readonly=True) for x in arrays))
+    except Error as problem:  # by now the caller is JAX, and not the user's line
+        own = (each for each in problem.locations if not each.filename.startswith(_JAX_FOLDER))
+        problem.locations = (*called_from(computation), *own)
+        raise for_user(problem) from None
     batch = _batch_shape(arrays, depth)
     return [jnp.broadcast_to(result.value, batch + result.shape) for result in results]
 
@@ -107,7 +120,7 @@ def _transposed(
         gradients = apply(pullback, [*operands[:count], *given.values()], depth)
         for n, gradient in zip(unknown, gradients, strict=True):
             shared = [axis for axis in range(depth) if operands[n].aval.shape[axis] == 1]
-            found[n] = jax.lax.expand_dims(jax.lax.reduce_sum(gradient, shared), shared)
+            found[n] = gradient.sum(shared, keepdims=True) if shared else gradient
     return found
 
 
