@@ -21,7 +21,12 @@ def libraries(device):
     names = {"xp": "cupy" if device.is_gpu else "numpy"}
     names |= {"special": f"{package}.special", "linalg": f"{package}.linalg"}
     modules = {key: importlib.import_module(name) for key, name in names.items()}
-    return modules | {"scipy": scipy}
+
+    def filled(matrix, values):
+        modules["xp"].fill_diagonal(copy := matrix * matrix, values)
+        return copy
+
+    return modules | {"scipy": scipy, "filled": filled}
 
 
 def logistic_regression(m, w, x, y):
@@ -99,6 +104,8 @@ special.i0(a), special.i1(a), special.j0(a), special.j1(a), special.log_expit(a)
 xp.cov(a, v), xp.corrcoef(b, rowvar=False), xp.average(a, 0, u), xp.gradient(a, 0.5)
 xp.nanmean(xp.where(a > 0.5, a, xp.nan)), xp.nanmax(a, 0), xp.nan_to_num(a), xp.add.reduce(a)
 xp.interp(a, xp.cumsum(u) / 2, u * u), xp.linspace(c, u, 5), xp.trapezoid(a, v)
+xp.linalg.lstsq(b, v, rcond=None)[:2], xp.nanstd(a, 1, ddof=1), filled(s, u)
+xp.dot(c, c), special.gammaln(c), xp.interp(c, xp.cumsum(u) / 2, u), xp.median(v), filled(a, 2)
 """.strip().splitlines()
 # CuPy lacks these, or takes no lists.
 ON_THE_HOST = """
@@ -108,6 +115,7 @@ xp.block([[s, a], [b, xp.eye(4)]]), xp.insert(u, 1, c), xp.linalg.multi_dot([a, 
 linalg.cho_solve(linalg.cho_factor(s), u), linalg.cho_solve((s, True), a), linalg.cholesky(s, True)
 linalg.solve(s, a), linalg.inv(s), linalg.det(s), linalg.toeplitz(u, v), linalg.block_diag(a, u)
 scipy.spatial.distance.cdist(b, s), xp.logaddexp.reduce(a), special.logsumexp(a, b=v)
+scipy.stats.norm.logpdf(a, v, c), scipy.stats.norm.sf(u), xp.polynomial.polynomial.polyval(a, u)
 """.strip().splitlines()
 
 
@@ -134,7 +142,7 @@ def slope(function, point, direction, step=1e-4):
 
 
 # Each line compiles about twenty kernels, so only a longer search takes them all.
-@pytest.mark.parametrize("calls", (CALLS + ON_THE_HOST)[:: max(1, 8 // EFFORT)])
+@pytest.mark.parametrize("calls", (CALLS + ON_THE_HOST)[:: max(1, 13 // EFFORT)])
 def test_calls_agree_with_differences(device, calls):
     if device.is_gpu and calls in ON_THE_HOST:
         pytest.skip("only NumPy and SciPy have these")
@@ -166,7 +174,7 @@ def test_calls_agree_with_differences(device, calls):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda a: np.linalg.lstsq(a, a[0])[0], "lstsq has no derivative"),
+        (lambda a: np.unwrap(a), "unwrap has no derivative"),
         (lambda a: np.pad(a, 1, "mean"), "pad has no derivative with mode='mean'"),
         (lambda a: np.pad(a, 1, constant_values=a[0, 0]), "pad has no derivative for this arg"),
         (lambda a: scipy.linalg.solve(a, a, assume_a="sym"), "solve has no derivative with these"),

@@ -179,5 +179,6 @@ def test_sharded_arrays(tmp_path):
         mapped = jax.shard_map(times, mesh=mesh, in_specs=(P("rows"), P()), out_specs=P("rows"))
         for f in times, mapped:
             assert (jax.jit(f)(sharded, w) == x * w).all()
+            assert (jax.jit(jax.grad(lambda w: f(sharded, w).sum()))(w) == x.sum(0)).all()
     """
     run_python(program, tmp_path)

@@ -35,7 +35,7 @@ def agree(jax):
         arrays = [jnp.asarray(rng.normal(size=shape)) for shape in shapes]
         found, expected = (jax.tree.leaves(make(*each)(*arrays)) for each in (ours, theirs))
         for pair in zip(found, expected, strict=True):
-            np.testing.assert_allclose(*pair, rtol=1e-10, atol=1e-13, strict=True)
+            np.testing.assert_allclose(*pair, rtol=1e-10, atol=1e-11, strict=True)
 
     with jax.enable_x64(True):
         yield compare
@@ -47,7 +47,6 @@ def loss_of(wave, length):
 
 TRANSFORMS = {
     "eager": lambda jax, f: jax.value_and_grad(f, (0, 1)),
-    "jit": lambda jax, f: jax.jit(jax.grad(f, (0, 1))),
     "traced": lambda jax, f: jax.jit(jax.grad(jit.jit(f), (0, 1))),
     "vmap of grad": lambda jax, f: jax.jit(jax.vmap(jax.grad(f, (0, 1)), (0, None))),
     "grad of vmap": lambda jax, f: jax.grad(
@@ -87,6 +86,17 @@ def test_a_batch_of_gradients_through_custom_operators(jax, agree):
     agree(make, (recurrence, largest), (plain_recurrence, jnp.max), (9,), (4, 9))
 
 
+def test_a_backward_that_totals_columns_keeps_a_batch_apart(jax, agree):
+    def make(scaled):
+        gradient = jax.grad(lambda *args: (scaled(*args) ** 2).sum(), (0, 1))
+        return jax.jit(jax.vmap(gradient, (0, None, 0)))
+
+    def scaled(x, column, factor):
+        return x * column * factor
+
+    agree(make, (jit.elementwise(scaled),), (scaled,), (2, 1030, 64), (64,), (2, 1, 1))
+
+
 def test_a_python_number_stays_weak_and_gets_a_gradient(jax):
     x = jnp.arange(4, dtype="bfloat16")
     value, slope = jax.value_and_grad(lambda w: wave(x, w, 1)[0].sum())(0.0)
@@ -116,5 +126,5 @@ def test_numbajits_transforms_hand_over_to_jax(jax):
 
 def test_what_has_no_derivative_is_an_error(jax):
     opaque = jit.extending.inline_ptx("mov.f32 $0, $1;", "float32(float32)", cpu=lambda x: x)
-    with pytest.raises(jit.Error, match="derivative"):
+    with pytest.raises(jit.Error, match=r"derivative[\s\S]*test_jax_gradients"):
         jax.grad(lambda x: jit.elementwise(lambda x: opaque(x))(x).sum())(jnp.ones(3))

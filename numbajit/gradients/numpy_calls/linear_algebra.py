@@ -86,6 +86,17 @@ def _pinv(call: NumPyCall, g: Any, a: Array) -> Pairs:
     yield a, found - transposed(p @ own @ p)
 
 
+@rewriting("numpy.linalg.lstsq")
+def _lstsq(call: NumPyCall, a: Array, b: Array, rcond: Any = None) -> Any:
+    _, residuals, rank, _ = call.result
+    if rank < min(a.shape):
+        raise call.unsupported("a matrix that lacks full rank")
+    x = call.xp.linalg.pinv(a) @ b
+    if residuals.size:
+        residuals = ((a @ x - b) ** 2).sum(0).reshape(-1)
+    return x, residuals, rank, call.xp.linalg.svd(a, compute_uv=False)
+
+
 @derivative("numpy.linalg.det", "scipy.linalg.det")
 def _det(call: NumPyCall, g: Any, a: Array) -> Pairs:
     yield a, (g * call.result)[..., None, None] * transposed(call.xp.linalg.inv(a))

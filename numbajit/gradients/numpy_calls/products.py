@@ -63,6 +63,8 @@ def _tensordot(call: NumPyCall, g: Any, a: Array, b: Array, axes: Any = 2) -> Pa
 
 @derivative("numpy.einsum")
 def _einsum(call: NumPyCall, g: Any, *args: Any, optimize: Any = False) -> Pairs:
+    inputs: Sequence[Labels]
+    output: Labels | None
     if isinstance(args[0], str):
         given, arrow, last = args[0].replace(" ", "").replace("...", ".").partition("->")
         operands, inputs, output = args[1:], given.split(","), last if arrow else None
@@ -101,7 +103,7 @@ def _contracted(
         arrays, others = zip(*inputs[:place], *inputs[place + 1 :], output, strict=True)
         kept = [label for label in dict.fromkeys(own) if any(label in each for each in others)]
         subscripts = f"{','.join(map(spelled, others))}->{spelled(kept)}"
-        found = call.xp.einsum(subscripts, *arrays, optimize=True)
+        found = call.array(call.xp.einsum(subscripts, *arrays, optimize=True))
         firsts = [own.index(label) for label in own]
         is_kept = (label in kept and firsts[axis] == axis for axis, label in enumerate(own))
         found = found[tuple(slice(None) if each else None for each in is_kept)]
@@ -190,3 +192,10 @@ def _correlate(call: NumPyCall, a: Array, v: Array, mode: str = "valid") -> Any:
 @rewriting("numpy.polyval")
 def _polyval(call: NumPyCall, p: Array, x: Array) -> Any:
     return functools.reduce(lambda total, each: total * x + each, p, call.xp.zeros_like(x))
+
+
+@rewriting("numpy.polynomial.polynomial.polyval")
+def _polyval_rising(call: NumPyCall, x: Array, c: Array) -> Any:
+    if c.ndim != 1:
+        raise call.unsupported("several polynomials")
+    return _polyval(call, c[::-1], x)

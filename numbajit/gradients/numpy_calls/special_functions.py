@@ -69,6 +69,17 @@ def _xlogy(call: NumPyCall, g: Any, x: Array, y: Array, /) -> Pairs:
     yield y, g * x / xp.where(is_flat, 1, argument)
 
 
+@rewriting(*(f"norm_gen.{name}" for name in ("pdf", "logpdf", "cdf", "logcdf", "sf", "logsf")))
+def _normal(call: NumPyCall, x: Array, loc: Array = 0, scale: Array = 1) -> Any:
+    """The methods of `scipy.stats.norm`."""
+    z, special = (x - loc) / scale, call.scipy("special")
+    if call.name.endswith("pdf"):
+        logarithm = -z * z / 2 - call.xp.log(scale * _ROOT_TAU)
+        return logarithm if call.name == "logpdf" else call.xp.exp(logarithm)
+    integral = special.log_ndtr if call.name.startswith("log") else special.ndtr
+    return integral(z if call.name.endswith("cdf") else -z)
+
+
 @rewriting("numpy.sinc")
 def _sinc(call: NumPyCall, x: Array) -> Any:
     """Near zero, the quotient's derivatives would cancel to nothing, so its series serves."""

@@ -41,10 +41,17 @@ def _logsumexp(
     return xp.log((terms if b is None else b * terms).sum(axis=axis, keepdims=bool(keepdims)))
 
 
-@rewriting("numpy.nansum", "numpy.nanmean")
-def _nansum(call: NumPyCall, a: Array, axis: Any = None, *, keepdims: bool = False) -> Any:
-    total = call.xp.where(a == a, a, 0).sum(axis=axis, keepdims=keepdims)
-    return total if call.name == "nansum" else total / (a == a).sum(axis=axis, keepdims=keepdims)
+@rewriting("numpy.nansum", "numpy.nanmean", "numpy.nanvar", "numpy.nanstd")
+def _without_nan(
+    call: NumPyCall, a: Array, axis: Any = None, *, ddof: Any = 0, keepdims: bool = False
+) -> Any:
+    def total(x: Any) -> Any:
+        return call.xp.where(a == a, x, 0).sum(axis=axis, keepdims=True)
+
+    found = total(a) if call.name == "nansum" else total(a) / total(1)
+    if call.name in ("nanvar", "nanstd"):
+        found = total((call.xp.where(a == a, a, 0) - found) ** 2) / (total(1) - ddof)
+    return (call.xp.sqrt(found) if call.name == "nanstd" else found).reshape(call.result.shape)
 
 
 @rewriting("numpy.nanmax", "numpy.nanmin")

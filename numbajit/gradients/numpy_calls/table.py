@@ -28,7 +28,7 @@ Pairs = Iterator[tuple[Any, Any]]
 Rule = Callable[..., Pairs]
 F = TypeVar("F", bound=Callable[..., Any])
 
-# By the function's full name. A method's begins with "ndarray" or "ufunc".
+# By the function's full name. A method's has its class's name in place of a module's.
 _RULES: dict[str, Rule] = {}
 _IN_CUPY = {"numpy": "cupy", "scipy": "cupyx.scipy"}
 
@@ -145,8 +145,9 @@ def _converted(call: NumPyCall, bound: BoundArguments, arrays: list[str]) -> Bou
 def _rule_of(call: LibraryCall) -> Rule | None:
     if hasattr(call.function, "is_method"):
         return _RULES.get(f"ndarray.{call.name}")
-    if type(getattr(call.function, "__self__", None)).__name__ == "ufunc":
-        return _RULES.get(f"ufunc.{call.name}")
+    owner = type(getattr(call.function, "__self__", None)).__name__
+    if of_method := _RULES.get(f"{owner}.{call.name}"):
+        return of_method
     for full_name, rule in _RULES.items():
         module, _, name = full_name.rpartition(".")
         package = module.partition(".")[0]

@@ -237,6 +237,17 @@ def _put_along_axis(trace: Trace, arr: Any, indices: Any, values: Any, axis: Any
     scatters.along(trace, x, "set", index, values, axis, wraps=True)
 
 
+def _fill_diagonal(trace: Trace, a: Any, val: Any) -> None:
+    """The library's is the quicker, but has no derivative."""
+    x, val = array(trace, a), trace.own(val)
+    length = min(x._shape, default=0)
+    is_whole = getattr(val, "_shape", ()) in ((), (length,))
+    if not (trace.memory.history and len(x._shape) == 2 and is_whole):
+        raise Unfusable
+    places = _arange(trace, length)
+    subscripts.set_item(trace, x, (places, places), val)
+
+
 def _bincount(trace: Trace, x: Any, /, weights: Any = None, minlength: Any = 0) -> ArrayTracer:
     index = index_array(trace, x)
     if weights is not None:
@@ -283,6 +294,7 @@ FUNCTIONS: dict[str, Any] = {
     "arange": _arange,
     "take_along_axis": _take_along_axis,
     "put_along_axis": _put_along_axis,
+    "fill_diagonal": _fill_diagonal,
     "bincount": _bincount,
 }
 # For each ufunc, its method `at`.
