@@ -14,7 +14,7 @@ from numbajit.primitives import control
 
 def range_constexpr(*bounds: int) -> range:
     """A range of constant bounds. A loop over it is unrolled, so its index is a constant."""
-    return control.range(*bounds, unroll=True)
+    return control.range(*bounds[:], unroll=True)  # the slice is for Jedi, as in `jit.range`
 
 
 def compile(function: Any, /, *args: Any, **kwargs: Any) -> Callable[..., Any]:

@@ -25,11 +25,21 @@ def _unary(function: Any) -> Callable[..., Any]:
     return apply
 
 
-acos, asin, atan = map(_unary, (math.acos, math.asin, math.atan))
-cos, sin, tan, tanh = map(_unary, (math.cos, math.sin, math.tan, math.tanh))
-erf, exp, exp2 = map(_unary, (math.erf, math.exp, math.exp2))
-log, log2, log10 = map(_unary, (math.log, math.log2, math.log10))
-rsqrt, sqrt = map(_unary, (primitives.rsqrt, math.sqrt))
+acos = _unary(math.acos)
+asin = _unary(math.asin)
+atan = _unary(math.atan)
+cos = _unary(math.cos)
+erf = _unary(math.erf)
+exp = _unary(math.exp)
+exp2 = _unary(math.exp2)
+log = _unary(math.log)
+log2 = _unary(math.log2)
+log10 = _unary(math.log10)
+rsqrt = _unary(primitives.rsqrt)
+sin = _unary(math.sin)
+sqrt = _unary(math.sqrt)
+tan = _unary(math.tan)
+tanh = _unary(math.tanh)
 
 
 def atan2(y: Any, x: Any, fastmath: bool = False) -> Any:
