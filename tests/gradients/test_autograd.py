@@ -136,6 +136,23 @@ def test_a_gradient_that_fusion_would_cut_short_is_refused(leaf):
         jit(asking)(x)
 
 
+def test_torch_func_gets_the_undecorated_function(leaf):
+    traced, x = jit(lambda x: (x * x).sum()), leaf(4)
+    traced(x)
+    torch.testing.assert_close(torch.func.grad(traced)(x), 2 * x)
+
+
+def test_a_write_to_what_only_the_fused_backward_needs(leaf):
+    def f(x, w):
+        h = x - 1
+        y = (h + w).sin() @ w
+        h[1:] = h[:-1] + 1
+        return h * y * (torch.arange(4, device=x.device) * 2).argsort()
+
+    x, w = leaf(4), leaf(4)
+    assert_like_eager(jit(f), [x, w], x, w)
+
+
 def test_kernels_record_a_node(leaf):
     product, squares = jit.elementwise(lambda x, y, n: x * y * n), jit.reduction()(lambda x: x * x)
     x, y = leaf(3, 4), leaf(4)

@@ -83,12 +83,15 @@ def _is_jax_tracing() -> bool:
 
 
 def _is_beyond_kernels(array: Any) -> bool:
-    """Whether only its library can read it: a sparse tensor, or an array of text or times."""
+    """Whether only its library can work on it: a sparse tensor, one that `torch.func` is
+    differentiating, or an array of text or times."""
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     if numpy and type(array) in (numpy.ndarray, numpy.memmap):
         return not dtypes.find(array.dtype)
     if not (torch and type(array) in (torch.Tensor, torch.nn.Parameter)):
         return False
+    if array.requires_grad and torch._C._are_functorch_transforms_active():
+        return True
     return array.layout is not torch.strided or array.is_nested or not dtypes.find(array.dtype)
 
 
@@ -126,7 +129,11 @@ def _describer_for(value: Any) -> Callable[[Any], Any] | None:
         source = PythonSource(**reader.names, kind=type(value))
         parts = [part.format("a") for part in reader.key]
         # With and without no_grad, the same arguments may meet parameters in different ways.
-        parts += ["records_gradients() and 1 + a.requires_grad"] * (library.name == "PyTorch")
+        if library.name == "PyTorch":
+            parts += ["records_gradients() and 1 + (a.requires_grad and 1 + is_transformed())"]
+            source.names["is_transformed"] = sys.modules[
+                "torch"
+            ]._C._are_functorch_transforms_active
         source.lines = [
             f"try: return kind, {', '.join(parts)}",
             "except RuntimeError: return kind",  # a sparse or nested tensor has no strides
