@@ -45,7 +45,7 @@ def run(options):
         times = {name: [] for name in calls}
         for turn in range(_TURNS):
             for name in list(calls)[:: (-1) ** turn]:
-                times[name].append(microseconds(calls[name], rounds=3))
+                times[name].append(microseconds(calls[name], seconds=0.01, rounds=3))
         medians = {name: statistics.median(each) for name, each in times.items()}
         rate = 2e-6 * m * n * k / medians[OURS]
         for name, time in medians.items():

@@ -227,8 +227,8 @@ def hopper_gemm(a, b, c, epilogue: cute.Constexpr = unchanged, tuning: cute.Cons
 
 
 class AmpereTuning(NamedTuple):
-    tile: tuple[int, int, int] = (128, 256, 64)
-    warps: tuple[int, int] = (2, 4)
+    tile: tuple[int, int, int] = (128, 128, 64)
+    warps: tuple[int, int] = (2, 2)
     stages: int = 3
     band: int = 8
 
