@@ -143,6 +143,8 @@ def _fixed(value: Any, subject: str) -> Static:
             raise not_constant(subject)
         if isinstance(leaf, Tensor) and isinstance(leaf.iterator, Pointer):
             raise error(TypeError, f"{subject} is Constexpr, so it cannot be a tensor.")
+        if getattr(leaf, "_is_tma", False) is True:
+            raise error(TypeError, f"{subject} is Constexpr, so it cannot be a TMA atom.")
     return operands.static(value, subject)
 
 

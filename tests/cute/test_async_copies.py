@@ -126,12 +126,13 @@ def test_tma_lays_out_shared_memory_and_keeps_to_the_edges(hopper, name):
         inside = tuple(slice(shape[axis]) for axis in slowest)
         # Each array lies in a larger one, of which a store must leave the rest.
         base = numbers([-(-shape[axis] // 16) * 16 for axis in slowest], dtype)
-        x, y = hopper.put(base), hopper.zeros(base.shape, dtype)
+        stored = np.full_like(base, 127)
+        x, y = hopper.put(base), hopper.put(stored)
         views = (each[inside].transpose(*np.argsort(slowest).tolist()) for each in (x, y))
         arrays.append((*views, hopper.zeros(math.prod(tile), dtype)))
         place = last_tile(shape, tile)
         part = tuple(slice(place[axis] * tile[axis], shape[axis]) for axis in slowest)
-        stored, loaded = np.zeros_like(base), np.zeros([tile[axis] for axis in slowest], dtype)
+        loaded = np.zeros([tile[axis] for axis in slowest], dtype)
         stored[part] = loaded[tuple(map(slice, base[part].shape))] = base[part]
         wanted += [(arrays[-1][2], swizzled(loaded, bits)), (y, stored)]
     move_last_tiles(arrays, name)

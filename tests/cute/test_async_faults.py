@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from async_kernels import Fault, launcher_of_one_load, launcher_of_outer_sums, sum_of_tiles
 
+import numbajit as jit
 from numbajit import cute
 
 
@@ -81,3 +82,31 @@ def test_a_load_takes_effect_only_when_it_is_waited_for():
     assert not np.isin(out, x).any()
     launch(x, out, int(Fault.NONE))
     assert (out == x[63::-1]).all()
+
+
+@cute.kernel(check=True)
+def last_block_adds(parts, count, out, fences, stray):
+    x, y, _ = cute.arch.block_idx()
+    parts[x, y] = 1 + x + y
+    cute.arch.cluster_arrive()
+    cute.arch.cluster_wait()
+    if x == 2 and y == 3 and stray:
+        parts[1, 1] = 0
+    if fences:
+        jit.threadfence()
+    if jit.atomic_add(count, 0, 1) == cute.size(parts) - 1:
+        for i in range(cute.size(parts)):
+            out[0] += parts[i]
+
+
+def test_only_fences_and_atomics_order_different_clusters():
+    def total(fences, stray):
+        out, count = np.zeros((2, 1), "int32")
+        last_block_adds(ones(4, 4), count, out, fences, stray).launch((4, 4), cluster=(2, 2))
+        return out[0]
+
+    assert total(True, False) == 64
+    with pytest.raises(RuntimeError, match=r"Data race.* reads .* block \(0, 0, 0\) writes"):
+        total(False, False)
+    with pytest.raises(RuntimeError, match=r"race.*\(2, 3, 0\) writes .* \(1, 1, 0\) writes"):
+        total(True, True)
