@@ -188,7 +188,7 @@ def _largest_box(steps: list[tuple[int, int, Any]], count: int) -> dict[int, int
     return box
 
 
-def _mapped(tensor: Tensor, box: dict[int, int], swizzle_bytes: int) -> Mapped:
+def _mapped(tensor: Tensor, box: dict[int, int], swizzle_bytes: int, is_stored: bool) -> Mapped:
     """Check an array against what TMA can address."""
     start, modes = tensor._pointer, tensor._plain._flat
     buffer, itemsize = pointers.flat(start.memory.buffer), dtypes.resolve(start.dtype).itemsize
@@ -214,6 +214,12 @@ def _mapped(tensor: Tensor, box: dict[int, int], swizzle_bytes: int) -> Mapped:
     if past := (buffer.remainder + offset) % _UNIT:
         message = f"{problem} it starts {past} bytes past a multiple of {_UNIT}."
         raise error(ValueError, f"{message} {advice}")
+    if is_stored and (row := extents[0] * itemsize) % _UNIT:
+        raise error(
+            ValueError,
+            f"{problem} a store writes {_UNIT} bytes at a time, so it would write past rows of "
+            f"{row} bytes. Pad the array, or store it with plain copies.",
+        )
     sizes = tuple(extents), tuple(strides[1:]), tuple(box.values())
     return Mapped(buffer.slot, TensorMap(offset, itemsize, *sizes, swizzle_bytes))
 
@@ -265,7 +271,8 @@ def make_tiled_tma_atom(
             f"each must start at a multiple of {_BOX_ALIGNMENT} bytes. Use a larger tile.",
         )
     box |= {axis: 1 for axis in range(rank) if axis not in box}
-    own = op, memory, _mapped(gmem_tensor, box, span), tuple(box), tuple(box.values()), swizzle
+    mapped = _mapped(gmem_tensor, box, span, isinstance(op, CopyBulkTensorTileS2GOp))
+    own = op, memory, mapped, tuple(box), tuple(box.values()), swizzle
     return TmaAtom(start.dtype, math.prod(box.values()), _UNIT, *own, num_multicast), places
 
 

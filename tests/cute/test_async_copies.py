@@ -128,11 +128,15 @@ def test_tma_lays_out_shared_memory_and_keeps_to_the_edges(hopper, name):
         base = numbers([-(-shape[axis] // 16) * 16 for axis in slowest], dtype)
         stored = np.full_like(base, 127)
         x, y = hopper.put(base), hopper.put(stored)
-        views = (each[inside].transpose(*np.argsort(slowest).tolist()) for each in (x, y))
+        # The stored array's rows are whole 16 bytes, and so end with some of the loaded zeros.
+        row = shape[fastest[0]] + -shape[fastest[0]] % (16 // base.itemsize)
+        views = x[inside], y[(*inside[:-1], slice(row))]
+        views = (each.transpose(*np.argsort(slowest).tolist()) for each in views)
         arrays.append((*views, hopper.zeros(math.prod(tile), dtype)))
         place = last_tile(shape, tile)
         part = tuple(slice(place[axis] * tile[axis], shape[axis]) for axis in slowest)
         loaded = np.zeros([tile[axis] for axis in slowest], dtype)
+        stored[(*part[:-1], slice(part[-1].start, row))] = 0
         stored[part] = loaded[tuple(map(slice, base[part].shape))] = base[part]
         wanted += [(arrays[-1][2], swizzled(loaded, bits)), (y, stored)]
     move_last_tiles(arrays, name)
@@ -292,6 +296,12 @@ def test_what_tma_cannot_move_is_refused_on_the_host(x, layout, message):
 
     with pytest.raises(ValueError, match=message + r"(.|\n)*make_tiled_tma_atom\(LOAD"):
         launch(x)
+
+
+def test_a_store_that_would_write_past_the_rows_is_refused():
+    launch = cute.jit(lambda x: cpasync.make_tiled_tma_atom(STORE, x, ROWS, (8, 32)))
+    with pytest.raises(ValueError, match="would write past rows of 120 bytes"):
+        launch(numbers((9, 32))[:, :30])
 
 
 def shared(layout):
