@@ -85,7 +85,7 @@ xp.einsum("bii->b", t), xp.einsum("...ij,jk", t, a), xp.einsum("i,ij,j", u, a, v
 xp.einsum(a, [1, 0]), xp.einsum("ij,ij->j", a[:1], a), xp.einsum("ij,k->k", a, u)
 xp.kron(u, a), xp.cross(b, u), xp.subtract.outer(u, a), xp.linalg.matrix_power(s, -3)
 xp.convolve(u, v), xp.convolve(v, v, "same"), xp.correlate(v[:2], u, "same"), xp.polyval(u, a)
-xp.linalg.solve(s, u), xp.linalg.solve(t, a), xp.linalg.solve(s, t)
+xp.linalg.solve(s, u), xp.linalg.solve(s, a), xp.linalg.solve(t, t * t)
 xp.linalg.inv(t), xp.linalg.det(t), xp.linalg.slogdet(-s)[1], xp.linalg.pinv(a)
 xp.linalg.cholesky(t), xp.linalg.eigvalsh(s, "U"), xp.linalg.eigh(t)[1] ** 2
 [x**2 for x in xp.linalg.svd(a, False)], xp.linalg.svd(b, False)[0] ** 2
@@ -113,6 +113,7 @@ xp.array([[c, 1.0], [u[0] * c, v[1]]]), xp.array([u, u], ndmin=3), xp.mean([c, u
 xp.dot([c, 2, u[0]], s), xp.linalg.slogdet([[c, 3], [u[0], 1]])[1], xp.linalg.norm([c, u[0]])
 xp.block([[s, a], [b, xp.eye(4)]]), xp.insert(u, 1, c), xp.linalg.multi_dot([a, b, u])
 linalg.cho_solve(linalg.cho_factor(s), u), linalg.cho_solve((s, True), a), linalg.cholesky(s, True)
+xp.linalg.solve(t, a), xp.linalg.solve(s, t), xp.linalg.solve(t, u)
 linalg.solve(s, a), linalg.inv(s), linalg.det(s), linalg.toeplitz(u, v), linalg.block_diag(a, u)
 scipy.spatial.distance.cdist(b, s), xp.logaddexp.reduce(a), special.logsumexp(a, b=v)
 scipy.stats.norm.logpdf(a, v, c), scipy.stats.norm.sf(u), xp.polynomial.polynomial.polyval(a, u)

@@ -110,7 +110,7 @@ def test_a_traced_function_is_left_to_xla_but_its_kernels_run(jax):
     @jit.jit
     def f(x):
         y = jit.if_then_else(x > 1, jit.exp(x), jit.max(jit.rsqrt(x + 1), 0.75))
-        return axpy(2, jit.float32(jit.cast(y, "float16")) @ weights, x)
+        return axpy(2, jit.float32(jit.cast(4 * y, "int16")) @ weights, x)
 
     x = jnp.asarray(integers(3, 4))
     expected = np.asarray(f(x))

@@ -14,7 +14,7 @@ _SLOPES: dict[str, Callable[[Any, Any, Any, Any], Any]] = {
     "gammaln": lambda xp, special, x, y: special.digamma(x),
     "loggamma": lambda xp, special, x, y: special.digamma(x),
     "gamma": lambda xp, special, x, y: y * special.digamma(x),
-    "digamma": lambda xp, special, x, y: special.polygamma(1, x),
+    "digamma": lambda xp, special, x, y: special.polygamma(xp.asarray(1), x),
     "logit": lambda xp, special, x, y: 1 / (x * (1 - x)),
     "log_expit": lambda xp, special, x, y: special.expit(-x),
     "softplus": lambda xp, special, x, y: special.expit(x),
@@ -50,7 +50,7 @@ for _name, _slope in _SLOPES.items():
 
 
 @derivative("scipy.special.polygamma")
-def _polygamma(call: NumPyCall, g: Any, n: Any, x: Array) -> Pairs:
+def _polygamma(call: NumPyCall, g: Any, n: Array, x: Array) -> Pairs:
     yield x, g * call.function(n + 1, x)
 
 

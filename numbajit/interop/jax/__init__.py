@@ -14,7 +14,7 @@ from numbajit.arrays.view import HOST
 from numbajit.errors import caller, error
 from numbajit.interop.jax.computations import KernelCall, Types
 from numbajit.interop.jax.primitive import apply
-from numbajit.interop.jax.staging import Place, StagedArray
+from numbajit.interop.jax.staging import Placement, StagedArray
 from numbajit.kernels.mapped import MappedKernel
 from numbajit.primitives.internal import tuple_map, with_weakness
 from numbajit.request import Static
@@ -37,7 +37,7 @@ def call(kernel: MappedKernel, settings: Any, stream: int | None, arguments: Any
         for position, value in enumerate(arguments)
         if is_jax_tracer(value) or (position not in kernel._fixed and library_of(value))
     }
-    place = Place(HOST, 0)
+    place = Placement(HOST, 0)
     abstract = [
         StagedArray(arrays[n], place, True) if n in arrays else x for n, x in enumerate(arguments)
     ]

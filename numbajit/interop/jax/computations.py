@@ -46,7 +46,7 @@ class KernelCall:
 
 
 @dataclass(frozen=True, repr=False)
-class Pullback:
+class VjpOf:
     """From the inputs and the cotangents of the `active` results, those of the `moving` inputs."""
 
     of: Computation
@@ -70,7 +70,7 @@ class Pullback:
 
 
 @dataclass(frozen=True, repr=False)
-class Pushforward:
+class JvpOf:
     """From the inputs and the tangents of the `moving` ones, those of the `active` results."""
 
     of: Computation
@@ -102,7 +102,7 @@ class Pushforward:
         return pushed
 
 
-Computation = KernelCall | Pullback | Pushforward
+Computation = KernelCall | VjpOf | JvpOf
 
 
 @functools.lru_cache(_MOST_TRACED)

@@ -20,12 +20,12 @@ from numbajit.driver import devices
 from numbajit.errors import Error, error, for_user
 from numbajit.interop.jax.computations import (
     Computation,
-    Pullback,
-    Pushforward,
+    JvpOf,
+    VjpOf,
     called_from,
     traced,
 )
-from numbajit.interop.jax.staging import Place, StagedArray
+from numbajit.interop.jax.staging import Placement, StagedArray
 
 _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 _PRIMITIVE = Primitive("numbajit")
@@ -57,7 +57,7 @@ def _result_types(*arrays: Any, computation: Computation, depth: int) -> list[An
 
 
 def _staged(is_on_gpu: bool, *arrays: Any, computation: Computation, depth: int) -> list[Any]:
-    place = Place(devices.current_ordinal() if is_on_gpu else HOST, depth)
+    place = Placement(devices.current_ordinal() if is_on_gpu else HOST, depth)
     try:
         results = traced(computation)(*(StagedArray(x, place, readonly=True) for x in arrays))
     except Error as problem:  # by now the caller is JAX, and not the user's line
@@ -94,7 +94,7 @@ def _with_tangents(
 ) -> tuple[list[Any], list[Any]]:
     results = apply(computation, arrays, depth)
     moving = tuple(n for n, tangent in enumerate(tangents) if type(tangent) is not ad.Zero)
-    derivative = Pushforward(computation, moving)
+    derivative = JvpOf(computation, moving)
     given = [*arrays, *(tangents[n] for n in moving)]
     found = apply(derivative, given, depth) if derivative.active else []
     by_result = dict(zip(derivative.active, found, strict=True))
@@ -105,7 +105,7 @@ def _with_tangents(
 def _transposed(
     cotangents: Sequence[Any], *operands: Any, computation: Computation, depth: int
 ) -> list[Any]:
-    if not isinstance(computation, Pushforward):
+    if not isinstance(computation, JvpOf):
         raise error(TypeError, f"JAX cannot tell that {computation} is linear. Use jax.vjp.")
     count = len(computation.of.inputs)
     unknown = [n for n, operand in enumerate(operands) if ad.is_undefined_primal(operand)]
@@ -116,7 +116,7 @@ def _transposed(
     found: list[Any] = [None] * len(operands)
     if given and unknown:
         moving = tuple(computation.moving[n - count] for n in unknown)
-        pullback = Pullback(computation.of, moving, tuple(given))
+        pullback = VjpOf(computation.of, moving, tuple(given))
         gradients = apply(pullback, [*operands[:count], *given.values()], depth)
         for n, gradient in zip(unknown, gradients, strict=True):
             shared = [axis for axis in range(depth) if operands[n].aval.shape[axis] == 1]

@@ -25,7 +25,7 @@ from numbajit.runtime.plan import Batch, Buffer, buffers_in
 _ADDRESSES = itertools.count(1 << 48, 1 << 48)
 
 
-class _Staging(Library):
+class _Xla(Library):
     name = "XLA"
     is_staged = True
 
@@ -36,7 +36,7 @@ class _Staging(Library):
     def allocator(
         self, dtype: DType, shape: Shape, order: Sequence[int], device: int
     ) -> Callable[[], Any]:
-        return lambda: StagedArray(jnp.empty(shape, dtype.to_numpy()), Place(device, 0))
+        return lambda: StagedArray(jnp.empty(shape, dtype.to_numpy()), Placement(device, 0))
 
     def stage(self, kernel: Kernel, settings: Any, operands: Operands) -> Any:
         if isinstance(kernel, SequenceKernel):  # XLA joins launches itself
@@ -44,7 +44,7 @@ class _Staging(Library):
         return _launch(kernel, settings, operands)
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     device: int
     # How many leading axes belong to `jax.vmap`, and are hidden from kernels.
     depth: int
@@ -53,9 +53,9 @@ class Place(NamedTuple):
 class StagedArray:
     """One call's view of a JAX array. A leading axis of length 1 is shared by the batch."""
 
-    _numbajit_library = _Staging()
+    _numbajit_library = _Xla()
 
-    def __init__(self, value: Any, place: Place, readonly: bool = False) -> None:
+    def __init__(self, value: Any, place: Placement, readonly: bool = False) -> None:
         self.value, self.place, self.readonly = value, place, readonly
         self.shape, self.dtype = value.shape[place.depth :], element_type(value.dtype)
         self.address = next(_ADDRESSES)
@@ -68,7 +68,7 @@ class StagedArray:
 def _launch(kernel: Kernel, settings: Any, operands: Operands) -> Any:
     arrays: list[StagedArray] = operands.given
     shape = jnp.broadcast_shapes(*(array.batch_shape for array in arrays))
-    place = Place(arrays[0].place.device, len(shape))
+    place = Placement(arrays[0].place.device, len(shape))
     fusion = kernel._fusion if isinstance(kernel, FusedKernel) else None
     outputs = fusion.outputs if fusion else ()
     updated = [operands.arguments[each.argument] for each in outputs if each.argument is not None]
