@@ -91,7 +91,16 @@ def kernel_microseconds(launch):
 
 
 def prepare(name):
-    return {label: first_launch(PROGRAMS[name], cuda) for label, cuda in _modules().items()}
+    """Both launches use the same memory, as contended atomics depend on their cache slices."""
+    launches = {label: first_launch(PROGRAMS[name], cuda) for label, cuda in _modules().items()}
+    own = launches[OURS]
+    pairs = zip(own.args, launches[NUMBA].args, strict=True)
+    shared = [ours.as_cuda_array(theirs) if _holds_numbers(x) else x for x, theirs in pairs]
+    return launches | {OURS: functools.partial(own.func, *shared, **own.keywords)}
+
+
+def _holds_numbers(value):
+    return hasattr(value, "copy_to_host") and value.dtype.kind != "V"
 
 
 def small_launches(cuda):
