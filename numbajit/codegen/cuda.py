@@ -8,6 +8,7 @@ from typing import Any
 
 from cuda.bindings import nvjitlink, nvvm
 
+from numbajit.codegen.clamps import with_safe_clamps
 from numbajit.compiler.ir.instructions import WIDEST_ACCESS
 from numbajit.compiler.kernel import Lowered
 from numbajit.compiler.numba_bridge.environment import libdevice
@@ -48,7 +49,7 @@ def versions() -> dict[str, str | None]:
 
 def generate(lowered: Lowered, request: Request, arch: str) -> tuple[str, bytes, Usage, list[str]]:
     """The PTX, the cubin, what the kernel uses, and the assembler's reasons why it may be slow."""
-    ptx = _to_ptx(lowered, request, arch)
+    ptx = with_safe_clamps(plain := _to_ptx(lowered, request, arch))
     inputs: str | list[bytes] = ptx
     options: tuple[str, ...] = ()
     # nvJitLink takes PTX for only a part of a program. ptxas then ignores setmaxnreg, and runs
@@ -58,6 +59,12 @@ def generate(lowered: Lowered, request: Request, arch: str) -> tuple[str, bytes,
     is_misaligned = dynamic and int(dynamic[1]) > WIDEST_ACCESS and lowered.shared_bytes
     if "setmaxnreg" in ptx or "wgmma" in ptx or is_misaligned:
         inputs, options = _whole_program(lowered, request, arch)
+        if ptx != plain and nvjitlink.version() < (13, 5):
+            message = (
+                f"{request.name} tests whether max(min(a, b), 0) equals a or b, which this CUDA "
+                "compiles wrongly. Compare a with b instead, or install nvJitLink 13.5."
+            )
+            raise error(RuntimeError, message)
     cubin, log = _link(inputs, request, arch, *options)
     # ptxas takes a cap as leave to use that many registers, which can halve the resident blocks.
     # So it gets one only when the block would not launch otherwise.
@@ -81,7 +88,7 @@ def export(lowered: Lowered, request: ExportRequest, arch: str, output: str) -> 
         raise error(TypeError, message)
     if output == "ltoir":
         return _nvvm(lowered, request, arch, "-gen-lto")
-    ptx = _to_ptx(lowered, request, arch)
+    ptx = with_safe_clamps(_to_ptx(lowered, request, arch))
     # Assembling it also shows that the PTX is sound.
     cubin, _ = _link(ptx, request, arch)
     return cubin if output == "cubin" else ptx

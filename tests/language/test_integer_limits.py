@@ -117,3 +117,26 @@ def test_long_steps_in_32_bits(device):
             out[2], i = out[2] + 1, i - 2**30
 
     assert_like_python(device, walk, (2**30 - 1,), (2**31 - 1,), (7,))
+
+
+def test_a_clamp_that_is_compared_with_its_limit(device):
+    @jit.elementwise
+    def saturates(x):
+        clamped = max(min(x, 64), 0)
+        return clamped, clamped == 64
+
+    x = np.array([-5, 0, 63, 64, 65], "int32")
+    clamped, is_full = map(jit.to_host, saturates(device.put(x)))
+    assert np.array_equal(clamped, np.clip(x, 0, 64))
+    assert np.array_equal(is_full, x >= 64)
+
+
+def test_no_clamp_reaches_ptxas_beside_its_comparison(compiler):
+    @jit.rawkernel
+    def saturates(x):
+        x[0] = clamped = max(min(x[0], 64), 0)
+        x[1] = clamped == 64
+
+    ptx = saturates.compile(np.zeros(2, "int32"), arch="sm_90").ptx
+    assert "min.s32" in ptx
+    assert "max.s32" not in ptx
