@@ -21,6 +21,7 @@ SUITES = (
     "training",
     "cute",
     "gemm",
+    "tiles",
     "dataframes",
     "launch",
     "numba_cuda",

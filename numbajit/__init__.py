@@ -69,6 +69,7 @@ from numbajit.primitives.sync import (
     syncwarp,
     threadfence,
 )
+from numbajit.primitives.tiles import dot, tiles
 from numbajit.primitives.warp import (
     all_sync,
     any_sync,
@@ -79,6 +80,7 @@ from numbajit.primitives.warp import (
     shfl_xor_sync,
 )
 from numbajit.profiling.measuring import benchmark
+from numbajit.tile.kernel import tiled
 from numbajit.tracing.function import jit as _trace
 from numbajit.tuning.autotuned import autotune
 
@@ -181,6 +183,7 @@ __all__ = [
     "const_expr",
     "cos",
     "custom_vjp",
+    "dot",
     "elementwise",
     "exp",
     "export",
@@ -227,6 +230,8 @@ __all__ = [
     "threadIdx",
     "thread_id",
     "threadfence",
+    "tiled",
+    "tiles",
     "to_device",
     "to_host",
     "udf",

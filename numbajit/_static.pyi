@@ -153,6 +153,7 @@ class jit(TracedFunction[..., Any]):
     const_expr = _Unbound(numbajit.const_expr)
     cos = _Unbound(numbajit.cos)
     custom_vjp = _Unbound(numbajit.custom_vjp)
+    dot = _Unbound(numbajit.dot)
     elementwise = _Unbound(numbajit.elementwise)
     exp = _Unbound(numbajit.exp)
     export = _Unbound(numbajit.export)
@@ -190,6 +191,8 @@ class jit(TracedFunction[..., Any]):
     tan = _Unbound(numbajit.tan)
     thread_id = _Unbound(numbajit.thread_id)
     threadfence = _Unbound(numbajit.threadfence)
+    tiled = _Unbound(numbajit.tiled)
+    tiles = _Unbound(numbajit.tiles)
     to_device = _Unbound(numbajit.to_device)
     to_host = _Unbound(numbajit.to_host)
     unroll = _Unbound(numbajit.unroll)
@@ -215,6 +218,6 @@ class jit(TracedFunction[..., Any]):
             shfl_xor_sync, sin, sqrt, syncthreads, syncwarp, tan, threadIdx, thread_id, threadfence,
             to_device, to_host, udf, uint16, uint32, uint64, uint8, unroll, warp_id, warp_reduce,
             warp_scan, warpsize, while_loop, atomic_nanmax, atomic_nanmin, fma, rsqrt,
-            custom_vjp, grad, value_and_grad, vjp,
+            custom_vjp, grad, value_and_grad, vjp, dot, tiled, tiles,
             float8_e4m3fn, float8_e5m2,
         )  # fmt: skip

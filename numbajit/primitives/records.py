@@ -14,6 +14,8 @@ from numbajit.errors import Error, error, for_user
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# The ambient name of a function that is offered each call, and gives its result or None.
+INTERCEPTOR = "interceptor"
 STAGED_FUNCTIONS: set[Callable[..., Any]] = set()
 PROPAGATING_FUNCTIONS: set[Callable[..., Any]] = set()
 _ARITHMETIC = "add sub mul truediv floordiv mod pow lshift rshift and or xor matmul"

@@ -49,6 +49,7 @@ class Situation(NamedTuple):
     most_cluster_blocks: int = 1
     multiprocessors: int = 1
     batch: Batch | None = None
+    arch: str = "cpu"
 
 
 class Kernel(DeviceFunction):
@@ -216,7 +217,8 @@ class Kernel(DeviceFunction):
         infer = functools.partial(self._infer, guards)
         facts = slots, backend.has_warps, keeps_layout, overlaps, infer
         machine = backend.most_cluster_blocks, backend.multiprocessors
-        plan = self._plan(Situation(settings, tuple(operands), *facts, *machine, batch))
+        situation = Situation(settings, tuple(operands), *facts, *machine, batch, backend.arch)
+        plan = self._plan(situation)
         return launches.prepare(self.__name__, plan, self._request, self._programs, backend, guards)
 
     def _request(self, function: Any, packing: Packing, facts: LaunchFacts) -> Request:
@@ -249,7 +251,8 @@ class Kernel(DeviceFunction):
                 arch = backends.for_device(device).arch
             settings, slots = self._validated(settings), len(operands.values)
             situation = self._imagined(settings, operands.described, slots)
-            plan = self._plan(situation._replace(has_warps=arch != "cpu", keeps_layout=True))
+            situation = situation._replace(has_warps=arch != "cpu", keeps_layout=True, arch=arch)
+            plan = self._plan(situation)
             if not plan.steps:
                 raise error(
                     ValueError, "Empty arrays need no kernel. Give examples with some elements."

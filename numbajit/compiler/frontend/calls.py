@@ -47,7 +47,7 @@ from numbajit.primitives.derivatives import DIFFERENTIATING, HasOwnDerivative
 from numbajit.primitives.internal import COMPILE_TIME_FUNCTIONS
 from numbajit.primitives.numba_calls import call_as_numba, njit_parts
 from numbajit.primitives.overloads import users_overloads
-from numbajit.primitives.records import STAGED_FUNCTIONS, Deferred, Record
+from numbajit.primitives.records import INTERCEPTOR, STAGED_FUNCTIONS, Deferred, Record
 
 if TYPE_CHECKING:
     from numbajit.compiler.frontend.evaluator import Evaluator
@@ -150,6 +150,9 @@ def _call_object(
 ) -> Value:
     hashable = type(target).__hash__ is not None
     arguments = variants.as_needed_by(evaluator, target, arguments)
+    intercept: Any = evaluator.ambient.get(INTERCEPTOR)
+    if intercept and hashable and (result := intercept.value(target, arguments, keywords)):
+        return result
     is_users = hashable and target in OVERLOADS and evaluator.in_user_code
     is_users = is_users and bool(users_overloads(target))
     is_built_in = hashable and not (is_users and _may_be_replaced(target))

@@ -48,7 +48,7 @@ _ELEMENTWISE = {
 _ON_ARRAYS = {*BINARY, *UNARY, abs, pow, np.where, np.clip, np.round, np.around, np.real, np.imag}
 
 
-def _is_elementwise(function: Any) -> bool:
+def is_elementwise(function: Any) -> bool:
     if isinstance(function, Primitive) and function.__module__ == functions.__name__:
         return True
     return bool(
@@ -102,7 +102,7 @@ def call_on(
             result = result or try_method(evaluator, "_is_in", *arguments[::-1])
         if result:
             return result
-    if _is_elementwise(function):
+    if is_elementwise(function):
         for argument in arguments:
             if method := _declared(argument, "_elementwise"):
                 given = [argument, Constant(function), *arguments]

@@ -121,8 +121,9 @@ _WITH_EFFECTS = {
     "grid_barrier": "int64 ->",
     "clock": "-> int64",
 }
-# Code that the compiler cannot see into. The attribute is a `Snippet`, or a `Call`.
-_OPAQUE = {"ptx call": "any... -> any..."}
+# Code that the compiler cannot see into. The attribute is a `Snippet`, or a `Call`. A step on whole
+# tiles is replaced by scalar code before any pass.
+_OPAQUE = {"ptx call tile": "any... -> any..."}
 
 SIGNATURES = {
     name: OperationType(operands.split(), results.split(), has_effect)

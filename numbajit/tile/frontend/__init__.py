@@ -1,0 +1,1 @@
+"""Evaluates a tiled function to a graph in which whole tiles are values."""

@@ -1,0 +1,1 @@
+"""Lays each tile over the threads of a block."""

@@ -1,0 +1,123 @@
+"""Loads, stores and atomic additions of a thread's elements, in packs as wide as can be."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from numbajit.compiler.frontend.values import Array, Number
+from numbajit.compiler.ir.graph import Literal, Operand, Operation
+from numbajit.dtypes import int64
+from numbajit.language import arrays
+from numbajit.primitives.atomics import atomic_add
+from numbajit.tile.gpu import layouts
+from numbajit.tile.gpu.layouts import BitLayout, Fragment, Offset
+from numbajit.tile.gpu.threads import ThreadCode, divisor_of
+from numbajit.tile.ir import kind_of
+
+
+class Pack(NamedTuple):
+    offsets: list[Offset]
+    exists: Operand
+    # Its first element, and for the checker's reports that element's index in the array.
+    first: Array
+    index: list[Operand]
+
+
+class ThreadAccess:
+    """`indices` has the fragments of the step's index tiles."""
+
+    def __init__(
+        self, code: ThreadCode, step: Operation, layout: BitLayout, indices: Sequence[Fragment]
+    ) -> None:
+        self.code, self.step, self.layout = code, step, layout
+        self.access = access = step.attribute.detail
+        self.starts, self.lengths, tiles = access.split(code.operands(step))
+        self._indices = list(zip(indices, tiles, strict=True))
+        self.offsets = layouts.offsets(layout, access.sizes)
+
+    def _width(self, lengths: Sequence[Operand | None]) -> int:
+        axis = self.code.program.unit_axis(self.access)
+        if axis is None or kind_of(self.step) == "add":
+            return 1
+        run = layouts.run_length(self.layout, self.access.sizes, axis)
+        return divisor_of(lengths[axis], math.gcd(run, self.code.program.alignment(self.step)))
+
+    def packs(self, lengths: Sequence[Operand | None]) -> Iterator[Pack]:
+        code, access = self.code, self.access
+        array, strides = code.array(access.array)
+        origin = [
+            start
+            if axis is None
+            else code.integer(
+                "add", start, code.integer("mul", code.coordinate(self.layout, axis), step)
+            )
+            for start, (axis, step, _) in zip(self.starts, access.terms, strict=True)
+        ]
+        base = self._moved(array, origin, strides)
+        exists, width = code.existence(self.layout, lengths), self._width(lengths)
+        unit = code.program.unit_axis(access) or 0
+        for offset in self.offsets:
+            if width > 1 and offset[unit] % width:
+                continue
+            distances = self._distances(offset)
+            run = [layouts.moved(offset, unit, offset[unit] + n) for n in range(1, width)]
+            pairs = zip(origin, distances, strict=True) if code.evaluator.watches else ()
+            index = [code.integer("add", *pair) for pair in pairs]
+            yield Pack([offset, *run], exists(offset), self._moved(base, distances, strides), index)
+
+    def _distances(self, offset: Offset) -> list[Operand]:
+        """From the thread's first element, along each of the array's axes."""
+        found, indices = [], iter(self._indices)
+        for axis, step, is_gathered in self.access.terms:
+            distance: Operand = Literal(int64, 0 if axis is None else offset[axis])
+            if is_gathered:
+                fragment, tile = next(indices)
+                distance = fragment[layouts.broadcast_offset(offset, tile.type.sizes)].operand
+            found.append(self.code.integer("mul", distance, step))
+        return found
+
+    def _moved(self, array: Array, index: Sequence[Operand], strides: Sequence[Operand]) -> Array:
+        total: Operand = Literal(int64, 0)
+        for pair in zip(index, strides, strict=True):
+            # Padding may hold any index, so this may wrap.
+            total = self.code.builder.compute("add", total, self.code.builder.compute("mul", *pair))
+        pointer = arrays.advanced(self.code.builder, array, total)
+        return array.replace(pointer=pointer, shape=(), strides=())
+
+    def load(self) -> Fragment:
+        """Padding is read as zeros."""
+        code = self.code
+        zero = code.zero(self.step.results[0].type.dtype)
+
+        def emit(lengths: Sequence[Operand | None]) -> list[Number]:
+            fragment = {}
+            for offsets, exists, first, index in self.packs(lengths):
+                count = len(offsets)
+                read: Any = lambda: arrays.load(code.evaluator, first, count, count > 1, index)  # noqa: B023, E731
+                values = code.either(exists, read, lambda: [zero] * count)  # noqa: B023
+                fragment.update(zip(offsets, values, strict=True))
+            return [fragment[offset] for offset in self.offsets]
+
+        values = code.whole_or_edge(self.access.sizes, self.lengths, emit)
+        return dict(zip(self.offsets, values, strict=True))
+
+    def store(self, fragment: Fragment) -> None:
+        code, sizes = self.code, self.step.operands[-1].type.sizes
+
+        def write(pack: Pack) -> list[Number]:
+            values = tuple(fragment[layouts.broadcast_offset(at, sizes)] for at in pack.offsets)
+            if kind_of(self.step) == "add":
+                code.call(atomic_add, pack.first, (), *values)
+            else:
+                arrays.store(code.evaluator, pack.first, values, len(values) > 1, pack.index)
+            return []
+
+        def emit(lengths: Sequence[Operand | None]) -> list[Number]:
+            for pack in self.packs(lengths):
+                code.either(pack.exists, lambda: write(pack))  # noqa: B023
+            return []
+
+        is_original = code.is_original(self.layout)
+        code.either(is_original, lambda: code.whole_or_edge(self.access.sizes, self.lengths, emit))

@@ -1,0 +1,88 @@
+"""What a thread can work out about its own elements of a tile."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from numbajit.compiler.frontend.values import Number
+from numbajit.compiler.ir.graph import Literal, Operand
+from numbajit.dtypes import int64
+from numbajit.primitives import indexing, sync
+from numbajit.tile.gpu import layouts
+from numbajit.tile.gpu.layouts import BitLayout, Offset
+from numbajit.tile.ir import Sizes
+from numbajit.tile.lowering import NO, YES, TileLowering
+
+
+class ThreadCode(TileLowering):
+    def thread(self) -> Operand:
+        """Its number among the threads that hold tiles."""
+        return self.context.operand(self.call(indexing.threadIdx).items[0])
+
+    def barrier(self) -> None:
+        """Wait for the threads that hold tiles."""
+        self.call(sync.syncthreads)
+
+    def gathered_bits(self, places: Sequence[int | None]) -> Operand:
+        """The number that has each bit of the thread's number at its place, if it has one."""
+        masks: dict[int, int] = {}
+        for bit, place in enumerate(places):
+            if place is not None:
+                masks[place - bit] = masks.get(place - bit, 0) | 1 << bit
+        total: Operand = Literal(int64, 0)
+        for shift, mask in masks.items():
+            bits = self.integer("and", self.thread(), mask)
+            total = self.integer(
+                "add", total, self.integer("shl" if shift > 0 else "shr", bits, abs(shift))
+            )
+        return total
+
+    def coordinate(self, layout: BitLayout, axis: int) -> Operand:
+        """That of the thread's first element."""
+        return self.gathered_bits([bit[1] if bit and bit[0] == axis else None for bit in layout])
+
+    def has_bits(self, mask: int, wanted: int = 0) -> Operand:
+        """Whether the thread's number has these values under a mask."""
+        return self.integer("eq", self.integer("and", self.thread(), mask), wanted) if mask else YES
+
+    def is_original(self, layout: BitLayout) -> Operand:
+        """Of the threads that hold the same elements, it is true in one."""
+        return self.has_bits(sum(1 << at for at, bit in enumerate(layout) if bit is None))
+
+    def existence(
+        self, layout: BitLayout, lengths: Sequence[Operand | None]
+    ) -> Callable[[Offset], Operand]:
+        """A test of whether an element is no padding, along the axes that have a length."""
+        room = {
+            axis: self.integer("sub", length, self.coordinate(layout, axis))
+            for axis, length in enumerate(lengths)
+            if length is not None
+        }
+
+        def along(axis: int, at: int) -> Operand:
+            length, last = lengths[axis], at + layouts.thread_span(layout, axis)
+            if isinstance(length, Literal) and not at < length.value <= last:
+                return NO if at >= length.value else YES
+            return self.integer("lt", at, room[axis])
+
+        return lambda offset: self.both(*(along(axis, offset[axis]) for axis in room))
+
+    def whole_or_edge(
+        self,
+        sizes: Sizes,
+        lengths: Sequence[Operand | None],
+        emit: Callable[[Sequence[Operand | None]], Sequence[Number]],
+    ) -> list[Number]:
+        """Emit code twice, so that a tile with no short axis runs it with fixed lengths."""
+        pairs = list(zip(lengths, sizes, strict=True))
+        varying = [(x, size) for x, size in pairs if x is not None and not isinstance(x, Literal)]
+        is_whole = self.both(*(self.integer("eq", *pair) for pair in varying))
+        fixed = [Literal(int64, size) if (x, size) in varying else x for x, size in pairs]
+        return self.either(is_whole, lambda: emit(fixed), lambda: emit(lengths))
+
+
+def divisor_of(length: Operand | None, most: int) -> int:
+    if length is None:
+        return most
+    return math.gcd(length.value if isinstance(length, Literal) else length.multiple, most)

@@ -1,0 +1,243 @@
+"""Writes a tiled function's graph again as a kernel's, with scalar code for each tile's step."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from numbajit.compiler.frontend.values import Array, Constant, Number, Tuple, Value, constant
+from numbajit.compiler.ir.graph import (
+    Block,
+    Branch,
+    Jump,
+    Literal,
+    Operand,
+    Operation,
+    Return,
+    Variable,
+)
+from numbajit.dtypes import bool_, int64
+from numbajit.primitives import indexing
+from numbajit.primitives.internal import tuple_map
+from numbajit.tile.ir import is_tile, kind_of
+from numbajit.tile.program import TileProgram
+
+YES, NO = Literal(bool_, True), Literal(bool_, False)
+
+
+def _counts(extents: tuple[int, ...], sizes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple_map(lambda extent, size: (max(extent, 0) + size - 1) // size, extents, sizes)
+
+
+def _count(extents: tuple[int, ...], sizes: tuple[int, ...], is_grid: bool) -> int:
+    count = 1
+    for each in _counts(extents, sizes):
+        count *= each
+    if not is_grid:
+        return count
+    blocks = int(indexing.gridDim.x)
+    return (count + blocks - 1 - int(indexing.blockIdx.x)) // max(blocks, 1)
+
+
+def _coordinates(number: int, counts: tuple[int, ...], band: int) -> tuple[int, ...]:
+    """In C order, but for bands of rows of the last two axes, which go column by column."""
+    if len(counts) < 2:
+        return (number,)
+    if band == 1:
+        return *_coordinates(number // counts[-1], counts[:-1], 1), number % counts[-1]
+    rows, columns = counts[-2:]
+    outer, inner = number // (rows * columns), number % (rows * columns)
+    first, within = inner // (band * columns) * band, inner % (band * columns)
+    height = max(min(band, rows - first), 1)
+    leading = _coordinates(outer, counts[:-2], 1) if len(counts) > 2 else ()
+    return *leading, first + within % height, within // height
+
+
+def _turn(position: int, extents: Any, sizes: Any, is_grid: bool, band: int) -> tuple[int, ...]:
+    if is_grid:
+        position = int(indexing.blockIdx.x) + position * int(indexing.gridDim.x)
+    parts: tuple[int, ...] = ()
+    places = _coordinates(position, _counts(extents, sizes), band)
+    for place, extent, size in zip(places, extents, sizes, strict=True):
+        # The clamp changes nothing, but lets the offsets be narrowed to 32 bits.
+        start = max(min(place * size, extent), 0)
+        length = min(size, extent - start)
+        parts += start, start + length, length
+    return parts
+
+
+class TileLowering:
+    """A subclass has a method for each kind of step, which gets the step, and says how tiles pass
+    from block to block."""
+
+    # How many rows of the grid are walked together, so that they share what they read.
+    band = 1
+
+    def __init__(self, program: TileProgram) -> None:
+        self.program, self.context = program, program.context
+        self.evaluator, self.builder = self.context.evaluator, self.context.builder
+        # For each number, block and operation of the program.
+        self.copies: dict[Any, Any] = {}
+
+    def parameters(self, tile: Variable) -> list[Variable]:
+        """The parameters that stand for a tile which is one of a block's."""
+        raise NotImplementedError
+
+    def passed(self, pairs: Sequence[tuple[Variable, Operand]]) -> list[list[Operand]]:
+        """At a jump: the operands for each such parameter, given the tile that it gets."""
+        raise NotImplementedError
+
+    def entered(self, block: Block) -> None:
+        """Called at the start of each block's copy."""
+
+    def described(self, tile: Operand) -> str:
+        """A tile's type in a listing."""
+        return str(tile.type)
+
+    def run(self) -> None:
+        builder, blocks, end = self.builder, self.program.graph.blocks, Block()
+        self.copies |= {block: Block() for block in blocks}
+        for block in blocks:
+            for parameter in block.parameters:
+                made = (
+                    self.parameters(parameter) if is_tile(parameter) else self._fresh([parameter])
+                )
+                self.copies[block].parameters += made
+        builder.block.terminator = Jump(self.copies[blocks[0]])
+        for block in blocks:
+            builder.block = self.copies[block]
+            builder.graph.blocks.append(builder.block)
+            self.entered(block)
+            for step in block.operations:
+                self.lower(step)
+            terminator = self._terminator(block, end)
+            builder.block.terminator = terminator
+        builder.graph.blocks.append(end)
+        builder.block = end
+
+    def lower(self, step: Operation) -> None:
+        if (kind := kind_of(step)) is None:
+            made = Operation(
+                step.name, self.operands(step), self._fresh(step.results), step.attribute
+            )
+            self.builder.block.operations.append(made)
+            self.copies[step] = made
+        elif kind != "doomed":
+            outer, self.evaluator.frames = self.evaluator.frames, list(step.attribute.frames)
+            try:
+                getattr(self, f"lower_{kind}")(step)
+            finally:
+                self.evaluator.frames = outer
+
+    def _fresh(self, variables: Sequence[Variable]) -> list[Variable]:
+        for variable in variables:
+            self.copies[variable] = copy.copy(variable)
+        return [self.copies[variable] for variable in variables]
+
+    def operands(self, step: Any) -> list[Operand]:
+        """Each number's copy. A tile stays as it is."""
+        return [self.copies.get(operand, operand) for operand in step.operands]
+
+    def _terminator(self, block: Block, end: Block) -> Any:
+        made = copy.copy(block.terminator)
+        made.operands = self.operands(made)
+        if isinstance(made, Branch):
+            made.if_true, made.if_false = self.copies[made.if_true], self.copies[made.if_false]
+        elif isinstance(made, Jump):
+            pairs = list(zip(made.target.parameters, made.operands, strict=True))
+            tiles = iter(self.passed([pair for pair in pairs if is_tile(pair[0])]))
+            made.operands = [
+                x for p, given in pairs for x in (next(tiles) if is_tile(p) else [given])
+            ]
+            if made.target is self.program.grid.header and block in self.program.grid.blocks:
+                made.unroll = 1
+            made.target = self.copies[made.target]
+        return Jump(end) if isinstance(made, Return) else made
+
+    def call(self, function: Any, *arguments: Any) -> Any:
+        """Call a function of the kernel language on values, integer operands and constants."""
+        return self.evaluator.apply(function, *map(self._value, arguments))
+
+    def _value(self, given: Any) -> Value:
+        if isinstance(given, Variable | Literal):
+            return self.builder.python_number(given)
+        if type(given) in (tuple, list):
+            return Tuple(tuple(map(self._value, given)))
+        return given if isinstance(given, Value) else constant(given)
+
+    def integer(self, name: str, *operands: Operand | int) -> Operand:
+        """An operation on int64, which does not overflow."""
+        given = (Literal(int64, x) if isinstance(x, int) else x for x in operands)
+        return self.builder.compute(name, *given, exact=name in ("add", "sub", "mul"))
+
+    def both(self, *conditions: Operand) -> Operand:
+        found: Operand = NO if NO in conditions else YES
+        for condition in conditions if found == YES else ():
+            if condition != YES:
+                found = condition if found == YES else self.builder.compute("and", found, condition)
+        return found
+
+    def either(
+        self,
+        condition: Operand,
+        if_true: Callable[[], Sequence[Number]],
+        if_false: Callable[[], Sequence[Number]] = tuple,
+    ) -> list[Number]:
+        """Branch. The two sides give numbers of the same types."""
+        if isinstance(condition, Literal):
+            return list(if_true() if condition.value else if_false())
+        builder, join = self.builder, Block()
+        sides = Block(), Block()
+        builder.block.terminator = Branch([condition], *sides)
+        for block, side in zip(sides, (if_true, if_false), strict=True):
+            builder.graph.blocks.append(block)
+            builder.block = block
+            numbers = side()
+            builder.block.terminator = Jump(join, [part for x in numbers for part in x.parts])
+        merged = [Number(x.dtype, tuple(Variable(p.type) for p in x.parts)) for x in numbers]
+        join.parameters = [part for x in merged for part in x.parts]  # type: ignore[misc]
+        builder.graph.blocks.append(join)
+        builder.block = join
+        return merged
+
+    def array(self, number: int) -> tuple[Array, list[Operand]]:
+        """One of the program's arrays, and its strides."""
+        array: Any = self.evaluator.table_as_array(self.context.arrays[number])
+        strides = [*map(self.context.operand, array.strides)]
+        if (unit := self.context.facts[number].unit_axis) is not None:
+            strides[unit] = Literal(int64, 1)
+        return array, strides
+
+    def _is_grid(self, step: Operation) -> bool:
+        return step is self.program.grid.turn or (
+            kind_of(step) == "count" and step.results[0] in self._grid_test().operands
+        )
+
+    def _grid_test(self) -> Operation:
+        """The comparison of the grid's position with its count."""
+        header = self.program.grid.header
+        return next(
+            step
+            for step in header.operations
+            if step.name == "lt" and step.operands[0] is header.parameters[0]
+        )
+
+    def lower_count(self, step: Operation) -> None:
+        sizes = tuple(axis.size for axis in step.attribute.detail)
+        is_single = (is_grid := self._is_grid(step)) and self.context.setting.has_one_turn
+        count = Constant(1) if is_single else self.call(_count, self.operands(step), sizes, is_grid)
+        self.copies[step.results[0]] = self.context.operand(count)
+
+    def lower_turn(self, step: Operation) -> None:
+        sizes, is_grid = tuple(axis.size for axis in step.attribute.detail), self._is_grid(step)
+        position, *extents = self.operands(step)
+        parts = self.call(_turn, position, extents, sizes, is_grid, self.band if is_grid else 1)
+        for result, part in zip(step.results, parts.items, strict=True):
+            self.copies[result] = made = self.context.operand(part)
+            if isinstance(made, Variable):
+                made.multiple = math.lcm(made.multiple, result.multiple)
+
+    def zero(self, dtype: Any) -> Number:
+        return self.builder.convert(Constant(0), dtype)
