@@ -204,10 +204,6 @@ def backward(observer: Observer, _: Any, args: Any, kwargs: Any) -> Any:
     return _fresh(observer, trees.refilled(outline, found))
 
 
-def fused_backward(observer: Observer, pullback: Any, args: Any, kwargs: Any) -> Any:
-    return observer.trace.perform(levels.pulled, (pullback,), args, {})
-
-
 def custom(observer: Observer, function: Any, args: Any, kwargs: Any) -> Any:
     session = observer.trace
     if session.open_gradients:

@@ -13,7 +13,7 @@ import torch
 
 from numbajit.arrays.strided import StridedLayout, memory_order
 from numbajit.errors import error
-from numbajit.gradients import saving, walk
+from numbajit.gradients import levels, saving, walk
 from numbajit.gradients.transforms import Transformed
 from numbajit.gradients.walk import Pullback, Variable
 from numbajit.tape import Action, Event, Slots
@@ -64,6 +64,17 @@ class Fused(torch.autograd.Function):
 
 # The public `apply` first looks for torch.func's transforms, under which no kernel runs anyway.
 _apply = super(torch.autograd.Function, Fused).apply
+
+
+def _backward(observer: Any, pullback: Pullback, args: Any, kwargs: Any) -> Any:
+    return observer.trace.perform(_pulled, (pullback,), args, {})
+
+
+def _pulled(trace: Any, pullback: Pullback, given: Any, _: Any) -> Any:
+    # Autograd's thread may have no context yet, and cuBLAS warns if it is the first to find that.
+    if trace.anchor.is_cuda:
+        torch.cuda.set_device(trace.anchor.device)
+    return levels.pulled(trace, pullback, given, {})
 
 
 def _earlier(node: Node) -> Sequence[Node]:
@@ -131,13 +142,14 @@ def recorded(
     made = {store.attribute.slot for store in results}
     stretch = _Stretch(
         actions.joined([action for action, _ in planned], memory.costs.is_on_host),
-        Transformed(f"backward_{memory.recording.name}", "fused_backward", pullback),
+        Transformed(f"backward_{memory.recording.name}", _backward, pullback),
         [store.attribute.slot for store in results],
         [slots[node] for node in tensors],
         [node.attribute for node in pullback.saved[len(tensors) :]],
         [each.slot for each in memory.held() if each.is_bypassed and each.slot in made],
     )
     memory.saved.update(stretch.saved)
+    memory.costs.autograd_nodes += 1
     constants = [node.attribute for node in arrays if node.attribute not in inputs]
     freed = [*dying, *(store.attribute.slot for store in extra)]
     yield _recording(stretch, [*inputs], constants, memory.recording.name), None

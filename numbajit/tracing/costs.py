@@ -23,6 +23,11 @@ _LARGE_TRACE = {True: 2.5e6, False: 10e6}
 _SAVED_FOR_AN_ELEMENT = {True: 3e-4, False: 1.5e-6}
 # What a map of few elements may take the library beyond the time of any operation.
 _MARGIN_FOR_A_MAP = 0.5
+# Under PyTorch's autograd, the host's time for both directions: of a fused stretch, and of one of
+# the library's own operations.
+_AUTOGRAD_NODE, _RECORDED_OPERATION = 90.0, 25.0
+# A backward takes twice the work of its forward.
+_BOTH_DIRECTIONS = 3
 # With fewer turns or decisions than these, a call is too short for the estimates to matter.
 _LEAST_TURNS, _LEAST_DECISIONS = 16, 32
 
@@ -39,7 +44,13 @@ class Costs:
     tracing: float = 0.0
     # What a replay saves, which may be less than nothing.
     saved: float = 0.0
+    autograd_nodes: int = 0
     _launches_in_a_row: int = 0
+    # The part of `saved` that grows with the arrays.
+    _saved_on_elements: float = 0.0
+    # How many operations have added maps, and the number of the last.
+    _fused: int = 0
+    _last_fused: int = 0
 
     def add_operation(self) -> None:
         self.operations += 1
@@ -48,11 +59,14 @@ class Costs:
 
     def add_map(self, elements: int) -> None:
         self.maps += 1
+        self._fused += self._last_fused != self.operations
+        self._last_fused = self.operations
         self.tracing += _TRACING
         self.add_elements(elements)
 
     def add_elements(self, count: float) -> None:
-        self.saved += count * _SAVED_FOR_AN_ELEMENT[self.is_on_host]
+        self.saved += (saved := count * _SAVED_FOR_AN_ELEMENT[self.is_on_host])
+        self._saved_on_elements += saved
 
     def add_decision(self) -> None:
         self.decisions += 1
@@ -79,7 +93,13 @@ class Costs:
 
     @property
     def is_too_small(self) -> bool:
-        """Whether a replay on the host would lose, even if the library is slow at each map."""
+        """Whether a replay would lose, even if the library is slow at each map."""
+        if self.autograd_nodes:
+            nodes, work = self.autograd_nodes * _AUTOGRAD_NODE, self._saved_on_elements
+            lost = nodes - self._fused * _RECORDED_OPERATION
+            # A GPU's work hides the host's time only if it outlasts all of that.
+            to_hide = lost if self.is_on_host else nodes + self.decisions * _RECORDED_OPERATION * 4
+            return lost > 0 and work * _BOTH_DIRECTIONS < to_hide
         return self.is_on_host and self.saved + self.maps * _MARGIN_FOR_A_MAP < 0
 
     @property

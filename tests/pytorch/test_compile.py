@@ -137,17 +137,18 @@ def test_each_kernel_and_constant_gets_its_own_graph(compiled, place):
 def test_what_a_kernel_reads_is_never_stale(compiled, place):
     factor = 2
     scale = jit.elementwise(lambda x, finish: finish(x) * factor)
-    function = compiled(lambda x, finish: scale(x, finish))
+    function = compiled(lambda x, finish: scale(x, finish), fullgraph=False)
     x, finishes = (
         torch.ones(1, dtype=torch.int32, device=place),
         [lambda v, k=k: v + k for k in (1, 2)],
     )
     assert [function(x, finish).item() for finish in finishes] == [4, 6]
+    assert function(x, abs).item() == 2
     factor = 3
-    assert function(x, finishes[0]).item() == 6
+    assert function(x, abs).item() == 3
     factor = 0.5
     with pytest.raises(TypeError, match="another dtype"):
-        function(x, finishes[0])
+        function(x, abs)
 
 
 def test_traced_functions_and_math(compiled, place):

@@ -98,14 +98,21 @@ def _expression(value: Any, leaves: list[Any]) -> str:
     if isinstance(value, (tuple, list)):
         items = _arguments(value, {}, leaves)
         return f"({items})" if isinstance(value, tuple) else f"[{items}]"
-    if isinstance(value, FunctionType):
-        if not value.__code__.co_freevars:  # Dynamo shows no closure's variables
-            id(value)
-            return _name_of(value)
-    elif callable(value) or isinstance(value, (enum.Enum, torch.dtype, np.dtype)):
+    is_known = callable(value) or isinstance(value, (enum.Enum, torch.dtype, np.dtype))
+    if is_known and not (isinstance(value, FunctionType) and _holds_values(value)):
         return _name_of(value)
     torch._dynamo.graph_break(f"In a graph, a kernel cannot take a {type(value).__name__}.")
     return _leaf(value, leaves)
+
+
+def _holds_values(function: FunctionType) -> bool:
+    """Dynamo tells functions apart by their code alone, and so not those that hold other values."""
+    code = function.__code__
+    try:
+        _ = function.__kwdefaults__
+    except AttributeError:  # the compiled code defines it, and so guards on its defaults
+        return bool(code.co_freevars)
+    return bool(code.co_freevars or code.co_kwonlyargcount or function.__defaults__)
 
 
 def _leaf(value: Any, leaves: list[Any]) -> str:
