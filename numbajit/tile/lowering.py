@@ -60,7 +60,7 @@ def _turn(position: int, extents: Any, sizes: Any, is_grid: bool, band: int) -> 
         position = int(indexing.blockIdx.x) + position * int(indexing.gridDim.x)
     parts: tuple[int, ...] = ()
     places = _coordinates(position, _counts(extents, sizes), band)
-    for place, extent, size in zip(places, extents, sizes, strict=True):
+    for place, extent, size in zip(places, extents, sizes):  # noqa: B905  (kernels have no strict)
         # The clamp changes nothing, but lets the offsets be narrowed to 32 bits.
         start = max(min(place * size, extent), 0)
         length = min(size, extent - start)
