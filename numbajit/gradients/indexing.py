@@ -36,7 +36,7 @@ def _of_window(step: Step, g: Expression, shape: Shape) -> Expression:
 
 def _counted_axis(index: Node) -> int | None:
     """The axis along which an index is each element's own coordinate, as `arange` is."""
-    views = []
+    views: list[ViewOp] = []
     while index.kind == "view" or (index.kind == "map" and index.attribute.name == "cast"):
         if index.kind == "view":
             views.insert(0, index.attribute)

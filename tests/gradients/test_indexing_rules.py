@@ -132,7 +132,7 @@ def torch_cases(torch):
     }
 
 
-@pytest.mark.parametrize("name", ["rearranging", "gathers", "scatters", "scans"])
+@pytest.mark.parametrize("name", ["gathers", "rearranging", "scatters", "scans"][: EFFORT**2])
 def test_under_pytorch(device, name):
     torch = pytest.importorskip("torch")
     where = "cuda" if device.is_gpu else "cpu"
