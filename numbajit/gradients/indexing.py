@@ -15,8 +15,10 @@ from numbajit.arrays.strided import INDEX, TRANSPOSE, Shape, StridedLayout, View
 from numbajit.dtypes import DType
 from numbajit.gradients.rules import Step, rule
 from numbajit.gradients.views import embedded, viewed
+from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.graph import Node, offset_type
 from numbajit.tracing.ops import gathers, operations, rearranging, scatters
+from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.formulas import Expression
 from numbajit.tracing.ops.gathers import computed
 from numbajit.tracing.ops.rearranging import with_extent
@@ -85,9 +87,21 @@ def _scattered(
     trace, (shape, dtype, _) = step.trace, filling
     given, *held = (step.array(each) for each in (values.rounded(dtype), *indices))
     made = operations.filled(trace, *filling, tuple(range(len(shape))))
-    scatters.scatter(
-        trace, made, op, given, given._shape, places, lambda: [*map(trace.array_node, held)]
-    )
+    try:
+        scatters.scatter(
+            trace, made, op, given, given._shape, places, lambda: [*map(trace.array_node, held)]
+        )
+    except Unfusable:
+        if op != "add" or trace.dialect.module_name != "torch":
+            raise
+        # PyTorch's own can be recorded for a second derivative, and can give results that repeat.
+        rest = iter(held)
+        at = tuple(
+            next(rest) if axis is None else trace.new(gathers.positions(trace, given._shape, axis))
+            for axis in places
+        )
+        put = trace.dialect.module.index_put
+        made = breakpoints.library_call(trace, "index_put", put, (made, at, given, True), {})
     node = trace.array_node(made)
     # A rule may scatter twice, and the second one's flush must not free this array.
     trace.memory.protected += (node,)

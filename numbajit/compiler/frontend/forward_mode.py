@@ -56,7 +56,7 @@ class Region:
         builder, blocks = self.builder, self.blocks
         # The open block may be one that a loop's exit made, and so not the last.
         end = builder.block
-        rewriter = _Rewriter(self.evaluator, activity.active(blocks, by.parts, outputs), rules)
+        rewriter = _TangentWriter(self.evaluator, activity.active(blocks, by.parts, outputs), rules)
         rewriter.tangents[by.operand] = Literal(tangent_type(by.dtype), 1.0)
         for block in blocks[1:]:
             rewriter.add_parameters(block)
@@ -66,7 +66,7 @@ class Region:
         return [rewriter.tangents.get(output) for output in outputs]
 
 
-class _Rewriter:
+class _TangentWriter:
     """Adds the tangents for one input. It edits no list or jump, as copies of calls share those."""
 
     def __init__(self, evaluator: Evaluator, active: set[Operand], rules: Rules) -> None:
