@@ -180,5 +180,8 @@ def test_sharded_arrays(tmp_path):
         for f in times, mapped:
             assert (jax.jit(f)(sharded, w) == x * w).all()
             assert (jax.jit(jax.grad(lambda w: f(sharded, w).sum()))(w) == x.sum(0)).all()
+        with jax.set_mesh(jax.make_mesh((2,), ("rows",), (jax.sharding.AxisType.Explicit,))):
+            gradient = jax.grad(lambda x: times(x, w).sum())(jax.device_put(x, P("rows")))
+            assert (np.asarray(gradient) == w).all()
     """
     run_python(program, tmp_path)

@@ -119,9 +119,15 @@ def _transposed(
         pullback = VjpOf(computation.of, moving, tuple(given))
         gradients = apply(pullback, [*operands[:count], *given.values()], depth)
         for n, gradient in zip(unknown, gradients, strict=True):
-            shared = [axis for axis in range(depth) if operands[n].aval.shape[axis] == 1]
-            found[n] = gradient.sum(shared, keepdims=True) if shared else gradient
+            found[n] = _as_operand(gradient, operands[n].aval, depth)
     return found
+
+
+def _as_operand(gradient: Any, operand: Any, depth: int) -> Any:
+    if shared := [axis for axis in range(depth) if operand.shape[axis] == 1]:
+        gradient = gradient.sum(shared, keepdims=True)
+    is_sharded = any(operand.sharding.spec)
+    return jax.sharding.reshard(gradient, operand.sharding) if is_sharded else gradient
 
 
 batching.primitive_batchers[_PRIMITIVE] = _batched
