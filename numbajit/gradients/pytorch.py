@@ -33,29 +33,21 @@ class _Stretch(NamedTuple):
     results: Sequence[int]
     saved: Sequence[int]
     numbers: Sequence[int]
-    # The results from which others follow, whose own gradients are thus incomplete.
-    bypassed: Sequence[int]
 
 
 class Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, stretch: _Stretch, values: Slots, *_: Any) -> tuple[Any, ...]:
-        work, ctx.backward_of, results, saved, numbers, bypassed = stretch
+        work, ctx.backward_of, results, saved, numbers = stretch
         for action in work:
             action(values)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*[values[slot] for slot in saved])
         ctx.numbers = [values[slot] for slot in numbers]
-        ctx.bypassed = bypassed and [weakref.ref(values[slot]) for slot in bypassed]
         return tuple([values[slot] for slot in results])
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
-        for held in ctx.bypassed:
-            if (tensor := held()) is not None and (tensor.retains_grad or tensor._backward_hooks):
-                raise error(
-                    RuntimeError, f"A tensor retains its gradient or has a hook. {BYPASSED}"
-                )
         for cotangent in cotangents:
             if cotangent is not None:
                 return None, None, *ctx.backward_of(*ctx.saved_tensors, *ctx.numbers, *cotangents)
@@ -75,6 +67,27 @@ def _pulled(trace: Any, pullback: Pullback, given: Any, _: Any) -> Any:
     if trace.anchor.is_cuda:
         torch.cuda.set_device(trace.anchor.device)
     return levels.pulled(trace, pullback, given, {})
+
+
+def guard_bypassed(tensor: Any) -> None:
+    """Have a backward raise if it would show the gradient of a tensor that gets only a part."""
+    if tensor.grad_fn is None:
+        return
+    held, waiting = weakref.ref(tensor), list[Any]()
+
+    def refuse_if(is_shown: Any) -> None:
+        if is_shown:
+            raise error(RuntimeError, f"A tensor's own gradient is asked for. {BYPASSED}")
+
+    def check(_: Any) -> None:
+        refuse_if(len(hooks) > 1 or getattr(held(), "retains_grad", False))
+        # A gradient that is computed, and that the node then does not get, was the caller's aim.
+        waiting.append(None)
+        torch.autograd.Variable._execution_engine.queue_callback(lambda: refuse_if(waiting))
+
+    tensor.grad_fn.register_prehook(lambda _: waiting.clear())
+    tensor.register_hook(torch.utils.hooks.unserializable_hook(check))
+    hooks = weakref.proxy(tensor._backward_hooks)
 
 
 def _earlier(node: Node) -> Sequence[Node]:
@@ -139,14 +152,12 @@ def recorded(
     pullback.results = [store.operands[0] for store in results]
 
     planned = list(memory.launches(ArrayGraph(reached(stores + extra)), (), is_reusable))
-    made = {store.attribute.slot for store in results}
     stretch = _Stretch(
         actions.joined([action for action, _ in planned], memory.costs.is_on_host),
         Transformed(f"backward_{memory.recording.name}", _backward, pullback),
         [store.attribute.slot for store in results],
         [slots[node] for node in tensors],
         [node.attribute for node in pullback.saved[len(tensors) :]],
-        [each.slot for each in memory.held() if each.is_bypassed and each.slot in made],
     )
     memory.saved.update(stretch.saved)
     memory.costs.autograd_nodes += 1

@@ -129,6 +129,11 @@ def test_a_gradient_that_fusion_would_cut_short_is_refused(leaf):
         return torch.autograd.grad(total, h)
 
     h, total = jit(both)(x := leaf(4))
+    torch.testing.assert_close(
+        torch.autograd.grad(total + h[0], x, retain_graph=True)[0][1], 8 * x[1]
+    )
+    with pytest.raises(RuntimeError, match="only a part of its gradient"):
+        torch.autograd.grad(total + h.sum(), h, retain_graph=True)
     h.retain_grad()
     with pytest.raises(RuntimeError, match="only a part of its gradient"):
         total.backward()

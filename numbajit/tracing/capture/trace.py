@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -253,6 +254,7 @@ class Trace(Session):
         self.memory.flush()
         if is_exposed:
             self.memory.on_outside_write()
+            self._guard_bypassed(storages_in(stand_ins))
             self.memory.expose(storages_in(stand_ins))
         return pytree.Hole(self.fetcher(stand_ins))
 
@@ -266,6 +268,12 @@ class Trace(Session):
         )
         if not self.open_customs:
             self.memory.preserve([*seen, *storages_in(stand_ins)])
+
+    def _guard_bypassed(self, leaving: Sequence[Storage]) -> None:
+        for storage in leaving:
+            if storage.is_bypassed and not storage.is_aliased:  # or else it has left before
+                guard = importlib.import_module("numbajit.gradients.pytorch").guard_bypassed
+                self.recording.act(lambda values, at=storage.slot, f=guard: f(values[at]))  # type: ignore[misc]
 
     def array_for(self, node: Node) -> ArrayTracer:
         """A stand-in with a node's value, which copies no array that exists. Never write to it."""
@@ -297,6 +305,7 @@ class Trace(Session):
         self.memory.flush(
             storages := storages_in(result) + ragged_in(result), is_last=True, runs=self.runs_last
         )
+        self._guard_bypassed(storages if self.runs_last else ())
         self.result_slots = tuple(storage.slot for storage in storages)
         return pytree.Hole(self.fetcher(result) if self.runs_last else lambda values: result)
 
