@@ -451,12 +451,15 @@ class Memory:
         if is_recording and any(map(self.dialect.is_tracked, arrays)):
             autograd = importlib.import_module("numbajit.gradients.pytorch")
             return autograd.recorded(self, graph, dying, is_reusable)
-        return self.launches(graph, dying, is_reusable)
+        return self.launches(graph, dying, is_reusable, self.anchor())
 
     def launches(
-        self, graph: ArrayGraph, dying: Collection[int], is_reusable: Callable[[int], bool]
+        self,
+        graph: ArrayGraph,
+        dying: Collection[int],
+        is_reusable: Callable[[int], bool],
+        anchor: int,
     ) -> Iterator[tuple[Action, Event | None]]:
-        anchor = self.anchor()
         return actions_of(graph, dying, is_reusable, self.counted_kernel, anchor, self.has_warps)
 
     def counted_kernel(self, fusion: Fusion) -> FusedKernel:

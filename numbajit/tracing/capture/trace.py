@@ -272,7 +272,7 @@ class Trace(Session):
     def _guard_bypassed(self, leaving: Sequence[Storage]) -> None:
         for storage in leaving:
             if storage.is_bypassed and not storage.is_aliased:  # or else it has left before
-                guard = importlib.import_module("numbajit.gradients.pytorch").guard_bypassed
+                guard = importlib.import_module("numbajit.gradients.fused_nodes").guard_bypassed
                 self.recording.act(lambda values, at=storage.slot, f=guard: f(values[at]))  # type: ignore[misc]
 
     def array_for(self, node: Node) -> ArrayTracer:

@@ -1,0 +1,138 @@
+"""What a fused node of PyTorch's autograd does in each call, forwards and backwards."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from numbajit.arrays.libraries import library_of
+from numbajit.errors import error
+from numbajit.gradients import levels
+from numbajit.gradients.transforms import Transformed
+from numbajit.gradients.walk import Pullback
+from numbajit.tape import GIVEN, Action, Detour, Segment, Slots, replay
+from numbajit.tracing.capture.storage import BYPASSED
+
+_is_recording = torch.is_grad_enabled
+
+
+class _Warm(NamedTuple):
+    """A path of a backward, the cotangents that are None on it, and a test of the other tensors."""
+
+    root: Segment
+    absent: list[bool]
+    matches: Callable[..., bool]
+
+
+class Backward(Transformed):
+    """A traced function of the saved tensors, the saved numbers and the cotangents."""
+
+    def __init__(self, name: str, pullback: Pullback) -> None:
+        super().__init__(f"backward_{name}", _backward, pullback)
+        self._warm: _Warm | None = None
+
+    def gradients(self, saved: Any, numbers: Any, cotangents: Any) -> Any:
+        """Most calls are like the last that was traced, and are spared the making of a key."""
+        given = [each for each in cotangents if each is not None]
+        if not given:
+            return None
+        if (warm := self._warm) and not _is_recording():
+            root, absent, matches = warm
+            if absent == [each is None for each in cotangents] and matches(*saved, *given):
+                found = replay(root, dict(enumerate((*saved, *numbers, *given))))
+                if type(found) is not Detour:  # a backward writes to no argument, so it can restart
+                    return found
+        return self(*saved, *numbers, *cotangents)
+
+    def _trace(self, key: Any, tree: Any, detour: Detour, values: Slots) -> Any:
+        args, _ = values[GIVEN]
+        found = super()._trace(key, tree, detour, values)
+        tensors = [each for each in args if isinstance(each, torch.Tensor)]
+        reader = (library := library_of(tensors[0])) and library.reader()
+        is_usual = len({*map(id, tensors)}) == len(tensors) and not _is_recording()
+        if is_usual and key in self._trees and reader and reader.matcher:
+            absent = [each is None for each in args[len(self._recipe[2].saved) :]]
+            self._warm = _Warm(self._trees[key].root, absent, reader.matcher(*tensors))
+        return found
+
+
+def _backward(observer: Any, pullback: Pullback, args: Any, kwargs: Any) -> Any:
+    return observer.trace.perform(_pulled, (pullback,), args, {})
+
+
+def _pulled(trace: Any, pullback: Pullback, given: Any, _: Any) -> Any:
+    # Autograd's thread may have no context yet, and cuBLAS warns if it is the first to find that.
+    if trace.anchor.is_cuda:
+        torch.cuda.set_device(trace.anchor.device)
+    return levels.pulled(trace, pullback, given, {})
+
+
+class Stretch(NamedTuple):
+    """The work of one node. Its other fields are slots."""
+
+    actions: Sequence[Action]
+    backward: Backward
+    results: Sequence[int]
+    saved: Sequence[int]
+    numbers: Sequence[int]
+
+
+class Fused(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, stretch: Stretch, values: Slots, *_: Any) -> tuple[Any, ...]:
+        work, backward, results, saved, numbers = stretch
+        for action in work:
+            action(values)
+        fetch = values.__getitem__
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*map(fetch, saved))
+        ctx.rest = backward, [*map(fetch, numbers)]
+        return (*map(fetch, results),)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
+        backward, numbers = ctx.rest
+        found = backward.gradients(ctx.saved_tensors, numbers, cotangents)
+        return (None, None, *found) if found else (None,) * len(ctx.needs_input_grad)
+
+
+# The public `apply` first looks for torch.func's transforms, under which no kernel runs anyway.
+_apply = super(torch.autograd.Function, Fused).apply
+
+
+def recording(stretch: Stretch, inputs: Sequence[int], constants: Sequence[int]) -> Action:
+    """`inputs` are the slots of the tensors that require a gradient, and `constants` the others."""
+
+    def record(values: Slots) -> None:
+        for slot in constants:
+            if values[slot].requires_grad:
+                message = "A tensor has begun to require a gradient in a way that jit cannot see."
+                raise error(RuntimeError, f"{message} Set that before the call.")
+        made = _apply(stretch, values, *map(values.__getitem__, inputs))
+        values.update(zip(stretch.results, made))  # noqa: B905  (the keyword would take longer)
+
+    return record
+
+
+def guard_bypassed(tensor: Any) -> None:
+    """Have a backward raise if it would show the gradient of a tensor that gets only a part."""
+    if tensor.grad_fn is None:
+        return
+    held, waiting = weakref.ref(tensor), list[Any]()
+
+    def refuse_if(is_shown: Any) -> None:
+        if is_shown:
+            raise error(RuntimeError, f"A tensor's own gradient is asked for. {BYPASSED}")
+
+    def check(_: Any) -> None:
+        refuse_if(len(hooks) > 1 or getattr(held(), "retains_grad", False))
+        # A gradient that is computed, and that the node then does not get, was the caller's aim.
+        waiting.append(None)
+        torch.autograd.Variable._execution_engine.queue_callback(lambda: refuse_if(waiting))
+
+    tensor.grad_fn.register_prehook(lambda _: waiting.clear())
+    tensor.register_hook(torch.utils.hooks.unserializable_hook(check))
+    hooks = weakref.proxy(tensor._backward_hooks)
