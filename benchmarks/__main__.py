@@ -39,7 +39,7 @@ def main():
         "--no-peers",
         dest="peers",
         action="store_false",
-        help="in arrays, tracing, models, training",
+        help="in arrays, tracing, models, gradients, training",
     )
     parser.add_argument(
         "--cases", nargs="+", metavar="WORD", help="only the models or programs with such a word"

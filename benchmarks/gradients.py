@@ -1,6 +1,7 @@
 """A forward and a backward of PyTorch code, against the floor, eager and torch.compile."""
 
 import functools
+import gc
 
 import numbajit as jit
 from benchmarks import models
@@ -62,8 +63,9 @@ def _both_ways(function, arguments, cotangent):
 
 def _saved_bytes(function, arguments):
     """What only the backward keeps alive, once the arguments and the result are dropped."""
+    gc.collect()
     before = torch.cuda.memory_allocated()
-    _node = function(*(x.clone() for x in arguments)).grad_fn
+    _total = function(*(x.clone() for x in arguments)).sum()
     return torch.cuda.memory_allocated() - before
 
 

@@ -126,7 +126,8 @@ class Planner:
         parts = turns.parts if turns else cpu_multipass_rows.parts(nest)
         first, second = reduction_plan.with_partial_columns(nest, self.plan, parts)
         step = turns.step(first) if turns else cpu_multipass_rows.schedule(first)
-        return [step, *reduction_plan.steps(second, self.plan, self.has_warps)]
+        # A GPU's partial totals are few, and still in its cache.
+        return [step, *reduction_plan.steps(second, self.plan, self.has_warps, not turns)]
 
 
 def _flipped(operand: Operand, axes: Shape) -> Operand:

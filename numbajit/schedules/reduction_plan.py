@@ -17,9 +17,9 @@ _SCRATCH_PADDING = 1024
 _FEW_OUTPUTS = 32
 
 
-def steps(nest: LoopNest, plan: Plan, has_warps: bool) -> list[Step]:
+def steps(nest: LoopNest, plan: Plan, has_warps: bool, may_split: bool = True) -> list[Step]:
     schedule_for = _gpu_schedule if has_warps else cpu_reduction.schedule
-    most_parts = _most_parts(nest)
+    most_parts = _most_parts(nest) if may_split else 1
     schedule = schedule_for(nest, most_parts)
     parts = _parts(nest, schedule, most_parts)
     if parts == 1:

@@ -58,13 +58,13 @@ from numbajit.schedules.program import (
 )
 from numbajit.schedules.program_builder import holding_rows
 
-# A thread keeps about this many bytes of its columns, and up to the second number in a long row.
-_USUAL_BYTES, _MOST_BYTES = 256, 384
-_MOST_THREADS = 512
+# How much a thread keeps of its columns: their elements, and their totals.
+_MOST_BYTES, _BYTES_WITHOUT_A_REDUCTION = 304, 96
+_MOST_THREADS, _MOST_PACKS = 512, 8
 # A multiprocessor's registers, and how many a thread needs beside those for its columns.
-_REGISTERS, _OTHER_REGISTERS = 1 << 16, 48
+_REGISTERS, _OTHER_REGISTERS = 1 << 16, 40
 # With fewer turns, the partial totals would be a large part of all that is moved.
-_FEWEST_TURNS = 4
+_FEWEST_TURNS = 2
 # Levels are combined through this much shared memory for each thread.
 _SHARED_BYTES = 64
 
@@ -174,17 +174,19 @@ class TurnSchedule:
     def __init__(self, nest: LoopNest, multiprocessors: int) -> None:
         self.packs = packs = RowPacks(nest, may_anchor=False)
         total_bytes = sum(max(dtype.itemsize, 4) for dtype in nest.program.last.types)
-        element_bytes = 2 * packs.held_bytes + total_bytes
-        rows, team = loop_nest.size(nest.kept), _team_for(nest, packs.width, element_bytes)
-        elements = team.packs * team.width
-        reads_ahead = elements * element_bytes <= _MOST_BYTES - 64
+        # A team with room to read ahead is best, unless more of its lanes would be idle.
+        sizes = (copies * packs.held_bytes + total_bytes for copies in (2, 1))
+        teams = (_team_for(nest, packs.width, size) for size in sizes)
+        team = min(teams, key=lambda team: team.threads * team.blocks * team.packs)
+        held, totals = (team.packs * team.width * n for n in (packs.held_bytes, total_bytes))
+        reads_ahead = 2 * held + totals <= _MOST_BYTES
         batch = min(team.width, power_of_two_from(_SHARED_BYTES // total_bytes + 1) // 2 or 1)
         self.turns = Turns(team, packs.streams, reads_ahead, batch)
         self.threads = max(team.threads, THREADS)
-        registers = elements * element_bytes // 4 + _OTHER_REGISTERS
+        registers = ((1 + reads_ahead) * held + totals) // 4 + _OTHER_REGISTERS
         self.resident = max(1, _REGISTERS // (registers * self.threads))
         # Every team has a row in the first turn.
-        most = rows * team.threads // (self.threads * _FEWEST_TURNS)
+        most = loop_nest.size(nest.kept) * team.threads // (self.threads * _FEWEST_TURNS)
         self.parts = max(1, min(most, multiprocessors * self.resident // team.blocks))
 
     def step(self, nest: LoopNest) -> Step:
@@ -202,19 +204,15 @@ class TurnSchedule:
         return step._replace(resident_blocks=self.resident)
 
 
-def _team_for(nest: LoopNest, width: int, element_bytes: int) -> Team:
-    """`element_bytes` is how much of a thread's registers a column takes."""
+def _team_for(nest: LoopNest, width: int, column_bytes: int) -> Team:
+    """`column_bytes` is how much of a thread's registers an element and its totals take."""
     rows, packs = loop_nest.size(nest.kept), loop_nest.size(nest.reduced) // width
-    usual, most = (
-        max(1, min(size // element_bytes, nest.most_copies) // width)
-        for size in (_USUAL_BYTES, _MOST_BYTES - 64)
-    )
-    threads = max(
-        power_of_two_from(ceiling(packs, usual)), power_of_two_from(ceiling(THREADS, rows))
-    )
-    threads, blocks = max(threads, min(8, power_of_two_from(packs // 2))), 1
-    if threads > THREADS and nest.program.reducing:
-        threads = min(max(power_of_two_from(ceiling(packs, most)), THREADS), _MOST_THREADS)
-    elif threads > THREADS:
-        threads, blocks = THREADS, ceiling(packs, THREADS * usual)
+    room = _MOST_BYTES if nest.program.reducing else _BYTES_WITHOUT_A_REDUCTION
+    most = max(1, min(room // column_bytes, nest.most_copies, _MOST_PACKS * width) // width)
+    # Neighbours should read from the same sectors, and a block has no more teams than rows.
+    fewest = max(min(8, packs // 2), ceiling(THREADS, rows))
+    threads, blocks = power_of_two_from(max(ceiling(packs, most), fewest)), 1
+    if threads > THREADS and not nest.program.reducing:
+        threads, blocks = THREADS, ceiling(packs, THREADS * most)
+    threads = min(threads, _MOST_THREADS)
     return Team(threads, blocks, rounded_packs(ceiling(packs, threads * blocks)), width, True)

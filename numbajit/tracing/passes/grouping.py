@@ -22,6 +22,7 @@ _ENOUGH_COLUMNS, _ENOUGH_ADJACENT = 32, 8
 # The registers of a GPU's block hold this much of a row and its columns' totals, and a thread's
 # this much of one column.
 _MOST_ROW_BYTES, _MOST_COLUMN_BYTES = 160 << 10, 40
+_LONGEST_ODD_ROW = 2048
 # A store's *role* in its group: what it has one value for.
 ELEMENT, ROW, COLUMN = range(3)
 
@@ -144,6 +145,10 @@ class FusionGroup:
         size += sum(max(x.dtype.itemsize, 2) for x in streams if x.dtype)
         length = math.prod(self.shape[axis] for axis in row) if ROW in roles.values() else 1
         is_along = all(abs(layout.strides[row[-1]]) <= 1 for layout in layouts)
+        # Off alignment, each 16-bit element takes a load and a register of its own.
+        is_narrow = any(x.dtype and x.dtype.itemsize < 4 for x in streams)
+        if is_narrow and length > _LONGEST_ODD_ROW and self.shape[row[-1]] % 2:
+            return False
         return is_along and size <= _MOST_COLUMN_BYTES and size * length <= _MOST_ROW_BYTES
 
     def takes(self, store: Node, loads: list[Node], in_memory: Collection[Node]) -> bool:
