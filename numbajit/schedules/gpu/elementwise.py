@@ -37,6 +37,8 @@ BYTES_IN_FLIGHT = 32
 MOST_ELEMENTS_PER_THREAD = 16
 # Wider packs that are read element by element touch too many cache lines in each instruction.
 WIDEST_GATHER = 4
+# Rows of a multiple of this length are whole packs, whose elements share their row's values.
+_SHARING_WIDTH = 8
 # Most of a stencil's loads are off alignment, and narrow packs make each touch few cache lines.
 _STENCIL_WIDTH, _STENCIL_PACKS = 2, 4
 # A stencil's packs lie a multiple of this many elements apart, so that stores fill whole sectors.
@@ -232,9 +234,10 @@ def packs_for(writer: StepWriter, most: int, widest: int = ALIGNMENT) -> Packs:
         wide = loop_nest.wide_lookups(operands, dimensions, width)
         return any(inner.strides[k] and k not in wide for k in lanes)
 
-    # Indices that a whole pack shares do not limit its width.
+    # Indices and other values that a whole pack shares do not limit its width.
     lanes = {k: operands[o.lane.table].value.dtype for k, o in enumerate(operands) if o.lane}
-    sizes = [operands[k].itemsize for k in arrays if inner.strides[k] or not lanes]
+    are_shared = lanes or not inner.extent % _SHARING_WIDTH
+    sizes = [operands[k].itemsize for k in arrays if inner.strides[k] or not are_shared]
     sizes += (dtype.itemsize for dtype in lanes.values())
     width = min(most, widest, ALIGNMENT // max(sizes, default=4))
     while width > WIDEST_GATHER and (
