@@ -40,6 +40,12 @@ class FusedOutput(NamedTuple):
     layout: StridedLayout
     dtype: DType
     stored: StridedLayout
+    # The number of an earlier output, if this is another part of that one's new array.
+    beside: int | None = None
+
+    @property
+    def allocates(self) -> bool:
+        return self.argument is None and self.beside is None
 
 
 class Fusion(NamedTuple):
@@ -82,10 +88,12 @@ class FusedKernel(TracedKernel):
 
     def _plan(self, situation: Situation) -> Plan:
         fusion, given = self._fusion, situation.operands
-        planner, targets = planner_for(situation, returns_tuple=True), []
+        planner, targets = planner_for(situation, returns_tuple=True), list[Buffer]()
         sources = self._sources(situation)
-        for argument, layout, dtype, stored in fusion.outputs:
-            if argument is None:
+        for argument, layout, dtype, stored, beside in fusion.outputs:
+            if beside is not None:
+                target = targets[beside]
+            elif argument is None:
                 target = planner.plan.add_result(dtype, stored.shape, stored.order)
             else:
                 target = given[argument]

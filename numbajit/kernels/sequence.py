@@ -177,6 +177,8 @@ class _Joiner:
 def _is_plain_map(fusion: Fusion, given: Sequence[Any]) -> bool:
     if fusion.program.schedule != ELEMENTWISE or fusion != Fusion(*fusion[:6]):
         return False
+    if any(output.beside is not None for output in fusion.outputs):
+        return False
     return all(
         source.argument is not None
         and source == FusedSource(source.argument, source.layout)

@@ -127,6 +127,11 @@ class LoopNest(NamedTuple):
         return power_of_two_from(_MOST_OPERATIONS // (2 * self.operations + 2))
 
     @property
+    def tables(self) -> Group:
+        """The kept dimensions along which the outputs for columns differ."""
+        return [d for d in self.kept if self.program.column_outputs and d.strides[-1]]
+
+    @property
     def accumulator_bytes(self) -> int:
         return sum(dtype.itemsize for dtype in self.program.reducing[0].types)
 

@@ -124,8 +124,9 @@ class Planner:
         """Each block totals the columns of its own rows, and a reduction then joins the blocks'."""
         turns = TurnSchedule(nest, self._multiprocessors) if self.has_warps else None
         parts = turns.parts if turns else cpu_multipass_rows.parts(nest)
+        tables = loop_nest.size(nest.tables)
         first, second = reduction_plan.with_partial_columns(nest, self.plan, parts)
-        step = turns.step(first) if turns else cpu_multipass_rows.schedule(first)
+        step = turns.step(first) if turns else cpu_multipass_rows.schedule(first, tables)
         # A GPU's partial totals are few, and still in its cache.
         return [step, *reduction_plan.steps(second, self.plan, self.has_warps, not turns)]
 

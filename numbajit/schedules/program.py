@@ -1,7 +1,8 @@
 """What a scheduled kernel computes, and the kernel-language steps that its schedules share.
 
 A program has numbered values. A *row* is the elements that a reduction combines into one value.
-A *column* is the elements that have the same place in every row.
+A *column* is the elements that have the same place in every row of a *table*. The rows are all one
+table, unless the columns' outputs also differ along some of the dimensions that count them.
 """
 
 from __future__ import annotations

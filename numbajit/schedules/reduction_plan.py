@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from numbajit.arrays.view import contiguous_strides
 from numbajit.runtime.plan import Plan, Step
 from numbajit.schedules import loop_nest
@@ -56,18 +58,25 @@ def steps(nest: LoopNest, plan: Plan, has_warps: bool, may_split: bool = True) -
 
 
 def with_partial_columns(nest: LoopNest, plan: Plan, parts: int) -> tuple[LoopNest, LoopNest]:
-    """A row program that stores `parts` rows of partial totals in place of its column outputs, and
-    the reduction that finishes those."""
-    program, _, kept, row, operands = nest
+    """A row program that stores `parts` rows of partial totals for each table in place of its
+    column outputs, and the reduction that finishes those. The first counts rows table by table."""
+    (program, _, kept, row, operands), tables = nest, nest.tables
     length, types = loop_nest.size(row), program.last.types
-    partials = [Operand(plan.add_scratch(dtype, (parts * length,))) for dtype in types]
+    shape = [*(d.extent for d in tables), parts, *(d.extent for d in row)]
+    partials = [Operand(plan.add_scratch(dtype, (math.prod(shape),))) for dtype in types]
     count, items = len(operands) - len(program.column_outputs), len(types)
-    pairs = list(zip(row, contiguous_strides([d.extent for d in row]), strict=True))
+    dense = list(contiguous_strides(shape))
+    del dense[len(tables)]
+    pairs = list(zip(tables + row, dense, strict=True))
     finishing, numbers = finishing_columns(program)
     rest = [*numbers, *range(count, len(operands))]
+
+    def storing(dimension: Dimension, stride: int = 0) -> Dimension:
+        return Dimension(dimension.extent, dimension.strides[:count] + (stride,) * items)
+
     first = nest._replace(
-        kept=[Dimension(d.extent, d.strides[:count] + (0,) * items) for d in kept],
-        reduced=[Dimension(d.extent, d.strides[:count] + (own,) * items) for d, own in pairs],
+        kept=[storing(d) for d in tables + [d for d in kept if d not in tables]],
+        reduced=[storing(*pair) for pair in pairs[len(tables) :]],
         operands=operands[:count] + partials,
     )
     return first, LoopNest(

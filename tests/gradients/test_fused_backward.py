@@ -43,3 +43,17 @@ def test_a_shared_divisor_may_be_too_small_for_a_reciprocal():
     by_a, by_b = jit.vjp(lambda a, b: a / b, a, b)[1](g)
     np.testing.assert_allclose(by_a, g / b, 1e-6)
     np.testing.assert_allclose(by_b, (-g * (a / b / b)).sum(1, keepdims=True), 1e-6)
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_the_halves_of_a_gate_get_their_gradients_side_by_side(axis):
+    def gated(x):
+        gate, up = x.chunk(2, axis)
+        return F.silu(gate) * up
+
+    x = torch.randn(6, 80, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    dy = gated(x).detach().cos()
+    backward = jit(lambda x, dy: jit.vjp(gated, x)[1](dy))
+    torch.testing.assert_close(backward(x.detach(), dy), torch.autograd.grad(gated(x), x, dy))
+    [step] = backward.explain(x.detach(), dy).steps
+    assert str(tuple(dy.shape)) in step.title

@@ -55,6 +55,21 @@ def test_an_elementwise_result_and_its_columns_are_one_pass(xp, shape):
     compare(relu_backward, xp.asarray, floats(*shape), floats(*shape, seed=1), kernels=1)
 
 
+def test_each_table_of_a_batch_has_totals_of_its_own(xp):
+    def modulated(x, scale):
+        y = (x - x.max(-1, keepdims=True)) * scale[:, None]
+        return y, y.mean(1), x.sum((0, 1))
+
+    compare(modulated, xp.asarray, floats(5, 203, 72), floats(5, 72), kernels=2, tolerance=2e-4)
+
+
+def test_columns_are_totalled_apart_under_vmap(jax_on):
+    x, dy = (floats(3, 300, 256, seed=seed) for seed in range(2))
+    traced = jit(lambda x, dy: (dx := x * dy, dx.sum(0)))
+    found = jax_on.jax.vmap(traced)(jax_on.put(x), jax_on.put(dy))
+    np.testing.assert_allclose(found[1], (x * dy).sum(1), 1e-4, 1e-4)
+
+
 def test_any_combiner_totals_the_columns_of_a_square(xp):
     def summary(x):
         counts = (x > 1).sum(1)
@@ -105,7 +120,9 @@ def _random_program(seed):
                 results += [along := total(a + b, -1, keepdims=True)] * choose([0, 1])
                 values.append((along - b) % 19)
             elif step == "column":
-                results.append(total(a * b, (0, 1)) * 2 + choose([1, 1, gain]))
+                results.append(
+                    total(a * b, choose([(0, 1), (0, 1), 1, 0])) * 2 + choose([1, 1, gain])
+                )
             elif step == "both":
                 values.append((a + total(b, (0, 1))) % 13)
             else:

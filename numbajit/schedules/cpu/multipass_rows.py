@@ -144,18 +144,20 @@ def row_by_row(
     blocks: Axes,
     kept: Axes,
     row: _Row,
+    rows: int,
     share: int,
 ) -> None:
+    """A block takes a share of one table's `rows`."""
     sources = with_targets(sources, targets)
-    block, length = block_coordinates(blocks)[0], row.runs.size * row.length
+    (table, part), length = block_coordinates(blocks), row.runs.size * row.length
     of_elements, of_rows, partials = by_role(program, targets)
     if len(partials):
-        partials = advanced(partials, block * length)
+        partials = advanced(partials, (table * blocks.divisors[0].extent + part) * length)
         targets = of_elements + of_rows + partials
         for at in range(length):
             write_all(partials, RUN, (at,), empty(program.last))
-    for number in share_of(block, share, kept.size):
-        place = coordinates(kept, number)
+    for number in share_of(part, share, rows):
+        place = coordinates(kept, table * rows + number)
         inputs, outputs = moved(sources, KEPT, place), moved(targets, KEPT, place)
         known, held = start_row(program, row_inputs(program, inputs, RUN)), ()
         for position, sweep in enumerate(program.reducing):
@@ -255,10 +257,12 @@ def _rows_for_a_block(nest: LoopNest) -> int:
 
 def parts(nest: LoopNest) -> int:
     """How many partial totals each column gets."""
-    return ceiling(loop_nest.size(nest.kept), _rows_for_a_block(nest))
+    return ceiling(
+        loop_nest.size(nest.kept) // loop_nest.size(nest.tables), _rows_for_a_block(nest)
+    )
 
 
-def schedule(nest: LoopNest) -> Step:
+def schedule(nest: LoopNest, tables: int = 1) -> Step:
     program, _, kept, (*runs, run), _ = nest
     length, share = loop_nest.size(nest.reduced), _rows_for_a_block(nest)
     is_across = not program.last.totals and (not nest.reduces_fastest or run.extent < _SHORT_ROW)
@@ -267,9 +271,10 @@ def schedule(nest: LoopNest) -> Step:
     holding = holding_rows(program, _is_worth_holding)
     if length <= _LONGEST_HELD_ROW and sum(len(s.holds) for s in holding.reducing) <= _MOST_HELD:
         nest = nest._replace(program=holding)
-    writer, blocks = StepWriter(nest, dtypes.int64), ceiling(loop_nest.size(kept), share)
+    writer, rows = StepWriter(nest, dtypes.int64), loop_nest.size(kept) // tables
+    blocks = writer.axes([tables, ceiling(rows, share)])
     cursors, limits = cursors_and_limits(writer, [kept, runs, [run]])
     lanes = max(power_of_two_from(length // _ELEMENTS_FOR_A_LANE), _FEWEST_LANES)
     row = _Row(writer.axes_of(runs), run.extent, min(lanes, _MOST_LANES), limits)
-    grid = writer.axes([blocks]), writer.axes_of(kept), row, share
-    return writer.step(row_by_row, cursors, grid, blocks, shares_cursors=True)
+    grid = blocks, writer.axes_of(kept), row, rows, share
+    return writer.step(row_by_row, cursors, grid, blocks.size, shares_cursors=True)

@@ -65,6 +65,7 @@ _MOST_THREADS, _MOST_PACKS = 512, 8
 _REGISTERS, _OTHER_REGISTERS = 1 << 16, 40
 # With fewer turns, the partial totals would be a large part of all that is moved.
 _FEWEST_TURNS = 2
+_WAVES = 4
 # Levels are combined through this much shared memory for each thread.
 _SHARED_BYTES = 64
 
@@ -125,11 +126,13 @@ def in_turns(
     blocks: Axes,
     kept: Axes,
     row: Axes,
+    rows: int,
     zero: Any,
     turns: Turns,
 ) -> None:
+    """`rows` is the number in each table."""
     team, streams, reads_ahead, _ = turns
-    thread, (part, rank) = thread_number(row.size), block_coordinates(blocks)
+    thread, (table, part, rank) = thread_number(row.size), block_coordinates(blocks)
     teams, level = max(THREADS // team.threads, 1), thread // team.threads
     share = Share(row, team, rank * team.threads + thread % team.threads, 0, row.size)
     of_elements, of_rows, partials = by_role(program, targets)
@@ -137,20 +140,21 @@ def in_turns(
     def fetched(number: Any) -> Values:
         return _fetched(program, moved(sources, KEPT, coordinates(kept, number)), share, streams)
 
-    first, step = part * teams, blocks.size // team.blocks * teams
+    parts = blocks.divisors[0].extent
+    first, step, end = table * rows + part * teams, parts * teams, (table + 1) * rows
     coming = fetched(first + level)
     totals = ((empty(program.last),) * team.width,) * team.packs
-    while first < kept.size:
+    while first < end:
         number, (inputs, held) = first + level, coming
-        if reads_ahead and number + step < kept.size:
+        if reads_ahead and number + step < end:
             coming = fetched(number + step)
         # A team without a row repeats its last, so that it comes to every shuffle and barrier.
-        place = coordinates(kept, min(number, kept.size - 1))
+        place = coordinates(kept, min(number, end - 1))
         own, known = moved(sources, KEPT, place), start_row(program, inputs)
         known, held = after_reducing(program, own, share, known, held, (thread, rank), zero)
         if len(program.reducing) == 1 and team.threads > WARP:
             syncthreads()  # the next turn's total goes through the same shared memory
-        if number < kept.size:
+        if number < end:
             outputs, grown = moved(of_elements, KEPT, place), ()
             packs = whole_share(picked(own, program.last.loads), share)
             for holding, pack, total in zip(held, packs, totals):
@@ -158,13 +162,13 @@ def in_turns(
             totals = grown
             if share.member == 0:
                 write_all(moved(of_rows, KEPT, place), ROW, (0,), row_outputs(program, known))
-        if not reads_ahead and number + step < kept.size:
+        if not reads_ahead and number + step < end:
             coming = fetched(number + step)
         first += step
 
     if teams > 1:
         totals = _of_block(program.last, totals, thread, turns)
-    partials = advanced(partials, part * row.size)
+    partials = advanced(partials, (table * parts + part) * row.size)
     for (exists, place, _), total in zip(whole_share((), share), totals):
         if exists and level == 0:
             write_pack(partials, ROW, offsets(partials, ROW, place), total)
@@ -173,10 +177,12 @@ def in_turns(
 class TurnSchedule:
     def __init__(self, nest: LoopNest, multiprocessors: int) -> None:
         self.packs = packs = RowPacks(nest, may_anchor=False)
+        self.tables = loop_nest.size(nest.tables)
+        self.rows = loop_nest.size(nest.kept) // self.tables
         total_bytes = sum(max(dtype.itemsize, 4) for dtype in nest.program.last.types)
         # A team with room to read ahead is best, unless more of its lanes would be idle.
         sizes = (copies * packs.held_bytes + total_bytes for copies in (2, 1))
-        teams = (_team_for(nest, packs.width, size) for size in sizes)
+        teams = (_team_for(nest, self.rows, packs.width, size) for size in sizes)
         team = min(teams, key=lambda team: team.threads * team.blocks * team.packs)
         held, totals = (team.packs * team.width * n for n in (packs.held_bytes, total_bytes))
         reads_ahead = 2 * held + totals <= _MOST_BYTES
@@ -186,8 +192,11 @@ class TurnSchedule:
         registers = ((1 + reads_ahead) * held + totals) // 4 + _OTHER_REGISTERS
         self.resident = max(1, _REGISTERS // (registers * self.threads))
         # Every team has a row in the first turn.
-        most = loop_nest.size(nest.kept) * team.threads // (self.threads * _FEWEST_TURNS)
-        self.parts = max(1, min(most, multiprocessors * self.resident // team.blocks))
+        most = self.rows * team.threads // (self.threads * _FEWEST_TURNS)
+        room, each = multiprocessors * self.resident, self.tables * team.blocks
+        # If the blocks for one part fill much of the machine, several waves of them fill it best.
+        wanted = room // each if room >= _WAVES * each else ceiling(_WAVES * room, each)
+        self.parts = max(1, min(most, wanted))
 
     def step(self, nest: LoopNest) -> Step:
         """The launch for the nest that the schedule was made for, with its partial totals."""
@@ -198,15 +207,15 @@ class TurnSchedule:
         vectors = [*self.packs.vectors, *partials] if team.width > 1 else []
         wide = loop_nest.wide_lookups(operands, nest.dimensions, team.width)
         cursors = writer.cursors([kept, row], [ROW], vectors, wide)
-        blocks = writer.axes([self.parts, team.blocks])
-        rest = blocks, writer.axes_of(kept), writer.axes_of(row), 0, Static(self.turns)
+        blocks = writer.axes([self.tables, self.parts, team.blocks])
+        rest = blocks, writer.axes_of(kept), writer.axes_of(row), self.rows, 0, Static(self.turns)
         step = writer.step(in_turns, cursors, rest, blocks.size, self.threads)
         return step._replace(resident_blocks=self.resident)
 
 
-def _team_for(nest: LoopNest, width: int, column_bytes: int) -> Team:
+def _team_for(nest: LoopNest, rows: int, width: int, column_bytes: int) -> Team:
     """`column_bytes` is how much of a thread's registers an element and its totals take."""
-    rows, packs = loop_nest.size(nest.kept), loop_nest.size(nest.reduced) // width
+    packs = loop_nest.size(nest.reduced) // width
     room = _MOST_BYTES if nest.program.reducing else _BYTES_WITHOUT_A_REDUCTION
     most = max(1, min(room // column_bytes, nest.most_copies, _MOST_PACKS * width) // width)
     # Neighbours should read from the same sectors, and a block has no more teams than rows.

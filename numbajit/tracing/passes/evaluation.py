@@ -36,7 +36,8 @@ def _event(launch: FusedLaunch) -> Event:
     schedule = "scatter" if launch.fusion.scatter else program.schedule
     title = f"{schedule} over {shape}" + f" along axes {axes}" * bool(axes)
     reads = tuple(slot_of(launch.arguments[number]) for number in numbers)
-    return Event("kernel", title, reads, tuple(map(slot_of, launch.stores)), nodes=launch.nodes)
+    writes = tuple(dict.fromkeys(map(slot_of, launch.stores)))
+    return Event("kernel", title, reads, writes, nodes=launch.nodes)
 
 
 def _launching(launch: FusedLaunch, kernel: FusedKernel, anchor: int) -> Action:
@@ -44,7 +45,7 @@ def _launching(launch: FusedLaunch, kernel: FusedKernel, anchor: int) -> Action:
     if all(argument.kind == "scalar" for argument in launch.arguments):
         slots.append(anchor)
     pairs = list(zip(map(slot_of, launch.stores), launch.fusion.outputs, strict=True))
-    new = [(slot, each.dtype, each.stored) for slot, each in pairs if each.argument is None]
+    new = [(slot, each.dtype, each.stored) for slot, each in pairs if each.allocates]
     reused = [
         (slot, slots[output.argument])
         for slot, output in pairs

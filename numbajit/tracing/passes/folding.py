@@ -112,7 +112,7 @@ class _Folding:
             elif tree.kind in _COMPUTED and target.is_whole:
                 tree = self._load(self.store(tree, target))
             else:
-                self.store(tree, target)
+                self.store(tree, target, store.layout)
         is_computed = node.kind in ("map", "gather") and tree.kind in _COMPUTED
         if is_computed and self._deserves_a_store(node, tree):
             tree = self._keep(tree)
@@ -146,8 +146,8 @@ class _Folding:
         is_wider = math.prod(wider.shape) >= times * math.prod(tree.shape)
         return (is_wider and self._is_slow(wider, tree)) or _would_repeat_much(wider, tree, times)
 
-    def store(self, tree: Node, target: Target) -> Node:
-        whole = target.layout
+    def store(self, tree: Node, target: Target, whole: StridedLayout | None = None) -> Node:
+        whole = whole or target.layout
         tree, target = self._before_a_reshape(tree, target)
         self.stores.append(Node("store", (tree,), target, tree.shape, tree.dtype, whole))
         return self.stores[-1]

@@ -34,7 +34,8 @@ def fused(graph: ArrayGraph, has_warps: bool) -> list[FusedLaunch]:
     while True:
         groups, in_memory = grouped(with_views_folded(graph, has_warps, deferred))
         if not (too_early := _overwritten_too_early(groups)):
-            return [_Writer(group).launch(in_memory) for group in groups]
+            made: set[int] = set()
+            return [_Writer(group).launch(in_memory, made) for group in groups]
         deferred |= too_early
 
 
@@ -125,10 +126,13 @@ class _Writer:
             look_up, [table, self._moving(FusedSource(None, layout, lane=lane)), *operands]
         )
 
-    def launch(self, in_memory: Collection[Node]) -> FusedLaunch:
+    def launch(self, in_memory: Collection[Node], made: set[int]) -> FusedLaunch:
+        """`made` has the slots of the arrays that earlier launches store, and gets this one's."""
         group, members = self.group, self.group.members
         stores = sorted((store for store in members if store in in_memory), key=members.__getitem__)
-        sources, outputs = tuple(self.builder.sources), tuple(map(self._output, stores))
+        sources, slots = tuple(self.builder.sources), list(map(slot_of, stores))
+        outputs = tuple(self._output(store, made, slots[:n]) for n, store in enumerate(stores))
+        made.update(slots)
         per_element, per_row, per_column = (
             [self.stored[store] for store in stores if members[store] == role and not group.scatter]
             for role in (ELEMENT, ROW, COLUMN)
@@ -144,9 +148,10 @@ class _Writer:
         nodes = dict.fromkeys(node for store in members for node in (*tree_of(store), store))
         return FusedLaunch(fusion, tuple(self.arguments.values()), tuple(stores), tuple(nodes))
 
-    def _output(self, store: Node) -> FusedOutput:
+    def _output(self, store: Node, made: set[int], earlier: list[int]) -> FusedOutput:
         target = store.attribute
         assert store.dtype is not None and store.layout is not None
-        argument = None if target.is_new else self._argument(store)
+        argument = None if target.is_new and target.slot not in made else self._argument(store)
         layout = self.group.spread(target.layout, self.group.members[store])
-        return FusedOutput(argument, layout, store.dtype, store.layout)
+        first = earlier.index(target.slot) if argument is None and target.slot in earlier else None
+        return FusedOutput(argument, layout, store.dtype, store.layout, first)

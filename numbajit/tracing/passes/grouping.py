@@ -65,11 +65,11 @@ def _row_across(store: Node, loads: list[Node]) -> Shape:
         return ()
     order = memory_order(shape, [load.attribute.strides for load in loads])
     long = [axis for axis in order if shape[axis] > 1]
-    row = tuple(itertools.dropwhile(reducing.axes.__contains__, long))
-    if not row or not set(row).isdisjoint(reducing.axes) or shape[row[-1]] < _ENOUGH_ADJACENT:
+    row = (*itertools.takewhile(lambda axis: axis not in reducing.axes, reversed(long)),)[::-1]
+    if not row or shape[row[-1]] < _ENOUGH_ADJACENT:
         return ()
-    length = math.prod(shape[axis] for axis in row)
-    return row if length >= _ENOUGH_COLUMNS and math.prod(shape) >= _ENOUGH_ROWS * length else ()
+    length, rows = (math.prod(shape[axis] for axis in axes) for axes in (row, reducing.axes))
+    return row if length >= _ENOUGH_COLUMNS and rows >= _ENOUGH_ROWS else ()
 
 
 def _streams(loads: list[Node]) -> dict[Hashable, Node]:
@@ -87,8 +87,9 @@ class FusionGroup:
         self.axes: Shape | None = None
         # Whether what follows a reduction may go over the row again, or load or store anything.
         self.revisits_rows = False
-        # The axes of the rows, if it also totals the columns across them. The fastest is last.
+        # If it also totals columns: the rows' axes with the fastest last, and the columns' axes.
         self.across: Shape = ()
+        self.down: Shape = ()
         # Each store, and its role.
         self.members: dict[Node, int] = {}
         self.operations = self.loads = 0
@@ -102,8 +103,8 @@ class FusionGroup:
 
     def _kept(self, role: int) -> list[int]:
         """The axes along which a row's or a column's values differ."""
-        axes = range(len(self.shape))
-        return [axis for axis in axes if (axis in (self.axes or ())) == (role == COLUMN)]
+        reduced = self.down if role == COLUMN else self.axes or ()
+        return [axis for axis in range(len(self.shape)) if axis not in reduced]
 
     def spread(self, layout: StridedLayout, role: int) -> StridedLayout:
         """A layout over the whole domain."""
@@ -125,7 +126,8 @@ class FusionGroup:
         if reducing.axes == self.axes:
             return ROW
         row = {axis for axis in self.axes if self.shape[axis] > 1}
-        return COLUMN if self.revisits_rows and row == {*_row_across(store, loads)} else None
+        fits = self.revisits_rows and self.down in ((), reducing.axes)
+        return COLUMN if fits and row == {*_row_across(store, loads)} else None
 
     def _pays_with_columns(self, store: Node, loads: list[Node], role: int) -> bool:
         """Whether the group would still be best as one pass that totals the columns."""
@@ -195,6 +197,7 @@ class FusionGroup:
         if role == COLUMN and not self.across:
             self.across, self.revisits_rows = _row_across(store, loads), True
             self.axes = self.axes or tuple(sorted(self.across))
+            self.down = store.operands[0].attribute.axes
         if (reducing := _reducing(store)) and self.axes is None:
             self.axes, self.revisits_rows = reducing.axes, _suits_rows(self.shape, reducing, loads)
         self.scatter, self.scanning = _scatter(store), self.scanning or _scanning(store)

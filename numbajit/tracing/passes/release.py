@@ -38,6 +38,7 @@ def _reusing(launch: FusedLaunch, spare: list[int]) -> FusedLaunch:
             is_alike = (store.layout, store.dtype) == (argument.layout, argument.dtype)
             is_free = all(other.argument != number for other in outputs)
             # A table, which is read anywhere, is a source without a layout.
-            if output.argument is None and is_alike and is_free and reads == {output.layout}:
+            is_new = output.argument is None and store.attribute.is_whole
+            if is_new and is_alike and is_free and reads == {output.layout}:
                 outputs[position] = output._replace(argument=number)
     return launch._replace(fusion=fusion._replace(outputs=tuple(outputs)))
