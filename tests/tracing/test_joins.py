@@ -15,7 +15,7 @@ def waves(x, y):
 
 def in_two_kernels(x, y):
     xp = x.__array_namespace__() if hasattr(x, "at") else np
-    return xp.stack([xp.exp(x), xp.tanh(x) - (x * y).sum()])
+    return xp.concatenate([xp.exp(x - x.max(1, keepdims=True)), xp.tanh(x) - y[1:].sum()])
 
 
 def masked(x, y):
@@ -37,7 +37,7 @@ def test_a_join_of_costly_pieces(xp, function):
     compare(function, xp.asarray, floats(7, 40), floats(7, 40, seed=1))
 
 
-def test_a_second_kernel_fills_the_rest_of_a_jax_array(jax_on):
+def test_pieces_that_cannot_share_a_kernel_stay_joined(jax_on):
     x, y = (jax_on.put(floats(300, 1000, seed=seed)) / 30 for seed in range(2))
     traced, expected = jit(in_two_kernels), in_two_kernels(x, y)
     for function in (traced, jax_on.jax.jit(traced)):

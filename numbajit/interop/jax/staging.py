@@ -76,7 +76,7 @@ def _launch(kernel: Kernel, settings: Any, operands: Operands) -> Any:
         array.value, array.place = jnp.broadcast_to(array.value, shape + array.shape), place
     strides = map(functools.partial(_batch_strides, shape), buffers_in(operands.described), arrays)
     # Such a kernel combines the elements along every axis that it is given.
-    must_loop = bool(shape and fusion and (fusion.scatter or fusion.program.column_outputs))
+    must_loop = bool(shape and fusion and fusion.scatter)
     batch = Batch(shape, tuple(strides)) if shape and not must_loop else None
     aliased = tuple(map(arrays.index, updated))
     callback = callback_for(kernel, settings, operands, batch, aliased)

@@ -13,6 +13,7 @@ from numbajit.tracing.graph import ArrayGraph, Node
 from numbajit.tracing.maps import CALL
 from numbajit.tracing.passes.folding import READS, tree_of, with_views_folded
 from numbajit.tracing.passes.grouping import COLUMN, ELEMENT, ROW, FusionGroup, grouped, loads_of
+from numbajit.tracing.passes.joins import with_costly_joins_in_pieces
 
 
 class FusedLaunch(NamedTuple):
@@ -30,12 +31,19 @@ def slot_of(node: Node) -> int:
 
 
 def fused(graph: ArrayGraph, has_warps: bool) -> list[FusedLaunch]:
+    apart = with_costly_joins_in_pieces(graph)
+    launches = _launches(apart, has_warps)
+    # A new array is one kernel's, since not every library's can be written again.
+    made = [slot for each in launches for slot in {*map(slot_of, each.stores)}]
+    return launches if apart is graph or len(made) == len({*made}) else _launches(graph, has_warps)
+
+
+def _launches(graph: ArrayGraph, has_warps: bool) -> list[FusedLaunch]:
     deferred: set[int] = set()
     while True:
         groups, in_memory = grouped(with_views_folded(graph, has_warps, deferred))
         if not (too_early := _overwritten_too_early(groups)):
-            made: set[int] = set()
-            return [_Writer(group).launch(in_memory, made) for group in groups]
+            return [_Writer(group).launch(in_memory) for group in groups]
         deferred |= too_early
 
 
@@ -126,13 +134,11 @@ class _Writer:
             look_up, [table, self._moving(FusedSource(None, layout, lane=lane)), *operands]
         )
 
-    def launch(self, in_memory: Collection[Node], made: set[int]) -> FusedLaunch:
-        """`made` has the slots of the arrays that earlier launches store, and gets this one's."""
+    def launch(self, in_memory: Collection[Node]) -> FusedLaunch:
         group, members = self.group, self.group.members
         stores = sorted((store for store in members if store in in_memory), key=members.__getitem__)
         sources, slots = tuple(self.builder.sources), list(map(slot_of, stores))
-        outputs = tuple(self._output(store, made, slots[:n]) for n, store in enumerate(stores))
-        made.update(slots)
+        outputs = tuple(self._output(store, slots[:n]) for n, store in enumerate(stores))
         per_element, per_row, per_column = (
             [self.stored[store] for store in stores if members[store] == role and not group.scatter]
             for role in (ELEMENT, ROW, COLUMN)
@@ -148,10 +154,10 @@ class _Writer:
         nodes = dict.fromkeys(node for store in members for node in (*tree_of(store), store))
         return FusedLaunch(fusion, tuple(self.arguments.values()), tuple(stores), tuple(nodes))
 
-    def _output(self, store: Node, made: set[int], earlier: list[int]) -> FusedOutput:
+    def _output(self, store: Node, earlier: list[int]) -> FusedOutput:
         target = store.attribute
         assert store.dtype is not None and store.layout is not None
-        argument = None if target.is_new and target.slot not in made else self._argument(store)
+        argument = None if target.is_new else self._argument(store)
         layout = self.group.spread(target.layout, self.group.members[store])
-        first = earlier.index(target.slot) if argument is None and target.slot in earlier else None
-        return FusedOutput(argument, layout, store.dtype, store.layout, first)
+        beside = earlier.index(target.slot) if target.is_new and target.slot in earlier else None
+        return FusedOutput(argument, layout, store.dtype, store.layout, beside)

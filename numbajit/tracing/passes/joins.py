@@ -25,7 +25,8 @@ def with_costly_joins_in_pieces(graph: ArrayGraph) -> ArrayGraph:
     for node in graph:
         for operand in node.operands:
             users.setdefault(operand, []).append(node)
-    return ArrayGraph(reached(new for store in stores for new in _pieces(store, users) or [store]))
+    new = [each for store in stores for each in _pieces(store, users) or [store]]
+    return graph if new == stores else ArrayGraph(reached(new))
 
 
 def _pieces(store: Node, users: dict[Node, list[Node]]) -> list[Node] | None:

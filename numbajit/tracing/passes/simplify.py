@@ -8,7 +8,6 @@ from typing import Any
 from numbajit.arrays.strided import RESHAPE, ViewOp
 from numbajit.request import constant_key
 from numbajit.tracing.graph import ArrayGraph, Node, reached
-from numbajit.tracing.passes.joins import with_costly_joins_in_pieces
 from numbajit.tracing.passes.online import with_online_softmax
 from numbajit.tracing.passes.recomputing import with_sparse_gathers_apart
 
@@ -19,7 +18,7 @@ _NEUTRAL = {"multiply": ((0, 1), 1), "divide": ((1,), 1), "power": ((1,), 1), "s
 
 def simplified(graph: ArrayGraph) -> ArrayGraph:
     merged = with_common_parts_merged(with_constants_folded(graph))
-    lean = with_costly_joins_in_pieces(with_rows_unflattened(without_dead_code(merged)))
+    lean = with_rows_unflattened(without_dead_code(merged))
     return with_sparse_gathers_apart(with_online_softmax(lean))
 
 
