@@ -98,6 +98,7 @@ def _host(monkeypatch, has_warps):
     def build_both(request, arch):
         built = build(request, arch)
         is_cpu_schedule = request.function.__module__.startswith("numbajit.schedules.cpu.")
+        is_cpu_schedule |= request.function.__module__ == "numbajit.tile.kernel" and not has_warps
         if arch == "cpu" and has_compiler() and not is_cpu_schedule and not devices.count():
             assert build(request, "sm_90").report.cubin.startswith(b"\x7fELF")
         return built

@@ -13,6 +13,7 @@ from numbajit.compiler.frontend.values import NONE, Array, Constant, Tuple, Valu
 from numbajit.compiler.ir.graph import Graph, Operand, Operation, Return
 from numbajit.errors import Error, Location, error
 from numbajit.primitives.records import INTERCEPTOR, Record
+from numbajit.tile.cpu.lowering import CpuLowering
 from numbajit.tile.frontend import indexing
 from numbajit.tile.frontend.calls import TileInterceptor
 from numbajit.tile.frontend.context import TileContext
@@ -71,7 +72,7 @@ def _evaluated(context: TileContext, function: Any, arguments: Tuple) -> TilePro
 
 
 def _lowering(program: TileProgram) -> Any:
-    return GpuLowering(program)
+    return (GpuLowering if program.context.setting.has_warps else CpuLowering)(program)
 
 
 def _described(program: TileProgram) -> dict[str, Any]:

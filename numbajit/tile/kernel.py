@@ -112,7 +112,7 @@ def tiled(function: Any = None, /, *, fastmath: bool = False, check: bool = Fals
     A block of threads runs each turn of the outermost loop, so the turns must be independent.
     `fastmath` and `check` are as for `rawkernel`.
     """
-    options = checked_options(False, "numpy", fastmath, check)
+    options = checked_options(False, "numpy", fastmath, check)._replace(vector_math=True)
     if function is None:
         return functools.partial(TiledKernel, options=options)
     return TiledKernel(function, options)

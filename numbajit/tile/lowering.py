@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from numbajit.compiler.frontend.values import Array, Constant, Number, Tuple, Value, constant
@@ -18,9 +19,11 @@ from numbajit.compiler.ir.graph import (
     Return,
     Variable,
 )
-from numbajit.dtypes import bool_, int64
+from numbajit.dtypes import DType, bool_, int64
+from numbajit.language import arrays
 from numbajit.primitives import indexing
 from numbajit.primitives.internal import tuple_map
+from numbajit.schedules.combiner import named_combiner
 from numbajit.tile.ir import is_tile, kind_of
 from numbajit.tile.program import TileProgram
 
@@ -125,11 +128,16 @@ class TileLowering:
             self.builder.block.operations.append(made)
             self.copies[step] = made
         elif kind != "doomed":
-            outer, self.evaluator.frames = self.evaluator.frames, list(step.attribute.frames)
-            try:
+            with self.at_line_of(step):
                 getattr(self, f"lower_{kind}")(step)
-            finally:
-                self.evaluator.frames = outer
+
+    @contextlib.contextmanager
+    def at_line_of(self, step: Operation) -> Iterator[None]:
+        outer, self.evaluator.frames = self.evaluator.frames, list(step.attribute.frames)
+        try:
+            yield
+        finally:
+            self.evaluator.frames = outer
 
     def _fresh(self, variables: Sequence[Variable]) -> list[Variable]:
         for variable in variables:
@@ -209,6 +217,26 @@ class TileLowering:
         if (unit := self.context.facts[number].unit_axis) is not None:
             strides[unit] = Literal(int64, 1)
         return array, strides
+
+    def moved(self, array: Array, index: Sequence[Operand], strides: Sequence[Operand]) -> Array:
+        """The element at an index."""
+        total: Operand = Literal(int64, 0)
+        for pair in zip(index, strides, strict=True):
+            total = self.integer("add", total, self.integer("mul", *pair))
+        pointer = arrays.advanced(self.builder, array, total)
+        return array.replace(pointer=pointer, shape=(), strides=())
+
+    def combining(
+        self, name: str, dtype: DType
+    ) -> tuple[Callable[[Number, Number], Number], Number]:
+        """A reduction's operator, and its neutral value."""
+        _, op, _, neutral, *_ = named_combiner(name, dtype)
+        assert neutral is not None
+
+        def combine(first: Number, second: Number) -> Number:
+            return self.builder.convert(self.call(op, first, second), dtype)
+
+        return combine, self.builder.convert(Constant(neutral[0]), dtype)
 
     def _is_grid(self, step: Operation) -> bool:
         return step is self.program.grid.turn or (

@@ -55,7 +55,7 @@ class ThreadAccess:
             )
             for start, (axis, step, _) in zip(self.starts, access.terms, strict=True)
         ]
-        base = self._moved(array, origin, strides)
+        base = code.moved(array, origin, strides)
         exists, width = code.existence(self.layout, lengths), self._width(lengths)
         unit = code.program.unit_axis(access) or 0
         for offset in self.offsets:
@@ -65,7 +65,7 @@ class ThreadAccess:
             run = [layouts.moved(offset, unit, offset[unit] + n) for n in range(1, width)]
             pairs = zip(origin, distances, strict=True) if code.evaluator.watches else ()
             index = [code.integer("add", *pair) for pair in pairs]
-            yield Pack([offset, *run], exists(offset), self._moved(base, distances, strides), index)
+            yield Pack([offset, *run], exists(offset), code.moved(base, distances, strides), index)
 
     def _distances(self, offset: Offset) -> list[Operand]:
         """From the thread's first element, along each of the array's axes."""
@@ -77,14 +77,6 @@ class ThreadAccess:
                 distance = fragment[layouts.broadcast_offset(offset, tile.type.sizes)].operand
             found.append(self.code.integer("mul", distance, step))
         return found
-
-    def _moved(self, array: Array, index: Sequence[Operand], strides: Sequence[Operand]) -> Array:
-        total: Operand = Literal(int64, 0)
-        for pair in zip(index, strides, strict=True):
-            # Padding may hold any index, so this may wrap.
-            total = self.code.builder.compute("add", total, self.code.builder.compute("mul", *pair))
-        pointer = arrays.advanced(self.code.builder, array, total)
-        return array.replace(pointer=pointer, shape=(), strides=())
 
     def load(self) -> Fragment:
         """Padding is read as zeros."""

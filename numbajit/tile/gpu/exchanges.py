@@ -8,12 +8,10 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numbajit.compiler.frontend.values import Constant, Number
+from numbajit.compiler.frontend.values import Number
 from numbajit.compiler.ir.graph import Operand
-from numbajit.dtypes import DType
 from numbajit.primitives import internal
 from numbajit.primitives.control import if_then_else
-from numbajit.schedules.combiner import named_combiner
 from numbajit.tile.gpu import layouts
 from numbajit.tile.gpu.layouts import LANE_BITS, Bit, BitLayout, Fragment, Offset
 from numbajit.tile.gpu.threads import ThreadCode
@@ -116,16 +114,6 @@ def _of_other_warps(
     return [*map(read, range(len(values)))]
 
 
-def _combining(code: ThreadCode, name: str, dtype: DType) -> tuple[Combine, Number]:
-    _, op, _, neutral, *_ = named_combiner(name, dtype)
-    assert neutral is not None
-
-    def combine(first: Number, second: Number) -> Number:
-        return code.builder.convert(code.call(op, first, second), dtype)
-
-    return combine, code.builder.convert(Constant(neutral[0]), dtype)
-
-
 def _pairwise(combine: Combine, values: Sequence[Number]) -> Number:
     if len(values) == 1:
         return values[0]
@@ -141,7 +129,7 @@ def reduced(
     layout: BitLayout,
     lengths: Sequence[Operand],
 ) -> Fragment:
-    combine, neutral = _combining(code, fold.name, tile.dtype)
+    combine, neutral = code.combining(fold.name, tile.dtype)
     groups: dict[Offset, list[Offset]] = {}
     for offset in fragment:
         kept = tuple(0 if axis in fold.axes else at for axis, at in enumerate(offset))
@@ -170,7 +158,7 @@ def scanned(
     code: ThreadCode, fold: TileFold, tile: TileType, fragment: Fragment, layout: BitLayout
 ) -> Fragment:
     """Join runs in pairs, one bit of the coordinate at a time. Padding comes last, harmlessly."""
-    combine, neutral = _combining(code, fold.name, tile.dtype)
+    combine, neutral = code.combining(fold.name, tile.dtype)
     [axis] = fold.axes
     running = dict(fragment)
     # By a run's first offset: its total, and what precedes it that its elements still lack.

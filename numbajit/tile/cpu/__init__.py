@@ -1,0 +1,1 @@
+"""Runs each turn of a tiled function as loops that LLVM vectorises."""
