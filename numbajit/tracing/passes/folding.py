@@ -83,8 +83,12 @@ class _Folding:
         self.temporary_slots = itertools.count(-1, -1)
         self.uses: Counter[Node] = Counter()
         self.destinations: dict[Node, list[Node]] = {}
+        scans: dict[object, Node] = {}
         for node in reversed(graph.nodes):
-            for operand in set(node.operands):
+            # One kernel computes all the parts of a scan, and their operands once.
+            whole = node.kind == "scan" and (node.attribute._replace(part=0), node.operands)
+            is_first = not whole or scans.setdefault(whole, node) is node
+            for operand in set(node.operands if is_first else ()):
                 self.uses[operand] += self.uses[node] if node.kind == "view" else 1
             if node.kind == "store":
                 self.destinations.setdefault(node.operands[0], []).insert(0, node)
