@@ -91,6 +91,7 @@ def test_an_update_in_place_totals_the_old_and_the_new_values(xp):
 SEPARATE = {
     "elements need the totals": lambda x: (y := x - x.max(1)[:, None]) - y.sum(0),
     "rows need the totals": lambda x: x.sum(1) * x.sum(0),
+    "a row is one element": lambda x: (x[:, :1].sum(1), x[:, :1].max(0)),
     "the result is transposed": lambda x: (x + x.T, x.sum(0)),
 }
 

@@ -126,7 +126,7 @@ class FusionGroup:
         if reducing.axes == self.axes:
             return ROW
         row = {axis for axis in self.axes if self.shape[axis] > 1}
-        fits = self.revisits_rows and self.down in ((), reducing.axes)
+        fits = row and self.revisits_rows and self.down in ((), reducing.axes)
         return COLUMN if fits and row == {*_row_across(store, loads)} else None
 
     def _pays_with_columns(self, store: Node, loads: list[Node], role: int) -> bool:
