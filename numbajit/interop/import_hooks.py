@@ -6,6 +6,7 @@ import importlib
 import importlib.util
 import sys
 import threading
+import warnings
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -43,12 +44,20 @@ class _ImportWatcher:
         # The import system would only bind this name after we return.
         package, _, name = self._watched.rpartition(".")
         setattr(sys.modules[package], name, module)
-        importlib.import_module(self._follower)
+        _follow(self._watched, self._follower)
+
+
+def _follow(watched: str, follower: str) -> None:
+    try:
+        importlib.import_module(follower)
+    except (AttributeError, ImportError, TypeError) as problem:  # all else must work as before
+        message = f"numbajit cannot work inside this version of {watched}: {problem!r}"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 def import_after(watched: str, follower: str) -> None:
     """Import `follower` as soon as the submodule `watched` has been imported, which may be now."""
     if watched in sys.modules:
-        importlib.import_module(follower)
+        _follow(watched, follower)
     else:
         sys.meta_path.insert(0, _ImportWatcher(watched, follower))
