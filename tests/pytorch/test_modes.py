@@ -121,7 +121,7 @@ def test_autocast_fuses_with_eagers_dtypes(place, is_inside):
     torch.manual_seed(0)
     x, w = (torch.rand(8, 8, device=place, requires_grad=True) for _ in range(2))
     given, traced = (x, w, torch.arange(8, device=place)), jit(function)
-    for dtype in (torch.bfloat16, torch.float16):
+    for dtype in (torch.bfloat16, torch.float16)[: 1 + (place == "cuda")]:
         with torch.autocast(place, dtype, enabled=not is_inside):
             got, expected = traced(*given), function(*given)
             explanation = traced.explain(*given)

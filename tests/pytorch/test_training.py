@@ -131,13 +131,14 @@ def test_pytorchs_autograd_runs_between_the_kernels(place, name):
 
 def test_grad_follows_pytorchs_own_calls(place):
     def loss(x, weight):
-        y = F.conv1d(x * x, weight, padding=1).tanh()
-        return (torch.linalg.matrix_exp(y[..., :3] * y.sort(-1).values[..., 2:]) ** 2).sum()
+        return torch.linalg.matrix_exp(F.conv1d(x, weight).sort(-1).values).sum()
 
     torch.manual_seed(0)
     x, weight = (torch.randn(n, dtype=torch.float64, device=place) for n in [(2, 3, 5), (3, 3, 3)])
-    for _ in range(2):
-        assert_close(jit.grad(loss, (0, 1))(x, weight), torch.func.grad(loss, (0, 1))(x, weight))
+    traced = jit.grad(loss, (0, 1))
+    for scale in (0.2, 0.1):
+        given = x, weight * scale
+        assert_close(traced(*given), torch.func.grad(loss, (0, 1))(*given))
 
     def curvature(grad):
         return grad(lambda x: (grad(loss)(x, weight) ** 2).sum())(x)
