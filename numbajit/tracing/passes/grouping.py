@@ -126,8 +126,8 @@ class FusionGroup:
         if reducing.axes == self.axes:
             return ROW
         row = {axis for axis in self.axes if self.shape[axis] > 1}
-        fits = row and self.revisits_rows and self.down in ((), reducing.axes)
-        return COLUMN if fits and row == {*_row_across(store, loads)} else None
+        has_room = self.revisits_rows and self.down in ((), reducing.axes)
+        return COLUMN if has_room and row and row == {*_row_across(store, loads)} else None
 
     def _pays_with_columns(self, store: Node, loads: list[Node], role: int) -> bool:
         """Whether the group would still be best as one pass that totals the columns."""
@@ -156,6 +156,7 @@ class FusionGroup:
     def takes(self, store: Node, loads: list[Node], in_memory: Collection[Node]) -> bool:
         if (role := self._role(store, loads, in_memory)) is None or self.scatter or _scatter(store):
             return False
+        # What the store's loads have one value for.
         seen_as = ELEMENT if _domain(store) == self.shape else role
         if store.attribute.slot in self.tables:
             return False
