@@ -19,7 +19,7 @@ import numbajit
 _SHADOWING = {"abs", "bool", "max", "min", "pow", "range"}
 _ROOT = Path(numbajit.__file__).parent
 # Lower layers load these by name, when something needs them.
-_LOADED_LATE = r"numbajit\.(codegen|language|extending|interop|primitives\.pickling)\b"
+_LOADED_LATE = r"numbajit\.(codegen|language|extending|gradients|interop|primitives\.pickling)\b"
 
 
 def _sources():

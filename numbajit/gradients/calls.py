@@ -9,7 +9,7 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.arrays.strided import BROADCAST, Shape
 from numbajit.dtypes import DType
-from numbajit.gradients.rules import Step, rule
+from numbajit.gradients.rules import BackwardStep, rule
 from numbajit.primitives.derivatives import jacobian
 from numbajit.primitives.internal import tuple_map
 from numbajit.schedules.indexing import Values
@@ -37,7 +37,7 @@ def dot(factors: Values, values: Values) -> Any:
 
 
 def called(
-    step: Step, meaning: Meaning, operands: Sequence[Expression], shape: Shape, types: Any
+    step: BackwardStep, meaning: Meaning, operands: Sequence[Expression], shape: Shape, types: Any
 ) -> list[Expression]:
     nodes = [each.viewed(BROADCAST, shape).node for each in operands]
     return list(map(step.of, call_nodes(step.trace, meaning, nodes, shape, types)))
@@ -58,7 +58,7 @@ def _pullback(callee: Callee, positions: Shape, parts: Shape) -> Callee:
 
 
 @rule(CALL, takes_all_parts=True)
-def _call(step: Step, cotangents: Mapping[int, Expression]) -> list[Expression | None]:
+def _call(step: BackwardStep, cotangents: Mapping[int, Expression]) -> list[Expression | None]:
     meaning, operands = step.attribute.meaning, step.node.operands
     positions = tuple(position for position, is_wanted in enumerate(step.wanted) if is_wanted)
     callee = _pullback(meaning.function, positions, tuple(cotangents))

@@ -32,6 +32,7 @@ class Backward(Transformed):
 
     def __init__(self, name: str, pullback: Pullback) -> None:
         super().__init__(f"backward_{name}", _backward, pullback)
+        self._saved_count = len(pullback.saved)
         self._warm: _Warm | None = None
 
     def gradients(self, saved: Any, numbers: Any, cotangents: Any) -> Any:
@@ -54,7 +55,7 @@ class Backward(Transformed):
         reader = (library := library_of(tensors[0])) and library.reader()
         is_usual = len({*map(id, tensors)}) == len(tensors) and not _is_recording()
         if is_usual and key in self._trees and reader and reader.matcher:
-            absent = [each is None for each in args[len(self._recipe[2].saved) :]]
+            absent = [each is None for each in args[self._saved_count :]]
             self._warm = _Warm(self._trees[key].root, absent, reader.matcher(*tensors))
         return found
 

@@ -13,7 +13,7 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.arrays.strided import INDEX, TRANSPOSE, Shape, StridedLayout, ViewOp
 from numbajit.dtypes import DType
-from numbajit.gradients.rules import Step, rule
+from numbajit.gradients.rules import BackwardStep, rule
 from numbajit.gradients.views import embedded, viewed
 from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.graph import Node, offset_type
@@ -28,7 +28,7 @@ def _along(shape: Shape, axis: int, span: range) -> ViewOp:
     return ViewOp(INDEX, tuple(span if a == axis else range(n) for a, n in enumerate(shape)))
 
 
-def _of_window(step: Step, g: Expression, shape: Shape) -> Expression:
+def _of_window(step: BackwardStep, g: Expression, shape: Shape) -> Expression:
     """For a gather with no index, which only moves its source and may crop it."""
     sizes = list(zip(step.attribute.starts, g.node.shape, shape, strict=True))
     read = tuple(range(max(start, 0), min(start + n, own)) for start, n, own in sizes)
@@ -54,7 +54,7 @@ def _counted_axis(index: Node) -> int | None:
     return axis if layout == StridedLayout.counting(layout.shape, [axis]) else None
 
 
-def _by_comparison(step: Step, g: Expression, shape: Shape) -> Expression | None:
+def _by_comparison(step: BackwardStep, g: Expression, shape: Shape) -> Expression | None:
     """For a gather that reads one element from each row: `g` where the position is the index."""
     trace, places, own = step.trace, list(step.attribute.places), g.node.shape
     indices = dict(zip(step.attribute.axes, step.operands[1:], strict=True))
@@ -76,7 +76,7 @@ def _by_comparison(step: Step, g: Expression, shape: Shape) -> Expression | None
 
 
 def _scattered(
-    step: Step,
+    step: BackwardStep,
     op: str,
     values: Expression,
     indices: Sequence[Expression],
@@ -109,7 +109,7 @@ def _scattered(
 
 
 @rule("gather")
-def _gather(step: Step, g: Expression) -> list[Expression | None]:
+def _gather(step: BackwardStep, g: Expression) -> list[Expression | None]:
     gathering, shape = step.attribute, step.node.sources[0].shape
     if not gathering.axes:
         found = _of_window(step, g, shape)
@@ -123,7 +123,7 @@ def _gather(step: Step, g: Expression) -> list[Expression | None]:
 
 
 @rule("roll")
-def _roll(step: Step, g: Expression) -> list[Expression | None]:
+def _roll(step: BackwardStep, g: Expression) -> list[Expression | None]:
     trace, shape, (axis, back) = step.trace, g.node.shape, step.attribute
     if back is None:
         given = operations.cast_node(trace, step.operands[1].node, dtypes.int64, shape)
@@ -133,7 +133,7 @@ def _roll(step: Step, g: Expression) -> list[Expression | None]:
 
 
 @rule("copies")
-def _copies(step: Step, g: Expression) -> list[Expression]:
+def _copies(step: BackwardStep, g: Expression) -> list[Expression]:
     """For `repeat`, whose copies are adjacent, and for `tile`."""
     shape, (axis, are_adjacent) = step.node.sources[0].shape, step.attribute
     count = g.node.shape[axis] // shape[axis]
@@ -143,7 +143,7 @@ def _copies(step: Step, g: Expression) -> list[Expression]:
 
 
 @rule("pad")
-def _pad(step: Step, g: Any) -> list[Expression]:
+def _pad(step: BackwardStep, g: Any) -> list[Expression]:
     """Each margin goes back to the elements that it repeats."""
     shape, whole, (axis, before, after, mode) = (
         step.node.sources[0].shape,
@@ -166,7 +166,7 @@ def _pad(step: Step, g: Any) -> list[Expression]:
 
 
 @rule("scatter")
-def _scatter(step: Step, g: Expression) -> list[Expression | None]:
+def _scatter(step: BackwardStep, g: Expression) -> list[Expression | None]:
     """Of several values for one place, the last is set, and equal extremes share the gradient."""
     trace, (layout, (op, _)), (before, values, offsets) = step.trace, step.attribute, step.operands
     if layout != StridedLayout.dense(layout.shape, layout.order):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from numbajit import dtypes
 from numbajit.errors import caller
 from numbajit.gradients import walk
-from numbajit.gradients.walk import Pullback, Variable
+from numbajit.gradients.walk import Primal, Pullback
 from numbajit.tracing.capture.history import History, Level, Marker, no_gradient
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
@@ -20,7 +20,7 @@ from numbajit.tracing.ops import operations
 
 
 class _Open(Level):
-    def __init__(self, variables: Sequence[Variable]) -> None:
+    def __init__(self, variables: Sequence[Primal]) -> None:
         self.variables = variables
 
 
@@ -29,7 +29,7 @@ class _Custom(NamedTuple):
 
     level: Level
     number: int
-    results: Sequence[Variable]
+    results: Sequence[Primal]
 
 
 def _history(trace: Trace) -> History:
@@ -44,8 +44,8 @@ def _end_if_idle(trace: Trace) -> None:
         trace.memory.history = None
 
 
-def _variable(x: ArrayTracer) -> Variable:
-    return Variable(x._shape, x._dtype, x._layout.order)
+def _variable(x: ArrayTracer) -> Primal:
+    return Primal(x._shape, x._dtype, x._layout.order)
 
 
 def _marked(trace: Trace, x: ArrayTracer, level: Level, number: int | None) -> ArrayTracer:
@@ -70,6 +70,8 @@ def opened(trace: Trace, count: int, given: Any, _: Any) -> tuple[ArrayTracer, .
     given = list(map(trace.own, given))
     arrays = [_as_array(trace, value, given) for value in given[:count]]
     history, level = _history(trace), _Open(list(map(_variable, arrays)))
+    if history.is_paused:
+        raise no_gradient("it is asked for under no_grad, inside another. Use detach() there.")
     history.levels.append(level)
     history.locked.append({x._storage: x._storage.readonly for x in arrays})
     for x in arrays:
@@ -207,7 +209,7 @@ def advanced(trace: Trace, given: Any, _: Any) -> Any:
 
 
 def _own_arrays(
-    trace: Trace, gradients: Sequence[ArrayTracer | None], variables: Sequence[Variable]
+    trace: Trace, gradients: Sequence[ArrayTracer | None], variables: Sequence[Primal]
 ) -> tuple[ArrayTracer, ...]:
     """Gradients as arrays that share no memory. One that a library has made is not copied."""
     made, taken = [], set()

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numbajit.arrays.strided import BROADCAST
-from numbajit.gradients.rules import RULES, Step, rule
+from numbajit.gradients.rules import RULES, BackwardStep, rule
 
 _LOG_2, _LOG_10 = math.log(2), math.log(10)
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
@@ -127,12 +127,12 @@ for _name, _rule in _OF_SEVERAL.items():
 
 
 @rule("floor", "ceil", "trunc", "rint", "sign", "floor_divide", "spacing")
-def _steps(step: Step, g: Any) -> Any:
+def _steps(step: BackwardStep, g: Any) -> Any:
     return [step.filled(0, step.node.shape)] * len(step.operands)
 
 
 @rule("divide")
-def _divide(step: Step, g: Any) -> Any:
+def _divide(step: BackwardStep, g: Any) -> Any:
     a, b = step.operands
     if b.node.kind != "view" or b.node.attribute.kind != BROADCAST:
         return g / b, -g * (a / b / b)
@@ -144,7 +144,7 @@ def _divide(step: Step, g: Any) -> Any:
 
 
 @rule("power", "float_power")
-def _power(step: Step, g: Any) -> Any:
+def _power(step: BackwardStep, g: Any) -> Any:
     base, exponent = step.operands
     if exponent.node.kind == "constant":
         power = exponent.node.attribute.value
@@ -157,14 +157,14 @@ def _power(step: Step, g: Any) -> Any:
 
 
 @rule("clamp")
-def _clamp(step: Step, g: Any) -> Any:
+def _clamp(step: BackwardStep, g: Any) -> Any:
     """At the limit, all goes to the value."""
     x, limit = step.operands if step.attribute == "maximum" else step.operands[::-1]
     return (x >= limit).choose(g, 0), (x < limit).choose(g, 0)
 
 
 @rule("rectify")
-def _rectify(step: Step, g: Any) -> Any:
+def _rectify(step: BackwardStep, g: Any) -> Any:
     """At the limit, which is a number, nothing passes. The result tells where that is."""
     y, limit = step.result, step.operands[1]
     return (y <= limit if step.attribute == "maximum" else y >= limit).choose(0, g), None

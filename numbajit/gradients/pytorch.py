@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from numbajit.arrays.strided import StridedLayout, memory_order
 from numbajit.gradients import saving, walk
 from numbajit.gradients.fused_nodes import Backward, Stretch, recording
-from numbajit.gradients.walk import Pullback, Variable
+from numbajit.gradients.walk import Primal, Pullback
 from numbajit.tape import Action, Event, Slots
 from numbajit.tracing import actions
 from numbajit.tracing.capture.storage import Memory
@@ -62,7 +62,7 @@ def recorded(
     pullback = Pullback(
         walk.latest_first(active.difference(stores)),
         [store.operands[0] for store in results],
-        [Variable(node.shape, node.dtype, node.layout.order) for node in inputs.values()],  # type: ignore[arg-type, union-attr]
+        [Primal(node.shape, node.dtype, node.layout.order) for node in inputs.values()],  # type: ignore[arg-type, union-attr]
         {node: [*inputs].index(node.attribute) for node in tracked},
     )
     written = {store.attribute.slot for store in stores if not store.attribute.is_new}

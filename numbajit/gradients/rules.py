@@ -24,7 +24,7 @@ from numbajit.tracing.ops.reductions import ReducedAxes
 _NAMED_COMBINERS = "sum", "prod", "min", "max"
 
 
-class Step:
+class BackwardStep:
     """What a rule is told. `node` may be another trace's, so its values are the expressions."""
 
     def __init__(
@@ -65,7 +65,7 @@ class Step:
 
 
 # A cotangent is None for zero, or has a shape that broadcasts to its operand's.
-Rule = Callable[[Step, Any], Sequence[Expression | None]]
+Rule = Callable[[BackwardStep, Any], Sequence[Expression | None]]
 RULES: dict[str, Rule] = {}
 # These rules get a cotangent for each result of an operation that has one, by its part.
 OF_ALL_PARTS: set[str] = set()

@@ -34,7 +34,7 @@ class _IdleMemory(Memory):
 
     flushed: list[Node]
 
-    def _evaluate(self, new: list[Storage], written: list[Storage], *_: Any) -> None:  # type: ignore[override]
+    def _evaluate(self, new: list[Storage], written: list[Storage], *_: Any) -> None:
         self.flushed += (each.partial[1] if each.partial else each.value for each in new + written)
 
 
@@ -59,7 +59,7 @@ class _Rehearsal:
         while waiting:
             node = waiting.pop()
             is_inner = node in self._pullback.active and node not in self._pullback.numbers
-            if is_inner and node not in self._visited and math.prod(node.shape):
+            if is_inner and node not in self._visited and all(node.shape):
                 self._visited.add(node)
                 waiting += self._tried(node)
 

@@ -14,7 +14,7 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.arrays.strided import BROADCAST, Shape, StridedLayout
 from numbajit.gradients.calls import called, dot, gradient_type, remembered
-from numbajit.gradients.rules import Step, rule
+from numbajit.gradients.rules import BackwardStep, rule
 from numbajit.primitives.derivatives import jacobian
 from numbajit.primitives.internal import assign_as, tuple_map
 from numbajit.schedules.combiner import Combiner, converted, named_combiner
@@ -29,7 +29,7 @@ Cotangents = Mapping[int, Expression]
 
 
 def _scanned(
-    step: Step, scanning: Scanning, operands: Sequence[Expression], parts: Sequence[int]
+    step: BackwardStep, scanning: Scanning, operands: Sequence[Expression], parts: Sequence[int]
 ) -> list[Expression]:
     shape = step.node.operands[0].shape
     nodes = [each.viewed(BROADCAST, shape).node for each in operands]
@@ -41,21 +41,21 @@ def _scanned(
 
 
 @rule("scan sum")
-def _running_sum(step: Step, g: Expression) -> list[Expression]:
+def _running_sum(step: BackwardStep, g: Expression) -> list[Expression]:
     scanning = step.attribute
     combiner = named_combiner("sum", dtypes.sum_accumulator(scanning.combiner.types[0]))
     back = scanning._replace(combiner=combiner, is_reverse=not scanning.is_reverse)
     return _scanned(step, back, [g], [0])
 
 
-def _is_at(step: Step, axes: Shape, position: int) -> Expression:
+def _is_at(step: BackwardStep, axes: Shape, position: int) -> Expression:
     """Whether each of the operands' elements has this position along some axes."""
     counting = StridedLayout.counting(step.node.operands[0].shape, axes)
     at = gathers.counted(step.trace, counting)
     return step.of(gathers.computed(step.trace, "equal", at, position))
 
 
-def _last(step: Step, axes: Shape) -> int:
+def _last(step: BackwardStep, axes: Shape) -> int:
     shape = step.node.operands[0].shape
     return StridedLayout.dense(tuple(shape[axis] for axis in axes)).size - 1
 
@@ -127,7 +127,9 @@ def _to_element(combiner: Combiner, floats: Shape) -> Callee:
     return Callee(pulled_back)
 
 
-def _through_totals(step: Step, scanning: Scanning, given: Cotangents) -> list[Expression | None]:
+def _through_totals(
+    step: BackwardStep, scanning: Scanning, given: Cotangents
+) -> list[Expression | None]:
     combiner, axes, _, is_exclusive, is_reverse = scanning
     shape, types, name = step.node.operands[0].shape, combiner.types, combiner.name
     if any(dtype.kind == "c" for dtype in types):
@@ -153,12 +155,12 @@ def _through_totals(step: Step, scanning: Scanning, given: Cotangents) -> list[E
 
 
 @rule("scan", takes_all_parts=True)
-def _scan(step: Step, cotangents: Cotangents) -> list[Expression | None]:
+def _scan(step: BackwardStep, cotangents: Cotangents) -> list[Expression | None]:
     return _through_totals(step, step.attribute, cotangents)
 
 
 @rule("reduce", takes_all_parts=True)
-def _reduce(step: Step, cotangents: Cotangents) -> list[Expression | None]:
+def _reduce(step: BackwardStep, cotangents: Cotangents) -> list[Expression | None]:
     combiner, axes, _ = step.attribute
     is_last = _is_at(step, axes, _last(step, axes))
     at_the_end = {part: is_last.choose(g, 0) for part, g in cotangents.items()}

@@ -124,14 +124,15 @@ def vjp(f: Callable[..., Any], /, *args: Any, has_aux: bool = False) -> tuple[An
 
     With `has_aux`, `f` returns a pair, whose second item comes third.
     """
+    primals = args  # Jedi would drop a *args that is passed on from the signature
     if jax := _jax_of(args):
-        return tuple(jax.vjp(f, *args, has_aux=has_aux))
+        return tuple(jax.vjp(f, *primals, has_aux=has_aux))
     key = (id(f.__self__), f.__func__) if inspect.ismethod(f) else id(f), has_aux
     if (pair := _SPLIT.get(key)) is None:
         name = _name_of(f)
         pair = Transformed(name, "forward", f, has_aux), Transformed(f"vjp_{name}", "backward", f)
         remember(_SPLIT, key, pair, _MOST_FUNCTIONS)
-    result, state, *aux = pair[0](*args)
+    result, state, *aux = pair[0](*primals)
     return result, functools.partial(pair[1], state), *aux
 
 
@@ -192,7 +193,7 @@ class CustomFunction(HasOwnDerivative):
         return bound.args
 
     def __reduce__(self) -> str:
-        return self.__qualname__  # type: ignore[attr-defined, no-any-return]
+        return self.__qualname__  # type: ignore[attr-defined]
 
 
 def custom_vjp(f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> CustomFunction:

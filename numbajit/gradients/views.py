@@ -14,7 +14,7 @@ from numbajit.arrays.strided import (
     StridedLayout,
     ViewOp,
 )
-from numbajit.gradients.rules import Step, rule
+from numbajit.gradients.rules import BackwardStep, rule
 from numbajit.tracing.graph import Gathering, Node
 from numbajit.tracing.ops import gathers
 from numbajit.tracing.ops.formulas import Expression
@@ -26,13 +26,13 @@ def _shape_after(shape: Shape, view: ViewOp) -> Shape:
     return layout.shape
 
 
-def viewed(step: Step, value: Expression, view: ViewOp) -> Expression:
+def viewed(step: BackwardStep, value: Expression, view: ViewOp) -> Expression:
     node = value.node
     shape = _shape_after(node.shape, view)
     return step.of(step.trace.node("view", [node], view, shape, node.dtype))
 
 
-def _unviewed(step: Step, g: Expression, view: ViewOp, shape: Shape) -> Expression:
+def _unviewed(step: BackwardStep, g: Expression, view: ViewOp, shape: Shape) -> Expression:
     """The cotangent of an array of some shape, from that of its view."""
     if view.kind == TRANSPOSE:
         order = tuple(map(view.argument.index, range(len(shape))))
@@ -45,7 +45,7 @@ def _unviewed(step: Step, g: Expression, view: ViewOp, shape: Shape) -> Expressi
     return embedded(step, g, view, shape) if view.kind == INDEX else g.viewed(RESHAPE, shape)
 
 
-def embedded(step: Step, g: Expression, view: ViewOp, shape: Shape) -> Expression:
+def embedded(step: BackwardStep, g: Expression, view: ViewOp, shape: Shape) -> Expression:
     """Zeros, with `g` where an index would read."""
     trace, items = step.trace, [x for x in view.argument if x is not None]
     spans = [range(x, x + 1) if isinstance(x, int) else x for x in items]
@@ -84,22 +84,22 @@ def embedded(step: Step, g: Expression, view: ViewOp, shape: Shape) -> Expressio
 
 
 @rule("same")
-def _same(step: Step, g: Any) -> Any:
+def _same(step: BackwardStep, g: Any) -> Any:
     return [g] * len(step.operands)
 
 
 @rule("view")
-def _view(step: Step, g: Any) -> Any:
+def _view(step: BackwardStep, g: Any) -> Any:
     return [_unviewed(step, g, step.attribute, step.node.sources[0].shape)]
 
 
 @rule("embedded")
-def _taken_back(step: Step, g: Any) -> Any:
+def _taken_back(step: BackwardStep, g: Any) -> Any:
     return [viewed(step, g, step.attribute)]
 
 
 @rule("updated")
-def _updated(step: Step, g: Any) -> Any:
+def _updated(step: BackwardStep, g: Any) -> Any:
     """An array in which some views lead to a part that has been written."""
     part, shapes = g, []
     for view in step.attribute:

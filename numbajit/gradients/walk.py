@@ -12,7 +12,7 @@ from numbajit.arrays.strided import BROADCAST, Shape
 from numbajit.dtypes import DType
 from numbajit.errors import Location
 from numbajit.gradients import calls, indexing, library, maps, reductions, scans, torch_calls, views  # noqa: F401  (they fill the tables)
-from numbajit.gradients.rules import OF_ALL_PARTS, RULES, Step, rule_name
+from numbajit.gradients.rules import OF_ALL_PARTS, RULES, BackwardStep, rule_name
 from numbajit.tracing.capture.history import no_gradient
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
@@ -26,7 +26,9 @@ from numbajit.tracing.ops.formulas import Expression, Formula
 Walking = Generator[tuple[int, tuple[Any, ...]], Sequence[Any], list[ArrayTracer | None]]
 
 
-class Variable(NamedTuple):
+class Primal(NamedTuple):
+    """All that a cotangent must know of the array that it belongs to."""
+
     shape: Shape
     dtype: DType
     order: Shape
@@ -39,7 +41,7 @@ class Pullback:
     # The nodes that depend on a variable, latest first.
     active: dict[Node, None]
     results: Sequence[Node]
-    variables: Sequence[Variable]
+    variables: Sequence[Primal]
     # The number of the variable that each of some nodes is.
     numbers: Mapping[Node, int]
     lines: Mapping[Node, Sequence[Location]] = field(default_factory=dict)
@@ -87,7 +89,9 @@ def rebuilt(trace: Trace, pullback: Pullback, saved: Sequence[Any]) -> dict[Node
         operands = [made[each] for each in node.operands]
         copy = trace.node(node.kind, operands, node.attribute, node.shape, node.dtype, node.layout)
         if node.derivation and all(each in made for each in node.sources):
-            copy.derivation = node.derivation._replace(operands=tuple(map(made.get, node.sources)))
+            copy.derivation = node.derivation._replace(
+                operands=tuple(map(made.__getitem__, node.sources))
+            )
         made[node] = copy
     return made
 
@@ -115,7 +119,7 @@ def applied(
     if name not in RULES:
         raise no_gradient(f"{node.attribute} has no derivative.", lines)
     wanted = [source in pullback.active for source in node.sources]
-    step = Step(trace, node, value_of, wanted, lines)
+    step = BackwardStep(trace, node, value_of, wanted, lines)
     given: Any = step.of(g)
     if name in OF_ALL_PARTS:
         parts = {_part_of(each)[1]: step.of(own) for each, own in ((node, g), *siblings)}
@@ -150,7 +154,7 @@ def _families(nodes: Iterable[Node]) -> dict[Node, list[Node]]:
     return {node: each for found in by_operation.values() for each in found for node in each}
 
 
-def _widened(step: Step, value: Expression, shape: Shape) -> Node:
+def _widened(step: BackwardStep, value: Expression, shape: Shape) -> Node:
     if value.node.is_number:
         return operations.cast_node(step.trace, value.node, step.formula.wide, shape)
     return value.viewed(BROADCAST, shape).node
@@ -233,12 +237,12 @@ def _pass_on(
 
 
 def _padded(
-    trace: Trace, results: Sequence[Variable], parts: dict[int, ArrayTracer]
+    trace: Trace, results: Sequence[Primal], parts: dict[int, ArrayTracer]
 ) -> tuple[Any, ...]:
     return tuple(as_variable(trace, parts.get(n), result) for n, result in enumerate(results))
 
 
-def as_variable(trace: Trace, gradient: ArrayTracer | None, like: Variable) -> ArrayTracer:
+def as_variable(trace: Trace, gradient: ArrayTracer | None, like: Primal) -> ArrayTracer:
     """A cotangent with a variable's type, and zeros for None. It may be a view, and read-only."""
     if gradient is None:
         return operations.filled(trace, like.shape, like.dtype, 0, like.order)

@@ -78,7 +78,7 @@ def test_results_and_inputs_without_a_gradient(leaf):
     traced = jit(lambda x, y: (x * 2, y.exp(), x > 0, x.detach() * 3, (x * 2).requires_grad))
     *results, flag = traced(x, y)
     assert [each.requires_grad for each in results] + [flag] == [True, True, False, False, True]
-    results[0].sum().backward()
+    (results[0] + jit(lambda y: copy.deepcopy(y) * copy.copy(y))(y)).sum().backward()
     assert y.grad is None
 
 

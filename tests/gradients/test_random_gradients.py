@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -131,5 +132,29 @@ def test_vjp_and_a_live_function(seed):
 
 @pytest.mark.parametrize("seed", range(200, 200 + EFFORT))
 def test_pytorchs_autograd(torch_on, seed):
-    traced = jit(define(source := _program(seed), xp=torch))
+    program, calls = define(source := _program(seed), xp=torch), itertools.count()
+    traced = jit((lambda *given: next(calls) * 0 + program(*given)) if seed % 2 else program)
     _compare(source, seed, lambda arguments: _by_autograd(traced, torch_on.put, arguments))
+
+
+@pytest.mark.skipif(EFFORT == 1, reason="needs NUMBAJIT_TEST_EFFORT")
+@pytest.mark.parametrize("seed", range(300, 300 + EFFORT))
+def test_second_derivatives(seed):
+    source = _program(seed, length=5)
+    program, oracle = define(source, xp=np), define(source, xp=torch)
+
+    def slope(p, q, r, n):
+        return np.sin(jit.grad(program)(p, q, r, n)).sum()
+
+    def eager_slope(function, p, *rest):
+        return torch.autograd.grad(function(p, *rest), p, create_graph=True)[0].sin().sum()
+
+    expected = _by_autograd(
+        partial(eager_slope, oracle), torch.tensor, given := _arguments(seed, 0)
+    )
+    for found in (
+        _by_grad(np, jit.value_and_grad(slope, (0, 1, 2)))(given),
+        _by_autograd(partial(eager_slope, jit(oracle)), torch.tensor, given),
+    ):
+        for own, wanted in zip(found, expected, strict=True):
+            np.testing.assert_allclose(own, wanted, rtol=1e-7, atol=1e-8)

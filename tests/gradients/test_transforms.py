@@ -169,6 +169,13 @@ def test_pytorchs_ways_to_stop_a_gradient(torch_on):
         return (x * scale * x.detach() * head).sum()
 
     close(jit.grad(f)(torch_on.put(X)), 2 * X * X * X[0])
+    with torch_on.torch.no_grad():
+        close(jit.grad(f)(torch_on.put(X)), 2 * X * X * X[0])
+
+
+def test_errors_for_invalid_values_do_not_stop_a_gradient():
+    with np.errstate(all="raise"):
+        close(jit.grad(energy)(X), 3 * X * X)
 
 
 def _written_by_a_library(x):
@@ -196,6 +203,7 @@ def _stored_and_read_unseen(x, kept=np.zeros(6)):  # noqa: B008
         (lambda x: x[0].item() * x[1], "Python number"),
         (lambda x: sum(x.tolist()) * x[1], "Python number"),
         (lambda x: math.gamma(x[0]) * x[1], "Python number"),
+        (lambda x: np.poly1d(x)(2.0) * x[1], "another object"),
         (lambda x: np.unwrap(x).sum(), "unwrap has no derivative"),
         (lambda x: abs(x * 1j).sum(), "complex"),
         (lambda x: np.fft.fft(x).real.sum(), "complex"),

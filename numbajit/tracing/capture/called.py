@@ -10,6 +10,7 @@ import numpy as np
 from numbajit import pytree
 from numbajit.errors import caller
 from numbajit.tracing.capture.history import History, Marker
+from numbajit.tracing.capture.results import is_constant
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, Held, NumberTracer, Traced
 from numbajit.tracing.graph import Derivation, Node
@@ -160,12 +161,14 @@ class RecordedCall:
 
     def _require_arrays(self, made: Any) -> None:
         def loses_gradient(leaf: Any) -> bool:
+            if not isinstance(leaf, Held):
+                return not (isinstance(leaf, Traced) or is_constant(leaf))
             if isinstance(leaf, NumberTracer):
                 return isinstance(leaf._value, float | complex)
             example = getattr(leaf, "_example", None) if "_example" in vars(leaf) else None
             return example is None or self._trace.view_of(example, "It").dtype.kind in "fc"
 
-        if any(loses_gradient(x) for x in pytree.leaves(made) if isinstance(x, Held)):
+        if any(map(loses_gradient, pytree.leaves(made))):
             self._history.refuse(
                 f"{self._name} turns a value that depends on the arguments into a Python number or "
                 f"another object. {_ADVICE}"

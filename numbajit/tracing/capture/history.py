@@ -56,11 +56,14 @@ class History:
         self._levels_of: dict[Node, frozenset[Level]] = {}
         self._kept: dict[Node, Storage | None] = {}
         self._began_recording = self._dialect.records_gradients()
+        # How many `no_grad`s the body is in, which PyTorch cannot tell under an outer one.
+        self.pauses = 0
 
     @property
     def is_paused(self) -> bool:
         """Whether the body has entered PyTorch's `no_grad`."""
-        return self._began_recording and not self._dialect.records_gradients()
+        is_switched = self._began_recording or self.pauses > 0
+        return is_switched and not self._dialect.records_gradients()
 
     def levels_of(self, end: Node) -> frozenset[Level]:
         known, waiting = self._levels_of, [end]

@@ -37,7 +37,7 @@ class _Part:
     is_borrowed: bool = False
 
 
-def _is_constant(leaf: Any) -> bool:
+def is_constant(leaf: Any) -> bool:
     """Whether a guard on it covers all that it could show of the data."""
     by_value = isinstance(leaf, Hashable) and type(leaf).__hash__ is not _BY_IDENTITY
     is_named = leaf is None or isinstance(leaf, type | ModuleType)
@@ -47,7 +47,7 @@ def _is_constant(leaf: Any) -> bool:
 def note_unknown_objects(trace: Trace, name: str, returned: Any, operands: list[Storage]) -> None:
     """The body gets such an object as it is, and through it may reach the operands."""
     for leaf in pytree.leaves(returned):
-        if not (is_array(leaf) or is_opaque(leaf) or _is_constant(leaf)):
+        if not (is_array(leaf) or is_opaque(leaf) or is_constant(leaf)):
             trace.obstacle = f"gets a {type(leaf).__name__} from {name}, which cannot be followed"
             trace.observer.go_live(trace.obstacle)
             trace.memory.expose(operands)

@@ -151,12 +151,25 @@ def _last_two_swapped(trace: Trace, x: ArrayTracer) -> ArrayTracer:
 
 
 def _requires_grad(trace: Trace, x: ArrayTracer) -> bool:
-    if trace.memory.is_tracking() or trace.memory.is_tracked or x._views:
+    is_outside = x._storage.is_given or x._storage.is_aliased
+    if trace.memory.is_tracking() or trace.memory.is_tracked or is_outside:
         raise Unfusable
     return False
 
 
+def _require_untracked(trace: Trace, x: ArrayTracer) -> None:
+    """The `copy` module makes a new leaf of PyTorch's autograd."""
+    if trace.dialect.has_autograd and trace.memory.tracks(trace.array_node(x)):
+        raise Unfusable
+
+
+def _sharing_copy(trace: Trace, x: ArrayTracer) -> ArrayTracer:
+    _require_untracked(trace, x)
+    return torch_api.detached(trace, x)
+
+
 def _copied(trace: Trace, x: ArrayTracer) -> ArrayTracer:
+    _require_untracked(trace, x)
     return operations.converted(trace, x, x._dtype, x._layout.order)
 
 
@@ -318,7 +331,7 @@ class TracedArray(ArrayTracer, _Protocols):
 
     def __copy__(self) -> Any:
         if self._trace.dialect.module_name == "torch":  # a shallow copy shares the storage
-            return self._do("copy", copy.copy, torch_api.detached)
+            return self._do("copy", copy.copy, _sharing_copy)
         return self.__deepcopy__()
 
     def __deepcopy__(self, memo: Any = None) -> Any:

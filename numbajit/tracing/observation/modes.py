@@ -22,6 +22,12 @@ def handler_of(
 ) -> Callable[..., Any] | None:
     """What takes over a call that makes, enters or leaves one of these modes."""
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", None)
+    if (
+        observer.trace.open_gradients
+        and name in ("__enter__", "__exit__")
+        and _stops_gradients(owner)
+    ):
+        observer.trace.perform(_count_pause, (1 if name == "__enter__" else -1,), (), {})
     if id(owner) in observer.modes and name in ("__enter__", "__exit__"):
         return _switched
     if observer.guards is None or observer.trace.dialect.module_name != "torch":
@@ -34,6 +40,19 @@ def handler_of(
     else:
         is_known = kind is torch.no_grad or kind is torch.autocast
     return _made if is_known and all(category_of(x) == ATOM for x in given) else None
+
+
+def _stops_gradients(mode: Any) -> bool:
+    torch = sys.modules.get("torch")
+    if torch and isinstance(mode, torch.set_grad_enabled):
+        return not mode.mode
+    kinds = (torch.no_grad, torch.inference_mode) if torch else ()
+    return isinstance(mode, kinds) and getattr(mode, "mode", True)
+
+
+def _count_pause(trace: Trace, change: int, *_: Any) -> None:
+    if history := trace.memory.history:
+        history.pauses += change
 
 
 def _made(observer: Observer, function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -75,7 +75,10 @@ def _call(trace: Trace, name: str, fusing: Any, function: Any, args: Any, kwargs
     spellings = selecting.spellings_of(trace, name, fusing, function, args, kwargs)
     if spellings and eight_bits.is_arithmetic(trace, name, args, kwargs):
         spellings = []
-    if spellings and not trace.recording.note(trace.dialect.forbids_fusion):
+    # Arithmetic has a gradient only as part of the graph.
+    if spellings and (
+        trace.memory.history or not trace.recording.note(trace.dialect.forbids_fusion)
+    ):
         for spelling in spellings:
             with contextlib.suppress(Unfusable):
                 return attempt(
