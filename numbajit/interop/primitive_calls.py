@@ -1,4 +1,4 @@
-"""Our math functions and casts on arrays that NumPy cannot read, such as a GPU's.
+"""Our math functions and casts on arrays that NumPy cannot read, and random numbers on any.
 
 They fuse under `jit`, so they must also work once that has left a function undecorated.
 """
@@ -13,6 +13,9 @@ from typing import Any
 
 from numbajit import dtypes
 from numbajit.arrays.libraries import is_jax_tracer
+from numbajit.arrays.transfer import to_host
+from numbajit.kernels.elementwise import elementwise
+from numbajit.primitives.base import Constexpr
 from numbajit.primitives.casts import ScalarType
 from numbajit.tracing.function import jit
 
@@ -47,3 +50,15 @@ def retried(function: Any, args: tuple[Any, ...], kwargs: Any, problem: Exceptio
         return _traced(function)(*args, **kwargs)
     finally:
         _IS_RETRYING.reset(token)
+
+
+@elementwise
+def _draw(function: Constexpr, dtype: Constexpr, seed: Any, *counter: Any) -> Any:
+    return function(seed, counter[0] if len(counter) == 1 else counter, dtype)
+
+
+def drawn(function: Any, seed: Any, counter: Any, dtype: Any) -> Any:
+    """The random numbers that a kernel would get."""
+    given = seed, *(counter if isinstance(counter, tuple) else (counter,))
+    numbers = _draw(function, dtypes.resolve(dtype), *given)
+    return numbers if any(getattr(each, "ndim", 0) for each in given) else to_host(numbers)[()]

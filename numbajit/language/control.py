@@ -22,7 +22,7 @@ from numbajit.compiler.frontend.values import (
 from numbajit.errors import error
 from numbajit.language.definitions import implements
 from numbajit.language.scalars import select
-from numbajit.primitives import base
+from numbajit.primitives import base, tiles
 from numbajit.primitives import control as stubs
 from numbajit.primitives.base import DeviceFunction, Primitive
 
@@ -89,3 +89,11 @@ def _for_loop(evaluator: Evaluator, start: Value, stop: Value, step: Value, body
 @macro(stubs.while_loop)
 def _while_loop(evaluator: Evaluator, condition: Value, body: Value) -> Value:
     return _loop(evaluator, stubs.while_loop, body, condition)
+
+
+@macro(tiles.tiles, tiles.dot)
+def _outside_tiled(evaluator: Evaluator, *arguments: Value, **keywords: Value) -> Value:
+    message = (
+        "jit.tiles() and jit.dot() work on whole tiles. Decorate the function with @jit.tiled."
+    )
+    raise error(TypeError, message)

@@ -1,13 +1,23 @@
 """Atomic updates of one array element. Each returns the value that it found."""
 
+import sys
 from typing import Any
 
-from numbajit.primitives.base import in_kernel
+from numbajit.primitives.base import anywhere, in_kernel, only_in_kernels
 
 
-@in_kernel
+@anywhere
 def atomic_add(array: Any, index: Any, value: Any) -> Any:
-    """Add `value` to `array[index]`, and return the old element."""
+    """Add `value` to `array[index]`, and return the old element.
+
+    In a tiled function the index may have slices and tiles, and there is no result.
+    """
+    numpy = sys.modules.get("numpy")
+    if not (numpy and isinstance(array, numpy.ndarray)):
+        raise only_in_kernels(RuntimeError, "Except on NumPy's arrays, atomic_add()")
+    old = numpy.copy(array[index])[()]
+    numpy.add.at(array, index, numpy.asarray(value, array.dtype))
+    return old
 
 
 @in_kernel

@@ -133,6 +133,9 @@ def _atomic_add(context: TileContext, array: Value, index: Value, value: Value) 
         raise error(
             TypeError, "atomic_add() adds to an array argument, and this is a computed tile."
         )
+    is_integer = dtype_of_tile(array).is_integer
+    if is_integer and operations.tile_of(context, value).dtype.kind in "fc":
+        raise error(TypeError, f"atomic_add() would truncate floats into {dtype_of_tile(array)}.")
     operations.store(context, "add", array, index, value)
     return NONE
 

@@ -27,6 +27,7 @@ from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import is_checked
 from numbajit.tile.frontend.context import TileContext
 from numbajit.tile.frontend.values import Window, WindowAxis, WindowForm, is_tile_like
+from numbajit.tile.ir import kind_of
 from numbajit.tile.setting import ArrayFacts
 
 WHOLE = Tuple((NONE, NONE, NONE), slice)
@@ -135,7 +136,11 @@ def _position(context: TileContext, index: Value, extent: Value) -> Value:
 def _doom(context: TileContext, kind: type[Exception], text: str, reach: Value, end: Value) -> None:
     """Note an access that some turn is sure to get wrong, so that no turn starts."""
     reaches, ends = context.bounds(reach), context.bounds(end)
-    if reaches and ends and ends[0] == ends[1]:
+    turns = [
+        step for step in context.builder.graph.definitions().values() if kind_of(step) == "turn"
+    ]
+    extents = (context.builder.integer(x) for step in turns for x in step.operands[1:])
+    if reaches and ends and ends[0] == ends[1] and all(context.are_ordered(1, x) for x in extents):
         problem = error(kind, text.format(reaches[1], ends[0]), context.evaluator.locations())
         context.emit("doomed", problem, [])
 

@@ -255,18 +255,24 @@ def get_item(context: TileContext, owner: Value, index: Value) -> Value:
 
 def _item_of_tile(context: TileContext, owner: Value, items: Sequence[Value]) -> Value:
     axes, source = list[int | None](), itertools.count()
+    lengths = lengths_of(owner)
     for item in items:
         if known(item) is None:
             axes.append(None)
         elif known(item) == slice(None):
             axes.append(next(source))
-        elif known(item) is not ...:
+        elif known(item) is ...:
+            continue
+        elif not (
+            is_integer(item) and known(item) in (0, -1) and known(lengths[next(source)]) == 1
+        ):
             raise error(
                 TypeError,
                 "A computed tile takes only `:` and None as indices. Slice the array before "
                 "computing with it, or use np.where() and a reduction.",
             )
-    return as_view_of(context, owner, viewed(context, tile_of(context, owner), axes).packed())
+    view = viewed(context, tile_of(context, owner), axes)
+    return as_view_of(context, owner, view.packed()) if axes else finished(context, view)
 
 
 def as_view_of(context: TileContext, owner: Value, view: Tuple) -> Value:

@@ -18,6 +18,7 @@ from numbajit.tile.gpu.threads import ThreadCode
 from numbajit.tile.ir import Sizes, TileFold, TileType
 
 _WIDEST_ACCESS, _BYTES_IN_BANKS = 16, 128
+_BYTES_A_ROUND = 16384
 Combine = Callable[[Number, Number], Number]
 
 
@@ -36,6 +37,12 @@ class Staging:
         run = layouts.bits_of(sizes, self.axis)[: layouts.bits_in(self.width)]
         everything = (bit for axis in runs for bit in layouts.bits_of(sizes, axis))
         order = list(dict.fromkeys([*run, *filter(None, source[:LANE_BITS]), *everything]))
+        # A large tile goes in several rounds, by the bits that are registers on both sides.
+        common = [bit for bit in order[len(run) :] if bit not in (*source, *target)]
+        excess = len(order) - layouts.bits_in(_BYTES_A_ROUND // itemsize)
+        self.round_bits = common[::-1][: max(excess, 0)]
+        order = [bit for bit in order if bit not in self.round_bits]
+        self.count = 1 << len(order)
         self.places = {bit: 1 << at for at, bit in enumerate(order)}
         banks, lanes = order[: layouts.bits_in(_BYTES_IN_BANKS // itemsize)], target[:LANE_BITS]
         unused = [bit for bit in banks[len(run) :] if bit not in lanes]
@@ -47,14 +54,18 @@ class Staging:
     def place(self, bits: Sequence[Bit]) -> int:
         return functools.reduce(operator.xor, (self.places[bit] for bit in bits), 0)
 
-    def runs(self, code: ThreadCode, layout: BitLayout, sizes: Sizes, width: int) -> Any:
-        """Each run of a thread's elements, with its place."""
+    def runs(
+        self, code: ThreadCode, layout: BitLayout, sizes: Sizes, width: int, round_: int
+    ) -> Any:
+        """Each run of a thread's elements in one round, with its place."""
         own = [self.places[bit] if bit else 0 for bit in layout]
         first = code.gathered_bits([mask.bit_length() - 1 if mask else None for mask in own])
         flips = [(mask & -mask).bit_length() - 1 if mask & mask - 1 else None for mask in own]
         first = code.integer("xor", first, code.gathered_bits(flips))
         for offset in layouts.offsets(layout, sizes):
-            if offset[self.axis] % width == 0:
+            bits_of_round = (offset[axis] >> bit & 1 for axis, bit in self.round_bits)
+            is_due = sum(bit << at for at, bit in enumerate(bits_of_round)) == round_
+            if is_due and offset[self.axis] % width == 0:
                 bits = [bit for bit in self.places if offset[bit[0]] >> bit[1] & 1]
                 run = [
                     layouts.moved(offset, self.axis, offset[self.axis] + n) for n in range(width)
@@ -63,23 +74,32 @@ class Staging:
 
 
 def converted(
-    code: ThreadCode, tile: TileType, fragment: Fragment, source: BitLayout, target: BitLayout
+    code: ThreadCode,
+    tile: TileType,
+    fragment: Fragment,
+    source: BitLayout,
+    target: BitLayout,
 ) -> Fragment:
     staging, zero = Staging(tile, source, target), code.zero(tile.dtype)
-    memory = code.call(internal.reserve_shared, layouts.padded_size(tile.sizes), tile.dtype)
+    memory = code.scratch(staging.count, tile.dtype)
     padded = tuple(1 << layouts.bits_in(size) for size in tile.sizes)
 
-    def write() -> list[Number]:
-        for run, place in staging.runs(code, source, padded, staging.width):
+    def write(round_: int) -> list[Number]:
+        for run, place in staging.runs(code, source, padded, staging.width, round_):
             code.call(internal.store_at, memory, place, [fragment.get(at, zero) for at in run])
         return []
 
-    code.barrier()  # for those that still read what an earlier turn wrote
-    code.either(code.is_original(source), write)
-    code.barrier()
-    found, width = {}, min(staging.width, layouts.run_length(target, tile.sizes, staging.axis))
-    for run, place in staging.runs(code, target, tile.sizes, width):
-        found.update(zip(run, code.call(internal.load_at, memory, place, width).items, strict=True))
+    found, width = (
+        dict[Offset, Number](),
+        min(staging.width, layouts.run_length(target, tile.sizes, staging.axis)),
+    )
+    for round_ in range(1 << len(staging.round_bits)):
+        code.barrier()  # for those that still read what was there
+        code.either(code.is_original(source), functools.partial(write, round_))
+        code.barrier()
+        for run, place in staging.runs(code, target, tile.sizes, width, round_):
+            values = code.call(internal.load_at, memory, place, width).items
+            found.update(zip(run, values, strict=True))
     return {offset: found[offset] for offset in layouts.offsets(target, tile.sizes)}
 
 
@@ -90,7 +110,7 @@ def _of_other_warps(
     kept = [at for at, bit in enumerate(layout) if bit and at not in bits]
     places = {at: place for place, at in enumerate([*bits, *kept])}
     count, dtype = 1 << len(places), values[0].dtype
-    memory = code.call(internal.reserve_shared, count * len(values), dtype)
+    memory = code.scratch(count * len(values), dtype)
     own = code.gathered_bits([places.get(at) for at in range(len(layout))])
     first = code.gathered_bits([places[at] if at in kept else None for at in range(len(layout))])
 

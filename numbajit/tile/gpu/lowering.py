@@ -16,9 +16,7 @@ from numbajit.tile.gpu.layouts import BitLayout, Fragment, Offset
 from numbajit.tile.gpu.threads import ThreadCode
 from numbajit.tile.ir import is_tile, kind_of
 from numbajit.tile.lowering import YES
-from numbajit.tile.program import ACCESSES, TileProgram, at_line
-
-_MOST_CONVERTED_BYTES = 128 << 10
+from numbajit.tile.program import ACCESSES, TileProgram
 
 
 class GpuLowering(ThreadCode):
@@ -56,13 +54,8 @@ class GpuLowering(ThreadCode):
     def lower(self, step: Operation) -> None:
         super().lower(step)
         for result in filter(is_tile, step.results):
-            if self.assignment.converted.get(result) and _bytes(result) > _MOST_CONVERTED_BYTES:
-                message = (
-                    f"This {result.type} tile must pass through shared memory, and is too large "
-                    "for that. Use smaller slices."
-                )
-                raise at_line(step, ValueError, message)
-            self._convert(result)
+            with self.at_line_of(step):
+                self._convert(result)
 
     def _convert(self, tile: Operand) -> None:
         home = self.assignment.home(tile)
@@ -172,7 +165,3 @@ class GpuLowering(ThreadCode):
 
 def _parts(fragment: Fragment) -> list[Any]:
     return [part for number in fragment.values() for part in number.parts]
-
-
-def _bytes(tile: Operand) -> int:
-    return int(layouts.padded_size(tile.type.sizes) * tile.type.dtype.itemsize)

@@ -5,17 +5,48 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from numbajit.compiler.frontend.values import Number
-from numbajit.compiler.ir.graph import Literal, Operand
-from numbajit.dtypes import int64
+from numbajit.compiler.frontend.values import Array, Constant, Number, Opaque
+from numbajit.compiler.ir.graph import Literal, Operand, Operation, Variable
+from numbajit.compiler.ir.operations import PointerType
+from numbajit.dtypes import DType, int64
+from numbajit.errors import error
 from numbajit.primitives import indexing, sync
+from numbajit.primitives.internal import reserve_shared
 from numbajit.tile.gpu import layouts
 from numbajit.tile.gpu.layouts import BitLayout, Offset
 from numbajit.tile.ir import Sizes
 from numbajit.tile.lowering import NO, YES, TileLowering
+from numbajit.tile.program import TileProgram
+
+_MOST_SCRATCH_BYTES = 128 << 10
 
 
 class ThreadCode(TileLowering):
+    def __init__(self, program: TileProgram) -> None:
+        super().__init__(program)
+        # For each dtype: a pointer that is defined last, when the most elements are known.
+        self._scratch: dict[DType, tuple[Variable, int]] = {}
+
+    def run(self) -> None:
+        builder, entry = self.builder, self.builder.block
+        super().run()
+        end, builder.block = builder.block, entry
+        for dtype, (pointer, count) in self._scratch.items():
+            start = self.call(reserve_shared, count, dtype).pointer.operand
+            entry.operations.append(
+                Operation("advance", [start, Literal(int64, 0)], [pointer], dtype)
+            )
+        builder.block = end
+
+    def scratch(self, count: int, dtype: DType) -> Array:
+        """Shared memory that all exchanges take turns in, so a barrier must precede a write."""
+        if count * dtype.itemsize > _MOST_SCRATCH_BYTES:
+            message = "This tile is too large to pass through shared memory. Use smaller slices."
+            raise error(ValueError, message, self.evaluator.locations())
+        pointer, most = self._scratch.get(dtype) or (Variable(PointerType.SHARED), 0)
+        self._scratch[dtype] = pointer, max(most, count)
+        return Array(dtype, Opaque(pointer), (Constant(count),), (Constant(1),), small=True)
+
     def thread(self) -> Operand:
         """Its number among the threads that hold tiles."""
         return self.context.operand(self.call(indexing.threadIdx).items[0])
