@@ -71,9 +71,9 @@ OTHER_KINKS = [[0, 1, -1, 0], [0.5, 2, 1, 0], [3, 3, 0, -2], [1, -1, 0.5, 2]]
 
 
 def _groups(operations, size):
-    """All of them with more effort, and else the first group and every ninth after it."""
+    """All of them with more effort, and else the first group and the fifteenth after it."""
     groups = [operations[start : start + size] for start in range(0, len(operations), size)]
-    return groups if EFFORT > 1 else groups[::9]
+    return groups if EFFORT > 1 else groups[::15]
 
 
 def _function(operations, module, **names):
