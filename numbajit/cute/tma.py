@@ -149,7 +149,8 @@ def _steps(layout: Layout, places: Tensor) -> list[tuple[int, int, Any]]:
     for extent, stride in coalesce(layout)._flat if size(layout) > 1 else ():
         moved = leaves((Counter(zero) + stride).start) if isinstance(stride, Basis) else []
         steps = [(axis, step) for axis, step in enumerate(moved) if not are_same(step, 0)]
-        found.append((int(extent), *(steps[0] if len(steps) == 1 else (0, 0))))
+        axis, step = steps[0] if len(steps) == 1 else (0, 0)
+        found.append((int(extent), axis, step))
     return found
 
 
