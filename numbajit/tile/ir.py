@@ -82,7 +82,7 @@ class Access(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Placeholder(Value):
+class MapOperand(Value):
     """Stands for operands of a map: one tile, or the parts of a number."""
 
     first: int
@@ -102,7 +102,7 @@ class TileMap(NamedTuple):
         def filled(value: Value) -> Value:
             if isinstance(value, Tuple):
                 return value.with_members([*map(filled, value.items)])
-            if not isinstance(value, Placeholder):
+            if not isinstance(value, MapOperand):
                 return value
             if (like := value.like) is None:
                 return operands[value.first]

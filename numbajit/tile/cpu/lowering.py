@@ -205,7 +205,9 @@ class CpuLowering(TileLowering):
 
     def lower_item(self, step: Operation) -> None:
         self._known = {}
-        self.copies.update(zip(step.results, self._element(*step.operands, ()).parts, strict=True))
+        self.copies.update(
+            zip(step.results, self._element(step.operands[0], ()).parts, strict=True)
+        )
 
     def lower_store(self, step: Operation) -> None:
         def write(index: Index) -> None:
@@ -250,13 +252,14 @@ class CpuLowering(TileLowering):
                 along = self.integer("add", first, *lane)
                 add(tuple(along if axis == last else at for axis, at in enumerate(index)), *lane)
 
-            room = self.integer("sub", lengths[last or 0], first)
+            def add_lanes(count: Operand) -> list[Number]:
+                self._for_each([count], add_lane)
+                return []
+
             # A whole run has a fixed count, and so becomes a few vectors with no remainder.
-            sides = (
-                lambda n=n: self._for_each([n], add_lane) or ()
-                for n in (Literal(int64, width), room)
-            )
-            self.either(self.integer("le", width, room), *sides)
+            room, whole = self.integer("sub", lengths[last or 0], first), Literal(int64, width)
+            is_whole = self.integer("le", whole, room)
+            self.either(is_whole, lambda: add_lanes(whole), lambda: add_lanes(room))
 
         if last is None or width == 1:
             self._for_each(lengths, lambda index: add(index, _ZERO))

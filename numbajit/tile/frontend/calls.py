@@ -74,8 +74,7 @@ def _get_attribute(context: TileContext, owner: Value, attribute: Value) -> Valu
         case "itemsize":
             return Constant(dtype_of_tile(owner).itemsize)
         case "size":
-            multiply = functools.partial(context.compute, operator.mul)
-            return functools.reduce(multiply, lengths, Constant(1))
+            return context.product(lengths)
         case "T":
             return library.transpose(context, owner)
         case "mT":
@@ -209,7 +208,7 @@ class TileInterceptor:
             and indexing.is_table(first)
             and _is_along_tiles(arguments[1])
         ):
-            first = indexing.whole_window(context, first).packed()  # type: ignore[arg-type]
+            first = indexing.whole_window(context, first).packed()
         if is_tile_like(first) and target in _ON_FIRST:
             return _bound_call(
                 context, target, _ON_FIRST[target], [first, *arguments[1:]], keywords

@@ -81,6 +81,12 @@ class TileContext:
         given = (Constant(value) if isinstance(value, int) else value for value in values)
         return self.evaluator.apply(function, *given)
 
+    def product(self, factors: Sequence[Value]) -> Value:
+        total: Value = Constant(1)
+        for factor in factors:
+            total = self.compute(operator.mul, total, factor)
+        return total
+
     def definition(self, operand: Operand) -> Operation | None:
         if isinstance(operand, Variable) and operand not in self._definitions:
             self._definitions = self.builder.graph.definitions()

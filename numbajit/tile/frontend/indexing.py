@@ -158,7 +158,8 @@ def _sliced(
     context: TileContext, item: Any, extent: Value, size: int | None
 ) -> tuple[Value, int, int | None, Value]:
     """A slice's start, step, size and length."""
-    low, high, step = *item.items[:2], require_known(item.items[2], "The step of a tile's slice")
+    low, high, stride = item.items
+    step = require_known(stride, "The step of a tile's slice")
     step = 1 if step is None else step
     is_whole = known(low) is None and known(high) is None
     if is_whole and step in (1, -1):

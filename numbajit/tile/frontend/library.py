@@ -35,7 +35,7 @@ from numbajit.tile.frontend.operations import (
     tile_of,
     viewed,
 )
-from numbajit.tile.frontend.values import Tile, as_window, dtype_of_tile, is_window, lengths_of
+from numbajit.tile.frontend.values import TileRef, as_window, dtype_of_tile, is_window, lengths_of
 from numbajit.tile.ir import Sizes, TileFold, TileType
 
 Definition = Callable[..., Value]
@@ -103,8 +103,9 @@ def _define_filled(name: str, value: int) -> None:
     CONSTRUCTORS[getattr(np, name)], FUNCTIONS[getattr(np, f"{name}_like")] = new, like
 
 
-def _iota(context: TileContext, size: int, length: Value) -> Tile:
-    return Tile(*context.emit("iota", None, [], [TileType(dtypes.int64, (size,))]), (length,))
+def _iota(context: TileContext, size: int, length: Value) -> TileRef:
+    [handle] = context.emit("iota", None, [], [TileType(dtypes.int64, (size,))])
+    return TileRef(handle, (length,))
 
 
 def _nth(position: Any, start: int, step: int, dtype: DType) -> Any:
@@ -195,17 +196,19 @@ def _expand_dims(context: TileContext, a: Value, axis: Value) -> Value:
     )
 
 
-def _folded(context: TileContext, name: str, tile: Tile, axes: Sizes) -> Tile:
+def _folded(context: TileContext, name: str, tile: TileRef, axes: Sizes) -> TileRef:
     """With the axes kept, and in the tile's own type."""
     if name in ("min", "max") and any(known(tile.lengths[axis]) == 0 for axis in axes):
         raise error(ValueError, f"An empty axis has no {name}.")
     sizes = tuple(1 if at in axes else size for at, size in enumerate(tile.sizes))
     operands = [tile.handle, *map(context.operand, tile.lengths)]
     [handle] = context.emit("reduce", TileFold(name, axes), operands, [TileType(tile.dtype, sizes)])
-    return Tile(handle, tuple(_ONE if at in axes else x for at, x in enumerate(tile.lengths)))
+    return TileRef(handle, tuple(_ONE if at in axes else x for at, x in enumerate(tile.lengths)))
 
 
-def _result(context: TileContext, tile: Tile, dtype: DType, axes: Sizes, keepdims: Value) -> Value:
+def _result(
+    context: TileContext, tile: TileRef, dtype: DType, axes: Sizes, keepdims: Value
+) -> Value:
     kept = [at for at in range(len(tile.sizes)) if at not in axes]
     tile = converted(context, tile, dtype)
     return finished(
@@ -213,7 +216,7 @@ def _result(context: TileContext, tile: Tile, dtype: DType, axes: Sizes, keepdim
     )
 
 
-def _summed(context: TileContext, tile: Tile, dtype: Value) -> tuple[Tile, DType]:
+def _summed(context: TileContext, tile: TileRef, dtype: Value) -> tuple[TileRef, DType]:
     """The tile in the type in which a sum runs, and the type of the result."""
     result = _dtype(dtype, dtypes.summed_as(tile.dtype))
     tile = converted(context, tile, result)
@@ -249,17 +252,15 @@ def _extreme(
     return _result(context, _folded(context, name, tile, axes), result, axes, keepdims)
 
 
-def _mean_of(context: TileContext, tile: Tile, axes: Sizes, ddof: Value = _ZERO) -> Tile:
-    count = functools.reduce(
-        functools.partial(context.compute, operator.mul), (tile.lengths[at] for at in axes), _ONE
-    )
+def _mean_of(context: TileContext, tile: TileRef, axes: Sizes, ddof: Value = _ZERO) -> TileRef:
+    count = context.product([tile.lengths[at] for at in axes])
     divisor = context.compute(max, context.compute(operator.sub, count, ddof), 0)
     return mapped(
         context, operator.truediv, [_folded(context, "sum", tile, axes).packed(), divisor]
     )[0]
 
 
-def _averaged(context: TileContext, a: Value, dtype: Value) -> tuple[Tile, DType]:
+def _averaged(context: TileContext, a: Value, dtype: Value) -> tuple[TileRef, DType]:
     tile = tile_of(context, a)
     default = tile.dtype if tile.dtype.kind in "fc" else dtypes.float64
     return _summed(context, tile, Constant(_dtype(dtype, default)))
@@ -331,7 +332,7 @@ def _running(
     if len(axes := _axes(axis, len(tile.sizes))) != 1:
         raise error(TypeError, f"On a {len(tile.sizes)}-d tile, cum{name}() needs an axis.")
     [handle] = context.emit("scan", TileFold(name, axes), [tile.handle], [tile.handle.type])
-    return converted(context, Tile(handle, tile.lengths), result).packed()
+    return converted(context, TileRef(handle, tile.lengths), result).packed()
 
 
 for _name in ("sum", "prod"):
@@ -365,7 +366,7 @@ def dot(
     operands = [*(converted(context, x, common).handle for x in (left, right)), start.handle]
     operands += map(context.operand, (*lengths, left.lengths[1]))
     [handle] = context.emit("dot", known(precision), operands, [start.handle.type])
-    return Tile(handle, lengths).packed()
+    return TileRef(handle, lengths).packed()
 
 
 @_defines("dot", "matmul", operator.matmul)

@@ -26,7 +26,7 @@ from numbajit.primitives.records import INTERCEPTOR
 from numbajit.tile.frontend import indexing
 from numbajit.tile.frontend.context import TileContext
 from numbajit.tile.frontend.values import (
-    Tile,
+    TileRef,
     Window,
     as_window,
     dtype_of_tile,
@@ -34,25 +34,25 @@ from numbajit.tile.frontend.values import (
     is_window,
     lengths_of,
 )
-from numbajit.tile.ir import Access, AccessTerm, Placeholder, Sizes, TileMap, TileType
+from numbajit.tile.ir import Access, AccessTerm, MapOperand, Sizes, TileMap, TileType
 
 Shape = tuple[Sizes, tuple[Value, ...]]
 
 
-def tile_of(context: TileContext, value: Value) -> Tile:
+def tile_of(context: TileContext, value: Value) -> TileRef:
     """A view is read here, and a number becomes a tile of no axes."""
     if indexing.is_table(value):
         value = indexing.whole_window(context, value).packed()  # type: ignore[arg-type]
     if is_window(value):
         return load(context, as_window(value))
     if is_tile_like(value):
-        return Tile(value.items[0].operand, lengths_of(value))  # type: ignore[attr-defined]
+        return TileRef(value.items[0].operand, lengths_of(value))  # type: ignore[attr-defined]
     if not is_number(value):
         raise error(TypeError, f"Expected a tile, got {describe(value)}.")
     return filled(context, value, context.builder.type_of(value)[0], ((), ()))
 
 
-def finished(context: TileContext, tile: Tile) -> Value:
+def finished(context: TileContext, tile: TileRef) -> Value:
     """As in NumPy, a result with no axes is a number."""
     if tile.sizes:
         return tile.packed()
@@ -60,16 +60,18 @@ def finished(context: TileContext, tile: Tile) -> Value:
     return Number(tile.dtype, tuple(context.emit("item", None, [tile.handle], parts)))
 
 
-def viewed(context: TileContext, tile: Tile, axes: Sequence[int | None]) -> Tile:
+def viewed(context: TileContext, tile: TileRef, axes: Sequence[int | None]) -> TileRef:
     """None is a new axis. An axis that is left out has the size 1."""
     if list(axes) == list(range(len(tile.sizes))):
         return tile
     sizes = tuple(1 if axis is None else tile.sizes[axis] for axis in axes)
     [handle] = context.emit("view", tuple(axes), [tile.handle], [TileType(tile.dtype, sizes)])
-    return Tile(handle, tuple(Constant(1) if axis is None else tile.lengths[axis] for axis in axes))
+    return TileRef(
+        handle, tuple(Constant(1) if axis is None else tile.lengths[axis] for axis in axes)
+    )
 
 
-def with_rank(context: TileContext, tile: Tile, rank: int, after: int = 0) -> Tile:
+def with_rank(context: TileContext, tile: TileRef, rank: int, after: int = 0) -> TileRef:
     own = range(len(tile.sizes))
     return viewed(context, tile, [*[None] * (rank - len(own) - after), *own, *[None] * after])
 
@@ -96,7 +98,7 @@ def broadcast(context: TileContext, shapes: Sequence[Shape]) -> Shape:
     return tuple(size for size, _ in axes), tuple(length for _, length in axes)
 
 
-def fitted(context: TileContext, tile: Tile, shape: Shape) -> Tile:
+def fitted(context: TileContext, tile: TileRef, shape: Shape) -> TileRef:
     """A tile with the rank of a shape, to which it must broadcast."""
     rank, extra = len(shape[0]), max(len(tile.sizes) - len(shape[0]), 0)
     if all(known(length) == 1 for length in tile.lengths[:extra]):
@@ -130,9 +132,9 @@ def mapped(
     arguments: Sequence[Value],
     keywords: Mapping[str, Value] | None = None,
     shape: Shape | None = None,
-) -> list[Tile]:
+) -> list[TileRef]:
     """A scalar function's results at each element of its broadcast arguments, or of `shape`."""
-    tiles: dict[Value, Tile] = {}
+    tiles: dict[Value, TileRef] = {}
 
     def read(value: Value) -> None:
         if is_tile_like(value) or indexing.is_table(value):
@@ -149,10 +151,10 @@ def mapped(
         first = len(operands)
         if value in tiles:
             operands.append(fitted(context, tiles[value], (sizes, lengths)).handle)
-            return Placeholder(first)
+            return MapOperand(first)
         if isinstance(value, Number) and any(isinstance(x, Variable) for x in value.parts):
             operands.extend(value.parts)
-            return Placeholder(first, value)
+            return MapOperand(first, value)
         return value.with_members([*map(template, value.items)]) if type(value) is Tuple else value
 
     detail = TileMap(Constant(function), template(given), tuple(keywords or ()), False)  # type: ignore[arg-type]
@@ -163,7 +165,7 @@ def mapped(
         results = detail.call(context.evaluator, samples)
     types = [TileType(context.builder.type_of(result)[0], sizes) for result in results]
     detail = detail._replace(is_guarded=_is_unsafe(graph))
-    return [Tile(handle, lengths) for handle in context.emit("map", detail, operands, types)]
+    return [TileRef(handle, lengths) for handle in context.emit("map", detail, operands, types)]
 
 
 def _is_unsafe(graph: Graph) -> bool:
@@ -179,12 +181,12 @@ def _is_unsafe(graph: Graph) -> bool:
     return False
 
 
-def filled(context: TileContext, value: Value, dtype: DType, shape: Shape) -> Tile:
+def filled(context: TileContext, value: Value, dtype: DType, shape: Shape) -> TileRef:
     """A number or a tile, converted as by an assignment, and broadcast."""
     return mapped(context, assign_as, [value, Constant(dtype)], shape=shape)[0]
 
 
-def converted(context: TileContext, tile: Tile, dtype: DType) -> Tile:
+def converted(context: TileContext, tile: TileRef, dtype: DType) -> TileRef:
     if tile.dtype is dtype:
         return tile
     return filled(context, tile.packed(), dtype, (tile.sizes, tile.lengths))
@@ -231,10 +233,10 @@ def _access(
 
 def load(
     context: TileContext, window: Window, indices: Sequence[Any] = (), is_adjacent: bool = True
-) -> Tile:
+) -> TileRef:
     access, operands, (sizes, lengths) = _access(context, window, indices, is_adjacent)
     [handle] = context.emit("load", access, operands, [TileType(window.form.dtype, sizes)])
-    return Tile(handle, lengths)
+    return TileRef(handle, lengths)
 
 
 def _are_adjacent(items: Sequence[Value]) -> bool:
@@ -287,9 +289,8 @@ def store(context: TileContext, kind: str, owner: Value, index: Value, value: Va
     window, indices = indexing.subscripted(context, as_window(owner), items)
     if kind == "store" and not indices and is_window(value) and _is_same(context, window, value):
         return  # as at the end of `x[i] += y`
-    context.evaluator.note_write(
-        context.evaluator.table_as_array(context.arrays[window.form.array])
-    )  # type: ignore[arg-type]
+    array: Any = context.evaluator.table_as_array(context.arrays[window.form.array])
+    context.evaluator.note_write(array)
     access, operands, shape = _access(context, window, indices, _are_adjacent(items))
     if is_number(value):
         tile = filled(context, value, dtype_of_tile(owner), shape)

@@ -81,7 +81,7 @@ class TileRange(Record):
         return self[position]
 
 
-class Tile(NamedTuple):
+class TileRef(NamedTuple):
     """A `TileValue`, unpacked."""
 
     handle: Operand
