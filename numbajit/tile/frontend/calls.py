@@ -208,7 +208,7 @@ class TileInterceptor:
             and indexing.is_table(first)
             and _is_along_tiles(arguments[1])
         ):
-            first = indexing.whole_window(context, first).packed()
+            first = indexing.whole_window(context, first).packed()  # type: ignore[arg-type]
         if is_tile_like(first) and target in _ON_FIRST:
             return _bound_call(
                 context, target, _ON_FIRST[target], [first, *arguments[1:]], keywords
