@@ -23,11 +23,11 @@ _LARGE_TRACE = {True: 2.5e6, False: 10e6}
 _SAVED_FOR_AN_ELEMENT = {True: 3e-4, False: 1.5e-6}
 # What a map of few elements may take the library beyond the time of any operation.
 _MARGIN_FOR_A_MAP = 0.5
-# Under PyTorch's autograd, the host's time for both directions: of a fused stretch, and of one of
-# the library's own operations.
-_AUTOGRAD_NODE, _RECORDED_OPERATION = 90.0, 25.0
-# A backward takes twice the work of its forward.
-_BOTH_DIRECTIONS = 3
+# Under PyTorch's autograd, the host's time for both directions: of a fused stretch; of one of the
+# library's operations that could fuse; and of one that cannot, with the views and casts around it.
+_AUTOGRAD_NODE, _RECORDED_OPERATION, _RECORDED_CALL = 150.0, 40.0, 200.0
+# A backward takes three times the work of its forward.
+_BOTH_DIRECTIONS = 4
 # With fewer turns or decisions than these, a call is too short for the estimates to matter.
 _LEAST_TURNS, _LEAST_DECISIONS = 16, 32
 
@@ -98,7 +98,7 @@ class Costs:
             nodes, work = self.autograd_nodes * _AUTOGRAD_NODE, self._saved_on_elements
             lost = nodes - self._fused * _RECORDED_OPERATION
             # A GPU's work hides the host's time only if it outlasts all of that.
-            to_hide = lost if self.is_on_host else nodes + self.decisions * _RECORDED_OPERATION * 4
+            to_hide = lost if self.is_on_host else nodes + self.decisions * _RECORDED_CALL
             return lost > 0 and work * _BOTH_DIRECTIONS < to_hide
         return self.is_on_host and self.saved + self.maps * _MARGIN_FOR_A_MAP < 0
 

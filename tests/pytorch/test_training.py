@@ -79,6 +79,24 @@ def test_a_transformer_trains_with_eagers_losses(place, wrapper, autocasts):
         assert explanation.kernel_count and not explanation.is_live
 
 
+def test_many_parts_have_one_backward(place):
+    def function(x):
+        first, second, third = (x @ x).chunk(3, 1)
+        return first, third, first * second
+
+    x = torch.rand(6, 6, device=place, requires_grad=True)
+    got, expected = jit(function)(x), function(x)
+    assert got[0].grad_fn is got[1].grad_fn
+    assert_close(*(torch.autograd.grad(sum(each).sum(), x) for each in (got, expected)))
+
+
+def test_a_step_that_cannot_gain_runs_undecorated(place, monkeypatch):
+    monkeypatch.undo()  # the other tests replay arrays of any size
+    traced, x = jit(lambda x: F.gelu(x)), torch.rand(8, device=place, requires_grad=True)
+    names = [traced(x).grad_fn.name() for _ in range(2)]
+    assert names == ["FusedBackward", F.gelu(x).grad_fn.name()]
+
+
 class Clipped(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):

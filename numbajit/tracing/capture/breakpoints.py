@@ -31,7 +31,7 @@ from numbajit.tracing.capture.values import ArrayTracer, Held, NumberTracer, Obj
 # These change none of their arguments, so what is pending on those need not be computed first.
 _PURE = {"matmul", "dot", "vdot", "inner", "outer", "einsum", "tensordot", "mm", "bmm", "mv"}
 _PURE |= {"linear", "getitem", "take", "take_along_axis", "gather", "argsort", "cumsum", "cumprod"}
-_PURE |= {"concatenate", "concat", "cat", "stack", "hasattr", "dropout"}
+_PURE |= {"concatenate", "concat", "cat", "stack", "hasattr", "dropout", "chunk", "split", "unbind"}
 # Autocast gives these their operands in 16 bits, on the CPU and on a GPU.
 PRODUCTS = {"linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "scaled_dot_product_attention"}
 PRODUCTS |= {"conv1d", "conv2d", "conv3d"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -38,16 +38,33 @@ def _cat(is_stack: bool, trace: Trace, tensors: Any, dim: Any = None, *, axis: A
     return rearranging.concatenated(trace, numpy_indexing.pieces(trace, tensors), along, is_stack)
 
 
+def _parts(trace: Trace, x: ArrayTracer, views: Sequence[ArrayTracer]) -> tuple[ArrayTracer, ...]:
+    """PyTorch joins the gradients of its own parts in one pass, but pads each view's with zeros.
+
+    Two parts, as of a gated activation, mostly meet in one kernel, whose backward needs neither.
+    """
+    is_library_quicker = len(views) > 2 and x._storage.exists and not trace.memory.history
+    if is_library_quicker and trace.memory.tracks(trace.array_node(x)):
+        raise Unfusable
+    return tuple(views)
+
+
+def _unbind(trace: Trace, input: Any, dim: Any = 0) -> Any:
+    views = numpy_indexing.unstack(trace, input, axis=dim)
+    return _parts(trace, trace.own(input), views)
+
+
 def _split(trace: Trace, tensor: Any, split_size_or_sections: Any, dim: Any = 0) -> Any:
     (x, axis), sizes = _along(trace, tensor, dim), integers(split_size_or_sections)
     if isinstance(split_size_or_sections, list | tuple):
         *cuts, total = itertools.accumulate(sizes, initial=0)
         if total != x._shape[axis] or min(sizes) < 0:
             raise Unfusable
-        return tuple(rearranging.split(trace, x, cuts[1:], axis))
+        return _parts(trace, x, rearranging.split(trace, x, cuts[1:], axis))
     if sizes[0] < 1:
         raise Unfusable
-    return tuple(rearranging.split(trace, x, range(sizes[0], x._shape[axis], sizes[0]), axis))
+    starts = range(sizes[0], x._shape[axis], sizes[0])
+    return _parts(trace, x, rearranging.split(trace, x, starts, axis))
 
 
 def _chunk(trace: Trace, input: Any, chunks: Any, dim: Any = 0) -> Any:
@@ -276,7 +293,7 @@ _SHARED: dict[str, Any] = {
     "split": _split,
     "chunk": _chunk,
     "tensor_split": _tensor_split,
-    "unbind": lambda trace, input, dim=0: numpy_indexing.unstack(trace, input, axis=dim),
+    "unbind": _unbind,
     "narrow": _narrow,
     "roll": _roll,
     "diff": _diff,
