@@ -32,8 +32,9 @@ def _cell(value):
 
 def markdown(table):
     contenders = list(dict.fromkeys(name for row in table.rows.values() for name in row))
+    quantity = "sizes" if table.unit.endswith("B") else "times"
     headings = [
-        f"Case (times in {table.unit})",
+        f"Case ({quantity} in {table.unit})",
         *contenders,
         *(f"{a} / {b}" for a, b in table.ratios),
     ]

@@ -108,6 +108,6 @@ def run(options):
         for contender, step in steps.items():
             torch.testing.assert_close(losses[contender], losses[EAGER], rtol=2e-3, atol=0)
             memory.add(name, contender, peak_bytes(step) / 2**20)
-        for contender, time in best_of_turns(steps, turns=2, seconds=0.04, rounds=3).items():
+        for contender, time in best_of_turns(steps, turns=4, seconds=0.05, rounds=3).items():
             times.add(name, contender, time)
     return [times, memory]

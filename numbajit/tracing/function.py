@@ -165,6 +165,8 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
             self._wasted = 0
         if not detour.taken and run.is_slower and (kept := self._trees.get(key)):
             kept.root = self._plain_root(key, numbers)
+            if run.trace.costs.autograd_nodes:  # a model's many guards now serve nothing
+                kept.holds = lambda: True
         return result
 
     def _keep(
