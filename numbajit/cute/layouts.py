@@ -43,7 +43,10 @@ class LayoutLike(Printable):
 
         visit(coordinate, whole)
         layout = kept[0] if kept and not isinstance(coordinate, tuple) else joined(kept)
-        return self._around(layout, sum(offsets[1:], offsets[0]) if offsets else 0), not kept
+        return self._moved(layout, offsets), not kept
+
+    def _moved(self, layout: Layout, offsets: list[Any]) -> Self:
+        return self._around(layout, sum(offsets[1:], offsets[0]) if offsets else 0)
 
     def _check_index(self, index: Any, count: Any) -> None:
         """A layout goes on past its end, so only a tensor has anything to check."""

@@ -47,13 +47,13 @@ class Pointer(Printable):
 
     def __add__(self, offset: Any) -> Pointer:
         offset = integer(offset, "An offset")
-        if self.swizzle and isinstance(self.offset, Symbol) and is_static(offset):
-            # Whole periods pass through a swizzle, so accesses that far apart share its arithmetic.
-            periods = offset - offset % self.swizzle._period
-            return replace(
-                self, origin=self.origin + periods, offset=self.offset + (offset - periods)
-            )
-        return replace(self, offset=self.offset + offset)
+        if not (self.swizzle and isinstance(self.offset, Symbol)):
+            return replace(self, offset=self.offset + offset)
+        # Whole periods pass through a swizzle, so accesses that far apart share its arithmetic.
+        if multiple_of(offset, period := self.swizzle._period) == period:
+            return replace(self, origin=self.origin + offset)
+        periods = offset - offset % period if is_static(offset) else 0
+        return replace(self, origin=self.origin + periods, offset=self.offset + (offset - periods))
 
     def _position(self, offset: Any) -> Any:
         return self.origin + (self.swizzle(offset) if self.swizzle else offset)
@@ -147,7 +147,10 @@ def runs(pointer: Pointer, layout: Layout, most_bytes: int) -> Iterator[_Access]
             while not all(first + step in waiting for step in range(width)):
                 width //= 2
             elements = [waiting.pop(first + step) for step in range(width)]
-            yield _Access(pointer._position(offset), elements)
+            start = pointer
+            if pointer.swizzle:
+                offset = (start := replace(pointer, offset=base) + first).offset
+            yield _Access(start._position(offset), elements)
 
 
 def read(pointer: Pointer, layout: Layout, wanted: Sequence[Any], most_bytes: int) -> list[Any]:

@@ -141,6 +141,12 @@ class Tensor(LayoutLike):
     def _around(self, layout: Layout, offset: Any = 0) -> Tensor:
         return Tensor(self.iterator + offset, layout)
 
+    def _moved(self, layout: Layout, offsets: list[Any]) -> Tensor:
+        # A swizzled pointer looks at each mode's offset for whole periods.
+        if getattr(self.iterator, "swizzle", None):
+            return Tensor(sum(offsets, self.iterator), layout)
+        return super()._moved(layout, offsets)
+
     def _check_index(self, index: Any, count: Any) -> None:
         check_index(index, count, self.layout)
 
