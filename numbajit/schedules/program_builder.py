@@ -140,16 +140,21 @@ def _both(first: Sweep, second: Sweep) -> Sweep:
 
 
 def holding_rows(
-    program: Program, may_hold: Callable[[Instruction | None], bool], loaded: Sequence[int] = ()
+    program: Program,
+    may_hold: Callable[[Instruction | None], bool],
+    loaded: Sequence[int] = (),
+    read_again: Sequence[int] = (),
 ) -> Program:
     """The program for threads that keep their elements' values from one sweep to the next.
 
     `may_hold` gets a value's instruction, or None for a load. What it refuses is computed again.
-    The sources numbered in `loaded`, in rising order, are held from before the first sweep.
+    The sources numbered in `loaded`, in rising order, are held from before the first sweep, and
+    those in `read_again` never.
     """
     sweeps, computed = [*program.reducing, program.last], [{program.sources[n] for n in loaded}]
     for sweep in program.reducing:
         own = _reached(program.instructions, sweep.wanted, sweep.row).difference(sweep.row)
+        own -= {program.sources[n] for n in read_again}
         computed.append(computed[-1] | {n for n in own if may_hold(program.instructions[n])})
     held: tuple[int, ...] = ()
     for number, sweep in reversed(list(enumerate(sweeps))):

@@ -20,7 +20,7 @@ def in_two_kernels(x, y):
 
 def masked(x, y):
     joined = np.concatenate([np.exp(x), np.tanh(x)], 0)
-    return np.where(np.concatenate([y, y], 0) > 0, joined, np.arange(40, dtype="float32"))
+    return np.where(np.concatenate([y, y], 0) > 0, joined, y[0])
 
 
 def unequal(x, y):

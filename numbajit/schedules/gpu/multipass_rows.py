@@ -6,6 +6,7 @@ with the end that the last one left in the cache.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from numbajit import dtypes
@@ -30,6 +31,7 @@ from numbajit.schedules.gpu.row_teams import (
     team_for,
 )
 from numbajit.schedules.indexing import (
+    INDEX,
     SCALAR,
     THREADS,
     Axes,
@@ -51,6 +53,7 @@ from numbajit.schedules.program import (
     Program,
     Sweep,
     after_sweep,
+    call,
     empty,
     for_element,
     picked,
@@ -238,9 +241,10 @@ def in_teams(
             for own, pack in zip(held, packs):
                 _store(program, known, own, pack, targets[:split])
 
-        if row.divisors:  # holding each pack's offsets would take more registers than its values
-            share = Share(row, team, share.member + zero, share.start, share.end)
+        # Holding offsets or positions would take more registers than the packs' values.
         inputs = picked(sources, program.last.loads)
+        if row.divisors or INDEX in column(inputs, 2):
+            share = Share(row, team, share.member + zero, share.start, share.end)
         _visit_packs(store, inputs, share, len(program.reducing) % 2 == 1)
     if share.member == 0:
         write_all(targets[split:], ROW, (0,), row_outputs(program, known))
@@ -276,11 +280,6 @@ def _vectors(
     return width, aligned(width) if width > 1 else [], None
 
 
-def _is_loaded_or_narrow(step: Instruction | None) -> bool:
-    """Computing a value of over 16 bits again takes fewer registers than holding it."""
-    return step is None or (step.dtype is not None and step.dtype.itemsize <= 2)
-
-
 class RowPacks:
     """How threads read a nest's rows, and what it takes to hold them."""
 
@@ -295,11 +294,22 @@ class RowPacks:
         # The numbers of the sources that have an element of their own for each of the nest's.
         self.streams = tuple(k for k in streamed if k < nest.sources)
         sizes = [operands[k].itemsize for k in self.streams]
+        self._positions = [k for k, o in enumerate(operands) if o.kind == INDEX]
         self._is_packed = self.width > 1 and 2 in sizes
         self.held_bytes = sum(2 if self._is_packed and n == 2 else max(n, 4) for n in sizes) or 4
 
-    def may_hold(self, step: Instruction | None) -> bool:
-        return not self._is_packed or _is_loaded_or_narrow(step)
+    def holding(self, program: Program, loaded: Sequence[int] = ()) -> Program:
+        """The program for threads that hold their packs. Positions cost nothing to find again."""
+        # A mask is worth a register only if it may come from a costly function of the user's.
+        has_calls = any(getattr(step, "function", None) is call for step in program.instructions)
+        sizes = (1, 2) if has_calls else (2,)
+
+        def may_hold(step: Instruction | None) -> bool:
+            """Computing a value again takes fewer registers than holding it, unless two share."""
+            is_narrow = step is None or (step.dtype is not None and step.dtype.itemsize in sizes)
+            return is_narrow or not self._is_packed
+
+        return holding_rows(program, may_hold, loaded, self._positions)
 
 
 def schedule(nest: LoopNest, most_cluster_blocks: int) -> Step:
@@ -307,7 +317,7 @@ def schedule(nest: LoopNest, most_cluster_blocks: int) -> Step:
     width, anchor, held_bytes = packs.width, packs.anchor, packs.held_bytes
     team = team_for(loop_nest.size(row), width, nest.most_copies, held_bytes, most_cluster_blocks)
     if team.holds_row:
-        nest = nest._replace(program=holding_rows(nest.program, packs.may_hold))
+        nest = nest._replace(program=packs.holding(nest.program))
     writer, threads = StepWriter(nest), max(team.threads, THREADS)
     wide = loop_nest.wide_lookups(operands, nest.dimensions, width if anchor is None else 1)
     cursors = writer.cursors([kept, row], [ROW], packs.vectors, wide)

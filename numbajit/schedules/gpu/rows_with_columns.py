@@ -56,7 +56,6 @@ from numbajit.schedules.program import (
     start_row,
     with_element,
 )
-from numbajit.schedules.program_builder import holding_rows
 
 # How much a thread keeps of its columns: their elements, and their totals.
 _MOST_BYTES, _BYTES_WITHOUT_A_REDUCTION = 304, 96
@@ -201,7 +200,7 @@ class TurnSchedule:
     def step(self, nest: LoopNest) -> Step:
         """The launch for the nest that the schedule was made for, with its partial totals."""
         (program, _, kept, row, operands), team = nest, self.turns.team
-        holding = holding_rows(program, self.packs.may_hold, self.packs.streams)
+        holding = self.packs.holding(program, self.packs.streams)
         writer = StepWriter(nest._replace(program=holding))
         partials = range(len(operands) - len(program.last.totals), len(operands))
         vectors = [*self.packs.vectors, *partials] if team.width > 1 else []
