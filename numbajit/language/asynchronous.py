@@ -273,6 +273,16 @@ def _wait_copies(evaluator: Evaluator, pending: Value) -> Value:
     return _simple(evaluator, "sm_80", f"cp.async.wait_group {count};", DRAIN, COPIES, count)
 
 
+@macro(stubs.await_copies_at)
+def _await_copies_at(evaluator: Evaluator, barrier: Value) -> Value:
+    if evaluator.arch == "cpu":
+        evaluator.apply(stubs.commit_copies)
+        return _wait_copies(evaluator, Constant(0))
+    text = "cp.async.mbarrier.arrive.shared.b64 [$0];"
+    _ptx(evaluator, "sm_80", text, [_address(evaluator, barrier, 1)])
+    return NONE
+
+
 @macro(stubs.wait_stores)
 def _wait_stores(evaluator: Evaluator, pending: Value, only_reads: Value) -> Value:
     count, reads = _pending(pending), bool(require_known(only_reads, "read="))

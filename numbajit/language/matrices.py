@@ -128,11 +128,11 @@ def _warpgroup_product(
         for each in (a, b)
     ]
     # Each operand's scale, and for 16-bit elements whether each in shared memory is transposed.
-    options = ["1", "1"]
+    options = [] if operand_type.is_integer else ["1", "1"]
     for each in (a, b) if operand_type.itemsize == 2 else ():
         options += [str(int(not known(each.items[-1])))] if each.kind is SharedMatrix else []
     name = f"wgmma.mma_async.sync.aligned.m{m}n{n}k{k}.{_PTX_TYPES[dtype]}"
-    text = f"{name}.{_operand_types(known(product))} {{}}, {{}}, {{}}, {{}}, {', '.join(options)};"
+    text = f"{name}.{_operand_types(known(product))} {', '.join(['{}'] * 4 + options)};"
     given = old, *operands, evaluator.truth(accumulates)
     new = _instruction(evaluator, text, words, given, is_tied=True)
     evaluator.builder.emit("store", [target, *new], [], False)

@@ -34,6 +34,11 @@ def wait_copies(pending: int) -> None:
 
 
 @in_kernel
+def await_copies_at(barrier: Place) -> None:
+    """Keep an mbarrier's phase from completing before the thread's earlier copies have."""
+
+
+@in_kernel
 def load_box(
     target: Place,
     count: int,

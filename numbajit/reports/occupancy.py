@@ -61,5 +61,11 @@ def occupancy(arch: str, usage: Usage, threads: int) -> Occupancy | None:
     return Occupancy(blocks, share, limit if share < 1 else "")
 
 
+def most_shared_bytes(arch: str) -> int:
+    """What one block can have. An unknown architecture gets the least of any recent one."""
+    limits = _LIMITS.get(arch.rstrip("af"), _LIMITS["sm_120"])
+    return (limits.shared_kibibytes << 10) - limits.reserved_bytes
+
+
 def _rounded_up(size: int, unit: int) -> int:
     return size + -size % unit

@@ -19,6 +19,7 @@ from numbajit.tile.frontend.calls import TileInterceptor
 from numbajit.tile.frontend.context import TileContext
 from numbajit.tile.frontend.values import TileValue
 from numbajit.tile.gpu.lowering import GpuLowering
+from numbajit.tile.gpu.product_lowering import ProductLowering
 from numbajit.tile.lowering import TileLowering
 from numbajit.tile.program import ACCESSES, TileProgram
 from numbajit.tile.setting import TileFindings, TileSetting
@@ -72,7 +73,9 @@ def _evaluated(context: TileContext, function: Any, arguments: Tuple) -> TilePro
 
 
 def _lowering(program: TileProgram) -> Any:
-    return (GpuLowering if program.context.setting.has_warps else CpuLowering)(program)
+    if not program.context.setting.has_warps:
+        return CpuLowering(program)
+    return (ProductLowering if any(program.steps("dot")) else GpuLowering)(program)
 
 
 def _described(program: TileProgram) -> dict[str, Any]:
@@ -112,7 +115,7 @@ def probe(evaluator: Evaluator, function: Constant, setting: Constant, arguments
         program = _evaluated(context, function.value, arguments)
         found = _described(program)
         if not context.unanswered:
-            found["threads"] = _lowering(program).threads
+            found |= _lowering(program).findings()
     except Error:
         # It may come of a provisional answer. Sizes alone cannot be picked without the program.
         if all(json.loads(text)[0] == "size" for text in context.unanswered):
@@ -121,11 +124,12 @@ def probe(evaluator: Evaluator, function: Constant, setting: Constant, arguments
 
 
 @builtin
-def run(evaluator: Evaluator, function: Constant, setting: Constant, arguments: Tuple) -> Value:
+def run(evaluator: Evaluator, function: Constant, setting: Constant, arguments: Tuple, maps: Tuple) -> Value:
     context = TileContext(evaluator, TileSetting.parse(setting.value))
     first_note = len(evaluator.builder.notes)
     lowering = _lowering(_evaluated(context, function.value, arguments))
     notes = evaluator.builder.notes[first_note:]
+    lowering.tensor_maps = maps.items
     lowering.run()
     for place, fact in notes:
         if place in lowering.copies:

@@ -12,18 +12,21 @@ from typing import Any, NoReturn, overload
 from numbajit.artifact import Compiled
 from numbajit.backends.contract import Geometry
 from numbajit.driver.streams import handle_of
+from numbajit.driver.tensor_maps import TensorMap
 from numbajit.errors import caller, error
 from numbajit.kernels import geometry
 from numbajit.kernels.threads import ThreadKernel, checked_options
 from numbajit.primitives.internal import compile_time
 from numbajit.runtime.kernel import Situation
-from numbajit.runtime.plan import Plan, Step, buffers_in
+from numbajit.runtime.plan import ALIGNMENT, Buffer, Mapped, Plan, Step, buffers_in
 from numbajit.schedules.loop_nest import ceiling
 from numbajit.tile import formulas, sizes
 from numbajit.tile.setting import ArrayFacts, TileFindings, TileSetting
 
 # For a grid that only the kernel can count. A block takes turns until there are no more.
 _BLOCKS_A_MULTIPROCESSOR = 16
+# Whose instructions the CPU takes when it runs the GPU's lowering.
+EMULATED_ARCH = "sm_90"
 
 
 @compile_time
@@ -35,8 +38,16 @@ def _probe(function: Any, setting: str, arguments: tuple[Any, ...]) -> None:
     _macro("probe")(function, setting, arguments)
 
 
-def _run(function: Any, setting: str, arguments: tuple[Any, ...]) -> None:
-    _macro("run")(function, setting, arguments)
+def _run(function: Any, setting: str, arguments: tuple[Any, ...], maps: tuple[Any, ...]) -> None:
+    _macro("run")(function, setting, arguments, maps)
+
+
+def _mapped(array: Buffer, axes: list[int], box: list[int]) -> Mapped:
+    size, extents = array.dtype.itemsize, tuple(array.shape[axis] for axis in axes)
+    strides = (array.strides[x] * size if array.shape[x] > 1 else ALIGNMENT for x in axes[1:])
+    sides = *box, *[1] * (len(axes) - len(box))
+    layout = TensorMap(array.offset * size, size, extents, tuple(strides), sides, box[0] * size)
+    return Mapped(array.slot, layout)
 
 
 class TiledKernel(ThreadKernel):
@@ -65,17 +76,21 @@ class TiledKernel(ThreadKernel):
         return (self._options,)
 
     def _plan(self, situation: Situation) -> Plan:
-        shapes = [array.shape for array in buffers_in(situation.operands)]
+        arrays = buffers_in(situation.operands)
+        shapes = [array.shape for array in arrays]
         setting, findings = self._settled(situation, shapes)
-        blocks = _BLOCKS_A_MULTIPROCESSOR * situation.multiprocessors
+        resident = findings.resident_blocks * situation.multiprocessors
+        blocks = resident or _BLOCKS_A_MULTIPROCESSOR * situation.multiprocessors
+        most = resident or geometry.LARGEST["grid"][0]
         if all(extent is not None for extent, _ in findings.grid):
             blocks = math.prod(
                 ceiling(max(formulas.bounds(extent, shapes)[1], 0), setting.answers.get(size, size))
                 for extent, size in findings.grid
             )
-            setting = setting._replace(has_one_turn=blocks <= geometry.LARGEST["grid"][0])
-        grid = min(blocks, geometry.LARGEST["grid"][0]), 1, 1
-        arguments = self.py_func, setting.text(), situation.operands
+            setting = setting._replace(has_one_turn=not resident and blocks <= most)
+        grid = min(blocks, most), 1, 1
+        maps = tuple(_mapped(arrays[number], *rest) for number, *rest in findings.tensor_maps)
+        arguments = self.py_func, setting.text(), situation.operands, maps
         step = Step(_run, arguments, Geometry(grid, (findings.threads, 1, 1)))
         return Plan(situation.slots, [step._replace(disjoint=not situation.overlaps)])
 
@@ -84,8 +99,10 @@ class TiledKernel(ThreadKernel):
     ) -> tuple[TileSetting, TileFindings]:
         """Probe the function, and answer its questions, until it has no new one."""
         arrays = [*map(ArrayFacts.of, buffers_in(situation.operands))]
+        is_emulated = situation.has_warps and situation.arch == "cpu"
+        arch = EMULATED_ARCH if is_emulated else situation.arch
         setting = TileSetting(
-            situation.has_warps, situation.arch, not situation.overlaps, arrays, {}
+            situation.has_warps, arch, not situation.overlaps, arrays, {}
         )
         while True:
             arguments = self.py_func, setting.text(), situation.operands
@@ -96,7 +113,7 @@ class TiledKernel(ThreadKernel):
                 return setting._replace(answers=used), findings
             # Other answers decide what tiles there are, so the sizes come last.
             answers = {t: formulas.answer(q, shapes) for t, q in new.items() if q[0] != "size"}
-            machine = situation.has_warps, situation.multiprocessors
+            machine = setting, situation.multiprocessors
             setting.answers.update(answers or sizes.pick(findings, shapes, *machine))
 
 

@@ -58,9 +58,11 @@ def _coordinates(number: int, counts: tuple[int, ...], band: int) -> tuple[int, 
     return *leading, first + within % height, within // height
 
 
-def _turn(position: int, extents: Any, sizes: Any, is_grid: bool, band: int) -> tuple[int, ...]:
+def _turn(position: int, extents: Any, sizes: Any, is_grid: bool, band: int, is_backwards: bool) -> tuple[int, ...]:
     if is_grid:
         position = int(indexing.blockIdx.x) + position * int(indexing.gridDim.x)
+    if is_backwards:
+        position = max(_count(extents, sizes, False) - 1 - position, 0)
     parts: tuple[int, ...] = ()
     places = _coordinates(position, _counts(extents, sizes), band)
     for place, extent, size in zip(places, extents, sizes):  # noqa: B905  (kernels have no strict)
@@ -77,6 +79,11 @@ class TileLowering:
 
     # How many rows of the grid are walked together, so that they share what they read.
     band = 1
+    # Whether the grid's last turns go first, as where they are the longest.
+    is_backwards = False
+    threads = 1
+    # The kernel's parameters for those that `findings` has asked for.
+    tensor_maps: Sequence[Value] = ()
 
     def __init__(self, program: TileProgram) -> None:
         self.program, self.context = program, program.context
@@ -94,6 +101,10 @@ class TileLowering:
 
     def entered(self, block: Block) -> None:
         """Called at the start of each block's copy."""
+
+    def findings(self) -> dict[str, Any]:
+        """What the launch needs, as fields of `TileFindings`."""
+        return {"threads": self.threads}
 
     def described(self, tile: Operand) -> str:
         """A tile's type in a listing."""
@@ -261,7 +272,8 @@ class TileLowering:
     def lower_turn(self, step: Operation) -> None:
         sizes, is_grid = tuple(axis.size for axis in step.attribute.detail), self._is_grid(step)
         position, *extents = self.operands(step)
-        parts = self.call(_turn, position, extents, sizes, is_grid, self.band if is_grid else 1)
+        order = (self.band, self.is_backwards) if is_grid else (1, False)
+        parts = self.call(_turn, position, extents, sizes, is_grid, *order)
         for result, part in zip(step.results, parts.items, strict=True):
             self.copies[result] = made = self.context.operand(part)
             if isinstance(made, Variable):

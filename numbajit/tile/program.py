@@ -82,7 +82,7 @@ class TileProgram:
     def alignment(self, step: Operation) -> int:
         """How many elements along the unit axis one access can take, if all of them exist."""
         access = step.attribute.detail
-        source, alignment = self.context.facts[access.array]
+        source, alignment, _ = self.context.facts[access.array]
         if (axis := self.unit_axis(access)) is None or access.terms[source].step != 1:
             return 1
         indices = access.split(step.operands)[2]
@@ -165,17 +165,17 @@ class TileProgram:
     def _check_independence(self, grid: TileLoop) -> None:
         assert grid.turn is not None
         exits = {to for block in grid.blocks - {grid.header} for to in block.successors()}
-        if not all(map(self._only_raises, exits - grid.blocks)):
+        if not all(map(self.only_raises, exits - grid.blocks)):
             raise at_line(grid.turn, TypeError, _EARLY_END)
         if len(grid.header.parameters) > 1:
             raise at_line(grid.turn, TypeError, _CARRIED)
 
-    def _only_raises(self, block: Block) -> bool:
+    def only_raises(self, block: Block) -> bool:
         end = block.terminator
         if isinstance(end, Raise | Return):
             return isinstance(end, Raise)
         onward = [to for to in block.successors() if self._positions[to] > self._positions[block]]
-        return all(map(self._only_raises, onward))
+        return all(map(self.only_raises, onward))
 
     def _has_choices(self) -> bool:
         """Whether some code may be skipped, other than by an error."""
@@ -183,7 +183,7 @@ class TileProgram:
         return any(
             isinstance(block.terminator, Branch)
             and block not in headers
-            and not any(map(self._only_raises, block.successors()))
+            and not any(map(self.only_raises, block.successors()))
             for block in self.graph.blocks
         )
 

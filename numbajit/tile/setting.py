@@ -6,7 +6,11 @@ import json
 import math
 from typing import Any, NamedTuple
 
+from numbajit.driver.tensor_maps import MOST_AXES
 from numbajit.runtime.plan import ALIGNMENT, Buffer
+
+# A tensor map's limits, less some room for a box to start past the end.
+_LONGEST_AXIS, _LONGEST_STRIDE = 2**31 - 2**16, 2**40
 
 
 class ArrayFacts(NamedTuple):
@@ -14,6 +18,8 @@ class ArrayFacts(NamedTuple):
     unit_axis: int | None
     # In elements, and at most 16 bytes: a divisor of its address and of each other stride.
     alignment: int
+    # Whether a tensor map can describe it.
+    can_be_mapped: bool = False
 
     @classmethod
     def of(cls, array: Buffer) -> ArrayFacts:
@@ -23,13 +29,20 @@ class ArrayFacts(NamedTuple):
         steps = [stride for axis, (extent, stride) in axes if axis != unit and extent > 1]
         size = array.dtype.itemsize
         in_bytes = math.gcd(ALIGNMENT, array.remainder, *(step * size for step in steps))
-        return cls(unit, max(in_bytes // size, 1))
+        can_be_mapped = (
+            in_bytes == ALIGNMENT > size
+            and 2 <= len(array.shape) <= MOST_AXES
+            and all(0 < extent < _LONGEST_AXIS for extent in array.shape)
+            and all(0 < step * size < _LONGEST_STRIDE for step in steps)
+        )
+        return cls(unit, max(in_bytes // size, 1), can_be_mapped)
 
 
 class TileSetting(NamedTuple):
     """It is compiled in as text."""
 
     has_warps: bool
+    # That of the GPU, or of the one that the CPU stands in for.
     arch: str
     # Whether no array that is written overlaps another.
     is_disjoint: bool
@@ -65,3 +78,7 @@ class TileFindings(NamedTuple):
     products: Any = ()
     # The block's threads, which are known once every question has its answer.
     threads: int = 1
+    # For each TMA load: the array, its axes in the map's order, and the box's first two sides.
+    tensor_maps: Any = ()
+    # If blocks should stay for many turns: how many a multiprocessor holds.
+    resident_blocks: int = 0

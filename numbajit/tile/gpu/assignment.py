@@ -38,11 +38,15 @@ class Home(NamedTuple):
     layout: BitLayout
 
 
+# For each product: its result's layout, and the operands that it takes from registers.
+Products = dict[Operation, tuple[BitLayout, list[Operand]]]
+
+
 class LayoutAssignment:
-    def __init__(self, program: TileProgram) -> None:
-        self.program = program
+    def __init__(self, program: TileProgram, threads: int = 0, products: Products | None = None) -> None:
+        self.program, self.products = program, products or {}
         self.vector = self._vector()
-        self.threads = self._threads()
+        self.threads = threads or self._threads()
         self._check_sizes()
         self._homes: dict[Operand, Home] = {}
         # For each tile: the layouts in which its step gives it, and those that it is converted to.
@@ -122,6 +126,8 @@ class LayoutAssignment:
             return Home(Claim.LOAD, self._coalesced(step))
         if kind == "map":
             return self._strongest(_of_full_size(step))
+        if kind == "dot":
+            return Home(Claim.PRODUCT, self.products[step][0])
         if kind == "iota":
             return None
         source = step.operands[0]
@@ -138,6 +144,8 @@ class LayoutAssignment:
         axis = self.program.unit_axis(access)
         if axis is None or layouts.padded_size(access.sizes) <= self.threads:
             return True
+        if any(layout == own for own, _ in self.products.values()):
+            return True  # the cache has the rest, and the stages need the shared memory
         run = layouts.bits_in(layouts.run_length(layout, access.sizes, axis))
         while (axis, run) in layout[:LANE_BITS]:
             run += 1
@@ -188,6 +196,11 @@ class LayoutAssignment:
             self.demand(given, layout)
 
     def _demand_operands(self, step: Operation, layout: BitLayout) -> None:
+        if step in self.products:
+            self.demand(step.operands[2], layout)
+            for operand in self.products[step][1]:
+                self.demand(operand, self.home(operand))
+            return
         for operand in filter(is_tile, step.operands):
             self.demand(operand, self.operand_layout(step, operand, layout))
 
@@ -202,7 +215,32 @@ class LayoutAssignment:
         value, coalesced = step.operands[-1], self._coalesced(step)
         if value.type.sizes != step.attribute.detail.sizes or self._can_give(value, coalesced):
             return coalesced
+        if self._homes[value].claim is Claim.PRODUCT and len(value.type.sizes) == 2:
+            return self._widened(step, self.home(value))
         return self.home(value) if self._is_efficient(step, self.home(value)) else coalesced
+
+    def _widened(self, step: Operation, layout: BitLayout) -> BitLayout:
+        """Four lanes that hold a pair of 16-bit elements each trade them for runs of eight."""
+        access, wider = step.attribute.detail, ((1, 3), (1, 4))
+        is_narrow = step.operands[-1].type.dtype.itemsize == 2 and kind_of(step) == "store"
+        is_aligned = self.program.unit_axis(access) == 1 and self.program.alignment(step) == 8
+        has_pairs = layout[:2] == ((1, 1), (1, 2)) and not {(1, 0), *wider} & {*layout}
+        if is_narrow and is_aligned and has_pairs and access.sizes[1] > 16:
+            return *wider, *layout[2:]
+        return layout
+
+    def shared_bytes(self) -> int:
+        """No less than what the conversions, reductions and scans take."""
+        total, warps = 0, self.threads >> LANE_BITS
+        for tile, targets in self.converted.items():
+            staged = sum(not layouts.traded_lanes(self.home(tile), each) for each in targets)
+            total += staged * layouts.padded_size(tile.type.sizes) * tile.type.dtype.itemsize
+        for step in self.program.steps("reduce", "scan"):
+            tile, axes = step.results[0].type, step.attribute.detail.axes
+            if any(bit and bit[0] in axes for bit in self.home(step.operands[0])[LANE_BITS:]):
+                copies = warps if kind_of(step) == "reduce" else 1
+                total += copies * layouts.padded_size(tile.sizes) * tile.dtype.itemsize
+        return total
 
 
 def _of_full_size(step: Operation) -> list[Any]:

@@ -13,16 +13,16 @@ from numbajit.tile.gpu import exchanges, layouts
 from numbajit.tile.gpu.accesses import ThreadAccess
 from numbajit.tile.gpu.assignment import LayoutAssignment
 from numbajit.tile.gpu.layouts import BitLayout, Fragment, Offset
-from numbajit.tile.gpu.threads import ThreadCode
+from numbajit.tile.gpu.threads import ThreadCode, parts_of
 from numbajit.tile.ir import is_tile, kind_of
 from numbajit.tile.lowering import YES
 from numbajit.tile.program import ACCESSES, TileProgram
 
 
 class GpuLowering(ThreadCode):
-    def __init__(self, program: TileProgram) -> None:
+    def __init__(self, program: TileProgram, assignment: LayoutAssignment | None = None) -> None:
         super().__init__(program)
-        self.assignment = LayoutAssignment(program)
+        self.assignment = assignment or LayoutAssignment(program)
         self.threads = self.assignment.threads
         self.fragments: dict[tuple[Operand, BitLayout], Fragment] = {}
 
@@ -42,22 +42,22 @@ class GpuLowering(ThreadCode):
             at: unknown_number(tile.type.dtype) for at in layouts.offsets(layout, tile.type.sizes)
         }
         self.fragments[tile, layout] = fragment
-        return _parts(fragment)
+        return parts_of(fragment.values())
 
     def passed(self, pairs: Sequence[tuple[Variable, Operand]]) -> list[list[Operand]]:
-        return [_parts(self.fragments[given, self.assignment.home(tile)]) for tile, given in pairs]
+        return [parts_of(self.fragments[given, self.assignment.home(tile)].values()) for tile, given in pairs]
 
     def entered(self, block: Block) -> None:
         for parameter in filter(is_tile, block.parameters):
-            self._convert(parameter)
+            self.convert(parameter)
 
     def lower(self, step: Operation) -> None:
         super().lower(step)
         for result in filter(is_tile, step.results):
             with self.at_line_of(step):
-                self._convert(result)
+                self.convert(result)
 
-    def _convert(self, tile: Operand) -> None:
+    def convert(self, tile: Operand) -> None:
         home = self.assignment.home(tile)
         for layout in self.assignment.converted.get(tile, ()):
             given = tile.type, self.fragments[tile, home], home, layout
@@ -161,7 +161,3 @@ class GpuLowering(ThreadCode):
             and not kind_of(store) == kind_of(other) == "add"
             for other in program.steps(*ACCESSES)
         )
-
-
-def _parts(fragment: Fragment) -> list[Any]:
-    return [part for number in fragment.values() for part in number.parts]

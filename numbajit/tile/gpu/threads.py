@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from numbajit.compiler.frontend.values import Array, Constant, Number, Opaque
-from numbajit.compiler.ir.graph import Literal, Operand, Operation, Variable
+from numbajit.compiler.ir.graph import Block, Jump, Literal, Operand, Operation, Variable
 from numbajit.compiler.ir.operations import PointerType
 from numbajit.dtypes import DType, int64
 from numbajit.errors import error
 from numbajit.primitives import indexing, sync
 from numbajit.primitives.internal import reserve_shared
+from numbajit.tile.frontend.operations import unknown_number
 from numbajit.tile.gpu import layouts
 from numbajit.tile.gpu.layouts import BitLayout, Offset
 from numbajit.tile.ir import Sizes
@@ -73,6 +75,35 @@ class ThreadCode(TileLowering):
         """That of the thread's first element."""
         return self.gathered_bits([bit[1] if bit and bit[0] == axis else None for bit in layout])
 
+    def corner(self, layout: BitLayout) -> list[Operand]:
+        """The coordinates of the thread's first element of a matrix."""
+        return [self.coordinate(layout, axis) for axis in (0, 1)]
+
+    def only_if(self, condition: Operand, emit: Callable[[], object]) -> None:
+        def side() -> list[Number]:
+            emit()
+            return []
+
+        self.either(condition, side)
+
+    def repeated(
+        self,
+        count: int,
+        initial: Sequence[Number],
+        body: Callable[[Operand, Sequence[Number]], Sequence[Number]],
+    ) -> Sequence[Number]:
+        """A loop of at least one pass. Its body gets the position and the numbers that it gave."""
+        builder, position = self.builder, Variable(int64, (0, count - 1))
+        carried = [unknown_number(x.dtype) for x in initial]
+        header = Block([position, *parts_of(carried)])
+        builder.block.terminator = Jump(header, [Literal(int64, 0), *parts_of(initial)])
+        builder.graph.blocks.append(header)
+        builder.block = header
+        results, following = body(position, carried), self.integer("add", position, 1)
+        again, builder.block = builder.branch(self.integer("lt", following, count))
+        again.terminator = Jump(header, [following, *parts_of(results)])
+        return results
+
     def has_bits(self, mask: int, wanted: int = 0) -> Operand:
         """Whether the thread's number has these values under a mask."""
         return self.integer("eq", self.integer("and", self.thread(), mask), wanted) if mask else YES
@@ -111,6 +142,10 @@ class ThreadCode(TileLowering):
         is_whole = self.both(*(self.integer("eq", *pair) for pair in varying))
         fixed = [Literal(int64, size) if (x, size) in varying else x for x, size in pairs]
         return self.either(is_whole, lambda: emit(fixed), lambda: emit(lengths))
+
+
+def parts_of(numbers: Iterable[Number]) -> list[Any]:
+    return [part for number in numbers for part in number.parts]
 
 
 def divisor_of(length: Operand | None, most: int) -> int:
