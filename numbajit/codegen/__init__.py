@@ -51,6 +51,7 @@ def build(request: Request, arch: str) -> Build:
     artifact = Artifact(
         code, lowered.symbol, *facts, *shared, cooperative, serial, lowered.reserved_bytes
     )
+    usage = usage._replace(shared_bytes=usage.shared_bytes + lowered.reserved_bytes)
     report = Compiled._of(llvm, ptx, cubin, _details(lowered, request, arch, usage))
     return Build(artifact, report, lowered.provenance)
 
@@ -62,7 +63,7 @@ def _details(lowered: Lowered, request: Request, arch: str, usage: Usage) -> Det
         usage,
         threads=request.facts.most_threads,
         is_bounded=bool(request.facts.resident_blocks),
-        uses_dynamic_shared=lowered.uses_dynamic_shared,
+        uses_dynamic_shared=lowered.uses_dynamic_shared and not lowered.reserved_bytes,
         widens=bool(widening),
         widening_lines=widening,
     )

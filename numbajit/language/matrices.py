@@ -130,7 +130,7 @@ def _warpgroup_product(
     # Each operand's scale, and for 16-bit elements whether each in shared memory is transposed.
     options = [] if operand_type.is_integer else ["1", "1"]
     for each in (a, b) if operand_type.itemsize == 2 else ():
-        options += [str(int(not known(each.items[-1])))] if each.kind is SharedMatrix else []
+        options += [str(int(not known(each.items[5])))] if each.kind is SharedMatrix else []
     name = f"wgmma.mma_async.sync.aligned.m{m}n{n}k{k}.{_PTX_TYPES[dtype]}"
     text = f"{name}.{_operand_types(known(product))} {', '.join(['{}'] * 4 + options)};"
     given = old, *operands, evaluator.truth(accumulates)

@@ -57,6 +57,7 @@ def descriptor(matrix: SharedMatrix) -> Any:
     width, address = matrix.width, shared_address(advance(matrix.memory, matrix.position))
     code = (width == 128) + 2 * (width == 64) + 3 * (width == 32)
     low = address // CORE_BYTES & _FIELD | matrix.leading_bytes // CORE_BYTES << _LEADING_SHIFT
+    low += matrix.shift * dtype_of(matrix.memory).itemsize // CORE_BYTES
     return uint64(low) | matrix.stride_bytes // CORE_BYTES << _STRIDE_SHIFT | code << _SWIZZLE_SHIFT
 
 

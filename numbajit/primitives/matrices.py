@@ -37,6 +37,8 @@ class SharedMatrix(NamedTuple):
     leading_bytes: int
     stride_bytes: int
     is_k_major: bool
+    # A constant that is added to the position. It costs the descriptor one addition.
+    shift: int = 0
 
 
 def operand_offset(

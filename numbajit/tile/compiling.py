@@ -124,7 +124,9 @@ def probe(evaluator: Evaluator, function: Constant, setting: Constant, arguments
 
 
 @builtin
-def run(evaluator: Evaluator, function: Constant, setting: Constant, arguments: Tuple, maps: Tuple) -> Value:
+def run(
+    evaluator: Evaluator, function: Constant, setting: Constant, arguments: Tuple, maps: Tuple
+) -> Value:
     context = TileContext(evaluator, TileSetting.parse(setting.value))
     first_note = len(evaluator.builder.notes)
     lowering = _lowering(_evaluated(context, function.value, arguments))

@@ -25,8 +25,6 @@ from numbajit.tile.setting import ArrayFacts, TileFindings, TileSetting
 
 # For a grid that only the kernel can count. A block takes turns until there are no more.
 _BLOCKS_A_MULTIPROCESSOR = 16
-# Whose instructions the CPU takes when it runs the GPU's lowering.
-EMULATED_ARCH = "sm_90"
 
 
 @compile_time
@@ -40,6 +38,11 @@ def _probe(function: Any, setting: str, arguments: tuple[Any, ...]) -> None:
 
 def _run(function: Any, setting: str, arguments: tuple[Any, ...], maps: tuple[Any, ...]) -> None:
     _macro("run")(function, setting, arguments, maps)
+
+
+def _arch_of(situation: Situation) -> str:
+    """A CPU that runs the GPU's lowering stands in for a Hopper card."""
+    return "sm_90" if situation.has_warps and situation.arch == "cpu" else situation.arch
 
 
 def _mapped(array: Buffer, axes: list[int], box: list[int]) -> Mapped:
@@ -87,7 +90,8 @@ class TiledKernel(ThreadKernel):
                 ceiling(max(formulas.bounds(extent, shapes)[1], 0), setting.answers.get(size, size))
                 for extent, size in findings.grid
             )
-            setting = setting._replace(has_one_turn=not resident and blocks <= most)
+            are_few = blocks <= geometry.LARGEST["grid"][0]
+            setting = setting._replace(has_one_turn=are_few and not resident, has_few_turns=are_few)
         grid = min(blocks, most), 1, 1
         maps = tuple(_mapped(arrays[number], *rest) for number, *rest in findings.tensor_maps)
         arguments = self.py_func, setting.text(), situation.operands, maps
@@ -99,10 +103,8 @@ class TiledKernel(ThreadKernel):
     ) -> tuple[TileSetting, TileFindings]:
         """Probe the function, and answer its questions, until it has no new one."""
         arrays = [*map(ArrayFacts.of, buffers_in(situation.operands))]
-        is_emulated = situation.has_warps and situation.arch == "cpu"
-        arch = EMULATED_ARCH if is_emulated else situation.arch
         setting = TileSetting(
-            situation.has_warps, arch, not situation.overlaps, arrays, {}
+            situation.has_warps, _arch_of(situation), not situation.overlaps, arrays, {}
         )
         while True:
             arguments = self.py_func, setting.text(), situation.operands

@@ -21,11 +21,11 @@ from numbajit.compiler.ir.graph import (
 )
 from numbajit.dtypes import DType, bool_, int64
 from numbajit.language import arrays
-from numbajit.primitives import indexing
+from numbajit.primitives import casts, indexing
 from numbajit.primitives.internal import tuple_map
 from numbajit.schedules.combiner import named_combiner
 from numbajit.tile.ir import is_tile, kind_of
-from numbajit.tile.program import TileProgram
+from numbajit.tile.program import TileLoop, TileProgram
 
 YES, NO = Literal(bool_, True), Literal(bool_, False)
 
@@ -51,23 +51,32 @@ def _coordinates(number: int, counts: tuple[int, ...], band: int) -> tuple[int, 
     if band == 1:
         return *_coordinates(number // counts[-1], counts[:-1], 1), number % counts[-1]
     rows, columns = counts[-2:]
-    outer, inner = number // (rows * columns), number % (rows * columns)
+    band = min(band, rows)
+    outer, inner = divmod(number, rows * columns) if len(counts) > 2 else (0, number)
     first, within = inner // (band * columns) * band, inner % (band * columns)
-    height = max(min(band, rows - first), 1)
+    height = min(band, rows - first)
     leading = _coordinates(outer, counts[:-2], 1) if len(counts) > 2 else ()
     return *leading, first + within % height, within // height
 
 
-def _turn(position: int, extents: Any, sizes: Any, is_grid: bool, band: int, is_backwards: bool) -> tuple[int, ...]:
+def _turn(
+    position: int,
+    extents: Any,
+    sizes: Any,
+    is_grid: bool,
+    band: int,
+    is_backwards: bool,
+    index: Any,
+) -> tuple[int, ...]:
     if is_grid:
         position = int(indexing.blockIdx.x) + position * int(indexing.gridDim.x)
     if is_backwards:
         position = max(_count(extents, sizes, False) - 1 - position, 0)
     parts: tuple[int, ...] = ()
-    places = _coordinates(position, _counts(extents, sizes), band)
+    places = _coordinates(index(position), tuple_map(index, _counts(extents, sizes)), band)
     for place, extent, size in zip(places, extents, sizes):  # noqa: B905  (kernels have no strict)
         # The clamp changes nothing, but lets the offsets be narrowed to 32 bits.
-        start = max(min(place * size, extent), 0)
+        start = max(min(int(place) * size, extent), 0)
         length = min(size, extent - start)
         parts += start, start + length, length
     return parts
@@ -170,10 +179,15 @@ class TileLowering:
             made.operands = [
                 x for p, given in pairs for x in (next(tiles) if is_tile(p) else [given])
             ]
-            if made.target is self.program.grid.header and block in self.program.grid.blocks:
+            if any(made.target is x.header and block in x.blocks for x in self._rolled_loops()):
                 made.unroll = 1
             made.target = self.copies[made.target]
         return Jump(end) if isinstance(made, Return) else made
+
+    def _rolled_loops(self) -> list[TileLoop]:
+        """The grid and the loops with products, whose passes are long enough as they are."""
+        homes = {self.program.homes[step] for step in self.program.steps("dot")}
+        return [x for x in self.program.loops if x is self.program.grid or x.blocks & homes]
 
     def call(self, function: Any, *arguments: Any) -> Any:
         """Call a function of the kernel language on values, integer operands and constants."""
@@ -273,7 +287,9 @@ class TileLowering:
         sizes, is_grid = tuple(axis.size for axis in step.attribute.detail), self._is_grid(step)
         position, *extents = self.operands(step)
         order = (self.band, self.is_backwards) if is_grid else (1, False)
-        parts = self.call(_turn, position, extents, sizes, is_grid, *order)
+        # Divisions of 64 bits take a GPU long.
+        index = casts.uint32 if is_grid and self.context.setting.has_few_turns else int
+        parts = self.call(_turn, position, extents, sizes, is_grid, *order, index)
         for result, part in zip(step.results, parts.items, strict=True):
             self.copies[result] = made = self.context.operand(part)
             if isinstance(made, Variable):

@@ -52,6 +52,8 @@ class TileSetting(NamedTuple):
     answers: dict[str, Any]
     # Whether the launch has a block for each turn of the grid.
     has_one_turn: bool = False
+    # Whether the grid's turns can be counted in 31 bits.
+    has_few_turns: bool = False
 
     def text(self) -> str:
         return json.dumps(self, sort_keys=True)

@@ -43,11 +43,12 @@ Products = dict[Operation, tuple[BitLayout, list[Operand]]]
 
 
 class LayoutAssignment:
-    def __init__(self, program: TileProgram, threads: int = 0, products: Products | None = None) -> None:
+    def __init__(
+        self, program: TileProgram, threads: int = 0, products: Products | None = None
+    ) -> None:
         self.program, self.products = program, products or {}
         self.vector = self._vector()
         self.threads = threads or self._threads()
-        self._check_sizes()
         self._homes: dict[Operand, Home] = {}
         # For each tile: the layouts in which its step gives it, and those that it is converted to.
         self.computed: dict[Operand, list[BitLayout]] = defaultdict(list)
@@ -66,6 +67,7 @@ class LayoutAssignment:
             if self._homes == before:
                 break
         self._demand_all()
+        self._check_sizes()
 
     def _vector(self) -> int:
         """One run length for the whole kernel, so that tiles of different dtypes line up."""
@@ -91,7 +93,7 @@ class LayoutAssignment:
         most = self.threads * _MOST_ELEMENTS_A_THREAD
         for tile in self.program.tiles():
             step = self.program.definitions.get(tile)
-            if step and layouts.padded_size(tile.type.sizes) > most:
+            if step and self.computed[tile] and layouts.padded_size(tile.type.sizes) > most:
                 message = (
                     f"This {tile.type} tile is too large for a block, whose {self.threads} threads "
                     f"hold {most} elements. Use smaller slices, or loop with jit.tiles()."

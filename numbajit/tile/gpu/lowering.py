@@ -45,7 +45,10 @@ class GpuLowering(ThreadCode):
         return parts_of(fragment.values())
 
     def passed(self, pairs: Sequence[tuple[Variable, Operand]]) -> list[list[Operand]]:
-        return [parts_of(self.fragments[given, self.assignment.home(tile)].values()) for tile, given in pairs]
+        return [
+            parts_of(self.fragments[given, self.assignment.home(tile)].values())
+            for tile, given in pairs
+        ]
 
     def entered(self, block: Block) -> None:
         for parameter in filter(is_tile, block.parameters):

@@ -10,7 +10,7 @@ from typing import Any
 
 from numbajit.compiler.frontend.values import Array, Number, constant
 from numbajit.compiler.ir.graph import Literal, Operand
-from numbajit.dtypes import DType, int64
+from numbajit.dtypes import DType, int64, uint32
 from numbajit.language import arrays
 from numbajit.primitives import internal, matrices
 from numbajit.primitives.external import Snippet
@@ -20,7 +20,7 @@ from numbajit.tile.gpu import layouts
 from numbajit.tile.gpu.layouts import LANE_BITS, Fragment, Offset
 from numbajit.tile.gpu.products import DEPTH_BYTES, WARP_ROWS, WARPGROUP_ROWS, TileProduct
 from numbajit.tile.gpu.shared_tiles import SharedTile
-from numbajit.tile.gpu.threads import ThreadCode
+from numbajit.tile.gpu.threads import ThreadCode, parts_of
 
 _WORD_BYTES, _MOST_COLUMNS, _WARPGROUP_BITS = 4, 256, 7
 # How far along K one pass of the loop of FMAs goes.
@@ -61,7 +61,9 @@ def by_threads(
     def add(x: Number, y: Number, z: Number) -> Number:
         if dtype.kind == "f":
             return Number(dtype, code.call(internal.multiply_add, x, y, z).parts)
-        return code.builder.convert(code.call(operator.add, code.call(operator.mul, x, y), z), dtype)
+        return code.builder.convert(
+            code.call(operator.add, code.call(operator.mul, x, y), z), dtype
+        )
 
     def body(position: Operand, sums: Sequence[Number]) -> Sequence[Number]:
         k = code.integer("mul", position, _FMA_DEPTH)
@@ -134,9 +136,15 @@ class Accumulators:
         """Keeps the compiler from moving their arithmetic in between a fence and its wait."""
         if self.code.evaluator.arch == "cpu":
             return list(values)
-        emit, snippet = self.code.builder.emit, Snippet("", pure=False, tied=1)
-        made = (emit("ptx", value.parts, [self.dtype], snippet) for value in values)
-        return [Number(self.dtype, tuple(parts)) for parts in made]
+        emit, dtype, found = self.code.builder.emit, values[0].dtype, []
+        each = _WORD_BYTES // dtype.itemsize
+        for first in range(0, len(values), each):
+            parts = parts_of(values[first : first + each])
+            word = emit("pack", parts, [uint32]) if each > 1 else parts
+            word = emit("ptx", word, [word[0].type], Snippet("", pure=False, tied=1))
+            parts = emit("unpack", word, [dtype] * each) if each > 1 else word
+            found += (Number(dtype, (part,)) for part in parts)
+        return found
 
     def set(self, total: Fragment) -> None:
         values = [total.get(offset, self.code.zero(self.dtype)) for offset in self.offsets]
@@ -164,15 +172,18 @@ class Accumulators:
 
         def in_registers(offset: Offset) -> list[Number]:
             rows = offset[0], offset[0] + CORE_ROWS
-            return [a.get(at, code.zero(dtype)) for at in _of_operand(rows, offset[1], dtype)]
+            offsets = _of_operand(rows, offset[1], dtype)
+            return self._pinned([a.get(at, code.zero(dtype)) for at in offsets])
 
         left = a.matrices(first_row(0)) if isinstance(a, SharedTile) else in_registers
         right = b.matrices(first_row(1))
+        steps = range(0, product.sizes[2], depth)
+        lefts = {at: left(at) for at in itertools.product(_starts(product, 0, sizes[0]), steps)}
         code.call(matrices.fence)
-        for k in range(0, product.sizes[2], depth):
+        for k in steps:
             for position in range(0, len(self.offsets), each):
                 (row, column), sums = self.offsets[position], (self.memory, position)
-                operands = left((row, k)), right((column, k))
+                operands = lefts[row, k], right((column, k))
                 code.call(
                     matrices.warpgroup_product, shape, sums, *operands, sums, accumulates or k > 0
                 )

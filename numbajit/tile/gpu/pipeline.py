@@ -7,9 +7,7 @@ ring of stages in shared memory, and the threads that compute give a stage back 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from numbajit.compiler.frontend.values import Array
 from numbajit.compiler.ir.graph import Block, Branch, Jump, Operand, Operation, multiple_of
@@ -57,6 +55,34 @@ class PipelinedLoad:
         return own + [source for source in reversed(range(len(axes))) if source not in own]
 
 
+def hoist_invariant_loads(program: TileProgram) -> None:
+    """Move an operand's load out of the loops whose every pass begins by reading the same view."""
+    operands = (x for step in program.steps("dot") for x in step.operands[:2])
+    steps = (program.definitions.get(products.source_of(program, x)[0]) for x in operands)
+    loops = sorted(program.loops, key=lambda loop: len(loop.blocks))
+    for step in [step for step in steps if step and kind_of(step) == "load"]:
+        for loop in loops if step.attribute.detail.array not in program.written else ():
+            first = program.homes[step]
+            while len(before := program.predecessors[first]) == 1 and isinstance(
+                before[0].terminator, Jump
+            ):
+                first = before[0]
+            entries = [x for x in program.predecessors[loop.header] if x not in loop.blocks]
+            # After a branch, a test may have been what keeps the view inside the array.
+            is_first = before == [loop.header] and first in loop.blocks and len(entries) == 1
+            own = {x for block in loop.blocks for x in block.parameters}
+            own |= {x for block in loop.blocks for each in block.operations for x in each.results}
+            if (
+                is_first
+                and loop.turn
+                and loop is not program.grid
+                and own.isdisjoint(step.operands)
+            ):
+                program.homes[step].operations.remove(step)
+                entries[0].operations.append(step)
+                program.homes[step] = entries[0]
+
+
 def _is_scalar_load(program: TileProgram, step: Operation | None) -> bool:
     """Whether it reads one number, which the producer can read too."""
     if step is None or kind_of(step) != "load" or any(map(is_tile, step.operands)):
@@ -97,7 +123,9 @@ def _can_use_tma(program: TileProgram, step: Operation, arch: str) -> bool:
     )
 
 
-def pipelined_loads(program: TileProgram, arch: str, unknown: set[Operand]) -> dict[Operand, PipelinedLoad]:
+def pipelined_loads(
+    program: TileProgram, arch: str, unknown: set[Operand]
+) -> dict[Operand, PipelinedLoad]:
     """None if the two kinds of threads might part ways, as one would then wait for ever."""
     ends = (block.terminator for block in program.graph.blocks)
     if (

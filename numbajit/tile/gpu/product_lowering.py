@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from numbajit import dtypes
-from numbajit.compiler.frontend.values import Number, Value
+from numbajit.compiler.frontend.values import Number
 from numbajit.compiler.ir.graph import Block, Literal, Operand, Operation, Variable
 from numbajit.primitives import asynchronous, internal, matrices, sync
 from numbajit.primitives.casts import int32
@@ -58,8 +58,18 @@ class ProductLowering(GpuLowering):
     def described(self, tile: Operand) -> str:
         text, step = super().described(tile), self.program.definitions.get(tile)
         if step in self.plan.products:
-            return f"{text} by {self.plan.products[step].multiplier.value}"
+            operands = (f"{name} {self._source(step, at)}" for at, name in enumerate("AB"))
+            return f"{text} by {self.plan.products[step].multiplier.value}, {', '.join(operands)}"
         return text
+
+    def _source(self, step: Operation, number: int) -> str:
+        if load := self.plan.load_behind(step.operands[number]):
+            is_wide = self.program.alignment(load.step) * load.layout.dtype.itemsize >= 4
+            way = "TMA" if load.uses_tma else "cp.async" if is_wide else "plain loads"
+            return f"by {way} in {load.stages} × {load.layout.size_in_bytes / 1024:g} KiB"
+        if stored := self.plan.stored.get((step, number)):
+            return f"stored in {stored.layout.size_in_bytes / 1024:g} KiB"
+        return "in registers"
 
     def barrier(self) -> None:
         self.call(asynchronous.named_barrier, _CONSUMERS_BARRIER, self.plan.consumers, True)
@@ -120,8 +130,7 @@ class ProductLowering(GpuLowering):
         for tile in filter(is_tile, block.parameters):
             if tile not in self.plan.running_sums:
                 self.convert(tile)
-        steps = self.plan.awaited.get(block, ())
-        for step in steps:
+        for step in self.plan.awaited.get(block, ()):
             tile, layout = step.operands[2], self.plan.products[step].layout
             with self.at_line_of(step):
                 offsets = layouts.offsets(layout, tile.type.sizes)

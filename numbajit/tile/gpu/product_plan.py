@@ -12,7 +12,7 @@ from numbajit.request import WARPGROUP
 from numbajit.tile.gpu import layouts, pipeline, products
 from numbajit.tile.gpu.assignment import LayoutAssignment
 from numbajit.tile.gpu.layouts import LANE_BITS
-from numbajit.tile.gpu.products import DEPTH_BYTES, Multiplier, TileProduct
+from numbajit.tile.gpu.products import Multiplier, TileProduct
 from numbajit.tile.gpu.shared_tiles import SWIZZLE_PERIOD, SharedLayout
 from numbajit.tile.program import TileLoop, TileProgram, at_line
 from numbajit.toolkit import compute_capability
@@ -35,6 +35,7 @@ class ProductPlan:
         self.program, self.arch = program, program.context.setting.arch
         steps = list(program.steps("dot"))
         self.consumers = products.threads_for(steps)
+        pipeline.hoist_invariant_loads(program)
         self.unknown = pipeline.unknown_to_producer(program)
         self.loads = pipeline.pipelined_loads(program, self.arch, self.unknown)
         keeps_rows = len(steps) > 1 or any(program.steps("reduce", "scan"))
@@ -42,7 +43,7 @@ class ProductPlan:
         for load in self.loads.values():
             load.lay_out(self.products)
         in_registers = {
-            step: [x for x in step.operands[:2] if self._load_behind(x) is None] for step in steps
+            step: [x for x in step.operands[:2] if self.load_behind(x) is None] for step in steps
         }
         homes = {step: (self.products[step].layout, in_registers[step]) for step in steps}
         self.assignment = LayoutAssignment(program, self.consumers, homes)
@@ -98,7 +99,7 @@ class ProductPlan:
             if x.uses_tma
         ]
 
-    def _load_behind(self, operand: Operand) -> pipeline.PipelinedLoad | None:
+    def load_behind(self, operand: Operand) -> pipeline.PipelinedLoad | None:
         return self.loads.get(products.source_of(self.program, operand)[0])
 
     def _product(self, step: Operation, keeps_rows: bool) -> TileProduct:
@@ -114,7 +115,7 @@ class ProductPlan:
         (dtype, sizes), home = operand.type, self.assignment.home(operand)
         has_cores, depth = product.multiplier is not Multiplier.THREAD, 1 - number
         is_in_place = has_cores and number == 0 and home == product.fragments_of(0, dtype)
-        if is_in_place or self._load_behind(operand):
+        if is_in_place or self.load_behind(operand):
             return None
         runs = [layouts.run_length(home, sizes, axis) for axis in (0, 1)]
         can_transpose = has_cores and dtype.itemsize == 2
@@ -160,7 +161,7 @@ class ProductPlan:
                 return False
             position = header.parameters.index(total)  # type: ignore[arg-type]
             uses = [sum(x.operands.count(tile) for x in inside) for tile in (total, result)]
-            loads = [self._load_behind(operand) for operand in step.operands[:2]]
+            loads = [self.load_behind(operand) for operand in step.operands[:2]]
             return (
                 not isinstance(step.operands[0].type.dtype, dtypes.Float8Type)
                 and uses == [1, len(latches)]

@@ -128,8 +128,8 @@ def plan(
         first = warps if keeps_rows or multiplier is Multiplier.WARPGROUP else 0
         layout = (*_LANES, *_dealt(rows[4:], columns[4:], warps, first))
     least = max(WARP_ROWS, DEPTH_BYTES // itemsize)
-    units = [
-        max(least, 1 << layouts.thread_span(layout, axis).bit_length()) for axis in (0, 1)
-    ] + [max(8, DEPTH_BYTES // itemsize)]
+    units = [max(least, 1 << layouts.thread_span(layout, axis).bit_length()) for axis in (0, 1)] + [
+        max(8, DEPTH_BYTES // itemsize)
+    ]
     padded = tuple(size + -size % unit for size, unit in zip(sizes, units, strict=True))
     return TileProduct(multiplier, layout, padded)

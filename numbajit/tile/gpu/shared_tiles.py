@@ -143,13 +143,13 @@ class SharedTile(NamedTuple):
         """What `wgmma` reads at offsets from a row. The axes are the rows and K."""
         code, layout = self.code, self.layout
         own = code.context.operand(code.call(unswizzled, [row, 0], layout.pattern))
-        first = code.integer("add", self.first, own)
+        first = code.builder.python_number(code.integer("add", self.first, own))
         is_k_major = layout.major == 1
         leading = CORE_BYTES if is_k_major else layout.rows * layout.width
         rest = [*map(constant, (layout.width, leading, CORE_ROWS * layout.width, is_k_major))]
 
         def matrix(offset: Offset) -> Value:
-            position = code.integer("add", first, unswizzled(offset, layout.pattern))
-            return Tuple((self.memory, code.builder.python_number(position), *rest), SharedMatrix)
+            shift = constant(unswizzled(offset, layout.pattern))
+            return Tuple((self.memory, first, *rest, shift), SharedMatrix)
 
         return matrix
