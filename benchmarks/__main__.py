@@ -22,6 +22,7 @@ SUITES = (
     "cute",
     "gemm",
     "tiles",
+    "tiled_products",
     "dataframes",
     "launch",
     "numba_cuda",
@@ -39,7 +40,7 @@ def main():
         "--no-peers",
         dest="peers",
         action="store_false",
-        help="in arrays, tracing, models, gradients, training",
+        help="in arrays, tracing, models, gradients, training, tiled_products",
     )
     parser.add_argument(
         "--cases", nargs="+", metavar="WORD", help="only the models or programs with such a word"

@@ -10,7 +10,7 @@ import math
 from dataclasses import dataclass
 
 from numbajit.compiler.frontend.values import Array
-from numbajit.compiler.ir.graph import Block, Branch, Jump, Operand, Operation, multiple_of
+from numbajit.compiler.ir.graph import Block, Jump, Operand, Operation, multiple_of
 from numbajit.primitives.matrices import CORE_BYTES
 from numbajit.tile.gpu import layouts, products
 from numbajit.tile.gpu.products import TileProduct
@@ -100,7 +100,9 @@ def unknown_to_producer(program: TileProgram) -> set[Operand]:
                 is_known = kind_of(step) in ("count", "turn", "item") or _is_scalar_load(
                     program, step
                 )
-                is_unknown = not is_known if kind_of(step) else step.has_effect
+                is_unknown = (
+                    not is_known if kind_of(step) else step.has_effect or step.name == "allocate"
+                )
                 if is_unknown or found.intersection(step.operands):
                     found.update(step.results)
             if isinstance(end := block.terminator, Jump):
@@ -130,7 +132,7 @@ def pipelined_loads(
     ends = (block.terminator for block in program.graph.blocks)
     if (
         compute_capability(arch) < (8, 0)
-        or any(isinstance(end, Branch) and end.operands[0] in unknown for end in ends)
+        or any(not isinstance(end, Jump) and unknown.intersection(end.operands) for end in ends)
         or any(step.attribute.detail.is_guarded for step in program.steps("map"))
     ):
         return {}

@@ -53,10 +53,10 @@ def sizes_of(step: Operation) -> Sizes:
 def source_of(program: TileProgram, tile: Operand) -> tuple[Operand, bool]:
     """The matrix behind any transpositions, and whether their number is odd."""
     step = program.definitions.get(tile)
-    if step and kind_of(step) == "view" and step.attribute.detail == (1, 0):
-        if len(step.operands[0].type.sizes) == 2:
-            source, is_transposed = source_of(program, step.operands[0])
-            return source, not is_transposed
+    is_swap = step and kind_of(step) == "view" and step.attribute.detail == (1, 0)
+    if step and is_swap and len(step.operands[0].type.sizes) == 2:
+        source, is_transposed = source_of(program, step.operands[0])
+        return source, not is_transposed
     return tile, False
 
 
