@@ -96,6 +96,8 @@ class TiledKernel(ThreadKernel):
         maps = tuple(_mapped(arrays[number], *rest) for number, *rest in findings.tensor_maps)
         arguments = self.py_func, setting.text(), situation.operands, maps
         step = Step(_run, arguments, Geometry(grid, (findings.threads, 1, 1)))
+        # A product's block fills a multiprocessor, so the assembler need not save registers.
+        step = step._replace(resident_blocks=int(situation.has_warps and bool(findings.products)))
         return Plan(situation.slots, [step._replace(disjoint=not situation.overlaps)])
 
     def _settled(

@@ -22,7 +22,7 @@ class Pack(NamedTuple):
     exists: Operand
     # Its first element, and for the checker's reports that element's index in the array.
     first: Array
-    index: list[Operand]
+    position: list[Operand]
 
 
 class ThreadAccess:
@@ -84,10 +84,10 @@ class ThreadAccess:
         zero = code.zero(self.step.results[0].type.dtype)
 
         def emit(lengths: Sequence[Operand | None]) -> list[Number]:
-            fragment = {}
-            for offsets, exists, first, index in self.packs(lengths):
+            fragment: Fragment = {}
+            for offsets, exists, first, position in self.packs(lengths):
                 count = len(offsets)
-                read: Any = lambda: arrays.load(code.evaluator, first, count, count > 1, index)  # noqa: B023, E731
+                read: Any = lambda: arrays.load(code.evaluator, first, count, count > 1, position)  # noqa: B023, E731
                 values = code.either(exists, read, lambda: [zero] * count)  # noqa: B023
                 fragment.update(zip(offsets, values, strict=True))
             return [fragment[offset] for offset in self.offsets]
@@ -103,7 +103,7 @@ class ThreadAccess:
             if kind_of(self.step) == "add":
                 code.call(atomic_add, pack.first, (), *values)
             else:
-                arrays.store(code.evaluator, pack.first, values, len(values) > 1, pack.index)
+                arrays.store(code.evaluator, pack.first, values, len(values) > 1, pack.position)
             return []
 
         def emit(lengths: Sequence[Operand | None]) -> list[Number]:

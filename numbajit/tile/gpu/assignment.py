@@ -55,7 +55,7 @@ class LayoutAssignment:
         self.converted: dict[Operand, list[BitLayout]] = defaultdict(list)
         self.stores: dict[Operation, BitLayout] = {}
         self._is_free: dict[tuple[Operand, BitLayout], bool] = {}
-        self._incoming = {
+        self._incoming: dict[Operand, list[Operand]] = {
             parameter: program.incoming(block, position)
             for block in program.graph.blocks
             for position, parameter in enumerate(block.parameters)

@@ -91,7 +91,7 @@ def _loaded(product: TileProduct, operand: int, tile: SharedTile, k: int) -> Fra
         return tile.read(code.corner(layout), [at for row in starts for at in sixteen(row)], 1)
     quarters = (0, 3), (1, layouts.bits_in(CORE_BYTES // dtype.itemsize))
     lanes = *((1 - major, bit) for bit in range(3)), *quarters[:: -1 if operand else 1]
-    place, found = tile.places(code.corner((*lanes, *layout[LANE_BITS:]))), {}
+    place, found = tile.places(code.corner((*lanes, *layout[LANE_BITS:]))), Fragment()
     for row in starts:
         values = code.call(matrices.load_matrices, tile.memory, place((row, k)), 4, major == 0)
         found.update(zip(sixteen(row), values.items, strict=True))
@@ -136,7 +136,7 @@ class Accumulators:
         """Keeps the compiler from moving their arithmetic in between a fence and its wait."""
         if self.code.evaluator.arch == "cpu":
             return list(values)
-        emit, dtype, found = self.code.builder.emit, values[0].dtype, []
+        emit, dtype, found = self.code.builder.emit, values[0].dtype, list[Number]()
         each = _WORD_BYTES // dtype.itemsize
         for first in range(0, len(values), each):
             parts = parts_of(values[first : first + each])

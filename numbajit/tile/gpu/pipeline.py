@@ -121,7 +121,7 @@ def _can_use_tma(program: TileProgram, step: Operation, arch: str) -> bool:
         and facts.can_be_mapped
         and program.unit_axis(access) is not None
         and steps == [1, 1]
-        and multiple_of(step.operands[facts.unit_axis]) * itemsize % CORE_BYTES == 0  # type: ignore[index]
+        and multiple_of(step.operands[facts.unit_axis]) * itemsize % CORE_BYTES == 0
     )
 
 

@@ -131,13 +131,13 @@ class ProductLowering(GpuLowering):
             if tile not in self.plan.running_sums:
                 self.convert(tile)
         for step in self.plan.awaited.get(block, ()):
-            tile, layout = step.operands[2], self.plan.products[step].layout
+            total, layout = step.operands[2], self.plan.products[step].layout
             with self.at_line_of(step):
-                offsets = layouts.offsets(layout, tile.type.sizes)
-                self.fragments[tile, layout] = self._sums[step].get(offsets)
+                offsets = layouts.offsets(layout, total.type.sizes)
+                self.fragments[total, layout] = self._sums[step].get(offsets)
                 for source in self.plan.released.get(step, ()):
                     self._rings[source].hold(self, False)
-                self.convert(tile)
+                self.convert(total)
         for source in self.plan.released.get(block, ()):
             with self.at_line_of(self.plan.loads[source].step):
                 self._rings[source].release(self)
@@ -189,7 +189,7 @@ class ProductLowering(GpuLowering):
         self.barrier()  # for those that still read what was there
         for step, number in keys:
             operand, layout = step.operands[number], self.plan.stored[step, number].layout
-            memory = self.call(internal.reserve_shared, layout.count, layout.dtype, SWIZZLE_PERIOD)
+            memory = self.call(internal.reserve_shared, layout.elements, layout.dtype, SWIZZLE_PERIOD)
             tile = SharedTile(self, layout, memory, Literal(dtypes.int64, 0))
             depth, home = self.operands(step)[5], self.assignment.home(operand)
             tile.write(self.fragments[operand, home], home, (None, depth)[:: -1 if number else 1])

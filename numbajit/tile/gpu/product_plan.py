@@ -159,7 +159,7 @@ class ProductPlan:
             total, [result], product = step.operands[2], step.results, self.products[step]
             if product.multiplier is not Multiplier.WARPGROUP or total not in header.parameters:
                 return False
-            position = header.parameters.index(total)  # type: ignore[arg-type]
+            position = header.parameters.index(total)
             uses = [sum(x.operands.count(tile) for x in inside) for tile in (total, result)]
             loads = [self.load_behind(operand) for operand in step.operands[:2]]
             return (

@@ -122,8 +122,8 @@ def plan(
         run = 0 if is_k_major[1] else layouts.bits_in(min(_WIDEST_ACCESS // itemsize, 4))
         run = max(min(run, len(rows) + len(columns) - warps - LANE_BITS), 0)
         lanes = [*columns[run : run + 3], *rows, *columns[run + 3 :]][:LANE_BITS]
-        rest = ([bit for bit in each if bit not in lanes] for each in (rows, columns[run:]))
-        layout = (*lanes, *_dealt(*rest, warps + LANE_BITS - len(lanes), 0))  # type: ignore[call-arg]
+        rows, columns = ([bit for bit in x if bit not in lanes] for x in (rows, columns[run:]))
+        layout = (*lanes, *_dealt(rows, columns, warps + LANE_BITS - len(lanes), 0))
     else:
         first = warps if keeps_rows or multiplier is Multiplier.WARPGROUP else 0
         layout = (*_LANES, *_dealt(rows[4:], columns[4:], warps, first))

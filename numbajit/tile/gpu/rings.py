@@ -54,7 +54,7 @@ def _hold(barriers: Any, state: Any, stages: int, stage: int) -> None:
 class Ring:
     def __init__(self, code: ThreadCode, load: PipelinedLoad, tensor_map: Value | None) -> None:
         self.load, self.tensor_map = load, tensor_map
-        count, dtype = load.stages * load.layout.count, load.layout.dtype
+        count, dtype = load.stages * load.layout.elements, load.layout.dtype
         self.memory = code.call(internal.reserve_shared, count, dtype, SWIZZLE_PERIOD)
         self.barriers = code.call(internal.reserve_shared, 2 * load.stages, dtypes.int64)
         self.state = code.call(internal.local_zeros, 3, dtypes.int32)
@@ -70,7 +70,7 @@ class Ring:
         """Wait for the next stage to be empty, or to be full."""
         found = code.call(_acquire, self.barriers, self.state, self.load.stages, int(is_producer))
         self.stage = code.context.operand(found)
-        first = code.integer("mul", self.stage, self.load.layout.count)
+        first = code.integer("mul", self.stage, self.load.layout.elements)
         return SharedTile(code, self.load.layout, self.memory, first)
 
     def release(self, code: ThreadCode) -> None:
@@ -158,7 +158,7 @@ class Producer(ThreadCode):
 
         def read(pack: Pack) -> Any:
             count = len(pack.offsets)
-            return arrays.load(self.evaluator, pack.first, count, count > 1, pack.index)
+            return arrays.load(self.evaluator, pack.first, count, count > 1, pack.position)
 
         def emit(lengths: Sequence[Operand | None]) -> list[Number]:
             loaded = []

@@ -43,12 +43,12 @@ class SharedLayout(NamedTuple):
         return self.sizes[1 - self.major]
 
     @property
-    def count(self) -> int:
+    def elements(self) -> int:
         return math.prod(self.sizes)
 
     @property
     def size_in_bytes(self) -> int:
-        return self.count * self.dtype.itemsize
+        return self.elements * self.dtype.itemsize
 
     @property
     def pattern(self) -> tuple[int, int, int, int]:
@@ -105,7 +105,7 @@ class SharedTile(NamedTuple):
 
     def read(self, corner: Sequence[Operand], offsets: Sequence[Offset], width: int) -> Fragment:
         """Elements that come in runs of at least `width` along the major axis."""
-        place, major, found = self.places(corner), self.layout.major, {}
+        place, major, found = self.places(corner), self.layout.major, Fragment()
         width = min(width, CORE_BYTES // self.layout.dtype.itemsize)
         for offset in offsets:
             if offset[major] % width == 0:
