@@ -188,7 +188,7 @@ def test_a_large_matmul_keeps_its_sums_in_registers(arch, instruction):
     compiled = jit.tiled(matmul).compile(x, x, np.empty_like(x), arch=arch)
     assert instruction in compiled.ptx
     assert ("cp.async.bulk.tensor" in compiled.ptx) == (arch != "sm_80")
-    assert compiled.local_bytes == 0
+    assert compiled.local_bytes <= 8 * (arch == "sm_120")  # which its assembler takes for TMA
     assert compiled.shared_bytes > 64 << 10
 
 

@@ -189,7 +189,9 @@ class ProductLowering(GpuLowering):
         self.barrier()  # for those that still read what was there
         for step, number in keys:
             operand, layout = step.operands[number], self.plan.stored[step, number].layout
-            memory = self.call(internal.reserve_shared, layout.elements, layout.dtype, SWIZZLE_PERIOD)
+            memory = self.call(
+                internal.reserve_shared, layout.elements, layout.dtype, SWIZZLE_PERIOD
+            )
             tile = SharedTile(self, layout, memory, Literal(dtypes.int64, 0))
             depth, home = self.operands(step)[5], self.assignment.home(operand)
             tile.write(self.fragments[operand, home], home, (None, depth)[:: -1 if number else 1])
