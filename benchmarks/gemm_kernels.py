@@ -296,16 +296,24 @@ def ampere_kernel(a, b, c, mma, loads, tuning: cute.Constexpr, epilogue: cute.Co
                 fetch(step + stages - 1, writing)
             cute.gemm(mma, sums, first[None, None, k], second[None, None, k], sums)
     arch.cp_async_wait_group(0)
-    out = mma.get_slice(thread).partition_C(cute.local_tile(c, (m, n), (row, column)))
-    out.store(epilogue(sums.load()).to(c.element_type))
+    arch.sync_threads()
+    # The results pass through the memory of b's stages, so that they leave in whole rows.
+    rows = cute.make_layout((m, (depth, n // depth)), (depth, (1, m * depth)))
+    staging, share = cute.make_tensor(shared_b.iterator, rows), loads.get_slice(thread)
+    mma.get_slice(thread).partition_C(staging).store(epilogue(sums.load()).to(c.element_type))
+    arch.sync_threads()
+    out = cute.local_tile(c, (m, n), (row, column))
+    cute.autovec_copy(share.partition_S(staging), share.partition_D(out))
 
 
 @cute.jit
 def ampere_gemm(a, b, c, epilogue: cute.Constexpr = unchanged, tuning: cute.Constexpr = AMPERE):
-    """From sm_80, for 16-bit floats and shapes that the tile divides."""
+    """From sm_80, for three arrays of one 16-bit float, and shapes that the tile divides."""
     (m, n, depth), warps, dtype = tuning.tile, tuning.warps, a.element_type
     if c.shape[0] % m or c.shape[1] % n or a.shape[1] % depth:
         raise ValueError(f"The tile {tuning.tile} must divide the product's shape.")
+    if m > depth * tuning.stages or n % depth:
+        raise ValueError(f"The results of the tile {tuning.tile} do not fit its stages.")
     op = warp.MmaF16BF16Op(dtype, jit.float32, (16, 8, 16))
     mma = cute.make_tiled_mma(op, (*warps, 1), (16 * warps[0], 16 * warps[1], 16))
     copy = cute.make_copy_atom(cpasync.CopyG2SOp(cpasync.LoadCacheMode.GLOBAL), dtype, 128)
