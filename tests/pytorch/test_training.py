@@ -93,8 +93,8 @@ def test_many_parts_have_one_backward(place):
 def test_a_step_that_cannot_gain_runs_undecorated(place, monkeypatch):
     monkeypatch.undo()  # the other tests replay arrays of any size
     traced, x = jit(lambda x: F.gelu(x)), torch.rand(8, device=place, requires_grad=True)
-    names = [traced(x).grad_fn.name() for _ in range(2)]
-    assert names == ["FusedBackward", F.gelu(x).grad_fn.name()]
+    names = [type(traced(x).grad_fn).__name__ for _ in range(2)]
+    assert names == ["FusedBackward", type(F.gelu(x).grad_fn).__name__]
 
 
 class Clipped(torch.autograd.Function):
