@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -107,6 +108,8 @@ class Shortcut:
             f"return miss(settings, stream, {listed})",
         ]
         self.call = source.define("call", ["settings", "stream", *self._parameters])
+        # What torch.compile traces in its place, for a launcher that the program has kept.
+        self.call._torchdynamo_inline = other_types
 
     def remember(
         self, settings: Any, arguments: Sequence[Any], run: Runner, with_launcher: bool
@@ -148,7 +151,9 @@ class Shortcut:
             f"    return look_up(settings, None, {', '.join(found.types)})",
             f"return look_up(settings, None, {self._as_given})",
         ]
-        return source.define("call", self._parameters)
+        launcher = source.define("call", self._parameters)
+        launcher._torchdynamo_inline = functools.partial(self._names["other_types"], settings, None)
+        return launcher
 
 
 def _type_tests(source: PythonSource, types: dict[str, type]) -> list[str]:

@@ -151,6 +151,23 @@ def test_what_a_kernel_reads_is_never_stale(compiled, place):
         function(x, abs)
 
 
+def test_launchers_from_outside(compiled, place):
+    kernel, x = jit.rawkernel(axpy.py_func), torch.ones(4, device=place)
+    first = kernel[1, 4]
+    first(1.0, x, x.clone())
+    launchers = [first, kernel[1, 4], kernel[2, 1], kernel[1, 3, None, 16], kernel[1, 1]]
+    function = compiled(lambda launcher, y: launcher(1.0, x, y))
+    for launcher, count in zip(launchers, (4, 4, 2, 3, 1), strict=True):
+        function(launcher, y := torch.zeros_like(x))
+        assert y.sum() == count
+
+
+def test_a_function_whose_default_changes(compiled, place):
+    scale = jit.elementwise(lambda x, finish: finish(x))
+    function = compiled(lambda x, n: scale(x, lambda v, n=n: v * n), fullgraph=False)
+    assert [function(torch.ones(1, device=place), n).item() for n in (2, 3, 2)] == [2, 3, 2]
+
+
 def test_traced_functions_and_math(compiled, place):
     class Model(torch.nn.Module):
         def __init__(self):

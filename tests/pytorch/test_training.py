@@ -147,6 +147,22 @@ def test_pytorchs_autograd_runs_between_the_kernels(place, name):
         assert_close(outcome(traced), expected)
 
 
+@pytest.mark.parametrize("option", ["padding_idx", "scale_grad_by_freq", "sparse"])
+def test_the_first_parameter_that_is_read_has_its_options(place, option):
+    layer = nn.Embedding(4, 3, device=place, **{option: 1 if option == "padding_idx" else True})
+    tokens = torch.tensor([1, 2, 2], device=place)
+    results = jit(layer)(tokens), layer(tokens)
+    assert_close(*(torch.autograd.grad(each.sum(), layer.weight) for each in results))
+
+
+def test_a_captured_checkpoint_draws_the_same_numbers_again(place):
+    torch.compiler.reset()
+    function = WRAPPERS["backend"](lambda x: checkpoint(F.dropout, x, use_reentrant=False))
+    x = torch.ones(64, device=place, requires_grad=True)
+    for _ in range(3):
+        assert_close(*torch.autograd.grad((y := function(x)).sum(), x), y)
+
+
 def test_grad_follows_pytorchs_own_calls(place):
     def loss(x, weight):
         return torch.linalg.matrix_exp(F.conv1d(x, weight).sort(-1).values).sum()

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch._higher_order_ops.wrap import tag_activation_checkpoint
+from torch.utils.checkpoint import checkpoint
 
 from numbajit.interop.torch.expressions import function_of
 from numbajit.interop.torch.launch_op import call_kernel
@@ -20,6 +22,7 @@ _EXITS = "_exit_autocast", "_exit_inference_mode"
 
 
 def compile_graph(module: fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
+    _restore_checkpoints(module)
     graph = fx.Graph()
     graph.output(graph.graph_copy(module.graph, {}))
     numbers = _take_numbers(graph)
@@ -43,6 +46,21 @@ def compile_graph(module: fx.GraphModule, examples: Sequence[Any]) -> Callable[.
         return traced(*arguments)
 
     return with_numbers
+
+
+def _checkpoint(body: fx.GraphModule, *args: Any, **options: Any) -> Any:
+    if context_fn := body.meta.get("_checkpoint_context_fn"):
+        options["context_fn"] = context_fn
+    return checkpoint(body.forward, *args, **options | {"use_reentrant": False})
+
+
+def _restore_checkpoints(module: fx.GraphModule) -> None:
+    """Dynamo's op is meant for AOTAutograd. If run, it draws new random numbers in the backward."""
+    for each in module.modules():
+        if isinstance(each, fx.GraphModule):
+            for node in each.graph.find_nodes(op="call_function", target=tag_activation_checkpoint):
+                node.target = _checkpoint
+            each.recompile()
 
 
 def _take_numbers(graph: fx.Graph) -> list[int]:

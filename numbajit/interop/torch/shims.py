@@ -12,11 +12,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._dynamo.comptime import comptime
 from torch.utils import _pytree as torch_pytree
 
 from numbajit import dtypes
 from numbajit.interop.torch import expressions
 from numbajit.interop.torch.launch_op import call_kernel
+from numbajit.kernels.grids import GridKernel
 from numbajit.kernels.module import Module
 from numbajit.primitives.base import DeviceFunction, Primitive
 from numbajit.primitives.casts import ScalarType
@@ -111,8 +113,15 @@ def _holds_values(function: FunctionType) -> bool:
     try:
         _ = function.__kwdefaults__
     except AttributeError:  # the compiled code defines it, and so guards on its defaults
+        comptime(_require_constant)
         return bool(code.co_freevars)
     return bool(code.co_freevars or code.co_kwonlyargcount or function.__defaults__)
+
+
+def _require_constant(context: Any) -> None:
+    """Dynamo runs this as it traces. It has made a symbol of each number that has changed."""
+    if not context.get_local("function").is_python_constant():
+        context.graph_break("In a graph, a kernel cannot take a function whose defaults change.")
 
 
 def _leaf(value: Any, leaves: list[Any]) -> str:
@@ -137,6 +146,14 @@ def launch(self: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def subscript(self: Any, launch: Any) -> PendingValue:
     return PendingValue(self, "[({})]", launch if isinstance(launch, tuple) else (launch,))
+
+
+def launch_kept(self: Any, settings: Any, stream: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """For a `k[grid, block]` from outside the compiled function."""
+    if stream is not None or not isinstance(self, GridKernel):
+        torch._dynamo.graph_break("In a graph, a kernel cannot take a stream.")
+    sizes = (*settings[:2], None, *settings[2:]) if settings[2:] else settings
+    return launch(subscript(self, sizes), *args, **kwargs)
 
 
 def bind(self: Any, /, *args: Any, **kwargs: Any) -> PendingValue:

@@ -72,6 +72,8 @@ def call(
 
 
 def _call(trace: Trace, name: str, fusing: Any, function: Any, args: Any, kwargs: Any) -> Any:
+    if trace.dialect.has_autograd:  # a spelling may ask first whether any parameter is tracked
+        args, kwargs = pytree.mapped(trace.own, (args, kwargs))
     spellings = selecting.spellings_of(trace, name, fusing, function, args, kwargs)
     if spellings and eight_bits.is_arithmetic(trace, name, args, kwargs):
         spellings = []
