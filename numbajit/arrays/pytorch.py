@@ -111,6 +111,11 @@ def is_recorded(values: Iterable[Any]) -> bool:
     return any(isinstance(value, torch.Tensor) and value.requires_grad for value in values)
 
 
+def packs_saved_tensors() -> bool:
+    """Whether hooks, such as a checkpoint's, get what PyTorch's autograd saves."""
+    return sys.modules["torch"]._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
 def _require_memory(tensor: Any) -> None:
     start, size = tensor.storage_offset() * tensor.element_size(), tensor.element_size()
     needed = start + (offset_range(tensor.shape, tensor.stride())[1] + 1) * size

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import weakref
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,9 +14,9 @@ from numbajit.gradients import levels
 from numbajit.gradients.transforms import Transformed
 from numbajit.gradients.walk import Pullback
 from numbajit.tape import GIVEN, Action, Detour, Segment, Slots, replay
-from numbajit.tracing.capture.storage import BYPASSED
 
 _is_recording = torch.is_grad_enabled
+_is_batched = torch._C._functorch.is_legacy_batchedtensor
 
 
 class _Warm(NamedTuple):
@@ -46,7 +46,19 @@ class Backward(Transformed):
                 found = replay(root, dict(enumerate((*saved, *numbers, *given))))
                 if type(found) is not Detour:  # a backward writes to no argument, so it can restart
                     return found
+        if any(map(_is_batched, given)):
+            return self._for_each(saved, numbers, cotangents)
         return self(*saved, *numbers, *cotangents)
+
+    def _for_each(self, saved: Any, numbers: Any, cotangents: Any) -> Any:
+        """For `is_grads_batched=True`, as in a vectorized Jacobian: a loop over the batch."""
+        first = next(x for x in cotangents if x is not None and _is_batched(x))
+        sizes = ((n, len(torch._remove_batch_dim(first, n, 0, 0))) for n in itertools.count(1))
+        level, size = next(pair for pair in sizes if pair[1])
+        batches = [x if x is None else torch._remove_batch_dim(x, level, size, 0) for x in cotangents]
+        rows = ([x if x is None else x[n] for x in batches] for n in range(size))
+        columns = zip(*(self.gradients(saved, numbers, row) for row in rows), strict=True)
+        return [None if x[0] is None else torch._add_batch_dim(torch.stack(x), 0, level) for x in columns]
 
     def _trace(self, key: Any, tree: Any, detour: Detour, values: Slots) -> Any:
         args, _ = values[GIVEN]
@@ -116,24 +128,3 @@ def recording(stretch: Stretch, inputs: Sequence[int], constants: Sequence[int])
         values.update(zip(stretch.results, made))  # noqa: B905  (the keyword would take longer)
 
     return record
-
-
-def guard_bypassed(tensor: Any) -> None:
-    """Have a backward raise if it would show the gradient of a tensor that gets only a part."""
-    if tensor.grad_fn is None:
-        return
-    held, waiting = weakref.ref(tensor), list[Any]()
-
-    def refuse_if(is_shown: Any) -> None:
-        if is_shown:
-            raise error(RuntimeError, f"A tensor's own gradient is asked for. {BYPASSED}")
-
-    def check(_: Any) -> None:
-        refuse_if(len(hooks) > 1 or getattr(held(), "retains_grad", False))
-        # A gradient that is computed, and that the node then does not get, was the caller's aim.
-        waiting.append(None)
-        torch.autograd.Variable._execution_engine.queue_callback(lambda: refuse_if(waiting))
-
-    tensor.grad_fn.register_prehook(lambda _: waiting.clear())
-    tensor.register_hook(torch.utils.hooks.unserializable_hook(check))
-    hooks = weakref.proxy(tensor._backward_hooks)

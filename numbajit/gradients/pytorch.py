@@ -8,12 +8,12 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 from numbajit.arrays.strided import StridedLayout, memory_order
-from numbajit.gradients import saving, walk
+from numbajit.gradients import junctions, saving, walk
 from numbajit.gradients.fused_nodes import Backward, Stretch, recording
 from numbajit.gradients.walk import Primal, Pullback
 from numbajit.tape import Action, Event, Slots
 from numbajit.tracing import actions
-from numbajit.tracing.capture.storage import Memory
+from numbajit.tracing.capture.storage import Memory, Waypoints
 from numbajit.tracing.graph import ArrayGraph, Node, Target, reached
 from numbajit.tracing.ops.dialects import Detach
 
@@ -48,7 +48,7 @@ def _store(value: Node, slot: int) -> Node:
 
 
 def recorded(
-    memory: Memory, graph: ArrayGraph, dying: Collection[int], is_reusable: Callable[[int], bool]
+    memory: Memory, graph: ArrayGraph, dying: Collection[int], is_reusable: Callable[[int], bool], waypoints: Waypoints | None,
 ) -> Iterator[tuple[Action, Event | None]]:
     """The actions of a graph that reads tensors which require a gradient."""
     values, stores = memory.recording.values, graph.of_kind("store")
@@ -68,7 +68,7 @@ def recorded(
     written = {store.attribute.slot for store in stores if not store.attribute.is_new}
     slots = {store.operands[0]: store.attribute.slot for store in stores if store.attribute.is_new}
     slots |= {node: node.attribute for node in arrays if node.attribute not in written}
-    pullback.saved = saving.saved_values(memory, pullback, slots)
+    pullback.saved, needed = saving.saved_values(memory, pullback, slots)
     tensors = [node for node in pullback.saved if node.kind != "scalar"]
     extra = [_store(node, _FIRST_SLOT - n) for n, node in enumerate(tensors) if node not in slots]
     slots |= {store.operands[0]: store.attribute.slot for store in extra}
@@ -89,6 +89,12 @@ def recorded(
     constants = [node.attribute for node in arrays if node.attribute not in inputs]
     freed = [*dying, *(store.attribute.slot for store in extra)]
     yield recording(stretch, [*inputs], constants), None
+    if waypoints:
+        marked = {x.operands[0] for x in results if x.attribute.slot in waypoints.slots}
+        name = memory.recording.name
+        if later := [*junctions.planned(name, pullback, slots, results, marked, needed)]:
+            memory.saved.update(slot for each in later for slot in each.stretch.saved)
+            yield junctions.joining(later, waypoints), None
     yield from ((_nothing, event) for _, event in planned if event)
     if freed:
         yield actions.freeing(freed), None

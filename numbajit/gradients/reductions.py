@@ -85,7 +85,10 @@ def _log_softmax(step: BackwardStep, g: Any) -> Any:
 def _picked(step: BackwardStep, g: Any) -> Any:
     """One element of each row of a `log_softmax`, as in a cross-entropy. It needs no sum."""
     _, logs, index = step.operands
-    return g * (_is_at(step, index, step.attribute) - logs.apply("exp")), None, None
+    is_picked = _is_at(step, index, step.attribute)
+    if step.node.sources[1] in step.variables:
+        return None, is_picked.choose(g, 0), None
+    return g * (is_picked - logs.apply("exp")), None, None
 
 
 @rule("standardized")

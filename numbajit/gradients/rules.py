@@ -5,7 +5,7 @@ A rule adds ordinary nodes to a trace, so a backward fuses, and can be different
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from numbajit import dtypes
@@ -26,6 +26,9 @@ _NAMED_COMBINERS = "sum", "prod", "min", "max"
 
 class BackwardStep:
     """What a rule is told. `node` may be another trace's, so its values are the expressions."""
+
+    # The nodes whose own gradients are asked for, and which a rule must not skip.
+    variables: Collection[Node] = ()
 
     def __init__(
         self,

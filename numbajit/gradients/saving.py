@@ -90,8 +90,8 @@ class _Rehearsal:
         self._trace.close()
 
 
-def saved_values(memory: Memory, pullback: Pullback, stored: Collection[Node]) -> list[Node]:
-    """`stored` are the values that are in memory after the forward.
+def saved_values(memory: Memory, pullback: Pullback, stored: Collection[Node]) -> tuple[list[Node], Collection[Node]]:
+    """What to save, and what the rules read. `stored` is what is in memory after the forward.
 
     A saved value is one more result, so a second derivative may start a backward there too.
     """
@@ -106,7 +106,7 @@ def saved_values(memory: Memory, pullback: Pullback, stored: Collection[Node]) -
     finally:
         rehearsal.close()
     behind = reached(rehearsal.needed, set(saved).__contains__)
-    return [*saved, *(node for node in behind if node.kind == "scalar")]
+    return [*saved, *(node for node in behind if node.kind == "scalar")], rehearsal.needed
 
 
 def _weight(node: Node, stored: Collection[Node]) -> float:

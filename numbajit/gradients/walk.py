@@ -120,6 +120,7 @@ def applied(
         raise no_gradient(f"{node.attribute} has no derivative.", lines)
     wanted = [source in pullback.active for source in node.sources]
     step = BackwardStep(trace, node, value_of, wanted, lines)
+    step.variables = pullback.numbers
     given: Any = step.of(g)
     if name in OF_ALL_PARTS:
         parts = {_part_of(each)[1]: step.of(own) for each, own in ((node, g), *siblings)}
@@ -184,7 +185,7 @@ def walk(
     trace: Trace, pullback: Pullback, seeds: Sequence[Any], value_of: Callable[[Node], Node]
 ) -> Walking:
     """`seeds` has a stand-in or None for each result. A variable that none reaches gets None."""
-    sums, families = _Sums(trace), _families(pullback.active)
+    sums, families = _Sums(trace), _families(x for x in pullback.active if x not in pullback.numbers)
 
     def add(source: Node, gradient: Any) -> None:
         if gradient is not None and source in pullback.active:

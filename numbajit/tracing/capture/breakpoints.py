@@ -100,8 +100,12 @@ def _prepare(trace: Trace, storages: list[Storage], is_pure: bool, has_objects: 
 
 def _require_whole_gradients(name: str, args: Any, kwargs: Any) -> None:
     asked = args[_ON_GRADIENTS[name]], kwargs.get("inputs")
-    if any(storage.is_bypassed for storage in storages_in(asked)):
-        raise error(RuntimeError, f"{name} asks for a tensor's gradient. {BYPASSED}", caller())
+    for x in pytree.leaves(asked):
+        if isinstance(x, ArrayTracer):
+            if x._is_bypassed:
+                message = f"{name} asks for a tensor's gradient. {BYPASSED}"
+                raise error(RuntimeError, message, caller())
+            x._storage.show()
 
 
 def _keeps_arrays(function: Any) -> bool:
@@ -191,6 +195,9 @@ def library_call(
     # An attribute, such as a tensor's gradient, is there for others to read too.
     is_fresh = not has_objects and not isinstance(function, operator.attrgetter)
     made = results.stand_ins(trace, name, slot, given, is_fresh, is_ragged)
+    for x in leaves if storages_in(made) and name not in _ON_GRADIENTS else ():
+        if isinstance(x, ArrayTracer) and not any(x is each for each in pytree.leaves(made)):
+            x._is_used = True
     if recorded:
         recorded.finish(made)
     if not was_catching_up and (storages or held or storages_in(made)):

@@ -15,7 +15,7 @@ from numbajit.arrays.view import HOST
 from numbajit.arrays.view import View as ArrayView
 from numbajit.dtypes import DType
 from numbajit.kernels.fused import FusedKernel, Fusion
-from numbajit.tape import Action, Event, Tape
+from numbajit.tape import Action, Event, Slots, Tape
 from numbajit.tracing import actions
 from numbajit.tracing.capture.describing import overlap_test
 from numbajit.tracing.capture.history import History
@@ -29,9 +29,23 @@ _MOST_WAITING_OPERATIONS = 16
 
 _ANCHOR = -1 << 50
 BYPASSED = (
-    "Fused operations have used it, so PyTorch would see only a part of its gradient. Ask for that "
-    "before any use, or end the traced function at that tensor."
+    "Traced operations have used its memory, so PyTorch would see only a part of its gradient. "
+    "Add .clone() where the tensor is made, or end the traced function there."
 )
+
+
+class Waypoints:
+    """The slots of the tensors that one flush both stores and uses, under PyTorch's autograd."""
+
+    def __init__(self, slots: Collection[int], recording: Tape) -> None:
+        self.slots, self._recording = slots, weakref.ref(recording)
+        # Those that leave the trace on some path, or whose gradients its body asks for.
+        self.shown: set[int] = set()
+
+    def is_traced_in(self, values: Slots) -> bool:
+        """Whether a call is the one that records them, and may yet show any."""
+        recording = self._recording()
+        return recording is not None and recording.values is values
 
 
 @dataclass(eq=False)
@@ -58,6 +72,8 @@ class Storage:
     is_empty: bool = False
     # Whether a kernel has used its value on the way to another, unknown to PyTorch's autograd.
     is_bypassed: bool = False
+    # If it has instead been used in a way that autograd can be told of: with which others.
+    waypoints: Waypoints | None = None
     # A pending value, and a stand-in for the copy of it that autocast has given to the library.
     narrowed: tuple[Node, Any] | None = None
 
@@ -68,6 +84,11 @@ class Storage:
     # For such a copy too: that storage, if it must be kept, and its own stand-ins.
     whole: Storage | None = None
     stand_ins: list[weakref.ref[Any]] = field(default_factory=list)
+
+    def show(self) -> None:
+        """From now on, PyTorch's user may ask for its gradient."""
+        if self.waypoints:
+            self.waypoints.shown.add(self.slot)
 
     def settle(self) -> None:
         self.value = Node("array", (), self.slot, self.layout.shape, self.dtype, self.layout)
@@ -307,7 +328,7 @@ class Memory:
             storage.value, storage.is_stale = value, True
         else:
             storage.slot, storage.value, storage.exists = self.next_slot(), value, False
-            storage.is_bypassed = False
+            storage.is_bypassed, storage.waypoints = False, None
         if self.is_shared(storage):
             self.flush([storage])
 
@@ -380,10 +401,9 @@ class Memory:
 
         chosen = self.recording.note(choose)
         new = [storage for storage in live if not storage.exists and storage.slot in chosen]
-        if is_tracking:
-            self._mark_bypassed(new)
+        waypoints = self._waypoints(new) if is_tracking else None
         if not self.recording.is_catching_up:
-            self._evaluate(new, written, {s.slot for s in live if s.exists}, runs)
+            self._evaluate(new, written, {s.slot for s in live if s.exists}, runs, waypoints)
         if is_tracking:  # a trace that catches up plans no node
             self.saved |= self.recording.note(lambda: frozenset(self.saved))
         self._made.update(dict.fromkeys((s.slot for s in new), True))
@@ -393,13 +413,22 @@ class Memory:
         for storage in copied:
             self._redirect(storage)
 
-    def _mark_bypassed(self, new: list[Storage]) -> None:
+    def _waypoints(self, new: list[Storage]) -> Waypoints | None:
         values = (each.value for each in new if each.dtype.kind == "f")
         nodes = reached(values, lambda node: isinstance(node.attribute, Detach))
         passing = (node for node in nodes if not isinstance(node.attribute, Detach))
         used = {operand for node in passing for operand in node.operands if operand.operands}
-        for storage in self.held():
-            storage.is_bypassed |= storage.value in used
+        bypassed = [storage for storage in self.held() if storage.value in used]
+        slots = {storage.slot for storage in bypassed if storage in new}
+        found = self.recording.note(lambda: Waypoints(slots, self.recording) if slots else None)
+        # A replay has made no junction for tensors that no earlier path has shown.
+        is_joined = found and (found.shown or not self.recording.is_catching_up)
+        for storage in bypassed:
+            if is_joined and storage.slot in slots:
+                storage.waypoints = found
+            else:
+                storage.is_bypassed = True
+        return found
 
     def _redirect(self, copy: Storage) -> None:
         """Have a frozen node name its copy. The array's own storage gets a new node."""
@@ -411,7 +440,7 @@ class Memory:
         node.attribute, node.layout, copy.exists = copy.slot, copy.layout, True
 
     def _evaluate(
-        self, new: list[Storage], written: list[Storage], kept: set[int], runs: bool
+        self, new: list[Storage], written: list[Storage], kept: set[int], runs: bool, waypoints: Waypoints | None,
     ) -> None:
         kept |= {node.attribute for node in reached(self.protected) if node.kind == "array"}
         dying = {slot: self._made.pop(slot) for slot in self._made.keys() - kept}
@@ -429,7 +458,7 @@ class Memory:
             return self.dialect.is_mutable and dying.get(slot, True) and not is_saved
 
         graph = ArrayGraph(reached(stores))
-        for action, event in self.planned(graph, dying, is_reusable):
+        for action, event in self.planned(graph, dying, is_reusable, waypoints):
             self.recording.act(action, event, runs)
         for storage in new:
             if storage.is_empty:
@@ -445,12 +474,13 @@ class Memory:
         graph: ArrayGraph,
         dying: Collection[int] = (),
         is_reusable: Callable[[int], bool] = lambda slot: False,
+        waypoints: Waypoints | None = None,
     ) -> Iterator[tuple[Action, Event | None]]:
         arrays = (self.recording.values.get(node.attribute) for node in graph.of_kind("array"))
         is_recording = self.is_tracked and self.dialect.records_gradients()
         if is_recording and any(map(self.dialect.is_tracked, arrays)):
             autograd = importlib.import_module("numbajit.gradients.pytorch")
-            return autograd.recorded(self, graph, dying, is_reusable)
+            return autograd.recorded(self, graph, dying, is_reusable, waypoints)
         return self.launches(graph, dying, is_reusable, self.anchor())
 
     def launches(

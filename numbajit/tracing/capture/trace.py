@@ -227,6 +227,7 @@ class Trace(Session):
 
     def array_node(self, array: ArrayTracer, shape: tuple[int, ...] | None = None) -> Node:
         node, layout = self.memory.read(array._storage), array._storage.layout
+        array._is_used = True
         widening = [ViewOp(BROADCAST, shape)] if shape not in (None, array._shape) and shape else []
         for view in (*array._views, *widening):
             viewed = layout.viewed(view)
@@ -254,9 +255,8 @@ class Trace(Session):
         self.memory.flush()
         if is_exposed:
             self.memory.on_outside_write()
-            self._guard_bypassed(storages_in(stand_ins))
             self.memory.expose(storages_in(stand_ins))
-        return pytree.Hole(self.fetcher(stand_ins))
+        return pytree.Hole((self._leaving if is_exposed else self.fetcher)(stand_ins))
 
     def _before_exposure(self, history: History, stand_ins: Any) -> None:
         arrays = [x for x in pytree.leaves(stand_ins) if isinstance(x, ArrayTracer)]
@@ -269,11 +269,21 @@ class Trace(Session):
         if not self.open_customs:
             self.memory.preserve([*seen, *storages_in(stand_ins)])
 
-    def _guard_bypassed(self, leaving: Sequence[Storage]) -> None:
-        for storage in leaving:
-            if storage.is_bypassed and not storage.is_aliased:  # or else it has left before
-                guard = importlib.import_module("numbajit.gradients.fused_nodes").guard_bypassed
-                self.recording.act(lambda values, at=storage.slot, f=guard: f(values[at]))  # type: ignore[misc]
+    def _leaving(self, nest: Any) -> Callable[[Slots], Any]:
+        """A `fetcher` for code that may ask PyTorch for the arrays' own gradients."""
+
+        def hole(value: Any) -> Any:
+            found = self._hole(value)
+            if not (self.memory.is_tracked and isinstance(value, ArrayTracer)):
+                return found
+            if not value._views:
+                value._storage.show()
+            if not value._is_bypassed or value._is_argument:
+                return found
+            guarded = importlib.import_module("numbajit.gradients.junctions").guarded
+            return pytree.Hole(lambda values: guarded(found.fetch(values)))
+
+        return pytree.filler(pytree.mapped(hole, nest))
 
     def array_for(self, node: Node) -> ArrayTracer:
         """A stand-in with a node's value, which copies no array that exists. Never write to it."""
@@ -305,9 +315,8 @@ class Trace(Session):
         self.memory.flush(
             storages := storages_in(result) + ragged_in(result), is_last=True, runs=self.runs_last
         )
-        self._guard_bypassed(storages if self.runs_last else ())
         self.result_slots = tuple(storage.slot for storage in storages)
-        return pytree.Hole(self.fetcher(result) if self.runs_last else lambda values: result)
+        return pytree.Hole(self._leaving(result) if self.runs_last else lambda values: result)
 
     def _needs_a_copy(self, array: ArrayTracer, results: list[ArrayTracer]) -> bool:
         if not array._views:
@@ -322,8 +331,9 @@ class Trace(Session):
         return not storage.exists and is_alone and (is_dense or not self.dialect.is_mutable)
 
     def _copy(self, array: ArrayTracer) -> ArrayTracer:
+        is_bypassed = array._is_bypassed
         copy = self.new(self.array_node(array), array._layout.order, array._is_weak)
-        copy._is_scalar = array._is_scalar
+        copy._is_scalar, copy._storage.is_bypassed = array._is_scalar, is_bypassed
         return copy
 
     def fetcher(self, nest: Any) -> Callable[[Slots], Any]:

@@ -73,6 +73,9 @@ class RaggedTracer(ObjectTracer):
 
 
 class ArrayTracer(Traced):
+    # Whether an operation has read it.
+    _is_used = False
+
     def __init__(
         self,
         trace: Session,
@@ -97,6 +100,11 @@ class ArrayTracer(Traced):
     @property
     def _shape(self) -> tuple[int, ...]:
         return self._layout.shape
+
+    @property
+    def _is_bypassed(self) -> bool:
+        """Whether PyTorch's autograd is unaware of a use. Each use of a view makes its own."""
+        return self._is_used if self._views else self._storage.is_bypassed
 
     @property
     def _kind(self) -> Kind:

@@ -266,7 +266,10 @@ def converted(trace: Trace, x: ArrayTracer, dtype: DType, order: Shape | None) -
     loses_a_part = x._dtype.kind == "c" and dtype.kind not in "bc"
     if loses_a_part or not trace.dialect.casts_like_numpy(x._dtype, dtype):
         raise Unfusable
-    made = trace.new(cast_node(trace, trace.array_node(x), dtype), order)
+    node = trace.array_node(x)
+    if dtype is x._dtype and trace.dialect.has_autograd and trace.memory.tracks(node):
+        node = map_node(trace, "cast", [node], dtype)  # a copy has a gradient of its own
+    made = trace.new(cast_node(trace, node, dtype), order)
     made._is_scalar, made._is_weak = x._is_scalar, x._is_weak and dtype is x._dtype
     return made
 

@@ -52,7 +52,7 @@ def viewed(trace: Trace, x: ArrayTracer, view: ViewOp) -> ArrayTracer:
     if (layout := x._layout.viewed(view)) is None:
         copy = operations.converted(trace, x, x._dtype, None)
         return viewed(trace, copy, view)
-    views = *x._views, view
+    views, x._is_used = (*x._views, view), True
     is_followed = trace.memory.is_tracked or (
         trace.memory.history and trace.memory.history.is_paused
     )
