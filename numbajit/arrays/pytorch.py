@@ -111,6 +111,22 @@ def is_recorded(values: Iterable[Any]) -> bool:
     return any(isinstance(value, torch.Tensor) and value.requires_grad for value in values)
 
 
+def is_transforming() -> bool:
+    """Whether a transform of `torch.func`, or forward-mode differentiation, is under way."""
+    torch = sys.modules.get("torch")
+    return torch is not None and (
+        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def is_transformed(tensor: Any) -> bool:
+    """Whether such a transform must see each operation on a tensor."""
+    torch = sys.modules["torch"]
+    if torch._C._are_functorch_transforms_active():
+        return tensor.requires_grad or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+
+
 def packs_saved_tensors() -> bool:
     """Whether hooks, such as a checkpoint's, get what PyTorch's autograd saves."""
     return sys.modules["torch"]._C._autograd._top_saved_tensors_default_hooks(True) is not None

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -16,6 +18,16 @@ def _is_tensor(value: Any) -> bool:
 
 def _is_float(value: Any) -> bool:
     return _is_tensor(value) and (value.is_floating_point() or value.is_complex())
+
+
+@contextlib.contextmanager
+def _unchanged(tensors: Any, subject: str) -> Iterator[None]:
+    """A kernel that writes to a tensor raises its version, as PyTorch's own operations do."""
+    versions = [(x, x._version) for x in tensors if not x.is_inference()]
+    yield
+    if any(x._version != version for x, version in versions):
+        message = f"{subject} writes to one of its arguments. Change a copy."
+        raise error(RuntimeError, message, caller())
 
 
 class _Call:
@@ -38,7 +50,8 @@ class Custom(torch.autograd.Function):
         detached = [tensor.detach() for tensor in tensors]
         free = iter(trees.refilled(call.arguments, detached))
         count = len(call.arguments) + len(call.fixed)
-        with torch.enable_grad():  # which shows whether it reads other tensors that require one
+        # Recording shows whether it reads other tensors that require a gradient.
+        with torch.enable_grad(), _unchanged(tensors, f"The forward of {call.name}"):
             pair = call.forward(
                 *(call.fixed[n] if n in call.fixed else next(free) for n in range(count))
             )
@@ -74,11 +87,13 @@ class Custom(torch.autograd.Function):
             torch.zeros(shape, dtype=dtype, device=device) if cotangent is None else cotangent
             for cotangent, (shape, dtype, device) in zip(cotangents, ctx.kinds, strict=False)
         ]
-        returned = call.backward(
-            *call.fixed.values(),
-            trees.refilled(call.residuals, ctx.saved_tensors),
-            trees.refilled(trees.blanked(call.result), given),
-        )
+        saved = ctx.saved_tensors
+        with _unchanged(given, f"The backward of {call.name}"):
+            returned = call.backward(
+                *call.fixed.values(),
+                trees.refilled(call.residuals, saved),
+                trees.refilled(trees.blanked(call.result), given),
+            )
         subject = f"The result of the backward of {call.name}"
         return None, *trees.matched(call.arguments, returned, subject)
 

@@ -55,10 +55,15 @@ class Backward(Transformed):
         first = next(x for x in cotangents if x is not None and _is_batched(x))
         sizes = ((n, len(torch._remove_batch_dim(first, n, 0, 0))) for n in itertools.count(1))
         level, size = next(pair for pair in sizes if pair[1])
-        batches = [x if x is None else torch._remove_batch_dim(x, level, size, 0) for x in cotangents]
+        batches = [
+            x if x is None else torch._remove_batch_dim(x, level, size, 0) for x in cotangents
+        ]
         rows = ([x if x is None else x[n] for x in batches] for n in range(size))
         columns = zip(*(self.gradients(saved, numbers, row) for row in rows), strict=True)
-        return [None if x[0] is None else torch._add_batch_dim(torch.stack(x), 0, level) for x in columns]
+        return [
+            None if x[0] is None else torch._add_batch_dim(torch.stack(x), 0, level)
+            for x in columns
+        ]
 
     def _trace(self, key: Any, tree: Any, detour: Detour, values: Slots) -> Any:
         args, _ = values[GIVEN]
@@ -108,7 +113,16 @@ class Fused(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
         backward, numbers = ctx.rest
-        found = backward.gradients(ctx.saved_tensors, numbers, cotangents)
+        try:
+            saved = ctx.saved_tensors
+        except RuntimeError as problem:
+            problem.add_note(
+                f"{backward.__name__} is one fused node. All its results share what it has saved, "
+                "which may be any argument or result. Pass retain_graph=True to a first backward, "
+                "and change only copies before the last."
+            )
+            raise
+        found = backward.gradients(saved, numbers, cotangents)
         return (None, None, *found) if found else (None,) * len(ctx.needs_input_grad)
 
 

@@ -30,8 +30,12 @@ class Junction(NamedTuple):
 
 
 def planned(
-    name: str, whole: Pullback, slots: Mapping[Node, int], stores: Sequence[Node],
-    waypoints: Collection[Node], needed: Collection[Node],
+    name: str,
+    whole: Pullback,
+    slots: Mapping[Node, int],
+    stores: Sequence[Node],
+    waypoints: Collection[Node],
+    needed: Collection[Node],
 ) -> Iterator[Junction]:
     """One for the results behind each number of waypoints. `needed` is what the rules read."""
     depths: dict[Node, int] = {}
@@ -44,12 +48,15 @@ def planned(
         results = [store.operands[0] for store in own]
         ends = {*whole.numbers, *(x for x in waypoints if depths.get(x, depth) < depth)}
         active = walk.ancestry(
-            results, lambda x, ends=ends: () if x in ends else filter(depths.__contains__, x.sources)
+            results,
+            lambda x, ends=ends: () if x in ends else filter(depths.__contains__, x.sources),
         )
         inputs = [node for node in active if node in ends]
         read = (x for node in active if node not in ends for x in (node, *node.sources))
         known = {*whole.saved, *(ends & orders.keys())}
-        saved = [x for x in reached(filter(needed.__contains__, read), known.__contains__) if x in known]
+        saved = [
+            x for x in reached(filter(needed.__contains__, read), known.__contains__) if x in known
+        ]
         tensors, numbers = ([x for x in saved if (x.kind == "scalar") is n] for n in (False, True))
         pullback = Pullback(
             walk.latest_first(active),
@@ -125,7 +132,7 @@ def joining(junctions: Sequence[Junction], waypoints: Waypoints) -> Action:
 
 
 def _refuse(*_: Any) -> None:
-    raise error(RuntimeError, f"A tensor's own gradient is asked for. {BYPASSED}", caller())
+    raise error(RuntimeError, f"A tensor's own gradient may be asked for. {BYPASSED}", caller())
 
 
 def guarded(tensor: Any) -> Any:

@@ -48,7 +48,11 @@ def _store(value: Node, slot: int) -> Node:
 
 
 def recorded(
-    memory: Memory, graph: ArrayGraph, dying: Collection[int], is_reusable: Callable[[int], bool], waypoints: Waypoints | None,
+    memory: Memory,
+    graph: ArrayGraph,
+    dying: Collection[int],
+    is_reusable: Callable[[int], bool],
+    waypoints: Waypoints | None,
 ) -> Iterator[tuple[Action, Event | None]]:
     """The actions of a graph that reads tensors which require a gradient."""
     values, stores = memory.recording.values, graph.of_kind("store")

@@ -5,6 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from numbajit.gradients.rules import BackwardStep, rule
+from numbajit.gradients.scans import scanned
+from numbajit.schedules.combiner import named_combiner
+from numbajit.tracing.graph import Scanning
 from numbajit.tracing.ops import gathers
 
 
@@ -43,12 +46,16 @@ def _chosen(step: BackwardStep, g: Any) -> Any:
 def _product(step: BackwardStep, g: Any) -> Any:
     """The product of the others, with no division by zero."""
     [x], rows = step.operands, _rows(step, step.attribute.axes)
-    is_zero = x.apply("equal", 0)
-    factors, own = is_zero.choose(1, x), is_zero.choose(x, 0)
-    # A lone zero among the others is written as their sum, which has the right derivative.
-    count = is_zero.choose(1, 0).total("sum", rows) - is_zero
-    zeros = (count < 1).choose(1, (count > 1).choose(0, own.total("sum", rows) - own))
-    return [g * (factors.total("prod", rows) / factors) * zeros]
+    # Only higher derivatives compute these scans, which are right for any number of zeros.
+    forward = Scanning(named_combiner("prod", step.formula.wide), step.attribute.axes, 0, True)
+    [before], [after] = (
+        scanned(step, each, [x.rounded(step.formula.wide)], [0])
+        for each in (forward, forward._replace(is_reverse=True))
+    )
+    exact, is_zero = before * after, x.apply("equal", 0)
+    factors, zeros = is_zero.choose(1, x), is_zero.choose(1, 0).total("sum", rows) - is_zero
+    others = (zeros < 1).choose(factors.total("prod", rows) / factors, 0)
+    return [g * others.derived("same", exact)]
 
 
 @rule("squared deviations")

@@ -90,7 +90,9 @@ class _Rehearsal:
         self._trace.close()
 
 
-def saved_values(memory: Memory, pullback: Pullback, stored: Collection[Node]) -> tuple[list[Node], Collection[Node]]:
+def saved_values(
+    memory: Memory, pullback: Pullback, stored: Collection[Node]
+) -> tuple[list[Node], Collection[Node]]:
     """What to save, and what the rules read. `stored` is what is in memory after the forward.
 
     A saved value is one more result, so a second derivative may start a backward there too.

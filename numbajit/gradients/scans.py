@@ -28,7 +28,7 @@ from numbajit.tracing.ops.formulas import Expression
 Cotangents = Mapping[int, Expression]
 
 
-def _scanned(
+def scanned(
     step: BackwardStep, scanning: Scanning, operands: Sequence[Expression], parts: Sequence[int]
 ) -> list[Expression]:
     shape = step.node.operands[0].shape
@@ -45,7 +45,7 @@ def _running_sum(step: BackwardStep, g: Expression) -> list[Expression]:
     scanning = step.attribute
     combiner = named_combiner("sum", dtypes.sum_accumulator(scanning.combiner.types[0]))
     back = scanning._replace(combiner=combiner, is_reverse=not scanning.is_reverse)
-    return _scanned(step, back, [g], [0])
+    return scanned(step, back, [g], [0])
 
 
 def _is_at(step: BackwardStep, axes: Shape, position: int) -> Expression:
@@ -138,7 +138,7 @@ def _through_totals(
     dtype = gradient_type(max((types[part] for part in floats), key=lambda t: t.itemsize))
     zero = step.filled(0, shape)
     g = [given.get(part, zero).rounded(dtype) for part in floats]
-    before = _scanned(step, scanning._replace(is_exclusive=True), step.operands, range(len(types)))
+    before = scanned(step, scanning._replace(is_exclusive=True), step.operands, range(len(types)))
     state = _is_at(step, axes, _last(step, axes) if is_reverse else 0), *before, *step.operands
     composing, count = _composing(len(floats), dtype), len(floats)
     meaning = Meaning(
@@ -146,7 +146,7 @@ def _through_totals(
     )
     maps = called(step, meaning, [*state, *g], shape, composing.types)
     back = Scanning(composing, axes, 0, is_exclusive=True, is_reverse=not is_reverse)
-    totals = _scanned(step, back, maps, range(count * count, len(maps)))
+    totals = scanned(step, back, maps, range(count * count, len(maps)))
     if not is_exclusive:
         totals = [(later + own).rounded(dtype) for later, own in zip(totals, g, strict=True)]
     meaning = Meaning(f"backward of {name}", _to_element(combiner, floats), COSTLY)

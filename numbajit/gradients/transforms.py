@@ -11,6 +11,7 @@ from typing import Any
 
 from numbajit import pytree
 from numbajit.arrays.libraries import is_jax_tracer
+from numbajit.arrays.pytorch import is_transforming
 from numbajit.errors import caller, error
 from numbajit.memo import remember
 from numbajit.primitives.base import StandIn
@@ -70,6 +71,11 @@ class Transformed(TracedFunction[..., Any]):
         if defers_to_subclass(arrays := list(filter(is_array, leaves))):
             kinds = ", ".join(dict.fromkeys(type(array).__name__ for array in arrays))
             message = f"{self.__name__} takes only plain, dense arrays of numbers, not {kinds}."
+            if is_transforming():
+                message = (
+                    f"{self.__name__} cannot run under torch.func or forward mode, which cannot "
+                    "see kernels. Use jit.grad or torch.autograd, or a torch.library.custom_op."
+                )
             raise error(TypeError, message, caller())
         if arrays:
             return self(*args, **kwargs)

@@ -52,7 +52,10 @@ def matched(outline: Any, tree: Any, subject: str) -> Iterator[Any]:
         is_alike = is_alike and len(tree) == len(keys)
         if tree is not None and not (is_alike and (type(keys) is range or {*keys} == {*tree})):
             wanted = f"the keys {keys}" if isinstance(outline, dict) else f"{len(keys)} items"
-            message = f"{subject} has a {type(tree).__name__} where one with {wanted} is needed."
+            found = "an array" if hasattr(tree, "shape") else f"a {type(tree).__name__}"
+            message = (
+                f"{subject} has {found} where a {type(outline).__name__} with {wanted} is needed."
+            )
             raise error(TypeError, message, caller())
         for key in keys:
             yield from matched(outline[key], None if tree is None else tree[key], subject)

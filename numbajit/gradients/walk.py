@@ -185,7 +185,10 @@ def walk(
     trace: Trace, pullback: Pullback, seeds: Sequence[Any], value_of: Callable[[Node], Node]
 ) -> Walking:
     """`seeds` has a stand-in or None for each result. A variable that none reaches gets None."""
-    sums, families = _Sums(trace), _families(x for x in pullback.active if x not in pullback.numbers)
+    sums, families = (
+        _Sums(trace),
+        _families(x for x in pullback.active if x not in pullback.numbers),
+    )
 
     def add(source: Node, gradient: Any) -> None:
         if gradient is not None and source in pullback.active:

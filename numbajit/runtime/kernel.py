@@ -149,6 +149,15 @@ class Kernel(DeviceFunction):
             return tuple(allocating.finish(each, operands.given) for each in result)
         return allocating.finish(result, operands.given)
 
+    def _written(self, settings: Any, arguments: tuple[Any, ...]) -> list[Any]:
+        """The arrays to which a call with these arguments may write. It launches nothing."""
+        operands = self._operands(settings, self._bind(settings, arguments, {}))
+        libraries = tuple(library for _, library, _ in operands.arrays)
+        described = self._validated(settings), operands.described, _device_of(operands), libraries
+        _, prepared = self._new_runner(*described, operands.values)
+        pairs = zip(buffers_in(operands.described), operands.given, strict=True)
+        return [array for buffer, array in pairs if buffer.slot in prepared.written]
+
     def _remember_shortcut(self, settings: Any, arguments: tuple[Any, ...], run: Runner) -> None:
         types = tuple(map(type, arguments))
         if types not in self._shortcuts:

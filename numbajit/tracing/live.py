@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from numbajit import pytree
 from numbajit.arrays.libraries import library_of
+from numbajit.arrays.pytorch import is_transforming
 from numbajit.arrays.view import HOST
 from numbajit.errors import Error, for_user
 from numbajit.kernels.fused import FusedKernel, Fusion
@@ -86,7 +87,8 @@ class LiveFunction:
 
     def __call__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         dialects = self._dialects
-        arrays = [x for x in args if type(x) in dialects] or self._arrays(args, kwargs)
+        known = () if is_transforming() else [x for x in args if type(x) in dialects]
+        arrays = known or self._arrays(args, kwargs)
         if not arrays or self.is_undecorated:
             return self._plainly(args, kwargs)
         key = (type(arrays[0]), *[x.shape for x in arrays]) if hasattr(arrays[0], "shape") else ()

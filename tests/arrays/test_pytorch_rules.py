@@ -8,6 +8,7 @@ import pytest
 import numbajit as jit
 from numbajit import cute
 from numbajit.arrays import pytorch
+from numbajit.tracing.function import TracedFunction
 
 torch = pytest.importorskip("torch")
 forward_ad = torch.autograd.forward_ad
@@ -244,6 +245,10 @@ RECORDERS = _recorders()
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("recorder", RECORDERS)
 def test_a_recording_never_misses_a_kernel(warm, ones, recorder):
+    if isinstance(warm, TracedFunction) and recorder in ("vmap", "functionalize", "grad", "jvp"):
+        found, expected = (RECORDERS[recorder](f, ones()) for f in (warm, warm.py_func))
+        torch.testing.assert_close(found, expected)
+        return
     with pytest.raises(jit.Error, match=r"custom_op"):
         RECORDERS[recorder](lambda x: warm(x), ones())
 

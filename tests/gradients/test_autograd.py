@@ -9,6 +9,7 @@ import numbajit as jit
 
 torch = pytest.importorskip("torch", reason="needs PyTorch")
 F = torch.nn.functional
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 
 
 @pytest.fixture
@@ -120,31 +121,109 @@ def test_a_whole_training_step(leaf):
         torch.testing.assert_close((traced(w, x), w), (step(twin, x), twin))
 
 
-def test_a_gradient_that_fusion_would_cut_short_is_refused(leaf):
-    def both(x):
-        return (h := x * 2), (h * h).sum()
+def _both(x):
+    return (h := x.sin()), (h * h).sum()
 
-    def asking(x):
-        h, total = both(x)
-        return torch.autograd.grad(total, h)
 
-    h, total = jit(both)(x := leaf(4))
-    torch.testing.assert_close(
-        torch.autograd.grad(total + h[0], x, retain_graph=True)[0][1], 8 * x[1]
-    )
-    with pytest.raises(RuntimeError, match="only a part of its gradient"):
-        torch.autograd.grad(total + h.sum(), h, retain_graph=True)
-    h.retain_grad()
-    with pytest.raises(RuntimeError, match="only a part of its gradient"):
+def _before_a_product(x):
+    return (h := x.sin()), h.exp() @ x
+
+
+def _picking(x):
+    return (h := x.log_softmax(0)), F.nll_loss(h, x.argmax()).exp()
+
+
+@pytest.mark.parametrize("function", [_both, _before_a_product, _picking])
+def test_a_result_that_was_used_has_its_whole_gradient(leaf, function):
+    def outcomes(f, x):
+        h, total = f(x)
+        found = [torch.autograd.grad(total + h.sum(), (h, x), retain_graph=True)]
+        if function is _both:
+            [slope] = torch.autograd.grad(total, h, create_graph=True)
+            found += [torch.autograd.grad(slope.sum(), (h, x), retain_graph=True)]
+        total.backward(retain_graph=True)
+        h.retain_grad()
+        h.register_hook(lambda g: g * 3)
         total.backward()
-    with pytest.raises(RuntimeError, match="only a part of its gradient"):
-        jit(asking)(x)
+        return found, h.grad, x.grad
+
+    x, traced = leaf(4), jit(lambda x: (calls.append(0), function(x))[1])
+    calls = []  # which keeps it traced, however small
+    for _ in range(2):
+        twins = (x.detach().requires_grad_() for _ in range(2))
+        torch.testing.assert_close(*map(outcomes, (traced, function), twins))
 
 
-def test_torch_func_gets_the_undecorated_function(leaf):
-    traced, x = jit(lambda x: (x * x).sum()), leaf(4)
-    traced(x)
-    torch.testing.assert_close(torch.func.grad(traced)(x), 2 * x)
+def test_the_body_asks_for_gradients_on_the_way(leaf):
+    def f(x):
+        h, total = _both(copy := x.clone())
+        slopes = torch.autograd.grad(total, (h, copy), create_graph=True)
+        (flat := h.view(2, 2)).register_hook(lambda g: g * 3)
+        return slopes[0] * slopes[1] + flat.exp().sum()
+
+    assert_like_eager(jit(f), [x := leaf(4)], x)
+
+
+def test_the_gradient_of_a_view_that_was_used_is_refused(leaf):
+    def f(x):
+        return (part := x[1:]), part @ part
+
+    part, total = jit(f)(x := leaf(4))
+    [found] = torch.autograd.grad(total + part.sum(), x, retain_graph=True)
+    torch.testing.assert_close(found[1:], 2 * x[1:] + 1)
+    for asking in (
+        part.retain_grad,
+        lambda: torch.autograd.grad(total + part.sum(), (part, x)),
+        lambda: jit(lambda x: torch.autograd.grad(*f(x)[::-1]))(x),
+    ):
+        with pytest.raises(RuntimeError, match="only a part of its gradient"):
+            asking()
+
+
+def test_transforms_and_batches_of_cotangents(leaf):
+    def with_tangent(f):
+        with torch.autograd.forward_ad.dual_level():
+            dual = torch.autograd.forward_ad.make_dual(x.detach(), x.detach())
+            return torch.autograd.forward_ad.unpack_dual(f(dual)).tangent
+
+    calls, x = [], leaf(4)
+    traced = jit(lambda x: (calls.append(0), x * x.sum())[1])
+    traced(x.detach())
+    for transform in (
+        lambda f: torch.autograd.functional.jacobian(f, x, vectorize=True),
+        lambda f: torch.func.jacrev(f)(x),
+        lambda f: torch.vmap(f)(x.detach().expand(2, 4)),
+        with_tangent,
+    ):
+        torch.testing.assert_close(transform(traced), transform(traced.py_func))
+
+
+def test_a_checkpoint_around_a_small_function(leaf):
+    x, y, traced = leaf(4), leaf(4), jit(lambda x, y: (x + y).sin())
+    checkpoint(traced, x, y, use_reentrant=False).sum().backward()
+    torch.testing.assert_close(x.grad, (x + y).cos())
+
+
+def test_the_third_derivative_of_a_product_of_zeros(torch_on):
+    scales = torch_on.put(np.array([1.0, 2.0, 3.0]))
+    assert jit.grad(jit.grad(jit.grad(lambda t: (t * scales).prod())))(scales[0] * 0) == 36
+
+
+def test_a_custom_vjp_may_not_write_to_its_argument(leaf):
+    @jit.rawkernel
+    def square(x):
+        x[jit.grid(1)] **= 2
+
+    @jit.custom_vjp
+    def f(x):
+        square[1, 4](x)
+        return x
+
+    f.defvjp(lambda x: (f(x), x), lambda x, g: (2 * x * g,))
+    with pytest.raises(TypeError, match="square writes to an array that the gradient needs"):
+        jit.grad(lambda x: f(x).sum())(leaf(4).detach())
+    with pytest.raises(RuntimeError, match="forward of f writes to one of its arguments"):
+        f(leaf(4) * 1)
 
 
 def test_a_write_to_what_only_the_fused_backward_needs(leaf):

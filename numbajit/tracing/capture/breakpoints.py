@@ -102,10 +102,10 @@ def _require_whole_gradients(name: str, args: Any, kwargs: Any) -> None:
     asked = args[_ON_GRADIENTS[name]], kwargs.get("inputs")
     for x in pytree.leaves(asked):
         if isinstance(x, ArrayTracer):
+            x._storage.show()
             if x._is_bypassed:
                 message = f"{name} asks for a tensor's gradient. {BYPASSED}"
                 raise error(RuntimeError, message, caller())
-            x._storage.show()
 
 
 def _keeps_arrays(function: Any) -> bool:

@@ -80,6 +80,13 @@ def written_by(trace: Trace, name: str, function: Any, given: Any, is_launch: bo
     return [*pytree.leaves(args[:writes_first]), *pytree.leaves(kwargs.get("out"))]
 
 
+def must_stay(x: Any) -> bool:
+    """No kernel may write to a variable, a custom_vjp's argument or a kept value."""
+    if not isinstance(x, ArrayTracer):
+        return False
+    return bool(x._storage.readonly) or any(type(view) is Marker for view in x._views)
+
+
 class RecordedCall:
     """Made just before the call, once its operands have been computed."""
 
@@ -89,9 +96,8 @@ class RecordedCall:
         self._trace, self._history, self._name, self._function = trace, history, name, function
         self._leaves: list[Any] = []
         self._given = _template(given, self._leaves)
-        self._has_objects = any(
-            isinstance(x, Held) and not isinstance(x, NumberTracer) for x in pytree.leaves(given)
-        )
+        held = (x for x in pytree.leaves(given) if isinstance(x, Held))
+        self._objects = [type(x._value).__name__ for x in held if not isinstance(x, NumberTracer)]
         nodes = [
             trace.array_node(x) if isinstance(x, ArrayTracer) else trace.number_node(x)
             for x in self._leaves
@@ -101,9 +107,8 @@ class RecordedCall:
         written = written_by(trace, name, function, given, is_launch)
         self._written = [x for x in written if isinstance(x, ArrayTracer)]
         storages = [x._storage for x in self._written]
-        if is_launch:  # a custom_vjp must leave its arguments as they are
-            unmarked = (x for x in self._written if not any(type(v) is Marker for v in x._views))
-            storages = [x._storage for x in unmarked if not x._storage.readonly]
+        if is_launch:  # the launch itself checks those
+            storages = [x._storage for x in self._written if not must_stay(x)]
         elif any(map(history.is_locked, storages)):
             history.refuse(
                 f"{name} changes an array that is being differentiated. Copy that first."
@@ -138,8 +143,10 @@ class RecordedCall:
             return
         self._require_arrays(made)
         obstacle = None
-        if changed or self._written or self._has_objects:
-            obstacle = "writes to its arguments" if changed or self._written else "gets an object"
+        if changed or self._written:
+            obstacle = "writes to its arguments"
+        elif self._objects:
+            obstacle = f"gets an object of the class {self._objects[0]}"
         if outs and not self._written:
             history.refuse(f"{name} may write to one of its arguments. Let it return a new array.")
         for result in new:

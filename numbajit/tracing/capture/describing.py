@@ -13,7 +13,7 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.arrays import view_of
 from numbajit.arrays.libraries import is_jax_tracer, library_of
-from numbajit.arrays.pytorch import is_recorded
+from numbajit.arrays.pytorch import is_recorded, is_transformed
 from numbajit.arrays.strided import StridedLayout, ranges_overlap
 from numbajit.arrays.view import Library, View
 from numbajit.cache.origins import package_of
@@ -83,14 +83,14 @@ def _is_jax_tracing() -> bool:
 
 
 def _is_beyond_kernels(array: Any) -> bool:
-    """Whether only its library can work on it: a sparse tensor, one that `torch.func` is
-    differentiating, or an array of text or times."""
+    """Whether only its library can work on it: a sparse tensor, one under `torch.func` or
+    with a tangent, or an array of text or times."""
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     if numpy and type(array) in (numpy.ndarray, numpy.memmap):
         return not dtypes.find(array.dtype)
     if not (torch and type(array) in (torch.Tensor, torch.nn.Parameter)):
         return False
-    if array.requires_grad and torch._C._are_functorch_transforms_active():
+    if is_transformed(array):
         return True
     return array.layout is not torch.strided or array.is_nested or not dtypes.find(array.dtype)
 
@@ -130,10 +130,7 @@ def _describer_for(value: Any) -> Callable[[Any], Any] | None:
         parts = [part.format("a") for part in reader.key]
         # With and without no_grad, the same arguments may meet parameters in different ways.
         if library.name == "PyTorch":
-            parts += ["records_gradients() and 1 + (a.requires_grad and 1 + is_transformed())"]
-            source.names["is_transformed"] = sys.modules[
-                "torch"
-            ]._C._are_functorch_transforms_active
+            parts += ["records_gradients()"]
         source.lines = [
             f"try: return kind, {', '.join(parts)}",
             "except RuntimeError: return kind",  # a sparse or nested tensor has no strides

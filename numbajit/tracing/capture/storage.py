@@ -72,7 +72,7 @@ class Storage:
     is_empty: bool = False
     # Whether a kernel has used its value on the way to another, unknown to PyTorch's autograd.
     is_bypassed: bool = False
-    # If it has instead been used in a way that autograd can be told of: with which others.
+    # If it was stored by the flush that used it, so that a junction can make that use known.
     waypoints: Waypoints | None = None
     # A pending value, and a stand-in for the copy of it that autocast has given to the library.
     narrowed: tuple[Node, Any] | None = None
@@ -424,10 +424,9 @@ class Memory:
         # A replay has made no junction for tensors that no earlier path has shown.
         is_joined = found and (found.shown or not self.recording.is_catching_up)
         for storage in bypassed:
-            if is_joined and storage.slot in slots:
+            if storage.slot in slots:
                 storage.waypoints = found
-            else:
-                storage.is_bypassed = True
+            storage.is_bypassed |= not (is_joined and storage.slot in slots)
         return found
 
     def _redirect(self, copy: Storage) -> None:
@@ -440,7 +439,12 @@ class Memory:
         node.attribute, node.layout, copy.exists = copy.slot, copy.layout, True
 
     def _evaluate(
-        self, new: list[Storage], written: list[Storage], kept: set[int], runs: bool, waypoints: Waypoints | None,
+        self,
+        new: list[Storage],
+        written: list[Storage],
+        kept: set[int],
+        runs: bool,
+        waypoints: Waypoints | None,
     ) -> None:
         kept |= {node.attribute for node in reached(self.protected) if node.kind == "array"}
         dying = {slot: self._made.pop(slot) for slot in self._made.keys() - kept}

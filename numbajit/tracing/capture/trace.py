@@ -281,7 +281,10 @@ class Trace(Session):
             if not value._is_bypassed or value._is_argument:
                 return found
             guarded = importlib.import_module("numbajit.gradients.junctions").guarded
-            return pytree.Hole(lambda values: guarded(found.fetch(values)))
+            if value._views or not value._storage.waypoints:
+                return pytree.Hole(lambda values: guarded(found.fetch(values)))
+            now, fetch = self.values, found.fetch  # later calls will have a junction
+            return pytree.Hole(lambda x: guarded(fetch(x)) if x is now else fetch(x))
 
         return pytree.filler(pytree.mapped(hole, nest))
 

@@ -134,7 +134,9 @@ def call_method(observer: Observer, method: BoundMethod, /, *args: Any, **kwargs
     owner = method.leading[0]
     # What uses a view must from now on use the very tensor that has the hook.
     is_hooked = method.name in ("register_hook", "retain_grad")
-    if isinstance(owner, ArrayTracer) and (method.name in RESHAPING or (is_hooked and owner._views)):
+    if isinstance(owner, ArrayTracer) and (
+        method.name in RESHAPING or (is_hooked and owner._views)
+    ):
         given, means = (*method.leading, *args), f".{method.name}"
         return call_reshaping(observer, method.real, given, kwargs, given[:1], means)
     if given and (_changes_a_list(method.name, given) or not observer.is_plain(given)):

@@ -14,6 +14,7 @@ import numpy as np
 
 from numbajit import dtypes
 from numbajit.arrays import view_of
+from numbajit.arrays.pytorch import is_transforming
 from numbajit.arrays.strided import (
     BROADCAST,
     INDEX,
@@ -285,7 +286,7 @@ class _PyTorch(Dialect):
             torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
             for kind in ("cpu", "cuda")
         ]
-        return torch.get_default_dtype(), device, *(autocasts or ())
+        return torch.get_default_dtype(), device, is_transforming(), *(autocasts or ())
 
     def borrows(self, array: Any) -> bool:
         return not array.untyped_storage().resizable()

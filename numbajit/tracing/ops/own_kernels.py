@@ -7,7 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from numbajit import dtypes
+from numbajit import dtypes, pytree
 from numbajit.arrays.strided import Shape, StridedLayout, memory_order
 from numbajit.artifact import Inference
 from numbajit.cache.guards import Guard, all_hold
@@ -24,6 +24,8 @@ from numbajit.runtime.kernel import Kernel
 from numbajit.runtime.operands import Operands
 from numbajit.runtime.plan import Buffer, Scalar
 from numbajit.tracing.capture import breakpoints
+from numbajit.tracing.capture.called import must_stay
+from numbajit.tracing.capture.history import no_gradient
 from numbajit.tracing.capture.trace import Trace, storages_in
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer, RaggedTracer
 from numbajit.tracing.graph import Node
@@ -83,7 +85,15 @@ def _launch(trace: Trace, kernel: Kernel, settings: Any, stream: Any, arguments:
             "leaves it no derivative. Give that call a jit.custom_vjp.",
         )
 
+    unchecked = [n for n, x in enumerate(pytree.leaves(arguments)) if history and must_stay(x)]
+
     def launch(settings: Any, *values: Any) -> Any:
+        if unchecked:
+            leaves, written = list(pytree.leaves(values)), kernel._written(settings, values)
+            if any(leaves[n] is array for n in unchecked for array in written):
+                reason = "writes to an array that the gradient needs as it is. Give it a copy."
+                raise no_gradient(f"{kernel.__name__} {reason}")
+            unchecked.clear()
         if stream is None:
             return kernel._call(settings, None, *values)
         return kernel._call_in_full(settings, stream, values)
