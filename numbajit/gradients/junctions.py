@@ -7,8 +7,9 @@ a waypoint's gradient may be looked at, it does its own part of the backward ins
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch.utils.weak import TensorWeakRef
@@ -42,18 +43,16 @@ def planned(
     for node in reversed(whole.active):
         before = (depths[x] + (x in waypoints) for x in node.sources if x in depths)
         depths[node] = max(before, default=0)
-    orders = {store.operands[0]: store.layout.order for store in stores}  # type: ignore[union-attr]
+    layouts: dict[Node, Any] = {node: node.layout for node in whole.numbers}
+    layouts |= {store.operands[0]: store.layout for store in stores}
     for depth in sorted({depths[value] for value in whole.results} - {0}):
         own = [store for store in stores if depths[store.operands[0]] == depth]
         results = [store.operands[0] for store in own]
         ends = {*whole.numbers, *(x for x in waypoints if depths.get(x, depth) < depth)}
-        active = walk.ancestry(
-            results,
-            lambda x, ends=ends: () if x in ends else filter(depths.__contains__, x.sources),
-        )
+        active = walk.ancestry(results, functools.partial(_earlier, whole.active, ends))
         inputs = [node for node in active if node in ends]
         read = (x for node in active if node not in ends for x in (node, *node.sources))
-        known = {*whole.saved, *(ends & orders.keys())}
+        known = {*whole.saved, *ends.intersection(waypoints)}
         saved = [
             x for x in reached(filter(needed.__contains__, read), known.__contains__) if x in known
         ]
@@ -61,7 +60,7 @@ def planned(
         pullback = Pullback(
             walk.latest_first(active),
             results,
-            [Primal(x.shape, x.dtype, (x.layout and x.layout.order) or orders[x]) for x in inputs],
+            [Primal(x.shape, x.dtype, layouts[x].order) for x in inputs],  # type: ignore[arg-type]
             {node: number for number, node in enumerate(inputs)},
             saved=tensors + numbers,
         )
@@ -76,12 +75,16 @@ def planned(
         yield Junction(stretch, [x.attribute if x.kind == "array" else slots[x] for x in inputs])
 
 
+def _earlier(active: Collection[Node], ends: Collection[Node], node: Node) -> list[Node]:
+    return [] if node in ends else [source for source in node.sources if source in active]
+
+
 def _detaching(slots: Sequence[int]) -> Action:
     return lambda values: values.update({slot: values[slot].detach() for slot in slots})
 
 
-class _Watched:
-    """The waypoints of one call."""
+class _Onlookers:
+    """Tells whether anything looks at the gradients of one call's waypoints."""
 
     def __init__(self, waypoints: Waypoints) -> None:
         self._waypoints = waypoints
@@ -96,23 +99,23 @@ class _Watched:
         return any(x is None or x._backward_hooks or x.retains_grad for x in shown)
 
 
-class Joined(torch.autograd.Function):
+class JunctionNode(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, stretch: Stretch, values: Slots, watched: _Watched, *_: Any) -> Any:
-        ctx.watched = watched
+    def forward(ctx: Any, stretch: Stretch, values: Slots, onlookers: _Onlookers, *_: Any) -> Any:
+        ctx.onlookers = onlookers
         return Fused.forward(ctx, stretch, values)
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> tuple[Any, ...]:
         nothing = (None,) * len(ctx.needs_input_grad)
-        if not ctx.watched.may_be_looked_at():
+        if not ctx.onlookers.may_be_looked_at():
             return *nothing[:3], *cotangents, *nothing[3 + len(cotangents) :]
         backward, numbers = ctx.rest
         found = backward.gradients(ctx.saved_tensors, numbers, cotangents) or ()
         return *nothing[len(found) :], *found
 
 
-_apply = super(torch.autograd.Function, Joined).apply
+_apply = super(torch.autograd.Function, JunctionNode).apply
 
 
 def joining(junctions: Sequence[Junction], waypoints: Waypoints) -> Action:
@@ -121,17 +124,17 @@ def joining(junctions: Sequence[Junction], waypoints: Waypoints) -> Action:
     def join(values: Slots) -> None:
         # A checkpoint wants each call to save the same tensors.
         if waypoints.shown or waypoints.is_traced_in(values) or packs_saved_tensors():
-            watched = _Watched(waypoints)
+            onlookers = _Onlookers(waypoints)
             for stretch, inputs in junctions:
                 given = [values[slot] for slot in (*stretch.results, *inputs)]
-                made = _apply(stretch, values, watched, *given)
+                made = _apply(stretch, values, onlookers, *given)
                 values.update(zip(stretch.results, made, strict=True))
-            watched.tensors = {slot: TensorWeakRef(values[slot]) for slot in waypoints.slots}
+            onlookers.tensors = {slot: TensorWeakRef(values[slot]) for slot in waypoints.slots}
 
     return join
 
 
-def _refuse(*_: Any) -> None:
+def _refuse(*_: Any) -> NoReturn:
     raise error(RuntimeError, f"A tensor's own gradient may be asked for. {BYPASSED}", caller())
 
 

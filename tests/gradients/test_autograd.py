@@ -155,13 +155,13 @@ def test_a_result_that_was_used_has_its_whole_gradient(leaf, function):
 
 
 def test_the_body_asks_for_gradients_on_the_way(leaf):
-    def f(x):
-        h, total = _both(copy := x.clone())
+    def f(x, scale):
+        h, total = _both((copy := x.clone()) * scale)
         slopes = torch.autograd.grad(total, (h, copy), create_graph=True)
         (flat := h.view(2, 2)).register_hook(lambda g: g * 3)
         return slopes[0] * slopes[1] + flat.exp().sum()
 
-    assert_like_eager(jit(f), [x := leaf(4)], x)
+    assert_like_eager(jit(f), inputs := [leaf(4), leaf(1).sum()], *inputs)
 
 
 def test_the_gradient_of_a_view_that_was_used_is_refused(leaf):
