@@ -36,7 +36,6 @@ def sum_of_tiles(x, out, fault, bits: cute.Constexpr):
         if (ahead := k + STAGES - 1) < count:
             stage = stages[None, None, None, ahead % STAGES]
             inside = cute.elem_less(places[None, None, None, ahead], x.shape)
-            stage.fill(0)
             cute.copy(atom, tiles[None, None, None, ahead], stage, pred=inside)  # starts the copy
             if fault == Fault.CLEARS_LATE:
                 stages[None, None, None, ahead % STAGES] = 0
@@ -100,7 +99,8 @@ def outer_sums(load_a, a, load_b, b, store, out, fault, layout: cute.Constexpr):
     source, targets = partition(store, 0, 1, result, cute.local_tile(out, TILE, (m, n, None)))
     total = cute.make_fragment(4, jit.int32)
     for k in range(count):
-        pipe.consumer_wait(state, pipe.consumer_try_wait(state) if fault != Fault.NO_WAIT else True)
+        is_full = pipe.consumer_try_wait(state)
+        pipe.consumer_wait(state, is_full or fault == Fault.NO_WAIT)
         if fault == Fault.EARLY_RELEASE:
             pipe.consumer_release(state)
         for i in range(4):

@@ -361,7 +361,8 @@ class _Walk:
             if isinstance(value, ModuleType) and package_of(value) in STABLE | CALENDARS:
                 self.add_library_read(value, attributes[position:])
                 return
-            if isinstance(value, enum.Enum) or not has_rebindable_attributes(value):
+            is_member = isinstance(value, enum.EnumType) and name in value.__members__
+            if is_member or isinstance(value, enum.Enum) or not has_rebindable_attributes(value):
                 break
             # If `value.a` is a new wrapper each time, `value.a.b` may still be guarded.
             path.append(name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import sys
 from typing import Any
 
@@ -25,6 +26,8 @@ def member_names(holder: Any) -> set[str]:
     kind = holder if isinstance(holder, type) else type(holder)
     owners = holder, *users_classes(kind)
     names = {name for owner in owners for name in getattr(owner, "__dict__", ())}
+    if isinstance(kind, enum.EnumType):  # no member can be rebound, and the class describes all
+        names -= kind.__members__.keys() - (set() if holder is kind else vars(holder).keys())
     if holder is not kind:
         names -= {"__init__", "__new__", "__post_init__"}
         if "__getattr__" in names:  # which usually looks in some dict

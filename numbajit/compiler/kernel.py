@@ -13,7 +13,12 @@ from numbajit.artifact import Inference, Site
 from numbajit.compiler.frontend.annotations import AnnotatingBuilder
 from numbajit.compiler.frontend.arguments import Parameters
 from numbajit.compiler.frontend.calls import call_in_order
-from numbajit.compiler.frontend.evaluator import Concluded, Evaluator, WatchesFragments
+from numbajit.compiler.frontend.evaluator import (
+    AlignsShared,
+    Concluded,
+    Evaluator,
+    WatchesFragments,
+)
 from numbajit.compiler.frontend.flow import NeverReturns
 from numbajit.compiler.frontend.statements import unusable
 from numbajit.compiler.frontend.values import (
@@ -195,14 +200,17 @@ def lower(request: Request, arch: str = "cpu") -> Lowered:
     # The suffix keeps the name clear of PTX's keywords and of the C library's functions.
     symbol = re.sub(r"[^A-Za-z0-9_]|^(?=\d)", "_", request.name) + "_kernel"
     watched: set[int] = set()
+    aligns = False
     while True:
         unit = _KernelUnit(request, request.facts, arch)
-        unit.evaluator.watched_fragments = watched
+        unit.evaluator.watched_fragments, unit.evaluator.aligns_shared = watched, aligns
         try:
             # The mark of a kernel would give it a calling convention that only a GPU has.
             return lower_unit(unit, symbol, arch != "cpu")
         except WatchesFragments as more:
             watched |= more.args[0]
+        except AlignsShared:
+            aligns = True
 
 
 def lower_unit(unit: Any, symbol: str, is_marked: bool) -> Lowered:

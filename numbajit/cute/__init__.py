@@ -27,6 +27,8 @@ from numbajit.cute.copying import (
     copy,
     make_copy_atom,
     make_tiled_copy,
+    make_tiled_copy_D,
+    make_tiled_copy_S,
     make_tiled_copy_tv,
 )
 from numbajit.cute.launching import jit, kernel
@@ -60,6 +62,7 @@ from numbajit.cute.modes import (
     slice_,
     tile_to_shape,
 )
+from numbajit.cute.printing import printf
 from numbajit.cute.recasting import domain_offset, recast_layout, recast_ptr, recast_tensor
 from numbajit.cute.shapes import Shape, ceil_div, round_up
 from numbajit.cute.structs import struct
@@ -76,6 +79,7 @@ from numbajit.cute.tiling import (
     tiled_divide,
     zipped_divide,
 )
+from numbajit.cute.tma import make_layout_image_mask
 from numbajit.cute.values import ReductionOp, TensorSSA, full, full_like, where, zeros_like
 from numbajit.primitives import casts as _casts
 from numbajit.primitives.base import Constexpr, const_expr
@@ -155,6 +159,7 @@ __all__ = [
     "make_fragment_like",
     "make_identity_tensor",
     "make_layout",
+    "make_layout_image_mask",
     "make_layout_tv",
     "make_mma_atom",
     "make_ordered_layout",
@@ -168,12 +173,15 @@ __all__ = [
     "make_tiled_copy_B",
     "make_tiled_copy_C",
     "make_tiled_copy_C_atom",
+    "make_tiled_copy_D",
+    "make_tiled_copy_S",
     "make_tiled_copy_tv",
     "make_tiled_mma",
     "math",
     "nvgpu",
     "pipeline",
     "prepend",
+    "printf",
     "product_each",
     "raked_product",
     "range_constexpr",

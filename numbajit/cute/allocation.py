@@ -11,15 +11,17 @@ from numbajit.cute import pointers
 from numbajit.cute.algebra import composition
 from numbajit.cute.integers import is_static
 from numbajit.cute.layouts import ComposedLayout, cosize, shape_of
+from numbajit.cute.pointers import BOX_ALIGNMENT
 from numbajit.cute.shapes import Printable
 from numbajit.cute.structs import StructLayout
 from numbajit.cute.tensors import Tensor, as_layout, over_array
 from numbajit.errors import error
-from numbajit.primitives.internal import local_zeros, reserve_shared
+from numbajit.primitives.internal import aligns_shared, local_zeros, reserve_shared
 from numbajit.primitives.records import emit, staged
+from numbajit.runtime.plan import ALIGNMENT
 
-# What TMA needs of a box, and the period of the longest swizzle that the hardware has.
-_BOX_ALIGNMENT, _MOST_ALIGNMENT = 128, 1024
+# The period of the longest swizzle that the hardware has.
+_MOST_ALIGNMENT = 1024
 
 
 def _allocated(allocate: Any, layout: Any, dtype: Any, space: str, least: int = 1) -> Tensor:
@@ -38,10 +40,12 @@ def _allocated(allocate: Any, layout: Any, dtype: Any, space: str, least: int = 
 def _shared_alignment(layout: Any, dtype: Any) -> int:
     """TMA and `wgmma` swizzle addresses, so a swizzled tensor starts where their pattern does."""
     itemsize = dtypes.resolve(dtype).itemsize
+    if not emit(aligns_shared, False):
+        return ALIGNMENT
     if not isinstance(layout, ComposedLayout):
-        return _BOX_ALIGNMENT
+        return BOX_ALIGNMENT
     period = itemsize * layout.inner._period
-    return max(_BOX_ALIGNMENT, min(period, _MOST_ALIGNMENT))
+    return max(BOX_ALIGNMENT, min(period, _MOST_ALIGNMENT))
 
 
 @staged

@@ -184,6 +184,20 @@ def make_tiled_copy_tv(atom: CopyAtom, thr_layout: Layout, val_layout: Layout) -
     return make_tiled_copy(atom, layout_tv, tiler)
 
 
+@staged
+def make_tiled_copy_S(atom: CopyAtom, tiled_copy: TiledCopy) -> TiledCopy:
+    """A tiled copy whose threads hold the elements that they name in another's source."""
+    layout = tiled_copy.atom._as_moved(tiled_copy.layout_tv, True)
+    return make_tiled_copy(atom, layout, tiled_copy.tiler_mn)
+
+
+@staged
+def make_tiled_copy_D(atom: CopyAtom, tiled_copy: TiledCopy) -> TiledCopy:
+    """A tiled copy whose threads hold the elements that they name in another's destination."""
+    layout = tiled_copy.atom._as_moved(tiled_copy.layout_tv, False)
+    return make_tiled_copy(atom, layout, tiled_copy.tiler_mn)
+
+
 def element_flags(pred: Any, source: Tensor, atom: CopyAtom) -> tuple[Any, ...] | None:
     """A flag for each element, from a predicate that has one for each element or for each atom."""
     if pred is None:
@@ -256,9 +270,9 @@ def copy(
 ) -> None:
     """Copy element by element, in the widest accesses that each side allows.
 
-    Where `pred` is false, neither tensor is touched. It is a tensor or values of the same shape,
-    such as `elem_less` gives, or one bool for all. A TMA load counts its bytes at the mbarrier
-    `tma_bar_ptr`, in each of the cluster's blocks whose bit is set in `mcast_mask`.
+    Where `pred` is false, neither tensor is touched, except that `cp.async` writes zeros. It is a
+    tensor or values of the same shape, such as `elem_less` gives, or one bool for all. A TMA load
+    counts its bytes at the mbarrier `tma_bar_ptr`, in each block whose bit is set in `mcast_mask`.
     """
     atom = atom.atom if isinstance(atom, TiledCopy) else atom
     if not isinstance(atom, CopyAtom):

@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import contextvars
 import copy
+import dis
 import enum
 import functools
 import inspect
+import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator, Set
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
@@ -25,6 +28,7 @@ from numbajit.cute.pointers import HostMemory
 from numbajit.cute.recording import Stream
 from numbajit.cute.shapes import Printable
 from numbajit.errors import error
+from numbajit.memo import remember
 from numbajit.primitives.base import DeviceFunction
 from numbajit.primitives.casts import ScalarType
 from numbajit.primitives.records import STAGE, Record, emit, fields_of
@@ -32,6 +36,9 @@ from numbajit.request import Static, constant_key
 
 _SIMPLE = frozenset({int, str, type(None), FunctionType, ScalarType, type})
 _ABSENT = object()
+# By an object's id: its class, names and values at its latest call, and the form that they had.
+_UNCHANGED: dict[int, tuple[tuple[Any, ...], Any]] = {}
+_MOST_UNCHANGED = 256
 # For some of a state's lists and dicts, by their numbers: the items that have changed.
 Changes = list[tuple[int, dict[Any, Any]]]
 
@@ -60,7 +67,7 @@ def _is_opened(kind: Any) -> bool:
 class State:
     """An object's attributes at one moment, down through the lists, dicts and objects in them."""
 
-    def __init__(self, instance: Any) -> None:
+    def __init__(self, instance: Any, form_of: Callable[[Any], Any]) -> None:
         if not hasattr(instance, "__dict__"):
             message = f"{type(instance).__name__} has __slots__, so it cannot have cute methods."
             raise error(TypeError, message)
@@ -69,7 +76,17 @@ class State:
         self._containers: dict[int, Any] = {}
         # The attributes whose values no key can describe.
         self.opaque: list[str] = []
-        self.key = type(instance), self._of_container(vars(instance), "")
+        own = vars(instance)
+        found = type(instance), *own, *own.values()
+        before, self.form = _UNCHANGED.get(id(instance)) or ((), None)
+        if len(found) == len(before) and all(map(operator.is_, found, before)):
+            self._containers[id(own)] = own
+            return
+        # Whether no value can change without being replaced.
+        self._is_frozen = True
+        self.form = form_of((type(instance), self._of_container(own, "")))
+        if self._is_frozen and len(self._containers) == 1 and not self.opaque:
+            remember(_UNCHANGED, id(instance), (found, self.form), _MOST_UNCHANGED)
 
     def _of_container(self, container: Any, name: str) -> Any:
         if id(container) in self._containers:
@@ -103,12 +120,14 @@ class State:
         if kind is MethodType:
             return value.__func__, self._key(value.__self__, name)
         if isinstance(value, set):
+            self._is_frozen = False
             return frozenset(value)
         if value is self.instance or (_is_opened(kind) and not _is_array(value)):
             return kind, self._of_container(vars(value), "")
         if kind.__hash__ is None or _is_array(value):
             self.opaque.append(name)
             return kind
+        self._is_frozen &= kind.__hash__ is object.__hash__ or package_of(kind) in STABLE
         return constant_key(value)
 
     def require_described(self, function: FunctionType, arguments: list[Any]) -> None:
@@ -225,6 +244,24 @@ def for_kernel(function: FunctionType, instance: Any, *others: Any) -> InstanceS
         names = names | more
 
 
+def _takes_instance(function: Any, instance: Any) -> bool:
+    """Whether a class method reads only what the object has too. The cache can describe that."""
+    if type(function) is not FunctionType or not (code := function.__code__).co_argcount:
+        return False
+    first = code.co_varnames[0]
+    for step, after in itertools.pairwise(dis.get_instructions(code)):
+        names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+        if step.opcode in (*dis.haslocal, *dis.hasfree) and first in names:
+            if step.opname != "LOAD_FAST" or after.opname not in ("LOAD_ATTR", "LOAD_METHOD"):
+                return False
+            member = inspect.getattr_static(type(instance), after.argval, property())
+            is_bound = hasattr(member, "__get__")
+            is_bound &= not isinstance(member, classmethod | staticmethod)
+            if is_bound or after.argval in vars(instance):
+                return False
+    return True
+
+
 def _snapshot(instance: Any, names: Set[str], outer: tuple[Any, ...]) -> InstanceSnapshot:
     owners = instance, *users_classes(type(instance))
     own = vars(instance)
@@ -238,6 +275,8 @@ def _snapshot(instance: Any, names: Set[str], outer: tuple[Any, ...]) -> Instanc
         if name in own and value is own[name]:
             if type(value) is MethodType and value.__self__ is instance:
                 kind, value = "method", value.__func__
+        elif isinstance(value, classmethod) and _takes_instance(value.__func__, instance):
+            kind, value = "method", value.__func__
         elif isinstance(value, property):
             kind, value = "property", value.fget
         elif isinstance(value, FunctionType | DeviceFunction):

@@ -106,11 +106,10 @@ class _Recorded(ThreadKernel):
         """`call(settings, *between, *left)`, with the state of any `self` among the settings."""
         if not self._has_instance(left) or left[0] is None:
             return call(settings, *between, *left)
-        state = instances.State(left[0])
+        state = instances.State(left[0], specialization.form_of_state)
         outer = instances.CURRENT.set(state)
         try:
-            form = specialization.form_of_state(state.key)
-            return call((settings[0], form, *settings[2:]), *between, None, *left[1:])
+            return call((settings[0], state.form, *settings[2:]), *between, None, *left[1:])
         finally:
             instances.CURRENT.reset(outer)
 

@@ -102,6 +102,15 @@ class Layout(LayoutLike):
         part, is_element = ComposedLayout(None, 0, self)._sliced(_as_one(coordinate))
         return part.offset if is_element else part.outer
 
+    def get_flat_coord(self, idx: Any) -> Any:
+        """The coordinate at which a layout without gaps has this offset, one integer a mode."""
+
+        def place(mode: Layout) -> Any:
+            places = (0 if shapes.are_same(d, 0) else idx // d % n for n, d in mode._flat)
+            return shapes.offset_of(places, shapes.compact_strides(leaves(mode.shape)))
+
+        return tuple(map(place, self._modes)) if isinstance(self.shape, tuple) else place(self)
+
     def __getitem__(self, mode: int) -> Layout:
         return _mode_of(self, [mode])
 

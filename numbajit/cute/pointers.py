@@ -12,7 +12,7 @@ from numbajit import dtypes
 from numbajit.arrays.transfer import read_view
 from numbajit.arrays.view import View
 from numbajit.cute import shapes
-from numbajit.cute.integers import integer, is_static, multiple_of
+from numbajit.cute.integers import integer, is_static, multiple_of, require
 from numbajit.cute.layouts import Layout, Swizzle
 from numbajit.cute.shapes import Basis, Printable, printed
 from numbajit.errors import error
@@ -23,6 +23,8 @@ from numbajit.runtime.plan import ALIGNMENT, Buffer
 
 GLOBAL, SHARED, REGISTERS = "gmem", "smem", "rmem"
 _REGISTER_BYTES = 4
+# The bytes that TMA needs a box in shared memory to be aligned to.
+BOX_ALIGNMENT = 128
 
 
 class HostMemory:
@@ -44,6 +46,8 @@ class Pointer(Printable):
     origin: Any
     offset: Any = 0
     swizzle: Swizzle | None = None
+    # Where paths meet, the compiler keeps what divides its integers, as wide accesses need that.
+    _keeps_multiples = True
 
     def __add__(self, offset: Any) -> Pointer:
         offset = integer(offset, "An offset")
@@ -54,6 +58,25 @@ class Pointer(Printable):
             return replace(self, origin=self.origin + offset)
         periods = offset - offset % period if is_static(offset) else 0
         return replace(self, origin=self.origin + periods, offset=self.offset + (offset - periods))
+
+    def align(self, min_align: int) -> Pointer:
+        """The same pointer, which must be at a multiple of this many bytes, up to 16.
+
+        Kernels know how their pointers are aligned, so this only checks. It never moves one.
+        """
+        unit = max(1, min(min_align, ALIGNMENT) * 8 // self.dtype.width)
+        problem = f"{self} is not aligned to {min_align} bytes."
+        for number in (self.alignment, self.origin + self.offset):
+            if multiple_of(number, unit) < unit:
+                require(number % unit == 0, problem)
+        return self
+
+    def _swizzled(self, swizzle: Swizzle, offset: Any = 0) -> Pointer:
+        """The same place, as the start of a swizzle's pattern."""
+        if self.swizzle and not shapes.are_same(self.offset, 0):
+            message = f"Cannot put {swizzle} on a pointer that is partway through {self.swizzle}."
+            raise error(TypeError, f"{message} Take the iterator of the whole tensor.")
+        return replace(self, origin=self.origin + self.offset, offset=offset, swizzle=swizzle)
 
     def _position(self, offset: Any) -> Any:
         return self.origin + (self.swizzle(offset) if self.swizzle else offset)

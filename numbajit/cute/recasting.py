@@ -90,12 +90,9 @@ def recast_ptr(ptr: Any, swizzle_: Swizzle | None = None, dtype: Any = None) -> 
         _rescaled(each, new, old, problem) for each in (ptr.alignment, ptr.origin, ptr.offset)
     )
     swizzle = ptr.swizzle and _recast_swizzle(ptr.swizzle, new, old)
-    if swizzle_ is not None and swizzle_ != swizzle:
-        if swizzle is not None:
-            raise error(TypeError, f"Cannot put {swizzle_} on a pointer that has {swizzle}.")
-        origin, offset, swizzle = origin + offset, 0, swizzle_
     moved = {"alignment": alignment, "origin": origin, "offset": offset}
-    return replace(ptr, dtype=kind, swizzle=swizzle, **moved)
+    recast = replace(ptr, dtype=kind, swizzle=swizzle, **moved)
+    return recast if swizzle_ is None or swizzle_ == swizzle else recast._swizzled(swizzle_)
 
 
 @staged

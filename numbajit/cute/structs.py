@@ -9,11 +9,13 @@ from typing import Any
 
 from numbajit.cute.integers import integer, require
 from numbajit.cute.layouts import cosize
+from numbajit.cute.pointers import BOX_ALIGNMENT
 from numbajit.cute.recasting import recast_ptr
-from numbajit.cute.shapes import Printable
+from numbajit.cute.shapes import Printable, round_up
 from numbajit.cute.tensors import Tensor, as_layout, make_tensor
 from numbajit.cute.values import scalar_type
 from numbajit.errors import caller, error
+from numbajit.runtime.plan import ALIGNMENT
 
 
 class _Range(Printable):
@@ -43,11 +45,18 @@ class StructLayout(Printable):
     _names: str
     _ranges: tuple[_Range, ...]
 
+    def size_in_bytes(self) -> int:
+        """Bytes that are sure to hold it, with the padding that TMA would need."""
+        end = 0
+        for each in self._ranges:
+            start = round_up(end, max(each.alignment, BOX_ALIGNMENT))
+            end = start + round_up(each.count * each.dtype.width // 8, ALIGNMENT)
+        return end
+
     def __getattr__(self, name: str) -> _Range:
         names = vars(self).get("_names", "").split()
         if name not in names:
-            hint = " A launch needs no smem=." if name == "size_in_bytes" else ""
-            raise error(AttributeError, f"A struct of {', '.join(names)} has no '{name}'.{hint}")
+            raise error(AttributeError, f"A struct of {', '.join(names)} has no '{name}'.")
         return self._ranges[names.index(name)]
 
     def _printed(self) -> Iterator[Any]:

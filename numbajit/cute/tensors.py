@@ -79,6 +79,31 @@ class Tensor(LayoutLike):
         strides = shapes.mapped(lambda n: n if n in (0, 1) else Extent(n), self.stride)
         return Tensor(start, Layout(shapes.mapped(Extent, self.shape), strides))
 
+    def mark_compact_shape_dynamic(
+        self, mode: int, stride_order: Any = None, divisibility: int = 1
+    ) -> Tensor:
+        """The same tensor, but kernels get one mode's extent at run time, and the strides past it.
+
+        `divisibility` is checked. So is `stride_order`, which lists the modes from the slowest.
+        """
+        if STAGE.get() is not None:
+            raise error(TypeError, "Call mark_compact_shape_dynamic() on the host.")
+        modes = self._layout._flat
+        if len(modes) != len(self._layout._modes) or not 0 <= mode < len(modes):
+            raise error(ValueError, f"{self.layout} must be flat, and have a mode {mode}.")
+        order = stride_order or sorted(range(len(modes)), key=lambda at: -abs(modes[at][1]))
+        steps = [abs(modes[at][1]) for at in order if 0 <= at < len(modes) and modes[at][0] > 1]
+        if sorted(order) != [*range(len(modes))] or steps != sorted(steps, reverse=True):
+            raise error(ValueError, f"{order} is not the order of the strides of {self.layout}.")
+        if modes[mode][0] % divisibility:
+            message = f"Mode {mode} of {self.layout} is no multiple of {divisibility}."
+            raise error(ValueError, message)
+        slower = order[: list(order).index(mode)]
+        shape = [Extent(n) if at == mode else n for at, (n, _) in enumerate(modes)]
+        stride = [Extent(n) if at in slower else n for at, (_, n) in enumerate(modes)]
+        parts = (shapes.nested_like(self.shape, part) for part in (shape, stride))
+        return Tensor(self.iterator, Layout(*parts))
+
     def load(self) -> TensorSSA:
         """Read all the elements, in the widest accesses that the layout allows."""
         return self._read(None)
@@ -274,11 +299,9 @@ def make_tensor(iterator: Any, layout: Any) -> Tensor:
         raise error(TypeError, f"The layout {layout} does not go with the iterator {iterator}.")
     if not isinstance(layout, ComposedLayout):
         return Tensor(iterator, layout)
-    old = iterator
-    if not isinstance(old, Pointer) or old.swizzle:
-        raise error(TypeError, f"Cannot put the swizzle of {layout} on a swizzled iterator.")
-    start = replace(old, origin=old.origin + old.offset, offset=layout.offset, swizzle=layout.inner)
-    return Tensor(start, layout.outer)
+    if not isinstance(iterator, Pointer):
+        raise error(TypeError, f"Cannot put the swizzle of {layout} on coordinates.")
+    return Tensor(iterator._swizzled(layout.inner, layout.offset), layout.outer)
 
 
 @staged

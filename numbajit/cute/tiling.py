@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 from numbajit.cute import drawing, shapes
 from numbajit.cute.algebra import A, by_mode, compose, fill_in, right_inverse
 from numbajit.cute.integers import integer
-from numbajit.cute.layouts import Layout, arranged, cosize, joined, offsets_of, plain, size
+from numbajit.cute.layouts import (
+    ComposedLayout,
+    Layout,
+    arranged,
+    cosize,
+    joined,
+    offsets_of,
+    plain,
+    size,
+)
 from numbajit.cute.shapes import Shape, are_same, text, top_level
 from numbajit.errors import error
 from numbajit.primitives.records import staged
@@ -173,14 +182,26 @@ def _projected(items: Any, projection: Any) -> Any:
 def local_tile(tensor: A, tiler: Any, coord: Any, proj: Any = None) -> A:
     """The tile at `coord`. A None in `coord` keeps that mode of tiles, after the tile's own.
 
-    Where `proj` has None, that item of `tiler` and of `coord` is left out.
+    Where `proj` has None, that item of `tiler` and of `coord` is left out. Items of `coord` past
+    those of `proj` select in the tensor's further modes, such as a batch.
     """
-    tiler, coord = _projected(tiler, proj), _projected(coord, proj)
+    further = () if proj is None else top_level(coord)[len(top_level(proj)) :]
+    coord = (
+        (*_projected(coord[: -len(further)], proj), *further)
+        if further
+        else _projected(coord, proj)
+    )
+    tiler = _projected(tiler, proj)
     tile, rest = _divided(tensor, tiler, "local_tile")
     if isinstance(coord, tuple):
         coord += (None,) * (len(rest._modes) - len(coord))
     within = (None,) * len(tile.shape) if isinstance(tile.shape, tuple) else None
-    return tensor._around(joined([tile, rest]))._part((within, coord))
+    tiles = joined([tile, rest])
+    # A grid of whole clusters has blocks past the last tile, whose coordinates TMA clips.
+    if all(isinstance(step, shapes.Basis) for step in shapes.leaves(rest.stride)):
+        part = ComposedLayout(None, 0, tiles)._part((within, coord))
+        return tensor._around(part.outer, part.offset)
+    return tensor._around(tiles)._part((within, coord))
 
 
 @staged

@@ -12,20 +12,21 @@ from numbajit.cute.algebra import by_mode, coalesce, compose, right_inverse
 from numbajit.cute.copying import CopyAtom, CopyOp
 from numbajit.cute.integers import integer, is_known, is_static, multiple_of
 from numbajit.cute.layouts import ComposedLayout, Layout, Swizzle, joined, plain, size
-from numbajit.cute.pointers import Counter, HostMemory, Pointer
+from numbajit.cute.pointers import BOX_ALIGNMENT, Counter, HostMemory, Pointer
 from numbajit.cute.shapes import Basis, are_same, leaves, text
 from numbajit.cute.synchronization import barrier_place, elect_one
 from numbajit.cute.tensors import Tensor, make_identity_tensor
 from numbajit.driver.tensor_maps import MOST_AXES, TensorMap
 from numbajit.errors import error
 from numbajit.primitives import asynchronous
+from numbajit.primitives.internal import aligns_shared
 from numbajit.primitives.records import branch, emit, staged
 from numbajit.request import MOST_BLOCKS_PER_CLUSTER
 from numbajit.runtime.plan import Mapped
 
 _LONGEST_SIDE = 256
 # Global addresses and rows come in units of 16 bytes, and a box starts at a multiple of 128.
-_UNIT, _BOX_ALIGNMENT = 16, 128
+_UNIT = 16
 _LONGEST_AXIS, _LONGEST_STRIDE = 1 << 31, 1 << 40
 
 
@@ -126,14 +127,15 @@ class TmaAtom(CopyAtom):
 
     def _place(self, pointer: Pointer) -> asynchronous.Place:
         """TMA swizzles addresses, and a tensor its offsets, so the pattern must start with them."""
+        emit(aligns_shared, True)
         itemsize, bits = dtypes.resolve(self.value_type).itemsize, getattr(self._swizzle, "bits", 0)
-        period, unit = (_BOX_ALIGNMENT << bits) // itemsize, _BOX_ALIGNMENT // itemsize
+        period, unit = (BOX_ALIGNMENT << bits) // itemsize, BOX_ALIGNMENT // itemsize
         is_aligned = multiple_of(pointer.origin, min(period, pointer.alignment)) == period
         if not is_aligned or multiple_of(pointer.offset, unit) < unit:
             raise error(
                 ValueError,
                 f"For TMA, a shared tensor must start at a multiple of {period * itemsize} bytes, "
-                f"and each box in it at one of {_BOX_ALIGNMENT}. Allocate it with "
+                f"and each box in it at one of {BOX_ALIGNMENT}. Allocate it with "
                 "cute.make_shared_tensor, and pad its stages.",
             )
         return pointers.kernel_memory(pointer), pointer.origin + pointer.offset
@@ -265,11 +267,11 @@ def make_tiled_tma_atom(
         wanted = f"the {span} bytes that its swizzle spans" if span else f"a multiple of {_UNIT}"
         message = f"TMA cannot move a tile of {smem_layout}: its rows have {row} bytes, and must"
         raise error(ValueError, f"{message} have {wanted}, in elements of at most 8.")
-    if not is_whole and math.prod(box.values()) * itemsize % _BOX_ALIGNMENT:
+    if not is_whole and math.prod(box.values()) * itemsize % BOX_ALIGNMENT:
         raise error(
             ValueError,
             f"TMA would move a tile of {smem_layout} in boxes of {text(tuple(box.values()))}, but "
-            f"each must start at a multiple of {_BOX_ALIGNMENT} bytes. Use a larger tile.",
+            f"each must start at a multiple of {BOX_ALIGNMENT} bytes. Use a larger tile.",
         )
     box |= {axis: 1 for axis in range(rank) if axis not in box}
     mapped = _mapped(gmem_tensor, box, span, isinstance(op, CopyBulkTensorTileS2GOp))
@@ -309,6 +311,12 @@ def tma_partition(
         return tensor._around(joined([own, *rest]), others(cta_layout(cta_coord)))
 
     return part(smem_tensor), part(gmem_tensor)
+
+
+@staged
+def make_layout_image_mask(lay: Layout, coord: Any, mode: int) -> Any:
+    """`create_tma_multicast_mask`, under the name that it has outside `cpasync`."""
+    return create_tma_multicast_mask(lay, coord, mode)
 
 
 @staged

@@ -69,6 +69,11 @@ class TensorSSA(Printable):
         """A type such as `jit.float32`."""
         return scalar_type(emit(dtype_of, self._some_items()[0]))
 
+    @property
+    def dtype(self) -> casts.ScalarType:
+        """The same as `element_type`."""
+        return self.element_type
+
     def to(self, dtype: Any) -> TensorSSA:
         """The values, converted as `astype` converts."""
         return self._elementwise(casts.cast, self, dtype)

@@ -160,6 +160,9 @@ def _add_in_pair(element: Any, value: Any, position: int, extent: int) -> Any:
     dtype, is_high = dtype_of(element), misalignment(element, 2)
     if not 0 <= position + 1 - 2 * is_high < extent:
         return _atomic("add", element, value)
+    # The sum would change the bits of a NaN, which may be another type's data.
+    if (neighbour := advance(element, 1 - 2 * is_high)[()]) != neighbour:
+        return _atomic("add", element, value)
     shift = uint32(16 * is_high)
     terms = uint32(_bits(value)) << shift | uint32(0x8000_0000) >> shift
     old = operation(_pair_operation(dtype), advance(element, -is_high), terms)

@@ -37,6 +37,8 @@ from numbajit.primitives.casts import cast
 from numbajit.primitives.internal import dtype_of, is_weak, with_weakness
 
 Getter = Callable[[Evaluator, Any], Value]
+# The last two are CuTe DSL's spellings.
+_CASTS = {"view": bit_cast, "bitcast": bit_cast, "to": cast}
 
 
 def _size(evaluator: Evaluator, array: Array) -> Value:
@@ -123,8 +125,8 @@ def _get_attribute(evaluator: Evaluator, owner: Value, attribute: Value) -> Valu
             raise _missing(owner, name, records.public_names(owner.kind))
     if found := members.find(evaluator, owner, name):
         return found
-    if name == "view" and isinstance(owner, Number):  # last, as a user may have defined it
-        return Partial(Constant(bit_cast), (owner,))
+    if name in _CASTS and isinstance(owner, Number):  # last, as a user may have defined it
+        return Partial(Constant(_CASTS[name]), (owner,))
     if isinstance(owner, Opaque) and (found := foreign.attribute(evaluator, owner, name)):
         return found
     raise _missing(

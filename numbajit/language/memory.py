@@ -12,7 +12,7 @@ from typing import Any, cast
 from numbajit import dtypes
 from numbajit.arrays.view import contiguous_strides
 from numbajit.compiler.frontend.calls import macro, require_known
-from numbajit.compiler.frontend.evaluator import Evaluator
+from numbajit.compiler.frontend.evaluator import AlignsShared, Evaluator
 from numbajit.compiler.frontend.values import (
     NONE,
     Allocation,
@@ -35,7 +35,7 @@ from numbajit.language.checks import watch_local_allocation
 from numbajit.language.indexing import require_own_threads
 from numbajit.primitives import control
 from numbajit.primitives import memory as stubs
-from numbajit.primitives.internal import Template, local_zeros, reserve_shared
+from numbajit.primitives.internal import Template, aligns_shared, local_zeros, reserve_shared
 from numbajit.request import MOST_LOCAL_BYTES, MOST_STATIC_SHARED_BYTES
 
 _MOST_REGISTERS = 256
@@ -164,6 +164,13 @@ def _allocate_shared(
         message = f"alignment must be a power of two up to {_ALIGNMENTS[-1]}, got {boundary!r}."
         raise error(ValueError, message)
     return _allocate(evaluator, given[0], given[1], boundary or 1)
+
+
+@macro(aligns_shared)
+def _aligns_shared(evaluator: Evaluator, is_needed: Value) -> Value:
+    if known(is_needed) and not evaluator.aligns_shared:
+        raise AlignsShared
+    return Constant(evaluator.aligns_shared)
 
 
 @macro(reserve_shared)

@@ -18,7 +18,7 @@ from numbajit.compiler.ir.graph import Call, Literal, Operand
 from numbajit.compiler.ir.instructions import BYTES, I32, I64, call_external, constant_bytes
 from numbajit.errors import error
 from numbajit.primitives.casts import cast, float64
-from numbajit.primitives.internal import dtype_of
+from numbajit.primitives.internal import dtype_of, formatted
 
 _MOST_ARGUMENTS = 32
 _SPEC = re.compile(r"([<>]?)([+ ]?)(0?)(\d*)(\.\d+)?([dxXoeEfFgG]?)")
@@ -66,6 +66,9 @@ def _print(
     operands = [operand for operand, _ in arguments]
     evaluator.builder.emit("call", operands, [], Call(emit, False, "print"))
     return NONE
+
+
+macro(formatted)(lambda evaluator, value, spec: text.formatted(evaluator, [(value, spec)]))
 
 
 def _string(value: Value, name: str, default: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import math
 from typing import Any
 
 from numbajit import dtypes
@@ -39,6 +40,18 @@ class ScalarType:
     def width(self) -> int:
         """The bits that an element takes in memory."""
         return dtypes.BY_NAME[self.name].bits
+
+    @property
+    def zero(self) -> Any:
+        """The number 0, of this type."""
+        return self.dtype.type(0)
+
+    @property
+    def inf(self) -> Any:
+        """Positive infinity, of a real type that has it."""
+        if dtypes.BY_NAME[self.name].kind != "f" or self is float8_e4m3fn:
+            raise AttributeError(f"{self.name} has no infinity.")
+        return self.dtype.type(math.inf)
 
     @property
     def _numba_type_(self) -> Any:

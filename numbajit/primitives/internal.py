@@ -110,6 +110,16 @@ def reserve_shared(count: int, dtype: Any, alignment: int = 16) -> Any:
 
 
 @in_kernel
+def aligns_shared(is_needed: bool) -> bool:
+    """Whether shared tensors are aligned for TMA and `wgmma`, as they are once that is needed."""
+
+
+@in_kernel
+def formatted(value: Any, spec: str) -> Any:
+    """One field of an f-string."""
+
+
+@in_kernel
 def address_of(array: Any) -> int:
     """Where an array starts."""
 

@@ -322,11 +322,6 @@ def load_into(target, atom, tile):
     cute.copy(atom, source, to, tma_bar_ptr=barrier())
 
 
-def elected(*_):
-    with arch.elect_one():
-        arch.fence_proxy()
-
-
 MISUSES = {
     "needs tma_bar_ptr": lambda x, atom, tile: cute.copy(atom, tile, shared(ROWS)),
     "Take both tensors from tma_partition": lambda x, atom, tile: cute.copy(
@@ -350,7 +345,6 @@ MISUSES = {
     "barrier_id must be from 0 to 15": lambda *_: arch.barrier(barrier_id=16),
     "a multiple of 32, got 48": lambda *_: arch.barrier(barrier_id=1, number_of_threads=48),
     "kind must be among": lambda *_: arch.fence_proxy("alias"),
-    "Write 'if cute.arch.elect_one": elected,
     "number of groups": lambda *_: arch.cp_async_wait_group(arch.thread_idx().x),
 }
 

@@ -80,7 +80,10 @@ def _pass_phase(block: int, thread: int, row: Any, gives_up: bool) -> bool:
     """Make a thread ready if the phase that it waits for can complete, or if it gives up."""
     own = thread_of(block, thread)
     barrier = barrier_words(own[AWAITED])
-    if barrier[PHASE] <= own[records.AWAITED_PHASE] and barrier[records.EXPECTED_BYTES]:
+    # A thread's first try does not wait, so that the checker finds code that ignores its answer.
+    if member(block)[native.CHECKER] and own[records.MAY_GIVE_UP] and own[records.TRIES] == 1:
+        gives_up = True
+    elif barrier[PHASE] <= own[records.AWAITED_PHASE] and barrier[records.EXPECTED_BYTES]:
         pending.complete_phase(block, int(own[AWAITED]))
     row[native.OFFERED] = has_completed = barrier[PHASE] > own[records.AWAITED_PHASE]
     if has_completed:

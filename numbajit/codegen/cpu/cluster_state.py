@@ -52,13 +52,15 @@ FIRST, LAST, OPEN_GROUP, QUEUE_WORDS = range(4)
     AWAITED_PHASE,
     WAIT_SITE,
     MAY_GIVE_UP,
+    # How many of its waits could have given up.
+    TRIES,
     # How often it has let its warp's first lane act for it, and where it last did.
     ELECTIONS,
     ELECTION_SITE,
     CLUSTER_ARRIVALS,
     CLUSTER_WAITS,
     _QUEUES,
-) = range(9)
+) = range(10)
 THREAD_WORDS = _QUEUES + QUEUES * QUEUE_WORDS
 # A barrier's words. It starts with the queue of its TMA loads.
 (

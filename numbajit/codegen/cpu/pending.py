@@ -128,6 +128,7 @@ def _await(block: int, thread: int, site: int, barrier: int, phase: int, gives_u
     own = thread_of(block, thread)
     own[records.AWAITED], own[records.AWAITED_PHASE] = barrier, phase
     own[records.WAIT_SITE], own[records.MAY_GIVE_UP] = site, gives_up
+    own[records.TRIES] += gives_up
 
 
 def _warpgroup_barrier(block: int, thread: int) -> int:

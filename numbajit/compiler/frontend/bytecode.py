@@ -13,7 +13,7 @@ import re
 from types import CodeType
 from typing import Any, NamedTuple
 
-from numbajit.compiler.frontend import stack_machine
+from numbajit.compiler.frontend import elections, stack_machine
 from numbajit.compiler.frontend.control_flow import ControlFlow
 from numbajit.compiler.frontend.tail_merging import rejoined
 from numbajit.compiler.numba_bridge.interpreter import FORMAT_WITH_SPEC, translate
@@ -63,6 +63,7 @@ def read(code: CodeType) -> Translation:
 @functools.lru_cache(maxsize=1024)
 def _read(code: CodeType, filename: str) -> Translation:
     if not is_ours(filename):
+        code = elections.as_conditions(code)
         _refuse_unsupported(code)
     try:
         blocks, numba_ir = translate(_with_plain_formats(rejoined(code)))
@@ -124,8 +125,6 @@ def _refuse_unsupported(code: CodeType) -> None:
             break
         line = (instruction.positions and instruction.positions.lineno) or line
         advice = _NO_HANDLERS if instruction.offset in protected else _objection_to(instruction)
-    if advice is _NO_HANDLERS and "elect_one" in code.co_names:
-        advice = "Kernels cannot use 'with'. Write 'if cute.arch.elect_one():' instead."
     if advice:
         raise error(TypeError, advice, [Location(code.co_filename, line, code.co_name)])
 

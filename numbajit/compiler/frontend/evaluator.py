@@ -57,6 +57,10 @@ class WatchesFragments(Exception):
     """Starts a compile again, in which the checker watches the allocations with these numbers."""
 
 
+class AlignsShared(Exception):
+    """Starts a compile again, in which shared tensors are aligned for TMA and `wgmma`."""
+
+
 class Evaluator:
     def __init__(self, options: Options, facts: LaunchFacts, arch: str | None = None) -> None:
         # "cpu", or a GPU's. None where only types are wanted, or plain Numba is the caller.
@@ -94,6 +98,8 @@ class Evaluator:
         self.watches = options.check and arch == "cpu"
         self.watched_sites: dict[Site, int] = {}
         self.watched_fragments: set[int] = set()
+        # Whether shared tensors may be padded. A launch's `smem=` may leave no room for that.
+        self.aligns_shared = True
         # Whether an array goes to code whose accesses the checker cannot see.
         self.lends_arrays = False
         # Whether a global device array is used, which any argument may overlap.

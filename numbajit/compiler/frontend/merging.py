@@ -31,7 +31,7 @@ from numbajit.compiler.frontend.values import (
     operand_key,
     operands_of,
 )
-from numbajit.compiler.ir.graph import Block, Jump, Operand, Variable
+from numbajit.compiler.ir.graph import Block, Jump, Operand, Variable, multiple_of
 from numbajit.compiler.ir.operations import PointerType
 from numbajit.dtypes import DType, promote, uint64
 from numbajit.request import constant_key
@@ -198,12 +198,13 @@ class Meeting:
             for member, given_member in zip(value.members, given.members, strict=True):
                 yield from self._pairs(member, given_member)
 
-    def _number(self, dtype: DType, weak: bool) -> Number:
+    def _number(self, dtype: DType, weak: bool, multiple: int = 1) -> Number:
         parts = tuple(Variable(dtype.real) for _ in range(2 if dtype.kind == "c" else 1))
+        parts[0].multiple = multiple
         self._parameters.add(number := Number(dtype, parts, weak))
         return number
 
-    def _join(self, old: Value, new: Value) -> Value:
+    def _join(self, old: Value, new: Value, keeps_multiples: bool = False) -> Value:
         if old is new or isinstance(old, Unusable):
             return old
         if isinstance(new, Unusable):
@@ -217,7 +218,10 @@ class Meeting:
             if not common[1] and self.evaluator.follows_numba:  # where no number is weak
                 common = promote(*(self.builder.type_of(value)[0] for value in (old, new))), False
             fits = old in self._parameters and self.builder.type_of(old) == common
-            return old if fits else self._number(*common)
+            if not (keeps_multiples and common[0].is_integer):
+                return old if fits else self._number(*common)
+            before, now = (multiple_of(self.builder.number(each).operand) for each in (old, new))
+            return old if fits and before <= now else self._number(*common, min(before, now))
         old, new = self._in_one_form(old, new)
         if isinstance(old, Opaque) and isinstance(new, Opaque):
             types = {old.operand.type, new.operand.type}
@@ -265,7 +269,8 @@ class Meeting:
     def _join_members(self, old: Composite, new: Composite) -> Value:
         outer = self._keeps_types
         self._keeps_types = outer and dialects.holds_values(old)
-        members = list(map(self._join, old.members, new.members))
+        keeps = getattr(getattr(old, "kind", None), "_keeps_multiples", False)
+        members = [self._join(*pair, keeps) for pair in zip(old.members, new.members, strict=True)]
         self._keeps_types = outer
         if unusable := [member for member in members if isinstance(member, Unusable)]:
             advice = getattr(getattr(old, "kind", None), "_if_paths_differ", None)

@@ -128,7 +128,7 @@ class Frame:
         return _usable(name, self.locals.get(name))
 
     def _literal(self, name: str) -> Value:
-        """Where an array is expected, a list that is written out serves as a tuple does."""
+        """Where an array or a shape is expected, a list that is written out serves as a tuple."""
         value = self.locals.get(name)
         is_list = isinstance(value, Unusable) and value.advice == bytecode.LIST_ADVICE
         return Tuple(value.items) if is_list else self.read(name)  # type: ignore[union-attr]
@@ -213,11 +213,13 @@ class Frame:
 
     def _call(self, expression: Statement) -> Value:
         callee = getattr(self.locals.get(expression.func), "value", None)
-        is_numpys = getattr(callee, "__module__", None) in ("numpy", "numpy.linalg")
-        arguments = [*map(self._literal if is_numpys else self.read, expression.args)]
+        module = str(getattr(callee, "__module__", None))
+        takes_lists = module in ("numpy", "numpy.linalg") or module.startswith("numbajit.cute.")
+        read = self._literal if takes_lists else self.read
+        arguments = [*map(read, expression.args)]
         if expression.vararg is not None:
             arguments += self.items(self.read(expression.vararg))
-        keywords = {name: self.read(value) for name, value in expression.kws}
+        keywords = {name: read(value) for name, value in expression.kws}
         keywords |= self._dict_items(expression.varkwarg)
         return self.evaluator.call(self.read(expression.func), arguments, keywords)
 

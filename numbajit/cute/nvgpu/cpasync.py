@@ -100,6 +100,7 @@ class AsyncCopyAtom(CopyAtom):
                 emit(store_at, target, to + step, emit(load_at, source, at + step, 1))
 
             def singly() -> None:  # an atom that crosses the array's edge is copied at once
+                emit(store_at, target, to, (emit(self.value_type, 0),) * len(own))
                 for step, flag in enumerate(own if len(distinct) > 1 else ()):
                     branch(flag, lambda step=step: one(step), lambda: None)  # type: ignore[misc]
 

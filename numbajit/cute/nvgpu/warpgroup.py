@@ -17,6 +17,7 @@ from numbajit.cute.shapes import Shape, are_same, text
 from numbajit.cute.tensors import Tensor
 from numbajit.errors import error
 from numbajit.primitives import casts
+from numbajit.primitives.internal import aligns_shared
 from numbajit.primitives.matrices import (
     CORE_BYTES,
     CORE_ROWS,
@@ -187,6 +188,7 @@ class _WarpgroupOp(TensorCoreOp):
                 f"tile_to_shape, from make_smem_layout_atom(SmemLayoutAtomKind.{major.name}_...).",
             )
         # The hardware swizzles addresses, so the pattern must start where the tensor's does.
+        emit(aligns_shared, True)
         run = CORE_BYTES // itemsize
         period = CORE_ROWS * width // itemsize if bits else run
         for number, unit in (
