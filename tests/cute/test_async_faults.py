@@ -43,7 +43,7 @@ FOUND_BY_THE_CHECKER = {
     Fault.NO_COMMIT: (ring, "Read before the wait", "+= ring[", "copy(atom"),
     Fault.CLEARS_LATE: (ring, "Write before the wait", "] = 0", "copy(atom"),
     Fault.NO_BARRIER: (ring, "Read before the wait", "+= ring[", "copy(atom"),
-    Fault.NO_BARRIER_BEFORE_REFILL: (ring, "Data race", "stage.fill", "+= ring["),
+    Fault.NO_BARRIER_BEFORE_REFILL: (ring, "Refilled too early", "starts the copy", "+= ring["),
     Fault.NO_WAIT: (pipelined, "Read before the wait.* a TMA load", "+= ring_a[", "copy(load_a"),
     Fault.EARLY_RELEASE: (pipelined, "Refilled too early", "copy(load_a", "+= ring_a["),
     Fault.NO_TAIL: (pipelined, "Ended too early", "consumer_release"),
