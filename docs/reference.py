@@ -46,7 +46,7 @@ _SECTIONS = [
     ("Loops and choices", "language.md#loop-forms", "primitives.control"),
     ("Random numbers", "language.md#random-numbers", "primitives.random"),
     ("Extending", "extending.md", "extending primitives.external primitives.records"),
-    ("CuTe kernels", "cute.md", "cute.launching cute.compiling cute.arch"),
+    ("CuTe kernels", "cute.md", "cute.launching cute.compiling cute.printing cute.arch"),
     ("CuTe layouts", "layouts.md", "cute.layouts cute.shapes cute.algebra cute.tiling cute.modes"),
     (
         "CuTe tensors",

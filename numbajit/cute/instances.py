@@ -78,6 +78,7 @@ class State:
         self.opaque: list[str] = []
         own = vars(instance)
         found = type(instance), *own, *own.values()
+        self.form: Any
         before, self.form = _UNCHANGED.get(id(instance)) or ((), None)
         if len(found) == len(before) and all(map(operator.is_, found, before)):
             self._containers[id(own)] = own

@@ -25,7 +25,8 @@ def printf(*args: Any) -> None:
     fields = list(_FIELD.finditer(template))
     if (count := sum(field[0] != "%%" for field in fields)) != len(values):
         raise error(TypeError, f"The format {args[0]!r} takes {count} values, got {len(values)}.")
-    parts, done = [], 0
+    parts: list[Any] = []
+    done = 0
     for field in fields:
         spec, is_left, options, letter = field.groups("")
         letter = {"i": "d", "u": "d", "s": ""}.get(letter, letter)

@@ -31,7 +31,7 @@ def barrier_place(pointer: Any) -> asynchronous.Place:
 
 @staged
 def elect_one() -> Any:
-    """True in the first lane of the warp, and False in the others."""
+    """True in the warp's first lane only. Under `with`, only that lane runs the body."""
     return emit(asynchronous.elect_lane)
 
 
