@@ -13,9 +13,13 @@ from numbajit.primitives.records import STAGE, emit, staged
 _FIELD = re.compile(r"%%|\{(?::([^{}]*))?\}|%(-?)([+ 0]*\d*(?:\.\d+)?)[hlz]*([diuxXoeEfFgGs])")
 
 
-@staged
 def printf(*args: Any) -> None:
     """Print a line in a kernel: values, or a format with `{}` or C's `%d` and then its values."""
+    _print(args)
+
+
+@staged
+def _print(args: tuple[Any, ...]) -> None:
     if STAGE.get() is None:
         raise error(TypeError, "printf() works in kernels. On the host, use print().")
     if not args or not isinstance(args[0], str):
