@@ -42,7 +42,7 @@ def linear_gelu(a, b, bias, out):
 
 @jit.tiled(fastmath=True)
 def attention(q, k, v, out, causal: jit.Constexpr):
-    scale = math.log2(math.e) / math.sqrt(q.shape[3])
+    scale = math.log2(math.e) / np.sqrt(np.float32(q.shape[3]))
     for b, h, i in jit.tiles(q.shape[:3], (None, None, 128)):
         total = np.zeros_like(q[b, h, i], dtype=np.float32)
         top = np.full((i.stop - i.start, 1), -np.inf, np.float32)

@@ -20,6 +20,7 @@ from numbajit.tile.frontend.context import TileContext
 from numbajit.tile.frontend.values import TileValue
 from numbajit.tile.gpu.lowering import GpuLowering
 from numbajit.tile.gpu.product_lowering import ProductLowering
+from numbajit.tile.gpu.rewrites import rewrite
 from numbajit.tile.lowering import TileLowering
 from numbajit.tile.program import ACCESSES, TileProgram
 from numbajit.tile.setting import TileFindings, TileSetting
@@ -61,7 +62,10 @@ def _evaluated(context: TileContext, function: Any, arguments: Tuple) -> TilePro
                     TypeError, "A tiled function returns nothing. Write to an array argument."
                 )
             builder.block.terminator = Return()
-        return TileProgram(context, graph)
+        program = TileProgram(context, graph)
+        if context.setting.has_warps:
+            rewrite(program)
+        return program
     except Error as problem:
         code = function.__code__
         problem.locations = problem.locations or (
@@ -95,7 +99,8 @@ def _described(program: TileProgram) -> dict[str, Any]:
     def product(step: Operation) -> Any:
         a, b = (operand.type for operand in step.operands[:2])
         sizes = a.sizes[0], b.sizes[1], a.sizes[1]
-        return axes(sizes, step.operands[3:]), a.dtype.name, step.attribute.detail
+        is_apart = step.operands[2] in program.definitions and program.depth(step) > 1
+        return axes(sizes, step.operands[3:]), a.dtype.name, is_apart
 
     assert program.grid.turn is not None
     grid = program.grid.turn.attribute.detail
@@ -135,8 +140,8 @@ def run(
     lowering.run()
     for place, fact in notes:
         if place in lowering.copies:
-            if hasattr(fact, "values"):
-                values = {name: _listed(lowering, x) for name, x in fact.values.items()}
+            if assigned := getattr(fact, "values", None):
+                values = {name: _listed(lowering, x) for name, x in assigned.items()}
                 fact = fact._replace(values=values)  # type: ignore[call-arg]
             evaluator.builder.notes.append((lowering.copies[place], fact))
     return NONE

@@ -6,11 +6,12 @@ import functools
 import importlib
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, overload
 
 from numbajit.artifact import Compiled
 from numbajit.backends.contract import Geometry
+from numbajit.backends.cpu import CpuBackend
 from numbajit.driver.streams import handle_of
 from numbajit.driver.tensor_maps import TensorMap
 from numbajit.errors import caller, error
@@ -78,11 +79,17 @@ class TiledKernel(ThreadKernel):
     def _decorator_arguments(self) -> tuple[Any, ...]:
         return (self._options,)
 
+    def _imagined(self, settings: Any, described: Sequence[Any], slots: int) -> Situation:
+        # The sizes depend on the GPU's width, and `compile` should show those of a usual one.
+        situation = super()._imagined(settings, described, slots)
+        return situation._replace(multiprocessors=CpuBackend.multiprocessors)
+
     def _plan(self, situation: Situation) -> Plan:
         arrays = buffers_in(situation.operands)
         shapes = [array.shape for array in arrays]
         setting, findings = self._settled(situation, shapes)
         resident = findings.resident_blocks * situation.multiprocessors
+        resident -= resident % findings.cluster_blocks
         blocks = resident or _BLOCKS_A_MULTIPROCESSOR * situation.multiprocessors
         most = resident or geometry.LARGEST["grid"][0]
         if all(extent is not None for extent, _ in findings.grid):
@@ -98,6 +105,7 @@ class TiledKernel(ThreadKernel):
         step = Step(_run, arguments, Geometry(grid, (findings.threads, 1, 1)))
         # A product's block fills a multiprocessor, so the assembler need not save registers.
         step = step._replace(resident_blocks=int(situation.has_warps and bool(findings.products)))
+        step = step._replace(cluster=(findings.cluster_blocks, 1, 1))
         return Plan(situation.slots, [step._replace(disjoint=not situation.overlaps)])
 
     def _settled(

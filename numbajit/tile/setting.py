@@ -76,7 +76,8 @@ class TileFindings(NamedTuple):
     # For each load and store: its axes, the number of the contiguous one or None, the bytes of an
     # element, and whether it is in an inner loop.
     accesses: Any = ()
-    # For each product: its axes (m, n, k), the operands' dtype, and the precision.
+    # For each product: its axes (m, n, k), the operands' dtype, and whether it is in an inner
+    # loop but adds to no variable of it.
     products: Any = ()
     # The block's threads, which are known once every question has its answer.
     threads: int = 1
@@ -84,3 +85,4 @@ class TileFindings(NamedTuple):
     tensor_maps: Any = ()
     # If blocks should stay for many turns: how many a multiprocessor holds.
     resident_blocks: int = 0
+    cluster_blocks: int = 1

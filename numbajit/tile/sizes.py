@@ -64,7 +64,11 @@ def _for_products(
     matrices = (x for x, shape in zip(setting.arrays, shapes, strict=True) if len(shape) > 1)
     is_lean = setting.arch.startswith("sm_90") and all(x.can_be_mapped for x in matrices)
     most_sums = _SUM_BYTES * (2 if is_lean and {size for _, size in products} == {2} else 1)
+    if [is_apart for *_, is_apart in findings.products] == [True]:
+        most_sums //= 2  # a tile as large probably passes around its loop
     room = most_shared_bytes(setting.arch) // _STAGES
+    sides = {axis for axes, _ in products for axis in axes[:2]}
+    steps = [(k, itemsize) for (_, _, k), itemsize in products if k in choices.keys() - sides]
     grid = {axis for _, axis in findings.grid}
 
     def cost(sizes: dict[Any, int]) -> tuple[float, ...]:
@@ -78,7 +82,9 @@ def _for_products(
         )
         passes = math.prod(ceiling(largest[axis], sizes[axis]) for axis in sizes.keys() - grid)
         work = sum(k * (m * n + _READING * (m + n)) for (m, n, k), _ in found) + _PASS
-        excess = max(sums / most_sums, stage / room, 1)
+        # Only thin tiles gain from long steps. The others need more stages.
+        is_deep = any(sizes[k] * itemsize > _PRODUCT_DEPTH_BYTES for k, itemsize in steps)
+        excess = max(sums / most_sums, stage * (1 + is_deep) / room, 1)
         return excess, ceiling(turns, multiprocessors) * passes * work
 
     trials = (dict(zip(choices, x, strict=True)) for x in itertools.product(*choices.values()))

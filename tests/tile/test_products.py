@@ -67,7 +67,7 @@ def sized(sizes, dtype, precision=None):
 def attention(q, k, v, out, causal: jit.Constexpr):
     for h, i in jit.tiles(q.shape[:2], (None, 64)):
         query = q[h, i]
-        total = np.zeros_like(query, dtype=np.float32)
+        total = np.zeros((i.stop - i.start, v.shape[2]), np.float32)
         top = np.full((i.stop - i.start, 1), -np.inf, np.float32)
         weight = np.zeros_like(top)
         for j in jit.tiles(i.stop if causal else k.shape[1], 32):
@@ -115,8 +115,8 @@ def test_matmul(like, arch, dtype, sizes, shape, orders, listed):
 
 
 def test_blocks_take_many_turns(like):
-    """A ring goes on from one turn to the next. The grid's last band is short."""
-    a, b = integers(37 * 128, 24), integers(24, 32)
+    """A ring goes on from turn to turn. Pairs of blocks share `b`, and the last band is short."""
+    a, b = integers(34 * 128 - 5, 24), integers(24, 32)
     function = sized((128, 8, 16), np.float32)
     assert_like_py_func(like("sm_90"), function, a, b, np.zeros((len(a), 32), "float32"))
 
@@ -142,7 +142,7 @@ def test_two_sums_and_an_epilogue(like):
             second = first + bias
             for k in jit.tiles(depths[e], 16):
                 first = jit.dot(x[e, i, k], up[e, k], first)
-                second = jit.dot(x[e, i, k], gate[e, k], second)
+                second += jit.dot(x[e, i, k], gate[e, k])
             out[e, i] += np.maximum(first, 0) - second
 
     x, (up, gate), depths = integers(3, 40, 64), integers(2, 3, 64, 32), np.array([37, 0, 64])
@@ -188,6 +188,7 @@ def test_a_large_matmul_keeps_its_sums_in_registers(arch, instruction):
     compiled = jit.tiled(matmul).compile(x, x, np.empty_like(x), arch=arch)
     assert instruction in compiled.ptx
     assert ("cp.async.bulk.tensor" in compiled.ptx) == (arch != "sm_80")
+    assert ("wait_group.sync.aligned 1" in compiled.ptx) == (arch == "sm_90")
     assert compiled.local_bytes <= 8 * (arch == "sm_120")  # which its assembler takes for TMA
     assert compiled.shared_bytes > 64 << 10
 

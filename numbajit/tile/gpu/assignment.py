@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from numbajit.compiler.ir.graph import Operand, Operation
 from numbajit.request import MOST_THREADS_PER_BLOCK
 from numbajit.tile.gpu import layouts
+from numbajit.tile.gpu.exchanges import ExchangePlaces
 from numbajit.tile.gpu.layouts import LANE_BITS, BitLayout
 from numbajit.tile.ir import Sizes, is_tile, kind_of
 from numbajit.tile.program import ACCESSES, TileProgram, at_line
@@ -217,32 +218,22 @@ class LayoutAssignment:
         value, coalesced = step.operands[-1], self._coalesced(step)
         if value.type.sizes != step.attribute.detail.sizes or self._can_give(value, coalesced):
             return coalesced
-        if self._homes[value].claim is Claim.PRODUCT and len(value.type.sizes) == 2:
-            return self._widened(step, self.home(value))
         return self.home(value) if self._is_efficient(step, self.home(value)) else coalesced
 
-    def _widened(self, step: Operation, layout: BitLayout) -> BitLayout:
-        """Four lanes that hold a pair of 16-bit elements each trade them for runs of eight."""
-        access, wider = step.attribute.detail, ((1, 3), (1, 4))
-        is_narrow = step.operands[-1].type.dtype.itemsize == 2 and kind_of(step) == "store"
-        is_aligned = self.program.unit_axis(access) == 1 and self.program.alignment(step) == 8
-        has_pairs = layout[:2] == ((1, 1), (1, 2)) and not {(1, 0), *wider} & {*layout}
-        if is_narrow and is_aligned and has_pairs and access.sizes[1] > 16:
-            return *wider, *layout[2:]
-        return layout
-
     def shared_bytes(self) -> int:
-        """No less than what the conversions, reductions and scans take."""
-        total, warps = 0, self.threads >> LANE_BITS
-        for tile, targets in self.converted.items():
-            staged = sum(not layouts.traded_lanes(self.home(tile), each) for each in targets)
-            total += staged * layouts.padded_size(tile.type.sizes) * tile.type.dtype.itemsize
+        """No less than what the conversions, reductions and scans take. A dtype has one pool."""
+        needs = [
+            (tile.type.dtype, ExchangePlaces(tile.type, self.home(tile), target).count)
+            for tile, targets in self.converted.items()
+            for target in targets
+        ]
         for step in self.program.steps("reduce", "scan"):
             tile, axes = step.results[0].type, step.attribute.detail.axes
             if any(bit and bit[0] in axes for bit in self.home(step.operands[0])[LANE_BITS:]):
-                copies = warps if kind_of(step) == "reduce" else 1
-                total += copies * layouts.padded_size(tile.sizes) * tile.dtype.itemsize
-        return total
+                copies = self.threads >> LANE_BITS if kind_of(step) == "reduce" else 1
+                needs.append((tile.dtype, copies * layouts.padded_size(tile.sizes)))
+        pools = dict(sorted(needs, key=lambda need: need[1]))
+        return sum(count * dtype.itemsize for dtype, count in pools.items())
 
 
 def _of_full_size(step: Operation) -> list[Any]:

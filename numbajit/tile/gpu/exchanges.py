@@ -10,12 +10,11 @@ from typing import Any
 
 from numbajit.compiler.frontend.values import Number
 from numbajit.compiler.ir.graph import Operand
-from numbajit.dtypes import uint32
 from numbajit.primitives import internal
 from numbajit.primitives.control import if_then_else
 from numbajit.tile.gpu import layouts
 from numbajit.tile.gpu.layouts import LANE_BITS, Bit, BitLayout, Fragment, Offset
-from numbajit.tile.gpu.threads import ThreadCode, parts_of
+from numbajit.tile.gpu.threads import ThreadCode
 from numbajit.tile.ir import Sizes, TileFold, TileType
 
 _WIDEST_ACCESS, _BYTES_IN_BANKS = 16, 128
@@ -23,7 +22,7 @@ _BYTES_A_ROUND = 16384
 Combine = Callable[[Number, Number], Number]
 
 
-class Staging:
+class ExchangePlaces:
     """A tile's places in shared memory, such that neither side's lanes meet in a bank.
 
     The writer's runs and lanes take the lowest bits of a place. Each of the reader's lanes that
@@ -74,41 +73,6 @@ class Staging:
                 yield run, code.integer("xor", first, self.place(bits))
 
 
-def _shuffled(
-    code: ThreadCode, tile: TileType, fragment: Fragment, source: BitLayout, target: BitLayout
-) -> Fragment:
-    """Each lane swaps half of its elements with a neighbour, for each bit that differs."""
-    sizes, last = tuple(1 << layouts.bits_in(size) for size in tile.sizes), len(tile.sizes) - 1
-    run = min(layouts.run_length(layout, sizes, last) for layout in (source, target))
-    each, zero = 2 if run > 1 and tile.dtype.itemsize == 2 else 1, code.zero(tile.dtype)
-
-    def packed(offset: Offset) -> Number:
-        values = [fragment.get(at, zero) for at in layouts.run_from(offset, last, each)]
-        if each == 1:
-            return values[0]
-        return Number(uint32, tuple(code.builder.emit("pack", parts_of(values), [uint32])))
-
-    def raised(offset: Offset, bit: Any) -> Offset:
-        return layouts.moved(offset, bit[0], offset[bit[0]] | 1 << bit[1])
-
-    words = {at: packed(at) for at in layouts.offsets(source, sizes) if at[last] % each == 0}
-    for lane in layouts.traded_lanes(source, target):
-        is_upper, old, words = code.has_bits(1 << lane, 1 << lane), words, {}
-        for offset, low in old.items():
-            if (other := raised(offset, target[lane])) != offset:
-                sent = code.call(if_then_else, is_upper, low, old[other])
-                got = code.call(internal.shuffle_xor, sent, 1 << lane)
-                words[offset] = code.call(if_then_else, is_upper, got, low)
-                upper = code.call(if_then_else, is_upper, old[other], got)
-                words[raised(offset, source[lane])] = upper
-    found = dict(words)
-    for offset, word in words.items() if each > 1 else ():
-        parts = code.builder.emit("unpack", word.parts, [tile.dtype] * each)
-        numbers = (Number(tile.dtype, (part,)) for part in parts)
-        found.update(zip(layouts.run_from(offset, last, each), numbers, strict=True))
-    return {offset: found[offset] for offset in layouts.offsets(target, tile.sizes)}
-
-
 def converted(
     code: ThreadCode,
     tile: TileType,
@@ -116,9 +80,7 @@ def converted(
     source: BitLayout,
     target: BitLayout,
 ) -> Fragment:
-    if layouts.traded_lanes(source, target):
-        return _shuffled(code, tile, fragment, source, target)
-    staging, zero = Staging(tile, source, target), code.zero(tile.dtype)
+    staging, zero = ExchangePlaces(tile, source, target), code.zero(tile.dtype)
     memory = code.scratch(staging.count, tile.dtype)
     padded = tuple(1 << layouts.bits_in(size) for size in tile.sizes)
 

@@ -58,16 +58,6 @@ def renamed(layout: BitLayout, axes: dict[int, int]) -> BitLayout:
     return tuple(bit and (axes[bit[0]], bit[1]) for bit in layout)
 
 
-def traded_lanes(source: BitLayout, target: BitLayout) -> list[int]:
-    """The bits in which two layouts differ, if each is a lane's that trades with a register's."""
-    found = [at for at, bit in enumerate(source) if bit != target[at]]
-    is_near = len(found) <= 2 and all(
-        at < LANE_BITS and source[at] not in (*target, None) and target[at] not in (*source, None)
-        for at in found
-    )
-    return found if is_near else []
-
-
 def thread_span(layout: BitLayout, axis: int) -> int:
     """The greatest coordinate of any thread's first element."""
     return sum(1 << bit[1] for bit in layout if bit and bit[0] == axis)

@@ -146,7 +146,7 @@ class GpuLowering(ThreadCode):
             self.fragments[step.results[0], layout] = self._access(step, layout).load()
 
     def lower_store(self, step: Operation) -> None:
-        layout, is_ordered = self.assignment.stores[step], self._needs_barriers(step)
+        layout, is_ordered = self.assignment.stores[step], needs_barriers(self.program, step)
         if is_ordered:
             self.barrier()
         self._access(step, layout).store(self._taken(step, step.operands[-1], layout))
@@ -155,12 +155,13 @@ class GpuLowering(ThreadCode):
 
     lower_add = lower_store
 
-    def _needs_barriers(self, store: Operation) -> bool:
-        """Whether another thread of the block may use the same memory before or after."""
-        program, array = self.program, store.attribute.detail.array
-        return any(
-            program.may_alias(array, other.attribute.detail.array)
-            and (other is not store or program.depth(store) > 1)
-            and not kind_of(store) == kind_of(other) == "add"
-            for other in program.steps(*ACCESSES)
-        )
+
+def needs_barriers(program: TileProgram, store: Operation) -> bool:
+    """Whether another thread of the block may use the same memory before or after."""
+    array = store.attribute.detail.array
+    return any(
+        program.may_alias(array, other.attribute.detail.array)
+        and (other is not store or program.depth(store) > 1)
+        and not kind_of(store) == kind_of(other) == "add"
+        for other in program.steps(*ACCESSES)
+    )

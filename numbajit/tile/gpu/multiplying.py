@@ -165,10 +165,12 @@ class Accumulators:
         shape = constant(MatrixProduct(*sizes, dtype, dtype, self.dtype))
 
         def first_row(axis: int) -> Operand:
-            for bit in product.layout[_WARPGROUP_BITS:]:
+            row: Operand = Literal(int64, 0)
+            for at, bit in enumerate(product.layout[_WARPGROUP_BITS:]):
                 if bit and bit[0] == axis:
-                    return code.integer("shl", group, bit[1])
-            return Literal(int64, 0)
+                    is_set = code.integer("and", code.integer("shr", group, at), 1)
+                    row = code.integer("add", row, code.integer("shl", is_set, bit[1]))
+            return row
 
         def in_registers(offset: Offset) -> list[Number]:
             rows = offset[0], offset[0] + CORE_ROWS

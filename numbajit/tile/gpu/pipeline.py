@@ -7,6 +7,7 @@ ring of stages in shared memory, and the threads that compute give a stage back 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from numbajit.compiler.frontend.values import Array
@@ -15,7 +16,7 @@ from numbajit.primitives.matrices import CORE_BYTES
 from numbajit.tile.gpu import layouts, products
 from numbajit.tile.gpu.products import TileProduct
 from numbajit.tile.gpu.shared_tiles import SharedLayout
-from numbajit.tile.ir import is_tile, kind_of
+from numbajit.tile.ir import Access, is_tile, kind_of
 from numbajit.tile.program import TileProgram
 from numbajit.toolkit import compute_capability
 
@@ -31,6 +32,8 @@ class PipelinedLoad:
     users: list[tuple[Operation, int, int]]
     layout: SharedLayout = None  # type: ignore[assignment]
     stages: int = 1
+    # How many blocks of a cluster read the same tile. Each loads a part of its rows for all.
+    blocks: int = 1
 
     def lay_out(self, plans: dict[Operation, TileProduct]) -> None:
         sides = []
@@ -44,43 +47,19 @@ class PipelinedLoad:
 
     @property
     def box_rows(self) -> int:
-        rows = self.layout.rows
+        rows = self.layout.rows // self.blocks
         return rows if rows <= _LONGEST_BOX else math.gcd(rows, _LONGEST_BOX)
 
     @property
     def sources(self) -> list[int]:
-        """The array's axes in the order of the tensor map's: the tile's two, and the others."""
-        axes = [term.axis for term in self.step.attribute.detail.terms]
-        own = [axes.index(axis) for axis in (self.major, 1 - self.major)]
-        return own + [source for source in reversed(range(len(axes))) if source not in own]
+        return map_axes(self.step.attribute.detail, self.major)
 
 
-def hoist_invariant_loads(program: TileProgram) -> None:
-    """Move an operand's load out of the loops whose every pass begins by reading the same view."""
-    operands = (x for step in program.steps("dot") for x in step.operands[:2])
-    steps = (program.definitions.get(products.source_of(program, x)[0]) for x in operands)
-    loops = sorted(program.loops, key=lambda loop: len(loop.blocks))
-    for step in [step for step in steps if step and kind_of(step) == "load"]:
-        for loop in loops if step.attribute.detail.array not in program.written else ():
-            first = program.homes[step]
-            while len(before := program.predecessors[first]) == 1 and isinstance(
-                before[0].terminator, Jump
-            ):
-                first = before[0]
-            entries = [x for x in program.predecessors[loop.header] if x not in loop.blocks]
-            # After a branch, a test may have been what keeps the view inside the array.
-            is_first = before == [loop.header] and first in loop.blocks and len(entries) == 1
-            own = {x for block in loop.blocks for x in block.parameters}
-            own |= {x for block in loop.blocks for each in block.operations for x in each.results}
-            if (
-                is_first
-                and loop.turn
-                and loop is not program.grid
-                and own.isdisjoint(step.operands)
-            ):
-                program.homes[step].operations.remove(step)
-                entries[0].operations.append(step)
-                program.homes[step] = entries[0]
+def map_axes(access: Access, major: int) -> list[int]:
+    """An array's axes in the order of its tensor map's: the tile's two, and the others."""
+    axes = [term.axis for term in access.terms]
+    own = [axes.index(axis) for axis in (major, 1 - major)]
+    return own + [source for source in reversed(range(len(axes))) if source not in own]
 
 
 def _is_scalar_load(program: TileProgram, step: Operation | None) -> bool:
@@ -90,31 +69,43 @@ def _is_scalar_load(program: TileProgram, step: Operation | None) -> bool:
     return not step.attribute.detail.sizes and step.attribute.detail.array not in program.written
 
 
-def unknown_to_producer(program: TileProgram) -> set[Operand]:
-    """The values that the producer cannot know."""
-    found: set[Operand] = set()
-    while True:
-        count = len(found)
+def dependents(program: TileProgram, values: Iterable[Operand]) -> set[Operand]:
+    """These values and all that are computed from them."""
+    found, count = set(values), -1
+    while count < (count := len(found)):
         for block in program.graph.blocks:
             for step in block.operations:
-                is_known = kind_of(step) in ("count", "turn", "item") or _is_scalar_load(
-                    program, step
-                )
-                is_unknown = (
-                    not is_known if kind_of(step) else step.has_effect or step.name == "allocate"
-                )
-                if is_unknown or found.intersection(step.operands):
+                if found.intersection(step.operands):
                     found.update(step.results)
             if isinstance(end := block.terminator, Jump):
                 pairs = zip(end.target.parameters, end.operands, strict=True)
-                found.update(own for own, given in pairs if is_tile(own) or given in found)
-        if len(found) == count:
-            return found
+                found.update(own for own, given in pairs if given in found)
+    return found
 
 
-def _can_use_tma(program: TileProgram, step: Operation, arch: str) -> bool:
+def steers(program: TileProgram, values: set[Operand]) -> bool:
+    """Whether a branch or an error depends on any of some values."""
+    ends = (block.terminator for block in program.graph.blocks)
+    return any(not isinstance(end, Jump) and values.intersection(end.operands) for end in ends)
+
+
+def unknown_to_producer(program: TileProgram) -> set[Operand]:
+    def is_unknown(step: Operation) -> bool:
+        if kind_of(step) is None:
+            return step.has_effect or step.name == "allocate"
+        return not (kind_of(step) in ("count", "turn", "item") or _is_scalar_load(program, step))
+
+    steps = (step for block in program.graph.blocks for step in block.operations)
+    tiles = (x for block in program.graph.blocks for x in block.parameters if is_tile(x))
+    return dependents(program, [*tiles, *(x for s in filter(is_unknown, steps) for x in s.results)])
+
+
+def can_use_tma(program: TileProgram, step: Operation, arch: str) -> bool:
     access = step.attribute.detail
-    facts, itemsize = program.context.facts[access.array], step.results[0].type.dtype.itemsize
+    facts, itemsize = (
+        program.context.facts[access.array],
+        (step.results or step.operands)[-1].type.dtype.itemsize,
+    )
     steps = [term.step for term in access.terms if term.axis is not None]
     return (
         compute_capability(arch) >= (9, 0)
@@ -129,10 +120,9 @@ def pipelined_loads(
     program: TileProgram, arch: str, unknown: set[Operand]
 ) -> dict[Operand, PipelinedLoad]:
     """None if the two kinds of threads might part ways, as one would then wait for ever."""
-    ends = (block.terminator for block in program.graph.blocks)
     if (
         compute_capability(arch) < (8, 0)
-        or any(not isinstance(end, Jump) and unknown.intersection(end.operands) for end in ends)
+        or steers(program, unknown)
         or any(step.attribute.detail.is_guarded for step in program.steps("map"))
     ):
         return {}
@@ -148,7 +138,7 @@ def pipelined_loads(
                 continue
             unit = program.unit_axis(step.attribute.detail)
             load = PipelinedLoad(
-                step, depth if unit is None else unit, _can_use_tma(program, step, arch), []
+                step, depth if unit is None else unit, can_use_tma(program, step, arch), []
             )
             found.setdefault(tile, load).users.append((product, number, depth))
     return found

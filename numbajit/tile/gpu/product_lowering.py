@@ -9,12 +9,12 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.compiler.frontend.values import Number
 from numbajit.compiler.ir.graph import Block, Literal, Operand, Operation, Variable
-from numbajit.primitives import asynchronous, internal, matrices, sync
+from numbajit.primitives import asynchronous, clusters, internal, matrices, sync
 from numbajit.primitives.casts import int32
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.warp import ALL_LANES, shfl_sync
 from numbajit.request import WARPGROUP
-from numbajit.tile.gpu import layouts, multiplying, products
+from numbajit.tile.gpu import box_stores, layouts, multiplying, products
 from numbajit.tile.gpu.layouts import Fragment
 from numbajit.tile.gpu.lowering import GpuLowering
 from numbajit.tile.gpu.multiplying import Accumulators
@@ -28,8 +28,8 @@ from numbajit.tile.lowering import NO
 from numbajit.tile.program import TileProgram
 
 _CONSUMERS_BARRIER = 1
-# Two warpgroups get what a producer with only TMA loads can spare.
-_PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
+# By the threads that compute: what a producer with only TMA loads keeps, and what they then get.
+_REGISTERS = {2 * WARPGROUP: (40, 232), 4 * WARPGROUP: (32, 112)}
 
 
 def _warpgroup(thread: int) -> int:
@@ -53,7 +53,7 @@ class ProductLowering(GpuLowering):
         # turns are better dealt out by the hardware.
         stays = bool(plan.loads) and not plan.is_uneven
         more = {"tensor_maps": plan.tensor_maps, "resident_blocks": stays * plan.resident_blocks}
-        return super().findings() | more
+        return super().findings() | more | {"cluster_blocks": plan.cluster_blocks}
 
     def described(self, tile: Operand) -> str:
         text, step = super().described(tile), self.program.definitions.get(tile)
@@ -85,10 +85,13 @@ class ProductLowering(GpuLowering):
                     self._sums[step] = Accumulators(self, product, step.results[0].type.dtype)
         self._group = self.context.operand(self.call(_warpgroup, self.thread()))
         if not self._rings:
-            super().run()
+            self._consume()
             return
         self.only_if(self.integer("eq", self.thread(), 0), self._initialise)
         self.call(sync.syncthreads)
+        if plan.cluster_blocks > 1:
+            self.call(clusters.cluster_arrive, False)
+            self.call(clusters.cluster_wait)
         is_producer = self.integer("eq", self._group, plan.consumers // WARPGROUP)
         self.either(is_producer, self._produce, self._consume)
 
@@ -101,14 +104,16 @@ class ProductLowering(GpuLowering):
         producer = Producer(self.program, self._rings, self.plan.unknown, bool(self._sums))
         producer.band, producer.is_backwards = self.band, self.is_backwards
         if self.plan.trades_registers:
-            self.call(matrices.setmaxregister_decrease, _PRODUCER_REGISTERS)
+            self.call(matrices.setmaxregister_decrease, _REGISTERS[self.plan.consumers][0])
         self.only_if(self.has_bits((WARPGROUP - 1) * self.plan.has_only_tma), producer.run)
         return []
 
     def _consume(self) -> list[Number]:
         if self.plan.trades_registers:
-            self.call(matrices.setmaxregister_increase, _CONSUMER_REGISTERS)
+            self.call(matrices.setmaxregister_increase, _REGISTERS[self.plan.consumers][1])
         super().run()
+        if self.plan.box_stores:
+            self.call(asynchronous.wait_stores, 0, False)
         return []
 
     def parameters(self, tile: Variable) -> list[Variable]:
@@ -157,6 +162,18 @@ class ProductLowering(GpuLowering):
                 self._clear_padding(ring.load, tile)
             else:
                 self._fence()
+
+    def lower_store(self, step: Operation) -> None:
+        if step not in self.plan.box_stores:
+            super().lower_store(step)
+            return
+        access, layout = step.attribute.detail, self.assignment.stores[step]
+        tensor_map = self.tensor_maps[self.plan.box_stores.index(step) - len(self.plan.box_stores)]
+        pairs = zip(access.split(self.operands(step))[1], access.sizes, strict=True)
+        given = self, step, self.fragments[step.operands[-1], layout], layout, tensor_map
+        is_whole = self.both(*(self.integer("eq", *pair) for pair in pairs))
+        self.only_if(is_whole, functools.partial(box_stores.store, *given))
+        self.only_if(self.builder.negate(is_whole), functools.partial(super().lower_store, step))
 
     def _fence(self) -> None:
         """`wgmma` and TMA see a thread's writes only after this."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from numbajit import dtypes
-from numbajit.compiler.ir.graph import Block, Literal, Operand, Operation
+from numbajit.compiler.ir.graph import Block, Literal, Operand, Operation, Raise
+from numbajit.primitives.matrices import CORE_ROWS
 from numbajit.reports.occupancy import most_shared_bytes
 from numbajit.request import WARPGROUP
-from numbajit.tile.gpu import layouts, pipeline, products
+from numbajit.tile.gpu import box_stores, layouts, pipeline, products
 from numbajit.tile.gpu.assignment import LayoutAssignment
 from numbajit.tile.gpu.layouts import LANE_BITS
 from numbajit.tile.gpu.products import Multiplier, TileProduct
@@ -33,9 +34,9 @@ class StoredOperand(NamedTuple):
 class ProductPlan:
     def __init__(self, program: TileProgram) -> None:
         self.program, self.arch = program, program.context.setting.arch
+        self._turn = cast(Operation, program.grid.turn)
         steps = list(program.steps("dot"))
         self.consumers = products.threads_for(steps)
-        pipeline.hoist_invariant_loads(program)
         self.unknown = pipeline.unknown_to_producer(program)
         self.loads = pipeline.pipelined_loads(program, self.arch, self.unknown)
         keeps_rows = len(steps) > 1 or any(program.steps("reduce", "scan"))
@@ -53,7 +54,13 @@ class ProductPlan:
             for number in (0, 1)
             if (stored := self._stored(step, number))
         }
+        self.box_stores = [
+            step
+            for step in program.steps("store")
+            if box_stores.can_store(program, step, self.assignment.stores[step], self.arch)
+        ]
         self.resident_blocks = self._deal_stages()
+        self.cluster_blocks = self._pair_blocks()
         # The loads whose stages are free after a product, or at the start of a block.
         self.released: dict[Operation | Block, list[Operand]] = defaultdict(list)
         for tile, load in self.loads.items():
@@ -73,7 +80,7 @@ class ProductPlan:
     @property
     def trades_registers(self) -> bool:
         is_hopper = compute_capability(self.arch) == (9, 0)
-        return is_hopper and self.has_only_tma and self.consumers > WARPGROUP
+        return is_hopper and bool(self.loads) and self.has_only_tma and self.consumers > WARPGROUP
 
     @property
     def threads(self) -> int:
@@ -82,13 +89,13 @@ class ProductPlan:
 
     @property
     def band(self) -> int:
-        *_, rows, columns = 1, *(axis.size for axis in self.program.grid.turn.attribute.detail)  # type: ignore[union-attr]
+        *_, rows, columns = 1, *(axis.size for axis in self._turn.attribute.detail)
         return max(_BAND_ROWS // rows, 1) if min(rows, columns) > 1 else 1
 
     @property
     def is_uneven(self) -> bool:
         """Whether some turns of the grid are longer than others, as under a causal mask."""
-        inner = (x for x in self.program.steps("turn") if x is not self.program.grid.turn)
+        inner = (x for x in self.program.steps("turn") if x is not self._turn)
         return any(_varies(axis.extent) for step in inner for axis in step.attribute.detail)
 
     @property
@@ -97,7 +104,7 @@ class ProductPlan:
             (x.step.attribute.detail.array, x.sources, (x.layout.run, x.box_rows))
             for x in self.loads.values()
             if x.uses_tma
-        ]
+        ] + [*map(box_stores.tensor_map_of, self.box_stores)]
 
     def load_behind(self, operand: Operand) -> pipeline.PipelinedLoad | None:
         return self.loads.get(products.source_of(self.program, operand)[0])
@@ -141,19 +148,56 @@ class ProductPlan:
                 f"block of {self.arch} has {limit >> 10}. Use smaller slices."
             )
             raise at_line(next(iter(self.products)), ValueError, message)
+        buffers = box_stores.BYTES_A_WARP * (self.consumers >> LANE_BITS)
+        while self.box_stores and taken + len(self.box_stores) * buffers + 2 * one_each > limit:
+            self.box_stores.pop()
+        taken += len(self.box_stores) * buffers
         half = (limit - SWIZZLE_PERIOD) // 2
         is_small = self.consumers == WARPGROUP and taken + _ENOUGH_STAGES * one_each <= half
         pipeline.deal_stages(loads, depths, (half if is_small else limit) - taken, _MOST_STAGES)
         return 1 + is_small
+
+    def _pair_blocks(self) -> int:
+        """Neighbours in a band load their common tiles once, if they take the same path."""
+        program, turn = self.program, self._turn
+        axes, ends = turn.attribute.detail, [block.terminator for block in program.graph.blocks]
+        if (
+            not self.trades_registers
+            or self.band % 2
+            or self.is_uneven
+            or any(axis.extent is None for axis in axes)
+            or any(isinstance(end, Raise) for end in ends)
+        ):
+            return 1
+        own = pipeline.dependents(program, turn.results[-6:-3])  # the slice of the rows
+        common = [
+            load
+            for load in self.loads.values()
+            if own.isdisjoint(load.step.operands) and load.layout.rows % (2 * CORE_ROWS) == 0
+        ]
+        if not common or pipeline.steers(program, own):
+            return 1
+        rows = ["floordiv", ["add", axes[-2].extent, axes[-2].size - 1], axes[-2].size]
+        blocks: int = program.context.ask("divisor", rows, 2, provisional=1)
+        for load in common:
+            load.blocks = blocks
+        return blocks
 
     def _find_running_sums(self, loop: TileLoop) -> None:
         """All of a loop's products run on, or none does."""
         program, header = self.program, loop.header
         steps = [step for step in self.products if program.homes[step] in loop.blocks]
         exits = {to for block in loop.blocks for to in block.successors()} - loop.blocks
-        exits = {to for to in exits if not program.only_raises(to)}
+        exits &= program.grid.blocks  # the others raise
         inside = [x for block in loop.blocks for x in (*block.operations, block.terminator)]
         latches = [block for block in program.predecessors[header] if block in loop.blocks]
+
+        def stays_in_place(step: Operation, number: int) -> bool:
+            """Whether the next pass leaves this one's operand alone."""
+            if load := self.load_behind(step.operands[number]):
+                return load.stages > 1 or program.homes[load.step] not in loop.blocks
+            stored = self.stored.get((step, number))
+            return bool(stored and stored.after)
 
         def can_run_on(step: Operation) -> bool:
             total, [result], product = step.operands[2], step.results, self.products[step]
@@ -161,18 +205,12 @@ class ProductPlan:
                 return False
             position = header.parameters.index(total)
             uses = [sum(x.operands.count(tile) for x in inside) for tile in (total, result)]
-            loads = [self.load_behind(operand) for operand in step.operands[:2]]
             return (
                 not isinstance(step.operands[0].type.dtype, dtypes.Float8Type)
                 and uses == [1, len(latches)]
                 and all(block.terminator.operands[position] is result for block in latches)
                 and self.assignment.home(total) == product.layout
-                and all(
-                    load.stages > 1 or program.homes[load.step] not in loop.blocks
-                    if load
-                    else getattr(self.stored.get((step, number)), "after", None) is not None
-                    for number, load in enumerate(loads)
-                )
+                and all(stays_in_place(step, number) for number in (0, 1))
             )
 
         is_innermost = not any(other.blocks < loop.blocks for other in program.loops)

@@ -20,7 +20,7 @@ DEPTH_BYTES, WARP_ROWS, WARPGROUP_ROWS = 32, 16, 64
 _WORD_BYTES, _WIDEST_ACCESS = 4, 16
 _MOST_ACCUMULATOR_REGISTERS = 192
 # The lanes of a tensor core's result.
-_LANES: BitLayout = (1, 1), (1, 2), (0, 0), (0, 1), (0, 2)
+RESULT_LANES: BitLayout = (1, 1), (1, 2), (0, 0), (0, 1), (0, 2)
 
 
 class Multiplier(enum.Enum):
@@ -42,7 +42,7 @@ class TileProduct(NamedTuple):
     def fragments_of(self, operand: int, dtype: DType) -> BitLayout:
         """The layout in which tensor cores take an operand from registers, as (rows, K)."""
         word = layouts.bits_in(_WORD_BYTES // dtype.itemsize)
-        return (1, word), (1, word + 1), *_LANES[2:], *self.rows_of(operand)[LANE_BITS:]
+        return (1, word), (1, word + 1), *RESULT_LANES[2:], *self.rows_of(operand)[LANE_BITS:]
 
 
 def sizes_of(step: Operation) -> Sizes:
@@ -61,7 +61,7 @@ def source_of(program: TileProgram, tile: Operand) -> tuple[Operand, bool]:
 
 
 def threads_for(steps: list[Operation]) -> int:
-    """One warpgroup, or two."""
+    """One warpgroup or two, or four for a tall chain of products whose sums are few."""
     results = [step.results[0].type for step in steps]
     is_large = any(
         tile.sizes[0] > WARPGROUP_ROWS
@@ -69,6 +69,10 @@ def threads_for(steps: list[Operation]) -> int:
         for tile in results
     )
     threads = WARPGROUP * (1 + is_large)
+    sums = sum(layouts.padded_size(tile.sizes) * tile.dtype.itemsize for tile in results)
+    is_tall = all(tile.sizes[0] > 2 * WARPGROUP_ROWS for tile in results)
+    if len(steps) > 1 and is_tall and sums <= 4 * WARPGROUP * 64 * _WORD_BYTES:
+        threads = 4 * WARPGROUP
     for step, tile in zip(steps, results, strict=True):
         most = threads * _MOST_ACCUMULATOR_REGISTERS * _WORD_BYTES // max(tile.dtype.itemsize, 4)
         if (1 << layouts.bits_in(tile.sizes[0])) * tile.sizes[1] > most:
@@ -126,7 +130,7 @@ def plan(
         layout = (*lanes, *_dealt(rows, columns, warps + LANE_BITS - len(lanes), 0))
     else:
         first = warps if keeps_rows or multiplier is Multiplier.WARPGROUP else 0
-        layout = (*_LANES, *_dealt(rows[4:], columns[4:], warps, first))
+        layout = (*RESULT_LANES, *_dealt(rows[4:], columns[4:], warps, first))
     least = max(WARP_ROWS, DEPTH_BYTES // itemsize)
     units = [max(least, 1 << layouts.thread_span(layout, axis).bit_length()) for axis in (0, 1)] + [
         max(8, DEPTH_BYTES // itemsize)

@@ -33,7 +33,7 @@ def _initialise(barriers: Any, stages: int, producers: int, warps: int) -> None:
         asynchronous.mbarrier_init((barriers, stages + stage), warps)
 
 
-def _acquire(barriers: Any, state: Any, stages: int, is_producer: bool) -> int:
+def _acquire(barriers: Any, state: Any, stages: int, is_producer: int) -> int:
     stage, phase = int(state[_STAGE]), int(state[_PHASE])
     asynchronous.mbarrier_wait((barriers, stage + stages * is_producer), phase ^ is_producer, False)
     is_last = stage == stages - 1
@@ -41,14 +41,21 @@ def _acquire(barriers: Any, state: Any, stages: int, is_producer: bool) -> int:
     return stage
 
 
-def _release(barriers: Any, stages: int, stage: int) -> None:
-    if (indexing.lane_id() == 0) & (stage >= 0):
-        asynchronous.mbarrier_signal((barriers, stages + stage), True, None, None)
+def _release(barriers: Any, stages: int, blocks: int, stage: int) -> None:
+    lane = indexing.lane_id()
+    if (lane < blocks) & (stage >= 0):
+        block = lane if blocks > 1 else None
+        asynchronous.mbarrier_signal((barriers, stages + stage), True, None, block)
 
 
-def _hold(barriers: Any, state: Any, stages: int, stage: int) -> None:
-    _release(barriers, stages, int(state[_HELD]) - 1)
+def _hold(barriers: Any, state: Any, stages: int, blocks: int, stage: int) -> None:
+    _release(barriers, stages, blocks, int(state[_HELD]) - 1)
     state[_HELD] = stage + 1
+
+
+def _drain(barriers: Any, state: Any, stages: int) -> None:
+    for _ in control.range(stages, unroll=False):
+        _acquire(barriers, state, stages, 1)
 
 
 class Ring:
@@ -62,7 +69,8 @@ class Ring:
 
     def initialise(self, code: ThreadCode, consumers: int) -> None:
         producers = 1 if self.load.uses_tma else WARPGROUP
-        code.call(_initialise, self.barriers, self.load.stages, producers, consumers >> LANE_BITS)
+        warps = self.load.blocks * consumers >> LANE_BITS
+        code.call(_initialise, self.barriers, self.load.stages, producers, warps)
         if self.tensor_map:
             code.call(asynchronous.prefetch_tensor_map, self.tensor_map)
 
@@ -75,11 +83,17 @@ class Ring:
 
     def release(self, code: ThreadCode) -> None:
         code.call(sync.syncwarp)
-        code.call(_release, self.barriers, self.load.stages, self.stage)
+        code.call(_release, self.barriers, self.load.stages, self.load.blocks, self.stage)
 
     def hold(self, code: ThreadCode, holds: bool) -> None:
         """Release the stage that was held before, and perhaps hold this one."""
-        code.call(_hold, self.barriers, self.state, self.load.stages, self.stage if holds else -1)
+        load, stage = self.load, self.stage if holds else -1
+        code.call(_hold, self.barriers, self.state, load.stages, load.blocks, stage)
+
+    def drain(self, code: ThreadCode) -> None:
+        """A block must outlast the other blocks' arrivals at its barriers."""
+        if self.load.blocks > 1:
+            code.call(_drain, self.barriers, self.state, self.load.stages)
 
 
 class Producer(ThreadCode):
@@ -94,6 +108,11 @@ class Producer(ThreadCode):
 
     def thread(self) -> Operand:
         return self.integer("and", super().thread(), WARPGROUP - 1)
+
+    def run(self) -> None:
+        super().run()
+        for ring in self.rings.values():
+            ring.drain(self)
 
     def parameters(self, tile: Variable) -> list[Variable]:
         return []
@@ -127,13 +146,18 @@ class Producer(ThreadCode):
         access, layout, full = load.step.attribute.detail, load.layout, (ring.barriers, ring.stage)
         starts, array = self.operands(load.step), self.array(access.array)[0]
         self.call(asynchronous.mbarrier_signal, full, True, layout.size_in_bytes, None)
+        block = self.context.operand(self.call(indexing.blockIdx).items[0])
+        share = layout.rows // load.blocks
+        own = self.integer("mul", self.integer("and", block, load.blocks - 1), share)
+        mask = (1 << load.blocks) - 1 if load.blocks > 1 else None
         for along in range(0, layout.sizes[load.major], layout.run):
-            for row in range(0, layout.rows, load.box_rows):
-                corner = [starts[source] for source in load.sources]
-                corner[:2] = (self.integer("add", *x) for x in zip(corner, (along, row)))  # noqa: B905
-                first = self.integer("add", tile.first, along * layout.rows + row * layout.run)
-                box = (ring.memory, first), load.box_rows * layout.run, array, ring.tensor_map
-                self.call(asynchronous.load_box, *box, corner, full, None)
+            for first_row in range(0, share, load.box_rows):
+                row, corner = self.total(own, first_row), [starts[x] for x in load.sources]
+                corner[:2] = self.total(corner[0], along), self.total(corner[1], row)
+                within = along * layout.rows, self.integer("mul", row, layout.run)
+                place = ring.memory, self.total(tile.first, *within)
+                box = place, load.box_rows * layout.run, array, ring.tensor_map
+                self.call(asynchronous.load_box, *box, corner, full, mask)
 
     def _copy(self, ring: Ring) -> None:
         """By `cp.async`, or through registers where the packs are too narrow for that."""

@@ -17,8 +17,8 @@ from numbajit.tile.gpu.layouts import BitLayout, Fragment, Offset
 from numbajit.tile.gpu.threads import ThreadCode
 from numbajit.tile.ir import Sizes
 
-_WIDEST_SWIZZLE = 128
-SWIZZLE_PERIOD = CORE_ROWS * _WIDEST_SWIZZLE
+WIDEST_SWIZZLE = 128
+SWIZZLE_PERIOD = CORE_ROWS * WIDEST_SWIZZLE
 
 
 class SharedLayout(NamedTuple):
@@ -31,7 +31,7 @@ class SharedLayout(NamedTuple):
     @property
     def width(self) -> int:
         """The bytes in a panel's row."""
-        return math.gcd(self.sizes[self.major] * self.dtype.itemsize, _WIDEST_SWIZZLE)
+        return math.gcd(self.sizes[self.major] * self.dtype.itemsize, WIDEST_SWIZZLE)
 
     @property
     def run(self) -> int:

@@ -79,6 +79,11 @@ class ThreadCode(TileLowering):
         """The coordinates of the thread's first element of a matrix."""
         return [self.coordinate(layout, axis) for axis in (0, 1)]
 
+    def total(self, first: Operand, *others: Operand | int) -> Operand:
+        for other in others:
+            first = self.integer("add", first, other)
+        return first
+
     def only_if(self, condition: Operand, emit: Callable[[], object]) -> None:
         def side() -> list[Number]:
             emit()
