@@ -15,7 +15,7 @@ from numbajit.request import constant_key
 # These packages' objects are equal only if they act alike.
 _OF_VALUES = "numbajit", "numpy", "jax", "jaxlib", "fractions", "pathlib"
 # A list of this many arrays is worth one test of them all. So many such tests are kept.
-_LONG, _MOST_LONG, _MOST_ALIKE = 16, 64, 4
+_LONG, _MOST_LONG, _MOST_ALIKE = 16, 64, 8
 
 
 def is_node(value: Any) -> bool:
@@ -71,7 +71,7 @@ class Describers(dict[type, Callable[[Any], Any] | None]):
     def key(self, value: Any, found: list[Any]) -> Any:
         """Equal for pytrees that differ only in such leaves' contents. They go into `found`."""
         kind = type(value)
-        if kind is tuple:  # a call's arguments: this saves a call for each
+        if kind is tuple and len(value) < _LONG:  # a call's arguments: this saves a call for each
             parts: list[Any] = [kind]
             for item in value:
                 if describe := self.get(type(item)):
@@ -103,14 +103,15 @@ class Describers(dict[type, Callable[[Any], Any] | None]):
             self.key(items[0], [])
         if not (describe := self.get(type(items[0]))):
             return None
-        for matches, key in self._long.get(rough := (len(items), describe(items[0])), ()):
+        alike = self._long.get(rough := (len(items), describe(items[0])), [])
+        for matches, key in alike:
             if matches(*items):
                 found += items
                 return key
         key = frozenset([tuple([self.key(item, found) for item in items])])  # it keeps its hash
-        if test := self._matcher_for(items):
-            alike = [(test, key), *self._long.get(rough, ())][:_MOST_ALIKE]
-            remember(self._long, rough, alike, _MOST_LONG)
+        # Making a test takes longer than making a key, so none takes another's place.
+        if len(alike) < _MOST_ALIKE and (test := self._matcher_for(items)):
+            remember(self._long, rough, [(test, key), *alike], _MOST_LONG)
         return key
 
 

@@ -129,7 +129,8 @@ def is_transformed(tensor: Any) -> bool:
 
 def packs_saved_tensors() -> bool:
     """Whether hooks, such as a checkpoint's, get what PyTorch's autograd saves."""
-    return sys.modules["torch"]._C._autograd._top_saved_tensors_default_hooks(True) is not None
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch._C._autograd._top_saved_tensors_default_hooks(True))
 
 
 def _require_memory(tensor: Any) -> None:

@@ -14,6 +14,7 @@ from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, cast, overload
 
 from numbajit import pytree
+from numbajit.arrays.pytorch import packs_saved_tensors
 from numbajit.errors import Error, Location, caller, error, for_user
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.memo import remember
@@ -133,6 +134,8 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
             return self.py_func(*args, **kwargs)
         self._debt.settle(tuple(self._trees.values()))
         if tree is None and self._debt.spares(key):
+            if packs_saved_tensors():  # a checkpoint's second call must save the same tensors
+                self._plain_tree(key, leaves)
             return self.py_func(*args, **kwargs)
         observer = importlib.import_module("numbajit.tracing.observation.observer")
         running = importlib.import_module("numbajit.tracing.observation.running")
@@ -210,7 +213,7 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
 
         def call(values: Slots) -> Any:
             for slot, limit in limits:
-                if abs(values[slot]) > limit:
+                if abs(values[slot]) > limit and not packs_saved_tensors():
                     trees.pop(key, None)
             args, kwargs = values[GIVEN]
             return function(*args, **kwargs)

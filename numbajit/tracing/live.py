@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from numbajit import pytree
 from numbajit.arrays.libraries import library_of
-from numbajit.arrays.pytorch import is_transforming
+from numbajit.arrays.pytorch import is_transforming, packs_saved_tensors
 from numbajit.arrays.view import HOST
 from numbajit.errors import Error, for_user
 from numbajit.kernels.fused import FusedKernel, Fusion
@@ -109,7 +109,7 @@ class LiveFunction:
             self._calls += 1
             if run.recorder is not None:
                 self._keep(run)
-            if observer.futile or not run.at.result.is_worthwhile:
+            if observer.futile or not (run.at.result.is_worthwhile or packs_saved_tensors()):
                 remember(self._small, key, None, _MOST_SHAPES)
             return result
         finally:
@@ -148,7 +148,7 @@ class LiveFunction:
             assert last.following is not None
             last.following.setdefault(outcome, trace.recording.segments[0])
         keeps_missing = self._misses > _FREE_MISSES + self._calls // _CALLS_FOR_A_MISS
-        self.is_undecorated = (keeps_missing or bool(trace.obstacle)) and not trace.is_needed
+        self.is_undecorated = (keeps_missing or bool(trace.obstacle)) and not trace.stays_traced
         if self.is_undecorated:
             reason = trace.obstacle or "keeps doing operations on new shapes or constants"
             message = f"{self.name} {reason}, so from now on it runs undecorated."
@@ -184,7 +184,8 @@ class _LiveRun(Session):
         super().resume(has_new_data)
 
     def is_futile(self) -> bool:
-        return self.costs.operations > _MOST_SMALL_OPERATIONS and not self.at.result.is_worthwhile
+        is_long = self.costs.operations > _MOST_SMALL_OPERATIONS
+        return is_long and not (self.at.result.is_worthwhile or packs_saved_tensors())
 
     def read(self, title: str, function: Callable[[Any], Any], value: Traced) -> Any:
         return function(*self.perform(_flushed, (), (value,), {}))

@@ -163,6 +163,32 @@ def test_a_captured_checkpoint_draws_the_same_numbers_again(place):
         assert_close(*torch.autograd.grad((y := function(x)).sum(), x), y)
 
 
+@pytest.mark.parametrize("is_live", [False, True])
+def test_a_checkpoint_gets_the_same_from_both_its_calls(place, monkeypatch, is_live):
+    monkeypatch.undo()  # small tensors and new shapes may now send a call to the plain function
+    kept = {}
+
+    def block(x):
+        if is_live:
+            kept["input"] = x
+        return x.tanh() * x
+
+    traced = jit(block)
+    for size in range(101, 133, 2):
+        x = torch.randn(size, device=place, requires_grad=True)
+        results = checkpoint(traced, x, use_reentrant=False), block(x)
+        assert_close(*(torch.autograd.grad(each.sum(), x) for each in results))
+
+
+def test_many_tensors_are_told_apart(place):
+    total = jit(lambda *parts: parts[0] * parts[-1])
+    first = [torch.ones(3, device=place) for _ in range(20)]
+    parameter = nn.Parameter(torch.rand(3, device=place))
+    for last in (parameter, parameter, parameter.detach(), parameter[:1], 2.0, first[0], parameter):
+        got, expected = total(*first, last), first[0] * last
+        assert torch.equal(got, expected) and got.requires_grad == expected.requires_grad
+
+
 def test_grad_follows_pytorchs_own_calls(place):
     def loss(x, weight):
         return torch.linalg.matrix_exp(F.conv1d(x, weight).sort(-1).values).sum()

@@ -151,8 +151,9 @@ def _view(array: Any, any_dtype: bool = False) -> View:
 def _matcher_for(arrays: Sequence[Any]) -> Callable[..., bool] | None:
     library = library_of(arrays[0]) if is_array(arrays[0]) else None
     reader = library and library.reader()
-    is_plain = len({*map(type, arrays)}) == 1 and not has_own_rules(arrays[0])
-    if not (reader and reader.matcher and is_plain):
+    samples = [*dict(zip(map(type, arrays), arrays, strict=True)).values()]
+    is_plain = (is_array(x) and library_of(x) is library and not has_own_rules(x) for x in samples)
+    if not (reader and reader.matcher and all(is_plain)):
         return None
     try:
         for array in arrays:

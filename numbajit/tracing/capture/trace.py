@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from numbajit import pytree
 from numbajit.arrays import describe_place
 from numbajit.arrays.libraries import library_of
+from numbajit.arrays.pytorch import packs_saved_tensors
 from numbajit.arrays.strided import BROADCAST, StridedLayout, ViewOp
 from numbajit.arrays.view import View as ArrayView
 from numbajit.dtypes import Float8Type
@@ -89,9 +90,14 @@ class Trace(Session):
     def is_running(self) -> bool:
         return self.recording.is_running
 
+    @property
+    def stays_traced(self) -> bool:
+        """A checkpoint calls the function again, and that call must save the same tensors."""
+        return self.is_needed or (self.dialect.has_autograd and packs_saved_tensors())
+
     def is_futile(self) -> bool:
         # While it catches up, the arrays are already further on than the body.
-        return not (self.is_needed or self.recording.is_catching_up) and self.costs.is_too_long
+        return self.costs.is_too_long and not (self.stays_traced or self.recording.is_catching_up)
 
     def mark(self) -> Mark:
         """Compute all that is pending, and tell how far the tape has come."""

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from numbajit import pytree
 from numbajit.arrays.libraries import library_of
-from numbajit.arrays.pytorch import packs_saved_tensors
 from numbajit.cache.guards import Guard
 from numbajit.errors import Error, Location, caller, error, for_user
 from numbajit.kernels.fused import FusedKernel, Fusion
@@ -177,16 +176,14 @@ class Run:
         is_loss = costs.is_slower or (
             earlier_tracing and costs.is_in_debt(earlier_tracing, replays)
         )
-        if is_loss and not self.trace.is_needed:
+        if is_loss and not self.trace.stays_traced:
             return Cause(FUTILE, self.observer.last_loop)
         return self.observer.futile
 
     @property
     def is_slower(self) -> bool:
         """Whether the plain function is quicker than this path's replay, and may take its place."""
-        is_kept = self.trace.is_needed or self.observer.cause or self.observer.counts_traces
-        if self.trace.costs.autograd_nodes and packs_saved_tensors():
-            return False  # a checkpoint's second call must save what this one has
+        is_kept = self.trace.stays_traced or self.observer.cause or self.observer.counts_traces
         return not is_kept and self.trace.costs.is_too_small
 
     def _go_live(self, reason: str) -> None:
