@@ -210,4 +210,6 @@ def cluster_idx() -> tuple[Any, ...]:
 @staged
 def cluster_dim() -> tuple[Any, ...]:
     """How many clusters the grid has along (x, y, z)."""
-    return tuple(at // n for at, n in zip(emit(gridDim), block_in_cluster_dim(), strict=True))
+    # Rounding up tells the compiler that it is never 0, so a loop that steps by it needs no check.
+    pairs = zip(emit(gridDim), block_in_cluster_dim(), strict=True)
+    return tuple((at - 1) // n + 1 for at, n in pairs)

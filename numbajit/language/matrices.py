@@ -109,11 +109,21 @@ def _warp_product(evaluator: Evaluator, product: Value, a: Value, b: Value, c: V
     return _elements(evaluator, results, dtype)
 
 
+@macro(stubs.watched_operand)
+def _watched_operand(evaluator: Evaluator, memory: Array, position: Value, count: Value) -> Value:
+    if not evaluator.watches:
+        return NONE
+    return evaluator.apply(emulation.watched_operand, memory, position, count)
+
+
 @macro(stubs.warpgroup_product)
 def _warpgroup_product(
     evaluator: Evaluator, product: Value, d: Tuple, a: Tuple, b: Tuple, c: Tuple, accumulates: Value
 ) -> Value:
     m, n, k, _, operand_type, dtype = known(product)
+    if evaluator.options.check and not evaluator.has_fence:
+        message = "Missing fence: no warpgroup.fence() comes before this product, which needs one."
+        raise error(RuntimeError, message)
     if _begin(evaluator, "wgmma", "sm_90a"):
         return evaluator.apply(emulation.warpgroup_product, product, d, a, b, c, accumulates)
     source, target = (
@@ -141,6 +151,7 @@ def _warpgroup_product(
 
 @macro(stubs.fence)
 def _fence(evaluator: Evaluator) -> Value:
+    evaluator.has_fence = True
     if not _begin(evaluator, "wgmma", "sm_90a"):
         _instruction(evaluator, "wgmma.fence.sync.aligned;")
     return NONE

@@ -172,6 +172,12 @@ def _watch_accumulators(evaluator: Evaluator, memory: Array) -> Value:
     return NONE
 
 
+def watched_operand(memory: Any, position: Any, count: int) -> tuple[Any, ...]:
+    """Like accumulators, the registers of A must not be touched before the wait."""
+    _watch_accumulators(memory)
+    return load_vector(product_result(memory, position, count), count)
+
+
 def warpgroup_product(
     product: MatrixProduct, d: Any, a: Any, b: SharedMatrix, c: Any, accumulates: Any
 ) -> None:

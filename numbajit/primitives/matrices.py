@@ -59,6 +59,11 @@ def warp_product(product: MatrixProduct, a: Any, b: Any, c: Any) -> tuple[Any, .
 
 
 @in_kernel
+def watched_operand(memory: Any, position: int, count: int) -> tuple[Any, ...] | None:
+    """Under the checker, a fragment of A, which is then in use until the next product's wait."""
+
+
+@in_kernel
 def warpgroup_product(
     product: MatrixProduct, d: Any, a: Any, b: SharedMatrix, c: Any, accumulates: Any
 ) -> None:

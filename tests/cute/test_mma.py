@@ -1,10 +1,12 @@
 """Matrix atoms against NumPy, on inputs whose sums are exact."""
 
+import itertools
+
 import ml_dtypes  # noqa: F401
 import numpy as np
 import pytest
 from language.harness import line_of, refusal
-from oracle import assert_same
+from oracle import EFFORT, assert_same
 
 import numbajit as jit
 from numbajit import cute
@@ -222,6 +224,45 @@ def test_each_architecture_compiles_or_refuses(host, compiler):
     assert "wgmma exists only on sm_90" in text
 
 
+def every_atom():
+    """The kernel, the architectures that have its instruction, and a case for it."""
+    sums, bytes_ = [(HALF, HALF), (HALF, SINGLE), (BRAIN, SINGLE)], (jit.int8, jit.uint8)
+    ops = [warp.MmaF16BF16Op(*types, (16, 8, k)) for types in sums for k in (8, 16)]
+    ops += [warp.MmaTF32Op((16, 8, k)) for k in (4, 8)]
+    for a, b, k in itertools.product(bytes_, bytes_, (16, 32)):
+        ops.append(warp.MmaI8Op(a, b, jit.int32, (16, 8, k)))
+    everywhere = 80, 86, 89, 90, 100, 120
+    for op in ops:
+        yield by_warps, everywhere, (op, (16, 8, 32), "K_INTER K_INTER", (0, 0))
+    for count in (1, 2, 4):
+        case = ops[3], (16, 16, 16), "MN_INTER K_INTER", (count, count), (1, 1), (16, 16, 16)
+        yield by_warps, everywhere, case
+    sources = [(SMEM, K), (SMEM, MN), (RMEM, K)]
+    for types, (source, a), b in itertools.product(sums, sources, (K, MN)):
+        op = warpgroup.MmaF16BF16Op(*types, (64, 16, 16), source, a, b)
+        loads = 0 if source is RMEM else None, None
+        yield by_warpgroups, (90,), (op, (64, 16, 16), f"{a.name}_SW32 {b.name}_SW32", loads)
+    eights = E4M3, E5M2
+    for *types, source in itertools.product(eights, eights, (HALF, SINGLE), (SMEM, RMEM)):
+        op = warpgroup.MmaF8Op(*types, (64, 8, 32), source, K, K)
+        loads = 0 if source is RMEM else None, None
+        yield by_warpgroups, (90,), (op, (64, 8, 32), "K_SW32 K_SW32", loads)
+
+
+@pytest.mark.skipif(EFFORT < 2, reason="compiles 148 kernels")
+def test_every_atom_compiles_wherever_it_exists(host, compiler):
+    for kernel, architectures, case in every_atom():
+        arguments = product_case(host(False), *case)[0]
+        for number in architectures:
+            assert "mma" in kernel.compile(*arguments, arch=f"sm_{number}").ptx
+
+
+@pytest.mark.skipif(EFFORT < 2, reason="compiles 53 kernels")
+def test_every_atom_multiplies(hopper):
+    for kernel, _, case in every_atom():
+        check_product(hopper, kernel, *case)
+
+
 def test_warpgroups_trade_registers(hopper, compiler):
     @cute.kernel
     def kernel(out, most: cute.Constexpr):
@@ -277,6 +318,35 @@ def test_the_checker_finds_a_missing_wait():
             kernel(out, fault).launch(block=128)
         text = str(caught.value)
         assert all(f"line {line_of(with_a_fault, each)}," in text for each in (line, "cute.gemm"))
+
+
+def from_registers(out, changes_a, fences: cute.Constexpr):
+    op = warpgroup.MmaF16BF16Op(HALF, SINGLE, (64, 8, 16), RMEM, K, K)
+    tiled, thread = cute.make_tiled_mma(op), cute.arch.thread_idx().x
+    shared = cute.make_shared_tensor(shared_layout(Kind.K_SW32, HALF, (16, 16)), HALF)
+    shared[thread], shared[thread + 128] = 1, 1
+    cute.arch.fence_proxy()
+    cute.arch.sync_threads()
+    first, sums = cute.make_fragment((8, 1, 1), HALF), cute.make_fragment((4, 1, 2), SINGLE)
+    first.fill(2)
+    if fences:
+        warpgroup.fence()
+    cute.gemm(tiled, sums, first, tiled.get_slice(thread).partition_B(shared), sums)
+    warpgroup.commit_group()
+    if changes_a:
+        first[3] = 5
+    warpgroup.wait_group(0)
+    out[thread] = sums[0] + sums[7] + first[3]
+
+
+def test_the_checker_finds_a_changed_fragment_and_a_missing_fence():
+    kernel, out = cute.kernel(check=True)(from_registers), np.zeros(128, "float32")
+    kernel(out, False, True).launch(block=128)
+    assert (out == 2 * 32 + 2).all()
+    with pytest.raises(RuntimeError, match=r"first\[3\] = 5(.|\n)*cute.gemm"):
+        kernel(out, True, True).launch(block=128)
+    with pytest.raises(RuntimeError, match=r"Missing fence(.|\n)*cute.gemm"):
+        kernel(out, False, False).launch(block=128)
 
 
 def test_a_product_takes_effect_at_its_wait():

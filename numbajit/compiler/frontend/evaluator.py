@@ -67,6 +67,8 @@ class Evaluator:
         self.arch = arch
         # The counts of registers that warpgroups lower theirs to, and raise them to.
         self.register_counts: tuple[set[int], set[int]] = set(), set()
+        # Whether a `wgmma` fence has been compiled.
+        self.has_fence = False
         # The C++ functions that are called, by symbol.
         self.linked: dict[str, Wrapper] = {}
         self.options = options

@@ -27,6 +27,7 @@ from numbajit.primitives.matrices import (
     operand_offset,
     wait_group,
     warpgroup_product,
+    watched_operand,
 )
 from numbajit.primitives.records import emit, staged
 from numbajit.request import WARPGROUP
@@ -115,6 +116,14 @@ def _byte_offsets(
     offsets = solved(1, 0), solved(0, 1)
     fits = all(offset >= 0 and offset % CORE_BYTES == 0 for offset in offsets)
     return offsets if fits and found == [predicted(place, *offsets) for place in places] else None
+
+
+def _held(a: Tensor) -> tuple[Any, ...]:
+    """The values of a fragment of A."""
+    is_whole = are_same(coalesce(a._plain).stride, 1) and not a._pointer.swizzle
+    if is_whole and a._pointer.space == pointers.REGISTERS:
+        return emit(watched_operand, *a._element(0), size(a)) or a.load()._items
+    return a.load()._items
 
 
 class _WarpgroupOp(TensorCoreOp):
@@ -212,7 +221,7 @@ class _WarpgroupOp(TensorCoreOp):
             if start.space != pointers.REGISTERS or not is_whole:
                 message = f"wgmma needs its accumulators side by side in registers, got {tensor}."
                 raise error(ValueError, f"{message} Make them with make_fragment_C.")
-        first = self._described("A", a) if self._is_shared("A") else a.load()._items
+        first = self._described("A", a) if self._is_shared("A") else _held(a)
         operands = first, self._described("B", b)
         emit(warpgroup_product, self._product, d._element(0), *operands, c._element(0), accumulates)
 
