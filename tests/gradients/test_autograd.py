@@ -198,6 +198,19 @@ def test_transforms_and_batches_of_cotangents(leaf):
         torch.testing.assert_close(transform(traced), transform(traced.py_func))
 
 
+def test_grad_of_a_module_as_a_function_of_its_parameters(leaf):
+    def loss(parameters, x):
+        return torch.func.functional_call(model, parameters, x).square().sum()
+
+    x, traced = leaf(3, 4).detach(), jit.grad(loss)
+    model = torch.nn.Linear(4, 2).to(x)
+    weight = model.weight
+    for _ in range(4):
+        given = {"weight": leaf(2, 4).detach()}
+        torch.testing.assert_close(traced(given, x), torch.func.grad(loss)(given, x))
+    assert model.weight is weight
+
+
 def test_a_checkpoint_around_a_small_function(leaf):
     x, y, traced = leaf(4), leaf(4), jit(lambda x, y: (x + y).sin())
     checkpoint(traced, x, y, use_reentrant=False).sum().backward()

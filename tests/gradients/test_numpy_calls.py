@@ -97,6 +97,7 @@ xp.sort(a, 0), xp.sort(b, None), xp.median(a, 1), xp.percentile(a, 40, axis=0), 
 xp.tril(t), xp.tile(u, (2, 2)), a.T.reshape(-1), a.ravel("F"), xp.repeat(u, [2, 0, 3])
 xp.rot90(a), xp.meshgrid(u, v), xp.atleast_2d(u, c), xp.concatenate([u, v] * 5), xp.full(3, c)
 xp.pad(u, 7, "reflect"), xp.ascontiguousarray(a.T), xp.round(a, 1) * a, xp.delete(v, 1)
+xp.full_like(a, c), a.conj()
 special.logsumexp(a * 900, 1), special.log_softmax(a, 0), special.logit(a), special.xlogy(u, b)
 special.gammaln(a), special.gamma(a), special.digamma(a), special.betaln(u, b), special.entr(a)
 special.ndtr(a), special.ndtri(a), special.log_ndtr(a), special.erfinv(a), special.erfcx(a)

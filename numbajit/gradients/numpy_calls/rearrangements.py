@@ -84,7 +84,7 @@ def _pad(
 
 @derivative("numpy.array", "numpy.asarray", "numpy.asanyarray", "numpy.copy")
 @derivative("numpy.ascontiguousarray", "numpy.asfortranarray", "numpy.float32", "numpy.float64")
-@derivative("ndarray.astype", "ndarray.copy")
+@derivative("ndarray.astype", "ndarray.copy", "ndarray.conj", "ndarray.conjugate")
 def _array(call: NumPyCall, g: Any, nest: Any, /, *options: Any, **named: Any) -> Pairs:
     """A copy, or an array from nested lists, before whose axes there may be new ones."""
 
@@ -104,6 +104,11 @@ def _array(call: NumPyCall, g: Any, nest: Any, /, *options: Any, **named: Any) -
 @derivative("numpy.full")
 def _full(call: NumPyCall, g: Any, shape: Any, fill_value: Array, dtype: Any = None) -> Pairs:
     yield fill_value, g
+
+
+@derivative("numpy.full_like")
+def _full_like(call: NumPyCall, g: Any, a: Any, fill_value: Array, dtype: Any = None) -> Pairs:
+    yield from ((a, None), (fill_value, g))
 
 
 @derivative("numpy.round", "numpy.around", "ndarray.round", "numpy.fix")

@@ -37,6 +37,9 @@ _VIEWS = collections.abc.KeysView, collections.abc.ValuesView, collections.abc.I
 _FOLLOWED_MODULES = {"torch.nn.modules", "torch.utils._contextlib", "_collections_abc", "os", "abc"}
 _FOLLOWED_MODULES |= {"collections", "contextlib", "dataclasses", "enum", "functools", "typing"}
 _FOLLOWED_MODULES |= {"types"}
+# `torch.func.functional_call` only swaps a module's parameters around a call of it.
+_FOLLOWED_MODULES |= {"torch._functorch.functional_call", "torch.nn.utils.stateless"}
+_FOLLOWED_MODULES |= {"torch.nn.utils._named_member_accessor"}
 _APART = {"random", "_random", "time", "datetime", "logging", "warnings", "_warnings", "re"}
 
 
