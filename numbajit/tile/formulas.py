@@ -2,6 +2,7 @@
 
     ["extent", array, axis]                          an extent of an argument
     ["start" or "stop" or "length", extent, size]    of any slice of a loop
+    ["any"]                                          an integer of which nothing is known
     [name, *operands]                                an operation of the kernel IR
 
 The compiler knows no shapes, so it asks the planner *questions* about such formulas.
@@ -25,6 +26,8 @@ def bounds(formula: Formula, shapes: Shapes) -> tuple[int, int]:
     if isinstance(formula, int):
         return formula, formula
     name, *operands = formula
+    if name == "any":
+        return -1 << 63, 1 << 63
     if name == "extent":
         return (shapes[operands[0]][operands[1]],) * 2
     (a, b), (c, d), *rest = (bounds(operand, shapes) for operand in operands)
@@ -56,6 +59,13 @@ def bounds(formula: Formula, shapes: Shapes) -> tuple[int, int]:
         case _:
             ends = [a % c] if a == b and c == d != 0 else [min(c + 1, 0), max(d - 1, 0)]
     return min(ends), max(ends)
+
+
+def is_fixed(formula: Formula) -> bool:
+    """Whether the shapes alone decide it."""
+    if not isinstance(formula, list):
+        return formula is not None
+    return formula[0] == "extent" or (formula[0] in OPERATIONS and all(map(is_fixed, formula[1:])))
 
 
 def divisor(formula: Formula, shapes: Shapes) -> int:

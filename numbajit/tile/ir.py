@@ -11,6 +11,8 @@ broadcasts. Integers are int64.
     load     starts, lengths, index tiles       a tile                an `Access`
     store    the same, and a tile                                     an `Access`
     add      the same, as an atomic addition                          an `Access`
+    take     as a load's, and the tile to read  a tile                an `Access`
+    put      the same, and a tile to write      the first, changed    an `Access`
     map      lengths, tiles and numbers         tiles                 a `TileMap`
     iota                                        0, 1, 2...
     view     a tile                             it, with other axes   each one's source, or None
@@ -36,6 +38,7 @@ from numbajit.dtypes import DType
 Sizes = tuple[int, ...]
 # A turn stays even if nothing uses its slices, since it tells what kind of loop that is.
 _EFFECTS = "store", "add", "doomed", "turn"
+IN_TILE = -1
 
 
 class TileType(NamedTuple):
@@ -70,6 +73,7 @@ class AccessTerm(NamedTuple):
 
 
 class Access(NamedTuple):
+    # Its number, or `IN_TILE`.
     array: int
     sizes: Sizes
     terms: tuple[AccessTerm, ...]

@@ -168,6 +168,8 @@ class Autotuned(DeviceFunction):
             if (stand_in := stand_in_among(data)) is not None:
                 return stand_in._intercept(self._run, (launch, stream, args, kwargs), {})
 
+            self._filled(self._configs[0], args, kwargs)  # a bad call is no failed trial
+
             def trial(config: Config) -> Any:
                 filled, named = self._filled(config, args, kwargs)
                 return launch(*filled, **named)

@@ -27,6 +27,7 @@ from numbajit.compiler.frontend.values import (
 from numbajit.compiler.ir.graph import Block, Literal, Variable
 from numbajit.compiler.numba_bridge.interpreter import Statement
 from numbajit.errors import Error
+from numbajit.primitives.records import INTERCEPTOR
 
 if TYPE_CHECKING:
     from numbajit.compiler.frontend.evaluator import Evaluator
@@ -52,6 +53,8 @@ class Flow:
         self.builder = evaluator.builder
         self.frame = frame
         self.body = frame.body
+        # What may decide the next test of a loop, if that is for a peeled pass.
+        self._first_test: Callable[[Any], Any] | None = None
 
     def run(self) -> Value:
         entry = Edge(self.builder.block, dict(self.evaluator.cells.items()))
@@ -178,7 +181,10 @@ class Flow:
         evaluator, end = self.evaluator, block[-1]
         cell = self._cursor_cell(iterator, self.frame.locals)
         cursor, cells = evaluator.cells[cell], evaluator.cells
-        for taken, graph_block in self._fork(iteration.has_next(self.builder, cursor)):
+        has_next = iteration.has_next(self.builder, cursor)
+        if self._first_test:
+            has_next, self._first_test = self._first_test(has_next), None
+        for taken, graph_block in self._fork(has_next):
             self.builder.block, evaluator.cells = graph_block, dict(cells)
             if taken:
                 try:
@@ -210,7 +216,7 @@ class Flow:
             self._warn_of_narrow_accumulators(header, entry.environment, edge.environment)
         return back_edges
 
-    def _run_loop(self, header: int, entry: Edge, pending: Pending) -> None:
+    def _run_loop(self, header: int, entry: Edge, pending: Pending, is_first: bool = True) -> None:
         loop, asked, steps = self.body.loops[header], self.frame.function.unroll, None
         if loop.iterator:
             cell = self._cursor_cell(loop.iterator, entry.environment)
@@ -241,8 +247,42 @@ class Flow:
         meeting.include(self._expected_changes(loop, entry.environment))
         if not is_new:
             meeting.include_types(self.evaluator.settled_loops[key])
-        self._run_rolled(header, entry, meeting, pending, asked)
+        intercept: Any = self.evaluator.ambient.get(INTERCEPTOR)
+        test = is_first and loop.iterator and intercept and intercept.value.peeling_test()
+        if not test:
+            self._run_rolled(header, entry, meeting, pending, asked)
+        elif any(not name.startswith("$") for name in unassigned) or not self._try_rolling(
+            header, entry, meeting, pending, asked
+        ):
+            # A total of tiles often starts as a number, and has its type only after one pass.
+            self._first_test = test
+            if back_edges := self._run_pass(header, entry, pending):
+                self._run_loop(header, self._merge(back_edges), pending, is_first=False)
+            return
         self.evaluator.settled_loops[key] = meeting
+
+    def _try_rolling(
+        self, header: int, entry: Edge, meeting: Meeting, pending: Pending, unroll: int | None
+    ) -> bool:
+        """Give up if the loop changes a variable into another kind of value."""
+
+        def has_conflict() -> bool:
+            return any(
+                isinstance(value, Unusable) and value is not entry.environment.get(key)
+                for key, value in meeting.environment.items()
+            )
+
+        rewind, exits = self._rewinder(entry), Pending()
+        try:
+            self._run_rolled(header, entry, meeting, exits, unroll)
+        except Error:
+            if not has_conflict():
+                raise
+        if has_conflict():
+            rewind()
+            return False
+        _add(pending, exits)
+        return True
 
     def _unroll(self, header: int, entry: Edge, pending: Pending, limit: int | None) -> bool:
         """Run passes until the loop ends. Give up if one takes over `limit` operations."""

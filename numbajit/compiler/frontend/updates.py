@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 IN_PLACE, UNPACK = object(), object()
 
 
-def _origins(evaluator: Evaluator, value: Value) -> set[Value]:
+def origins_of(evaluator: Evaluator, value: Value) -> set[Value]:
     """A value, and all that would be the same array in NumPy on some path."""
     found, waiting = set(), [value]
     while waiting:
@@ -43,12 +43,12 @@ def holders(evaluator: Evaluator, value: Value) -> list[str]:
     variables += [
         pair for frame in evaluator.frames if frame.is_users for pair in frame.locals.items()
     ]
-    origins = _origins(evaluator, value)
+    origins = origins_of(evaluator, value)
     return [
         name.partition(".")[0]
         for key, held in variables
         if not (name := key if isinstance(key, str) else key.name).startswith("$")
-        and any(origins & _origins(evaluator, each) for each in _results_in(held))
+        and any(origins & origins_of(evaluator, each) for each in _results_in(held))
     ]
 
 

@@ -112,6 +112,8 @@ class CpuLowering(TileLowering):
         kind, detail = kind_of(step), step.attribute.detail
         if kind == "iota":
             return [Number(int64, index)]
+        if kind == "take":
+            return [self._element(step.operands[-1], self._position(step, index))]
         if kind == "view":
             places = dict(zip(detail, index, strict=True))
             rank = len(step.operands[0].type.sizes)
@@ -125,16 +127,21 @@ class CpuLowering(TileLowering):
             results = detail.call(self.evaluator, given)
             return [*map(self.builder.convert, results, (x.type.dtype for x in step.results))]
 
-    def _place(self, step: Operation, index: Index) -> tuple[Array, list[Operand]]:
-        """The array's element that an access takes at an index, and its position."""
+    def _position(self, step: Operation, index: Index) -> Index:
+        """That of the element that an access takes at an index."""
         access = step.attribute.detail
         starts, _, tiles = access.split(self.operands(step))
-        array, strides = self.array(access.array)
         position, indices = [], iter(tiles)
         for start, (axis, stride, is_gathered) in zip(starts, access.terms, strict=True):
             at = _ZERO if axis is None else index[axis]
             at = self._element(next(indices), index).operand if is_gathered else at
             position.append(self.integer("add", start, self.integer("mul", at, stride)))
+        return tuple(position)
+
+    def _place(self, step: Operation, index: Index) -> tuple[Array, list[Operand]]:
+        """The array's element that an access takes at an index, and its position."""
+        array, strides = self.array(step.attribute.detail.array)
+        position = list(self._position(step, index))
         return self.moved(array, position, strides), position
 
     def _fill(self, memory: Array, tile: Operand, lengths: Sequence[Operand]) -> Array:
@@ -165,11 +172,11 @@ class CpuLowering(TileLowering):
         return [list(self._lengths[given]) for _, given in pairs]
 
     def _reads(self, tile: Operand, others: Any, own: Operand) -> bool:
-        """Whether a tile's elements come from `others`, or from `own` through a view."""
+        """Whether a tile's elements come from `others`, or from other places in `own`."""
         if tile in self._memory:
             return tile in others
         step = self.program.definitions[tile]
-        others = {*others, own} if kind_of(step) == "view" else others
+        others = {*others, own} if kind_of(step) in ("view", "take") else others
         return any(self._reads(each, others, own) for each in filter(is_tile, step.operands))
 
     def lower(self, step: Operation) -> None:
@@ -202,6 +209,17 @@ class CpuLowering(TileLowering):
 
     def lower_load(self, step: Operation) -> None:
         self._define(step, step.attribute.detail.split(self.operands(step))[1])
+
+    lower_take = lower_load
+
+    def lower_put(self, step: Operation) -> None:
+        (*_, tile, value), [result] = step.operands, step.results
+        lengths = self._lengths[result] = self._lengths[tile]
+        memory = self._memory[result] = self._fill(self._allocate(*tile.type), tile, lengths)
+        self._for_each(
+            self._lengths[value],
+            lambda at: self._write(memory, self._position(step, at), self._element(value, at)),
+        )
 
     def lower_item(self, step: Operation) -> None:
         self._known = {}

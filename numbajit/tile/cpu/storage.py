@@ -7,7 +7,9 @@ from collections import defaultdict
 
 from numbajit.compiler.ir.graph import Operand, Operation
 from numbajit.tile.ir import is_tile, kind_of
-from numbajit.tile.program import TileProgram
+from numbajit.tile.program import ACCESSES, TileProgram
+
+_INDEXED = *ACCESSES, "take", "put"
 
 
 def stored_tiles(program: TileProgram) -> set[Operand]:
@@ -35,11 +37,11 @@ def stored_tiles(program: TileProgram) -> set[Operand]:
 
     def is_stored(tile: Operand) -> bool:
         step = program.definitions.get(tile)
-        if step is None or (kind := kind_of(step)) in ("reduce", "scan", "dot"):
+        if step is None or (kind := kind_of(step)) in ("reduce", "scan", "dot", "put"):
             return True
         if kind == "load":  # a later store must not change it
             return step.attribute.detail.array in program.written
-        if kind != "map" or not any(map(is_tile, step.operands)):
+        if kind not in ("map", "take") or not any(map(is_tile, step.operands)):
             return False
         return len(step.results) > 1 or evaluations(tile, program.depth(step)) > 1
 
@@ -50,4 +52,4 @@ def _elements_of(step: Operation) -> int:
     """How many elements a step goes over, if it broadcasts its operands."""
     if (kind := kind_of(step)) == "map":
         return math.prod(step.results[0].type.sizes)
-    return math.prod(step.attribute.detail.sizes) if kind in ("load", "store", "add") else 1
+    return math.prod(step.attribute.detail.sizes) if kind in _INDEXED else 1

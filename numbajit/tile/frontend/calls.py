@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -22,15 +22,15 @@ from numbajit.compiler.frontend.values import (
     Partial,
     Tuple,
     Value,
-    is_number,
     is_tuple,
     known,
 )
-from numbajit.dtypes import bool_
+from numbajit.compiler.ir.graph import Operand
 from numbajit.errors import Error, error
 from numbajit.primitives import atomics, random, tiles
 from numbajit.primitives.base import DeviceFunction, Primitive
-from numbajit.tile.frontend import indexing, library, loops, operations, values
+from numbajit.tile.frontend import indexing, library, loops, operations, shaping, subscripts, values
+from numbajit.tile.frontend.composites import COMPOSITES
 from numbajit.tile.frontend.context import TileContext
 from numbajit.tile.frontend.values import (
     TileRange,
@@ -50,7 +50,11 @@ _OF_THREADS = {
 _RANDOM = random.bits, random.uniform, random.normal
 # As in NumPy, these take no arrays.
 _ON_NUMBERS = bool, int, float, complex, min, max, round, operator.not_
-_ELEMENTWISE_METHODS = {"clip": np.clip, "round": np.round, "conj": np.conj, "conjugate": np.conj}
+_AS_FUNCTIONS = {
+    x: getattr(np, x) for x in ("clip", "round", "conj", "conjugate", "take", "repeat")
+}
+# These take their tiles in tuples.
+_OF_TUPLES = *_RANDOM, *shaping.JOINS
 _ELEMENTWISE = np.real, np.imag, np.angle
 
 
@@ -62,8 +66,8 @@ def _get_attribute(context: TileContext, owner: Value, attribute: Value) -> Valu
     lengths, name = lengths_of(owner), known(attribute)
     if name in library.METHODS:
         return Partial(Constant(TileMethod(name)), (owner,))
-    if name in _ELEMENTWISE_METHODS:
-        return Partial(Constant(_ELEMENTWISE_METHODS[name]), (owner,))
+    if name in _AS_FUNCTIONS:
+        return Partial(Constant(_AS_FUNCTIONS[name]), (owner,))
     match name:
         case "shape":
             return Tuple(lengths)
@@ -81,10 +85,10 @@ def _get_attribute(context: TileContext, owner: Value, attribute: Value) -> Valu
             return library.swapaxes(context, owner, Constant(-1), Constant(-2))
         case "real" | "imag":
             part = operations.mapped(context, getattr(np, name), [owner])[0].packed()
-            return operations.as_view_of(context, owner, part)
+            return subscripts.as_view_of(context, owner, part)
         case "view":
             return Partial(Constant(TileMethod(name)), (owner,))
-    names = [*library.METHODS, *_ELEMENTWISE_METHODS, "shape", "dtype", "size"]
+    names = [*library.METHODS, *_AS_FUNCTIONS, "shape", "dtype", "size"]
     raise error(AttributeError, f"Tiles have no '{name}'.{suggest(name, names)}")
 
 
@@ -95,7 +99,7 @@ class TileMethod:
     def __call__(self, context: TileContext, *arguments: Value, **keywords: Value) -> Value:
         if self.__name__ == "view":
             bits = operations.mapped(context, _bit_cast, arguments, keywords)[0].packed()
-            return operations.as_view_of(context, arguments[0], bits)
+            return subscripts.as_view_of(context, arguments[0], bits)
         return _bound_call(context, self, library.METHODS[self.__name__], arguments, keywords)
 
 
@@ -108,23 +112,8 @@ def _length(context: TileContext, owner: Value) -> Value:
 def _set_item(context: TileContext, owner: Value, index: Value, value: Value) -> Value:
     if not is_window(owner):
         raise error(TypeError, "This tile cannot be changed in place here. Use np.where().")
-    operations.store(context, "store", owner, index, value)
+    subscripts.store(context, "store", owner, index, value)
     return NONE
-
-
-def _assigned(context: TileContext, owner: Value, index: Value, value: Value) -> Value:
-    tile = operations.tile_of(context, owner)
-    shape = tile.sizes, tile.lengths
-    new = operations.filled(context, value, tile.dtype, shape).packed()
-    is_mask = is_tile_like(index) and dtype_of_tile(index) is bool_
-    if is_mask and is_number(value) and len(lengths_of(index)) == len(tile.sizes):
-        return operations.mapped(context, np.where, [index, new, owner], shape=shape)[0].packed()
-    if is_mask or any(
-        known(x) not in (..., slice(None)) for x in indexing.items_of(index, len(shape[0]))
-    ):
-        message = "A computed tile takes `t[:] = value` and `t[mask] = number`. Use np.where()."
-        raise error(TypeError, message)
-    return new
 
 
 def _atomic_add(context: TileContext, array: Value, index: Value, value: Value) -> Value:
@@ -135,26 +124,24 @@ def _atomic_add(context: TileContext, array: Value, index: Value, value: Value) 
     is_integer = dtype_of_tile(array).is_integer
     if is_integer and operations.tile_of(context, value).dtype.kind in "fc":
         raise error(TypeError, f"atomic_add() would truncate floats into {dtype_of_tile(array)}.")
-    operations.store(context, "add", array, index, value)
+    subscripts.store(context, "add", array, index, value)
     return NONE
 
 
 def _in_place(context: TileContext, function: Constant, target: Value, value: Value) -> Value:
     if function.value is operator.matmul:
         raise error(TypeError, "Tiles have no @=. Write x = x @ y.")
-    # In NumPy, these parts of an argument are views of it.
-    if any(map(is_window, context.evaluator.aliases.get(target, ()))):
-        raise error(TypeError, "A tiled function cannot write through .real, .imag or .view().")
-    return operations.in_place(context, function, target, value)
+    return subscripts.in_place(context, function, target, value)
 
 
 _ON_FIRST: dict[Any, Any] = {
     getattr: _get_attribute,
     len: _length,
-    operator.getitem: operations.get_item,
+    operator.getitem: subscripts.get_item,
     operator.setitem: _set_item,
-    values.assigned: _assigned,
+    values.assigned: subscripts.assigned,
     atomics.atomic_add: _atomic_add,
+    np.add.at: _atomic_add,
     np.shape: lambda context, a: Tuple(lengths_of(a)),
 }
 _ALWAYS: dict[Any, Any] = {tiles.tiles: loops.tiles, tiles.dot: library.dot, **library.CONSTRUCTORS}
@@ -195,6 +182,10 @@ class TileInterceptor:
     def __init__(self, context: TileContext) -> None:
         self.context = context
 
+    def peeling_test(self) -> Callable[[Operand], Operand] | None:
+        """What decides whether a loop here has a first pass. The grid's cannot go apart."""
+        return self.context.decided if self.context.is_in_grid else None
+
     def __call__(self, target: Any, arguments: Sequence[Value], keywords: Keywords) -> Value | None:
         context, first = self.context, arguments[0] if arguments else NONE
         if isinstance(target, TileMethod):
@@ -219,8 +210,10 @@ class TileInterceptor:
             advice = "Run its .py_func for that." if target is print else "It has no threads."
             raise error(TypeError, f"A tiled function cannot call {name_of(target)}(). {advice}")
         given = *arguments, *keywords.values()
-        if not any(map(holds_tiles if target in _RANDOM else is_tile_like, given)):
+        if not any(map(holds_tiles if target in _OF_TUPLES else is_tile_like, given)):
             return None
+        if target in COMPOSITES:
+            return context.evaluator.call(Constant(COMPOSITES[target]), arguments, keywords)
         if target in library.FUNCTIONS:
             return _bound_call(context, target, library.FUNCTIONS[target], arguments, keywords)
         return self._elementwise(target, arguments, keywords)

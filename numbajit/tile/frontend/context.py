@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import json
 import math
 import operator
@@ -19,7 +20,7 @@ from numbajit.compiler.frontend.values import (
     known,
 )
 from numbajit.compiler.ir.graph import Literal, Operand, Operation, Variable, multiple_of
-from numbajit.dtypes import int64
+from numbajit.dtypes import bool_, int64
 from numbajit.errors import error
 from numbajit.tile import formulas
 from numbajit.tile.formulas import Formula
@@ -30,6 +31,9 @@ from numbajit.tile.setting import ArrayFacts, TileSetting
 LinearForm = dict[Variable | None, int]
 # What a probe assumes until it is told. Its errors then count for nothing.
 PROVISIONAL_SIZE = 64
+# A slice that the data cuts gets the size of its whole axis, all of which a GPU goes over.
+_LONGEST_RAGGED_AXIS = 1 << 15
+_WITH_FORMULAS = formulas.OPERATIONS | {"neg"}
 
 
 class LoopAxis(NamedTuple):
@@ -98,41 +102,73 @@ class TileContext:
             return None
         return step, *divmod(step.results.index(operand), 3)  # type: ignore[arg-type]
 
-    def formula(self, operand: Operand) -> Formula:
-        """None if it depends on more than shapes and positions."""
+    def formula(self, operand: Operand, unknown: Formula = None) -> Formula:
+        """`unknown` stands for what depends on more than shapes and positions."""
         if isinstance(operand, Literal):
-            return int(operand.value) if operand.type.kind in "biu" else None
+            return int(operand.value) if operand.type.kind in "biu" else unknown
         if operand in self._extents:
             return self._extents[operand]
         if found := self._turn_part(operand):
             size, _, extent = found[0].attribute.detail[found[1]]
+            extent = unknown if extent is None else extent
             return None if extent is None else [("start", "stop", "length")[found[2]], extent, size]
         step = self.definition(operand)
-        if step is None or not (operand.type is int64 or step.name in ("lt", "le")):
-            return None
-        parts = [*map(self.formula, step.operands)]
-        if None in parts:
-            return None
-        if step.name == "neg":
-            return ["sub", 0, *parts]
-        return [step.name, *parts] if step.name in formulas.OPERATIONS else None
+        if step and kind_of(step) == "count" and len(step.operands) == 1:
+            [(size, _, extent)] = step.attribute.detail
+            turns = ["floordiv", ["add", ["max", extent, 0], size - 1], size]
+            return unknown if extent is None else turns
+        is_test = step is not None and step.name in ("lt", "le")
+        if step and (is_test or operand.type is int64) and step.name in _WITH_FORMULAS:
+            parts = [self.formula(each, unknown) for each in step.operands]
+            if None not in parts:
+                return ["sub", 0, *parts] if step.name == "neg" else [step.name, *parts]
+        return unknown and ["lt", unknown, unknown] if operand.type is bool_ else unknown
 
     def are_ordered(self, *chain: Value | int) -> bool:
         """Whether each integer is sure to be at most the next."""
         operands = [Literal(int64, x) if isinstance(x, int) else self.operand(x) for x in chain]
-        parts = [*map(self.formula, operands)]
+        pairs = [pair for pair in itertools.pairwise(operands) if not self._is_at_most(*pair)]
+        chains: Any = [operands] if len(pairs) == len(operands) - 1 else pairs
+        return all(self._are_ordered([*map(self.formula, each)]) for each in chains)
+
+    def _are_ordered(self, parts: list[Formula]) -> bool:
         if all(isinstance(part, int) for part in parts):
             return parts == sorted(parts)
         return None not in parts and bool(self.ask("ordered", *parts, provisional=True))
 
-    def bounds(self, value: Value) -> tuple[int, int] | None:
+    def _is_at_most(self, low: Operand, high: Operand) -> bool:
+        """Whether their difference shows it, which the bounds of each might not."""
+        form = _sum([(1, self.linear(high)), (-1, self.linear(low))])
+        constant = form.pop(None, 0)
+        found = self._multiple_of_slice(form)
+        return (not form or found is not None) and constant + (found[0] if found else 0) >= 0
+
+    def decided(self, condition: Operand) -> Operand:
+        """A condition, as a constant if the shapes decide it."""
+        formula = self.formula(condition)
+        for outcome, chain in ((True, [1, formula]), (False, [formula, 0])):
+            if self._are_ordered(chain):
+                return Literal(bool_, outcome)
+        return condition
+
+    def bounds(self, value: Value, unknown: Formula = None) -> tuple[int, int] | None:
         """Asking compiles them in."""
-        if (formula := self.formula(self.operand(value))) is None:
+        if (formula := self.formula(self.operand(value), unknown)) is None:
             return None
         if isinstance(formula, int):
             return formula, formula
         low, high = self.ask("bounds", formula, provisional=[PROVISIONAL_SIZE] * 2)
         return low, high
+
+    @property
+    def is_in_grid(self) -> bool:
+        blocks = self.builder.graph.blocks
+        return any(kind_of(step) == "turn" for block in blocks for step in block.operations)
+
+    def may_alias(self, first: int, second: int) -> bool:
+        if not all(isinstance(self.arrays[number], Array) for number in (first, second)):
+            return False
+        return first == second or not self.setting.is_disjoint
 
     def divisor(self, operand: Operand, size: int) -> int:
         """A divisor of both, which is `size` whenever that can be shown."""
@@ -165,33 +201,54 @@ class TileContext:
         found = self._turn_part(operand)
         return found and found[0].attribute.detail[found[1]]
 
-    def sized(self, length: Value) -> tuple[int, Value] | None:
-        """If a length is fixed or follows a slice's: the size that it needs, and the length."""
-        form = self.linear(self.operand(length))
-        constant = form.pop(None, 0)
-        if not form:
-            return max(constant, 1), Constant(max(constant, 0))
-        stop, factor = max(form.items(), key=operator.itemgetter(1))
+    def _multiple_of_slice(self, form: LinearForm) -> tuple[int, Variable, int] | None:
+        """If a form is a positive factor times a slice's length: those two, and its size."""
+        stop, factor = max(form.items(), key=operator.itemgetter(1), default=(None, 0))
         if stop is None or (found := self._turn_part(stop)) is None or factor < 0:
             return None
         step, axis, _ = found
         if form != _sum([(factor, self.linear(own := step.results[3 * axis + 2]))]):
             return None
-        if (factor, constant) == (1, 0):  # the same variable then stays the same around a loop
-            length = self.builder.integer(own)
-        size = max(factor * step.attribute.detail[axis].size + constant, 1)
-        return size, self.compute(max, length, 0) if constant < 0 else length
+        return factor, own, step.attribute.detail[axis].size
+
+    def _limit(self, form: LinearForm) -> int | None:
+        """The constant that bounds a form such as `min(k + 32, end) - k`."""
+        for variable, factor in form.items():
+            step = variable and self.definition(variable)
+            for side in step.operands if step and step.name == "min" and factor > 0 else ():
+                rest = _sum([(1, form), (-factor, {variable: 1}), (factor, self.linear(side))])
+                if rest.keys() <= {None}:
+                    return rest.get(None, 0)
+        return None
+
+    def sized(self, length: Value) -> tuple[int, Value] | None:
+        """If a length is fixed, follows a slice's or has a limit: its size, and the length."""
+        form = self.linear(operand := self.operand(length))
+        constant = form.pop(None, 0)
+        if not form:
+            return max(constant, 1), Constant(max(constant, 0))
+        if found := self._multiple_of_slice(form):
+            factor, own, size = found
+            if (factor, constant) == (1, 0):  # the same variable then stays the same around a loop
+                length = self.builder.integer(own)
+            length = self.compute(max, length, 0) if factor + constant < 0 else length
+            return max(factor * size + constant, 1), length
+        if (limit := self._limit(form)) is None or formulas.is_fixed(self.formula(operand)):
+            return None
+        return max(limit + constant, 1), self.compute(max, length, 0)
 
     def size_for(self, length: Value) -> tuple[int, Value]:
         """The size of a tile's axis, and its length."""
         if found := self.sized(length):
             return found
         if (ends := self.bounds(length)) is None:
-            raise error(
-                TypeError,
-                "A tile needs a size, and this length depends on data or on a run-time number. "
-                "Loop over it with jit.tiles(), or make the number a jit.Constexpr.",
-            )
+            ends = self.bounds(length, ["any"])
+            if ends is None or ends[1] > _LONGEST_RAGGED_AXIS:
+                raise error(
+                    TypeError,
+                    "A tile needs a size, and this length depends on data or on a run-time number. "
+                    "Loop over it with jit.tiles(), or make the number a jit.Constexpr.",
+                )
         low, high = max(ends[0], 0), max(ends[1], 0)
         return max(high, 1), Constant(high) if low == high else self.compute(max, length, 0)
 

@@ -26,8 +26,8 @@ from numbajit.errors import error
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import is_checked
 from numbajit.tile.frontend.context import TileContext
-from numbajit.tile.frontend.values import Window, WindowAxis, WindowForm, is_tile_like
-from numbajit.tile.ir import kind_of
+from numbajit.tile.frontend.values import TileRef, Window, WindowAxis, WindowForm, is_tile_like
+from numbajit.tile.ir import IN_TILE, kind_of
 from numbajit.tile.setting import ArrayFacts
 
 WHOLE = Tuple((NONE, NONE, NONE), slice)
@@ -46,6 +46,12 @@ def whole_window(context: TileContext, array: Array | Constant) -> Window:
         dtype, lengths = dtypes.resolve(table.dtype), tuple(map(Constant, table.shape))
     form = WindowForm(number, dtype, tuple(map(WindowAxis, range(len(lengths)))))
     return Window(form, (Constant(0),) * len(lengths), lengths)
+
+
+def tile_window(tile: TileRef) -> Window:
+    """A computed tile as an array, to be subscripted like one."""
+    axes = tuple(WindowAxis(at, 1, size) for at, size in enumerate(tile.sizes))
+    return Window(WindowForm(IN_TILE, tile.dtype, axes), (Constant(0),) * len(axes), tile.lengths)
 
 
 def is_table(value: Value) -> bool:
@@ -154,6 +160,13 @@ def _require_within(stop: int, extent: int) -> None:
         raise ValueError(f"A slice ends at {stop}, but this axis has the length {extent}.")
 
 
+def _from_the_end(context: TileContext, end: Value, extent: Value) -> Value:
+    if type(known(end)) is not int or known(end) >= 0:
+        return end
+    place = context.compute(operator.add, extent, end)
+    return place if context.are_ordered(0, place) else end
+
+
 def _sliced(
     context: TileContext, item: Any, extent: Value, size: int | None
 ) -> tuple[Value, int, int | None, Value]:
@@ -173,6 +186,7 @@ def _sliced(
         raise error(TypeError, f"A tile's slice takes a positive step or ::-1, got {step!r}.")
     start = Constant(0) if known(low) is None else context.integer(low, "A slice's start")
     stop = extent if known(high) is None else context.integer(high, "A slice's stop")
+    start, stop = (_from_the_end(context, end, extent) for end in (start, stop))
     span = context.compute(operator.sub, stop, start)
     # Constant ends may count from the other end, and then say nothing of the length.
     is_fixed = type(known(start)) is int and type(known(stop)) is int
@@ -216,11 +230,9 @@ def with_sizes(context: TileContext, window: Window, skipped: Sequence[int] = ()
 
 def start_operands(context: TileContext, window: Window) -> list[Operand]:
     """Along the contiguous axis, the start's divisor decides how wide the accesses are."""
-    starts, unit = (
-        [*map(context.operand, window.starts)],
-        context.facts[window.form.array].unit_axis,
-    )
-    is_along = any(axis.source == unit for axis in window.form.axes)
+    starts, array = [*map(context.operand, window.starts)], window.form.array
+    unit = len(starts) - 1 if array == IN_TILE else context.facts[array].unit_axis
+    is_along = bool(starts) and any(axis.source == unit for axis in window.form.axes)
     start = starts[unit] if unit is not None and is_along else None
     if isinstance(start, Variable) and context.loop_axis(start) is None:
         start.multiple = max(start.multiple, context.divisor(start, _WIDEST_PACK))

@@ -24,7 +24,7 @@ from numbajit.errors import error
 from numbajit.primitives.base import unchanged
 from numbajit.primitives.casts import cast
 from numbajit.primitives.tiles import product_types
-from numbajit.tile.frontend import operations
+from numbajit.tile.frontend import operations, subscripts
 from numbajit.tile.frontend.context import TileContext
 from numbajit.tile.frontend.operations import (
     Shape,
@@ -43,10 +43,10 @@ Definition = Callable[..., Value]
 CONSTRUCTORS: dict[Any, Definition] = {}
 FUNCTIONS: dict[Any, Definition] = {}
 METHODS: dict[str, Definition] = {}
-_FALSE, _ZERO, _ONE = Constant(False), Constant(0), Constant(1)
+_FALSE, _TRUE, _ZERO, _ONE = Constant(False), Constant(True), Constant(0), Constant(1)
 
 
-def _defines(*names: Any) -> Callable[[Definition], Definition]:
+def defines(*names: Any) -> Callable[[Definition], Definition]:
     """A name stands for NumPy's function and for the method, where those exist."""
 
     def register(definition: Definition) -> Definition:
@@ -63,7 +63,7 @@ def _dtype(given: Value, default: DType) -> DType:
     return default if known(given) is None else dtypes.resolve(require_known(given, "A dtype"))
 
 
-def _axes(axis: Value, rank: int) -> Sizes:
+def axes_of(axis: Value, rank: int) -> Sizes:
     if (given := require_known(axis, "The axis")) is None:
         return tuple(range(rank))
     given = given if isinstance(given, tuple) else (given,)
@@ -85,7 +85,7 @@ def _full(context: TileContext, shape: Value, fill_value: Value, dtype: Value = 
     return filled(context, fill_value, own, _shape(context, shape)).packed()
 
 
-@_defines("full_like")
+@defines("full_like")
 def _full_like(context: TileContext, a: Value, fill_value: Value, dtype: Value = NONE) -> Value:
     like = tile_of(context, a)  # nothing uses this load
     return filled(
@@ -101,11 +101,6 @@ def _define_filled(name: str, value: int) -> None:
         return _full_like(context, a, Constant(value), dtype)
 
     CONSTRUCTORS[getattr(np, name)], FUNCTIONS[getattr(np, f"{name}_like")] = new, like
-
-
-def _iota(context: TileContext, size: int, length: Value) -> TileRef:
-    [handle] = context.emit("iota", None, [], [TileType(dtypes.int64, (size,))])
-    return TileRef(handle, (length,))
 
 
 def _nth(position: Any, start: int, step: int, dtype: DType) -> Any:
@@ -126,7 +121,7 @@ def _arange(
         length = context.compute(operator.add, length, stride - 1)
         size, length = -(-size // stride), context.compute(operator.floordiv, length, stride)
     given = (
-        _iota(context, size, length).packed(),
+        operations.iota(context, size, length).packed(),
         start,
         step,
         Constant(_dtype(dtype, dtypes.int64)),
@@ -139,23 +134,25 @@ for _name, _value in (("zeros", 0), ("ones", 1), ("empty", 0)):
 CONSTRUCTORS |= {np.full: _full, np.arange: _arange}
 
 
-@_defines("broadcast_to")
+@defines("broadcast_to")
 def _broadcast_to(context: TileContext, array: Value, shape: Value) -> Value:
     tile = tile_of(context, array)
     return filled(context, tile.packed(), tile.dtype, _shape(context, shape)).packed()
 
 
-@_defines("astype")
-def _astype(context: TileContext, x: Value, dtype: Value) -> Value:
+@defines("astype")
+def _astype(context: TileContext, x: Value, dtype: Value, *, copy: Value = _TRUE) -> Value:
+    if not require_known(copy, "copy") and _dtype(dtype, dtypes.float64) is dtype_of_tile(x):
+        return x
     return mapped(context, cast, [x, Constant(_dtype(dtype, dtypes.float64))])[0].packed()
 
 
-@_defines("copy", "array")
+@defines("copy", "array")
 def _copy(context: TileContext, a: Value, dtype: Value = NONE) -> Value:
     return _astype(context, a, Constant(_dtype(dtype, dtype_of_tile(a))))
 
 
-@_defines("asarray")
+@defines("asarray")
 def _asarray(context: TileContext, a: Value, dtype: Value = NONE) -> Value:
     return a if _dtype(dtype, dtype_of_tile(a)) is dtype_of_tile(a) else _astype(context, a, dtype)
 
@@ -167,31 +164,31 @@ def permuted(context: TileContext, value: Value, order: Sizes) -> Value:
             [(window.form.axes[at], window.lengths[at]) for at in order]
         ).packed()
     view = viewed(context, tile_of(context, value), order).packed()
-    return operations.as_view_of(context, value, view)
+    return subscripts.as_view_of(context, value, view)
 
 
-@_defines("transpose")
+@defines("transpose")
 def transpose(context: TileContext, a: Value, *order: Value, axes: Value = NONE) -> Value:
     rank, given = len(lengths_of(a)), Tuple(order) if len(order) > 1 else (*order, axes)[0]
-    found = _axes(given, rank)[:: -1 if known(given) is None else 1]
+    found = axes_of(given, rank)[:: -1 if known(given) is None else 1]
     if len(found) != rank:
         raise error(ValueError, f"A {rank}-d tile needs {rank} axes, got {known(given)}.")
     return permuted(context, a, found)
 
 
-@_defines("swapaxes")
+@defines("swapaxes")
 def swapaxes(context: TileContext, a: Value, axis1: Value, axis2: Value) -> Value:
     order = list(range(len(lengths_of(a))))
-    [first], [second] = _axes(axis1, len(order)), _axes(axis2, len(order))
+    [first], [second] = axes_of(axis1, len(order)), axes_of(axis2, len(order))
     order[first], order[second] = second, first
     return permuted(context, a, tuple(order))
 
 
-@_defines("expand_dims")
-def _expand_dims(context: TileContext, a: Value, axis: Value) -> Value:
+@defines("expand_dims")
+def expand_dims(context: TileContext, a: Value, axis: Value) -> Value:
     rank = len(lengths_of(a)) + (len(axis.items) if is_tuple(axis) else 1)
-    new, whole = _axes(axis, rank), Tuple((NONE, NONE, NONE), slice)
-    return operations.get_item(
+    new, whole = axes_of(axis, rank), Tuple((NONE, NONE, NONE), slice)
+    return subscripts.get_item(
         context, a, Tuple(tuple(NONE if n in new else whole for n in range(rank)))
     )
 
@@ -233,7 +230,7 @@ def _total(
     keepdims: Value = _FALSE,
 ) -> Value:
     tile, result = _summed(context, tile_of(context, a), dtype)
-    axes = _axes(axis, len(tile.sizes))
+    axes = axes_of(axis, len(tile.sizes))
     return _result(context, _folded(context, name, tile, axes), result, axes, keepdims)
 
 
@@ -247,7 +244,7 @@ def _extreme(
     keepdims: Value = _FALSE,
 ) -> Value:
     tile = tile_of(context, a)
-    result, axes = as_type or tile.dtype, _axes(axis, len(tile.sizes))
+    result, axes = as_type or tile.dtype, axes_of(axis, len(tile.sizes))
     tile = converted(context, tile, dtypes.float32 if result.is_narrow_float else result)
     return _result(context, _folded(context, name, tile, axes), result, axes, keepdims)
 
@@ -266,7 +263,7 @@ def _averaged(context: TileContext, a: Value, dtype: Value) -> tuple[TileRef, DT
     return _summed(context, tile, Constant(_dtype(dtype, default)))
 
 
-@_defines("mean")
+@defines("mean")
 def _mean(
     context: TileContext,
     a: Value,
@@ -276,7 +273,7 @@ def _mean(
     keepdims: Value = _FALSE,
 ) -> Value:
     tile, result = _averaged(context, a, dtype)
-    axes = _axes(axis, len(tile.sizes))
+    axes = axes_of(axis, len(tile.sizes))
     return _result(context, _mean_of(context, tile, axes), result, axes, keepdims)
 
 
@@ -295,7 +292,7 @@ def _spread(
     keepdims: Value = _FALSE,
 ) -> Value:
     tile, result = _averaged(context, a, dtype)
-    axes = _axes(axis, len(tile.sizes))
+    axes = axes_of(axis, len(tile.sizes))
     mean = _mean_of(context, tile, axes)
     [squares] = mapped(context, _squared_distance, [tile.packed(), mean.packed()])
     [spread] = mapped(context, finish, [_mean_of(context, squares, axes, ddof).packed()])
@@ -310,12 +307,12 @@ def _position_of(
     name: str, context: TileContext, a: Value, axis: Value = NONE, *, keepdims: Value = _FALSE
 ) -> Value:
     tile = tile_of(context, a)
-    axes, position = _axes(axis, rank := len(tile.sizes)), _ZERO
+    axes, position = axes_of(axis, rank := len(tile.sizes)), _ZERO
     for at in axes:
-        along = _iota(context, tile.sizes[at], tile.lengths[at])
+        along = operations.iota(context, tile.sizes[at], tile.lengths[at])
         place = operations.with_rank(context, along, rank, rank - 1 - at).packed()
         position = mapped(context, _nth_of, [position, tile.lengths[at], place])[0].packed()  # type: ignore[assignment]
-    best = _extreme(name, None, context, tile.packed(), axis, keepdims=Constant(True))
+    best = _extreme(name, None, context, tile.packed(), axis, keepdims=_TRUE)
     none = Constant(dtypes.int32.limits[1])
     [found] = mapped(context, _candidate, [tile.packed(), best, position, none])
     return _result(context, _folded(context, "min", found, axes), dtypes.int64, axes, keepdims)
@@ -329,21 +326,21 @@ def _running(
     name: str, context: TileContext, a: Value, axis: Value = NONE, dtype: Value = NONE
 ) -> Value:
     tile, result = _summed(context, tile_of(context, a), dtype)
-    if len(axes := _axes(axis, len(tile.sizes))) != 1:
+    if len(axes := axes_of(axis, len(tile.sizes))) != 1:
         raise error(TypeError, f"On a {len(tile.sizes)}-d tile, cum{name}() needs an axis.")
     [handle] = context.emit("scan", TileFold(name, axes), [tile.handle], [tile.handle.type])
     return converted(context, TileRef(handle, tile.lengths), result).packed()
 
 
 for _name in ("sum", "prod"):
-    _defines(_name)(functools.partial(_total, _name))
-    _defines(f"cum{_name}")(functools.partial(_running, _name))
+    defines(_name)(functools.partial(_total, _name))
+    defines(f"cum{_name}")(functools.partial(_running, _name))
 for _name, _test in (("min", "all"), ("max", "any")):
-    _defines(_name, f"a{_name}")(functools.partial(_extreme, _name, None))
-    _defines(_test)(functools.partial(_extreme, _name, dtypes.bool_))
-    _defines(f"arg{_name}")(functools.partial(_position_of, _name))
-_defines("var")(functools.partial(_spread, unchanged))
-_defines("std")(functools.partial(_spread, np.sqrt))
+    defines(_name, f"a{_name}")(functools.partial(_extreme, _name, None))
+    defines(_test)(functools.partial(_extreme, _name, dtypes.bool_))
+    defines(f"arg{_name}")(functools.partial(_position_of, _name))
+defines("var")(functools.partial(_spread, unchanged))
+defines("std")(functools.partial(_spread, np.sqrt))
 
 
 def dot(
@@ -369,7 +366,7 @@ def dot(
     return TileRef(handle, lengths).packed()
 
 
-@_defines("dot", "matmul", operator.matmul)
+@defines("dot", "matmul", operator.matmul)
 def matmul(context: TileContext, a: Value, b: Value) -> Value:
     left, right = tile_of(context, a), tile_of(context, b)
     result = dtypes.promote(left.dtype, right.dtype)
@@ -390,7 +387,7 @@ def matmul(context: TileContext, a: Value, b: Value) -> Value:
     return _result(context, _folded(context, "sum", terms, axes), result, axes, _FALSE)
 
 
-@_defines("outer")
+@defines("outer")
 def _outer(context: TileContext, a: Value, b: Value) -> Value:
     left, right = tile_of(context, a), tile_of(context, b)
     if (len(left.sizes), len(right.sizes)) != (1, 1):

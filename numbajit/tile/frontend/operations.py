@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,13 +13,13 @@ from numbajit.compiler.frontend.values import (
     Tuple,
     Value,
     describe,
-    is_integer,
     is_number,
     known,
 )
 from numbajit.compiler.ir.graph import Graph, Jump, Operand, Raise, Variable
 from numbajit.dtypes import DType
 from numbajit.errors import error
+from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import assign_as
 from numbajit.primitives.records import INTERCEPTOR
 from numbajit.tile.frontend import indexing
@@ -29,8 +28,8 @@ from numbajit.tile.frontend.values import (
     TileRef,
     Window,
     as_window,
-    dtype_of_tile,
     is_tile_like,
+    is_vector,
     is_window,
     lengths_of,
 )
@@ -45,11 +44,26 @@ def tile_of(context: TileContext, value: Value) -> TileRef:
         value = indexing.whole_window(context, value).packed()  # type: ignore[arg-type]
     if is_window(value):
         return load(context, as_window(value))
+    if is_vector(value):
+        items = value.items[0].items  # type: ignore[attr-defined]
+        places = iota(context, len(items), Constant(len(items))).packed()
+        return mapped(context, _chosen, [places, *items])[0]
     if is_tile_like(value):
         return TileRef(value.items[0].operand, lengths_of(value))  # type: ignore[attr-defined]
     if not is_number(value):
         raise error(TypeError, f"Expected a tile, got {describe(value)}.")
     return filled(context, value, context.builder.type_of(value)[0], ((), ()))
+
+
+def _chosen(place: int, first: Any, *rest: Any) -> Any:
+    for at, item in enumerate(rest):
+        first = if_then_else(place == at + 1, item, first)
+    return first
+
+
+def iota(context: TileContext, size: int, length: Value) -> TileRef:
+    [handle] = context.emit("iota", None, [], [TileType(dtypes.int64, (size,))])
+    return TileRef(handle, (length,))
 
 
 def finished(context: TileContext, tile: TileRef) -> Value:
@@ -137,7 +151,7 @@ def mapped(
     tiles: dict[Value, TileRef] = {}
 
     def read(value: Value) -> None:
-        if is_tile_like(value) or indexing.is_table(value):
+        if is_tile_like(value) or indexing.is_table(value) or is_vector(value):
             tiles[value] = tiles.get(value) or tile_of(context, value)
         elif type(value) is Tuple:
             for item in value.items:
@@ -192,7 +206,7 @@ def converted(context: TileContext, tile: TileRef, dtype: DType) -> TileRef:
     return filled(context, tile.packed(), dtype, (tile.sizes, tile.lengths))
 
 
-def _access(
+def access_to(
     context: TileContext, window: Window, indices: Sequence[tuple[int, Value]], is_adjacent: bool
 ) -> tuple[Access, list[Operand], Shape]:
     window = indexing.with_sizes(context, window, [at for at, _ in indices])
@@ -234,90 +248,6 @@ def _access(
 def load(
     context: TileContext, window: Window, indices: Sequence[Any] = (), is_adjacent: bool = True
 ) -> TileRef:
-    access, operands, (sizes, lengths) = _access(context, window, indices, is_adjacent)
+    access, operands, (sizes, lengths) = access_to(context, window, indices, is_adjacent)
     [handle] = context.emit("load", access, operands, [TileType(window.form.dtype, sizes)])
     return TileRef(handle, lengths)
-
-
-def _are_adjacent(items: Sequence[Value]) -> bool:
-    """Beside an index tile, NumPy takes an integer for one too."""
-    flags = [is_tile_like(x) or indexing.is_table(x) or is_integer(x) for x in items]
-    return sum(flag for flag, _ in itertools.groupby(flags)) <= 1
-
-
-def get_item(context: TileContext, owner: Value, index: Value) -> Value:
-    items = indexing.items_of(index, len(lengths_of(owner)))
-    if not is_window(owner):
-        return _item_of_tile(context, owner, items)
-    window, indices = indexing.subscripted(context, as_window(owner), items)
-    if indices or not window.lengths:
-        return finished(context, load(context, window, indices, _are_adjacent(items)))
-    return window.packed()
-
-
-def _item_of_tile(context: TileContext, owner: Value, items: Sequence[Value]) -> Value:
-    axes, source = list[int | None](), itertools.count()
-    lengths = lengths_of(owner)
-    for item in items:
-        if known(item) is None:
-            axes.append(None)
-        elif known(item) == slice(None):
-            axes.append(next(source))
-        elif known(item) is ...:
-            continue
-        elif not (
-            is_integer(item) and known(item) in (0, -1) and known(lengths[next(source)]) == 1
-        ):
-            raise error(
-                TypeError,
-                "A computed tile takes only `:` and None as indices. Slice the array before "
-                "computing with it, or use np.where() and a reduction.",
-            )
-    view = viewed(context, tile_of(context, owner), axes)
-    return as_view_of(context, owner, view.packed()) if axes else finished(context, view)
-
-
-def as_view_of(context: TileContext, owner: Value, view: Tuple) -> Value:
-    """In NumPy the two share memory, so neither may be changed while the other is held."""
-    context.evaluator.aliases[view] = [owner]
-    return view
-
-
-def store(context: TileContext, kind: str, owner: Value, index: Value, value: Value) -> None:
-    """An assignment, or with the kind "add" an atomic addition."""
-    items = indexing.items_of(index, len(lengths_of(owner)))
-    window, indices = indexing.subscripted(context, as_window(owner), items)
-    if kind == "store" and not indices and is_window(value) and _is_same(context, window, value):
-        return  # as at the end of `x[i] += y`
-    array: Any = context.evaluator.table_as_array(context.arrays[window.form.array])
-    context.evaluator.note_write(array)
-    access, operands, shape = _access(context, window, indices, _are_adjacent(items))
-    if is_number(value):
-        tile = filled(context, value, dtype_of_tile(owner), shape)
-    else:
-        tile = fitted(
-            context, converted(context, tile_of(context, value), window.form.dtype), shape
-        )
-    context.emit(kind, access, [*operands, tile.handle])
-
-
-def _is_same(context: TileContext, window: Window, value: Value) -> bool:
-    def forms(each: Window) -> Any:
-        return [context.linear(context.operand(x)) for x in (*each.starts, *each.lengths)]
-
-    other = as_window(value)
-    return window.form == other.form and forms(window) == forms(other)
-
-
-def in_place(context: TileContext, function: Constant, target: Value, value: Value) -> Value:
-    """`target op= value`."""
-    old = tile_of(context, target)
-    [new] = mapped(context, function.value, [old.packed(), value], shape=(old.sizes, old.lengths))
-    if not dtypes.can_cast_same_kind(new.dtype, old.dtype):
-        raise error(
-            TypeError, f"The result is {new.dtype}, which cannot update {old.dtype} in place."
-        )
-    if not is_window(target):
-        return converted(context, new, old.dtype).packed()
-    store(context, "store", target, Constant(...), new.packed())
-    return target

@@ -7,9 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeGuard, cast
 
-from numbajit.compiler.frontend.values import Constant, Opaque, Tuple, Value
+from numbajit.compiler.frontend.values import (
+    Constant,
+    Opaque,
+    Tuple,
+    Value,
+    describe,
+    is_number,
+    is_tuple,
+)
 from numbajit.compiler.ir.graph import Operand
 from numbajit.dtypes import DType
+from numbajit.errors import error
+from numbajit.language.vectors import Vector
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.records import Record
 from numbajit.tile.ir import Sizes
@@ -127,6 +137,19 @@ def is_window(value: Value) -> TypeGuard[Tuple]:
 
 def is_tile_like(value: Value) -> TypeGuard[Tuple]:
     return type(value) is Tuple and value.kind in (TileValue, ArrayWindow)
+
+
+def is_vector(value: Value) -> bool:
+    """Whether it is a small array of one axis, as `np.array([1, 2])` gives."""
+    is_small = type(value) is Tuple and value.kind is Vector
+    return is_small and is_number(value.items[0].items[0])  # type: ignore[attr-defined]
+
+
+def parts_of(value: Value) -> tuple[Value, ...]:
+    """The items of a tuple or a list."""
+    if not is_tuple(value):
+        raise error(TypeError, f"Expected a tuple or a list of tiles, got {describe(value)}.")
+    return value.items
 
 
 def holds_tiles(value: Value) -> bool:
