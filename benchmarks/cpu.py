@@ -63,6 +63,15 @@ def transpose(matrix, out):
     out[block.x * TILE + thread.y, block.y * TILE + thread.x] = tile[thread.x, thread.y]
 
 
+@jit.tiled
+def matmul(a, b, out):
+    for i, j in jit.tiles(out.shape):
+        total = np.zeros_like(out[i, j])
+        for k in jit.tiles(a.shape[1]):
+            total = jit.dot(a[i, k], b[k, j], total)
+        out[i, j] = total
+
+
 def run(options):
     rng = np.random.default_rng(0)
     x, y = rng.random((2, N), "float32")
@@ -76,6 +85,10 @@ def run(options):
 
     def transposed():
         transpose[(SIDE // TILE,) * 2, (TILE, TILE)](square, out := np.empty_like(square))
+        return out
+
+    def squared():
+        matmul(square, square, out := np.empty_like(square))
         return out
 
     threads = numba.get_num_threads()
@@ -102,6 +115,7 @@ def run(options):
             lambda: squares_in_columns(matrix, threads),
         ),
         "shared-memory transpose, 1024²": (transposed, lambda: square.T.copy(), None),
+        "tiled matmul, 1024³": (squared, lambda: square @ square, None),
     }
     note = (
         f"Float32, 2²⁴ elements unless stated, {threads} threads. Numba is a `parallel=True` loop, "

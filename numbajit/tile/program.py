@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from numbajit.compiler.frontend.values import Array, operand_key
+from numbajit.compiler.frontend.values import operand_key
 from numbajit.compiler.ir.graph import (
     Block,
     Branch,
     Graph,
+    Jump,
     Operand,
     Operation,
-    Raise,
     Return,
     multiple_of,
 )
@@ -37,6 +38,11 @@ def at_line(step: Operation, kind: type[Exception], message: str) -> Error:
     frames = [frame for frame in step.attribute.frames if frame.is_users]
     places = [(frame.function.code, frame.line) for frame in frames]
     return error(kind, message, [Location(c.co_filename, line, c.co_name) for c, line in places])
+
+
+def _is_same_access(load: Operation, store: Operation) -> bool:
+    keys = ([*map(operand_key, operands)] for operands in (load.operands, store.operands[:-1]))
+    return bool(load.attribute.detail == store.attribute.detail and operator.eq(*keys))
 
 
 class TileProgram:
@@ -90,17 +96,11 @@ class TileProgram:
             return 1
         return math.gcd(alignment, multiple_of(step.operands[source]), access.sizes[axis])
 
-    def may_alias(self, first: int, second: int) -> bool:
-        arrays = [self.context.arrays[number] for number in (first, second)]
-        if not all(isinstance(array, Array) for array in arrays):
-            return False
-        return first == second or not self.context.setting.is_disjoint
-
     def _written_arrays(self) -> set[int]:
         """Those whose contents may change while the kernel runs."""
         stored = {step.attribute.detail.array for step in self.steps("store", "add")}
         numbers = range(len(self.context.arrays))
-        return {n for n in numbers if any(self.may_alias(n, each) for each in stored)}
+        return {n for n in numbers if any(self.context.may_alias(n, each) for each in stored)}
 
     def _find_loops(self) -> list[TileLoop]:
         turns = {step.operands[0]: step for step in self.steps("turn")}
@@ -120,6 +120,8 @@ class TileProgram:
                 loops.append(TileLoop(header, blocks, own[0] if own else None))
         for step in turns.values():
             if not any(step in block.operations for loop in loops for block in loop.blocks):
+                for doomed in self.steps("doomed"):  # then it is an error that ends the first turn
+                    raise doomed.attribute.detail
                 raise at_line(step, TypeError, _EARLY_END)
         return loops
 
@@ -165,17 +167,54 @@ class TileProgram:
     def _check_independence(self, grid: TileLoop) -> None:
         assert grid.turn is not None
         exits = {to for block in grid.blocks - {grid.header} for to in block.successors()}
-        if not all(map(self.only_raises, exits - grid.blocks)):
+        if not all(map(self._only_raises, exits - grid.blocks)):
             raise at_line(grid.turn, TypeError, _EARLY_END)
         if len(grid.header.parameters) > 1:
             raise at_line(grid.turn, TypeError, _CARRIED)
+        for at, axis in enumerate(grid.turn.attribute.detail):
+            for step in self._common_stores(grid, grid.turn.results[3 * at : 3 * at + 3]):
+                if axis.extent is not None and not self.context.ask(
+                    "ordered", axis.extent, axis.size, provisional=True
+                ):
+                    raise at_line(step, TypeError, _SAME_PLACE)
 
-    def only_raises(self, block: Block) -> bool:
-        end = block.terminator
-        if isinstance(end, Raise | Return):
-            return isinstance(end, Raise)
-        onward = [to for to in block.successors() if self._positions[to] > self._positions[block]]
-        return all(map(self.only_raises, onward))
+    def _dependents(self, sources: Iterable[Operand]) -> set[Operand]:
+        found, count = set(sources), 0
+        while count < (count := len(found)):
+            for block in self.graph.blocks:
+                for step in block.operations:
+                    found.update(step.results if found.intersection(step.operands) else ())
+                if isinstance(end := block.terminator, Jump):
+                    pairs = zip(end.target.parameters, end.operands, strict=True)
+                    found.update(own for own, given in pairs if given in found)
+        return found
+
+    def _common_stores(self, grid: TileLoop, axis: Sequence[Operand]) -> Iterator[Operation]:
+        """Those by which all turns along an axis of the grid give one place values of their own."""
+        varying = self._dependents(axis)
+        for block in grid.blocks:
+            is_choice = not any(map(self._only_raises, block.successors()))
+            if (
+                is_choice
+                and isinstance(end := block.terminator, Branch)
+                and varying & {*end.operands}
+            ):
+                return
+        for step in self.steps("store"):
+            *place, value = step.operands
+            if self.homes[step] in grid.blocks and varying.isdisjoint(place):
+                # As in `count[0] += 1`.
+                own = [x for x in self.steps("load") if _is_same_access(x, step)]
+                if value in varying or value in self._dependents(x.results[0] for x in own):
+                    yield step
+
+    def _only_raises(self, block: Block) -> bool:
+        reached, waiting = set(), [block]
+        while waiting:
+            if (each := waiting.pop()) not in reached:
+                reached.add(each)
+                waiting += each.successors()
+        return not any(isinstance(each.terminator, Return) for each in reached)
 
     def _has_choices(self) -> bool:
         """Whether some code may be skipped, other than by an error."""
@@ -183,7 +222,7 @@ class TileProgram:
         return any(
             isinstance(block.terminator, Branch)
             and block not in headers
-            and not any(map(self.only_raises, block.successors()))
+            and not any(map(self._only_raises, block.successors()))
             for block in self.graph.blocks
         )
 
@@ -194,6 +233,10 @@ _EARLY_END = (
 _CARRIED = (
     "The turns of the outermost loop run at once, but a variable passes from one to the next. "
     "Start it inside the loop, or add to an array with jit.atomic_add()."
+)
+_SAME_PLACE = (
+    "The turns of the outermost loop run at once, but several write these same elements. Add to "
+    "them with jit.atomic_add(), or make that axis an inner loop."
 )
 _SECOND_GRID = "A tiled function has one outermost loop, its grid. Make this one another function."
 _OUTSIDE_THE_GRID = (

@@ -143,6 +143,68 @@ def test_vector_products(scheduled):
     assert_like_py_func(scheduled, multiply, floats(20, 33), floats(33), floats(20), tolerance=1e-4)
 
 
+def test_parts_of_computed_tiles(scheduled):
+    def rotate(x, targets, out, losses):
+        for i in jit.tiles(len(x), 4):
+            a, b = np.split(x[i].astype(np.float32), 2, axis=-1)
+            t = np.concatenate([a - b, b[::-1] * a[:, -1, None]], axis=1)
+            losses[i] = np.take_along_axis(t, targets[i, None], 1).squeeze(1) + t[0, targets[0]]
+            t[np.arange(len(t)), targets[i]] -= 1
+            t[:, 1:] = t[:, :-1]
+            t[t[:, 0] > 1] = 3
+            t[-1, ::3] *= 2
+            out[i] = t
+
+    given = floats(9, 24, dtype="float16"), RNG.integers(-24, 24, 9), floats(9, 24), floats(9)
+    assert_like_py_func(scheduled, rotate, *given)
+
+
+def test_reshapes_and_numpys_helpers(scheduled):
+    def regroup(x, out, rows):
+        for i in jit.tiles(len(x), 4):
+            groups = x[i].reshape(-1, 2, 3) * np.array([1.0, 2.0, 3.0])
+            t = (groups / np.linalg.norm(groups, axis=-1, keepdims=True)).reshape(x[i].shape)
+            out[i] = np.triu(np.roll(t, 2, 1), 1) + np.flip(t) + np.count_nonzero(np.diff(t > 0))
+            rows[2 * i.start : 2 * i.stop] = np.stack([t, -t], 1).reshape(-1, 6) + t.repeat(2, 0)
+
+    assert_like_py_func(scheduled, regroup, floats(9, 6), floats(9, 6), floats(18, 6))
+
+
+def test_totals_that_start_as_numbers(scheduled):
+    def online(x, out):
+        for i in jit.tiles(len(x), 4):
+            peak, total = -np.inf, 0
+            for j in jit.tiles(x.shape[1], 16):
+                new = np.maximum(peak, x[i, j].max(1))
+                total = total * np.exp(peak - new) + np.exp(x[i, j] - new[:, None]).sum(1)
+                peak = new
+            out[i] = total
+
+    for columns in 40, 0:
+        assert_like_py_func(scheduled, online, floats(7, columns), floats(7))
+
+
+def test_lengths_from_the_data_and_halos(scheduled):
+    def ragged(x, ends, sums, out):
+        for i in jit.tiles(len(out), 4):
+            t = x[i.start : i.stop + 2, 0] ** 2
+            out[i] = t[:-2] - 2 * t[1:-1] + t[2:]
+            n = ends[i.start // 4]
+            np.add.at(sums, i.start, x[0, :n].sum() + x[1, n : min(n + 4, 17)].sum())
+
+    given = floats(19, 20), np.array([0, -3, 25, 15, -29]), floats(17), floats(17)
+    assert_like_py_func(scheduled, ragged, *given)
+
+
+def test_what_only_some_turns_do_is_no_error(device):
+    def first(x, small, out):
+        for i, j in jit.tiles(x.shape, (4, 8)):
+            if j.start == 0:
+                out[i] += small[i, j].sum(1)
+
+    assert_like_py_func(device, first, floats(9, 20), floats(9, 8), floats(9))
+
+
 def test_new_shapes_share_a_kernel(device, builds):
     @jit.tiled
     def double(x):
@@ -197,12 +259,19 @@ def test_compile_shows_the_layouts(compiler):
 
 REFUSALS = [
     ("out[i, j] = np.sort(x[i, j])", TypeError, "Tiles have no sort"),
-    ("out[i, j] = x[i, j].reshape(-1)", AttributeError, "no 'reshape'"),
+    ("out[i, j] = x[i, j].flat", AttributeError, "no 'flat'"),
+    ("out[i, j] = x.reshape(8, 32)[i, j]", TypeError, "whole array before the call"),
+    ("out[i, j] = x[i, j].reshape(3, -1)", ValueError, "Cannot reshape 32 elements into 30"),
+    ("v = out[i, j].ravel(); v[:] = 1", TypeError, "cannot write through"),
+    ("v = out[i, j].view(np.int64); out[i, j] = 1; out[i, j] = v", TypeError, "written since"),
+    ("out[i, 0] += x[i, j].sum(1)", TypeError, "several write these same elements"),
+    ("out[0, j] += 1", TypeError, "several write these same elements"),
+    ("out[i, j] = x[0, n:3].max()", ValueError, "An empty axis has no max"),
     ("out[i, j] = x[i, j].sum(where=True)", TypeError, "unexpected keyword argument 'where'"),
     ("out[i, j] = x[j, i]", ValueError, "size 4 meets one of size 8"),
     ("out[i, j] = small[i, j]", ValueError, "reach 16, but this axis has the length 9"),
     ("out[i, j] = small[12, 0]", IndexError, "Index 12 is out of bounds"),
-    ("out[i, j] = (x[i, j] + 1)[0]", TypeError, "computed tile takes only"),
+    ("out[i, j] = (x[i, j] + 1)[4]", IndexError, "Index 4 is out of bounds"),
     ("out[i, j] = 1 if x[i, j] > 0 else 2", TypeError, "a condition takes one number"),
     ("out[i, j] = max(x[i, j], 0)", TypeError, "max() takes one number"),
     ("out[i, j] = x[x[i, 0] > 0].sum()", IndexError, "For a mask"),

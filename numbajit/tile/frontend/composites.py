@@ -38,9 +38,8 @@ def take_along_axis(arr: Any, indices: Any, axis: int = -1) -> Any:
 def repeat(a: Any, repeats: int, axis: int | None = None) -> Any:
     if repeats < 0:
         raise ValueError("The number of repeats is negative.")
-    return take(
-        a, np.arange((a.size if axis is None else a.shape[axis]) * repeats) // repeats, axis
-    )
+    length = a.size if axis is None else a.shape[axis]
+    return take(a, np.arange(length * repeats) // repeats, axis)
 
 
 def roll(a: Any, shift: int, axis: int | None = None) -> Any:

@@ -195,8 +195,6 @@ def expand_dims(context: TileContext, a: Value, axis: Value) -> Value:
 
 def _folded(context: TileContext, name: str, tile: TileRef, axes: Sizes) -> TileRef:
     """With the axes kept, and in the tile's own type."""
-    if name in ("min", "max") and any(known(tile.lengths[axis]) == 0 for axis in axes):
-        raise error(ValueError, f"An empty axis has no {name}.")
     sizes = tuple(1 if at in axes else size for at, size in enumerate(tile.sizes))
     operands = [tile.handle, *map(context.operand, tile.lengths)]
     [handle] = context.emit("reduce", TileFold(name, axes), operands, [TileType(tile.dtype, sizes)])
@@ -246,6 +244,12 @@ def _extreme(
     tile = tile_of(context, a)
     result, axes = as_type or tile.dtype, axes_of(axis, len(tile.sizes))
     tile = converted(context, tile, dtypes.float32 if result.is_narrow_float else result)
+    for length in (tile.lengths[at] for at in axes if as_type is None):  # any and all take none
+        if known(length) == 0:
+            raise error(ValueError, f"An empty axis has no {name}.")
+        if not context.are_ordered(1, length):
+            has_any = context.evaluator.truth(context.compute(operator.gt, length, 0))
+            context.evaluator.require(has_any, ValueError, f"An empty axis has no {name}.")
     return _result(context, _folded(context, name, tile, axes), result, axes, keepdims)
 
 

@@ -55,15 +55,20 @@ def _unravelled(places: tuple[int, ...], new: tuple[int, ...], old: tuple[int, .
     return flat, *index
 
 
+def _is_whole_array(value: Value) -> bool:
+    if not is_window(value):
+        return False
+    window = as_window(value)
+    is_unsliced = all(axis.size is None for axis in window.form.axes)
+    return is_unsliced and all(known(start) == 0 for start in window.starts)
+
+
 @defines("reshape")
 def _reshape(context: TileContext, a: Value, shape: Value, *more: Value) -> Value:
-    if is_window(a) and not context.is_in_grid and len(as_window(a).starts) == len(lengths_of(a)):
-        raise error(TypeError, "Reshape an array before the call, or add axes to it with None.")
-    tile = tile_of(context, a)
-    given = [
-        context.integer(each, "A length")
-        for each in (shape.items if is_tuple(shape) else (shape, *more))
-    ]
+    tile, items = tile_of(context, a), shape.items if is_tuple(shape) else (shape, *more)
+    if _is_whole_array(a) and (len(tile.sizes) > 1 or sum(known(x) != 1 for x in items) > 1):
+        raise error(TypeError, "Reshape a whole array before the call, or reshape a slice of it.")
+    given = [context.integer(each, "A length") for each in items]
     new = [each if known(each) == -1 else context.size_for(each)[1] for each in given]
     if len(open_axes := [at for at, each in enumerate(new) if known(each) == -1]) > 1:
         raise error(ValueError, "Only one length can be -1.")
@@ -76,10 +81,9 @@ def _reshape(context: TileContext, a: Value, shape: Value, *more: Value) -> Valu
         kept += 1
     old, new = tile.lengths[kept:], new[kept:]
     counts = context.product(old), context.product(new)
-    if all(type(known(count)) is int for count in counts) and known(counts[0]) != known(counts[1]):
-        raise error(
-            ValueError, f"Cannot reshape {known(counts[0])} elements into {known(counts[1])}."
-        )
+    had, wanted = map(known, counts)
+    if type(had) is int and type(wanted) is int and had != wanted:
+        raise error(ValueError, f"Cannot reshape {had} elements into {wanted}.")
     context.require_equal(*counts)
     axes = [operations.iota(context, *context.size_for(length)) for length in new]
     places = [

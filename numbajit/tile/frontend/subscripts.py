@@ -145,9 +145,8 @@ def assigned(context: TileContext, owner: Value, index: Value, value: Value) -> 
     window, indices = indexing.subscripted(context, indexing.tile_window(tile), items)
     access, operands, part = access_to(context, window, indices, _are_adjacent(items))
     operands += tile.handle, filled(context, value, tile.dtype, part).handle
-    return tile._replace(
-        handle=context.emit("put", access, operands, [tile.handle.type])[0]
-    ).packed()
+    [handle] = context.emit("put", access, operands, [tile.handle.type])
+    return TileRef(handle, tile.lengths).packed()
 
 
 def store(context: TileContext, kind: str, owner: Value, index: Value, value: Value) -> None:

@@ -131,7 +131,7 @@ class LayoutAssignment:
             return self._strongest(_of_full_size(step))
         if kind == "dot":
             return Home(Claim.PRODUCT, self.products[step][0])
-        if kind == "iota":
+        if kind in ("iota", "take", "put"):
             return None
         source = step.operands[0]
         found = self._homes.get(source)
@@ -163,6 +163,9 @@ class LayoutAssignment:
             return layouts.renamed(layout, dict(enumerate(step.attribute.detail)))
         if kind in ("reduce", "scan", "item"):
             return self.home(operand)
+        if kind in ("take", "put") and operand in step.operands[-1 if kind == "take" else -2 :]:
+            return self.home(operand)
+        layout = self.home(step.operands[-1]) if kind == "put" else layout
         return layouts.projected(layout, operand.type.sizes)
 
     def _can_give(self, tile: Operand, layout: BitLayout) -> bool:
@@ -172,6 +175,8 @@ class LayoutAssignment:
             kind, is_free = kind_of(step), layout == self.home(tile)
             if step and kind == "load":
                 is_free = is_free or self._is_efficient(step, layout)
+            elif kind in ("take", "put"):
+                is_free = True
             elif step and kind in ("iota", "map", "view"):
                 sources = step.operands if kind == "view" else _of_full_size(step)
                 wanted = ((x, self.operand_layout(step, x, layout)) for x in sources)
@@ -221,12 +226,15 @@ class LayoutAssignment:
         return self.home(value) if self._is_efficient(step, self.home(value)) else coalesced
 
     def shared_bytes(self) -> int:
-        """No less than what the conversions, reductions and scans take. A dtype has one pool."""
+        """No less than what the steps take of shared memory. A dtype has one pool."""
         needs = [
             (tile.type.dtype, ExchangePlaces(tile.type, self.home(tile), target).count)
             for tile, targets in self.converted.items()
             for target in targets
         ]
+        for step in self.program.steps("take", "put"):
+            tile = step.operands[-1 if kind_of(step) == "take" else -2].type
+            needs.append((tile.dtype, layouts.padded_size(tile.sizes)))
         for step in self.program.steps("reduce", "scan"):
             tile, axes = step.results[0].type, step.attribute.detail.axes
             if any(bit and bit[0] in axes for bit in self.home(step.operands[0])[LANE_BITS:]):

@@ -13,6 +13,7 @@ from numbajit.tile.gpu import exchanges, layouts
 from numbajit.tile.gpu.accesses import ThreadAccess
 from numbajit.tile.gpu.assignment import LayoutAssignment
 from numbajit.tile.gpu.layouts import BitLayout, Fragment, Offset
+from numbajit.tile.gpu.parts import StagedTile
 from numbajit.tile.gpu.threads import ThreadCode, parts_of
 from numbajit.tile.ir import is_tile, kind_of
 from numbajit.tile.lowering import YES
@@ -137,9 +138,31 @@ class GpuLowering(ThreadCode):
         given = tile.type, self.fragments[tile, layout := self.assignment.home(tile)], layout
         self.fragments[result, layout] = exchanges.scanned(self, step.attribute.detail, *given)
 
+    def _indices(self, step: Operation, layout: BitLayout) -> list[Fragment]:
+        return [self._taken(step, x, layout) for x in step.attribute.detail.split(step.operands)[2]]
+
     def _access(self, step: Operation, layout: BitLayout) -> ThreadAccess:
-        indices = step.attribute.detail.split(step.operands)[2]
-        return ThreadAccess(self, step, layout, [self._taken(step, x, layout) for x in indices])
+        return ThreadAccess(self, step, layout, self._indices(step, layout))
+
+    def _staged(self, tile: Operand) -> StagedTile:
+        staged, home = StagedTile(self, tile.type), self.assignment.home(tile)
+        staged.write(self.fragments[tile, home], home)
+        return staged
+
+    def lower_take(self, step: Operation) -> None:
+        staged = self._staged(step.operands[-1])
+        self.barrier()
+        for layout in self._layouts(step):
+            found = staged.read(layout, step, self._indices(step, layout))
+            self.fragments[step.results[0], layout] = found
+
+    def lower_put(self, step: Operation) -> None:
+        *_, tile, value = step.operands
+        staged, home = self._staged(tile), self.assignment.home(value)
+        staged.write(self.fragments[value, home], home, step, self._indices(step, home))
+        self.barrier()
+        for layout in self._layouts(step):
+            self.fragments[step.results[0], layout] = staged.read(layout)
 
     def lower_load(self, step: Operation) -> None:
         for layout in self._layouts(step):
@@ -160,7 +183,7 @@ def needs_barriers(program: TileProgram, store: Operation) -> bool:
     """Whether another thread of the block may use the same memory before or after."""
     array = store.attribute.detail.array
     return any(
-        program.may_alias(array, other.attribute.detail.array)
+        program.context.may_alias(array, other.attribute.detail.array)
         and (other is not store or program.depth(store) > 1)
         and not kind_of(store) == kind_of(other) == "add"
         for other in program.steps(*ACCESSES)
