@@ -93,6 +93,12 @@ def with_rank(context: TileContext, tile: TileRef, rank: int, after: int = 0) ->
 def require_match(context: TileContext, first: tuple[int, Value], other: tuple[int, Value]) -> None:
     """Two axes, as a size and a length, must be equally long."""
     if first[0] != other[0]:
+        if any(context.formula(context.operand(length)) is None for _, length in (first, other)):
+            raise error(
+                ValueError,
+                f"Axes of the sizes {first[0]} and {other[0]} meet, and a length is known only at "
+                "run time. Check the slices, or cut both with one loop over jit.tiles().",
+            )
         raise error(
             ValueError,
             f"The shapes do not match: an axis of size {first[0]} meets one of size {other[0]}. "
