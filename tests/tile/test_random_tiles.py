@@ -34,7 +34,7 @@ class RandomProgram:
             f"({x}.T + {y}.T.{fold}(axis=0) % 3).T",
             f"({x} * (np.arange(j.start, j.stop) % 3))",
             f"({x}[::-1] + np.roll({y}, 2, {axis}) + {y}[:, -1:])",
-            f"np.stack([{x}, {y}], {axis}).reshape(i.stop - i.start, -1)[:, ::2]",
+            f"np.stack([np.int16({x}), np.int16({y})], {axis}).reshape(len(a[i]), -1)[:, ::2]",
             f"{x}.astype(np.{self.pick(*_DTYPES[1:])})",
         )
 
