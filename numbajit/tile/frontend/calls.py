@@ -154,7 +154,7 @@ def _bound_call(
         inspect.signature(definition).bind(context, *given, **keywords)
     except TypeError as problem:
         raise error(TypeError, f"On tiles, {name_of(target)}() {_reason(problem)}.") from None
-    return definition(context, *given, **keywords)  # type: ignore[no-any-return]
+    return definition(context, *given, **keywords)
 
 
 def _reason(problem: TypeError) -> str:
