@@ -98,6 +98,7 @@ def recorded(
         name = memory.recording.name
         if later := [*junctions.planned(name, pullback, slots, results, marked, needed)]:
             memory.saved.update(slot for each in later for slot in each.stretch.saved)
+            waypoints.junctions = len(later)
             yield junctions.joining(later, waypoints), None
     yield from ((_nothing, event) for _, event in planned if event)
     if freed:

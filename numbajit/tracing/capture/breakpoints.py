@@ -98,11 +98,11 @@ def _prepare(trace: Trace, storages: list[Storage], is_pure: bool, has_objects: 
         trace.memory.on_outside_write()
 
 
-def _require_whole_gradients(name: str, args: Any, kwargs: Any) -> None:
+def _require_whole_gradients(trace: Trace, name: str, args: Any, kwargs: Any) -> None:
     asked = args[_ON_GRADIENTS[name]], kwargs.get("inputs")
     for x in pytree.leaves(asked):
         if isinstance(x, ArrayTracer):
-            x._storage.show()
+            x._storage.show(trace.costs)
             if x._is_bypassed:
                 message = f"{name} asks for a tensor's gradient. {BYPASSED}"
                 raise error(RuntimeError, message, caller())
@@ -156,7 +156,7 @@ def library_call(
     if trace.memory.is_tracked:
         trace.memory.spare_saved(storages_in(written_by(trace, name, function, given, False)))
     if name in _ON_GRADIENTS:
-        _require_whole_gradients(name, args, kwargs)
+        _require_whole_gradients(trace, name, args, kwargs)
     history, recorded = trace.memory.history, None
     if history:
         recorded = RecordedCall(trace, history, name, function, given, kind == "kernel")

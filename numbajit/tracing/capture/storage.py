@@ -41,6 +41,8 @@ class Waypoints:
         self.slots, self._recording = slots, weakref.ref(recording)
         # Those that leave the trace on some path, or whose gradients its body asks for.
         self.shown: set[int] = set()
+        # How many more nodes each call makes, once one is shown.
+        self.junctions = 0
 
     def is_traced_in(self, values: Slots) -> bool:
         """Whether a call is the one that records them, and may yet show any."""
@@ -85,9 +87,10 @@ class Storage:
     whole: Storage | None = None
     stand_ins: list[weakref.ref[Any]] = field(default_factory=list)
 
-    def show(self) -> None:
+    def show(self, costs: Costs) -> None:
         """From now on, PyTorch's user may ask for its gradient."""
         if self.waypoints:
+            costs.autograd_nodes += 0 if self.waypoints.shown else self.waypoints.junctions
             self.waypoints.shown.add(self.slot)
 
     def settle(self) -> None:

@@ -283,7 +283,7 @@ class Trace(Session):
             if not (self.memory.is_tracked and isinstance(value, ArrayTracer)):
                 return found
             if not value._views:
-                value._storage.show()
+                value._storage.show(self.costs)
             if not value._is_bypassed or value._is_argument:
                 return found
             guarded = importlib.import_module("numbajit.gradients.junctions").guarded
