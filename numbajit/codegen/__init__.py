@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from types import CodeType, FunctionType
 from typing import NamedTuple
 
 import numbajit.language  # noqa: F401
@@ -9,10 +10,10 @@ from numbajit.artifact import GRID_BARRIER, PRINT, Artifact, Compiled, Site
 from numbajit.checker_events import OBSERVE
 from numbajit.compiler import exports
 from numbajit.compiler.kernel import Lowered, Provenance, infer, lower
-from numbajit.errors import Location
+from numbajit.errors import Location, is_ours
 from numbajit.language.asynchronous import PERFORM
 from numbajit.reports.details import Details, KernelDetails, Usage
-from numbajit.request import ExportRequest, Request
+from numbajit.request import ExportRequest, Request, Static
 from numbajit.toolkit import compute_capability
 
 __all__ = ["Build", "build", "export", "infer"]
@@ -38,7 +39,7 @@ def build(request: Request, arch: str) -> Build:
         lowered = lower(request, arch)
         ptx, cubin, usage, losses = cuda.generate(lowered, request, lowered.target)
         losses = [] if request.options.check else losses  # the checks are their cause
-        source = request.function.__code__
+        source = _users_code(request)
         where = (Location(source.co_filename, source.co_firstlineno, source.co_name),)
         slow = (Site(RuntimeWarning, f"NVIDIA's assembler warns: {loss}", where) for loss in losses)
         lowered = lowered._replace(warnings=(*lowered.warnings, *slow))
@@ -54,6 +55,13 @@ def build(request: Request, arch: str) -> Build:
     usage = usage._replace(shared_bytes=usage.shared_bytes + lowered.reserved_bytes)
     report = Compiled._of(llvm, ptx, cubin, _details(lowered, request, arch, usage))
     return Build(artifact, report, lowered.provenance)
+
+
+def _users_code(request: Request) -> CodeType:
+    """That of the kernel, or of the function that one of our kernels is given to run."""
+    given = (each.value for each in request.arguments if isinstance(each, Static))
+    codes = [f.__code__ for f in (request.function, *given) if isinstance(f, FunctionType)]
+    return next((code for code in codes if not is_ours(code.co_filename)), codes[0])
 
 
 def _details(lowered: Lowered, request: Request, arch: str, usage: Usage) -> Details:

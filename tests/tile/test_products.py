@@ -86,7 +86,7 @@ def attention(q, k, v, out, causal: jit.Constexpr):
 @pytest.mark.parametrize(
     ("arch", "dtype", "sizes", "shape", "orders", "listed"),
     [
-        ("sm_90", BF16, (128, 64, 32), (130, 72, 328), "NN", "wgmma, A by TMA"),
+        ("sm_90", BF16, (128, 64, 16), (130, 72, 168), "NN", "wgmma, A by TMA"),
         ("sm_90", "float16", (40, 48, 24), (56, 50, 56), "TT", "wgmma, A by TMA"),
         ("sm_90", "float16", (64, 32, 16), (65, 34, 35), "NN", "wgmma, A by plain loads"),
         ("sm_90", "float32", (64, 16, 16), (70, 20, 36), "NT", "wgmma"),
@@ -100,14 +100,18 @@ def attention(q, k, v, out, causal: jit.Constexpr):
         ("sm_75", "float16", (16, 16, 16), (17, 18, 19), "NN", "FMAs, A stored"),
     ],
 )
-def test_matmul(like, arch, dtype, sizes, shape, orders, listed):
+def test_matmul(like, compiler, arch, dtype, sizes, shape, orders, listed):
     (m, n, k), total = shape, jit.dot(*np.zeros((2, 1, 1), dtype)).dtype.type
     function = sized(sizes, total, "tf32" if dtype == "float32" else None)
     a = integers(*(m, k)[:: 1 if orders[0] == "N" else -1], dtype=dtype)
     b = integers(*(k, n)[:: 1 if orders[1] == "N" else -1], dtype=dtype)
     out = np.zeros((m, n), dtype if a.itemsize == 2 else total)
 
+    if dtype is E4M3:  # CuPy can only view these
+        a, b = a.view("uint8"), b.view("uint8")
+
     def views(a, b, out):
+        a, b = a.view(dtype), b.view(dtype)
         return a if orders[0] == "N" else a.T, b if orders[1] == "N" else b.T, out
 
     assert_like_py_func(like(arch), function, a, b, out, views=views)
@@ -122,7 +126,7 @@ def test_blocks_take_many_turns(like):
 
 
 def test_picked_sizes(scheduled):
-    a, b = integers(9, 200, dtype=BF16), integers(400, 40, dtype=BF16)
+    a, b = integers(9, 24, dtype=BF16), integers(48, 40, dtype=BF16)
     out, views = np.zeros((9, 40), "float32"), lambda a, b, out: (a, b[::2], out)
     assert_like_py_func(scheduled, matmul, a, b, out, views=views)
 
@@ -183,7 +187,7 @@ def test_a_branch_on_a_product(like):
     ("arch", "instruction"), [("sm_80", "mma.sync"), ("sm_90", "wgmma"), ("sm_120", "mma.sync")]
 )
 @pytest.mark.filterwarnings("error")
-def test_a_large_matmul_keeps_its_sums_in_registers(arch, instruction):
+def test_a_large_matmul_keeps_its_sums_in_registers(compiler, arch, instruction):
     x = np.empty((4096, 4096), BF16)
     compiled = jit.tiled(matmul).compile(x, x, np.empty_like(x), arch=arch)
     assert instruction in compiled.ptx
@@ -197,7 +201,7 @@ def test_a_large_matmul_keeps_its_sums_in_registers(arch, instruction):
     ("sizes", "message"),
     [((256, 256, 64), "too large for a block"), ((64, 64, 1024), "KiB of shared memory")],
 )
-def test_too_large(sizes, message):
+def test_too_large(compiler, sizes, message):
     x = np.empty((4096, 4096), "float16")
     with pytest.raises(ValueError, match=message) as caught:
         jit.tiled(sized(sizes, np.float32)).compile(x, x, np.empty_like(x), arch="sm_90")

@@ -165,12 +165,10 @@ class Accumulators:
         shape = constant(MatrixProduct(*sizes, dtype, dtype, self.dtype))
 
         def first_row(axis: int) -> Operand:
-            row: Operand = Literal(int64, 0)
-            for at, bit in enumerate(product.layout[_WARPGROUP_BITS:]):
+            for bit in product.layout[_WARPGROUP_BITS:]:
                 if bit and bit[0] == axis:
-                    is_set = code.integer("and", code.integer("shr", group, at), 1)
-                    row = code.integer("add", row, code.integer("shl", is_set, bit[1]))
-            return row
+                    return code.integer("shl", group, bit[1])
+            return Literal(int64, 0)
 
         def in_registers(offset: Offset) -> list[Number]:
             rows = offset[0], offset[0] + CORE_ROWS

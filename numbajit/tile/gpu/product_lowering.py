@@ -28,8 +28,8 @@ from numbajit.tile.lowering import NO
 from numbajit.tile.program import TileProgram
 
 _CONSUMERS_BARRIER = 1
-# By the threads that compute: what a producer with only TMA loads keeps, and what they then get.
-_REGISTERS = {2 * WARPGROUP: (40, 232), 4 * WARPGROUP: (32, 112)}
+# Two warpgroups get what a producer with only TMA loads can spare.
+_PRODUCER_REGISTERS, _CONSUMER_REGISTERS = 40, 232
 
 
 def _warpgroup(thread: int) -> int:
@@ -104,13 +104,13 @@ class ProductLowering(GpuLowering):
         producer = Producer(self.program, self._rings, self.plan.unknown, bool(self._sums))
         producer.band, producer.is_backwards = self.band, self.is_backwards
         if self.plan.trades_registers:
-            self.call(matrices.setmaxregister_decrease, _REGISTERS[self.plan.consumers][0])
+            self.call(matrices.setmaxregister_decrease, _PRODUCER_REGISTERS)
         self.only_if(self.has_bits((WARPGROUP - 1) * self.plan.has_only_tma), producer.run)
         return []
 
     def _consume(self) -> list[Number]:
         if self.plan.trades_registers:
-            self.call(matrices.setmaxregister_increase, _REGISTERS[self.plan.consumers][1])
+            self.call(matrices.setmaxregister_increase, _CONSUMER_REGISTERS)
         super().run()
         if self.plan.box_stores:
             self.call(asynchronous.wait_stores, 0, False)

@@ -61,7 +61,7 @@ def source_of(program: TileProgram, tile: Operand) -> tuple[Operand, bool]:
 
 
 def threads_for(steps: list[Operation]) -> int:
-    """One warpgroup or two, or four for a tall chain of products whose sums are few."""
+    """One warpgroup, or two."""
     results = [step.results[0].type for step in steps]
     is_large = any(
         tile.sizes[0] > WARPGROUP_ROWS
@@ -69,10 +69,6 @@ def threads_for(steps: list[Operation]) -> int:
         for tile in results
     )
     threads = WARPGROUP * (1 + is_large)
-    sums = sum(layouts.padded_size(tile.sizes) * tile.dtype.itemsize for tile in results)
-    is_tall = all(tile.sizes[0] > 2 * WARPGROUP_ROWS for tile in results)
-    if len(steps) > 1 and is_tall and sums <= 4 * WARPGROUP * 64 * _WORD_BYTES:
-        threads = 4 * WARPGROUP
     for step, tile in zip(steps, results, strict=True):
         most = threads * _MOST_ACCUMULATOR_REGISTERS * _WORD_BYTES // max(tile.dtype.itemsize, 4)
         if (1 << layouts.bits_in(tile.sizes[0])) * tile.sizes[1] > most:
