@@ -152,7 +152,8 @@ class Shortcut:
             f"return look_up(settings, None, {self._as_given})",
         ]
         launcher = source.define("call", self._parameters)
-        launcher._torchdynamo_inline = functools.partial(self._names["other_types"], settings, None)
+        dispatch = self.call._torchdynamo_inline
+        launcher._torchdynamo_inline = functools.partial(dispatch, settings, None)
         return launcher
 
 

@@ -57,10 +57,15 @@ def test_more_threads_than_32_bits_count(gpu):
 @pytest.mark.parametrize(
     "name",
     """threadIdx blockIdx blockDim gridDim thread_id warp_id lane_id syncthreads syncwarp
-    shared_memory local_memory atomic_add atomic_sub atomic_min atomic_max atomic_cas""".split(),
+    shared_memory local_memory atomic_sub atomic_min atomic_max atomic_cas""".split(),
 )
 def test_thread_primitives_raise_outside_a_kernel(name):
     assert f"{name}() works only inside a kernel" in refusal(RuntimeError, getattr(jit, name))
+
+
+def test_outside_a_kernel_atomic_add_takes_only_numpys_arrays():
+    assert (jit.atomic_add(x := np.ones(2), 1, 2), *x) == (1, 1, 3)
+    assert "works only inside a kernel" in refusal(RuntimeError, jit.atomic_add, [1], 0, 2)
 
 
 def test_block_barriers_order_shared_memory(device):
