@@ -155,6 +155,17 @@ def test_the_first_parameter_that_is_read_has_its_options(place, option):
     assert_close(*(torch.autograd.grad(each.sum(), layer.weight) for each in results))
 
 
+def test_a_parameters_view_from_no_grad_passes_no_gradient(place):
+    weight, x = nn.Parameter(torch.rand(2, 3, device=place)), torch.rand(3, device=place)
+
+    def function(x):
+        with torch.no_grad():
+            row = weight[0]
+        return (row * x + weight).sum()
+
+    assert_close(*(torch.autograd.grad(each(x), weight) for each in (jit(function), function)))
+
+
 def test_a_captured_checkpoint_draws_the_same_numbers_again(place):
     torch.compiler.reset()
     function = WRAPPERS["backend"](lambda x: checkpoint(F.dropout, x, use_reentrant=False))

@@ -53,12 +53,18 @@ def viewed(trace: Trace, x: ArrayTracer, view: ViewOp) -> ArrayTracer:
         copy = operations.converted(trace, x, x._dtype, None)
         return viewed(trace, copy, view)
     views, x._is_used = (*x._views, view), True
-    is_followed = trace.memory.is_tracked or (
-        trace.memory.history and trace.memory.history.is_paused
-    )
-    if is_followed and not trace.dialect.records_gradients():  # it may outlast the no_grad
+    if not trace.dialect.records_gradients() and _is_followed(trace, x):  # it may outlast no_grad
         views = *views, Detach(TRANSPOSE, tuple(range(len(layout.shape))))
     return trace.array_class(trace, x._storage, views, layout, x._is_weak)
+
+
+def _is_followed(trace: Trace, x: ArrayTracer) -> bool:
+    """Whether a gradient might reach an array, once gradients are recorded again."""
+    memory, dialect = trace.memory, trace.dialect
+    if memory.is_tracked or (memory.history and memory.history.is_paused):
+        return True
+    base = trace.values.get(x._storage.slot)
+    return dialect.has_autograd and trace.recording.note(lambda: dialect.is_tracked(base))
 
 
 def basic_index(trace: Trace, x: ArrayTracer, index: Any) -> ArrayTracer:
