@@ -314,15 +314,18 @@ class _Recorder:
             del self._stand_ins[number]
         args = tuple(self._rebuilt(part, used) for part in parts)
         kwargs = {name: self._rebuilt(part, used) for name, part in named}
+        decisions = trace.costs.decisions
         result = operation(trace, *fixed, args, kwargs)
         self._operations += 1
         sizes = (
             x._layout.size for x in pytree.leaves((args, result)) if isinstance(x, ArrayTracer)
         )
-        self._elements += max(sizes, default=0)
+        is_on_host = next(iter(trace.memory.given_views.values())).device == HOST
+        # A library's call gains nothing, but on a GPU it hides the time that matching takes.
+        if not is_on_host or trace.costs.decisions == decisions:
+            self._elements += max(sizes, default=0)
 
         build = pytree.filler(pytree.mapped(lambda x: self._hole(x, used), result))
-        is_on_host = next(iter(trace.memory.given_views.values())).device == HOST
         is_large = self._elements >= self._operations * WORTHWHILE_ELEMENTS[is_on_host]
         segment = trace.recording.segments[-1]
         if not trace.recording.is_catching_up:
