@@ -25,7 +25,7 @@ _SAVED_FOR_AN_ELEMENT = {True: 3e-4, False: 1.5e-6}
 _MARGIN_FOR_A_MAP = 0.5
 # Under PyTorch's autograd, the host's time for both directions: of a fused stretch; of one of the
 # library's operations that could fuse; and of one that cannot, with the views and casts around it.
-_AUTOGRAD_NODE, _RECORDED_OPERATION, _RECORDED_CALL = 150.0, 40.0, 200.0
+_AUTOGRAD_NODE, _RECORDED_OPERATION, _RECORDED_CALL = 150.0, {True: 10.0, False: 40.0}, 200.0
 # A backward takes three times the work of its forward.
 _BOTH_DIRECTIONS = 4
 # With fewer turns or decisions than these, a call is too short for the estimates to matter.
@@ -96,7 +96,7 @@ class Costs:
         """Whether a replay would lose, even if the library is slow at each map."""
         if self.autograd_nodes:
             nodes, work = self.autograd_nodes * _AUTOGRAD_NODE, self._saved_on_elements
-            lost = nodes - self._fused * _RECORDED_OPERATION
+            lost = nodes - self._fused * _RECORDED_OPERATION[self.is_on_host]
             # A GPU's work hides the host's time only if it outlasts all of that.
             to_hide = lost if self.is_on_host else nodes + self.decisions * _RECORDED_CALL
             return lost > 0 and work * _BOTH_DIRECTIONS < to_hide
