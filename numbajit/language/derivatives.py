@@ -99,12 +99,8 @@ def _call_with_vjp(
     for number, output in enumerate(outputs):
         if _is_float(evaluator, output):
             terms = _row(evaluator, outer, backward, residuals, result, number, free)
-            outputs[number] = derived(evaluator, output, Constant(_given_partials), *terms)
+            outputs[number] = derived(evaluator, output, Constant(activity.given_partials), *terms)
     return _with_leaves(result, iter(outputs))
-
-
-def _given_partials(result: Any, *terms: Any) -> Any:
-    return terms[len(terms) // 2 :]
 
 
 def _row(

@@ -109,7 +109,10 @@ def test_called_on_tensors(device, name):
         assert torch.autograd.gradgradcheck(CASES[name], inputs, fast_mode=True)
 
 
-squared_in_ptx = inline_ptx("mul.f64 $0, $1, $1;", "float64(float64)", cpu=lambda x: x * x)
+# The CPU's stand-in has no derivative either.
+squared_in_ptx = inline_ptx(
+    "mul.f64 $0, $1, $1;", "float64(float64)", cpu=lambda x: (x * x).view(np.int64).view(np.float64)
+)
 
 
 @jit.custom_vjp

@@ -7,6 +7,7 @@ carries a derivative only if it holds a float's bits, which no rule can then dif
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from numbajit.compiler.ir.graph import Block, Jump, Literal, Operand, Operation
 from numbajit.compiler.ir.operations import PointerType
@@ -32,6 +33,11 @@ def is_onlooker(step: Operation) -> bool:
     return step.name == "call" and step.attribute.name in _ONLOOKERS
 
 
+def given_partials(result: Any, *terms: Any) -> Any:
+    """The rule of a "derived" whose operands are its inputs, and then its derivative by each."""
+    return terms[len(terms) // 2 :]
+
+
 def _carriers(step: Operation) -> Sequence[Operand]:
     """The operands of which a small change can change the results."""
     operands = step.operands
@@ -41,6 +47,8 @@ def _carriers(step: Operation) -> Sequence[Operand]:
         return ()
     if step.name == "advance":
         return operands[:1]
+    if step.attribute is given_partials:
+        return operands[1 : 1 + len(operands) // 2]
     return operands[1:] if step.name == "derived" else operands
 
 
