@@ -9,6 +9,8 @@ from numbajit.artifact import Artifact
 from numbajit.driver.tensor_maps import TensorMap
 
 Dimensions = tuple[int, int, int]
+# An H100's, for where there is no GPU to ask.
+USUAL_MULTIPROCESSORS = 132
 
 
 class LaunchCode(NamedTuple):

@@ -16,7 +16,7 @@ from llvmlite import binding
 
 from numbajit import config, host
 from numbajit.artifact import FAULT_WORDS, STUCK_IN_GRID, STUCK_IN_WARP, Artifact
-from numbajit.backends.contract import Geometry, LaunchCode, Queued
+from numbajit.backends.contract import USUAL_MULTIPROCESSORS, Geometry, LaunchCode, Queued
 from numbajit.backends.supervisor import ONE_BATCH, UNTIL_DONE, Supervisor
 from numbajit.driver.tensor_maps import MOST_AXES, TensorMap
 from numbajit.errors import caller, error
@@ -35,8 +35,8 @@ _DEADLOCKS = {
     STUCK_IN_GRID: "some blocks wait for the grid, and others have ended. Every thread of the grid "
     "must call sync() equally often.",
 }
-# What an H100 holds at once: multiprocessors, and on each blocks, warps and shared memory.
-_MULTIPROCESSORS, _MOST_BLOCKS, _MOST_WARPS, _MOST_SHARED_BYTES = 132, 32, 64, 228 << 10
+# What a multiprocessor of an H100 holds at once.
+_MOST_BLOCKS, _MOST_WARPS, _MOST_SHARED_BYTES = 32, 64, 228 << 10
 
 
 @functools.cache
@@ -66,7 +66,7 @@ class CpuBackend:
     # An H100's, so that what runs here also fits there.
     most_shared_bytes = 227 << 10
     most_cluster_blocks = MOST_BLOCKS_PER_CLUSTER
-    multiprocessors = _MULTIPROCESSORS
+    multiprocessors = USUAL_MULTIPROCESSORS
 
     def __init__(self) -> None:
         self.identity: tuple[str, ...] = host.description()
@@ -148,7 +148,7 @@ class CpuProgram:
         warps = -(-math.prod(geometry.block) // 32)
         # Each block takes a further KiB for itself.
         by_memory = _MOST_SHARED_BYTES // (self.shared_bytes + geometry.shared_bytes + 1024)
-        return _MULTIPROCESSORS * min(_MOST_BLOCKS, _MOST_WARPS // warps, by_memory)
+        return USUAL_MULTIPROCESSORS * min(_MOST_BLOCKS, _MOST_WARPS // warps, by_memory)
 
     def bind(self, geometry: Geometry, on_fault: Callable[[Sequence[int]], None]) -> LaunchCode:
         blocks = math.prod(geometry.grid)

@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, overload
 
 from numbajit.artifact import Compiled
-from numbajit.backends.contract import Geometry
-from numbajit.backends.cpu import CpuBackend
+from numbajit.backends.contract import USUAL_MULTIPROCESSORS, Geometry
 from numbajit.driver.streams import handle_of
 from numbajit.driver.tensor_maps import TensorMap
 from numbajit.errors import caller, error
@@ -82,7 +81,7 @@ class TiledKernel(ThreadKernel):
     def _imagined(self, settings: Any, described: Sequence[Any], slots: int) -> Situation:
         # The sizes depend on the GPU's width, and `compile` should show those of a usual one.
         situation = super()._imagined(settings, described, slots)
-        return situation._replace(multiprocessors=CpuBackend.multiprocessors)
+        return situation._replace(multiprocessors=USUAL_MULTIPROCESSORS)
 
     def _plan(self, situation: Situation) -> Plan:
         arrays = buffers_in(situation.operands)
