@@ -91,20 +91,7 @@ def kernel_microseconds(launch):
 
 
 def prepare(name):
-    """Both launches use the same memory, as contended atomics depend on their cache slices."""
-    launches = {label: first_launch(PROGRAMS[name], cuda) for label, cuda in _modules().items()}
-    own, theirs = launches[OURS], launches[NUMBA].args
-    if [*map(_form, own.args)] != [*map(_form, theirs)]:  # Numba's first launch is an inner one
-        return launches
-    pairs = zip(own.args, theirs, strict=True)
-    shared = [ours.as_cuda_array(y) if _form(x) else x for x, y in pairs]
-    return launches | {OURS: functools.partial(own.func, *shared, **own.keywords)}
-
-
-def _form(value):
-    """None for anything but a device array of numbers."""
-    is_array = hasattr(value, "copy_to_host") and value.dtype.kind != "V"
-    return (value.shape, value.dtype) if is_array else None
+    return {label: first_launch(PROGRAMS[name], cuda) for label, cuda in _modules().items()}
 
 
 def small_launches(cuda):
