@@ -43,7 +43,8 @@ def _is_installed(module):
         return False
 
 
-_PAGES = [page for page in [_ROOT / "README.md", *sorted(_ROOT.glob("docs/*.md"))] if _blocks(page)]
+_MANUAL = [_ROOT / "README.md", *sorted(_ROOT.glob("docs/**/*.md"))]
+_PAGES = [page for page in _MANUAL if _blocks(page)]
 
 
 @pytest.mark.parametrize("page", _PAGES, ids=lambda page: page.name)
@@ -76,7 +77,7 @@ def test_a_block_is_skipped_only_for_what_is_missing():
 
 def test_the_reference_is_current():
     """The script itself fails on a name that has no docstring or no section."""
-    script = runpy.run_path(str(_ROOT / "docs" / "reference.py"))
+    script = runpy.run_path(str(_ROOT / "docs" / "reference" / "__main__.py"))
     page = script["PAGE"].read_text(encoding="utf-8")
     assert page == script["text"](), "run `python -m docs.reference`"
     assert set(script["public_names"]()) <= set(re.findall(r"(?m)^\| `([\w.]+)", page))
@@ -89,12 +90,14 @@ def _anchors(page):
 
 def test_every_link_leads_somewhere():
     broken = []
-    for page in [_ROOT / "README.md", *_ROOT.glob("docs/*.md"), *_ROOT.glob("notebooks/*.ipynb")]:
+    for page in [*_MANUAL, _ROOT / "CHANGELOG.md", *_ROOT.glob("notebooks/*.ipynb")]:
         text = page.read_text(encoding="utf-8")
-        for path, anchor in re.findall(r"\]\(([\w./-]+\.(?:md|ipynb|png)|(?=#))#?([\w-]*)\)", text):
+        for path, anchor in re.findall(
+            r"\]\(([\w./-]+\.(?:md|ipynb|png|svg)|(?=#))#?([\w-]*)\)", text
+        ):
             target = page.parent / path if path else page
             # The results have a section only for each benchmark that was run.
-            has_section = not anchor or path == "benchmark-results.md" or anchor in _anchors(target)
-            if not (target.exists() and has_section):
+            any_section = not anchor or target.name == "benchmark-results.md"
+            if not (target.exists() and (any_section or anchor in _anchors(target))):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []

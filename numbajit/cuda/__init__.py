@@ -259,5 +259,7 @@ def __getattr__(name: str) -> _typing.Any:
         return found
     if name.startswith("_"):
         raise AttributeError(name)
-    advice = _ADVICE.get(name, "docs/porting-numba.md lists what it leaves out of Numba's API.")
+    advice = _ADVICE.get(
+        name, "docs/porting/numba-cuda.md lists what it leaves out of Numba's API."
+    )
     raise _error(AttributeError, f"numbajit.cuda has no '{name}'. {advice}", _caller())

@@ -1,4 +1,4 @@
-"""The error bounds that docs/numbers.md states, and how a result is held to them."""
+"""The error bounds that docs/reference/numbers.md states, and how a result is held to them."""
 
 import ctypes
 import ctypes.util
@@ -9,7 +9,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 
-_PAGE = Path(__file__).parents[2] / "docs" / "numbers.md"
+_PAGE = Path(__file__).parents[2] / "docs/reference/numbers.md"
 _COLUMNS = "CPU float32", "CPU float64", "GPU float32", "GPU float64", "Complex"
 _ROW = re.compile(r"^\| (`[^|]*)\|" + r" ?(\d*) \|" * len(_COLUMNS) + "$", re.MULTILINE)
 BOUNDS = {

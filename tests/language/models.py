@@ -1,7 +1,7 @@
 """What NumPy or Python gives for one element of each kind of operation.
 
 A weak value is a Python number here, and any other is a NumPy scalar. A model raises where a kernel
-must refuse. It departs from NumPy only as docs/numbers.md says.
+must refuse. It departs from NumPy only as docs/reference/numbers.md says.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Each function keeps the error bound that docs/numbers.md states for it."""
+"""Each function keeps the error bound that docs/reference/numbers.md states for it."""
 
 import cmath
 import math

@@ -1,4 +1,4 @@
-"""Special functions keep the bounds that docs/numbers.md states, against mpmath and SciPy."""
+"""Special functions keep the bounds in docs/reference/numbers.md, against mpmath and SciPy."""
 
 import re
 from fractions import Fraction
@@ -15,7 +15,7 @@ special = pytest.importorskip("scipy.special")
 mpmath = pytest.importorskip("mpmath")
 
 COUNT = 40 * EFFORT
-_PAGE = (Path(__file__).parents[2] / "docs" / "numbers.md").read_text(encoding="utf-8")
+_PAGE = (Path(__file__).parents[2] / "docs/reference/numbers.md").read_text(encoding="utf-8")
 _ROWS = re.findall(r"^\| (`[^|]*)\|" + r" (\d+) \|" * 4 + "$", _PAGE, re.MULTILINE)
 BOUNDS = {name: cells for names, *cells in _ROWS for name in re.findall(r"`(.*?)`", names)}
 
