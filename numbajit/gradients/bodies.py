@@ -220,7 +220,7 @@ def custom(observer: Observer, function: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _are_tracked(trace: Any, arrays: Any, _: Any) -> bool:
-    return trace.memory.tracks(*operations.nodes_of(trace, arrays, ()))
+    return trace.memory.autograd.tracks(*operations.nodes_of(trace, arrays, ()))
 
 
 def _as_a_node(trace: Any, function: Any, args: Any, kwargs: Any) -> Any:

@@ -20,7 +20,7 @@ from numbajit.gradients import walk
 from numbajit.gradients.fused_nodes import Backward, Fused, Stretch
 from numbajit.gradients.walk import Primal, Pullback
 from numbajit.tape import Action, Slots
-from numbajit.tracing.capture.storage import BYPASSED, Waypoints
+from numbajit.tracing.capture.autograd import BYPASSED, Waypoints
 from numbajit.tracing.graph import Node, reached
 
 

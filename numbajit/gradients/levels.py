@@ -220,7 +220,7 @@ def _own_arrays(
         is_free = not trace.memory.history and storage not in taken and is_whole
         if storage.exists and is_free and _is_alone(trace, x):
             taken.add(storage)
-            x = trace.array_class(trace, trace.memory.thawed(storage), x._views, x._layout)
+            x = trace.array_class(trace, trace.memory.frozen.thawed(storage), x._views, x._layout)
         elif storage.exists:
             x = trace.new(trace.array_node(x), like.order)
         made.append(x)

@@ -13,7 +13,8 @@ from numbajit.gradients.fused_nodes import Backward, Stretch, recording
 from numbajit.gradients.walk import Primal, Pullback
 from numbajit.tape import Action, Event, Slots
 from numbajit.tracing import actions
-from numbajit.tracing.capture.storage import Memory, Waypoints
+from numbajit.tracing.capture.autograd import Waypoints
+from numbajit.tracing.capture.memory import Memory
 from numbajit.tracing.graph import ArrayGraph, Node, Target, reached
 from numbajit.tracing.ops.dialects import Detach
 
@@ -88,7 +89,7 @@ def recorded(
         [slots[node] for node in tensors],
         [node.attribute for node in pullback.saved[len(tensors) :]],
     )
-    memory.saved.update(stretch.saved)
+    memory.autograd.saved.update(stretch.saved)
     memory.costs.autograd_nodes += 1
     constants = [node.attribute for node in arrays if node.attribute not in inputs]
     freed = [*dying, *(store.attribute.slot for store in extra)]
@@ -97,7 +98,7 @@ def recorded(
         marked = {x.operands[0] for x in results if x.attribute.slot in waypoints.slots}
         name = memory.recording.name
         if later := [*junctions.planned(name, pullback, slots, results, marked, needed)]:
-            memory.saved.update(slot for each in later for slot in each.stretch.saved)
+            memory.autograd.saved.update(slot for each in later for slot in each.stretch.saved)
             waypoints.junctions = len(later)
             yield junctions.joining(later, waypoints), None
     yield from ((_nothing, event) for _, event in planned if event)

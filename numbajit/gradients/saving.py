@@ -17,8 +17,9 @@ from numbajit.gradients import walk
 from numbajit.gradients.rules import wide_type
 from numbajit.gradients.walk import Pullback
 from numbajit.tape import Tape
+from numbajit.tracing.capture.memory import Memory
 from numbajit.tracing.capture.stand_ins import STAND_INS
-from numbajit.tracing.capture.storage import Memory, Storage
+from numbajit.tracing.capture.storage import Storage
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.graph import Node, reached
 from numbajit.tracing.observation.running import observer_for
@@ -46,7 +47,7 @@ class _Rehearsal:
         self._memory = _IdleMemory(tape, real.dialect, real.kernel_for)
         self._memory.given_views = real.given_views
         self._memory.next_slot = itertools.count(1 << 40).__next__
-        self._memory.is_tracking = lambda: False  # type: ignore[method-assign]
+        self._memory.autograd.is_possible = False
         self._trace, self._pullback = Trace(tape, self._memory, STAND_INS), pullback
         self._trace.costs.is_on_host = real.costs.is_on_host
         observer_for(self._trace)

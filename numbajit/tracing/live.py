@@ -24,9 +24,9 @@ from numbajit.request import constant_key
 from numbajit.tape import GIVEN, Segment, Tape
 from numbajit.tracing import actions
 from numbajit.tracing.capture.describing import DESCRIBERS, defers_to_subclass, is_array, is_number
+from numbajit.tracing.capture.memory import Memory
 from numbajit.tracing.capture.session import Operation, Session
 from numbajit.tracing.capture.stand_ins import STAND_INS, TracedArray, TracedObject
-from numbajit.tracing.capture.storage import Memory
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer, Traced
 from numbajit.tracing.observation.categories import DATA, TRACED, category_of

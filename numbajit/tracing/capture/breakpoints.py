@@ -15,6 +15,7 @@ from numbajit.request import constant_key
 from numbajit.tape import Failure, Slots
 from numbajit.tracing import actions
 from numbajit.tracing.capture import parts, ragged, results
+from numbajit.tracing.capture.autograd import BYPASSED
 from numbajit.tracing.capture.called import RecordedCall, written_by
 from numbajit.tracing.capture.describing import (
     DESCRIBERS,
@@ -24,7 +25,7 @@ from numbajit.tracing.capture.describing import (
     is_opaque,
     is_random,
 )
-from numbajit.tracing.capture.storage import BYPASSED, Storage
+from numbajit.tracing.capture.storage import Storage
 from numbajit.tracing.capture.trace import Trace, ragged_in, slots_in, storages_in
 from numbajit.tracing.capture.values import ArrayTracer, Held, NumberTracer, ObjectTracer
 
@@ -102,7 +103,7 @@ def _require_whole_gradients(trace: Trace, name: str, args: Any, kwargs: Any) ->
     asked = args[_ON_GRADIENTS[name]], kwargs.get("inputs")
     for x in pytree.leaves(asked):
         if isinstance(x, ArrayTracer):
-            x._storage.show(trace.costs)
+            trace.memory.autograd.show(x._storage)
             if x._is_bypassed:
                 message = f"{name} asks for a tensor's gradient. {BYPASSED}"
                 raise error(RuntimeError, message, caller())
@@ -153,8 +154,10 @@ def library_call(
     describers = ragged.RAGGED_DESCRIBERS if is_ragged else DESCRIBERS
     has_objects = _keeps_arrays(function) or any(map(_may_reach_arrays, leaves))
     _prepare(trace, storages, is_pure, has_objects)
-    if trace.memory.is_tracked:
-        trace.memory.spare_saved(storages_in(written_by(trace, name, function, given, False)))
+    if trace.memory.autograd.is_tracked:
+        trace.memory.autograd.spare_saved(
+            storages_in(written_by(trace, name, function, given, False))
+        )
     if name in _ON_GRADIENTS:
         _require_whole_gradients(trace, name, args, kwargs)
     history, recorded = trace.memory.history, None

@@ -119,7 +119,7 @@ class RecordedCall:
         if self.is_active and not self._written:
             history.keep(nodes)
         if not (is_launch and trace.open_customs):
-            trace.memory.preserve(self._changed)
+            trace.memory.frozen.preserve(self._changed)
 
     def with_array_results(self) -> Callable[..., Any]:
         """The function, giving arrays for NumPy's scalars, which would be no part of the graph."""

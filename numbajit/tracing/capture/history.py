@@ -15,7 +15,8 @@ from numbajit.tracing.graph import CONSTANT, Derivation, Node, reached
 from numbajit.tracing.ops.dialects import Detach
 
 if TYPE_CHECKING:
-    from numbajit.tracing.capture.storage import Memory, Storage
+    from numbajit.tracing.capture.memory import Memory
+    from numbajit.tracing.capture.storage import Storage
 
 _NO_LEVELS: frozenset[Level] = frozenset()
 
@@ -108,7 +109,7 @@ class History:
         """Keep the arrays that some nodes read, with the contents that they have now."""
         for node in reached(nodes, self._kept.__contains__):
             if node not in self._kept:
-                self._kept[node] = self._memory.frozen(node) if node.kind == "array" else None
+                self._kept[node] = self._memory.frozen.of(node) if node.kind == "array" else None
 
     def is_kept(self, node: Node) -> bool:
         return node in self._kept

@@ -13,7 +13,8 @@ from numbajit.kernels.fused import FusedKernel
 from numbajit.kernels.selection import MarkingKernel, SelectingKernel
 from numbajit.schedules.program import ELEMENTWISE
 from numbajit.tape import Event, Slots
-from numbajit.tracing.capture.storage import Memory, Storage
+from numbajit.tracing.capture.memory import Memory
+from numbajit.tracing.capture.storage import Storage
 from numbajit.tracing.graph import ArrayGraph, Node, Target, reached
 from numbajit.tracing.passes.fusion import FusedLaunch, fused, slot_of
 from numbajit.tracing.passes.simplify import simplified
@@ -35,7 +36,7 @@ class Mask:
 
     def _marking(self, kernel: FusedKernel, slots: list[int]) -> Callable[[Slots], None]:
         # A mask that reads no array is marked where the first argument is.
-        slot, slots = self.slot, [*slots, self.memory.anchor()]
+        slot, slots = self.slot, [*slots, self.memory.autograd.anchor()]
 
         def mark(values: Slots) -> None:
             bits, ends = kernel.launcher()(*map(values.__getitem__, slots))

@@ -152,14 +152,14 @@ def _last_two_swapped(trace: Trace, x: ArrayTracer) -> ArrayTracer:
 
 def _requires_grad(trace: Trace, x: ArrayTracer) -> bool:
     is_outside = x._storage.is_given or x._storage.is_aliased
-    if trace.memory.is_tracking() or trace.memory.is_tracked or is_outside:
+    if trace.memory.autograd.is_tracking() or trace.memory.autograd.is_tracked or is_outside:
         raise Unfusable
     return False
 
 
 def _require_untracked(trace: Trace, x: ArrayTracer) -> None:
     """The `copy` module makes a new leaf of PyTorch's autograd."""
-    if trace.dialect.has_autograd and trace.memory.tracks(trace.array_node(x)):
+    if trace.memory.autograd.tracks(trace.array_node(x)):
         raise Unfusable
 
 

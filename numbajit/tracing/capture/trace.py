@@ -22,8 +22,9 @@ from numbajit.tracing import actions
 from numbajit.tracing.capture import parts
 from numbajit.tracing.capture.describing import DESCRIBERS, has_own_rules, is_array
 from numbajit.tracing.capture.history import History
+from numbajit.tracing.capture.memory import Memory
 from numbajit.tracing.capture.session import Operation, Session
-from numbajit.tracing.capture.storage import Memory, Storage
+from numbajit.tracing.capture.storage import Storage
 from numbajit.tracing.capture.values import (
     ArrayTracer,
     Held,
@@ -213,7 +214,11 @@ class Trace(Session):
         self.recording.digest = hash((self.recording.digest, name, node.shape, node.dtype))
         if kind != "view":
             self.costs.add_map(math.prod(node.shape))
-        if self.dialect.has_autograd and _is_left_to_autograd(node) and self.memory.tracks(node):
+        if (
+            self.dialect.has_autograd
+            and _is_left_to_autograd(node)
+            and self.memory.autograd.tracks(node)
+        ):
             raise Unfusable
         if self.memory.history:
             self.memory.history.note(node)
@@ -273,17 +278,17 @@ class Trace(Session):
             "that code a jit.custom_vjp, or return the value with has_aux=True.",
         )
         if not self.open_customs:
-            self.memory.preserve([*seen, *storages_in(stand_ins)])
+            self.memory.frozen.preserve([*seen, *storages_in(stand_ins)])
 
     def _leaving(self, nest: Any) -> Callable[[Slots], Any]:
         """A `fetcher` for code that may ask PyTorch for the arrays' own gradients."""
 
         def hole(value: Any) -> Any:
             found = self._hole(value)
-            if not (self.memory.is_tracked and isinstance(value, ArrayTracer)):
+            if not (self.memory.autograd.is_tracked and isinstance(value, ArrayTracer)):
                 return found
             if not value._views:
-                value._storage.show(self.costs)
+                self.memory.autograd.show(value._storage)
             if not value._is_bypassed or value._is_argument:
                 return found
             guarded = importlib.import_module("numbajit.gradients.junctions").guarded
@@ -305,7 +310,7 @@ class Trace(Session):
             layout = layout and layout.viewed(view)
         if layout is None:
             return self.array_class(self, self.memory.pending(node))
-        return self.array_class(self, self.memory.frozen(base), tuple(views), layout)
+        return self.array_class(self, self.memory.frozen.of(base), tuple(views), layout)
 
     def _can_view(self, view: ViewOp) -> bool:
         goes_back = any(type(item) is range and item.step < 0 for item in view.argument)

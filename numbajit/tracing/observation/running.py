@@ -17,9 +17,9 @@ from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.tape import GIVEN, Segment, Slots, Tape
 from numbajit.tracing import actions
 from numbajit.tracing.capture.describing import is_array, is_number, varies
+from numbajit.tracing.capture.memory import Memory
 from numbajit.tracing.capture.session import Session
 from numbajit.tracing.capture.stand_ins import STAND_INS, TracedNumber, TracedObject
-from numbajit.tracing.capture.storage import Memory
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import Traced
 from numbajit.tracing.observation.calls import resolve

@@ -209,7 +209,9 @@ def checked(trace: Trace, index: ArrayTracer, extent: int, wraps: bool) -> Calla
     Checking may compute what is pending, so an operation checks all before it makes any node.
     A bad index is left to the library, which raises its own error before anything is written.
     """
-    if trace.memory.is_tracking() and forbids_atomics(trace):  # its backward may be a scatter
+    if trace.memory.autograd.is_tracking() and forbids_atomics(
+        trace
+    ):  # its backward may be a scatter
         raise Unfusable
     least, (low, high) = -extent * wraps, _bounds(trace.array_node(index))
     is_known = least <= low and high < extent

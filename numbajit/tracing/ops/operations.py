@@ -267,7 +267,7 @@ def converted(trace: Trace, x: ArrayTracer, dtype: DType, order: Shape | None) -
     if loses_a_part or not trace.dialect.casts_like_numpy(x._dtype, dtype):
         raise Unfusable
     node = trace.array_node(x)
-    if dtype is x._dtype and trace.dialect.has_autograd and trace.memory.tracks(node):
+    if dtype is x._dtype and trace.memory.autograd.tracks(node):
         node = map_node(trace, "cast", [node], dtype)  # a copy has a gradient of its own
     made = trace.new(cast_node(trace, node, dtype), order)
     made._is_scalar, made._is_weak = x._is_scalar, x._is_weak and dtype is x._dtype
@@ -434,7 +434,7 @@ def require_untracked(trace: Trace, target: ArrayTracer, value: Node, is_whole: 
         return
     is_own = not storage.exists or trace.recording.note(lambda: memory.owns(storage.slot))
     is_detached = any(isinstance(view, Detach) for view in target._views)
-    if (is_detached or not (is_own and is_whole)) and memory.tracks(storage.value, value):
+    if (is_detached or not (is_own and is_whole)) and memory.autograd.tracks(storage.value, value):
         raise Unfusable
     # Under no_grad, no new tensor may take the place of one that autograd knows.
     is_known = trace.dialect.is_tracked(trace.values.get(storage.slot))

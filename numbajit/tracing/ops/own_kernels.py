@@ -69,7 +69,7 @@ def call(trace: Trace, function: Any, args: tuple[Any, ...], kwargs: dict[str, A
 
 def _launch(trace: Trace, kernel: Kernel, settings: Any, stream: Any, arguments: Any) -> Any:
     is_mapped, history = isinstance(kernel, MappedKernel), trace.memory.history
-    if is_mapped and (history or trace.memory.is_tracking()):
+    if is_mapped and (history or trace.memory.autograd.is_tracking()):
         arguments = tuple(selecting.pinned(trace, trace.own(x)) for x in arguments)
     try:
         if isinstance(kernel, MappedKernel) and stream is None and not settings[0]:
@@ -155,7 +155,7 @@ def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) ->
     )
     call, may_raise = _typed_call(trace, kernel, settings, arguments)
     # Only what is in the graph has a gradient.
-    if may_raise and not (trace.memory.history or trace.memory.is_tracking()):
+    if may_raise and not (trace.memory.history or trace.memory.autograd.is_tracking()):
         raise Unfusable
     inputs = [value for value, _ in call.inputs]
     varying = [

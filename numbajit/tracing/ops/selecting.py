@@ -73,7 +73,7 @@ def _mask(trace: Trace, condition: ArrayTracer) -> Mask:
 
 def _stand_in(trace: Trace, mask: Mask, node: Node) -> RaggedTracer:
     assert node.dtype is not None
-    if trace.memory.tracks(mask.node, node):
+    if trace.memory.autograd.tracks(mask.node, node):
         raise Unfusable
     is_active = (history := trace.memory.history) and history.is_active(node)
     if is_active and trace.observer.trace.is_live:
@@ -82,7 +82,7 @@ def _stand_in(trace: Trace, mask: Mask, node: Node) -> RaggedTracer:
     arrays = (
         each for each in reached([mask.node, node] if is_active else ()) if each.kind == "array"
     )
-    selection.kept = list(map(trace.memory.frozen, arrays))
+    selection.kept = list(map(trace.memory.frozen.of, arrays))
     # A live function's stand-ins have no graph, only slots.
     if trace.observer.trace.is_live:
         selection.make()

@@ -61,7 +61,7 @@ def viewed(trace: Trace, x: ArrayTracer, view: ViewOp) -> ArrayTracer:
 def _is_followed(trace: Trace, x: ArrayTracer) -> bool:
     """Whether a gradient might reach an array, once gradients are recorded again."""
     memory, dialect = trace.memory, trace.dialect
-    if memory.is_tracked or (memory.history and memory.history.is_paused):
+    if memory.autograd.is_tracked or (memory.history and memory.history.is_paused):
         return True
     base = trace.values.get(x._storage.slot)
     return dialect.has_autograd and trace.recording.note(lambda: dialect.is_tracked(base))

@@ -44,7 +44,7 @@ def _parts(trace: Trace, x: ArrayTracer, views: Sequence[ArrayTracer]) -> tuple[
     Two parts, as of a gated activation, mostly meet in one kernel, whose backward needs neither.
     """
     is_library_quicker = len(views) > 2 and x._storage.exists and not trace.memory.history
-    if is_library_quicker and trace.memory.tracks(trace.array_node(x)):
+    if is_library_quicker and trace.memory.autograd.tracks(trace.array_node(x)):
         raise Unfusable
     return tuple(views)
 
@@ -184,7 +184,7 @@ def _embedding(
     sparse: Any = False,
 ) -> ArrayTracer:
     """Only `max_norm` changes the result. The other options are for the gradient."""
-    has_gradient = trace.memory.history or trace.memory.is_tracking()
+    has_gradient = trace.memory.history or trace.memory.autograd.is_tracking()
     if max_norm is not None or (has_gradient and (scale_grad_by_freq or sparse)):
         raise Unfusable
     count = (*array(trace, weight)._shape, 0)[0]
