@@ -4,9 +4,11 @@ import argparse
 import importlib
 import os
 import sys
+import time
+import traceback
 from pathlib import Path
 
-from benchmarks import report
+from benchmarks import measure, report
 from numbajit import pytree
 from numbajit.driver import devices
 
@@ -28,9 +30,10 @@ SUITES = (
     "numba_cuda",
     "startup",
     "cpu",
+    "torch_cpu",
     "scientific",
 )
-WITHOUT_A_GPU = "dataframes", "cpu", "scientific"
+WITHOUT_A_GPU = "dataframes", "cpu", "torch_cpu", "scientific"
 
 
 def main():
@@ -51,29 +54,36 @@ def main():
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"unknown suite: {', '.join(unknown)}")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    has_gpu = devices.count() and importlib.import_module("benchmarks.measure").installed("cupy")
+    has_gpu = devices.count() and measure.installed("cupy")
     if not has_gpu and set(options.suites) - set(WITHOUT_A_GPU):
         parser.error("that suite needs a GPU and CuPy")
-    tables = {}
+    command = " ".join(
+        ["python -m benchmarks", *options.suites, *["--no-peers"] * (not options.peers)]
+    )
+    tables, failed = {}, []
     for suite in options.suites or (SUITES if has_gpu else WITHOUT_A_GPU):
         print(f"{suite}:", file=sys.stderr, flush=True)
-        tables[suite] = importlib.import_module(f"benchmarks.{suite}").run(options)
-        text = _document(tables, options)
+        start = time.perf_counter()
+        try:
+            found = list(pytree.leaves(importlib.import_module(f"benchmarks.{suite}").run(options)))
+        except Exception:  # a whole run takes many minutes, so the other suites still run
+            traceback.print_exc()
+            failed.append(suite)
+            continue
+        finally:
+            measure.release_memory()
+        print(f"{suite} took {time.perf_counter() - start:.0f} s", file=sys.stderr, flush=True)
+        if found:
+            tables[suite] = found
         if options.write:  # after each suite, so that an interrupted run leaves what it has
             options.write.mkdir(parents=True, exist_ok=True)
-            (options.write / "benchmark-results.md").write_text(text + "\n")
+            page = options.write / "benchmark-results.md"
+            page.write_text(report.document(tables, command) + "\n")
             if suite == "arrays":
-                report.plot(tables[suite], options.write / "benchmark-arrays.png")
-    print(text)
-
-
-def _document(tables, options):
-    # The sweep is long, so it goes last.
-    ordered = (tables[suite] for suite in sorted(tables, key="sweep".__eq__))
-    sections = [report.markdown(table) for each in ordered for table in pytree.leaves(each)]
-    command = " ".join(["python -m benchmarks", *options.suites])
-    heading = f"# Benchmark results\n\nWritten by `{command}`.\n\n{report.machine()}"
-    return "\n\n".join([heading, *sections])
+                report.plot(found[0], options.write / "benchmark-arrays.png")
+    print(report.document(tables, command))
+    if failed:
+        sys.exit(f"These suites failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Timing, and the table that every suite returns."""
 
 import functools
+import gc
 import importlib
 import math
 import statistics
@@ -44,6 +45,15 @@ def installed(module):
         return importlib.import_module(module)
     except ImportError:
         return None
+
+
+def release_memory():
+    """Each library keeps what it has freed, which the next suite's libraries may need."""
+    gc.collect()
+    if cupy := sys.modules.get("cupy"):
+        cupy.get_default_memory_pool().free_all_blocks()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
 
 
 def wait_for_gpu(_result=None):

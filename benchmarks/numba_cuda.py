@@ -16,7 +16,7 @@ from numbajit import cuda as ours
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 PROGRAMS = importlib.import_module("porting.numba_programs").PROGRAMS
 
-NUMBA = "numba-cuda"
+NUMBA, SHARED = "numba-cuda", "numbajit on Numba's arrays"
 _REPEATS = 5
 _HEAD_START_NANOSECONDS = 500_000
 
@@ -28,7 +28,7 @@ def _modules():
 
 
 def first_launch(program, cuda):
-    """Run a program, and return a function that repeats its first kernel on device arrays."""
+    """Run a program. Return its first kernel, and that call's arguments on the device."""
     calls = []
 
     def noting(function):
@@ -63,7 +63,7 @@ def first_launch(program, cuda):
         program(cuda, True)
     function, args, keywords = calls[0]
     args = [cuda.to_device(each) if type(each) is np.ndarray else each for each in args]
-    return functools.partial(function, *args, **keywords)
+    return function, args, keywords
 
 
 def _hooked(self, hook, plain, *args, **keywords):
@@ -91,7 +91,15 @@ def kernel_microseconds(launch):
 
 
 def prepare(name):
-    return {label: first_launch(PROGRAMS[name], cuda) for label, cuda in _modules().items()}
+    calls = {label: first_launch(PROGRAMS[name], cuda) for label, cuda in _modules().items()}
+    (function, args, keywords), (_, numbas, _) = calls[OURS], calls[NUMBA]
+    # Where small arrays lie decides how much atomics on them contend.
+    shared = [
+        ours.as_cuda_array(theirs) if hasattr(theirs, "__cuda_array_interface__") else each
+        for each, theirs in zip(args, numbas, strict=True)
+    ]
+    calls[SHARED] = function, shared, keywords
+    return {label: functools.partial(f, *a, **k) for label, (f, a, k) in calls.items()}
 
 
 def small_launches(cuda):
@@ -134,7 +142,7 @@ def run(options):
     kernels = Table(
         "Kernels of programs written for `numba.cuda`",
         "The first kernel of each program in `tests/porting/numba_programs`, by the GPU's clock.",
-        ratios=[(OURS, NUMBA)],
+        ratios=[(OURS, NUMBA), (SHARED, NUMBA)],
     )
     for name in PROGRAMS:
         for label, launch in prepare(name).items():
@@ -142,7 +150,8 @@ def run(options):
     ratios = kernels.ratio(OURS, NUMBA)
     kernels.summary = (
         f"numbajit takes {geometric_mean(ratios):.2f} of Numba's time in the geometric mean, and "
-        f"{max(ratios):.2f} at worst."
+        f"{max(ratios):.2f} at worst. On Numba's own arrays, the worst is "
+        f"{max(kernels.ratio(SHARED, NUMBA)):.2f}."
     )
     launches = Table(
         "A warm launch through `numbajit.cuda`",

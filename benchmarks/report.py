@@ -11,7 +11,7 @@ from numbajit import config
 from numbajit.driver import devices
 
 _PACKAGES = ("numpy", "numba", "numba-cuda")
-_PEERS = ("cupy", "torch", "jax")
+_PEERS = ("cupy", "torch", "triton", "jax", "pandas", "polars")
 
 
 def machine():
@@ -30,6 +30,29 @@ def _cell(value):
     return "–" if value is None else f"{value:.0f}" if value >= 100 else f"{value:.3g}"
 
 
+def _ratio(value):
+    return f"**{value:.0f}**" if value >= 100 else f"**{value:.2f}**"
+
+
+def _link(table):
+    anchor = re.sub(r"[^\w -]", "", table.title.lower()).replace(" ", "-")
+    return f"[{table.title}](#{anchor})"
+
+
+def document(suites, command):
+    """The page of results, from each suite's list of tables."""
+    contents = [f"| `{name}` | {'; '.join(map(_link, each))} |" for name, each in suites.items()]
+    return "\n\n".join(
+        [
+            "# Benchmark results",
+            f"Written by one run of `{command}`. [Performance](performance.md) gives the method.",
+            machine(),
+            "\n".join(["| Suite | Tables |", "| --- | --- |", *contents]),
+            *(markdown(table) for tables in suites.values() for table in tables),
+        ]
+    )
+
+
 def markdown(table):
     contenders = list(dict.fromkeys(name for row in table.rows.values() for name in row))
     quantity = "sizes" if table.unit.endswith("B") else "times"
@@ -42,7 +65,8 @@ def markdown(table):
     rows = [headings, ["---"] * len(headings)]
     for case, times in table.rows.items():
         ratios = (
-            f"**{times[a] / times[b]:.2f}**" if times.get(b) else "–" for a, b in table.ratios
+            _ratio(times[a] / times[b]) if times.get(a) and times.get(b) else "–"
+            for a, b in table.ratios
         )
         rows.append([case, *(_cell(times.get(name)) for name in contenders), *ratios])
     return "\n".join(lines + [f"| {' | '.join(row)} |" for row in rows])

@@ -33,7 +33,7 @@ def measure(name, clock=time.perf_counter):
         return 1e3 * (clock() - start), result
 
     with tempfile.TemporaryDirectory() as cache, warnings.catch_warnings():
-        os.environ.setdefault("NUMBAJIT_CACHE_DIR", cache)
+        os.environ["NUMBAJIT_CACHE_DIR"] = cache
         warnings.filterwarnings("ignore", ".*runs undecorated")
         first, result = timed(traced := jit(function))
         wanted = list(pytree.leaves(timed(function)[1]))

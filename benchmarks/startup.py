@@ -41,6 +41,16 @@ for kernel in (
     cupy.cuda.runtime.deviceSynchronize()
     print(time.perf_counter() - start)
 """
+_TILED_SCRIPT = """
+import time, cupy
+from benchmarks.tiled_products import linear_gelu, matmul
+a, out = cupy.ones((2, 1024, 1024), "float16")
+for kernel, arguments in (linear_gelu, (a, a, a[0], out)), (matmul, (a, a, out)):
+    start = time.perf_counter()
+    kernel(*arguments)
+    assert out.get()[5, 7] == 1024 + (kernel is linear_gelu)
+    print(time.perf_counter() - start)
+"""
 CONTENDERS = {
     OURS: ("import numbajit as jit", 'jit.elementwise("T x, T y -> T")(function)(x, x)'),
     "CuPy": ("", 'cupy.ElementwiseKernel("T x, T y", "T r", "r = " + formula)(x, x)'),
@@ -79,8 +89,10 @@ def run(options):
             table.add(case, contender, min(times))
     warm = [in_new_processes(_WARM_SCRIPT, 1)[3:] for _ in range(3)]
     unit, reduction, softmax = map(min, zip(*warm))
+    first, second = in_new_processes(_TILED_SCRIPT, 1)
     table.summary = (
         f"In a warm process, a new elementwise function takes {unit:.3f} s, a full reduction "
-        f"{reduction / unit:.1f} times that, and a softmax under `jit` {softmax / unit:.1f} times."
+        f"{reduction / unit:.1f} times that, and a softmax under `jit` {softmax / unit:.1f} times. "
+        f"A tiled matrix product takes {second:.1f} s, or {first:.1f} s as the first kernel."
     )
     return table

@@ -5,6 +5,7 @@ import functools
 import math
 import multiprocessing
 import os
+import statistics
 
 import numpy as np
 
@@ -119,6 +120,25 @@ def _compile(seed):
     cupy.get_default_memory_pool().free_all_blocks()
 
 
+def _summary(times, kinds):
+    """Time over floor, for all cases and for each kind of them."""
+    note = (
+        "Seeded random shapes, layouts, axes and dtypes. Each case moves at least 256 MB, and its "
+        "floor counts the 32-byte sectors that it touches."
+    )
+    table = Table("Random layouts", note, "multiples of the floor")
+    ratios = dict(zip(times.rows, times.ratio(OURS, "floor")))
+    for kind, cases in kinds.items():
+        if found := [ratios[name] for name in cases]:
+            row = f"{kind}: {len(found)} cases"
+            table.add(row, "geometric mean", geometric_mean(found))
+            table.add(row, "median", statistics.median(found))
+            table.add(row, "worst", max(found))
+    within = sum(ratio <= 1.1 for ratio in ratios.values())
+    table.summary = f"{within} of {len(ratios)} are within 1.1 times the floor."
+    return table
+
+
 def run(options):
     import cupy
 
@@ -128,23 +148,26 @@ def run(options):
     with concurrent.futures.ProcessPoolExecutor(min(os.cpu_count(), 12), spawn) as pool:
         list(pool.map(_compile, seeds))
     note = (
-        "Each case moves at least 256 MB. An operand is written as its stored shape, then any "
-        "slice, then any transposition. The floor counts the 32-byte sectors that it touches."
+        "An operand is written as its stored shape, then any slice, then any transposition. "
+        "`--seeds` repeats a case by its number."
     )
-    table = Table("Random layouts", note, ratios=[(OURS, "floor")])
+    times = Table("The worst ten layouts", note, ratios=[(OURS, "floor")])
+    kinds = {kind: [] for kind in ("all", "elementwise", "reductions")}
+    kinds |= {f"{size}-byte elements": [] for size in (1, 2, 4, 8)}
     for seed in seeds:
         operands, ours, reference, name = case(seed)
         arrays = [operand.make() for operand in operands]
         expected, name = reference(*arrays), f"{seed}: {name}"
         check(ours(*arrays), expected, name, 2e-3 if expected.dtype == "float16" else 1e-5)
         moved = expected.nbytes + sum(operand.touched_bytes() for operand in operands)
-        table.add(name, "floor", moved / copy_rate())
-        table.add(name, OURS, microseconds(functools.partial(ours, *arrays), seconds=0.008))
+        times.add(name, "floor", moved / copy_rate())
+        times.add(name, OURS, microseconds(functools.partial(ours, *arrays), seconds=0.008))
+        operation = "elementwise" if ours is add else "reductions"
+        for kind in "all", operation, f"{operands[0].dtype.itemsize}-byte elements":
+            kinds[kind].append(name)
         del arrays, expected
         cupy.get_default_memory_pool().free_all_blocks()
-    ratios = table.ratio(OURS, "floor")
-    table.summary = (
-        f"Over {len(ratios)} cases the geometric mean is {geometric_mean(ratios):.3f}× the floor, "
-        f"and the worst is {max(ratios):.2f}×."
-    )
-    return table
+    summary = _summary(times, kinds)
+    worst = sorted(times.rows.items(), key=lambda row: row[1]["floor"] / row[1][OURS])
+    times.rows = dict(worst[:10])
+    return [summary, times]

@@ -15,9 +15,11 @@ SHAPES = (
     (8192, 8192, 8192),
     (8192, 14336, 4096),
     (4000, 5000, 3000),
+    (3968, 5000, 3000),  # an odd number of tile rows
     (16, 14336, 4096),
 )
 BATCH, HEADS, TOKENS = 4, 16, 4096
+TUNED = "autotuned"
 _TURNS = 6
 
 
@@ -26,6 +28,16 @@ def matmul(a, b, out):
     for i, j in jit.tiles(out.shape):
         total = np.zeros_like(out[i, j], dtype=np.float32)
         for k in jit.tiles(a.shape[1]):
+            total = jit.dot(a[i, k], b[k, j], total)
+        out[i, j] = total
+
+
+@jit.autotune(rows=[64, 128], columns=[128, 256], depth=[64, 128])
+@jit.tiled
+def tuned_matmul(a, b, out, rows: jit.Constexpr, columns: jit.Constexpr, depth: jit.Constexpr):
+    for i, j in jit.tiles(out.shape, (rows, columns)):
+        total = np.zeros_like(out[i, j], dtype=np.float32)
+        for k in jit.tiles(a.shape[1], depth):
             total = jit.dot(a[i, k], b[k, j], total)
         out[i, j] = total
 
@@ -75,15 +87,23 @@ def _normal(torch, *shape):
 
 
 def _products(torch):
-    note = "`a @ b` in bfloat16, with no sizes given and no tuning."
-    table = Table("Tiled matrix products", note, ratios=[("cuBLAS", OURS)])
-    for m, n, k in SHAPES:
-        a, b, out = _normal(torch, m, k), _normal(torch, k, n), _normal(torch, m, n)
-        calls = {OURS: functools.partial(matmul, a, b, out)}
+    note = (
+        "`a @ b` in bfloat16 unless stated. The first column gives no sizes; the second is the "
+        "best of eight under `autotune`. Neither side uses TF32 for float32."
+    )
+    table = Table("Tiled matrix products", note, ratios=[("cuBLAS", OURS), ("cuBLAS", TUNED)])
+    cases = [*((shape, torch.bfloat16) for shape in SHAPES), ((4096,) * 3, torch.float32)]
+    for (m, n, k), dtype in cases:
+        a, b, out = (_normal(torch, *shape).to(dtype) for shape in ((m, k), (k, n), (m, n)))
+        is_narrow = dtype == torch.bfloat16
+        kernels = {OURS: matmul, TUNED: tuned_matmul} if is_narrow else {OURS: matmul}
+        calls = {name: functools.partial(kernel, a, b, out) for name, kernel in kernels.items()}
+        for call in calls.values():
+            out.zero_()
+            call()
+            torch.testing.assert_close(out, a @ b, rtol=2**-6, atol=2**-1)
         calls["cuBLAS"] = functools.partial(torch.mm, a, b, out=torch.empty_like(out))
-        calls[OURS]()
-        torch.testing.assert_close(out, a @ b, rtol=2**-6, atol=2**-1)
-        _race(table, f"{m}×{n}×{k}", 2 * m * n * k, calls)
+        _race(table, f"{'' if is_narrow else 'float32, '}{m}×{n}×{k}", 2 * m * n * k, calls)
     return table
 
 
