@@ -45,7 +45,7 @@ def document(suites, command):
     return "\n\n".join(
         [
             "# Benchmark results",
-            f"Written by one run of `{command}`. [Performance](performance.md) gives the method.",
+            f"Written by one run of `{command}`, by [this method](internals/benchmarks.md).",
             machine(),
             "\n".join(["| Suite | Tables |", "| --- | --- |", *contents]),
             *(markdown(table) for tables in suites.values() for table in tables),
