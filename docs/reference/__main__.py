@@ -36,7 +36,7 @@ _SECTIONS = [
     ("Profiling", "profiling.md", "profiling.measuring"),
     ("Autotuning", "autotune.md", "tuning.autotuned"),
     ("Errors", "language.md#errors", "numbajit"),
-    ("Where a thread is", "kernels.md#rawkernel", "primitives.indexing"),
+    ("Where a thread is", "kernels.md#launching-a-rawkernel", "primitives.indexing"),
     ("Memory and barriers", "threads.md", "primitives.memory primitives.sync"),
     ("Atomics", "threads.md#atomics", "primitives.atomics"),
     ("Warps and blocks", "threads.md#reductions-and-scans", "primitives.collectives"),
