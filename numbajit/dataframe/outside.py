@@ -8,6 +8,7 @@ import functools
 import importlib
 import io
 import pickle
+import struct
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -15,11 +16,11 @@ from typing import Any
 import numpy as np
 
 from numbajit.cache import tables as families
-from numbajit.cache.fingerprint import tables_of
 from numbajit.cache.guards import all_hold
 from numbajit.dataframe import packing
 from numbajit.dataframe.kernel import UdfKernel
 from numbajit.dataframe.language import expressions, tables, unions
+from numbajit.dataframe.language.reach import tables_of
 from numbajit.dataframe.language.tables import Shape
 from numbajit.dataframe.packing import PackedValues, Raising, Unpackable
 from numbajit.memo import remember
@@ -29,6 +30,21 @@ _MOST_REMEMBERED = 64
 _MOST_FIXED = 256
 _SMALL_ARRAY = 64
 _parsed = functools.lru_cache(maxsize=1024)(ast.literal_eval)
+_PICKLED_NAN = pickle.BINFLOAT + struct.pack(">d", np.nan)
+
+
+class _NanPickler(pickle.Pickler):
+    """A slower one, which tells the object `np.nan` from other NaNs, as a dict or a list does."""
+
+    def persistent_id(self, value: Any) -> Any:
+        return 0 if value is np.nan else None
+
+
+def _pickled(value: Any, kind: type[pickle.Pickler]) -> bytes:
+    pickler = kind(contents := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+    pickler.fast = True
+    pickler.dump(value)
+    return contents.getvalue()
 
 
 class Outside:
@@ -97,15 +113,14 @@ class Outside:
         """Pickling tells that nothing has changed in far less time than packing takes."""
         if use == expressions.VALUE or type(value).__module__ not in ("builtins", "collections"):
             return _packed_as(value, use)
-        pickler = pickle.Pickler(contents := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
-        pickler.fast = True
         try:
-            pickler.dump(value)
+            if _PICKLED_NAN in (contents := _pickled(value, pickle.Pickler)):
+                contents = _pickled(value, _NanPickler)
         except Exception:  # it may hold anything
             return _packed_as(value, use)
         found = self._udf._packed.get(key := (text, use))
-        if found is None or found[0] != contents.getvalue():
-            found = contents.getvalue(), _packed_as(value, use)
+        if found is None or found[0] != contents:
+            found = contents, _packed_as(value, use)
             remember(self._udf._packed, key, found, _MOST_REMEMBERED)
         return found[1]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import io
 import pickle
+import sys
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -27,6 +28,11 @@ class _Pickler(cloudpickle.Pickler):
         self.overloaded: list[FunctionType] = []
         # The names in the code that is copied, some of which may be the user's own methods.
         self.names: list[str] = []
+        self._nan = getattr(sys.modules.get("numpy"), "nan", object())
+
+    def persistent_id(self, value: Any) -> str | None:
+        """A table finds `np.nan` by its identity, which a copy of the float would lose."""
+        return "nan" if value is self._nan else None
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, CodeType):
@@ -45,6 +51,11 @@ class _Pickler(cloudpickle.Pickler):
         return reduced
 
 
+class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, name: str) -> Any:
+        return getattr(importlib.import_module("numpy"), name)
+
+
 def dumps(function: Any) -> bytes:
     """Pickle a device function, or any value that holds some."""
     file = io.BytesIO()
@@ -61,7 +72,7 @@ def dumps(function: Any) -> bytes:
 
 def loads(payload: bytes) -> Any:
     file = io.BytesIO(payload)
-    unpickler = pickle.Unpickler(file)
+    unpickler = _Unpickler(file)
     function = unpickler.load()
     while file.tell() < len(payload):
         target, overloads = unpickler.load()

@@ -78,6 +78,15 @@ def test_a_table_may_change_its_type():
         assert repr(get(pa.array([1]))[0].as_py()) == repr(value)
 
 
+def test_a_table_may_swap_one_nan_for_another():
+    table, column = {}, pd.Series(["a", None])
+    get = lambda s: table.get(s, 0)
+    for nan in (np.nan, float("nan"), np.nan):
+        table.clear()
+        table.update({"a": 1, nan: 2})
+        assert column.map(get, engine=jit.udf).tolist() == column.map(get).tolist()
+
+
 def test_a_statistic_is_computed_once_in_each_call():
     class Counting(pd.Series):
         def mean(self):

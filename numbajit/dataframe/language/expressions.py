@@ -12,9 +12,9 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from numbajit.cache.fingerprint import tables_of
 from numbajit.dataframe.language import times, unions
 from numbajit.dataframe.language.containers import List
+from numbajit.dataframe.language.reach import tables_of
 from numbajit.dataframe.language.strings import is_constant
 from numbajit.dataframe.language.tables import Shape
 from numbajit.primitives.records import Record, Symbol

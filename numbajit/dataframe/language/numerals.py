@@ -12,7 +12,6 @@ from numbajit.dataframe.language.digits import ZERO
 from numbajit.dataframe.language.splitting import concatenated
 from numbajit.dataframe.language.strings import String, as_string, kept, letter_of
 from numbajit.dataframe.language.unicode import computed_once
-from numbajit.primitives.casts import uint64
 from numbajit.primitives.internal import compile_time, dtype_of, is_weak
 
 _SPEC = re.compile(
@@ -185,7 +184,3 @@ def of_float(spec: Spec, given: Any) -> String:
     places = max(shown - 1, 0) if is_scientific else max(shown - point, 0 if kind else 1)
     exponent = _exponent(point - 1, is_scientific)
     return _written(spec, is_negative, found, 1 if is_scientific else point, places, exponent)
-
-
-def zero_padded(number: int, width: int) -> String:
-    return digits.of_integer(uint64(number)).rjust(width, "0")

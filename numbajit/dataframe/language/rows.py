@@ -8,7 +8,6 @@ import operator
 import sys
 from typing import Any, NamedTuple
 
-from numbajit.cache.fingerprint import enums_of
 from numbajit.dataframe.language import (
     containers,
     dicts,
@@ -27,6 +26,7 @@ from numbajit.dataframe.language.containers import List
 from numbajit.dataframe.language.dialect import DIALECT
 from numbajit.dataframe.language.dicts import Dict
 from numbajit.dataframe.language.python_dialect import PYTHON_DIALECT
+from numbajit.dataframe.language.reach import enums_of
 from numbajit.dataframe.language.series import Series
 from numbajit.dataframe.language.series_dtypes import ZeroDim, unboxed
 from numbajit.dataframe.language.strings import String, is_constant
