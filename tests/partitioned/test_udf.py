@@ -42,6 +42,25 @@ def test_groups_span_partitions_and_keep_their_order():
     pd.testing.assert_series_equal(found.compute().sort_index(), FRAME.groupby("k").apply(spread))
 
 
+@pytest.mark.parametrize("partitions", [1, 5])
+def test_a_value_for_each_row_of_a_group_comes_in_the_rows_order(partitions):
+    rng = np.random.default_rng(0)
+    labels = pd.Index(rng.integers(0, 9, 40), name="value")
+    frame = pd.DataFrame({"k": rng.integers(0, 3, 40), "v": rng.random(40)}, labels)
+    lazy = dd.from_pandas(frame.reset_index(), npartitions=partitions)
+    lazy = lazy.map_partitions(pd.DataFrame.set_index, "value", clear_divisions=True)
+    found = jit.udf(lambda g: g.v - g.v.mean()).by_group(lazy, "k")
+    expected = frame.v - frame.groupby("k").v.transform("mean")
+    pd.testing.assert_series_equal(found.compute(), expected.rename(None))
+
+
+def test_a_table_keeps_its_nan_in_a_task():
+    table, column = {np.nan: 2, "a": 1}, pd.Series(["a", None, "b"])
+    get = lambda s: table.get(s, 0)
+    lazy = dd.from_pandas(column, npartitions=2).astype(column.dtype)
+    assert jit.udf(get, mode="python")(lazy).compute().tolist() == column.map(get).tolist()
+
+
 def test_arrays():
     x = np.arange(10)
     ratio = jit.udf(lambda a, b: a / b if b else None)

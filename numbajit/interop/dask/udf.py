@@ -21,7 +21,7 @@ from numbajit.errors import Location, caller, error
 from numbajit.interop.dask.snapshot import Snapshot
 from numbajit.interop.dask.tasks import ReportedAt, aligned
 
-# A column that goes through a shuffle with the rows, so that a group can have them in order.
+# A column that goes through a shuffle with the rows, so that they can be put in order again.
 _PLACE, _MOST_ROWS = "__numbajit_place__", 1 << 40
 
 
@@ -36,6 +36,8 @@ class _Task:
     # The result's type for every partition, whether that has nulls or not.
     like: Any
     called_from: tuple[Location, ...]
+    # Whether a function of groups gives a value for each row, which then goes back to its place.
+    is_by_row: bool
 
     def __dask_tokenize__(self) -> Any:
         return (
@@ -46,9 +48,14 @@ class _Task:
         )
 
     def __call__(self, *partitions: Any) -> Any:
+        if not self.options.get("keys"):
+            return self._applied(*partitions)
+        ordered = partitions[0].sort_values(_PLACE)
+        result = self._applied(ordered.drop(columns=_PLACE))
+        return _with_places(result, ordered[_PLACE].to_numpy()) if self.is_by_row else result
+
+    def _applied(self, *partitions: Any) -> Any:
         udf, scalars = self.snapshot.value
-        if self.options.get("keys"):
-            partitions = (partitions[0].sort_values(_PLACE).drop(columns=_PLACE),)
         given = scalars | dict(zip(self.places, map(aligned, partitions), strict=True))
         with ReportedAt(self.called_from):
             result = udf._apply(*_separated(given), **self.options)
@@ -115,25 +122,25 @@ def lazily(udf: UdfKernel, args: tuple[Any, ...], kwargs: dict[str, Any], option
         raise error(TypeError, f"On Dask arrays, {udf.__name__} must return one value.")
     like = like[:0]
     snapshot = Snapshot((udf, scalars), (udf, tuple(scalars.items())), bool(call.outside.reads))
-    task = _Task(snapshot, tuple(lazy), options, like, caller())
+    is_by_row = bool(call.keys) and call.outcome.form[0] == rows.BY_ROW
+    task = _Task(snapshot, tuple(lazy), options, like, caller(), is_by_row)
     if are_arrays:
         return _on_arrays(task, list(lazy.values()), udf.__name__)
     keys, collections = options.get("keys"), []
     with_data = [each for each in call.arguments if each.data is not None]
     for collection, argument in zip(lazy.values(), with_data, strict=True):
-        if collection.ndim == 2 and not _needs_all(
-            argument
-        ):  # so that Dask need not even load the others
+        if collection.ndim == 2 and not _needs_all(argument):  # so that Dask loads no others
             collection = collection[list(dict.fromkeys([*(keys or ()), *_labels(argument)]))]
         collections.append(_shuffled(collection, keys) if keys else collection)
-    return sys.modules["dask.dataframe"].map_partitions(
+    result = sys.modules["dask.dataframe"].map_partitions(
         task,
         *_cut_alike(collections),
-        meta=like,
+        meta=_with_places(like, np.arange(0)) if is_by_row else like,
         enforce_metadata=False,
         clear_divisions=bool(keys),
         token=udf.__name__,
     )
+    return _unshuffled(result, like) if is_by_row else result
 
 
 def _numbered(partition: Any, partition_info: Any = None) -> Any:
@@ -143,6 +150,30 @@ def _numbered(partition: Any, partition_info: Any = None) -> Any:
 
 def _shuffled(frame: Any, keys: list[Any]) -> Any:
     return frame.map_partitions(_numbered, meta=_numbered(frame._meta)).shuffle(on=keys)
+
+
+def _with_places(values: Any, places: Any) -> Any:
+    """A frame of each row's labels, its value and its place."""
+    levels = [f"level {number}" for number in range(values.index.nlevels)]
+    return values.rename("value").rename_axis(levels).reset_index().assign(**{_PLACE: places})
+
+
+def _without_places(partition: Any, name: Any, index_names: list[Any]) -> Any:
+    values = partition.set_index([*partition.columns.drop("value")])["value"]
+    return values.rename_axis(index_names).rename(name)
+
+
+def _unshuffled(frame: Any, like: Any) -> Any:
+    """The values of `_with_places`, each in the partition and the position that its row had."""
+    firsts = [_MOST_ROWS * number for number in range(frame.npartitions + 1)]
+    return frame.set_index(_PLACE, divisions=firsts).map_partitions(
+        _without_places,
+        like.name,
+        [*like.index.names],
+        meta=like,
+        enforce_metadata=False,
+        clear_divisions=True,
+    )
 
 
 def _cut_alike(collections: list[Any]) -> list[Any]:
