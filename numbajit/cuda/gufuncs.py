@@ -99,12 +99,13 @@ class CUDAGUFunc(NumbaKernel):
             if signature.result.dtype:
                 message = f"{self.__name__} writes its outputs, so its signature must return void."
                 raise error(TypeError, message, caller())
+        self._entry = under_numbas_rules(function, signatures)
 
     def _decorator_arguments(self) -> tuple[Any, ...]:
         return self._declared, self.signature, self._options.fastmath
 
     def in_kernel(self) -> FunctionType:
-        return under_numbas_rules(self.py_func, self._declared)
+        return self._entry
 
     def _subjects(self, settings: Any, count: int) -> Sequence[str]:
         return [f"Argument {number + 1}" for number in range(count)]

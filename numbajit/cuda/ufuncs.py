@@ -14,6 +14,7 @@ from numbajit.cuda import types
 from numbajit.cuda.calling import NUMBA_OPTIONS, Signatures, under_numbas_rules
 from numbajit.cuda.devicearray import DeviceNDArray, on_device
 from numbajit.cuda.dispatcher import check_options, plain_function
+from numbajit.cuda.frozen_globals import FrozenPrograms
 from numbajit.cuda.host_arrays import in_place
 from numbajit.cuda.memory import to_device
 from numbajit.cuda.reduction import reduction_by
@@ -74,6 +75,8 @@ class CUDAUFunc(Elementwise):
         self._options = NUMBA_OPTIONS._replace(fastmath=fastmath)
         self._declared, self._mapper = signatures, under_numbas_rules(function, signatures)
         self._loops = {each: under_numbas_rules(function, (each,)) for each in signatures}
+        if signatures:
+            self._programs = FrozenPrograms()
 
     def _decorator_arguments(self) -> tuple[Any, ...]:
         return self._declared, self._options.fastmath

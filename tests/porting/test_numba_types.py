@@ -325,3 +325,28 @@ def test_a_rebound_global_never_shows():
         with pytest.raises(RuntimeError, match="Numba would keep the old value"):
             lazy[1, block](x)
     assert x[0] == 4.5
+
+
+def test_a_signature_also_fixes_what_helpers_and_tables_hold():
+    step, table, x = 1.5, np.ones(1), np.zeros(1)
+    lazy = cuda.jit(lambda: step, device=True)
+    eager = cuda.jit("f8()", device=True)(lambda: step + table[0])
+
+    @cuda.jit("void(f8[:])")
+    def keeps(x):
+        x[0] = eager()
+
+    @cuda.jit("void(f8[:])")
+    def refuses(x):
+        x[0] = lazy()
+
+    add = cuda.vectorize("f8(f8)")(lambda x: x + lazy())
+    step, table[0] = 10.0, 20
+    keeps[1, 1](x)
+    assert x[0] == 2.5
+    for call in (refuses[1, 1], refuses[1, 1], add):
+        with pytest.raises(RuntimeError, match="Numba would keep the old value"):
+            call(x)
+    step = float("1.5")
+    refuses[1, 1](x)
+    assert add(x).tolist() == [3]
