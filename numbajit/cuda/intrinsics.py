@@ -10,16 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from numbajit import dtypes
 from numbajit.primitives import warp
 from numbajit.primitives.atomics import atomic_add, atomic_exch
-from numbajit.primitives.casts import cast, float32, float64, int32, uint32, uint64
+from numbajit.primitives.casts import cast, int32, uint32, uint64
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.external import inline_ptx
 from numbajit.primitives.indexing import lane_id, warpsize
 from numbajit.primitives.internal import dtype_of, multiply_add, reinterpret, reject
 from numbajit.primitives.memory import shared_memory
-from numbajit.primitives.numba_calls import call_site, lanes_at_hand, unsigned_like
+from numbajit.primitives.numba_calls import call_site, float_for, lanes_at_hand, unsigned_like
 from numbajit.primitives.sync import syncthreads, threadfence
 
 
@@ -28,8 +27,7 @@ def _strong(x: Any) -> Any:
 
 
 def _as_float(x: Any) -> Any:
-    """In the float that Numba picks for it."""
-    return cast(x, float64 if dtype_of(x) == dtypes.uint16 else dtype_of(_strong(x) * float32(1)))
+    return cast(x, float_for(dtype_of(x)))
 
 
 def _bits(name: str, x: Any) -> Any:

@@ -53,7 +53,7 @@ def parse(text: Any) -> TypeSignature:
         raise malformed("it has no output")
     if any(output.raw for output in outputs):
         raise malformed("only inputs can be raw")
-    if len({parameter.name for parameter in inputs}) < len(inputs):
+    if len({each.name for each in inputs}) < len(inputs):
         raise malformed("two inputs have the same name")
     return TypeSignature(inputs, outputs)
 

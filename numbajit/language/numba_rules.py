@@ -49,7 +49,7 @@ from numbajit.primitives.casts import cast
 from numbajit.primitives.external import inline_ptx
 from numbajit.primitives.indexing import lane_id
 from numbajit.primitives.internal import dtype_of, reinterpret, reject
-from numbajit.primitives.numba_calls import unsigned_like
+from numbajit.primitives.numba_calls import beside_a_float, float_for, unsigned_like
 
 Plain = Callable[..., Value]
 
@@ -95,11 +95,6 @@ def numbas_type(evaluator: Evaluator, value: Value) -> DType:
     return evaluator.builder.type_of(strong(evaluator, value))[0]
 
 
-def _beside_a_float(dtype: DType) -> DType:
-    """Numba does not know that a float32 holds every uint16."""
-    return float64 if dtype is dtypes.uint16 else dtype
-
-
 def _machine_word(*types: DType) -> DType:
     return uint64 if all(dtype.kind == "u" for dtype in types) else int64
 
@@ -121,7 +116,7 @@ def _binary(function: Any, plain: Plain, evaluator: Evaluator, x: Value, y: Valu
         elif {left, right} == {dtypes.float16, dtypes.uint8}:
             left = right = float32
         elif left.kind in "fc" or right.kind in "fc":
-            left, right = _beside_a_float(left), _beside_a_float(right)
+            left, right = beside_a_float(left), beside_a_float(right)
         operands = _as(evaluator, x, left), _as(evaluator, y, right)
         on_floats = numba_arithmetic.FLOAT_DIVISIONS.get(function)
         is_constant = UNKNOWN not in (known(x), known(y))
@@ -300,7 +295,7 @@ def _is_float(value: Value) -> bool:
 def _floats(evaluator: Evaluator, values: tuple[Value, ...]) -> list[Value]:
     types = [numbas_type(evaluator, value) for value in values]
     has_float = any(dtype.kind in "fc" for dtype in types)
-    dtype = dtypes.result_type([*map(_beside_a_float, types)]) if has_float else float64
+    dtype = dtypes.result_type([*map(beside_a_float, types)]) if has_float else float64
     return [_as(evaluator, value, dtype) for value in values]
 
 
@@ -314,8 +309,7 @@ def _of_floats_only(plain: Plain, evaluator: Evaluator, *values: Value) -> Value
     """Numba has no loop of these for integers, so the narrow ones become float32."""
     if not all(map(is_number, values)) or all(map(is_python_number, values)):
         return plain(evaluator, *values)
-    types = (numbas_type(evaluator, value) for value in values)
-    dtype = dtypes.result_type([float32, *map(_beside_a_float, types)])
+    dtype = float_for(*(numbas_type(evaluator, value) for value in values))
     return plain(evaluator, *(_as(evaluator, value, dtype) for value in values))
 
 
@@ -331,7 +325,7 @@ def _math_pow(plain: Plain, evaluator: Evaluator, x: Value, y: Value) -> Value:
     if _is_float(x) and isinstance(y, Number) and dtypes.promote(y.dtype, int32) is int32:
         return _integer_power(evaluator, x, y)
     if is_integer(x, or_bool=True) and isinstance(y, Number) and y.dtype is int32:
-        dtype = dtypes.promote(float32, _beside_a_float(numbas_type(evaluator, x)))
+        dtype = float_for(numbas_type(evaluator, x))
         return _integer_power(evaluator, _as(evaluator, x, dtype), y)
     return _of_floats_only(plain, evaluator, x, y)
 

@@ -71,6 +71,17 @@ def unsigned_like(dtype: DType) -> DType:
     return dtypes.of_kind("u", dtype.itemsize)
 
 
+def beside_a_float(dtype: DType) -> DType:
+    """Numba does not know that a float32 holds every uint16."""
+    return dtypes.float64 if dtype is dtypes.uint16 else dtype
+
+
+@compile_time
+def float_for(*given: DType) -> DType:
+    """The type in which Numba runs a function that it has only for floats."""
+    return dtypes.result_type([dtypes.float32, *map(beside_a_float, given)])
+
+
 def value_type(given: Any) -> ValueType:
     """From one of Numba's types, or one of `numbajit.cuda`."""
     if isinstance(given, ValueType):
