@@ -80,7 +80,7 @@ def _unwinding(session: Any, count: int, walks: int) -> Iterator[None]:
 def _run(observer: Observer, f: Any, chosen: Sequence[int], args: Any, kwargs: Any) -> Any:
     """Open a level at some arguments, and call `f`. It gives their outline, and the result."""
     session, args = observer.trace, list(args)
-    outline, leaves = trees.hollowed(
+    outline, leaves = trees.flattened(
         _read(observer, tuple(args[n] for n in chosen)), lambda leaf: leaf is not None
     )
     for leaf in leaves:
@@ -92,7 +92,9 @@ def _run(observer: Observer, f: Any, chosen: Sequence[int], args: Any, kwargs: A
     beside = filter(_is_array, map(observer.seen, pytree.leaves((args, kwargs))))
     widths = {x._dtype: x for x in beside}.values() if not all(map(_is_array, leaves)) else ()
     variables = session.perform(levels.opened, (len(leaves),), (*leaves, *widths), {})
-    for n, tree in zip(chosen, _fresh(observer, trees.refilled(outline, variables)), strict=True):
+    for n, tree in zip(
+        chosen, _fresh(observer, trees.unflattened(outline, variables)), strict=True
+    ):
         args[n] = tree
     session.open_gradients += 1
     try:
@@ -117,7 +119,7 @@ def _walked(observer: Observer, customs: Any, operation: Any, fixed: Any, given:
         number, found = session.perform(operation, fixed, given, {})
         while number is not None:
             name, backward, leading, residuals, results, arguments = customs[number]
-            cotangent = _fresh(observer, trees.refilled(results, found))
+            cotangent = _fresh(observer, trees.unflattened(results, found))
             session.open_customs += 1
             try:
                 returned = observer.call(backward, *leading, _fresh(observer, residuals), cotangent)
@@ -166,7 +168,7 @@ def gradient(
                 f"the result is {_described(value)}, and must be one float. Sum it, or use jit.vjp."
             )
     found = _walked(observer, _customs_since(session, start), levels.differentiated, (), (value,))
-    gradients = _fresh(observer, trees.refilled(outline, found))
+    gradients = _fresh(observer, trees.unflattened(outline, found))
     gradients = gradients if type(argnums) is tuple else gradients[0]
     if has_value:
         return (value, *aux) if has_aux else value, gradients
@@ -183,7 +185,7 @@ def forward(observer: Observer, f: Any, has_aux: bool, args: Any, kwargs: Any) -
         for leaf in pytree.leaves(value):
             if _kind(leaf) == "c" or (_kind(leaf) is None and type(leaf) not in (bool, type(None))):
                 raise no_gradient(f"the result has {_described(leaf)}. Return arrays of floats.")
-    results, leaves = trees.hollowed(value, _is_float)
+    results, leaves = trees.flattened(value, _is_float)
     customs = _customs_since(session, start)
     arrays = list(filter(_is_array, pytree.leaves(customs)))
     pullback, saved, arrays = session.perform(levels.split, (len(leaves),), (*leaves, *arrays), {})
@@ -201,7 +203,7 @@ def backward(observer: Observer, _: Any, args: Any, kwargs: Any) -> Any:
     seeds = tuple(trees.matched(results, _read(observer, cotangent), "The cotangent"))
     given = *saved, *_usable(seeds, "The cotangent")
     found = _walked(observer, customs, levels.resumed, (pullback,), given)
-    return _fresh(observer, trees.refilled(outline, found))
+    return _fresh(observer, trees.unflattened(outline, found))
 
 
 def custom(observer: Observer, function: Any, args: Any, kwargs: Any) -> Any:
@@ -231,28 +233,26 @@ def _recorded(observer: Observer, function: Any, args: tuple[Any, ...]) -> Any:
     """Run a custom_vjp's forward, to which the innermost level's values are constants."""
     session, name, (forward, backward) = observer.trace, function.__name__, function._rules
     free = [n for n in range(len(args)) if n not in function._fixed]
-    arguments, arrays = trees.hollowed(tuple(args[n] for n in free), _is_float_array)
+    arguments, arrays = trees.flattened(tuple(args[n] for n in free), _is_float_array)
     constants = session.perform(levels.entered_custom, (), tuple(arrays), {})
-    given = dict(zip(free, _fresh(observer, trees.refilled(arguments, constants)), strict=True))
+    given = dict(zip(free, _fresh(observer, trees.unflattened(arguments, constants)), strict=True))
     session.open_customs += 1
     try:
         with _unwinding(session, 0, 1):
             pair = observer.call(forward, *(given.get(n, each) for n, each in enumerate(args)))
-            if not (isinstance(pair, tuple | list) and len(pair) == 2):
-                message = f"The forward of {name} must return a pair: the result and the residuals."
-                raise error(TypeError, message, caller())
+            trees.require_pair(pair, name)
     finally:
         session.open_customs -= 1
     result, kept = _read(observer, pair)
     (results, made), (residuals, arrays) = (
-        trees.hollowed(result, _is_float),
-        trees.hollowed(kept, _is_array),
+        trees.flattened(result, _is_float),
+        trees.flattened(kept, _is_array),
     )
     number, session.custom_count = session.custom_count, session.custom_count + 1
     found = session.perform(levels.left_custom, (number, len(made)), (*made, *arrays), {})
     session.customs[number] = (
         *(name, backward, tuple(args[n] for n in function._fixed)),
-        *(trees.refilled(residuals, found[len(made) :]), trees.blanked(results)),
+        *(trees.unflattened(residuals, found[len(made) :]), trees.blanked(results)),
         trees.blanked(arguments),
     )
-    return _fresh(observer, trees.refilled(results, found))
+    return _fresh(observer, trees.unflattened(results, found))

@@ -48,20 +48,16 @@ class Custom(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, *tensors: Any) -> tuple[Any, ...]:
         detached = [tensor.detach() for tensor in tensors]
-        free = iter(trees.refilled(call.arguments, detached))
+        free = iter(trees.unflattened(call.arguments, detached))
         count = len(call.arguments) + len(call.fixed)
         # Recording shows whether it reads other tensors that require a gradient.
         with torch.enable_grad(), _unchanged(tensors, f"The forward of {call.name}"):
             pair = call.forward(
                 *(call.fixed[n] if n in call.fixed else next(free) for n in range(count))
             )
-        if not (isinstance(pair, tuple | list) and len(pair) == 2):
-            message = (
-                f"The forward of {call.name} must return a pair: the result and the residuals."
-            )
-            raise error(TypeError, message, caller())
-        call.result, results = trees.hollowed(pair[0], _is_float)
-        call.residuals, kept = trees.hollowed(pair[1], _is_tensor)
+        trees.require_pair(pair, call.name)
+        call.result, results = trees.flattened(pair[0], _is_float)
+        call.residuals, kept = trees.flattened(pair[1], _is_tensor)
         if any(result.requires_grad for result in results):
             message = f"{call.name} reads a tensor that requires a gradient, but is no argument"
             raise error(TypeError, f"{message} that takes one. Pass it as one.", caller())
@@ -91,8 +87,8 @@ class Custom(torch.autograd.Function):
         with _unchanged(given, f"The backward of {call.name}"):
             returned = call.backward(
                 *call.fixed.values(),
-                trees.refilled(call.residuals, saved),
-                trees.refilled(trees.blanked(call.result), given),
+                trees.unflattened(call.residuals, saved),
+                trees.unflattened(trees.blanked(call.result), given),
             )
         subject = f"The result of the backward of {call.name}"
         return None, *trees.matched(call.arguments, returned, subject)
@@ -100,7 +96,7 @@ class Custom(torch.autograd.Function):
 
 def applied(function: Any, args: tuple[Any, ...]) -> Any:
     free = tuple(each for n, each in enumerate(args) if n not in function._fixed)
-    arguments, tensors = trees.hollowed(free, _is_float)
+    arguments, tensors = trees.flattened(free, _is_float)
     call = _Call(function, args, arguments)
     made = Custom.apply(call, *tensors)
-    return trees.refilled(call.result, made)
+    return trees.unflattened(call.result, made)

@@ -36,6 +36,6 @@ def _body(observer: Any, kernel: MappedKernel, settings: Any, arguments: Any, _:
 def _fused(trace: Any, kernel: MappedKernel, settings: Any, arguments: Any, _: Any) -> Any:
     trace.is_needed = True
     try:
-        return own_kernels._fused(trace, kernel, settings, arguments)
+        return own_kernels.fused(trace, kernel, settings, arguments)
     except Unfusable:
         raise _refusal(kernel, "if it may raise, or has raw, complex or empty arrays") from None

@@ -175,12 +175,16 @@ def resumed(trace: Trace, pullback: Pullback, given: Any, _: Any) -> Any:
         None if seed is None else _seed(trace, seed, result)
         for seed, result in zip(given[count:], pullback.results, strict=True)
     ]
-    values = walk.rebuilt(trace, pullback, given[:count])
-    history.keep(values.values())
-    walking = walk.walk(trace, pullback, seeds, lambda x: values.get(x) or walk.unsaved(x))
-    history.walks.append((walking, pullback))
-    del history, walking
+    history.walks.append((_walk_from_saved(trace, pullback, given[:count], seeds), pullback))
+    del history
     return advanced(trace, None, {})
+
+
+def _walk_from_saved(trace: Trace, pullback: Pullback, saved: Any, seeds: Any) -> walk.Walking:
+    history = _history(trace)
+    values = walk.rebuilt(trace, pullback, saved)
+    history.keep(values.values())
+    return walk.walk(trace, pullback, seeds, lambda x: values.get(x) or walk.unsaved(x))
 
 
 def _seed(trace: Trace, value: Any, result: Node) -> ArrayTracer:
@@ -229,12 +233,9 @@ def _own_arrays(
 
 def pulled(trace: Trace, pullback: Pullback, given: Any, _: Any) -> tuple[Any, ...]:
     """All of a walk that meets no custom_vjp, as PyTorch's autograd wants it."""
-    history, count = _history(trace), len(pullback.saved)
-    values = walk.rebuilt(trace, pullback, given[:count])
-    history.keep(values.values())
-    walking = walk.walk(trace, pullback, given[count:], lambda x: values.get(x) or walk.unsaved(x))
+    count = len(pullback.saved)
     try:
-        next(walking)
+        next(_walk_from_saved(trace, pullback, given[:count], given[count:]))
     except StopIteration as end:
         gradients = end.value
     _end_if_idle(trace)

@@ -1,4 +1,4 @@
-"""The table of rules for the libraries' own calls. A rule is ordinary array code on stand-ins."""
+"""The gradients of the libraries' own calls. A rule is ordinary array code on stand-ins."""
 
 from __future__ import annotations
 
@@ -50,17 +50,8 @@ class LibraryCall:
 
 # It gets a cotangent for each float array of the result, and gives arguments with their own.
 LibraryRule = Callable[[LibraryCall, Any], Iterable[tuple[Any, Any]]]
+# By the name of a library's module.
 LIBRARY_RULES: dict[str, LibraryRule] = {}
-# By a library's module: the rule for each call that has none by name.
-FALLBACKS: dict[str, LibraryRule] = {}
-
-
-def library_rule(*names: str) -> Callable[[LibraryRule], LibraryRule]:
-    def register(function: LibraryRule) -> LibraryRule:
-        LIBRARY_RULES.update(dict.fromkeys(names, function))
-        return function
-
-    return register
 
 
 def _stand_in(trace: Trace, node: Node) -> Any:
@@ -90,7 +81,7 @@ def cotangents_of(
         is_alike = found._dtype is result.dtype
         return found if is_alike else operations.converted(trace, found, result.dtype, None)
 
-    if not (found := LIBRARY_RULES.get(call.name) or FALLBACKS.get(call.module)):
+    if not (found := LIBRARY_RULES.get(call.module)):
         raise call.refusal(f"{call.name} has no derivative.")
     pairs = list(found(call, filled(called.returned, cotangent)))
     if not all(any(x is each for x, _ in pairs) for each in call.operands if call.wants(each)):

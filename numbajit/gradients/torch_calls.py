@@ -1,4 +1,4 @@
-"""Under `jit.grad`, PyTorch's own autograd differentiates its calls that have no rule of ours."""
+"""Under `jit.grad`, PyTorch's own autograd differentiates its calls that do not fuse."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from numbajit import pytree
-from numbajit.gradients.library import FALLBACKS, LibraryCall
+from numbajit.gradients.library import LIBRARY_RULES, LibraryCall
 from numbajit.tracing.capture import breakpoints
 
 
@@ -29,7 +29,7 @@ def _pullback(call: LibraryCall, wanted: list[bool]) -> Callable[..., Any]:
     )
     # Only autocast gives a narrower result than an operand.
     narrow = next((x for x in made if x.itemsize == 2 and given != {x}), None)
-    is_random = call.refusal(f"{name} draws random numbers, which only .backward() can follow.")
+    refusal = call.refusal(f"{name} draws random numbers, which only .backward() can follow.")
 
     def pullback(args: Any, kwargs: Any, cotangent: Any) -> Any:
         leaves = list(filter(torch.is_tensor, pytree.leaves((args, kwargs, cotangent))))
@@ -48,7 +48,7 @@ def _pullback(call: LibraryCall, wanted: list[bool]) -> Callable[..., Any]:
             before = _random_state(device)
             results = pytree.leaves(function(*args, **kwargs))
         if not torch.equal(before, _random_state(device)):
-            raise is_random
+            raise refusal
         pairs = zip(results, pytree.leaves(cotangent), strict=True)
         if not (
             tracked := [
@@ -72,4 +72,4 @@ def _by_autograd(call: LibraryCall, cotangent: Any) -> Iterable[tuple[Any, Any]]
     return zip(filter(call.wants, leaves), gradients, strict=True)
 
 
-FALLBACKS["torch"] = _by_autograd
+LIBRARY_RULES["torch"] = _by_autograd

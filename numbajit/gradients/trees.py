@@ -9,38 +9,46 @@ from numbajit import pytree
 from numbajit.errors import caller, error
 
 
-class Hollow:
+class LeafShape:
     """In a tree's outline, it stands for an array of this shape."""
 
     def __init__(self, shape: Iterable[int]) -> None:
         self.shape = tuple(shape)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Hollow) and other.shape == self.shape
+        return isinstance(other, LeafShape) and other.shape == self.shape
 
     def __hash__(self) -> int:
         return hash(self.shape)
 
 
-def hollowed(tree: Any, is_taken: Callable[[Any], bool]) -> tuple[Any, list[Any]]:
+def flattened(tree: Any, is_taken: Callable[[Any], bool]) -> tuple[Any, list[Any]]:
     """A tree's outline, and the leaves that were taken out of it."""
-    outline = pytree.mapped(lambda x: Hollow(getattr(x, "shape", ())) if is_taken(x) else x, tree)
+    outline = pytree.mapped(
+        lambda x: LeafShape(getattr(x, "shape", ())) if is_taken(x) else x, tree
+    )
     return outline, list(filter(is_taken, pytree.leaves(tree)))
 
 
-def refilled(outline: Any, values: Iterable[Any]) -> Any:
+def unflattened(outline: Any, values: Iterable[Any]) -> Any:
     rest = iter(values)
-    return pytree.mapped(lambda x: next(rest) if isinstance(x, Hollow) else x, outline)
+    return pytree.mapped(lambda x: next(rest) if isinstance(x, LeafShape) else x, outline)
 
 
 def blanked(outline: Any) -> Any:
     """An outline with None for the leaves that were left in it."""
-    return pytree.mapped(lambda x: x if isinstance(x, Hollow) else None, outline)
+    return pytree.mapped(lambda x: x if isinstance(x, LeafShape) else None, outline)
+
+
+def require_pair(returned: Any, name: str) -> None:
+    if not (isinstance(returned, tuple | list) and len(returned) == 2):
+        message = f"The forward of {name} must return a pair: the result and the residuals."
+        raise error(TypeError, message, caller())
 
 
 def matched(outline: Any, tree: Any, subject: str) -> Iterator[Any]:
-    """What a tree has for each hollow of an outline. None may stand for any part of it."""
-    if isinstance(outline, Hollow):
+    """What a tree has for each `LeafShape` of an outline. None may stand for any part of it."""
+    if isinstance(outline, LeafShape):
         shape = "a container" if pytree.is_node(tree) else tuple(getattr(tree, "shape", ()))
         if tree is not None and shape != outline.shape:
             message = f"{subject} has {shape} where the shape {outline.shape} is needed."

@@ -93,7 +93,7 @@ class Costs:
 
     @property
     def is_too_small(self) -> bool:
-        """Whether a replay would lose, even if the library is slow at each map."""
+        """Whether the arrays are too small for a replay to win, even if each map is slow."""
         if self.autograd_nodes:
             nodes, work = self.autograd_nodes * _AUTOGRAD_NODE, self._saved_on_elements
             lost = nodes - self._fused * _RECORDED_OPERATION[self.is_on_host]
@@ -103,6 +103,6 @@ class Costs:
         return self.is_on_host and self.saved + self.maps * _MARGIN_FOR_A_MAP < 0
 
     @property
-    def is_slower(self) -> bool:
-        """Whether a replay would take longer than the plain function."""
+    def has_costly_decisions(self) -> bool:
+        """Whether a loop decides so often that its replay would be slower than the plain one."""
         return self.turns >= _LEAST_TURNS and self.decisions >= _LEAST_DECISIONS and self.saved < 0

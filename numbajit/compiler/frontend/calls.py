@@ -139,10 +139,14 @@ def call_object(
 
 
 def _may_be_replaced(target: Any) -> bool:
-    """Whether the user's overload of a function comes first: no syntax is translated into it."""
-    if target is ord or target is np.matmul:
-        return True
-    return package_of(target) == "numpy" and not isinstance(target, np.ufunc)
+    """Whether the user's overload of a function comes first.
+
+    Operators are translated into the ufuncs of elements, so those keep their meaning. `ord` is
+    built in only for a constant, so an overload may do more.
+    """
+    if isinstance(target, np.ufunc):
+        return target.signature is not None
+    return target is ord or package_of(target) == "numpy"
 
 
 def _call_object(

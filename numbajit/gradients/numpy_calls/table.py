@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from numbajit import pytree
 from numbajit.errors import Error
 from numbajit.gradients import levels
-from numbajit.gradients.library import FALLBACKS, LibraryCall
+from numbajit.gradients.library import LIBRARY_RULES, LibraryCall
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
 from numbajit.tracing.ops import dispatch, numpy_api
@@ -179,4 +179,4 @@ def _cotangents(call: LibraryCall, g: Any) -> Pairs:
     return own.through(g, on_arrays, args, kwargs)
 
 
-FALLBACKS.update(numpy=_cotangents, cupy=_cotangents)
+LIBRARY_RULES.update(numpy=_cotangents, cupy=_cotangents)

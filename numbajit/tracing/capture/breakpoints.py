@@ -55,7 +55,6 @@ _NUMBER_READERS = frozenset({"item", "tolist", "float", "int", "complex"})
 _ON_GRADIENTS = {"grad": slice(1, 2), "backward": slice(0)}
 _ON_GRADIENTS |= dict.fromkeys(("retain_grad", "register_hook"), slice(1))
 _SHARE_OF_A_CALL = 0.1
-_NOT_YET: Any = object()
 
 
 def effect(trace: Trace, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
@@ -129,13 +128,11 @@ def library_call(
     function: Callable[..., Any],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    result: Any = _NOT_YET,
     kind: str = "library call",
 ) -> Any:
     """Call a function on real values, and return stand-ins for the arrays and numbers it gives.
 
-    The path from here on holds for results of those types and shapes. `result` is this first
-    call's, if it has been made.
+    The path from here on holds for results of those types and shapes.
     """
     given = args, kwargs = pytree.mapped(trace.own, (args, kwargs))
     is_in_place = name == "dropout" and (kwargs.get("inplace") or any(args[3:]))
@@ -169,21 +166,17 @@ def library_call(
     # One slot holds the result, until its parts have slots of their own.
     slot = trace.memory.next_slot()
 
-    def described(values: Slots, returned: Any) -> Any:
-        found: list[Any] = []
-        outcome = describers.key(returned, found)
-        values[slot] = returned, found
-        return outcome
-
     def outcome(values: Slots) -> Any:
         try:
             keywords = fetch_kwargs(values) if fetch_kwargs else {}
-            return described(values, function(*fetch_args(values), **keywords))
+            found: list[Any] = []
+            values[slot] = (returned := function(*fetch_args(values), **keywords)), found
+            return describers.key(returned, found)
         except Exception as problem:
             return Failure(type(problem), problem)
 
     def first_outcome(values: Slots) -> Any:
-        found = outcome(values) if result is _NOT_YET else described(values, result)
+        found = outcome(values)
         if not isinstance(found, Failure):
             results.note_unknown_objects(trace, name, values[slot][0], storages)
         return found

@@ -21,18 +21,11 @@ _WRITING_METHODS = {"sort", "partition", "fill", "setfield", "byteswap", "scatte
 _ADVICE = "Keep it an array, or give the code that needs this a jit.custom_vjp."
 
 
-class Place(NamedTuple):
+class Place:
     """In a template, it stands for one of a list of values."""
 
-    number: int
-    is_scalar: bool
-
-
-class _Leaf:
-    """A `Place` is a tuple, which a pytree would look into."""
-
-    def __init__(self, place: Place | None) -> None:
-        self.place = place
+    def __init__(self, number: int, is_scalar: bool) -> None:
+        self.number, self.is_scalar = number, is_scalar
 
 
 class Called(NamedTuple):
@@ -52,18 +45,16 @@ def _template(nest: Any, leaves: list[Any]) -> Any:
         if not isinstance(leaf, Traced):
             return leaf
         if not isinstance(leaf, ArrayTracer | NumberTracer):
-            return _Leaf(None)
+            return None
         leaves.append(leaf)
-        return _Leaf(Place(len(leaves) - 1, getattr(leaf, "_is_scalar", False)))
+        return Place(len(leaves) - 1, getattr(leaf, "_is_scalar", False))
 
     return pytree.mapped(placed, nest)
 
 
 def filled(template: Any, value_at: Callable[[Place], Any]) -> Any:
     """A template with its values. What a graph cannot hold, such as a generator, is None."""
-    return pytree.mapped(
-        lambda x: (x.place and value_at(x.place)) if isinstance(x, _Leaf) else x, template
-    )
+    return pytree.mapped(lambda x: value_at(x) if isinstance(x, Place) else x, template)
 
 
 def written_by(trace: Trace, name: str, function: Any, given: Any, is_launch: bool) -> list[Any]:
@@ -172,7 +163,7 @@ class RecordedCall:
                 return not (isinstance(leaf, Traced) or is_constant(leaf))
             if isinstance(leaf, NumberTracer):
                 return isinstance(leaf._value, float | complex)
-            example = getattr(leaf, "_example", None) if "_example" in vars(leaf) else None
+            example = vars(leaf).get("_example")
             return example is None or self._trace.view_of(example, "It").dtype.kind in "fc"
 
         if any(map(loses_gradient, pytree.leaves(made))):

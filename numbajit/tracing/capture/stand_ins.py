@@ -34,6 +34,7 @@ from numbajit.tracing.ops import (
     shaping,
     subscripts,
     torch_api,
+    writes,
 )
 from numbajit.tracing.ops.dialects import Unfusable
 
@@ -390,8 +391,8 @@ def _operator(name: str, function: Callable[..., Any], is_reflected: bool = Fals
 
 def _in_place(name: str, plain: Any, function: Callable[..., Any]) -> Any:
     def fusing(trace: Trace, x: ArrayTracer, y: Any) -> Any:
-        operations.require_apart(trace, x, [y])
-        return operations.into(trace, x, lambda: numpy_api.operated(trace, name, x, y))
+        writes.require_apart(trace, x, [y])
+        return writes.into(trace, x, lambda: numpy_api.operated(trace, name, x, y))
 
     def method(self: TracedArray, other: Any) -> Any:
         if self._is_scalar or not self._trace.dialect.is_mutable:

@@ -173,7 +173,7 @@ class Run:
     def futility(self, earlier_tracing: float = 0, replays: int = 0) -> Cause | None:
         """Why the plain function is the quicker one, if it is, given what other paths have cost."""
         costs = self.trace.costs
-        is_loss = costs.is_slower or (
+        is_loss = costs.has_costly_decisions or (
             earlier_tracing and costs.is_in_debt(earlier_tracing, replays)
         )
         if is_loss and not self.trace.stays_traced:

@@ -14,7 +14,7 @@ import numpy as np
 from numbajit import dtypes
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
-from numbajit.tracing.ops import operations, shaping
+from numbajit.tracing.ops import operations, shaping, writes
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.formulas import (
     Expression,
@@ -185,7 +185,7 @@ def _with_inplace(function: Callable[..., Any]) -> Callable[..., Any]:
         if flags[1:]:
             raise Unfusable
         compute = partial(attempt, function, trace, (input, *args[:count]), kwargs)
-        return operations.into(trace, input if flags and flag(flags[0]) else None, compute)
+        return writes.into(trace, input if flags and flag(flags[0]) else None, compute)
 
     return either
 

@@ -12,7 +12,7 @@ from numbajit import dtypes
 from numbajit.arrays.strided import Shape, StridedLayout
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
-from numbajit.tracing.ops import operations, shaping, torch_arithmetic
+from numbajit.tracing.ops import operations, shaping, torch_arithmetic, writes
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.formulas import (
     Expression,
@@ -174,7 +174,7 @@ def _by_channel(
             new = new.rounded(array._dtype).mean(batch)
         updated.append(new.reshaped(*array._shape).array(dtype=array._dtype))
     for array, new in zip(running, updated, strict=True):
-        operations.assign(trace, array, new)
+        writes.assign(trace, array, new)
     return result
 
 

@@ -23,10 +23,11 @@ from numbajit.tracing.ops import (
     scans,
     shaping,
     torch_arithmetic,
+    writes,
 )
 from numbajit.tracing.ops.dialects import Unfusable
-from numbajit.tracing.ops.operations import into
 from numbajit.tracing.ops.reductions import reduced
+from numbajit.tracing.ops.writes import into
 
 Spelling = dict[str, Any]
 
@@ -172,7 +173,7 @@ def fill(trace: Trace, x: ArrayTracer, value: Any, /) -> None:
     """Unlike an assignment, it takes only one value."""
     if isinstance(value := trace.own(value), ArrayTracer) and value._shape:
         raise Unfusable
-    operations.assign(trace, x, value)
+    writes.assign(trace, x, value)
 
 
 def _reshape(trace: Trace, x: ArrayTracer, *sizes: Any, shape: Any = None) -> ArrayTracer:

@@ -73,7 +73,7 @@ def _launch(trace: Trace, kernel: Kernel, settings: Any, stream: Any, arguments:
         arguments = tuple(selecting.pinned(trace, trace.own(x)) for x in arguments)
     try:
         if isinstance(kernel, MappedKernel) and stream is None and not settings[0]:
-            return _fused(trace, kernel, settings, arguments)
+            return fused(trace, kernel, settings, arguments)
     except Unfusable:
         pass
     except Error as problem:
@@ -135,7 +135,7 @@ def _typed_call(
     return call, any(inference.may_raise for inference in inferences)
 
 
-def _fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) -> Any:
+def fused(trace: Trace, kernel: MappedKernel, settings: Any, arguments: Any) -> Any:
     arguments = kernel._bind(settings, tuple(map(trace.own, arguments)), {})
     if any(isinstance(x, RaggedTracer) for x in arguments):
         raise Unfusable

@@ -21,9 +21,10 @@ from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.graph import Node, Scanning
 from numbajit.tracing.maps import MEANINGS
-from numbajit.tracing.ops import operations, shaping
+from numbajit.tracing.ops import operations, shaping, writes
 from numbajit.tracing.ops.dialects import Unfusable
-from numbajit.tracing.ops.operations import cast_node, into
+from numbajit.tracing.ops.operations import cast_node
+from numbajit.tracing.ops.writes import into
 
 _NAMED = {"add": "sum", "multiply": "prod", "minimum": "min", "maximum": "max"}
 # The other associative ufuncs, and the kinds of number for which they are.
@@ -182,7 +183,7 @@ def _torch(
     out: Any = None,
 ) -> Any:
     asking, dim = _on_first_axis("torch", name), _dimension(dim, axis)
-    operations.require_apart(trace, out, [input])
+    writes.require_apart(trace, out, [input])
     return _into(trace, out, lambda: _scanned(trace, ufunc, asking, input, dim, dtype))
 
 

@@ -13,7 +13,7 @@ from numbajit.schedules.scatter import Scattering
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.graph import Gathering, Node, offset_type
-from numbajit.tracing.ops import gathers, operations
+from numbajit.tracing.ops import gathers, operations, writes
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.gathers import computed
 
@@ -27,7 +27,7 @@ def _require_fusable(trace: Trace, x: ArrayTracer, op: str, value: Any, shape: S
         or trace.memory.is_shared(x._storage)
     ):
         raise Unfusable
-    operations.require_writable(trace, x)
+    writes.require_writable(trace, x)
     if gathers.forbids_atomics(trace):
         raise Unfusable
     if not is_array:
@@ -75,7 +75,7 @@ def scatter(
         )
     free = () if layout.may_overlap_itself else tuple(a for a in places if a is not None)
     node = trace.node("scatter", [values, offsets], Scattering(op, free), shape, x._dtype)
-    operations.require_untracked(trace, x, node, is_whole=False)
+    writes.require_untracked(trace, x, node, is_whole=False)
     trace.memory.scatter(x._storage, layout, node)
 
 

@@ -28,6 +28,7 @@ from numbajit.tracing.ops import (
     shaping,
     subscripts,
     torch_api,
+    writes,
 )
 from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.passes.folding import is_slow_on_host
@@ -186,7 +187,7 @@ def _set_item(trace: Trace, x: Any, index: Any, value: Any) -> None:
             raise Unfusable
         return operations.mapped(trace, "where", *_whole(trace, _pending(value)), x)
 
-    operations.into(trace, x, merged)
+    writes.into(trace, x, merged)
 
 
 def _mapped(trace: Trace, fusing: Any, args: Any, kwargs: Any) -> Any:

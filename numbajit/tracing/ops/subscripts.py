@@ -10,7 +10,7 @@ from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.graph import Node
-from numbajit.tracing.ops import gathers, operations, scatters, shaping
+from numbajit.tracing.ops import gathers, operations, scatters, shaping, writes
 from numbajit.tracing.ops.dialects import Unfusable
 
 
@@ -116,8 +116,8 @@ def set_item(trace: Trace, x: ArrayTracer, index: Any, value: Any) -> None:
     if x._is_scalar:
         raise Unfusable
     if isinstance(index, ArrayTracer) and (index._dtype.kind, index._shape) == ("b", x._shape):
-        operations.into(trace, x, lambda: operations.with_mask_filled(trace, x, index, value))
+        writes.into(trace, x, lambda: writes.with_mask_filled(trace, x, index, value))
     elif _has_integer_arrays(trace, index):
         update("set", trace, x, index, value)
     else:
-        operations.assign(trace, shaping.basic_index(trace, x, index), value)
+        writes.assign(trace, shaping.basic_index(trace, x, index), value)

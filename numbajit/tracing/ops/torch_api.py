@@ -24,12 +24,14 @@ from numbajit.tracing.ops import (
     shaping,
     torch_arithmetic,
     torch_indexing,
+    writes,
 )
 from numbajit.tracing.ops.dialects import Detach, Unfusable
 from numbajit.tracing.ops.formulas import leave_to_cpu_library, require_float32_totals
 from numbajit.tracing.ops.numpy_api import Spelling, on_array
-from numbajit.tracing.ops.operations import COMMON_UFUNCS, into, mapped
+from numbajit.tracing.ops.operations import COMMON_UFUNCS, mapped
 from numbajit.tracing.ops.reductions import reduced
+from numbajit.tracing.ops.writes import into
 
 _UFUNCS = {name: name for name in COMMON_UFUNCS - {"equal", "power", "invert", "rint", "conjugate"}}
 _UFUNCS |= {"mul": "multiply", "div": "divide", "true_divide": "divide", "pow": "power"}
@@ -179,7 +181,7 @@ def _where(trace: Trace, condition: Any, input: Any, other: Any) -> ArrayTracer:
 
 def _with_out(function: Callable[..., Any]) -> Callable[..., Any]:
     def either(trace: Trace, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        operations.require_apart(trace, out, (*args, *kwargs.values()))
+        writes.require_apart(trace, out, (*args, *kwargs.values()))
         return into(trace, out, lambda: numpy_api.attempt(function, trace, args, kwargs))
 
     return either
@@ -210,7 +212,7 @@ _WITHOUT_OUT: Spelling = {
     "clamp_min": lambda trace, input, min: operations.clipped(trace, input, min, None),
     "clamp_max": lambda trace, input, max: operations.clipped(trace, input, None, max),
     **activations.ELEMENTWISE,
-    "masked_fill": on_array(operations.with_mask_filled),
+    "masked_fill": on_array(writes.with_mask_filled),
 }
 _ELEMENTWISE = {name: _with_out(function) for name, function in _WITHOUT_OUT.items()}
 _ELEMENTWISE |= {f"{name}_": partial(_in_place, each) for name, each in _ELEMENTWISE.items()}
@@ -271,9 +273,9 @@ METHODS: Spelling = {
     **_SHARED,
     **{name: partial(_to, dtype=dtypes.BY_NAME[dtype]) for name, dtype in _CASTS.items()},
     **dict.fromkeys(("to", "type_as"), _to),
-    "copy_": partial(_set, operations.assign),
+    "copy_": partial(_set, writes.assign),
     "fill_": partial(_set, numpy_api.fill),
-    "zero_": lambda trace, x: _set(operations.assign, trace, x, 0),
+    "zero_": lambda trace, x: _set(writes.assign, trace, x, 0),
     "where": lambda trace, x, condition, other: _where(trace, condition, x, other),
     "view": _view,
     "expand": _expand,
