@@ -222,6 +222,7 @@ def _own_arrays(
         storage = x._storage
         is_whole = x._layout.size == storage.layout.size and not x._layout.repeats
         is_free = not trace.memory.history and storage not in taken and is_whole
+        is_free &= not x._is_readonly_view
         if storage.exists and is_free and _is_alone(trace, x):
             taken.add(storage)
             x = trace.array_class(trace, trace.memory.frozen.thawed(storage), x._views, x._layout)

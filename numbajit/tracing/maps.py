@@ -38,7 +38,7 @@ class Map(NamedTuple):
     name: str
     # The type that each operand is first converted to. None leaves an operand as it is.
     casts: tuple[DType | None, ...]
-    # What a CALL calls.
+    # What a CALL calls, or a variant of what the name means.
     callee: Meaning | None = None
 
     @property
@@ -65,6 +65,16 @@ def _signed_remainder(x: Any, y: Any) -> Any:
     """PyTorch's `%`. A zero has the sign of `x`, where NumPy's has that of `y`."""
     rest = np.fmod(x, y)
     return if_then_else((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
+
+
+def _power_or_root(x: Any, y: Any) -> Any:
+    """NumPy's power to one exponent. A root differs at -0.0 and -inf."""
+    return math.sqrt(x) if y == 0.5 else x**y
+
+
+def _root_as_power(x: Any, y: Any) -> Any:
+    """A true power to 0.5, at the price of a root."""
+    return if_then_else(x == -math.inf, math.inf, math.sqrt(x) + 0.0)
 
 
 def _gaussian_unit(x: Any) -> Any:
@@ -149,3 +159,5 @@ _COSTS |= dict.fromkeys(("divide", "power", "remainder", "signed_remainder"), 4)
 MEANINGS = {
     name: Meaning(name, function, _COSTS.get(name, 1)) for name, function in _FUNCTIONS.items()
 }
+POWER_OR_ROOT = MEANINGS["power"]._replace(function=_power_or_root)
+ROOT_AS_POWER = MEANINGS["power"]._replace(function=_root_as_power)

@@ -157,3 +157,14 @@ def test_ties_zeros_and_padding_follow_pytorch(device):
     [expected] = torch.autograd.grad(function(x, index), x)
     torch.testing.assert_close(torch.autograd.grad(jit(function)(x, index), x)[0], expected)
     torch.testing.assert_close(jit.grad(function)(x.detach(), index), expected)
+
+
+def test_of_two_values_for_one_place_only_the_one_that_stays_has_a_gradient():
+    def total(values, index):
+        z = values * 0
+        z[index] = values
+        return z.sum()
+
+    values, index = np.array([1.0, 2, 4]), np.array([0, 0, 1])
+    steps = [total(values + step, index) - total(values, index) for step in np.eye(3)]
+    assert jit.grad(total)(values, index).tolist() == steps == [0, 1, 1]

@@ -176,7 +176,8 @@ def test_traced_functions_and_math(compiled, place):
 
         @jit
         def finish(self, x, scale):
-            return jit.max(jit.exp(x), 1.0) * jit.sqrt(scale) + jit.float64(jit.rsqrt(x * x))
+            wide = jit.cast(jit.float64(jit.rsqrt(x * x)), dtype=jit.float64)
+            return jit.max(jit.exp(x), 1.0) * jit.sqrt(scale) + wide
 
         def forward(self, x):
             return jit_halve(self.finish(self.inner(x), 4.0))

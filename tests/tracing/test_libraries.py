@@ -140,3 +140,73 @@ def test_jaxs_spellings(jax_on):
     compare(fusing, jax_on.put, floats(5, 40), kernels=1)
     traced = compare(unfused, jax_on.put, abs(floats(5, 40)), tolerance=1e-2)
     compare(traced, jax_on.put, -abs(floats(5, 40)))
+
+
+def _assert_same_powers(function, *args):
+    with np.errstate(invalid="ignore"):
+        for got, expected in zip(jit(function)(*args), function(*args), strict=True):
+            np.testing.assert_allclose(got, expected, rtol=1e-3)
+            assert got.dtype == expected.dtype
+            assert (np.signbit(got) == np.signbit(expected))[np.asarray(expected) == 0].all()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_power_to_a_half_is_a_root_only_where_numpys_is(dtype):
+    def powers(x, p, q):
+        return x**p, np.power(x, p), x**q, x ** (p + 1), x**0.5, np.power(x, 0.5), x[0] ** 0.5
+
+    _assert_same_powers(powers, np.array([-np.inf, -0.0, -1, 4], dtype), 0.5, np.array(0.5, dtype))
+
+
+def test_a_power_to_a_half_is_no_root_in_jax():
+    jax = pytest.importorskip("jax", reason="needs JAX")
+    x = jax.device_put(np.float32([-np.inf, -0.0, -1, 4]), jax.devices("cpu")[0])
+    _assert_same_powers(lambda x, p: (x**0.5, x**p), x, 0.5)
+
+
+def test_a_broadcast_view_stays_read_only():
+    def views(x):
+        same, wide = np.broadcast_to(x + 1, (3,)), np.broadcast_to(x + 2, (2, 3))
+        bits = np.broadcast_to(x + 3, (3,)).view("int64")
+        return same, wide[0], np.broadcast_to(x + 1j, (3,)).real, bits
+
+    traced, x = jit(views), np.arange(3.0)
+    for _ in range(2):
+        for got, expected in zip(traced(x), views(x), strict=True):
+            np.testing.assert_array_equal(got, expected)
+            assert not got.flags.writeable and not expected.flags.writeable
+
+
+def test_a_write_to_an_inference_tensor_raises(torch_on):
+    torch = torch_on.torch
+
+    def to_its_own(x):
+        with torch.inference_mode():
+            y = x * 2
+        y[1:] = 0
+
+    with torch.inference_mode():
+        x = torch_on.put(floats(3))
+        expected = x + 1
+        assert torch.equal(jit(lambda x: x.add_(1))(x), expected)
+    for function in (lambda x: x.add_(1), to_its_own):
+        with pytest.raises(RuntimeError, match="inference tensor"):
+            jit(function)(x)
+
+
+def test_a_view_from_no_grad_requires_a_gradient_and_passes_none(torch_on):
+    torch = torch_on.torch
+
+    def function(p):
+        with torch.no_grad():
+            view, detached = p[1:], p.detach()[1:]
+        return view, view.clone(), detached.clone(), view * p[1:]
+
+    traced = jit(function)
+    for _ in range(2):
+        ours, theirs = (torch_on.put(np.float32([1, 2, 3])).requires_grad_() for _ in range(2))
+        got, expected = traced(ours), function(theirs)
+        assert [x.requires_grad for x in got] == [x.requires_grad for x in expected]
+        for results in (got, expected):
+            (results[1] + results[3]).sum().backward()
+        assert torch.equal(ours.grad, theirs.grad)

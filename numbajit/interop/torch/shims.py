@@ -246,10 +246,14 @@ def _extreme(function: Any, x: Any, y: Any) -> torch.Tensor:
     return function(*(torch.as_tensor(z, dtype=both.dtype, device=both.device) for z in (x, y)))
 
 
+def _cast(value: Any, dtype: Any) -> Any:
+    return convert(dtype, value)
+
+
 def call_primitive(self: Any, /, *args: Any, **kwargs: Any) -> Any:
     name = self.__name__
     if name == "cast":
-        return convert(args[1], args[0])
+        return _cast(*args, **kwargs)
     if name not in _FUNCTIONS:
         torch._dynamo.graph_break(f"torch.compile cannot trace jit.{name}.")
     has_tensors = any(isinstance(value, torch.Tensor) for value in args)

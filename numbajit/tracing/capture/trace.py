@@ -333,7 +333,7 @@ class Trace(Session):
         return pytree.Hole(self._leaving(result) if self.runs_last else lambda values: result)
 
     def _needs_a_copy(self, array: ArrayTracer, results: list[ArrayTracer]) -> bool:
-        if not array._views:
+        if not array._views or array._is_readonly_view:
             return False
         if not self.dialect.has_views:
             return True

@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from numbajit.arrays.strided import StridedLayout, ViewOp
+from numbajit.arrays.strided import BROADCAST, StridedLayout, ViewOp
 from numbajit.dtypes import DType
 from numbajit.primitives.base import StandIn
 from numbajit.tracing.capture.storage import Storage
@@ -105,6 +105,12 @@ class ArrayTracer(Traced):
     def _is_bypassed(self) -> bool:
         """Whether PyTorch's autograd is unaware of a use. Each use of a view makes its own."""
         return self._is_used if self._views else self._storage.is_bypassed
+
+    @property
+    def _is_readonly_view(self) -> bool:
+        """NumPy's `broadcast_to` gives one, even if it repeats nothing."""
+        has_flags = self._trace.dialect.has_scalars
+        return has_flags and any(view.kind == BROADCAST for view in self._views)
 
     @property
     def _kind(self) -> Kind:

@@ -72,6 +72,10 @@ class Detach(ViewOp):
     """A view that moves no element, and that PyTorch's autograd does not see through."""
 
 
+class NoGradView(Detach):
+    """A view that was taken under `no_grad`. It requires a gradient, but passes none on."""
+
+
 def ranked_strides(layout: StridedLayout) -> Shape:
     """Strides in the same order as a layout's, for an array with at most 2 along each axis."""
     ranks = sorted({abs(stride) for stride in layout.strides} - {0})
@@ -180,6 +184,10 @@ class Dialect:
 
     def is_tracked(self, array: Any) -> bool:
         """Whether that autograd follows an array whenever it records."""
+        return False
+
+    def refuses_writes(self, array: Any) -> bool:
+        """Whether the library would raise at a write to an array that is not read-only."""
         return False
 
     def view_of(self, array: Any, subject: str) -> tuple[Library, View] | None:
@@ -297,6 +305,11 @@ class _PyTorch(Dialect):
     def is_tracked(self, array: Any) -> bool:
         return getattr(array, "requires_grad", False) is True
 
+    def refuses_writes(self, array: Any) -> bool:
+        torch = self.module
+        is_inference = torch.is_tensor(array) and array.is_inference()
+        return is_inference and not torch.is_inference_mode_enabled()
+
     def view_of(self, array: Any, subject: str) -> tuple[Library, View] | None:
         """A trace, unlike a kernel, may read a tensor that requires a gradient."""
         with self.module.no_grad():
@@ -309,11 +322,19 @@ class _PyTorch(Dialect):
         return bool(self.module.can_cast(self.native(source), self.native(target)))
 
     def viewer(self, view: ViewOp) -> Callable[[Any], Any]:
+        if isinstance(view, NoGradView):
+            return self._viewed_under_no_grad
         if isinstance(view, Detach):
             return operator.methodcaller("detach")
         if view.kind == TRANSPOSE:
             return operator.methodcaller("permute", view.argument)
         return super().viewer(view)
+
+    def _viewed_under_no_grad(self, array: Any) -> Any:
+        if not self.records_gradients():
+            return array
+        with self.module.no_grad():
+            return array.view_as(array)
 
     def copy(self, array: Any) -> Any:
         copy = array.clone()

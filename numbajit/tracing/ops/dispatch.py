@@ -12,7 +12,7 @@ from numbajit.arrays.strided import memory_order
 from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.session import Session
 from numbajit.tracing.capture.trace import Trace, storages_in
-from numbajit.tracing.capture.values import NumberTracer
+from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
 from numbajit.tracing.ops import (
     autocast,
     eight_bits,
@@ -26,7 +26,7 @@ from numbajit.tracing.ops import (
     torch_api,
     torch_indexing,
 )
-from numbajit.tracing.ops.dialects import Unfusable
+from numbajit.tracing.ops.dialects import NoGradView, Unfusable
 from numbajit.tracing.ops.numpy_api import attempt
 
 # A name means what its spelling says only for the function that one of these modules gives it.
@@ -75,7 +75,10 @@ def _call(trace: Trace, name: str, fusing: Any, function: Any, args: Any, kwargs
     if trace.dialect.has_autograd:  # a spelling may ask first whether any parameter is tracked
         args, kwargs = pytree.mapped(trace.own, (args, kwargs))
     spellings = selecting.spellings_of(trace, name, fusing, function, args, kwargs)
-    if spellings and eight_bits.is_arithmetic(trace, name, args, kwargs):
+    if spellings and (
+        eight_bits.is_arithmetic(trace, name, args, kwargs)
+        or _records_no_grad_view(trace, args, kwargs)
+    ):
         spellings = []
     # Arithmetic has a gradient only as part of the graph.
     if spellings and (
@@ -91,6 +94,14 @@ def _call(trace: Trace, name: str, fusing: Any, function: Any, args: Any, kwargs
     if name in breakpoints.PRODUCTS and trace.dialect.module_name == "torch":
         args = autocast.narrowed(trace, args, kwargs)
     return breakpoints.library_call(trace, name, function, args, kwargs)
+
+
+def _records_no_grad_view(trace: Trace, args: Any, kwargs: Any) -> bool:
+    """Only PyTorch can make a result that requires a gradient which then leads nowhere."""
+    if trace.memory.history or not trace.dialect.records_gradients():
+        return False
+    arrays = (x for x in pytree.leaves((args, kwargs)) if isinstance(x, ArrayTracer))
+    return any(x._views and type(x._views[-1]) is NoGradView for x in arrays)
 
 
 def call_function(

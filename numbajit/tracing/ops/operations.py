@@ -20,7 +20,15 @@ from numbajit.tracing.capture.describing import is_number
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
 from numbajit.tracing.graph import CONSTANT, Node
-from numbajit.tracing.maps import MEANINGS, OPERATORS, TRANSCENDENTAL_UFUNCS, Map
+from numbajit.tracing.maps import (
+    MEANINGS,
+    OPERATORS,
+    POWER_OR_ROOT,
+    ROOT_AS_POWER,
+    TRANSCENDENTAL_UFUNCS,
+    Map,
+    Meaning,
+)
 from numbajit.tracing.ops.dialects import Kind, Unfusable
 from numbajit.tracing.passes.folding import PLAIN_EXPONENTS
 
@@ -198,8 +206,33 @@ def mapped(
     nodes = nodes_of(trace, operands, shape)
     if name == "power" and is_number(exponent := operands[1]) and exponent in PLAIN_EXPONENTS:
         nodes[1] = trace.number_node(exponent, is_compiled_in=True)
-    node = trace.node("map", nodes, Map(name, tuple(casts)), shape, dtype)
+    operation = Map(name, tuple(casts))
+    if name == "power" and (variant := _power_variant(trace, function, dtype, *operands)):
+        operation = Map(name, (dtype, dtype), variant)
+    node = trace.node("map", nodes, operation, shape, dtype)
     return trace.new(node, result_order(trace, operands, shape), result.is_weak)
+
+
+def _power_variant(
+    trace: Trace, function: Any, dtype: DType, base: Any, exponent: Any
+) -> Meaning | None:
+    """A kernel takes a root for a constant 0.5, and for no other. A library has its own rule."""
+    sample, is_constant = sample_of(exponent), is_number(exponent) and exponent == 0.5
+    kind = sample.dtype.kind if isinstance(sample, Kind) else np.asarray(sample).dtype.kind
+    if not (kind == dtype.kind == "f" and isinstance(base, ArrayTracer)) or common_shape(
+        [exponent]
+    ):
+        return None
+    if not trace.dialect.has_scalars:
+        return ROOT_AS_POWER if is_constant and trace.dialect.module_name == "jax.numpy" else None
+    # NumPy's depends on its version, the spelling and the types.
+    lowest = np.full((2,) * bool(base._shape), -np.inf, dtype.to_numpy())
+    half = 0.5 if type(sample) is float else lowest.dtype.type(0.5)
+    with np.errstate(invalid="ignore"):
+        is_root = np.isnan((function or np.power)(lowest[()] if base._is_scalar else lowest, half))
+    if is_constant:
+        return None if is_root.all() else ROOT_AS_POWER
+    return POWER_OR_ROOT if is_root.all() and not is_number(exponent) else None
 
 
 def _widens_bfloat16(trace: Trace, samples: list[Any]) -> bool:
@@ -278,6 +311,8 @@ def part(trace: Trace, name: str, x: ArrayTracer) -> ArrayTracer:
         if name == "imag":
             raise Unfusable
         return x
+    if x._is_readonly_view:
+        raise Unfusable
     node = trace.node("map", [trace.array_node(x)], Map(name, (None,)), x._shape, x._dtype.real)
     made = trace.new(node, x._layout.order)
     if trace.dialect.is_mutable and trace.dialect.has_views and not x._is_scalar:
@@ -291,7 +326,7 @@ def bit_cast(trace: Trace, x: ArrayTracer, given: Any) -> ArrayTracer:
     is_plain = {x._dtype.kind, dtype.kind} <= {*"iuf"} and dtype.itemsize == x._dtype.itemsize
     is_plain &= dtype is not x._dtype
     # A part can become a view only of an array that is no part itself.
-    is_tangled = is_shared and (x._storage.part_of or x._layout.repeats)
+    is_tangled = is_shared and (x._storage.part_of or x._layout.repeats or x._is_readonly_view)
     if given is None or not (is_plain and trace.dialect.has_views) or is_tangled:
         raise Unfusable
     operation = Map(f"view as {dtype}", (None,))

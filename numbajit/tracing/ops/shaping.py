@@ -19,7 +19,7 @@ from numbajit.arrays.strided import (
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.ops import operations
-from numbajit.tracing.ops.dialects import Detach, Unfusable
+from numbajit.tracing.ops.dialects import Detach, NoGradView, Unfusable
 
 
 def integer(value: Any) -> int:
@@ -53,18 +53,21 @@ def viewed(trace: Trace, x: ArrayTracer, view: ViewOp) -> ArrayTracer:
         copy = operations.converted(trace, x, x._dtype, None)
         return viewed(trace, copy, view)
     views, x._is_used = (*x._views, view), True
-    if not trace.dialect.records_gradients() and _is_followed(trace, x):  # it may outlast no_grad
-        views = *views, Detach(TRANSPOSE, tuple(range(len(layout.shape))))
+    if not trace.dialect.records_gradients() and (kind := _outlasting_no_grad(trace, x, views)):
+        views = *views, kind(TRANSPOSE, tuple(range(len(layout.shape))))
     return trace.array_class(trace, x._storage, views, layout, x._is_weak)
 
 
-def _is_followed(trace: Trace, x: ArrayTracer) -> bool:
-    """Whether a gradient might reach an array, once gradients are recorded again."""
-    memory, dialect = trace.memory, trace.dialect
-    if memory.autograd.is_tracked or (memory.history and memory.history.is_paused):
-        return True
-    base = trace.values.get(x._storage.slot)
-    return dialect.has_autograd and trace.recording.note(lambda: dialect.is_tracked(base))
+def _outlasting_no_grad(
+    trace: Trace, x: ArrayTracer, views: Sequence[ViewOp]
+) -> type[Detach] | None:
+    """What keeps a gradient from passing through a view, once gradients are recorded again."""
+    memory, dialect, base = trace.memory, trace.dialect, trace.values.get(x._storage.slot)
+    if dialect.has_autograd and trace.recording.note(lambda: dialect.is_tracked(base)):
+        is_detached = memory.history or any(type(view) is Detach for view in views)
+        return Detach if is_detached else NoGradView
+    is_paused = memory.history and memory.history.is_paused
+    return Detach if is_paused or memory.autograd.is_tracked else None
 
 
 def basic_index(trace: Trace, x: ArrayTracer, index: Any) -> ArrayTracer:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from numbajit import dtypes
-from numbajit.arrays.strided import BROADCAST, StridedLayout
+from numbajit.arrays.strided import StridedLayout
 from numbajit.errors import caller, error
 from numbajit.tracing.capture import parts
 from numbajit.tracing.capture.trace import Trace
@@ -24,8 +24,11 @@ _MOST_OVERLAP_WORK = 1000
 def require_writable(trace: Trace, target: ArrayTracer) -> None:
     if not trace.dialect.is_mutable or target._is_scalar or target._layout.repeats:
         raise Unfusable
-    if trace.dialect.has_scalars and any(view.kind == BROADCAST for view in target._views):
-        raise Unfusable  # NumPy's is read-only even if it repeats nothing
+    array = trace.values.get(target._storage.slot)
+    if target._is_readonly_view or trace.recording.note(
+        lambda: trace.dialect.refuses_writes(array)
+    ):
+        raise Unfusable
     parts.share(trace, [target._storage])
     if reason := target._storage.readonly:
         raise error(ValueError, f"Cannot write to this array: {reason}.", caller())
