@@ -6,7 +6,8 @@ from typing import Any
 
 from numbajit.arrays.view import HOST
 from numbajit.dataframe import device_arrays, schema
-from numbajit.dataframe.calls import NO_COLUMN, UdfCall
+from numbajit.dataframe.arguments import NO_COLUMN
+from numbajit.dataframe.calls import UdfCall
 from numbajit.dataframe.grouping import Grouping
 from numbajit.dataframe.results import ResultColumn
 from numbajit.errors import ROW_MARK, Error

@@ -48,7 +48,7 @@ def test_the_identity_is_that_of_the_numbajit_that_was_imported(tmp_path):
         {}
         print(toolchain.identity())
     """
-    edit = "with open('numbajit/compiler/flow.py', 'a') as file: file.write('#')"
+    edit = "with open('numbajit/compiler/frontend/flow.py', 'a') as file: file.write('#')"
     before, during, after = (run_python(script.format(line), tmp_path) for line in ("", edit, ""))
     assert before == during != after
 

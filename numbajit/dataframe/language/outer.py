@@ -10,14 +10,13 @@ from __future__ import annotations
 import ast
 import functools
 import operator
-import re
 from types import BuiltinMethodType
 from typing import Any
 
 import numpy as np
 
 from numbajit.cache import tables as families
-from numbajit.dataframe.language import modes, tables, unions
+from numbajit.dataframe.language import host_calls, modes, tables, unions
 from numbajit.dataframe.language.containers import List, new_identity
 from numbajit.dataframe.language.expressions import (
     ARGUMENT,
@@ -54,15 +53,6 @@ from numbajit.primitives.records import Record, Symbol, emit, staged
 from numbajit.request import Static
 
 FOLLOWS_DIALECT = True
-_BUILTINS = {len, min, max, sum, sorted, list, set, frozenset, tuple, dict, any, all, abs, round}
-_BUILTINS |= {bool, isinstance}
-_ITERATORS = {zip, enumerate, reversed}
-_PURE_MODULES = {"_operator", "math", "statistics", "numpy"}
-_HAS_EFFECTS = re.compile(
-    r"pop.*|insert|.*update|sort|fill|put.*|place|copyto|resize|partition|set(flags|field|default|item)"
-    r"|append|extend|remove|clear|add|discard|reverse|move_to_end|subtract|sample|plot|hist|info"
-    r"|dump|tofile|save.*|byteswap|shuffle|to_(?!list|dict|numpy|frame|series).*|inplace|out"
-)
 _INDEXERS = {"loc": True, "at": True, "iloc": False, "iat": False}
 
 
@@ -99,7 +89,7 @@ def on_host(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
     if (planned := _planned(function, arguments, keywords)) is None:
         raise _by_row(f"apply {getattr(function, '__name__', 'this method')} to")
     expression, keys = planned
-    is_iterator = not isinstance(function, Outer) and function in _ITERATORS
+    is_iterator = not isinstance(function, Outer) and function in host_calls.ITERATORS
     return _read(call_of(list, expression) if is_iterator else expression, VALUE, keys)
 
 
@@ -108,43 +98,6 @@ def _by_row(action: str) -> Exception:
         f"A udf cannot {action} a whole table from outside together with a value that varies by "
         "row. It can look up a key, compute with a Series, select rows, and loop."
     )
-
-
-def _refuse_effects(name: str, keywords: Any = ()) -> None:
-    if found := next(filter(_HAS_EFFECTS.fullmatch, (name, *keywords)), None):
-        raise refusal(f"A udf only reads what is outside it, so it cannot use '{found}' there.")
-
-
-def _item_of(mapping: Any, key: Any) -> Any:
-    """On the host: `mapping[key]`, which leaves a defaultdict as it was."""
-    would_grow = key not in mapping and hasattr(mapping, "default_factory")
-    return (mapping.copy() if would_grow else mapping)[key]
-
-
-def _have_one_index(first: Any, second: Any) -> bool:
-    """On the host."""
-    return bool(first.index.equals(second.index))
-
-
-def _lines_up(table: Any, labels: Any, count: int) -> bool:
-    """On the host: whether a table has one item for each of a row's values, in their order."""
-    is_labelled = labels is not None and families.family_of(table) == families.SERIES
-    return np.shape(table) == (count,) and (not is_labelled or tuple(table.index) == labels)
-
-
-def _cells_of(frame: Any) -> Any:
-    """On the host: a frame's values by their row's label and their column's."""
-    return {(row, name): frame.at[row, name] for row in frame.index for name in frame.columns}
-
-
-def _in_order(series: Any) -> Any:
-    """On the host: a Series' values, as `iloc` gives them."""
-    is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf"
-    return series.to_numpy() if is_plain else [*series.array]
-
-
-def _as_in_a_row(frame: Any, label: Any) -> Any:
-    return frame[label].astype(frame.iloc[0].dtype) if len(frame) else frame[label]
 
 
 def _indexed(array: Any, index: Any) -> Any:
@@ -222,22 +175,22 @@ class Outer(Expressed):
         return self._rows().column(self)
 
     def _items(self) -> Any:
-        return on_host(_in_order, self)._as(CONTENTS)
+        return on_host(host_calls.in_order, self)._as(CONTENTS)
 
     def _lines_up(self, labels: Any, count: int) -> Any:
-        return on_host(_lines_up, self, labels, count)
+        return on_host(host_calls.lines_up, self, labels, count)
 
     def _as_array(self) -> Any:
         return on_host(np.asarray, self)._as(CONTENTS)
 
     def _as_in_a_row(self, label: Any) -> Any:
-        return on_host(_as_in_a_row, self, label)
+        return on_host(host_calls.as_in_a_row, self, label)
 
     def _labels(self) -> Any:
         return on_host(getattr, self, "index")._as(CONTENTS)
 
     def _has_index_of(self, other: Outer) -> Any:
-        return on_host(_have_one_index, self, other)
+        return on_host(host_calls.have_one_index, self, other)
 
     def _as(self, use: str) -> Any:
         if self._family.value == OTHER:
@@ -282,7 +235,7 @@ class Outer(Expressed):
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         expression = ast.literal_eval(self._expression.value)
         name = ast.literal_eval(ast.literal_eval(expression[2])[-1])[-1]
-        _refuse_effects(str(name), keywords)
+        host_calls.refuse_effects(str(name), keywords)
         return on_host(self, *arguments, **keywords)
 
     def __len__(self) -> Any:
@@ -314,7 +267,7 @@ class Outer(Expressed):
             # A missing key must not be added to a defaultdict.
             is_cheaper = bool(unions.name_of_blank(key))
             if not is_cheaper:
-                return on_host(_item_of, self, key)
+                return on_host(host_calls.item_of, self, key)
         if not is_cheaper and _planned(operator.getitem, (self, key), {}):
             return on_host(operator.getitem, self, key)
         if family == families.FRAME:
@@ -324,7 +277,7 @@ class Outer(Expressed):
         return self._looked_up(key)
 
     def __setitem__(self, key: Any, value: Any) -> Any:
-        _refuse_effects("setitem")
+        host_calls.refuse_effects("setitem")
 
     def __eq__(self, other: Any) -> Any:
         if self._family.value == families.SERIES and not (
@@ -375,7 +328,7 @@ class _Method(Record):
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         owner, name = self._owner, self._name.value
-        _refuse_effects(name, keywords)
+        host_calls.refuse_effects(name, keywords)
         callee = owner._attribute(name)
         has_blank = any(map(unions.name_of_blank, arguments[:1]))
         is_cheaper = has_blank and name == "get" and owner._family.value == families.MAPPING
@@ -408,7 +361,7 @@ class _Indexer(Record):
             if not _planned(operator.getitem, (everywhere, key[1]), {}):
                 if not by_label:
                     raise refusal("The position of a column of a frame must be a constant.")
-                return on_host(_cells_of, owner)[key]
+                return on_host(host_calls.cells_of, owner)[key]
             return _Indexer(
                 on_host(operator.getitem, everywhere, (slice(None), key[1])), self._name
             )[key[0]]
@@ -420,10 +373,10 @@ class _Indexer(Record):
             return owner._rows().sliced(key)
         if is_frame:
             return _OuterRow(self, key)
-        return (owner if by_label else on_host(_in_order, owner))[key]
+        return (owner if by_label else on_host(host_calls.in_order, owner))[key]
 
     def __setitem__(self, key: Any, value: Any) -> Any:
-        _refuse_effects("setitem")
+        host_calls.refuse_effects("setitem")
 
 
 class _OuterRow(Record):
@@ -460,22 +413,12 @@ def chosen(target: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) ->
         return functools.partial(_Method.__call__, _Method(owner, held(target.__name__)))
     if not any(isinstance(each, Outer) for each in (*arguments, *keywords.values())):
         return None
-    module = "numpy" if type(target).__name__ == "ufunc" else getattr(target, "__module__", None)
-    is_pure = module in _PURE_MODULES or target in _BUILTINS or target in _ITERATORS
-    is_own = target is len or target in (
-        operator.getitem,
-        operator.contains,
-        operator.is_,
-        operator.is_not,
-    )
+    is_own = target in (len, operator.getitem, operator.contains, operator.is_, operator.is_not)
     # `frame.key == x` must be of one kind whether x is blank or not.
     is_own |= target is operator.eq and any(map(unions.name_of_blank, arguments))
-    if is_own or not is_pure or not _planned(target, arguments, keywords):
+    if is_own or not host_calls.is_pure(target) or not _planned(target, arguments, keywords):
         return None
-    _refuse_effects(
-        "" if module == "_operator" and target is not operator.setitem else target.__name__,
-        keywords,
-    )
+    host_calls.refuse_effects_of(target, keywords)
     return functools.partial(_on_host, target)
 
 
