@@ -14,7 +14,7 @@ import functools
 import inspect
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from types import FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
@@ -31,7 +31,7 @@ from numbajit.errors import error
 from numbajit.memo import remember
 from numbajit.primitives.base import DeviceFunction
 from numbajit.primitives.casts import ScalarType
-from numbajit.primitives.records import STAGE, Record, emit, fields_of
+from numbajit.primitives.records import STAGE, Record, emit, fields_of, leaves_of
 from numbajit.request import Static, constant_key
 
 _SIMPLE = frozenset({int, str, type(None), FunctionType, ScalarType, type})
@@ -41,13 +41,6 @@ _UNCHANGED: dict[int, tuple[tuple[Any, ...], Any]] = {}
 _MOST_UNCHANGED = 256
 # For some of a state's lists and dicts, by their numbers: the items that have changed.
 Changes = list[tuple[int, dict[Any, Any]]]
-
-
-def _leaves(value: Any) -> Iterable[Any]:
-    if type(value) is RunTimeNumber or not isinstance(value, tuple | list | Record):
-        return [value]
-    items = fields_of(value) if isinstance(value, Record) else value
-    return [leaf for item in items for leaf in _leaves(item)]
 
 
 def _is_array(value: Any) -> bool:
@@ -188,7 +181,7 @@ def _is_transient(value: Any) -> bool:
     return any(
         type(leaf) in (RunTimeNumber, HostMemory, Stream)
         or (type(leaf) is FunctionType and "<locals>" in leaf.__qualname__)
-        for leaf in _leaves(value)
+        for leaf in leaves_of(value)
     )
 
 

@@ -225,3 +225,11 @@ class Changed(Record):
 
 def fields_of(record: Record) -> tuple[Any, ...]:
     return tuple([getattr(record, name) for name in record._fields])
+
+
+def leaves_of(value: Any) -> list[Any]:
+    """What an argument holds, down through tuples, lists and records."""
+    if not issubclass(type(value), tuple | list | Record):
+        return [value]
+    items = fields_of(value) if isinstance(value, Record) else value
+    return [leaf for item in items for leaf in leaves_of(item)]

@@ -18,7 +18,7 @@ from numbajit.kernels.elementwise import elementwise
 from numbajit.kernels.raw import rawkernel
 from numbajit.kernels.reduction import reduction
 from numbajit.primitives.casts import complex128, float64
-from numbajit.primitives.records import Record, fields_of
+from numbajit.primitives.records import leaves_of
 from numbajit.primitives.sync import clock64
 
 _SECONDS_A_CONFIG, _FEWEST_RUNS, _MOST_RUNS = 0.03, 3, 25
@@ -56,16 +56,10 @@ def _pause(cycles: int) -> None:
         pass
 
 
-def _leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, tuple | list | Record):
-        for item in fields_of(value) if isinstance(value, Record) else value:
-            yield from _leaves(item)
-    else:
-        yield value.detach() if getattr(value, "requires_grad", None) is True else value
-
-
 def views_in(values: Any) -> list[View]:
-    found = (view_of(leaf, "An argument", any_dtype=True) for leaf in _leaves(values))
+    leaves = leaves_of(values)
+    leaves = [x.detach() if getattr(x, "requires_grad", None) is True else x for x in leaves]
+    found = (view_of(leaf, "An argument", any_dtype=True) for leaf in leaves)
     return [each[1] for each in found if each]
 
 
@@ -165,15 +159,17 @@ class Trials:
             self._expected = changed, [_copy(_as_compared(view)) for view in results]
             return
         changed, returned = self._expected
-        for number in self._written:
-            view = self._views[number]
-            if number not in changed:
-                raise Disagreement("it changes an array that the other leaves as it is")
-            _compare(view, changed[number])
+        for number in self._written & changed.keys():
+            _compare(self._views[number], changed[number])
         if [_as_compared(view).view.shape for view in results] != [x.shape for x in returned]:
             raise Disagreement("their shapes differ")
         for view, expected in zip(results, returned, strict=True):
             _compare(view, expected)
+        # An array that the first combination left as it was may have held its result already.
+        for number in self._written - changed.keys():
+            found = _copy(_as_compared(view := self._views[number]))
+            _copy(self._saved[number], out=_words(view))
+            _compare(view, found)
 
 
 def _compare(view: View, expected: Any) -> None:

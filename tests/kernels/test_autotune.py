@@ -82,6 +82,22 @@ def test_combinations_that_disagree_change_nothing(device, dtype):
     assert (jit.to_host(x) == 1).all()
 
 
+def test_an_output_may_hold_the_first_combinations_result(device):
+    def make(*offsets):
+        @jit.autotune(offset=offsets)
+        @jit.kernel(size=4)
+        def fill(x, offset: jit.Constexpr):
+            x[jit.grid(1)] = 1 + offset
+
+        return fill
+
+    make(0.0, 1e-6)(x := device.put(np.ones(4, "float32")))
+    np.testing.assert_allclose(jit.to_host(x), 1, rtol=2e-6)
+    with pytest.raises(ValueError, match="differs by 1"):
+        make(0.0, 1.0)(x := device.put(np.ones(4, "float32")))
+    assert (jit.to_host(x) == 1).all()
+
+
 def test_a_failing_thread_is_not_taken_for_a_failing_launch(device):
     @jit.autotune(stop=[4, 5])
     @jit.kernel(size=1, check=True)
