@@ -7,7 +7,8 @@ from collections.abc import Callable
 from types import MethodType
 from typing import Any
 
-from numbajit.cute.launching import HostFunction, binder
+from numbajit.cute.launching import HostFunction
+from numbajit.cute.replaying import binder
 from numbajit.errors import caller, error
 from numbajit.primitives import control
 
