@@ -38,6 +38,18 @@ def assert_same(actual, expected, ulps=0):
         np.testing.assert_array_equal(np.signbit(actual[zeros]), np.signbit(expected[zeros]))
 
 
+def assert_like_py_func(device, function, *arguments, tolerance=1e-5, views=lambda *given: given):
+    """`views` takes the arguments, on the host or the device, and gives those of the call."""
+    expected = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
+    given = [device.put(x) if isinstance(x, np.ndarray) else x for x in arguments]
+    function(*views(*expected))
+    numbajit.tiled(function, check=True)(*views(*given))
+    for actual, wanted in zip(given, expected, strict=True):
+        if isinstance(wanted, np.ndarray):
+            actual, wanted = (x.astype(complex) for x in (numbajit.to_host(actual), wanted))
+            np.testing.assert_allclose(actual, wanted, rtol=tolerance, atol=tolerance)
+
+
 def edge_values(dtype):
     dtype = np.dtype(dtype)
     if dtype.kind == "b":

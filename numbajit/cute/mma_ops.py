@@ -15,7 +15,7 @@ from numbajit.errors import error
 from numbajit.primitives import casts
 from numbajit.primitives.casts import ScalarType
 from numbajit.primitives.internal import multiply_add
-from numbajit.primitives.matrices import MatrixProduct
+from numbajit.primitives.matrices import REGISTER_BYTES, MatrixProduct
 from numbajit.primitives.records import emit
 
 
@@ -114,7 +114,7 @@ class TensorCoreOp(MmaOp):
     def _layout_tv(self, operand: str) -> Layout:
         m, n, k, dtype, _, _ = self._product
         # Four lanes hold neighbouring runs of a row, which are words of A and B, and pairs of C.
-        run = 2 if operand == "C" else 4 // dtype.itemsize
+        run = 2 if operand == "C" else REGISTER_BYTES // dtype.itemsize
         rows, columns = {"A": (m, k), "B": (n, k), "C": (m, n)}[operand]
         threads = (4, run * rows), (8, 1), (rows // 16, 16)
         values = (run, rows), (min(rows // 8, 2), 8), (columns // (4 * run), 4 * run * rows)

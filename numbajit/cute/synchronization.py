@@ -10,12 +10,10 @@ from numbajit.cute.integers import is_known
 from numbajit.cute.pointers import Pointer
 from numbajit.errors import error
 from numbajit.primitives import asynchronous, clusters
-from numbajit.primitives.indexing import blockDim, blockIdx, gridDim
+from numbajit.primitives.indexing import blockDim, blockIdx, gridDim, warpsize
 from numbajit.primitives.records import branch, emit, staged
 from numbajit.primitives.sync import syncthreads
 from numbajit.primitives.warp import ALL_LANES, shfl_sync
-
-WARP = 32
 
 
 def barrier_place(pointer: Any) -> asynchronous.Place:
@@ -43,9 +41,9 @@ def make_warp_uniform(value: Any) -> Any:
 
 def _named_barrier(number: Any, threads: Any, waits: bool) -> None:
     if threads is None:
-        threads = shapes.ceil_div(shapes.product(tuple(emit(blockDim))), WARP) * WARP
-    if is_known(threads) and threads % WARP:
-        message = f"A barrier counts whole warps, so its threads must be a multiple of {WARP}"
+        threads = shapes.ceil_div(shapes.product(tuple(emit(blockDim))), warpsize) * warpsize
+    if is_known(threads) and threads % warpsize:
+        message = f"A barrier counts whole warps, so its threads must be a multiple of {warpsize}"
         raise error(ValueError, f"{message}, got {threads}.")
     emit(asynchronous.named_barrier, 0 if number is None else number, threads, waits)
 

@@ -16,18 +16,20 @@ from numbajit.cute.pointers import BOX_ALIGNMENT, Counter, HostMemory, Pointer
 from numbajit.cute.shapes import Basis, are_same, leaves, text
 from numbajit.cute.synchronization import barrier_place, elect_one
 from numbajit.cute.tensors import Tensor, make_identity_tensor
-from numbajit.driver.tensor_maps import MOST_AXES, TensorMap
+from numbajit.driver.tensor_maps import (
+    CHUNK,
+    LONGEST_AXIS,
+    LONGEST_BOX,
+    LONGEST_STRIDE,
+    MOST_AXES,
+    TensorMap,
+)
 from numbajit.errors import error
 from numbajit.primitives import asynchronous
 from numbajit.primitives.internal import aligns_shared
 from numbajit.primitives.records import branch, emit, staged
 from numbajit.request import MOST_BLOCKS_PER_CLUSTER
 from numbajit.runtime.plan import Mapped
-
-_LONGEST_SIDE = 256
-# Global addresses and rows come in units of 16 bytes, and a box starts at a multiple of 128.
-_UNIT = 16
-_LONGEST_AXIS, _LONGEST_STRIDE = 1 << 31, 1 << 40
 
 
 class _TmaOp(CopyOp):
@@ -167,14 +169,14 @@ def _in_memory_order(layout: Layout) -> Layout:
 def _swizzle_bytes(swizzle: Swizzle | None, itemsize: int) -> int:
     if swizzle is None:
         return 0
-    base = (_UNIT // itemsize).bit_length() - 1
+    base = (CHUNK // itemsize).bit_length() - 1
     if (swizzle.base, swizzle.shift) != (base, 3):
         raise error(
             ValueError,
             f"TMA has no swizzle {swizzle}. For elements of {itemsize} bytes it has S<1,{base},3>, "
             f"S<2,{base},3> and S<3,{base},3>, over rows of 32, 64 and 128 bytes.",
         )
-    return _UNIT << swizzle.bits
+    return CHUNK << swizzle.bits
 
 
 def _largest_box(steps: list[tuple[int, int, Any]], count: int) -> dict[int, int]:
@@ -184,7 +186,7 @@ def _largest_box(steps: list[tuple[int, int, Any]], count: int) -> dict[int, int
         if axis in box or not are_same(step, 1):
             break
         whole = math.gcd(extent, count)
-        box[axis] = max(side for side in range(1, _LONGEST_SIDE + 1) if whole % side == 0)
+        box[axis] = max(side for side in range(1, LONGEST_BOX + 1) if whole % side == 0)
         if box[axis] < extent:
             break
         count //= extent
@@ -196,35 +198,33 @@ def _mapped(tensor: Tensor, box: dict[int, int], swizzle_bytes: int, is_stored: 
     start, modes = tensor._pointer, tensor._plain._flat
     buffer, itemsize = pointers.flat(start.memory.buffer), dtypes.resolve(start.dtype).itemsize
     offset = buffer.offset * buffer.dtype.itemsize + int(start.origin + start.offset) * itemsize
-    extents = [int(modes[axis][0]) for axis in box]
-    strides = [int(modes[axis][1]) * itemsize for axis in box]
-    # The stride of an axis of one element means nothing.
-    strides = [stride if n > 1 else _UNIT for n, stride in zip(extents, strides, strict=True)]
+    axes = [(int(modes[axis][0]), int(modes[axis][1]), side) for axis, side in box.items()]
+    layout = TensorMap.of(offset, itemsize, axes, swizzle_bytes)
+    extents = layout.extents
     problem = f"TMA cannot move the array of the layout {tensor.layout}:"
-    if not all(0 < extent <= _LONGEST_AXIS for extent in extents):
-        raise error(ValueError, f"{problem} each extent must be from 1 to {_LONGEST_AXIS}.")
-    if extents[0] > 1 and strides[0] != itemsize:
+    if not all(0 < extent <= LONGEST_AXIS for extent in extents):
+        raise error(ValueError, f"{problem} each extent must be from 1 to {LONGEST_AXIS}.")
+    if extents[0] > 1 and axes[0][1] != 1:
         raise error(
             ValueError,
             f"{problem} the shared layout runs along its axis {next(iter(box))}, which does not "
             "have the stride 1. Give both layouts the same fastest mode.",
         )
     advice = "Pad or copy the array, or load it with cp.async or plain copies."
-    for stride in strides[1:]:
-        if stride % _UNIT or not 0 <= stride < _LONGEST_STRIDE:
-            message = f"{problem} a stride of {stride} bytes is not a positive multiple of {_UNIT}."
+    for stride in layout.strides:
+        if stride % CHUNK or not 0 <= stride < LONGEST_STRIDE:
+            message = f"{problem} a stride of {stride} bytes is not a positive multiple of {CHUNK}."
             raise error(ValueError, f"{message} {advice}")
-    if past := (buffer.remainder + offset) % _UNIT:
-        message = f"{problem} it starts {past} bytes past a multiple of {_UNIT}."
+    if past := (buffer.remainder + offset) % CHUNK:
+        message = f"{problem} it starts {past} bytes past a multiple of {CHUNK}."
         raise error(ValueError, f"{message} {advice}")
-    if is_stored and (row := extents[0] * itemsize) % _UNIT:
+    if is_stored and (row := extents[0] * itemsize) % CHUNK:
         raise error(
             ValueError,
-            f"{problem} a store writes {_UNIT} bytes at a time, so it would write past rows of "
+            f"{problem} a store writes {CHUNK} bytes at a time, so it would write past rows of "
             f"{row} bytes. Pad the array, or store it with plain copies.",
         )
-    sizes = tuple(extents), tuple(strides[1:]), tuple(box.values())
-    return Mapped(buffer.slot, TensorMap(offset, itemsize, *sizes, swizzle_bytes))
+    return Mapped(buffer.slot, layout)
 
 
 @staged
@@ -263,8 +263,8 @@ def make_tiled_tma_atom(
     itemsize = dtypes.resolve(start.dtype).itemsize
     row, span = next(iter(box.values()), 1) * itemsize, _swizzle_bytes(swizzle, itemsize)
     is_whole = math.prod(box.values()) == size(tile)
-    if itemsize > 8 or row % _UNIT or span not in (0, row):
-        wanted = f"the {span} bytes that its swizzle spans" if span else f"a multiple of {_UNIT}"
+    if itemsize > 8 or row % CHUNK or span not in (0, row):
+        wanted = f"the {span} bytes that its swizzle spans" if span else f"a multiple of {CHUNK}"
         message = f"TMA cannot move a tile of {smem_layout}: its rows have {row} bytes, and must"
         raise error(ValueError, f"{message} have {wanted}, in elements of at most 8.")
     if not is_whole and math.prod(box.values()) * itemsize % BOX_ALIGNMENT:
@@ -276,7 +276,7 @@ def make_tiled_tma_atom(
     box |= {axis: 1 for axis in range(rank) if axis not in box}
     mapped = _mapped(gmem_tensor, box, span, isinstance(op, CopyBulkTensorTileS2GOp))
     own = op, memory, mapped, tuple(box), tuple(box.values()), swizzle
-    return TmaAtom(start.dtype, math.prod(box.values()), _UNIT, *own, num_multicast), places
+    return TmaAtom(start.dtype, math.prod(box.values()), CHUNK, *own, num_multicast), places
 
 
 @staged

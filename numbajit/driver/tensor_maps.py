@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from numbajit.driver import api, devices
 
 BYTES, MOST_AXES = 128, 5
 _ALIGNMENT = 64
+# An array's address, its strides and a box's rows are all multiples of this many bytes.
+CHUNK = 16
+LONGEST_AXIS, LONGEST_STRIDE, LONGEST_BOX = 1 << 31, 1 << 40, 256
 # TMA only moves the bits, so each element counts as the driver's unsigned integer of its size.
 _DATA_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
@@ -29,6 +32,16 @@ class TensorMap(NamedTuple):
     box: tuple[int, ...]
     # The bytes in a row of the swizzle's pattern, or 0.
     swizzle: int
+
+    @classmethod
+    def of(
+        cls, offset: int, itemsize: int, axes: Sequence[tuple[int, int, int]], swizzle: int
+    ) -> TensorMap:
+        """Each axis is an extent, a stride in elements, and the box's side."""
+        extents, _, box = zip(*axes, strict=True)
+        # The stride of an axis of one element means nothing, but must still be one that TMA takes.
+        strides = tuple(step * itemsize if extent > 1 else CHUNK for extent, step, _ in axes[1:])
+        return cls(offset, itemsize, extents, strides, box, swizzle)
 
 
 @functools.cache

@@ -13,6 +13,9 @@ from numbajit.primitives.base import in_kernel
 
 # A core matrix has eight rows of 16 bytes. `ldmatrix` moves those, and `wgmma` reads them.
 CORE_ROWS, CORE_BYTES = 8, 16
+# The deepest instructions take this many bytes along K. A warp has 16 rows, and a warpgroup 64.
+DEPTH_BYTES, WARP_ROWS, WARPGROUP_ROWS = 32, 16, 64
+MOST_COLUMNS, REGISTER_BYTES = 256, 4
 
 
 class MatrixProduct(NamedTuple):

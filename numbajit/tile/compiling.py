@@ -21,6 +21,7 @@ from numbajit.tile.frontend.values import TileValue
 from numbajit.tile.gpu.lowering import GpuLowering
 from numbajit.tile.gpu.product_lowering import ProductLowering
 from numbajit.tile.gpu.rewrites import rewrite
+from numbajit.tile.ir import moved_tile
 from numbajit.tile.lowering import TileLowering
 from numbajit.tile.program import ACCESSES, TileProgram
 from numbajit.tile.setting import TileFindings, TileSetting
@@ -92,9 +93,8 @@ def _described(program: TileProgram) -> dict[str, Any]:
 
     def access(step: Operation) -> Any:
         detail = step.attribute.detail
-        tile = (step.results or step.operands)[-1].type
         own = axes(detail.sizes, detail.split(step.operands)[1])
-        return own, program.unit_axis(detail), tile.dtype.itemsize, program.depth(step) > 1
+        return own, program.unit_axis(detail), moved_tile(step).dtype.itemsize
 
     def product(step: Operation) -> Any:
         a, b = (operand.type for operand in step.operands[:2])
@@ -105,7 +105,6 @@ def _described(program: TileProgram) -> dict[str, Any]:
     assert program.grid.turn is not None
     grid = program.grid.turn.attribute.detail
     return {
-        "is_complete": True,
         "grid": [(axis.extent, axis.question or axis.size) for axis in grid],
         "accesses": [*map(access, program.steps(*ACCESSES))],
         "products": [*map(product, program.steps("dot"))],

@@ -29,7 +29,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from numbajit.compiler.frontend.values import Number, Tuple, Value, is_number
 from numbajit.compiler.ir.graph import Operand, Operation
@@ -131,6 +131,11 @@ class TileFold(NamedTuple):
 
 def is_tile(operand: Operand) -> bool:
     return isinstance(operand.type, TileType)
+
+
+def moved_tile(access: Operation) -> TileType:
+    """The type of what a load gives, or of what a store or an addition takes."""
+    return cast(TileType, (access.results or access.operands)[-1].type)
 
 
 def kind_of(step: Operation | None) -> str | None:

@@ -6,6 +6,7 @@ import functools
 import importlib
 import json
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, overload
 
@@ -18,7 +19,7 @@ from numbajit.kernels import geometry
 from numbajit.kernels.threads import ThreadKernel, checked_options
 from numbajit.primitives.internal import compile_time
 from numbajit.runtime.kernel import Situation
-from numbajit.runtime.plan import ALIGNMENT, Buffer, Mapped, Plan, Step, buffers_in
+from numbajit.runtime.plan import Buffer, Mapped, Plan, Step, buffers_in
 from numbajit.schedules.loop_nest import ceiling
 from numbajit.tile import formulas, sizes
 from numbajit.tile.setting import ArrayFacts, TileFindings, TileSetting
@@ -45,12 +46,15 @@ def _arch_of(situation: Situation) -> str:
     return "sm_90" if situation.has_warps and situation.arch == "cpu" else situation.arch
 
 
+def _has_old_ml_dtypes() -> bool:
+    version = getattr(sys.modules.get("ml_dtypes"), "__version__", "")
+    return version.startswith(("0.4.", "0.5.", "0.6."))
+
+
 def _mapped(array: Buffer, axes: list[int], box: list[int]) -> Mapped:
-    size, extents = array.dtype.itemsize, tuple(array.shape[axis] for axis in axes)
-    strides = (array.strides[x] * size if array.shape[x] > 1 else ALIGNMENT for x in axes[1:])
-    sides = *box, *[1] * (len(axes) - len(box))
-    layout = TensorMap(array.offset * size, size, extents, tuple(strides), sides, box[0] * size)
-    return Mapped(array.slot, layout)
+    size, sides = array.dtype.itemsize, (*box, *[1] * (len(axes) - len(box)))
+    own = [(array.shape[x], array.strides[x], side) for x, side in zip(axes, sides, strict=True)]
+    return Mapped(array.slot, TensorMap.of(array.offset * size, size, own, box[0] * size))
 
 
 class TiledKernel(ThreadKernel):
@@ -112,9 +116,8 @@ class TiledKernel(ThreadKernel):
     ) -> tuple[TileSetting, TileFindings]:
         """Probe the function, and answer its questions, until it has no new one."""
         arrays = [*map(ArrayFacts.of, buffers_in(situation.operands))]
-        setting = TileSetting(
-            situation.has_warps, _arch_of(situation), not situation.overlaps, arrays, {}
-        )
+        facts = situation.has_warps, _arch_of(situation), not situation.overlaps, arrays
+        setting = TileSetting(*facts, {}, has_old_ml_dtypes=_has_old_ml_dtypes())
         while True:
             arguments = self.py_func, setting.text(), situation.operands
             findings = TileFindings(*json.loads(situation.infer(_probe, arguments).result[0]))

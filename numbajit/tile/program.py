@@ -178,7 +178,8 @@ class TileProgram:
                 ):
                     raise at_line(step, TypeError, _SAME_PLACE)
 
-    def _dependents(self, sources: Iterable[Operand]) -> set[Operand]:
+    def dependents(self, sources: Iterable[Operand]) -> set[Operand]:
+        """These values and all that are computed from them."""
         found, count = set(sources), 0
         while count < (count := len(found)):
             for block in self.graph.blocks:
@@ -191,7 +192,7 @@ class TileProgram:
 
     def _common_stores(self, grid: TileLoop, axis: Sequence[Operand]) -> Iterator[Operation]:
         """Those by which all turns along an axis of the grid give one place values of their own."""
-        varying = self._dependents(axis)
+        varying = self.dependents(axis)
         for block in grid.blocks:
             is_choice = not any(map(self._only_raises, block.successors()))
             if (
@@ -205,7 +206,7 @@ class TileProgram:
             if self.homes[step] in grid.blocks and varying.isdisjoint(place):
                 # As in `count[0] += 1`.
                 own = [x for x in self.steps("load") if _is_same_access(x, step)]
-                if value in varying or value in self._dependents(x.results[0] for x in own):
+                if value in varying or value in self.dependents(x.results[0] for x in own):
                     yield step
 
     def _only_raises(self, block: Block) -> bool:

@@ -6,11 +6,11 @@ import json
 import math
 from typing import Any, NamedTuple
 
-from numbajit.driver.tensor_maps import MOST_AXES
+from numbajit.driver.tensor_maps import LONGEST_AXIS, LONGEST_STRIDE, MOST_AXES
 from numbajit.runtime.plan import ALIGNMENT, Buffer
 
-# A tensor map's limits, less some room for a box to start past the end.
-_LONGEST_AXIS, _LONGEST_STRIDE = 2**31 - 2**16, 2**40
+# A tensor map's limit, less some room for a box to start past the end.
+_LONGEST_AXIS = LONGEST_AXIS - 2**16
 
 
 class ArrayFacts(NamedTuple):
@@ -33,7 +33,7 @@ class ArrayFacts(NamedTuple):
             in_bytes == ALIGNMENT > size
             and 2 <= len(array.shape) <= MOST_AXES
             and all(0 < extent < _LONGEST_AXIS for extent in array.shape)
-            and all(0 < step * size < _LONGEST_STRIDE for step in steps)
+            and all(0 < step * size < LONGEST_STRIDE for step in steps)
         )
         return cls(unit, max(in_bytes // size, 1), can_be_mapped)
 
@@ -54,6 +54,8 @@ class TileSetting(NamedTuple):
     has_one_turn: bool = False
     # Whether the grid's turns can be counted in 31 bits.
     has_few_turns: bool = False
+    # Whether NumPy gives float32 where a bfloat16 meets a Python float, as before ml_dtypes 0.7.
+    has_old_ml_dtypes: bool = False
 
     def text(self) -> str:
         return json.dumps(self, sort_keys=True)
@@ -70,11 +72,10 @@ class TileFindings(NamedTuple):
     # The texts of all the questions that it met.
     questions: list[str]
     # The rest is known only once it has got to the function's end.
-    is_complete: bool = False
     # For each axis of the grid: its extent as a formula or None, and the axis.
     grid: Any = ()
-    # For each load and store: its axes, the number of the contiguous one or None, the bytes of an
-    # element, and whether it is in an inner loop.
+    # For each load and store: its axes, the number of the contiguous one or None, and the bytes of
+    # an element.
     accesses: Any = ()
     # For each product: its axes (m, n, k), the operands' dtype, and whether it is in an inner
     # loop but adds to no variable of it.

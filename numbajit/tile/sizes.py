@@ -102,14 +102,14 @@ def _grown(
     sizes = dict.fromkeys(largest, 1) | fixed
 
     def has_room(axis: str) -> bool:
-        tiles = [(axes, size) for axes, _, size, _ in findings.accesses if axis in axes]
+        tiles = [(axes, size) for axes, _, size in findings.accesses if axis in axes]
         return sizes[axis] < min(largest[axis], _TILE_BYTES) and all(
             2 * size * math.prod(sizes.get(each, each) for each in axes) <= _TILE_BYTES
             for axes, size in tiles
         )
 
     free = [axis for axis in largest if axis not in fixed]
-    contiguous = {axes[unit] for axes, unit, *_ in findings.accesses if unit is not None}
+    contiguous = {axes[unit] for axes, unit, _ in findings.accesses if unit is not None}
     for group in [axis for axis in free if axis in contiguous], free:
         while growing := [axis for axis in group if has_room(axis)]:
             sizes[min(reversed(growing), key=sizes.__getitem__)] *= 2

@@ -1,8 +1,11 @@
 """`jit.dot` in each of the GPU's ways. The operands are small integers, so the sums are exact."""
 
+import functools
+
 import ml_dtypes
 import numpy as np
 import pytest
+from oracle import assert_like_py_func
 
 import numbajit as jit
 from numbajit.driver import devices
@@ -10,6 +13,7 @@ from numbajit.tile import kernel
 from numbajit.toolkit import compute_capability
 
 BF16, E4M3 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
+assert_exact = functools.partial(assert_like_py_func, tolerance=0)
 
 
 @pytest.fixture(params=["gpu-schedule-on-cpu", "gpu"])
@@ -30,19 +34,6 @@ def like(request, host, monkeypatch):
 
 def integers(*shape, dtype="float16"):
     return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
-
-
-def assert_like_py_func(device, function, *arguments, tolerance=0, views=None):
-    """`views` takes the arguments, on the host or the device, and gives those of the call."""
-    views = views or (lambda *given: given)
-    expected = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
-    given = [device.put(x) if isinstance(x, np.ndarray) else x for x in arguments]
-    function(*views(*expected))
-    jit.tiled(function, check=True)(*views(*given))
-    for actual, wanted in zip(given, expected, strict=True):
-        if isinstance(wanted, np.ndarray):
-            actual, wanted = (x.astype(complex) for x in (jit.to_host(actual), wanted))
-            np.testing.assert_allclose(actual, wanted, rtol=tolerance, atol=tolerance)
 
 
 def matmul(a, b, out):
@@ -114,7 +105,7 @@ def test_matmul(like, compiler, arch, dtype, sizes, shape, orders, listed):
         a, b = a.view(dtype), b.view(dtype)
         return a if orders[0] == "N" else a.T, b if orders[1] == "N" else b.T, out
 
-    assert_like_py_func(like(arch), function, a, b, out, views=views)
+    assert_exact(like(arch), function, a, b, out, views=views)
     assert listed in str(jit.tiled(function).compile(*views(a, b, out), arch=arch))
 
 
@@ -122,13 +113,13 @@ def test_blocks_take_many_turns(like):
     """A ring goes on from turn to turn. Pairs of blocks share `b`, and the last band is short."""
     a, b = integers(34 * 128 - 5, 24), integers(24, 32)
     function = sized((128, 8, 16), np.float32)
-    assert_like_py_func(like("sm_90"), function, a, b, np.zeros((len(a), 32), "float32"))
+    assert_exact(like("sm_90"), function, a, b, np.zeros((len(a), 32), "float32"))
 
 
 def test_picked_sizes(scheduled):
     a, b = integers(9, 24, dtype=BF16), integers(48, 40, dtype=BF16)
     out, views = np.zeros((9, 40), "float32"), lambda a, b, out: (a, b[::2], out)
-    assert_like_py_func(scheduled, matmul, a, b, out, views=views)
+    assert_exact(scheduled, matmul, a, b, out, views=views)
 
 
 @pytest.mark.parametrize(("arch", "causal"), [("sm_90", True), ("sm_80", False)])
@@ -152,7 +143,7 @@ def test_two_sums_and_an_epilogue(like):
     x, (up, gate), depths = integers(3, 40, 64), integers(2, 3, 64, 32), np.array([37, 0, 64])
     x[0, :, 37:], up[0, 37:] = np.nan, np.inf
     arguments = x, up, gate, depths, integers(32), integers(3, 40, 32)
-    assert_like_py_func(like("sm_90"), gated, *arguments)
+    assert_exact(like("sm_90"), gated, *arguments)
 
 
 def test_computed_and_gathered_operands(like):
@@ -166,7 +157,7 @@ def test_computed_and_gathered_operands(like):
 
     rows, weights = np.arange(50) * 7 % 11, integers(20, 32, dtype="int8")
     outputs = np.zeros((50, 32), "float32"), np.zeros((16, 16), "int32")
-    assert_like_py_func(like("sm_90"), project, integers(11, 20), rows, weights, *outputs)
+    assert_exact(like("sm_90"), project, integers(11, 20), rows, weights, *outputs)
 
 
 def test_a_branch_on_a_product(like):
@@ -180,7 +171,7 @@ def test_a_branch_on_a_product(like):
             out[i] = total
 
     a, b = integers(70, 160), integers(160, 16)
-    assert_like_py_func(like("sm_90"), until_large, a, b, np.zeros((70, 16), "float32"))
+    assert_exact(like("sm_90"), until_large, a, b, np.zeros((70, 16), "float32"))
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pickle
 import ml_dtypes
 import numpy as np
 import pytest
+from oracle import assert_like_py_func
 
 import numbajit as jit
 
@@ -14,17 +15,6 @@ TABLE = np.arange(50, dtype="float32") ** 2
 
 def floats(*shape, dtype="float32"):
     return RNG.standard_normal(shape).astype(dtype)
-
-
-def assert_like_py_func(device, function, *arguments, tolerance=1e-5):
-    expected = [x.copy() if isinstance(x, np.ndarray) else x for x in arguments]
-    given = [device.put(x) if isinstance(x, np.ndarray) else x for x in arguments]
-    function(*expected)
-    jit.tiled(function, check=True)(*given)
-    for actual, wanted in zip(given, expected, strict=True):
-        if isinstance(wanted, np.ndarray):
-            actual, wanted = (x.astype(complex) for x in (jit.to_host(actual), wanted))
-            np.testing.assert_allclose(actual, wanted, rtol=tolerance, atol=tolerance)
 
 
 @pytest.mark.parametrize("columns", [1000, 37])
@@ -318,3 +308,17 @@ def test_tiles_outside_a_tiled_function():
         jit.tiles(3, 0)
     with pytest.raises(TypeError, match=r"@jit\.tiled"):
         jit.rawkernel(lambda x: jit.tiles(3))[1, 1](np.ones(1))
+
+
+def test_an_old_ml_dtypes_is_not_silently_different(monkeypatch):
+    def scale(x, out):
+        for i in jit.tiles(len(x)):
+            out[i] = x[i].astype(np.float32) * 0.5 + x[i] * 2
+            out[i] += x[i] * 0.1
+
+    monkeypatch.setattr(ml_dtypes, "__version__", "0.5.4")
+    x, out = np.full(4, 3, ml_dtypes.bfloat16), np.zeros(4, "float32")
+    with pytest.warns(RuntimeWarning, match="stays bfloat16") as caught:
+        jit.tiled(scale)(x, out)
+    assert [each.lineno for each in caught] == [scale.__code__.co_firstlineno + 3]
+    assert (out == 7.5 + 0.30078125).all()

@@ -15,7 +15,7 @@ from numbajit.dtypes import DType
 from numbajit.errors import error
 from numbajit.primitives import casts
 from numbajit.primitives.casts import ScalarType
-from numbajit.primitives.matrices import warp_product
+from numbajit.primitives.matrices import DEPTH_BYTES, warp_product
 from numbajit.primitives.records import emit
 
 __all__ = ["LdMatrix8x8x16bOp", "MmaF16BF16Op", "MmaI8Op", "MmaTF32Op", "StMatrix8x8x16bOp"]
@@ -28,7 +28,7 @@ class _WarpOp(TensorCoreOp):
 
     def _check(self) -> None:
         super()._check()
-        deepest = 32 // self._product.a.itemsize
+        deepest = DEPTH_BYTES // self._product.a.itemsize
         if self._shape not in (shapes := ((16, 8, deepest // 2), (16, 8, deepest))):
             message = f"shape_mnk must be {text(shapes[0])} or {text(shapes[1])}"
             raise error(ValueError, f"{message}, got {text(self._shape)}.")

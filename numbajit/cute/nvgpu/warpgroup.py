@@ -21,6 +21,10 @@ from numbajit.primitives.internal import aligns_shared
 from numbajit.primitives.matrices import (
     CORE_BYTES,
     CORE_ROWS,
+    DEPTH_BYTES,
+    MOST_COLUMNS,
+    REGISTER_BYTES,
+    WARPGROUP_ROWS,
     SharedMatrix,
     commit_group,
     fence,
@@ -140,11 +144,12 @@ class _WarpgroupOp(TensorCoreOp):
     def _check(self) -> None:
         super()._check()
         m, n, k, dtype, _, _ = self._product
-        if (m, k) != (64, 32 // dtype.itemsize) or n not in range(8, 257, 8):
+        depth = DEPTH_BYTES // dtype.itemsize
+        if (m, k) != (WARPGROUP_ROWS, depth) or n not in range(8, MOST_COLUMNS + 1, 8):
             raise error(
                 ValueError,
-                f"instruction_shape must be (64, n, {32 // dtype.itemsize}), where n is a multiple "
-                f"of 8 up to 256, got {text(self._shape)}.",
+                f"instruction_shape must be ({WARPGROUP_ROWS}, n, {depth}), where n is a multiple "
+                f"of 8 up to {MOST_COLUMNS}, got {text(self._shape)}.",
             )
         if not isinstance(source := vars(self)["a_src"], OperandSource):
             raise error(TypeError, f"a_src must be a member of OperandSource, got {source!r}.")
@@ -215,7 +220,7 @@ class _WarpgroupOp(TensorCoreOp):
 
     def _multiply(self, d: Tensor, a: Tensor, b: Tensor, c: Tensor, accumulates: Any) -> None:
         for tensor in (d, c):
-            start, run = tensor._pointer, 4 // self._product.c.itemsize
+            start, run = tensor._pointer, REGISTER_BYTES // self._product.c.itemsize
             is_whole = are_same(coalesce(tensor._plain).stride, 1) and not start.swizzle
             is_whole &= multiple_of(start.origin + start.offset, run) == run
             if start.space != pointers.REGISTERS or not is_whole:

@@ -242,11 +242,8 @@ class CpuLowering(TileLowering):
     lower_add = lower_store
 
     def lower_reduce(self, step: Operation) -> None:
-        (tile, *lengths), [result], (name, axes) = (
-            self.operands(step),
-            step.results,
-            step.attribute.detail,
-        )
+        (tile, *lengths), [result] = self.operands(step), step.results
+        name, axes = step.attribute.detail
         (dtype, sizes), one = result.type, Literal(int64, 1)
         combine, neutral = self.combining(name, dtype)
         last = max((axis for axis, size in enumerate(tile.type.sizes) if size > 1), default=None)

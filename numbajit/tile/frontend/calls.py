@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from numbajit import dtypes
 from numbajit.compiler.frontend import records
 from numbajit.compiler.frontend.calls import name_of
 from numbajit.compiler.frontend.statements import suggest
@@ -22,6 +23,7 @@ from numbajit.compiler.frontend.values import (
     Partial,
     Tuple,
     Value,
+    is_number,
     is_tuple,
     known,
 )
@@ -176,6 +178,20 @@ def _is_along_tiles(index: Value) -> bool:
     return any(is_tile_like(x) or (indexing.is_slice(x) and known(x) is UNKNOWN) for x in items)
 
 
+def _warn_of_widening(context: TileContext, target: Any, arguments: Sequence[Value]) -> None:
+    """With an old ml_dtypes, `py_func` has more precision than the kernel."""
+    types = [context.builder.type_of(x) for x in arguments if is_number(x)]
+    types += [(dtype_of_tile(x), False) for x in arguments if is_tile_like(x)]
+    narrow = [dtype for dtype, _ in types if dtype in dtypes.ML_DTYPES]
+    has_float = any(is_weak and dtype.kind == "f" for dtype, is_weak in types)
+    if narrow and has_float and (target is IN_PLACE or records.is_elementwise(target)):
+        context.evaluator.warn(
+            f"Beside a Python float, {narrow[0]} stays {narrow[0]} here, as in ml_dtypes 0.7. The "
+            "installed ml_dtypes widens it, so py_func differs. Write .astype(np.float32) first, "
+            "or upgrade ml_dtypes."
+        )
+
+
 class TileInterceptor:
     """The evaluator offers it each call, before the language's own meaning."""
 
@@ -188,6 +204,8 @@ class TileInterceptor:
 
     def __call__(self, target: Any, arguments: Sequence[Value], keywords: Keywords) -> Value | None:
         context, first = self.context, arguments[0] if arguments else NONE
+        if context.setting.has_old_ml_dtypes and context.evaluator.frames[-1].is_users:
+            _warn_of_widening(context, target, [*arguments, *keywords.values()])
         if isinstance(target, TileMethod):
             return target(context, *arguments, **keywords)
         if target in _ALWAYS:

@@ -22,6 +22,7 @@ from numbajit.compiler.frontend.values import (
     known,
 )
 from numbajit.compiler.ir.graph import Operand, Variable
+from numbajit.compiler.ir.instructions import WIDEST_ACCESS
 from numbajit.errors import error
 from numbajit.primitives.control import if_then_else
 from numbajit.primitives.internal import is_checked
@@ -31,7 +32,6 @@ from numbajit.tile.ir import IN_TILE, kind_of
 from numbajit.tile.setting import ArrayFacts
 
 WHOLE = Tuple((NONE, NONE, NONE), slice)
-_WIDEST_PACK = 16
 
 
 def whole_window(context: TileContext, array: Array | Constant) -> Window:
@@ -235,5 +235,5 @@ def start_operands(context: TileContext, window: Window) -> list[Operand]:
     is_along = bool(starts) and any(axis.source == unit for axis in window.form.axes)
     start = starts[unit] if unit is not None and is_along else None
     if isinstance(start, Variable) and context.loop_axis(start) is None:
-        start.multiple = max(start.multiple, context.divisor(start, _WIDEST_PACK))
+        start.multiple = max(start.multiple, context.divisor(start, WIDEST_ACCESS))
     return starts

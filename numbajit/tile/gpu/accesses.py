@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from numbajit.primitives.atomics import atomic_add
 from numbajit.tile.gpu import layouts
 from numbajit.tile.gpu.layouts import BitLayout, Fragment, Offset
 from numbajit.tile.gpu.threads import ThreadCode, divisor_of
-from numbajit.tile.ir import kind_of
+from numbajit.tile.ir import kind_of, moved_tile
 
 
 class Pack(NamedTuple):
@@ -62,10 +63,10 @@ class ThreadAccess:
             if width > 1 and offset[unit] % width:
                 continue
             distances = self._distances(offset)
-            run = [layouts.moved(offset, unit, offset[unit] + n) for n in range(1, width)]
+            run = layouts.run_from(offset, unit, width)
             pairs = zip(origin, distances, strict=True) if code.evaluator.watches else ()
             index = [code.integer("add", *pair) for pair in pairs]
-            yield Pack([offset, *run], exists(offset), code.moved(base, distances, strides), index)
+            yield Pack(run, exists(offset), code.moved(base, distances, strides), index)
 
     def _distances(self, offset: Offset) -> list[Operand]:
         """From the thread's first element, along each of the array's axes."""
@@ -78,38 +79,38 @@ class ThreadAccess:
             found.append(self.code.integer("mul", distance, step))
         return found
 
-    def load(self) -> Fragment:
+    def read(self, pack: Pack) -> list[Number]:
         """Padding is read as zeros."""
-        code = self.code
-        zero = code.zero(self.step.results[0].type.dtype)
+        code, count = self.code, len(pack.offsets)
+        given = code.evaluator, pack.first, count, count > 1, pack.position
+        load: Any = functools.partial(arrays.load, *given)
+        zeros = [code.zero(moved_tile(self.step).dtype)] * count
+        return code.either(pack.exists, load, zeros.copy)
 
+    def load(self) -> Fragment:
         def emit(lengths: Sequence[Operand | None]) -> list[Number]:
             fragment: Fragment = {}
-            for offsets, exists, first, position in self.packs(lengths):
-                count = len(offsets)
-                read: Any = lambda: arrays.load(code.evaluator, first, count, count > 1, position)  # noqa: B023, E731
-                values = code.either(exists, read, lambda: [zero] * count)  # noqa: B023
-                fragment.update(zip(offsets, values, strict=True))
+            for pack in self.packs(lengths):
+                fragment.update(zip(pack.offsets, self.read(pack), strict=True))
             return [fragment[offset] for offset in self.offsets]
 
-        values = code.whole_or_edge(self.access.sizes, self.lengths, emit)
+        values = self.code.whole_or_edge(self.access.sizes, self.lengths, emit)
         return dict(zip(self.offsets, values, strict=True))
 
     def store(self, fragment: Fragment) -> None:
         code, sizes = self.code, self.step.operands[-1].type.sizes
 
-        def write(pack: Pack) -> list[Number]:
+        def write(pack: Pack) -> None:
             values = tuple(fragment[layouts.broadcast_offset(at, sizes)] for at in pack.offsets)
             if kind_of(self.step) == "add":
                 code.call(atomic_add, pack.first, (), *values)
             else:
                 arrays.store(code.evaluator, pack.first, values, len(values) > 1, pack.position)
-            return []
 
         def emit(lengths: Sequence[Operand | None]) -> list[Number]:
             for pack in self.packs(lengths):
-                code.either(pack.exists, lambda: write(pack))  # noqa: B023
+                code.only_if(pack.exists, functools.partial(write, pack))
             return []
 
         is_original = code.is_original(self.layout)
-        code.either(is_original, lambda: code.whole_or_edge(self.access.sizes, self.lengths, emit))
+        code.only_if(is_original, lambda: code.whole_or_edge(self.access.sizes, self.lengths, emit))

@@ -12,14 +12,15 @@ from collections import defaultdict
 from typing import Any, NamedTuple
 
 from numbajit.compiler.ir.graph import Operand, Operation
+from numbajit.compiler.ir.instructions import WIDEST_ACCESS
 from numbajit.request import MOST_THREADS_PER_BLOCK
 from numbajit.tile.gpu import layouts
 from numbajit.tile.gpu.exchanges import ExchangePlaces
 from numbajit.tile.gpu.layouts import LANE_BITS, BitLayout
-from numbajit.tile.ir import Sizes, is_tile, kind_of
+from numbajit.tile.ir import Sizes, is_tile, kind_of, moved_tile
 from numbajit.tile.program import ACCESSES, TileProgram, at_line
 
-_WIDEST_ACCESS, _SECTOR = 16, 32
+_SECTOR = 32
 _ACCESSES_IN_FLIGHT = 4
 _USUAL_THREADS, _MANY_THREADS = 128, 512
 _MOST_ELEMENTS_A_THREAD = 256
@@ -75,11 +76,9 @@ class LayoutAssignment:
         steps = list(self.program.steps(*ACCESSES))
         sizes = [layouts.padded_size(step.attribute.detail.sizes) for step in steps]
         largest = [step for step, size in zip(steps, sizes, strict=True) if size == max(sizes)]
-        widest = max(
-            ((x.results or x.operands)[-1].type.dtype.itemsize for x in largest), default=1
-        )
+        widest = max((moved_tile(step).dtype.itemsize for step in largest), default=1)
         alignment = max(map(self.program.alignment, largest), default=1)
-        return min(alignment, 2 * _WIDEST_ACCESS // widest)
+        return min(alignment, 2 * WIDEST_ACCESS // widest)
 
     def _threads(self) -> int:
         largest = max((layouts.padded_size(x.type.sizes) for x in self.program.tiles()), default=1)
@@ -152,7 +151,7 @@ class LayoutAssignment:
         run = layouts.bits_in(layouts.run_length(layout, access.sizes, axis))
         while (axis, run) in layout[:LANE_BITS]:
             run += 1
-        itemsize = (step.results or step.operands)[-1].type.dtype.itemsize
+        itemsize = moved_tile(step).dtype.itemsize
         is_replicated = None in layout[:LANE_BITS]  # then few lanes read anything new
         return is_replicated or 1 << run >= min(_SECTOR // itemsize, access.sizes[axis])
 

@@ -7,10 +7,11 @@ import functools
 from numbajit.compiler.frontend.values import Value
 from numbajit.compiler.ir.graph import Operand, Operation
 from numbajit.primitives import asynchronous, internal, sync
+from numbajit.primitives.matrices import WARP_ROWS
 from numbajit.tile.gpu import pipeline
 from numbajit.tile.gpu.layouts import LANE_BITS, BitLayout, Fragment, thread_span
 from numbajit.tile.gpu.lowering import needs_barriers
-from numbajit.tile.gpu.products import RESULT_LANES, WARP_ROWS
+from numbajit.tile.gpu.products import RESULT_LANES
 from numbajit.tile.gpu.shared_tiles import SWIZZLE_PERIOD, WIDEST_SWIZZLE, SharedLayout, SharedTile
 from numbajit.tile.gpu.threads import ThreadCode
 from numbajit.tile.ir import Sizes

@@ -10,6 +10,7 @@ from typing import Any
 
 from numbajit.compiler.frontend.values import Number
 from numbajit.compiler.ir.graph import Operand
+from numbajit.compiler.ir.instructions import WIDEST_ACCESS
 from numbajit.primitives import internal
 from numbajit.primitives.control import if_then_else
 from numbajit.tile.gpu import layouts
@@ -17,7 +18,7 @@ from numbajit.tile.gpu.layouts import LANE_BITS, Bit, BitLayout, Fragment, Offse
 from numbajit.tile.gpu.threads import ThreadCode
 from numbajit.tile.ir import Sizes, TileFold, TileType
 
-_WIDEST_ACCESS, _BYTES_IN_BANKS = 16, 128
+_BYTES_IN_BANKS = 128
 _BYTES_A_ROUND = 16384
 Combine = Callable[[Number, Number], Number]
 
@@ -33,7 +34,7 @@ class ExchangePlaces:
         sizes, itemsize = tile.sizes, tile.dtype.itemsize
         runs = {axis: layouts.run_length(source, sizes, axis) for axis in range(len(sizes))}
         self.axis = max(reversed(runs), key=runs.__getitem__)
-        self.width = min(runs[self.axis], _WIDEST_ACCESS // itemsize)
+        self.width = min(runs[self.axis], WIDEST_ACCESS // itemsize)
         run = layouts.bits_of(sizes, self.axis)[: layouts.bits_in(self.width)]
         everything = (bit for axis in runs for bit in layouts.bits_of(sizes, axis))
         order = list(dict.fromkeys([*run, *filter(None, source[:LANE_BITS]), *everything]))
@@ -67,35 +68,26 @@ class ExchangePlaces:
             is_due = sum(bit << at for at, bit in enumerate(bits_of_round)) == round_
             if is_due and offset[self.axis] % width == 0:
                 bits = [bit for bit in self.places if offset[bit[0]] >> bit[1] & 1]
-                run = [
-                    layouts.moved(offset, self.axis, offset[self.axis] + n) for n in range(width)
-                ]
+                run = layouts.run_from(offset, self.axis, width)
                 yield run, code.integer("xor", first, self.place(bits))
 
 
 def converted(
-    code: ThreadCode,
-    tile: TileType,
-    fragment: Fragment,
-    source: BitLayout,
-    target: BitLayout,
+    code: ThreadCode, tile: TileType, fragment: Fragment, source: BitLayout, target: BitLayout
 ) -> Fragment:
     staging, zero = ExchangePlaces(tile, source, target), code.zero(tile.dtype)
     memory = code.scratch(staging.count, tile.dtype)
-    padded = tuple(1 << layouts.bits_in(size) for size in tile.sizes)
+    padded = layouts.padded(tile.sizes)
 
-    def write(round_: int) -> list[Number]:
+    def write(round_: int) -> None:
         for run, place in staging.runs(code, source, padded, staging.width, round_):
             code.call(internal.store_at, memory, place, [fragment.get(at, zero) for at in run])
-        return []
 
-    found, width = (
-        dict[Offset, Number](),
-        min(staging.width, layouts.run_length(target, tile.sizes, staging.axis)),
-    )
+    found: Fragment = {}
+    width = min(staging.width, layouts.run_length(target, tile.sizes, staging.axis))
     for round_ in range(1 << len(staging.round_bits)):
         code.barrier()  # for those that still read what was there
-        code.either(code.is_original(source), functools.partial(write, round_))
+        code.only_if(code.is_original(source), functools.partial(write, round_))
         code.barrier()
         for run, place in staging.runs(code, target, tile.sizes, width, round_):
             values = code.call(internal.load_at, memory, place, width).items
@@ -113,14 +105,14 @@ def _of_other_warps(
     memory = code.scratch(count * len(values), dtype)
     own = code.gathered_bits([places.get(at) for at in range(len(layout))])
     first = code.gathered_bits([places[at] if at in kept else None for at in range(len(layout))])
+    copies = sum(1 << at for at in range(len(layout)) if at not in places)
 
-    def write() -> list[Number]:
+    def write() -> None:
         for number, value in enumerate(values):
             code.call(internal.store_at, memory, code.integer("add", own, number * count), [value])
-        return []
 
     def read(number: int) -> list[Number]:
-        width = min(1 << len(bits), _WIDEST_ACCESS // dtype.itemsize)
+        width = min(1 << len(bits), WIDEST_ACCESS // dtype.itemsize)
         starts = range(number * count, number * count + (1 << len(bits)), width)
         runs = (
             code.call(internal.load_at, memory, code.integer("add", first, at), width)
@@ -129,7 +121,7 @@ def _of_other_warps(
         return [value for run in runs for value in run.items]
 
     code.barrier()
-    code.either(code.has_bits(sum(1 << at for at in range(len(layout)) if at not in places)), write)
+    code.only_if(code.has_bits(copies), write)
     code.barrier()
     return [*map(read, range(len(values)))]
 

@@ -32,6 +32,10 @@ def bits_of(sizes: Sizes, axis: int) -> list[Bit]:
     return [(axis, bit) for bit in range(bits_in(sizes[axis]))]
 
 
+def padded(sizes: Sequence[int]) -> Sizes:
+    return tuple(1 << bits_in(size) for size in sizes)
+
+
 def padded_size(sizes: Sizes) -> int:
     return 1 << sum(map(bits_in, sizes))
 
@@ -83,7 +87,8 @@ def moved(offset: Offset, axis: int, coordinate: int) -> Offset:
 
 
 def run_from(offset: Offset, axis: int, count: int) -> list[Offset]:
-    return [moved(offset, axis, offset[axis] + n) for n in range(count)]
+    """Adjacent elements along an axis, which for a single one need not exist."""
+    return [offset, *(moved(offset, axis, offset[axis] + n) for n in range(1, count))]
 
 
 def broadcast_offset(offset: Offset, sizes: Sizes) -> Offset:

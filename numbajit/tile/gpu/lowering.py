@@ -94,11 +94,8 @@ class GpuLowering(ThreadCode):
             self._map(step, layout)
 
     def _map(self, step: Operation, layout: BitLayout) -> None:
-        detail, operands, sizes = (
-            step.attribute.detail,
-            self.operands(step),
-            step.results[0].type.sizes,
-        )
+        detail, operands = step.attribute.detail, self.operands(step)
+        sizes = step.results[0].type.sizes
         taken = {x: self._taken(step, x, layout) for x in operands if is_tile(x)}
         exists = self.existence(layout, operands[: len(sizes)] if detail.is_guarded else ())
         dtypes = [result.type.dtype for result in step.results]

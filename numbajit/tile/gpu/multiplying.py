@@ -14,15 +14,25 @@ from numbajit.dtypes import DType, int64, uint32
 from numbajit.language import arrays
 from numbajit.primitives import internal, matrices
 from numbajit.primitives.external import Snippet
-from numbajit.primitives.matrices import CORE_BYTES, CORE_ROWS, MatrixProduct
+from numbajit.primitives.matrices import (
+    CORE_BYTES,
+    CORE_ROWS,
+    DEPTH_BYTES,
+    MOST_COLUMNS,
+    REGISTER_BYTES,
+    WARP_ROWS,
+    WARPGROUP_ROWS,
+    MatrixProduct,
+)
 from numbajit.primitives.memory import local_memory
+from numbajit.request import WARPGROUP
 from numbajit.tile.gpu import layouts
 from numbajit.tile.gpu.layouts import LANE_BITS, Fragment, Offset
-from numbajit.tile.gpu.products import DEPTH_BYTES, WARP_ROWS, WARPGROUP_ROWS, TileProduct
+from numbajit.tile.gpu.products import TileProduct
 from numbajit.tile.gpu.shared_tiles import SharedTile
 from numbajit.tile.gpu.threads import ThreadCode, parts_of
 
-_WORD_BYTES, _MOST_COLUMNS, _WARPGROUP_BITS = 4, 256, 7
+_WARPGROUP_BITS = layouts.bits_in(WARPGROUP)
 # How far along K one pass of the loop of FMAs goes.
 _FMA_DEPTH = 4
 
@@ -40,7 +50,7 @@ def _of_result(row: int, column: int) -> list[Offset]:
 
 def _of_operand(rows: Sequence[int], k: int, dtype: DType) -> list[Offset]:
     """A thread's elements of one instruction's operand, in the order of its registers."""
-    halves, word = (0, CORE_BYTES // dtype.itemsize), range(_WORD_BYTES // dtype.itemsize)
+    halves, word = (0, CORE_BYTES // dtype.itemsize), range(REGISTER_BYTES // dtype.itemsize)
     return [(row, k + half + at) for half in halves for row in rows for at in word]
 
 
@@ -128,8 +138,8 @@ class Accumulators:
         rows, columns = _starts(product, 0, WARPGROUP_ROWS), _starts(product, 1, CORE_ROWS)
         self.offsets = [at for row in rows for column in columns for at in _of_result(row, column)]
         self.columns = CORE_ROWS * len(columns)
-        if self.columns > _MOST_COLUMNS:
-            self.columns = math.gcd(self.columns, _MOST_COLUMNS)
+        if self.columns > MOST_COLUMNS:
+            self.columns = math.gcd(self.columns, MOST_COLUMNS)
         self.memory: Array = code.call(local_memory, len(self.offsets), dtype)
 
     def _pinned(self, values: Sequence[Any]) -> list[Number]:
@@ -137,7 +147,7 @@ class Accumulators:
         if self.code.evaluator.arch == "cpu":
             return list(values)
         emit, dtype, found = self.code.builder.emit, values[0].dtype, list[Number]()
-        each = _WORD_BYTES // dtype.itemsize
+        each = REGISTER_BYTES // dtype.itemsize
         for first in range(0, len(values), each):
             parts = parts_of(values[first : first + each])
             word = emit("pack", parts, [uint32]) if each > 1 else parts

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from numbajit.arrays.view import contiguous_strides
 from numbajit.compiler.frontend.values import Number
 from numbajit.compiler.ir.graph import Literal, Operand, Operation, multiple_of
+from numbajit.compiler.ir.instructions import WIDEST_ACCESS
 from numbajit.dtypes import int64
 from numbajit.primitives import internal
 from numbajit.tile.gpu import layouts
@@ -16,15 +17,13 @@ from numbajit.tile.gpu.layouts import BitLayout, Fragment, Offset
 from numbajit.tile.gpu.threads import ThreadCode, divisor_of
 from numbajit.tile.ir import IN_TILE, Access, AccessTerm, TileType
 
-_WIDEST_ACCESS = 16
-
 
 class StagedTile:
     """A tile in C order, with its sizes padded to powers of two."""
 
     def __init__(self, code: ThreadCode, tile: TileType) -> None:
         self.code, self.tile = code, tile
-        self.strides = contiguous_strides(tuple(1 << layouts.bits_in(x) for x in tile.sizes))
+        self.strides = contiguous_strides(layouts.padded(tile.sizes))
         self.memory = code.scratch(layouts.padded_size(tile.sizes), tile.dtype)
 
     def _runs(
@@ -45,7 +44,7 @@ class StagedTile:
         is_plain = last is not None and all(x.type.sizes[last] == 1 for x in tiles)
         if is_plain and access.terms[-1].step == 1:
             run = layouts.run_length(layout, access.sizes, last)
-            width = math.gcd(run, _WIDEST_ACCESS // self.tile.dtype.itemsize)
+            width = math.gcd(run, WIDEST_ACCESS // self.tile.dtype.itemsize)
             width = math.gcd(divisor_of(lengths[last], width), multiple_of(starts[-1]))
         exists = code.existence(layout, lengths)
         first: Operand = Literal(int64, 0)
@@ -63,8 +62,7 @@ class StagedTile:
                     fragment, tile = next(gathered)
                     at = fragment[layouts.broadcast_offset(offset, tile.type.sizes)].operand
                 place = code.integer("add", place, code.integer("mul", at, by * stride))
-            rest = (layouts.moved(offset, last, offset[last] + n) for n in range(1, width))
-            yield [offset, *rest], exists(offset), place
+            yield layouts.run_from(offset, last, width), exists(offset), place
 
     def write(
         self,

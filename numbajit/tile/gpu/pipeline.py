@@ -7,20 +7,17 @@ ring of stages in shared memory, and the threads that compute give a stage back 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from numbajit.compiler.frontend.values import Array
 from numbajit.compiler.ir.graph import Block, Jump, Operand, Operation, multiple_of
-from numbajit.primitives.matrices import CORE_BYTES
+from numbajit.driver.tensor_maps import CHUNK, LONGEST_BOX
 from numbajit.tile.gpu import layouts, products
 from numbajit.tile.gpu.products import TileProduct
 from numbajit.tile.gpu.shared_tiles import SharedLayout
-from numbajit.tile.ir import Access, is_tile, kind_of
+from numbajit.tile.ir import Access, is_tile, kind_of, moved_tile
 from numbajit.tile.program import TileProgram
 from numbajit.toolkit import compute_capability
-
-_LONGEST_BOX = 256
 
 
 @dataclass
@@ -40,15 +37,14 @@ class PipelinedLoad:
         for step, number, depth in self.users:
             rows, k = plans[step].sizes[number], plans[step].sizes[2]
             sides.append((rows, k) if depth else (k, rows))
-        sizes = [max(each) for each in zip(*sides, strict=True)]
-        if not self.uses_tma:
-            sizes = [1 << layouts.bits_in(size) for size in sizes]
-        self.layout = SharedLayout(self.step.results[0].type.dtype, tuple(sizes), self.major)
+        sizes = tuple(max(each) for each in zip(*sides, strict=True))
+        sizes = sizes if self.uses_tma else layouts.padded(sizes)
+        self.layout = SharedLayout(moved_tile(self.step).dtype, sizes, self.major)
 
     @property
     def box_rows(self) -> int:
         rows = self.layout.rows // self.blocks
-        return rows if rows <= _LONGEST_BOX else math.gcd(rows, _LONGEST_BOX)
+        return rows if rows <= LONGEST_BOX else math.gcd(rows, LONGEST_BOX)
 
     @property
     def sources(self) -> list[int]:
@@ -69,20 +65,6 @@ def _is_scalar_load(program: TileProgram, step: Operation | None) -> bool:
     return not step.attribute.detail.sizes and step.attribute.detail.array not in program.written
 
 
-def dependents(program: TileProgram, values: Iterable[Operand]) -> set[Operand]:
-    """These values and all that are computed from them."""
-    found, count = set(values), -1
-    while count < (count := len(found)):
-        for block in program.graph.blocks:
-            for step in block.operations:
-                if found.intersection(step.operands):
-                    found.update(step.results)
-            if isinstance(end := block.terminator, Jump):
-                pairs = zip(end.target.parameters, end.operands, strict=True)
-                found.update(own for own, given in pairs if given in found)
-    return found
-
-
 def steers(program: TileProgram, values: set[Operand]) -> bool:
     """Whether a branch or an error depends on any of some values."""
     ends = (block.terminator for block in program.graph.blocks)
@@ -97,22 +79,19 @@ def unknown_to_producer(program: TileProgram) -> set[Operand]:
 
     steps = (step for block in program.graph.blocks for step in block.operations)
     tiles = (x for block in program.graph.blocks for x in block.parameters if is_tile(x))
-    return dependents(program, [*tiles, *(x for s in filter(is_unknown, steps) for x in s.results)])
+    return program.dependents([*tiles, *(x for s in filter(is_unknown, steps) for x in s.results)])
 
 
 def can_use_tma(program: TileProgram, step: Operation, arch: str) -> bool:
     access = step.attribute.detail
-    facts, itemsize = (
-        program.context.facts[access.array],
-        (step.results or step.operands)[-1].type.dtype.itemsize,
-    )
+    facts, itemsize = program.context.facts[access.array], moved_tile(step).dtype.itemsize
     steps = [term.step for term in access.terms if term.axis is not None]
     return (
         compute_capability(arch) >= (9, 0)
         and facts.can_be_mapped
         and program.unit_axis(access) is not None
         and steps == [1, 1]
-        and multiple_of(step.operands[facts.unit_axis]) * itemsize % CORE_BYTES == 0
+        and multiple_of(step.operands[facts.unit_axis]) * itemsize % CHUNK == 0
     )
 
 

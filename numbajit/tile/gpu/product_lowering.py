@@ -21,7 +21,7 @@ from numbajit.tile.gpu.multiplying import Accumulators
 from numbajit.tile.gpu.pipeline import PipelinedLoad
 from numbajit.tile.gpu.product_plan import ProductPlan
 from numbajit.tile.gpu.products import Multiplier
-from numbajit.tile.gpu.rings import Producer, Ring
+from numbajit.tile.gpu.rings import NARROWEST_COPY, Producer, Ring
 from numbajit.tile.gpu.shared_tiles import SWIZZLE_PERIOD, SharedTile
 from numbajit.tile.ir import is_tile
 from numbajit.tile.lowering import NO
@@ -64,8 +64,9 @@ class ProductLowering(GpuLowering):
 
     def _source(self, step: Operation, number: int) -> str:
         if load := self.plan.load_behind(step.operands[number]):
-            is_wide = self.program.alignment(load.step) * load.layout.dtype.itemsize >= 4
-            way = "TMA" if load.uses_tma else "cp.async" if is_wide else "plain loads"
+            pack = self.program.alignment(load.step) * load.layout.dtype.itemsize
+            way = "cp.async" if pack >= NARROWEST_COPY else "plain loads"
+            way = "TMA" if load.uses_tma else way
             return f"by {way} in {load.stages} × {load.layout.size_in_bytes / 1024:g} KiB"
         if stored := self.plan.stored.get((step, number)):
             return f"stored in {stored.layout.size_in_bytes / 1024:g} KiB"

@@ -127,8 +127,8 @@ class ProductPlan:
         runs = [layouts.run_length(home, sizes, axis) for axis in (0, 1)]
         can_transpose = has_cores and dtype.itemsize == 2
         major = number if can_transpose and runs[number] > runs[depth] else depth
-        padded = (product.sizes[number], product.sizes[2])[:: -1 if number else 1]
-        layout = SharedLayout(dtype, tuple(1 << layouts.bits_in(x) for x in padded), major)
+        covered = (product.sizes[number], product.sizes[2])[:: -1 if number else 1]
+        layout = SharedLayout(dtype, layouts.padded(covered), major)
         source = program.definitions.get(operand)
         is_early = source and program.depth(source) < program.depth(step)
         is_early = is_early and isinstance(step.operands[5], Literal)
@@ -169,7 +169,7 @@ class ProductPlan:
             or any(isinstance(end, Raise) for end in ends)
         ):
             return 1
-        own = pipeline.dependents(program, turn.results[-6:-3])  # the slice of the rows
+        own = program.dependents(turn.results[-6:-3])  # the slice of the rows
         common = [
             load
             for load in self.loads.values()

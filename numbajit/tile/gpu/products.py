@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from numbajit import dtypes
 from numbajit.compiler.ir.graph import Operand, Operation
+from numbajit.compiler.ir.instructions import WIDEST_ACCESS
 from numbajit.dtypes import DType
+from numbajit.primitives.matrices import DEPTH_BYTES, REGISTER_BYTES, WARP_ROWS, WARPGROUP_ROWS
 from numbajit.request import WARPGROUP
 from numbajit.tile.gpu import layouts
 from numbajit.tile.gpu.layouts import LANE_BITS, Bit, BitLayout
@@ -15,9 +17,6 @@ from numbajit.tile.ir import Sizes, kind_of
 from numbajit.tile.program import TileProgram, at_line
 from numbajit.toolkit import compute_capability
 
-# Every instruction takes this many bytes along K. A warp has 16 rows, and a warpgroup 64.
-DEPTH_BYTES, WARP_ROWS, WARPGROUP_ROWS = 32, 16, 64
-_WORD_BYTES, _WIDEST_ACCESS = 4, 16
 _MOST_ACCUMULATOR_REGISTERS = 192
 # The lanes of a tensor core's result.
 RESULT_LANES: BitLayout = (1, 1), (1, 2), (0, 0), (0, 1), (0, 2)
@@ -41,7 +40,7 @@ class TileProduct(NamedTuple):
 
     def fragments_of(self, operand: int, dtype: DType) -> BitLayout:
         """The layout in which tensor cores take an operand from registers, as (rows, K)."""
-        word = layouts.bits_in(_WORD_BYTES // dtype.itemsize)
+        word = layouts.bits_in(REGISTER_BYTES // dtype.itemsize)
         return (1, word), (1, word + 1), *RESULT_LANES[2:], *self.rows_of(operand)[LANE_BITS:]
 
 
@@ -65,12 +64,12 @@ def threads_for(steps: list[Operation]) -> int:
     results = [step.results[0].type for step in steps]
     is_large = any(
         tile.sizes[0] > WARPGROUP_ROWS
-        or layouts.padded_size(tile.sizes) * tile.dtype.itemsize > WARPGROUP * 64 * _WORD_BYTES
+        or layouts.padded_size(tile.sizes) * tile.dtype.itemsize > WARPGROUP * 64 * REGISTER_BYTES
         for tile in results
     )
     threads = WARPGROUP * (1 + is_large)
     for step, tile in zip(steps, results, strict=True):
-        most = threads * _MOST_ACCUMULATOR_REGISTERS * _WORD_BYTES // max(tile.dtype.itemsize, 4)
+        most = threads * _MOST_ACCUMULATOR_REGISTERS * REGISTER_BYTES // max(tile.dtype.itemsize, 4)
         if (1 << layouts.bits_in(tile.sizes[0])) * tile.sizes[1] > most:
             message = (
                 f"This {tile} product is too large for a block, whose registers hold {most} "
@@ -81,11 +80,8 @@ def threads_for(steps: list[Operation]) -> int:
 
 
 def _multiplier(step: Operation, arch: str, is_k_major: tuple[bool, bool]) -> Multiplier:
-    dtype, capability, (m, n, _) = (
-        step.operands[0].type.dtype,
-        compute_capability(arch),
-        sizes_of(step),
-    )
+    dtype, capability = step.operands[0].type.dtype, compute_capability(arch)
+    m, n, _ = sizes_of(step)
     if isinstance(dtype, dtypes.Float8Type):
         has_cores = capability >= (8, 9)
     else:
@@ -119,7 +115,7 @@ def plan(
     rows, columns = (layouts.bits_of(sizes, axis) for axis in (0, 1))
     if multiplier is Multiplier.THREAD:
         # A thread reads runs of B along its major axis.
-        run = 0 if is_k_major[1] else layouts.bits_in(min(_WIDEST_ACCESS // itemsize, 4))
+        run = 0 if is_k_major[1] else layouts.bits_in(min(WIDEST_ACCESS // itemsize, 4))
         run = max(min(run, len(rows) + len(columns) - warps - LANE_BITS), 0)
         lanes = [*columns[run : run + 3], *rows, *columns[run + 3 :]][:LANE_BITS]
         rows, columns = ([bit for bit in x if bit not in lanes] for x in (rows, columns[run:]))
@@ -128,8 +124,7 @@ def plan(
         first = warps if keeps_rows or multiplier is Multiplier.WARPGROUP else 0
         layout = (*RESULT_LANES, *_dealt(rows[4:], columns[4:], warps, first))
     least = max(WARP_ROWS, DEPTH_BYTES // itemsize)
-    units = [max(least, 1 << layouts.thread_span(layout, axis).bit_length()) for axis in (0, 1)] + [
-        max(8, DEPTH_BYTES // itemsize)
-    ]
+    units = [max(least, 1 << layouts.thread_span(layout, axis).bit_length()) for axis in (0, 1)]
+    units.append(max(8, DEPTH_BYTES // itemsize))
     padded = tuple(size + -size % unit for size, unit in zip(sizes, units, strict=True))
     return TileProduct(multiplier, layout, padded)

@@ -9,7 +9,7 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.compiler.frontend.values import Constant, Number, Value
 from numbajit.compiler.ir.graph import Literal, Operand, Operation, Variable
-from numbajit.language import arrays
+from numbajit.compiler.ir.instructions import WIDEST_ACCESS
 from numbajit.primitives import asynchronous, control, indexing, internal, sync
 from numbajit.request import WARPGROUP
 from numbajit.tile.gpu import layouts
@@ -23,7 +23,7 @@ from numbajit.tile.program import TileProgram
 
 # A thread's state: the next stage, its phase, and 1 more than a stage that it has yet to release.
 _STAGE, _PHASE, _HELD = range(3)
-_NARROWEST_COPY, _WIDEST_COPY, _LOADS_IN_FLIGHT = 4, 16, 16
+NARROWEST_COPY, _LOADS_IN_FLIGHT = 4, 16
 
 
 def _initialise(barriers: Any, stages: int, producers: int, warps: int) -> None:
@@ -176,24 +176,19 @@ class Producer(ThreadCode):
             count = len(pack.offsets)
             source = pack.first.replace(shape=(Constant(count),), strides=(Constant(1),))
             places = (ring.memory, place(pack.offsets[0])), (source, 0)
-            is_narrow = count * dtype.itemsize < _WIDEST_COPY
+            is_narrow = count * dtype.itemsize < WIDEST_ACCESS
             self.call(asynchronous.copy_async, *places, count, is_narrow)
             return []
-
-        def read(pack: Pack) -> Any:
-            count = len(pack.offsets)
-            return arrays.load(self.evaluator, pack.first, count, count > 1, pack.position)
 
         def emit(lengths: Sequence[Operand | None]) -> list[Number]:
             loaded = []
             for pack in access.packs(lengths):
                 zeros = [zero] * len(pack.offsets)
-                if len(zeros) * dtype.itemsize >= _NARROWEST_COPY:
+                if len(zeros) * dtype.itemsize >= NARROWEST_COPY:
                     sides = functools.partial(start, pack), functools.partial(store, pack, zeros)
                     self.either(pack.exists, *sides)
                     continue
-                values = self.either(pack.exists, functools.partial(read, pack), zeros.copy)
-                loaded.append((pack, values))
+                loaded.append((pack, access.read(pack)))
                 while len(loaded) > _LOADS_IN_FLIGHT:
                     store(*loaded.pop(0))
             for pair in loaded:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from numbajit.compiler.frontend.values import Array, Number, Tuple, Value, constant
+from numbajit.compiler.frontend.values import Array, Tuple, Value, constant
 from numbajit.compiler.ir.graph import Operand
 from numbajit.dtypes import DType
 from numbajit.primitives import control, internal
@@ -121,7 +121,7 @@ class SharedTile(NamedTuple):
         width = min(layouts.run_length(layout, sizes, major), CORE_BYTES // dtype.itemsize)
         zero, exists = code.zero(dtype), code.existence(layout, lengths)
 
-        def emit() -> list[Number]:
+        def emit() -> None:
             place = self.places(code.corner(layout))
             for offset in layouts.offsets(layout, sizes):
                 if offset[major] % width == 0:
@@ -130,9 +130,8 @@ class SharedTile(NamedTuple):
                         for at in layouts.run_from(offset, major, width)
                     ]
                     code.call(internal.store_at, self.memory, place(offset), values)
-            return []
 
-        code.either(code.is_original(layout), emit)
+        code.only_if(code.is_original(layout), emit)
 
     def clear(self, lengths: Sequence[Operand], threads: int) -> None:
         """Write zeros past the lengths."""
