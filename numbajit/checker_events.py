@@ -29,7 +29,8 @@ OBSERVE = "numbajit_observe"
     START_ACCESS,  # a pending operation, the kind, the address and the bytes
     END_ACCESS,  # likewise
     FENCE_PROXY,
-) = range(21)
+    FENCE_PRODUCTS,
+) = range(22)
 
 # The kinds of access. A COMPARING atomic is one that kernels commonly precede with a plain read.
 # A REPEATED write is one that another thread has made too, with the same value.

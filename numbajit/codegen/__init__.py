@@ -11,7 +11,7 @@ from numbajit.checker_events import OBSERVE
 from numbajit.compiler import exports
 from numbajit.compiler.kernel import Lowered, Provenance, infer, lower
 from numbajit.errors import Location, is_ours
-from numbajit.language.asynchronous import PERFORM
+from numbajit.language.cpu_instructions import PERFORM
 from numbajit.reports.details import Details, KernelDetails, Usage
 from numbajit.request import ExportRequest, Request, Static
 from numbajit.toolkit import compute_capability

@@ -35,13 +35,13 @@ from numbajit.compiler.ir import instructions, unassigned
 from numbajit.compiler.ir.graph import Raise, Return
 from numbajit.compiler.ir.instructions import BYTES, I32, I64
 from numbajit.compiler.numba_bridge import boundary, environment, pipeline
+from numbajit.compiler.register_trades import starting_registers
 from numbajit.errors import Location, error, is_ours
-from numbajit.request import MOST_STATIC_SHARED_BYTES, WARPGROUP, LaunchFacts, Request
+from numbajit.request import MOST_STATIC_SHARED_BYTES, LaunchFacts, Request
 from numbajit.toolkit import compute_capability
 from numbajit.toolkit.device_functions import Wrapper
 
 ANY_DEVICE = (7, 5)
-_MOST_TRADED_REGISTERS = 248
 _TENSOR_MAP_ALIGNMENT = 64
 
 
@@ -241,19 +241,6 @@ def lower_unit(unit: Any, symbol: str, is_marked: bool) -> Lowered:
     return lowered
 
 
-def _starting_registers(facts: LaunchFacts, lowered: set[int], raised: set[int]) -> int:
-    """The registers that each thread starts with, in a kernel whose warpgroups trade them."""
-    start = min(facts.most_registers, max(raised, default=_MOST_TRADED_REGISTERS))
-    others = facts.most_threads // WARPGROUP - 1
-    if raised and max(raised) + others * min(lowered | {start}) > (others + 1) * start:
-        raise error(
-            ValueError,
-            f"A warpgroup would wait for ever for {max(raised)} registers a thread. Each of "
-            f"{facts.most_threads} threads starts with {start}, and the others give up too few.",
-        )
-    return start
-
-
 def _pass_by_value(function: ir.Function, positions: Sequence[int]) -> None:
     """Make tensor maps `grid_constant`, so that their addresses are those of the parameters."""
     for position in positions:
@@ -266,8 +253,8 @@ def _pass_by_value(function: ir.Function, positions: Sequence[int]) -> None:
 
 def _mark_as_kernel(function: ir.Function, evaluator: Evaluator) -> None:
     annotations, facts = {"kernel": 1}, evaluator.facts
-    if any(evaluator.register_counts):
-        annotations |= {"maxnreg": _starting_registers(facts, *evaluator.register_counts)}
+    if registers := starting_registers(evaluator.builder.graph, facts):
+        annotations |= {"maxnreg": registers}
     if facts.resident_blocks:
         annotations |= {"maxntidx": facts.most_threads, "minctasm": facts.resident_blocks}
     if facts.cluster_blocks > 1:

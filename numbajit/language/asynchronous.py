@@ -7,8 +7,7 @@ from typing import Any, cast
 
 from llvmlite import ir
 
-from numbajit import checker_events, dtypes
-from numbajit.artifact import Site
+from numbajit import dtypes
 from numbajit.checker_events import MOST_SITES, AsyncRead, AsyncWrite, BarrierUse
 from numbajit.compiler.frontend.calls import macro, require_known
 from numbajit.compiler.frontend.evaluator import Evaluator
@@ -17,7 +16,6 @@ from numbajit.compiler.frontend.values import (
     Array,
     Constant,
     Number,
-    Opaque,
     Tuple,
     Value,
     describe,
@@ -25,69 +23,37 @@ from numbajit.compiler.frontend.values import (
     known,
 )
 from numbajit.compiler.ir.graph import Call, Literal, Operand
-from numbajit.compiler.ir.instructions import I64, call_external
+from numbajit.compiler.ir.instructions import I64
 from numbajit.compiler.ir.operations import PointerType
 from numbajit.errors import error
 from numbajit.language.checks import note_wait
+from numbajit.language.cpu_instructions import (
+    AWAIT_PHASE,
+    COMMIT,
+    COPIES,
+    COPY,
+    DRAIN,
+    ELECT,
+    FENCE_PROXY,
+    INITIALISE,
+    LOAD_BOX,
+    MEET,
+    NAMED_BARRIERS,
+    SIGNAL,
+    STORE_BOX,
+    STORES,
+    WRITES,
+    perform,
+    site_of,
+    suspend,
+)
 from numbajit.language.internal import run_at
 from numbajit.primitives import asynchronous as stubs
 from numbajit.primitives.external import Snippet
 from numbajit.primitives.indexing import lane_id
-from numbajit.request import WARPGROUP
 
-# The CPU's function for all these instructions. It takes one of the numbers below, the sites, and
-# the integers that stand beside the number.
-PERFORM, PERFORM_OPERANDS = "numbajit_perform", 10
-(
-    ELECT,
-    COPY,  # the target, the source, the bytes, and the size of a watched element of the source
-    LOAD_BOX,  # shared memory, the map, the size of a watched element, mbarrier, mask, corner...
-    STORE_BOX,  # likewise, with no mbarrier and no mask
-    PRODUCT_READS,  # the address and the bytes
-    PRODUCT_RESULT,  # the address, the bytes, and the size of a watched element
-    COMMIT,  # the queue
-    DRAIN,  # the queue, and how many groups stay
-    FENCE_PROXY,
-    INITIALISE,  # the mbarrier and its count
-    SIGNAL,  # the mbarrier, the arrivals, the bytes, and the block or -1
-    AWAIT_PHASE,  # the mbarrier, the parity, and whether it may give up
-    MEET,  # the barrier's number and its threads
-    ARRIVE_IN_CLUSTER,
-    AWAIT_CLUSTER,
-) = range(15)
-# A thread's queues. A store moves from the second to the third once it has read its source.
-COPIES, STORES, WRITES, PRODUCTS, QUEUES = range(5)
-NAMED_BARRIERS, MOST_RESULT_BYTES = 16, 1024
-# The number with which MEET means the barrier of the thread's warpgroup.
-WARPGROUP_BARRIER = -1
 _MOST_COUNT = (1 << 20) - 1
-
-
-def site_of(evaluator: Evaluator, kind: type[checker_events.Finding], message: str) -> int:
-    """The CPU reports some faults without the checker too, so it always knows these sites."""
-    if evaluator.arch != "cpu":
-        return 0
-    site = Site(kind, message, evaluator.locations(), ("int64",) * 4)
-    sites = evaluator.watched_sites
-    return min(sites.setdefault(site, len(sites)), MOST_SITES - 1)
-
-
-def perform(evaluator: Evaluator, number: int, sites: int, *operands: Operand | int) -> Operand:
-    builder = evaluator.builder
-    given = [
-        Literal(dtypes.int64, each)
-        if isinstance(each, int)
-        else builder.convert_operand(each, dtypes.int64)
-        for each in (number, sites, *operands, *[0] * (PERFORM_OPERANDS - len(operands)))
-    ]
-    call = Call(lambda _, ir, values: [call_external(ir, PERFORM, I64, values)], False, PERFORM)
-    return builder.emit("call", given, [dtypes.int64], call)[0]
-
-
-def suspend(evaluator: Evaluator, function: str = "numbajit_suspend") -> Operand:
-    """Let the CPU's other threads run, until what `perform` has set up is over."""
-    call = Call(lambda _, ir, values: [call_external(ir, function, I64, [])], False, function)
-    return evaluator.builder.emit("call", [], [dtypes.int64], call)[0]
+_FAMILIES = "cp.", "mbarrier.", "fence.", "prefetch.", "bar."
 
 
 def _ptx(
@@ -96,9 +62,6 @@ def _ptx(
     name = next(word for word in text.split() if word.startswith(_FAMILIES))
     evaluator.require_arch(arch, name.partition(".shared")[0].rstrip(";"))
     return evaluator.builder.emit("ptx", operands, results, Snippet(f"{{ {text} }}", False))
-
-
-_FAMILIES = "cp.", "mbarrier.", "fence.", "prefetch.", "bar."
 
 
 def _word(evaluator: Evaluator, value: Value, what: str, low: int, high: int) -> Operand:
@@ -386,42 +349,4 @@ def _named_barrier(evaluator: Evaluator, number: Value, threads: Value, waits: V
     perform(evaluator, MEET, site, *operands)
     if known(waits):
         suspend(evaluator)
-    return NONE
-
-
-@macro(stubs.product_reads)
-def _product_reads(evaluator: Evaluator, memory: Array, position: Value, count: Value) -> Value:
-    if evaluator.watches:
-        site = site_of(evaluator, AsyncRead, f"starts a product from {_name(memory)}")
-        address = _address(evaluator, Tuple((memory, position)), known(count))
-        perform(evaluator, PRODUCT_READS, site, address, known(count) * memory.stored.itemsize)
-    return NONE
-
-
-@macro(stubs.product_result)
-def _product_result(evaluator: Evaluator, memory: Array, position: Value, count: Value) -> Value:
-    builder, itemsize = evaluator.builder, memory.stored.itemsize
-    assert known(count) * itemsize <= MOST_RESULT_BYTES
-    evaluator.note_write(memory)
-    first, _ = run_at(evaluator, memory, position, known(count))
-    [address] = builder.apply("to_address", first.pointer.operand)
-    site = site_of(evaluator, AsyncWrite, f"starts a product into {_name(memory)}")
-    sizes = known(count) * itemsize, 0 if memory.hidden else itemsize
-    held = perform(evaluator, PRODUCT_RESULT, site, address, *sizes)
-    [pointer] = builder.emit("from_address", [held], [PointerType.GENERIC])
-    return Array(memory.stored, Opaque(pointer), (count,), (Constant(1),), small=True, hidden=True)
-
-
-@macro(stubs.commit_products)
-def _commit_products(evaluator: Evaluator) -> Value:
-    perform(evaluator, COMMIT, 0, PRODUCTS)
-    return NONE
-
-
-@macro(stubs.wait_products)
-def _wait_products(evaluator: Evaluator, pending: Value) -> Value:
-    perform(evaluator, DRAIN, 0, PRODUCTS, _pending(pending))
-    site = site_of(evaluator, BarrierUse, "waits for its warpgroup's products")
-    perform(evaluator, MEET, site, WARPGROUP_BARRIER, WARPGROUP)
-    suspend(evaluator)
     return NONE

@@ -10,7 +10,7 @@ from numbajit.compiler.frontend.calls import macro
 from numbajit.compiler.frontend.evaluator import Evaluator
 from numbajit.compiler.frontend.values import NONE, Array, Constant, Opaque, Value, constant
 from numbajit.compiler.ir.operations import PointerType
-from numbajit.language import asynchronous
+from numbajit.language import cpu_instructions
 from numbajit.language.scalars import operation
 from numbajit.primitives import clusters as stubs
 from numbajit.primitives.memory import shared_memory
@@ -34,7 +34,7 @@ def _in_cluster_block(evaluator: Evaluator, array: Array, rank: Value) -> Value:
 @macro(stubs.cluster_arrive)
 def _cluster_arrive(evaluator: Evaluator, publishes: Constant) -> Value:
     if evaluator.arch == "cpu":
-        asynchronous.perform(evaluator, asynchronous.ARRIVE_IN_CLUSTER, 0)
+        cpu_instructions.perform(evaluator, cpu_instructions.ARRIVE_IN_CLUSTER, 0)
         return NONE
     evaluator.require_arch("sm_90", "barrier.cluster")
     name = "cluster_arrive" if publishes.value else "cluster_arrive_relaxed"
@@ -46,7 +46,7 @@ def _cluster_wait(evaluator: Evaluator) -> Value:
     if evaluator.arch != "cpu":
         evaluator.require_arch("sm_90", "barrier.cluster")
         return operation(evaluator, Constant("cluster_wait"))
-    site = asynchronous.site_of(evaluator, BarrierUse, "waits for its cluster")
-    asynchronous.perform(evaluator, asynchronous.AWAIT_CLUSTER, site)
-    asynchronous.suspend(evaluator)
+    site = cpu_instructions.site_of(evaluator, BarrierUse, "waits for its cluster")
+    cpu_instructions.perform(evaluator, cpu_instructions.AWAIT_CLUSTER, site)
+    cpu_instructions.suspend(evaluator)
     return NONE

@@ -16,14 +16,13 @@ from numbajit.compiler.ir.graph import Operand
 from numbajit.dtypes import DType
 from numbajit.errors import error
 from numbajit.language import matrix_emulation as emulation
+from numbajit.language.cpu_instructions import COMMIT, FENCE_PRODUCTS, PRODUCTS, perform
 from numbajit.language.sync import require_whole_blocks
 from numbajit.primitives import matrices as stubs
-from numbajit.primitives.asynchronous import commit_products, wait_products
 from numbajit.primitives.external import Snippet
 from numbajit.primitives.internal import advance, shared_address
-from numbajit.primitives.matrices import MatrixProduct, SharedMatrix
+from numbajit.primitives.matrices import REGISTER_BYTES, MatrixProduct, SharedMatrix
 
-_WORD_BYTES = 4
 _PTX_TYPES = {
     dtypes.float16: "f16",
     dtypes.bfloat16: "bf16",
@@ -44,20 +43,20 @@ def _begin(evaluator: Evaluator, instruction: str, arch: str) -> bool:
 
 
 def _register_type(dtype: DType) -> DType:
-    return dtype if dtype.itemsize == _WORD_BYTES else dtypes.uint32
+    return dtype if dtype.itemsize == REGISTER_BYTES else dtypes.uint32
 
 
 def _registers(evaluator: Evaluator, values: Value) -> list[Operand]:
     """Elements as the 32-bit registers that hold them."""
     parts = [evaluator.builder.number(item).operand for item in cast(Tuple, values).items]
-    if (each := _WORD_BYTES // parts[0].type.itemsize) == 1:
+    if (each := REGISTER_BYTES // parts[0].type.itemsize) == 1:
         return parts
     runs = (parts[first : first + each] for first in range(0, len(parts), each))
     return [evaluator.builder.emit("pack", run, [dtypes.uint32])[0] for run in runs]
 
 
 def _elements(evaluator: Evaluator, registers: Sequence[Operand], dtype: DType) -> Tuple:
-    if (each := _WORD_BYTES // dtype.itemsize) > 1:
+    if (each := REGISTER_BYTES // dtype.itemsize) > 1:
         runs = (evaluator.builder.emit("unpack", [word], [dtype] * each) for word in registers)
         registers = [part for run in runs for part in run]
     return Tuple(tuple(Number(dtype, (part,)) for part in registers))
@@ -129,7 +128,7 @@ def _warpgroup_product(
     source, target = (
         cast(Array, evaluator.apply(advance, *x.items)).pointer.operand for x in (c, d)
     )
-    words = [_register_type(dtype)] * (n // 2 * dtype.itemsize // _WORD_BYTES)
+    words = [_register_type(dtype)] * (n // 2 * dtype.itemsize // REGISTER_BYTES)
     old: list[Any] = evaluator.builder.emit("load", [source], words, False)
     operands = [
         evaluator.builder.number(evaluator.apply(emulation.descriptor, each)).operand
@@ -154,14 +153,17 @@ def _fence(evaluator: Evaluator) -> Value:
     evaluator.has_fence = True
     if not _begin(evaluator, "wgmma", "sm_90a"):
         _instruction(evaluator, "wgmma.fence.sync.aligned;")
+    elif evaluator.watches:
+        perform(evaluator, FENCE_PRODUCTS, 0)
     return NONE
 
 
 @macro(stubs.commit_group)
 def _commit_group(evaluator: Evaluator) -> Value:
     if _begin(evaluator, "wgmma", "sm_90a"):
-        return evaluator.apply(commit_products)
-    _instruction(evaluator, "wgmma.commit_group.sync.aligned;")
+        perform(evaluator, COMMIT, 0, PRODUCTS)
+    else:
+        _instruction(evaluator, "wgmma.commit_group.sync.aligned;")
     return NONE
 
 
@@ -170,8 +172,9 @@ def _wait_group(evaluator: Evaluator, group: Value) -> Value:
     if type(count := require_known(group, "The count of wait_group()")) is not int or count < 0:
         raise error(ValueError, f"wait_group() takes a count from 0 up, got {count!r}.")
     if _begin(evaluator, "wgmma", "sm_90a"):
-        return evaluator.apply(wait_products, group)
-    _instruction(evaluator, f"wgmma.wait_group.sync.aligned {count};")
+        emulation.wait_for_products(evaluator, count)
+    else:
+        _instruction(evaluator, f"wgmma.wait_group.sync.aligned {count};")
     return NONE
 
 
@@ -216,7 +219,6 @@ def _trade_registers(increases: bool, evaluator: Evaluator, reg_count: Value) ->
     if type(count) is not int or count not in range(24, 257, 8):
         message = f"A count of registers must be a multiple of 8 from 24 to 256, got {count!r}."
         raise error(ValueError, message)
-    evaluator.register_counts[increases].add(count)
     if not _begin(evaluator, "setmaxnreg", "sm_90a"):
         _instruction(
             evaluator, f"setmaxnreg.{'inc' if increases else 'dec'}.sync.aligned.u32 {count};"

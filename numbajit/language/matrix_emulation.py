@@ -9,15 +9,20 @@ from __future__ import annotations
 from typing import Any
 
 from numbajit import dtypes
+from numbajit.checker_events import AsyncRead, AsyncWrite, BarrierUse
 from numbajit.compiler.frontend.calls import builtin
 from numbajit.compiler.frontend.evaluator import Evaluator, WatchesFragments
-from numbajit.compiler.frontend.values import NONE, Array, Constant, Value, known
+from numbajit.compiler.frontend.values import NONE, Array, Constant, Opaque, Value, known
+from numbajit.compiler.ir.graph import Operand
+from numbajit.compiler.ir.operations import PointerType
+from numbajit.language import cpu_instructions
+from numbajit.language.cpu_instructions import perform, site_of, suspend
 from numbajit.language.indexing import WARP
+from numbajit.language.internal import run_at
 from numbajit.language.scalars import operation
 from numbajit.language.sync import lanes_of
 from numbajit.language.warp import from_lane
 from numbajit.primitives import control
-from numbajit.primitives.asynchronous import product_reads, product_result
 from numbajit.primitives.casts import cast, float32, float64, int64, uint32, uint64
 from numbajit.primitives.indexing import blockDim, lane_id, thread_in_block
 from numbajit.primitives.internal import (
@@ -37,6 +42,7 @@ from numbajit.primitives.internal import (
 from numbajit.primitives.matrices import (
     CORE_BYTES,
     CORE_ROWS,
+    REGISTER_BYTES,
     MatrixProduct,
     SharedMatrix,
     operand_offset,
@@ -44,7 +50,7 @@ from numbajit.primitives.matrices import (
 from numbajit.primitives.warp import ALL_LANES
 from numbajit.request import WARPGROUP
 
-_QUAD, _WORD_BYTES = 4, 4
+_QUAD = 4
 # The bits of a float32 that TF32 keeps.
 _TF32_BITS = 0xFFFFE000
 # A descriptor has an address and two offsets, in units of 16 bytes, and a code for the swizzle.
@@ -100,7 +106,7 @@ def _viewed(evaluator: Evaluator, array: Array, dtype: Constant) -> Array:
 def _gathered(values: tuple[Any, ...], first_lane: int, lanes: int) -> Any:
     """The fragments of some lanes, end to end."""
     dtype = dtype_of(values[0])
-    words = len(values) * dtype.itemsize // _WORD_BYTES
+    words = len(values) * dtype.itemsize // REGISTER_BYTES
     mine, theirs = _viewed(_in_memory(values), dtypes.uint32), local_zeros(lanes * words, uint32)
     for at in control.range(lanes * words, unroll=False):
         theirs[at] = from_lane(ALL_LANES, mine[at % words], first_lane + at // words)
@@ -109,7 +115,7 @@ def _gathered(values: tuple[Any, ...], first_lane: int, lanes: int) -> Any:
 
 def _from_quad(fragments: Any, row: int, k: int, rows: int) -> Any:
     """An element of the `rows` rows that a quad's fragments hold."""
-    each = _WORD_BYTES // dtype_of(fragments).itemsize
+    each = REGISTER_BYTES // dtype_of(fragments).itemsize
     word, lane = divmod(k // each, _QUAD)
     return _widened(
         fragments[lane * (len(fragments) // _QUAD) + (word * rows + row) * each + k % each]
@@ -145,6 +151,46 @@ def warp_product(product: MatrixProduct, a: Any, b: Any, c: Any) -> tuple[Any, .
     return load_vector(sums, len(c))
 
 
+@builtin
+def _note_reads(evaluator: Evaluator, memory: Array, position: Value, count: Value) -> Value:
+    """Tell the checker that the product reads these shared elements until it is waited for."""
+    if evaluator.watches:
+        site = site_of(evaluator, AsyncRead, f"starts a product from {memory.name or 'an array'}")
+        address, size = _address_of_run(evaluator, memory, position, count)
+        perform(evaluator, cpu_instructions.PRODUCT_READS, site, address, size)
+    return NONE
+
+
+@builtin
+def _newest_values(evaluator: Evaluator, memory: Array, position: Value, count: Value) -> Value:
+    """An array with the newest values of these accumulators, which the wait copies back."""
+    evaluator.note_write(memory)
+    address, size = _address_of_run(evaluator, memory, position, count)
+    assert size <= cpu_instructions.MOST_RESULT_BYTES
+    site = site_of(evaluator, AsyncWrite, f"starts a product into {memory.name or 'an array'}")
+    watched_size = 0 if memory.hidden else memory.stored.itemsize
+    held = perform(evaluator, cpu_instructions.PRODUCT_RESULT, site, address, size, watched_size)
+    [pointer] = evaluator.builder.emit("from_address", [held], [PointerType.GENERIC])
+    return Array(memory.stored, Opaque(pointer), (count,), (Constant(1),), small=True, hidden=True)
+
+
+def _address_of_run(
+    evaluator: Evaluator, memory: Array, position: Value, count: Value
+) -> tuple[Operand, int]:
+    """The address of adjacent elements, and their bytes."""
+    first, _ = run_at(evaluator, memory, position, known(count))
+    [address] = evaluator.builder.apply("to_address", first.pointer.operand)
+    return address, known(count) * memory.stored.itemsize
+
+
+def wait_for_products(evaluator: Evaluator, pending: int) -> None:
+    """The warpgroup meets, and ends all but its latest `pending` groups."""
+    perform(evaluator, cpu_instructions.DRAIN, 0, cpu_instructions.PRODUCTS, pending)
+    site = site_of(evaluator, BarrierUse, "waits for its warpgroup's products")
+    perform(evaluator, cpu_instructions.MEET, site, cpu_instructions.WARPGROUP_BARRIER, WARPGROUP)
+    suspend(evaluator)
+
+
 def _reader(matrix: SharedMatrix, rows: int, depth: int) -> Any:
     """A function from a row and a k to that element of an operand."""
     memory, bits, is_k_major = matrix.memory, descriptor(matrix), matrix.is_k_major
@@ -155,7 +201,7 @@ def _reader(matrix: SharedMatrix, rows: int, depth: int) -> Any:
             across, along = divmod(at * run, depth if is_k_major else rows)
             row, k = (across, along) if is_k_major else (along, across)
             address = _address_in(bits, row, k, dtype.itemsize, is_k_major)
-            product_reads(memory, (address - int(shared_address(memory))) // dtype.itemsize, run)
+            _note_reads(memory, (address - int(shared_address(memory))) // dtype.itemsize, run)
 
     def element(row: int, k: int) -> Any:
         return _widened(shared_at(_address_in(bits, row, k, dtype.itemsize, is_k_major), dtype)[()])
@@ -175,7 +221,7 @@ def _watch_accumulators(evaluator: Evaluator, memory: Array) -> Value:
 def watched_operand(memory: Any, position: Any, count: int) -> tuple[Any, ...]:
     """Like accumulators, the registers of A must not be touched before the wait."""
     _watch_accumulators(memory)
-    return load_vector(product_result(memory, position, count), count)
+    return load_vector(_newest_values(memory, position, count), count)
 
 
 def warpgroup_product(
@@ -204,7 +250,7 @@ def warpgroup_product(
         return b_at(column // 2 * 2 * _QUAD + lane_id() % _QUAD * 2 + column % 2, k)
 
     _watch_accumulators(d[0])
-    sums = product_result(d[0], d[1], product.n // 2)
+    sums = _newest_values(d[0], d[1], product.n // 2)
     if address_of(advance(*c)) != address_of(advance(*d)):
         for at in control.range(product.n // 2, unroll=False):
             sums[at] = load_at(c[0], c[1] + at, 1)[0]
@@ -213,7 +259,7 @@ def warpgroup_product(
 
 def _position_of(value: int, position: Any, itemsize: int, transposes: bool) -> Any:
     """Where one of the values that a lane loads or stores lies, given its own row's position."""
-    each = _WORD_BYTES // itemsize
+    each = REGISTER_BYTES // itemsize
     row, column = lane_id() // _QUAD, lane_id() % _QUAD * each + value % each
     row, column = (column, row) if transposes else (row, column)
     return (
@@ -224,7 +270,7 @@ def _position_of(value: int, position: Any, itemsize: int, transposes: bool) -> 
 def load_matrices(memory: Any, position: Any, count: int, transposes: bool) -> tuple[Any, ...]:
     _gather_warp("ldmatrix")
     dtype = dtype_of(memory)
-    values = local_zeros(count * _WORD_BYTES // dtype.itemsize, dtype)
+    values = local_zeros(count * REGISTER_BYTES // dtype.itemsize, dtype)
     for at in control.range(len(values), unroll=False):
         values[at] = load_at(memory, _position_of(at, position, dtype.itemsize, transposes), 1)[0]
     return load_vector(values, len(values))

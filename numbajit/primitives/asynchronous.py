@@ -101,23 +101,3 @@ def mbarrier_wait(barrier: Place, parity: int, may_give_up: bool) -> Any:
 @in_kernel
 def named_barrier(number: int, threads: int, waits: bool) -> None:
     """Arrive, as a whole warp, at one of the block's 16 barriers."""
-
-
-@in_kernel
-def product_reads(memory: Any, position: int, count: int) -> None:
-    """For the CPU: the warpgroup's product reads these shared elements until it is waited for."""
-
-
-@in_kernel
-def product_result(memory: Any, position: int, count: int) -> Any:
-    """For the CPU: an array with these accumulators' newest values, which the wait copies back."""
-
-
-@in_kernel
-def commit_products() -> None:
-    """For the CPU: close the group of products since the last one."""
-
-
-@in_kernel
-def wait_products(pending: int) -> None:
-    """For the CPU: the warpgroup meets, and ends all but its latest `pending` groups."""

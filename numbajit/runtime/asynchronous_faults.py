@@ -46,6 +46,11 @@ def explained(kind: int, what: str, site: Site, other: Site, values: Sequence[in
         counts = f": it has {x} of its {y} arrivals" if y else ""
         also = f" Another thread {other.message}." if other != site else ""
         return _RULES[rule].format(x, y, what=what, counts=counts, also=also)
+    if kind == events.MISSING_FENCE and site.kind is AsyncWrite:
+        return (
+            f"Missing fence: {what}, and has written these registers since its last fence.\n"
+            "Call warpgroup.fence() between the write and the product."
+        )
     if kind == events.MISSING_FENCE:
         return (
             f"Missing proxy fence: {what}, and may not see what a thread has written there.\n"

@@ -281,6 +281,28 @@ def test_warpgroups_trade_registers(hopper, compiler):
     assert "multiple of 8" in refusal(ValueError, run, out, 100, 384)
 
 
+@pytest.mark.parametrize(("producers", "fits"), [(1, False), (2, True)])
+def test_a_trade_that_would_hang_is_refused(compiler, producers, fits):
+    @cute.kernel
+    def kernel(out):
+        thread = cute.arch.thread_idx().x
+        if thread == 0:
+            out[0] = 0
+        if cute.arch.make_warp_uniform(thread // 32) // 4 < producers:
+            cute.arch.setmaxregister_decrease(56)
+        else:
+            cute.arch.setmaxregister_increase(232)
+        for i in range(thread, out.shape[0], 384):
+            out[i] = 1
+
+    run, out = cute.jit(lambda out: kernel(out).launch(block=384)), np.zeros(384)
+    if fits:
+        assert run.compile(out, arch="sm_90").registers == 168
+    else:
+        with pytest.raises(ValueError, match="wait for ever for 232"):
+            run.compile(out, arch="sm_90")
+
+
 FINE, READS_EARLY, WAITS_FOR_TOO_FEW, NO_COMMIT, REFILLS, NO_PROXY_FENCE = range(6)
 
 
@@ -320,7 +342,7 @@ def test_the_checker_finds_a_missing_wait():
         assert all(f"line {line_of(with_a_fault, each)}," in text for each in (line, "cute.gemm"))
 
 
-def from_registers(out, changes_a, fences: cute.Constexpr):
+def from_registers(out, changes_a, fences: cute.Constexpr, more=0):
     op = warpgroup.MmaF16BF16Op(HALF, SINGLE, (64, 8, 16), RMEM, K, K)
     tiled, thread = cute.make_tiled_mma(op), cute.arch.thread_idx().x
     shared = cute.make_shared_tensor(shared_layout(Kind.K_SW32, HALF, (16, 16)), HALF)
@@ -336,6 +358,12 @@ def from_registers(out, changes_a, fences: cute.Constexpr):
     if changes_a:
         first[3] = 5
     warpgroup.wait_group(0)
+    for turn in range(more):
+        if turn == 1:
+            sums[5] = 9
+        cute.gemm(tiled, sums, first, tiled.get_slice(thread).partition_B(shared), sums)
+        warpgroup.commit_group()
+        warpgroup.wait_group(0)
     out[thread] = sums[0] + sums[7] + first[3]
 
 
@@ -345,6 +373,10 @@ def test_the_checker_finds_a_changed_fragment_and_a_missing_fence():
     assert (out == 2 * 32 + 2).all()
     with pytest.raises(RuntimeError, match=r"first\[3\] = 5(.|\n)*cute.gemm"):
         kernel(out, True, True).launch(block=128)
+    kernel(out, False, True, 1).launch(block=128)  # only a product has written the sums
+    assert (out == 4 * 32 + 2).all()
+    with pytest.raises(RuntimeError, match=r"Missing fence(.|\n)*sums\[5\] = 9"):
+        kernel(out, False, True, 2).launch(block=128)
     with pytest.raises(RuntimeError, match=r"Missing fence(.|\n)*cute.gemm"):
         kernel(out, False, False).launch(block=128)
 

@@ -37,7 +37,7 @@ from numbajit.compiler.kernel import Lowered
 from numbajit.compiler.numba_bridge.environment import COMPILER_LOCK
 from numbajit.dtypes import DType
 from numbajit.errors import error
-from numbajit.language.asynchronous import PERFORM
+from numbajit.language.cpu_instructions import PERFORM
 from numbajit.request import Request, TensorMapSpec, parameter_types, too_much_local_memory
 
 # Half of a thread's usual stack.

@@ -9,14 +9,14 @@ from __future__ import annotations
 from typing import Any
 
 from numbajit import checker_events as events
-from numbajit.checker_events import IN_FLIGHT, READ, packed, unpacked
+from numbajit.checker_events import IN_FLIGHT, READ, REPEATED, WRITE, packed, unpacked
 from numbajit.codegen.cpu import checker, native, ordering
 from numbajit.codegen.cpu import cluster_state as records
 from numbajit.codegen.cpu import vector_clocks as clocks
 from numbajit.codegen.cpu.cluster_state import BLOCK_COUNT, THREAD_COUNT
 from numbajit.codegen.cpu.native import BALLOT, MASK, READY, STATE, words_at
 from numbajit.codegen.cpu.vector_clocks import BY_BARRIER, agent, clock_of, extra_row
-from numbajit.language.asynchronous import COPY
+from numbajit.language.cpu_instructions import COPY, PRODUCT_RESULT
 from numbajit.language.indexing import WARP
 
 # What lies above the mask of a syncwarp() in a thread's row.
@@ -89,10 +89,20 @@ def _missing_fence(state: Any, write: int, thread: int) -> int:
     return packed(clocks.block_at(state, time), events.MISSING_FENCE, site, writer)
 
 
+def _unfenced_registers(state: Any, write: int, thread: int) -> int:
+    """A thread's own write to a fragment needs a fence before the product that uses that."""
+    time, kind, site, _ = unpacked(write)
+    own = agent(state, clocks.running_rank(state), thread)
+    fence = extra_row(state, clocks.PRODUCT_FENCES)[own]
+    return packed(0, events.MISSING_FENCE, site, thread) if kind == WRITE and time >= fence else 0
+
+
 def _end_of(state: Any, operation: Any, kind: int, site: int) -> int:
     """The access that an operation's mark becomes."""
     if not (barrier := int(operation[records.SIGNALLED])):
         time = clocks.now(state, clocks.running_rank(state))
+        # A product may follow another with no fence, so its result must not pass for a write.
+        kind = REPEATED if operation[records.INSTRUCTION] == PRODUCT_RESULT else kind
         return packed(time, kind, site, operation[records.ISSUING_THREAD])
     number = int(records.barrier_words(barrier)[records.SERIAL]) % clocks.BARRIER_AGENTS
     time = clocks.now(state, owner := BY_BARRIER + clocks.running_rank(state))
@@ -112,7 +122,10 @@ def _mark(state: Any, starts: bool, operation: Any, kind: int, address: int, siz
         place = checker.cell_of(state, address + position * step, step)
         cell = words_at(place, checker.CELL_WORDS)
         if starts:
+            last_write = int(cell[0])
             finding = checker.touch(clocks, state, place, mark, 0, is_shared)
+            if operation[records.INSTRUCTION] == PRODUCT_RESULT and not finding:
+                finding = _unfenced_registers(state, last_write, thread)
             if needs_fence and not finding:
                 finding = _missing_fence(state, int(cell[0]), thread)
             records.report(state[ordering.RUNNING_BLOCK], thread, site, finding)
@@ -145,8 +158,9 @@ def observe(block: int, thread: int, event: int, a: int, b: int, c: int, d: int)
     elif event == events.JOIN_BLOCK:
         _join_threads(state, 0, native.thread_count(block), -1)
         state[ordering.ROUND_START] = ordering.tick(state)
-    elif event == events.FENCE_PROXY:
-        extra_row(state, clocks.FENCES)[agent(state, rank, thread)] = ordering.tick(state)
+    elif event in (events.FENCE_PROXY, events.FENCE_PRODUCTS):
+        row = clocks.FENCES if event == events.FENCE_PROXY else clocks.PRODUCT_FENCES
+        extra_row(state, row)[agent(state, rank, thread)] = ordering.tick(state)
     elif event == events.ENTER_CLUSTER:
         _enter_cluster(state)
     elif event == events.LEAVE_CLUSTER:

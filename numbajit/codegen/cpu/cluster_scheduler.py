@@ -39,7 +39,7 @@ from numbajit.codegen.cpu.native import (
     words_at,
     zeroed_words,
 )
-from numbajit.language.asynchronous import QUEUES, STORES, WRITES
+from numbajit.language.cpu_instructions import QUEUES, STORES, WRITES
 from numbajit.language.indexing import WARP
 
 # The period of the hardware's longest swizzle.

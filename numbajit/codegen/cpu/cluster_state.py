@@ -11,7 +11,7 @@ from numbajit import checker_events
 from numbajit.artifact import FAULT_WORDS, FIRST_FAULT_VALUE
 from numbajit.codegen.cpu import native
 from numbajit.codegen.cpu.native import BLOCK_WORDS, CLUSTER, call_c, words_at, zeroed_words
-from numbajit.language.asynchronous import NAMED_BARRIERS, QUEUES
+from numbajit.language.cpu_instructions import NAMED_BARRIERS, QUEUES
 from numbajit.primitives.atomics import atomic_cas
 from numbajit.request import MOST_THREADS_PER_BLOCK, WARPGROUP
 

@@ -37,8 +37,9 @@ from numbajit.codegen.cpu.cluster_state import (
     thread_of,
 )
 from numbajit.codegen.cpu.native import call_c, zeroed_words
-from numbajit.language import asynchronous as numbers
-from numbajit.language.asynchronous import PRODUCTS, STORES, WRITES
+from numbajit.driver.tensor_maps import CHUNK
+from numbajit.language import cpu_instructions as numbers
+from numbajit.language.cpu_instructions import PRODUCTS, STORES, WRITES
 from numbajit.language.indexing import WARP
 from numbajit.request import WARPGROUP
 
@@ -162,7 +163,7 @@ def _start_box(block: int, thread: int, instruction: int, sites: int, given: Any
     shared, tensor_map, watched_size, mbarrier, mask = given[:5]
     cluster, own_rank = cluster_of(block), int(member(block)[records.RANK])
     site, corner = sites % events.MOST_SITES, given[5:]
-    if corner[0] * transfers.itemsize_of(tensor_map) % transfers.CHUNK:
+    if corner[0] * transfers.itemsize_of(tensor_map) % CHUNK:
         report_rule(block, thread, site, events.MISALIGNED_BOX, site, corner[0])
         return
     if instruction == numbers.STORE_BOX and min(corner) < 0:
@@ -211,7 +212,7 @@ def perform(
     block: int, thread: int, instruction: int, site: int, a: int, b: int, c: int, d: int,
     e: int, f: int, g: int, h: int, i: int, j: int,
 ) -> None:  # fmt: skip
-    """Take an instruction of `language/asynchronous.py`, and leave its answer in the block."""
+    """Take an instruction of `language/cpu_instructions.py`, and leave its answer in the block."""
     own, barrier, arrivals, size = thread_of(block, thread), 0, 0, 0
     if instruction == numbers.ELECT:
         own[records.ELECTIONS] += 1
@@ -240,6 +241,8 @@ def perform(
             drain(queue_of(block, thread, WRITES), queue[OPEN_GROUP] - b, transfers.SETTLE)
     elif instruction == numbers.FENCE_PROXY:
         tell(block, thread, events.FENCE_PROXY)
+    elif instruction == numbers.FENCE_PRODUCTS:
+        tell(block, thread, events.FENCE_PRODUCTS)
     elif instruction == numbers.INITIALISE:
         new = barrier_words(_mbarrier(block, thread, site, a, -1, events.WRITE))
         new[EXPECTED], new[MISSING], new[PHASE], new[EXPECTED_BYTES] = b, b, 0, 0

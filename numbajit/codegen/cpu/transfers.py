@@ -9,14 +9,13 @@ from numbajit.checker_events import READ, WRITE
 from numbajit.codegen.cpu import cluster_state as records
 from numbajit.codegen.cpu.cluster_state import BYTES, CORNER, INSTRUCTION, SOURCE, TARGET
 from numbajit.codegen.cpu.native import array_at, call_c, words_at
-from numbajit.driver.tensor_maps import MOST_AXES
-from numbajit.language.asynchronous import LOAD_BOX, PRODUCT_READS, PRODUCT_RESULT, STORE_BOX
+from numbajit.driver.tensor_maps import CHUNK, MOST_AXES
+from numbajit.language.cpu_instructions import LOAD_BOX, PRODUCT_READS, PRODUCT_RESULT, STORE_BOX
 
 # An operation's steps. Only the checker needs the first, and the last, which only a store has.
 START, MOVE, SETTLE = range(3)
 # The words of the CPU's tensor map. The box and the swizzle are int32s.
 _ADDRESS, _EXTENTS, _STRIDES, _BOX = 0, 1, 1 + MOST_AXES, 1 + 2 * MOST_AXES
-CHUNK = 16
 
 
 def _box_of(tensor_map: int) -> Any:

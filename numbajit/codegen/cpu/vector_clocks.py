@@ -22,9 +22,9 @@ BY_BARRIER = MOST_BLOCKS_PER_CLUSTER
 _OWNERS = 2 * BY_BARRIER
 # Barriers beyond these share agents, which can only hide a fault.
 BARRIER_AGENTS = 128
-# The rows that follow the threads' clocks: each agent's last proxy fence; one to work in; and for
-# each block, each agent's last arrival there from another block.
-FENCES, SCRATCH, VISITS = range(3)
+# The rows that follow the threads' clocks: each agent's last proxy fence, and its last fence for
+# `wgmma`; one to work in; and for each block, each agent's last arrival there from another block.
+FENCES, PRODUCT_FENCES, SCRATCH, VISITS = range(4)
 
 
 def cluster_in(state: Any) -> Any:

@@ -35,7 +35,7 @@ from numbajit.dtypes import DType, bool_
 from numbajit.errors import error
 
 _COMPARISONS = ("lt", "le", "eq", "ne")
-_FOLDS = {
+FOLDS = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "xor", "mod")},
     **{name: getattr(operator, name) for name in (*_COMPARISONS, "floordiv")},
     "div": operator.truediv,
@@ -100,7 +100,7 @@ class Builder:
         known = [operand.value for operand in operands if isinstance(operand, Literal)]
         if len(known) == len(operands):
             with np.errstate(all="ignore"):
-                folded = _FOLDS[name](*map(np.dtype(dtype.name).type, known))
+                folded = FOLDS[name](*map(np.dtype(dtype.name).type, known))
             return Literal(result, folded.item())
         if dtype.is_integer and known == [_INTEGER_IDENTITIES.get(name)]:
             return next(operand for operand in operands if isinstance(operand, Variable))

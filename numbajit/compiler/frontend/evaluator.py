@@ -65,8 +65,6 @@ class Evaluator:
     def __init__(self, options: Options, facts: LaunchFacts, arch: str | None = None) -> None:
         # "cpu", or a GPU's. None where only types are wanted, or plain Numba is the caller.
         self.arch = arch
-        # The counts of registers that warpgroups lower theirs to, and raise them to.
-        self.register_counts: tuple[set[int], set[int]] = set(), set()
         # Whether a `wgmma` fence has been compiled.
         self.has_fence = False
         # The C++ functions that are called, by symbol.
