@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from numbajit.arrays import view_of
 from numbajit.arrays.libraries import library_of
-from numbajit.cuda.devicearray import DeviceNDArray, copied
+from numbajit.cuda.devicearray import DeviceNDArray, copied, on_host
 from numbajit.cuda.host_arrays import in_place
 from numbajit.cuda.streams import wait_for
 from numbajit.primitives.records import Record, fields_of
@@ -70,9 +69,7 @@ class Staged:
         if (shared := in_place(value)) is not None:
             self._returns.append(None)
             return shared
-        if type(value) is not np.ndarray:
-            view_of(value, "An argument", any_dtype=True)  # which refuses a masked array
-        copy = copied(value, self._stream, hint.copies_in)
+        copy = copied(on_host(value, "An argument"), self._stream, hint.copies_in)
         if hint.copies_out and not value.flags.writeable:
             copy.forbid_writes()
         self._returns.append((copy, value) if hint.copies_out else None)

@@ -295,7 +295,7 @@ class DeviceNDArray:
     def copy_to_device(self, ary: Any, stream: Any = 0) -> None:
         """Copy into this array from one of the same shape and dtype, on either side."""
         handle, source = handle_of(stream or self.stream), on_device(ary)
-        self._check_alike(host := np.asarray(ary) if source is None else source)
+        self._check_alike(host := on_host(ary) if source is None else source)
         host = host.reshape(self.shape) if host.shape != self.shape else host
         if source is not None:
             self._assign(host, handle)
@@ -329,9 +329,16 @@ class DeviceNDArray:
         return bool(host.flags.forc) or self._has_strides(layouts.dense_like(self))
 
 
+def on_host(value: Any, subject: str = "The array") -> Any:
+    """It as a plain NumPy array, which a masked one cannot become."""
+    if isinstance(value, np.ndarray) and type(value) is not np.ndarray:
+        view_of(value, subject, any_dtype=True)  # which refuses a mask
+    return np.asarray(value)
+
+
 def _converted(value: Any, dtype: np.dtype[Any]) -> Any:
     """Numbers wrap into a narrower type, as they do in a kernel's store."""
-    return np.asarray(value, dtype) if dtype.names else np.asarray(value).astype(dtype)
+    return np.asarray(value, dtype) if dtype.names else on_host(value).astype(dtype)
 
 
 def span(shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> int:

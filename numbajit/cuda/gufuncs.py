@@ -14,7 +14,7 @@ from numbajit import dtypes
 from numbajit.arrays.strided import RESHAPE, Shape, StridedLayout, ViewOp
 from numbajit.cuda import types
 from numbajit.cuda.calling import NUMBA_OPTIONS, NumbaKernel, Signatures, under_numbas_rules
-from numbajit.cuda.devicearray import DeviceNDArray
+from numbajit.cuda.devicearray import DeviceNDArray, on_host
 from numbajit.cuda.dispatcher import plain_function
 from numbajit.cuda.memory import to_device
 from numbajit.cuda.streams import handle_of, wait_for
@@ -197,7 +197,7 @@ def _with_core(array: Buffer, core: Core, loop: Shape) -> Buffer:
 def _as_array(value: Any) -> Any:
     if type(value) is DeviceNDArray:
         return value
-    return np.asarray(value) if (found := as_device_input(value)) is None else found
+    return on_host(value, "An argument") if (found := as_device_input(value)) is None else found
 
 
 def _staged(array: Any, dtype: np.dtype[Any], stream: int) -> DeviceNDArray:

@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from numbajit.arrays import view_of
 from numbajit.arrays.view import HOST
 from numbajit.cuda import layouts
 from numbajit.cuda.allocation import call_on
-from numbajit.cuda.devicearray import DeviceNDArray, at_address, copied, empty, on_device
+from numbajit.cuda.devicearray import DeviceNDArray, at_address, copied, empty, on_device, on_host
 from numbajit.cuda.host_arrays import in_place
 from numbajit.cuda.streams import CUDAStream, handle_of
 from numbajit.driver import devices
@@ -42,9 +41,7 @@ def to_device(
         return to
     if (found := on_device(obj)) is not None:
         return found
-    if isinstance(obj, np.ndarray) and type(obj) is not np.ndarray:
-        view_of(obj, "The array", any_dtype=True)  # which refuses a masked array
-    result = copied(np.asarray(obj), handle_of(stream), copy)
+    result = copied(on_host(obj), handle_of(stream), copy)
     result.stream = stream
     return result
 

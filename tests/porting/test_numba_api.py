@@ -472,6 +472,15 @@ def test_dynamic_shared_memory_as_two_types():
     assert out.tolist() == np.ones(1, np.float32).view(np.uint8)[2:].tolist()
 
 
+def test_no_copy_drops_a_mask():
+    masked, array = np.ma.array([1.0, 2], mask=[0, 1]), cuda.device_array(2)
+    unused = cuda.guvectorize("void(f8[:], f8[:])", "(n)->()")(lambda x, out: None)
+    assign = lambda value: array.setitem(..., value)
+    for upload in (cuda.to_device, array.copy_to_device, assign, unused, increment[1, 2]):
+        with pytest.raises(TypeError, match="mask would be ignored"):
+            upload(masked)
+
+
 def test_a_global_device_array():
     table = cuda.to_device(np.arange(3.0))
 
