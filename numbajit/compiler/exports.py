@@ -11,7 +11,7 @@ from llvmlite import ir
 from numbajit import dtypes
 from numbajit.compiler import kernel
 from numbajit.compiler.frontend.calls import function_value
-from numbajit.compiler.frontend.flow import NeverReturns
+from numbajit.compiler.frontend.exceptions import NeverReturns
 from numbajit.compiler.frontend.values import (
     Array,
     Number,

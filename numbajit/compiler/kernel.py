@@ -19,7 +19,7 @@ from numbajit.compiler.frontend.evaluator import (
     Evaluator,
     WatchesFragments,
 )
-from numbajit.compiler.frontend.flow import NeverReturns
+from numbajit.compiler.frontend.exceptions import NeverReturns
 from numbajit.compiler.frontend.statements import unusable
 from numbajit.compiler.frontend.values import (
     NONE,

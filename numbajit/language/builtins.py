@@ -14,7 +14,7 @@ from numbajit import dtypes
 from numbajit.compiler.frontend import extents, iteration, variants
 from numbajit.compiler.frontend.calls import builtin, macro, require_known
 from numbajit.compiler.frontend.evaluator import Evaluator
-from numbajit.compiler.frontend.flow import becomes_narrow, typed_starts
+from numbajit.compiler.frontend.loops import becomes_narrow, typed_starts
 from numbajit.compiler.frontend.values import (
     NONE,
     UNKNOWN,

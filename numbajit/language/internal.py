@@ -10,7 +10,7 @@ from numbajit import dtypes
 from numbajit.compiler.frontend import iteration
 from numbajit.compiler.frontend.calls import call_in_order, macro
 from numbajit.compiler.frontend.evaluator import Concluded, Evaluator
-from numbajit.compiler.frontend.flow import NeverReturns
+from numbajit.compiler.frontend.exceptions import NeverReturns
 from numbajit.compiler.frontend.values import (
     NONE,
     Array,

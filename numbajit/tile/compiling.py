@@ -8,7 +8,7 @@ from typing import Any
 
 from numbajit.compiler.frontend.calls import builtin, call_in_order
 from numbajit.compiler.frontend.evaluator import Concluded, Evaluator
-from numbajit.compiler.frontend.flow import NeverReturns
+from numbajit.compiler.frontend.exceptions import NeverReturns
 from numbajit.compiler.frontend.values import NONE, Array, Constant, Tuple, Value, known
 from numbajit.compiler.ir.graph import Graph, Operand, Operation, Return
 from numbajit.errors import Error, Location, error

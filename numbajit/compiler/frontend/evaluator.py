@@ -18,7 +18,8 @@ from numbajit.arrays.view import contiguous_strides
 from numbajit.artifact import Site
 from numbajit.compiler.frontend import calls, captured, dialects, exceptions, iteration, text
 from numbajit.compiler.frontend.annotations import AnnotatingBuilder
-from numbajit.compiler.frontend.flow import Flow, NeverReturns
+from numbajit.compiler.frontend.exceptions import NeverReturns
+from numbajit.compiler.frontend.loops import Flow
 from numbajit.compiler.frontend.merging import Meeting
 from numbajit.compiler.frontend.pruning import Pruning
 from numbajit.compiler.frontend.signatures import Signatures, ValueSignature

@@ -11,7 +11,7 @@ from typing import Any
 from numbajit.cache.origins import package_of
 from numbajit.compiler.frontend.calls import function_value
 from numbajit.compiler.frontend.evaluator import Evaluator
-from numbajit.compiler.frontend.flow import NeverReturns
+from numbajit.compiler.frontend.exceptions import NeverReturns
 from numbajit.compiler.frontend.values import Value
 from numbajit.compiler.ir.graph import Raise, Return, Variable
 from numbajit.compiler.numba_bridge import boundary, cudf_masked, environment, foreign, pipeline
