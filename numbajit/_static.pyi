@@ -3,6 +3,7 @@
 Each is a class here, since only a class can be called and also serve in annotations.
 """
 
+import builtins
 import sys
 from collections.abc import Callable
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar, overload
@@ -89,9 +90,13 @@ class jit(TracedFunction[..., Any]):
     """
 
     @overload
-    def __new__(cls, function: Callable[_P, _R], /) -> TracedFunction[_P, _R]: ...  # type: ignore[misc]
+    def __new__(  # type: ignore[misc]
+        cls, function: Callable[_P, _R], /, *, compile_with_MAX: builtins.bool = False
+    ) -> TracedFunction[_P, _R]: ...
     @overload
-    def __new__(cls) -> Callable[[Callable[_P, _R]], TracedFunction[_P, _R]]: ...  # type: ignore[misc]
+    def __new__(  # type: ignore[misc]
+        cls, *, compile_with_MAX: builtins.bool = False
+    ) -> Callable[[Callable[_P, _R]], TracedFunction[_P, _R]]: ...
 
     Error: TypeAlias = numbajit.Error
     Module: TypeAlias = numbajit.Module

@@ -51,7 +51,8 @@ class Transformed(TracedFunction[..., Any]):
 
         untraced.__name__ = untraced.__qualname__ = name
         vars(untraced)["_when_traced"] = traced
-        super().__init__(untraced)  # type: ignore[arg-type]
+        uses_max = getattr(function, "_uses_max", False) is True
+        super().__init__(untraced, uses_max)  # type: ignore[arg-type]
         vars(untraced)["_wraps"] = function
         self._recipe = name, body, function, *options
         if body == "gradient":  # `explain` then knows the arguments' names

@@ -17,7 +17,12 @@ from numbajit.tracing.observation.observer import FUTILE, Cause
 from numbajit.tracing.observation.running import Run
 from numbajit.tracing.ops.dialects import dialect_of
 
-_COLOURS = {"kernel": "#d5ecd4", "library call": "#dbe6f7", "breakpoint": "#fbe7c6"}
+_COLOURS = {
+    "MAX graph": "#e8dcf5",
+    "kernel": "#d5ecd4",
+    "library call": "#dbe6f7",
+    "breakpoint": "#fbe7c6",
+}
 _GREY = "#eee"
 # The drawing's measures, in pixels.
 _LINE, _LETTER, _PADDING, _GAP, _LANE = 16, 7.3, 8, 18, 12
@@ -28,7 +33,7 @@ _TOO_SMALL = "undecorated after the first call: on arrays this small, the librar
 class ExplainedStep(NamedTuple):
     """A kernel, a library call or a breakpoint, with the values that it reads and writes."""
 
-    # "kernel", "library call", "breakpoint", or "repeat" for the further turns of a loop
+    # "kernel", "MAX graph", "library call", "breakpoint", or "repeat" for a loop's further turns
     kind: str
     title: str
     reads: tuple[str, ...]
@@ -80,7 +85,8 @@ class Explanation:
         return self._counts["kernel"]
 
     def _heading(self) -> list[str]:
-        counts = ", ".join(plural(self._counts[kind], kind) for kind in _COLOURS)
+        kinds = (kind for kind in _COLOURS if self._counts[kind] or kind != "MAX graph")
+        counts = ", ".join(plural(self._counts[kind], kind) for kind in kinds)
         if self._cause is None:
             way = _TOO_SMALL if self._is_slower else "replayed: later calls skip the body"
             return [f"{self._name}: {counts}", way]
@@ -150,6 +156,7 @@ def explain(
     args: Any,
     kwargs: Any,
     kernel_for: Callable[[Fusion], FusedKernel],
+    uses_max: bool,
 ) -> Explanation:
     """`cause` is why the function has gone live, if it has."""
 
@@ -158,6 +165,7 @@ def explain(
         DESCRIBERS.key((args, kwargs), found)
         run = Run(function, name, dict(enumerate(found)), (), kernel_for)
         run.trace.runs_last, run.observer.undo = False, (undo := list[Callable[[], Any]]())
+        run.trace.memory.uses_max = uses_max
         if copy:
             run.trace.taking = copy
         else:

@@ -56,8 +56,11 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
 
     _is_traced = True
 
-    def __init__(self, function: FunctionType) -> None:
+    def __init__(self, function: FunctionType, uses_max: bool = False) -> None:
         super().__init__(function)
+        if uses_max:
+            importlib.import_module("numbajit.interop.max").require_max()
+        self._uses_max = uses_max
         self._trees: dict[Any, PathTree] = {}
         self._kernels: dict[Any, FusedKernel] = {}
         # It only lends its name to the kernels.
@@ -71,6 +74,9 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         self._debt = Debt()
         # For each tree that went with one of its arguments, whether it was never replayed.
         self._unused: deque[bool] = deque(maxlen=_MOST_UNUSED)
+
+    def _decorator_arguments(self) -> tuple[Any, ...]:
+        return (True,) * self._uses_max
 
     def __deepcopy__(self, memo: Any = None) -> Self:
         """As for a function."""
@@ -145,6 +151,7 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
             self._wasted = tree.replays = tree.tracing = 0
         numbers = {slot: x for slot, x in values.items() if type(x) in (int, float)}
         run = running.Run(self.py_func, self.__name__, values, detour.taken, self._kernel_for)
+        run.trace.memory.uses_max = self._uses_max
         result = run.result(args, kwargs)
         if run.trace.costs.tracing > run.trace.costs.saved and not run.trace.is_needed:
             self._debt.add()
@@ -231,7 +238,9 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         self._wasted += weight
         if self._wasted >= _MOST_WASTED:
             live = importlib.import_module("numbajit.tracing.live")
-            self._live = live.LiveFunction(self.py_func, self.__name__, cause, self._kernel_for)
+            self._live = live.LiveFunction(
+                self.py_func, self.__name__, cause, self._kernel_for, self._uses_max
+            )
             self._trees.clear()
 
     def _kernel_for(self, fusion: Fusion) -> FusedKernel:
@@ -249,20 +258,20 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
         explanation = importlib.import_module("numbajit.tracing.explanation")
         cause = self._live and self._live.cause
         return explanation.explain(
-            self.py_func, self.__name__, cause, args, kwargs, self._kernel_for
+            self.py_func, self.__name__, cause, args, kwargs, self._kernel_for, self._uses_max
         )
 
 
 class TracedCallable(TracedFunction[P, R]):
     """For a method, a partial or another object. Its attributes are that object's."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, uses_max: bool = False) -> None:
         def named() -> None: ...
 
         inner = function.func if isinstance(function, partial) else function
         has_name = inspect.isroutine(inner) or isinstance(inner, type | DeviceFunction)
         named.__name__ = named.__qualname__ = (inner if has_name else type(inner)).__name__
-        super().__init__(cast(FunctionType, named))
+        super().__init__(cast(FunctionType, named), uses_max)
         vars(self).update(py_func=function, __wrapped__=function, __doc__=function.__doc__)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
@@ -279,10 +288,10 @@ class TracedCallable(TracedFunction[P, R]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The object goes into the pickle around it, which may hold that object as well."""
-        return jit, (self.py_func,)
+        return _decorator(self._uses_max), (self.py_func,)
 
     def __deepcopy__(self, memo: Any = None) -> Self:
-        return jit(copy.deepcopy(self.py_func, memo))
+        return _decorator(self._uses_max)(copy.deepcopy(self.py_func, memo))
 
     def in_kernel(self) -> None:
         return None
@@ -299,15 +308,21 @@ def _is_resumable(function: Any) -> bool:
     return inspect.isroutine(function) and any(test(function) for test in tests)
 
 
-def jit(function: Any = None, /) -> Any:
+def _decorator(uses_max: bool) -> Any:
+    return partial(jit, compile_with_MAX=True) if uses_max else jit
+
+
+def jit(function: Any = None, /, *, compile_with_MAX: bool = False) -> Any:
     """Trace a function of arrays, or any callable, and fuse its operations into kernels.
 
     A later call skips the body only if all that the body read is unchanged, and it has no effect
-    that a replay would miss. Python numbers among the arguments may change freely.
+    that a replay would miss. Python numbers among the arguments may change freely. With
+    `compile_with_MAX`, Modular's MAX engine computes the operations on which it agrees with NumPy.
     """
+    uses_max = bool(compile_with_MAX)
     if function is None:
-        return jit
+        return _decorator(uses_max)
     if isinstance(function, FunctionType) or not callable(function):
-        return TracedFunction(function)
-    traced: Any = TracedCallable(function)
-    return traced_layer(function, traced, jit) if is_layer(function) else traced
+        return TracedFunction(function, uses_max)
+    traced: Any = TracedCallable(function, uses_max)
+    return traced_layer(function, traced, _decorator(uses_max)) if is_layer(function) else traced

@@ -76,8 +76,10 @@ class LiveFunction:
         name: str,
         cause: Cause,
         kernel_for: Callable[[Fusion], FusedKernel],
+        uses_max: bool,
     ) -> None:
         self.function, self.name, self.cause, self.kernel_for = function, name, cause, kernel_for
+        self.uses_max = uses_max
         self.root = Segment(following={})
         self.is_undecorated = False
         self._dialects: dict[type, Dialect] = {}
@@ -265,7 +267,7 @@ class _LiveRun(Session):
                     self.at, self.is_broken = segment, False
                     return segment.result.build((self, operands))
                 outcome = segment.end(values)
-            self.recorder, outcome = _Recorder(self, self._function.kernel_for), key
+            self.recorder, outcome = _Recorder(self, self._function), key
         try:
             self.at = self.recorder.record(outcome)
         finally:
@@ -296,10 +298,12 @@ def _input(trace: Trace, position: int) -> int:
 class _Recorder:
     """Does a live run's operations on a trace, from their keys."""
 
-    def __init__(self, run: _LiveRun, kernel_for: Callable[[Fusion], FusedKernel]) -> None:
+    def __init__(self, run: _LiveRun, function: LiveFunction) -> None:
         recording = Tape(run.name, run.values, run.taken)
-        self.trace = Trace(recording, Memory(recording, run.dialect, kernel_for), STAND_INS)
-        self.trace.observer = run.observer
+        self.trace = Trace(
+            recording, Memory(recording, run.dialect, function.kernel_for), STAND_INS
+        )
+        self.trace.observer, self.trace.memory.uses_max = run.observer, function.uses_max
         self._stand_ins: dict[int, Traced] = {}
         self._count = self._operations = self._elements = self._inputs = 0
         for key in [outcome for segment, outcome in run.taken if segment.end is None][:-1]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import itertools
 import weakref
@@ -59,6 +60,8 @@ class Memory:
         self.autograd = AutogradState(weakref.proxy(self))
         # A flush frees no array that these read.
         self.protected: tuple[Node, ...] = ()
+        # Whether each flush is offered to MAX, and whether it has taken part of one.
+        self.uses_max = self.has_max_graph = False
 
     @property
     def has_warps(self) -> bool:
@@ -304,7 +307,11 @@ class Memory:
             return self.dialect.is_mutable and dying.get(slot, True) and not is_saved
 
         graph = ArrayGraph(reached(stores))
-        for action, event in self.planned(graph, dying, is_reusable, waypoints):
+        plan = functools.partial(self.planned, is_reusable=is_reusable, waypoints=waypoints)
+        if self.uses_max:
+            adapter = importlib.import_module("numbajit.interop.max.evaluation")
+            plan = functools.partial(adapter.planned, self, plan)
+        for action, event in plan(graph, dying):
             self.recording.act(action, event, runs)
         for storage in new:
             if storage.is_empty:

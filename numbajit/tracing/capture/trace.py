@@ -68,8 +68,7 @@ class Trace(Session):
         self.runs_last = True
         # Why no record can serve another call, if none can.
         self.obstacle: str | None = None
-        # Whether the undecorated function could not do the same.
-        self.is_needed = not self.dialect.has_views
+        self._is_needed = not self.dialect.has_views
         self.names: dict[int, str] = {}
         self.result_slots: tuple[int, ...] = ()
 
@@ -90,6 +89,15 @@ class Trace(Session):
     @property
     def is_running(self) -> bool:
         return self.recording.is_running
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether the undecorated function could not do the same."""
+        return self._is_needed or self.memory.has_max_graph
+
+    @is_needed.setter
+    def is_needed(self, value: bool) -> None:
+        self._is_needed = value
 
     @property
     def stays_traced(self) -> bool:
