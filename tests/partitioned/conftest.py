@@ -19,6 +19,8 @@ def cluster():
     options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     options["worker_dashboard_address"] = None
     with (
+        # Or a cluster closes a worker for good, if that is restarting 15 s after an earlier death.
+        pytest.importorskip("dask").config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as local,
         distributed.Client(local, set_as_default=False) as client,
     ):
