@@ -20,6 +20,13 @@ ANONYMOUS_SOURCE = "<string>"
 ROW_MARK = "\x1e"
 
 
+def _cell_of(filename: str) -> str:
+    """A notebook's cell as IPython's tracebacks name it, since its file is a temporary one."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    name = getattr(getattr(shell, "compile", None), "format_code_name", None)
+    return " ".join(name(filename) or ()) if name else ""
+
+
 class Location(NamedTuple):
     """A line of the user's program."""
 
@@ -28,7 +35,8 @@ class Location(NamedTuple):
     function: str
 
     def __str__(self) -> str:
-        heading = f'  File "{self.filename}", line {self.line}, in {self.function}'
+        place = _cell_of(self.filename) or f'File "{self.filename}"'
+        heading = f"  {place}, line {self.line}, in {self.function}"
         is_known = self.filename != ANONYMOUS_SOURCE
         source = linecache.getline(self.filename, self.line).strip() if is_known else ""
         return f"{heading}\n    {source}" if source else heading

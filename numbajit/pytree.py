@@ -55,6 +55,18 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
+def named_leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Each of `leaves`, after an expression for it, such as `layers[0]['bias']`."""
+    if is_node(value):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        for position, (key, item) in enumerate(items):
+            # Another kind of key, such as a tensor, may be long or slow to print.
+            label = key if type(key) in (str, int) else position
+            yield from named_leaves(f"{name}[{label!r}]", item)
+    else:
+        yield from ((name, leaf) for leaf in leaves(value))
+
+
 class Describers(dict[type, Callable[[Any], Any] | None]):
     """For each type of leaf that varies between calls, a function that gives its part of a key."""
 

@@ -31,6 +31,9 @@ def _plots_in_jupyter(path):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     # IPython only reports an object that fails to show itself, and goes on.
     assert [output for output in outputs if output.output_type == "error"] == []
+    # An error's lines name their cell, and not its temporary file.
+    printed = "".join(output.text for output in outputs if output.get("name") == "stdout")
+    assert "ipykernel_" not in printed
     return sum("image/png" in output.get("data", ()) for output in outputs)
 
 

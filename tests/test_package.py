@@ -7,8 +7,11 @@ import fnmatch
 import graphlib
 import importlib
 import inspect
+import os
 import pydoc
 import re
+import subprocess
+import sys
 import tomllib
 from pathlib import Path
 
@@ -90,6 +93,13 @@ def test_every_file_is_packaged():
     patterns = ["*.py", "*.pyc", ".*", *settings["package-data"]["*"]]
     files = [path for path in (root / "numbajit").rglob("*") if path.is_file()]
     assert [p for p in files if not any(fnmatch.fnmatch(p.name, each) for each in patterns)] == []
+
+
+def test_the_compiler_loads_where_no_pth_file_has_run():
+    """As after `%pip install` in a notebook."""
+    path = os.pathsep.join([str(_ROOT.parent), *sys.path])
+    command = sys.executable, "-S", "-c", "import numbajit.compiler.numba_bridge.numba_cuda"
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, check=True)
 
 
 def test_dir_lists_the_names_that_load_lazily():

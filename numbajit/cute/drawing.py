@@ -9,7 +9,7 @@ _MOST_ROWS, _MOST_COLUMNS = 32, 128
 _BANKS = 32
 # A cell's label, and the number that picks its colour or None for grey.
 Cell = tuple[str, int | None]
-_CELL = "padding:2px 5px;text-align:center;white-space:nowrap;min-width:1.6em;line-height:1.2"
+_CELL = "padding:2px 3px;text-align:center;white-space:nowrap;min-width:1.6em;line-height:1.2"
 
 
 def grid(title: str, height: int, width: int, cell: Callable[[int, int], Cell]) -> str:
@@ -26,11 +26,12 @@ def grid(title: str, height: int, width: int, cell: Callable[[int, int], Cell]) 
 
     lines = [heading("") + "".join(map(heading, columns))]
     lines += [heading(r) + "".join(filled(*cell(r, c)) for c in columns) for r in rows]
+    # Jupyter would shade every other row.
+    lines = [f'<tr style="background:none">{line}</tr>' for line in lines]
     if (len(rows), len(columns)) != (height, width):
         title += f" (the first {len(rows)} × {len(columns)} of {height} × {width})"
     return (
         f'<div style="font:12px monospace"><div style="margin:4px 0">{escape(title)}</div>'
         '<div style="overflow-x:auto"><table style="border-collapse:collapse;font:11px monospace;'
-        f'table-layout:auto;margin:0">{"".join(f"<tr>{line}</tr>" for line in lines)}</table>'
-        "</div></div>"
+        f'table-layout:auto;margin:0">{"".join(lines)}</table></div></div>'
     )

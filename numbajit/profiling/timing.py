@@ -101,7 +101,7 @@ class Comparison:
         if self._longest:
             lengths = (round(_BAR_LETTERS * t.median / self._longest) for t in self._timings)
             rows = [f"{row}  {'#' * max(n, 1)}" for row, n in zip(rows, lengths, strict=True)]
-        return "\n".join([heading, *rows, self._caption()])
+        return "\n".join([heading, *rows, self._caption()]).rstrip()
 
     def _repr_html_(self) -> str:
         table = html_table(self._rows(), [*map(self._bar, self._timings)] if self._longest else ())
@@ -124,6 +124,8 @@ class Comparison:
         }
         if len(set(columns["on"])) == 1:
             del columns["on"]
+        if not any(each.bytes for each in timings):
+            del columns["bandwidth"], columns["of a copy"]
         if len(timings) == 1:
             del columns["speed"]
         return [list(columns), *zip(*columns.values(), strict=True)]
@@ -131,7 +133,8 @@ class Comparison:
     def _caption(self) -> str:
         rates = {each.device: _scaled(each.copy_rate, _RATE_UNITS) for each in self._timings}
         copies = " and ".join(f"{rate} on the {device}" for device, rate in rates.items())
-        return f"{'Bars show time. ' * bool(self._longest)}A copy moves {copies}."
+        bars = ["Bars show time."] * bool(self._longest)
+        return " ".join(bars + [f"A copy moves {copies}."] * any(t.bytes for t in self._timings))
 
     def _bar(self, timing: Timing) -> str:
         """The median, with a line across the middle half of the times."""

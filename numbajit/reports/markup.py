@@ -31,7 +31,7 @@ _STYLE = """
 & table.source td.text {width: 1%}
 & table.source td.types {color: #3b82f6; color: color-mix(in srgb, #3b82f6 70%, currentColor);
   white-space: normal; min-width: 22ch}
-& table.source td.types span {white-space: nowrap}
+& table.source td.types span {display: inline-block}
 & table.source tr.slow {background: #f59e0b33}
 & summary {cursor: pointer; display: list-item; font-weight: 600; margin-top: 6px}
 & pre {background: #8881; color: inherit; font: 12px/1.4 Menlo, Consolas, monospace; margin: 4px 0;

@@ -111,6 +111,7 @@ def test_the_figures():
     assert (doubled.bandwidth, doubled.copy_share) == pytest.approx((2e9, 0.25))
     assert re.search(r"\ng +3.50 ms +71% +2.00 GB/s +25%\n", str(doubled))
     assert "3.50 ms" in doubled._repr_html_()
+    assert str(timing.replace(bytes=0)).split() == ["median", "spread", "f", "3.50", "ms", "71%"]
 
 
 def test_a_comparison_has_a_row_and_a_bar_for_each():

@@ -335,3 +335,10 @@ def test_explain_shows_each_step_and_changes_nothing():
     assert "if x.sum() > 0:" in str(explanation)
     drawing = xml.dom.minidom.parseString(explanation._repr_svg_())
     assert len(drawing.getElementsByTagName("rect")) == 6
+
+
+def test_explain_names_nested_arguments_by_their_paths():
+    x, y, z = np.ones((3, 5))
+    function = jit(lambda layers, *more: layers[1]["bias"] + layers[1]["gain"] * more[0])
+    [step] = function.explain(["first", {"gain": x, "bias": y}], z).steps
+    assert {*step.reads} == {"layers[1]['bias']", "layers[1]['gain']", "args[0]"}

@@ -45,6 +45,11 @@ def _importable() -> Iterator[None]:
         yield
 
 
+# numba-cuda takes the place of Numba's own `numba.cuda` through a .pth file, which has not run
+# after `%pip install` in a notebook, or where the packages are on PYTHONPATH.
+with contextlib.suppress(ImportError):
+    import _numba_cuda_redirector
+
 with _importable():
     from numba import cuda
     from numba.core.errors import NumbaError as CoreNumbaError

@@ -114,17 +114,16 @@ class Run:
 
     def _stand_ins(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         trace, made = self.trace, list[Traced]()
-        by_name: dict[str, list[Any]] = {}
+        known: dict[int, Traced] = {}
         for name, value in (
             *zip(_names(self.function, len(args)), args, strict=True),
             *kwargs.items(),
         ):
-            by_name.setdefault(name, []).extend(filter(varies, pytree.leaves(value)))
-        known: dict[int, Traced] = {}
-        for name, leaves in by_name.items():
-            for position, leaf in enumerate(leaves):
+            for path, leaf in pytree.named_leaves(name, value):
+                if not varies(leaf):
+                    continue
                 slot = trace.memory.next_slot()
-                trace.names[slot] = f"{name}[{position}]" if leaves[1:] else name
+                trace.names[slot] = path
                 if is_number(leaf) or id(leaf) not in known:
                     known[id(leaf)] = stand_in = self._argument(slot, leaf)
                     stand_in._real, stand_in._is_argument = leaf, True
@@ -244,4 +243,4 @@ def _names(function: Any, count: int) -> list[str]:
     with contextlib.suppress(TypeError, ValueError):  # a compiled function may not tell
         parameters = inspect.signature(function).parameters.values()
         names = [p.name for p in parameters if p.kind < p.VAR_POSITIONAL]
-    return [*names, *["args"] * count][:count]
+    return [*names, *(f"args[{position}]" for position in range(count))][:count]
