@@ -16,9 +16,9 @@ from numbajit.dtypes import DType
 from numbajit.gradients.rules import BackwardStep, rule
 from numbajit.gradients.views import embedded, viewed
 from numbajit.tracing.capture import breakpoints
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.graph import Node, offset_type
 from numbajit.tracing.ops import gathers, operations, rearranging, scatters
-from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.formulas import Expression
 from numbajit.tracing.ops.gathers import computed
 from numbajit.tracing.ops.rearranging import with_extent

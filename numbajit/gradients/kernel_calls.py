@@ -7,8 +7,8 @@ from typing import Any
 from numbajit.errors import error
 from numbajit.gradients.transforms import Transformed
 from numbajit.kernels.mapped import MappedKernel
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.ops import own_kernels
-from numbajit.tracing.ops.dialects import Unfusable
 
 
 def call(kernel: MappedKernel, settings: Any, stream: int | None, arguments: Any) -> Any:

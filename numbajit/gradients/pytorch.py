@@ -15,8 +15,8 @@ from numbajit.tape import Action, Event, Slots
 from numbajit.tracing import actions
 from numbajit.tracing.capture.autograd import Waypoints
 from numbajit.tracing.capture.memory import Memory
+from numbajit.tracing.dialects import Detach
 from numbajit.tracing.graph import ArrayGraph, Node, Target, reached
-from numbajit.tracing.ops.dialects import Detach
 
 # Of the saved values. A later trace that catches up counts no slot for them, so they lie apart.
 _FIRST_SLOT = -1 << 32

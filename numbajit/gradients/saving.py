@@ -18,11 +18,11 @@ from numbajit.gradients.rules import wide_type
 from numbajit.gradients.walk import Pullback
 from numbajit.tape import Tape
 from numbajit.tracing.capture.memory import Memory
-from numbajit.tracing.capture.stand_ins import STAND_INS
 from numbajit.tracing.capture.storage import Storage
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.graph import Node, reached
 from numbajit.tracing.observation.running import observer_for
+from numbajit.tracing.ops.stand_ins import STAND_INS
 
 # For each byte of a value that is in memory anyway, and of one that must be stored for this. One
 # new array is then better than two old ones, so no more is kept than PyTorch would keep.

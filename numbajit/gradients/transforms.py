@@ -159,7 +159,7 @@ class CustomFunction(HasOwnDerivative):
     def __init__(self, function: Callable[..., Any], nondiff_argnums: Sequence[int]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__name__, self.py_func = _name_of(function), function
-        self._fixed = tuple(sorted(nondiff_argnums))
+        self._fixed = tuple(sorted({*nondiff_argnums}))
         self._rules = None
 
     def defvjp(self, forward: Callable[..., Any], backward: Callable[..., Any]) -> None:
@@ -205,4 +205,8 @@ class CustomFunction(HasOwnDerivative):
 
 def custom_vjp(f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> CustomFunction:
     """`f`, with a derivative that `.defvjp(forward, backward)` gives it, to launch any kernel."""
+    is_sequence = isinstance(nondiff_argnums, Sequence)
+    if not (is_sequence and all(type(n) is int and n >= 0 for n in nondiff_argnums)):
+        message = "nondiff_argnums must be a tuple of positions, counted from 0."
+        raise error(TypeError, message, caller())
     return CustomFunction(f, nondiff_argnums)

@@ -16,9 +16,9 @@ from numbajit.gradients.rules import OF_ALL_PARTS, RULES, BackwardStep, rule_nam
 from numbajit.tracing.capture.history import no_gradient
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.graph import Node
 from numbajit.tracing.ops import operations
-from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.formulas import Expression, Formula
 
 # It yields a custom_vjp's number with its results' cotangents, is sent those of its arguments, and

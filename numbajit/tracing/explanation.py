@@ -13,9 +13,9 @@ from numbajit.errors import Location, caller, error, plural
 from numbajit.kernels.fused import FusedKernel, Fusion
 from numbajit.tracing import graph
 from numbajit.tracing.capture.describing import DESCRIBERS, is_array
+from numbajit.tracing.dialects import dialect_of
 from numbajit.tracing.observation.observer import FUTILE, Cause
 from numbajit.tracing.observation.running import Run
-from numbajit.tracing.ops.dialects import dialect_of
 
 _COLOURS = {
     "MAX graph": "#e8dcf5",
@@ -67,9 +67,9 @@ class Explanation:
         results: tuple[str, ...],
         cause: Cause | None = None,
         counts: Counter[str] | None = None,
-        is_slower: bool = False,
+        is_too_small: bool = False,
     ) -> None:
-        self._is_slower = is_slower
+        self._is_too_small = is_too_small
         self._counts = counts or Counter(step.kind for step in steps)
         self._name, self._results, self._cause = name, results, cause
         self.steps = steps
@@ -88,7 +88,7 @@ class Explanation:
         kinds = (kind for kind in _COLOURS if self._counts[kind] or kind != "MAX graph")
         counts = ", ".join(plural(self._counts[kind], kind) for kind in kinds)
         if self._cause is None:
-            way = _TOO_SMALL if self._is_slower else "replayed: later calls skip the body"
+            way = _TOO_SMALL if self._is_too_small else "replayed: later calls skip the body"
             return [f"{self._name}: {counts}", way]
         reason, location = self._cause
         lines = str(location).splitlines() if location else []
@@ -212,4 +212,4 @@ def explain(
         steps.append(ExplainedStep(event.kind, event.title, reads, writes, location, operations))
     results = tuple(map(name_of, run.trace.result_slots))
     cause = run.futility() or run.observer.cause or cause
-    return Explanation(name, steps, results, cause, sum(counts, Counter()), run.is_slower)
+    return Explanation(name, steps, results, cause, sum(counts, Counter()), run.is_too_small)

@@ -173,7 +173,7 @@ class TracedFunction(DeviceFunction, Generic[P, R]):
             self._waste(1, cause or observer.Cause(changing, None))
         elif tree is None:
             self._wasted = 0
-        if not detour.taken and run.is_slower and (kept := self._trees.get(key)):
+        if not detour.taken and run.is_too_small and (kept := self._trees.get(key)):
             kept.root = self._plain_root(key, numbers)
             if run.trace.costs.autograd_nodes:  # a model's many guards now serve nothing
                 kept.holds = lambda: True

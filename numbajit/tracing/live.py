@@ -26,14 +26,14 @@ from numbajit.tracing import actions
 from numbajit.tracing.capture.describing import DESCRIBERS, defers_to_subclass, is_array, is_number
 from numbajit.tracing.capture.memory import Memory
 from numbajit.tracing.capture.session import Operation, Session
-from numbajit.tracing.capture.stand_ins import STAND_INS, TracedArray, TracedObject
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer, Traced
+from numbajit.tracing.dialects import Dialect, dialect_of
 from numbajit.tracing.observation.categories import DATA, TRACED, category_of
 from numbajit.tracing.observation.escapes import settled
 from numbajit.tracing.observation.observer import ACTIVE, Cause, parts_of
 from numbajit.tracing.observation.running import observer_for
-from numbajit.tracing.ops.dialects import Dialect, dialect_of
+from numbajit.tracing.ops.stand_ins import STAND_INS, TracedArray, TracedObject
 
 # With fewer elements for each operation, on the host and on a GPU, the library alone is quicker.
 WORTHWHILE_ELEMENTS = {True: 1 << 16, False: 5 << 20}

@@ -244,3 +244,9 @@ def test_what_no_gradient_reaches_may_be_anything():
         return (x * x).sum() * int(x[-1]) * (np.unwrap(x)[0] > 0)
 
     close(jit.grad(f)(X), 2 * X)
+
+
+@pytest.mark.parametrize("positions", [(-1,), 1, ("n",)])
+def test_nondiff_argnums_are_positions_from_the_start(positions):
+    with pytest.raises(TypeError, match="nondiff_argnums must be a tuple of positions"):
+        jit.custom_vjp(_power, positions)

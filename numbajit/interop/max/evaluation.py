@@ -18,8 +18,8 @@ from numbajit.interop.max import engine
 from numbajit.interop.max.partition import Partition, partitioned
 from numbajit.interop.max.program import Feed, ProgramWriter
 from numbajit.tape import Action, Event, Slots
+from numbajit.tracing.dialects import Dialect
 from numbajit.tracing.graph import ArrayGraph, Node, Target, reached
-from numbajit.tracing.ops.dialects import Dialect
 from numbajit.tracing.passes import simplify
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from numbajit.tape import Slots, Tape
 from numbajit.tracing import actions
 from numbajit.tracing.capture.storage import Storage
+from numbajit.tracing.dialects import Detach
 from numbajit.tracing.graph import ArrayGraph, Node, reached
-from numbajit.tracing.ops.dialects import Detach
 
 if TYPE_CHECKING:
     from numbajit.tracing.capture.memory import Memory

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from numbajit.arrays.strided import TRANSPOSE, ViewOp
 from numbajit.errors import Error, Location, caller, error
+from numbajit.tracing.dialects import Detach
 from numbajit.tracing.graph import CONSTANT, Derivation, Node, reached
-from numbajit.tracing.ops.dialects import Detach
 
 if TYPE_CHECKING:
     from numbajit.tracing.capture.memory import Memory

@@ -22,8 +22,8 @@ from numbajit.tracing.capture.frozen import FrozenStorages
 from numbajit.tracing.capture.history import History
 from numbajit.tracing.capture.storage import Storage
 from numbajit.tracing.costs import Costs
+from numbajit.tracing.dialects import Dialect
 from numbajit.tracing.graph import ArrayGraph, Node, Target, reached
-from numbajit.tracing.ops.dialects import Dialect
 from numbajit.tracing.passes.evaluation import actions_of
 
 # A value of up to this many operations may stay pending while the library runs something else.

@@ -15,8 +15,8 @@ from numbajit import pytree
 from numbajit.pytree import Describers
 from numbajit.tracing.capture.describing import DESCRIBERS, is_array
 from numbajit.tracing.capture.values import ArrayTracer, RaggedTracer
+from numbajit.tracing.dialects import Dialect
 from numbajit.tracing.maps import MEANINGS
-from numbajit.tracing.ops.dialects import Dialect
 
 _SELECTING = {"nonzero", "flatnonzero", "argwhere", "compress", "extract", "masked_select"}
 _SELECTING |= {"unique", "unique_values", "unique_counts", "unique_consecutive"}

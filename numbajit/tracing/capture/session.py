@@ -12,7 +12,7 @@ from numbajit.errors import caller, error
 from numbajit.tape import Slots
 from numbajit.tracing.capture.values import ArrayTracer, Held, Traced
 from numbajit.tracing.costs import Costs
-from numbajit.tracing.ops.dialects import Dialect
+from numbajit.tracing.dialects import Dialect
 
 # It takes a `Trace`, the fixed part of its arguments, a tuple of the rest, and a dict of keywords.
 Operation = Callable[..., Any]

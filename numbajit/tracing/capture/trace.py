@@ -33,8 +33,8 @@ from numbajit.tracing.capture.values import (
     RaggedTracer,
     Traced,
 )
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.graph import Node
-from numbajit.tracing.ops.dialects import Unfusable
 
 
 class Mark(NamedTuple):

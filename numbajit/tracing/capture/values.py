@@ -9,7 +9,7 @@ from numbajit.arrays.strided import BROADCAST, StridedLayout, ViewOp
 from numbajit.dtypes import DType
 from numbajit.primitives.base import StandIn
 from numbajit.tracing.capture.storage import Storage
-from numbajit.tracing.ops.dialects import Kind
+from numbajit.tracing.dialects import Kind
 
 if TYPE_CHECKING:
     from numbajit.tracing.capture.session import Session

@@ -15,7 +15,6 @@ from numbajit.cache.guards import (
     item_of,
     own_attribute_of,
 )
-from numbajit.tracing.capture.stand_ins import BoundMethod
 from numbajit.tracing.capture.values import ArrayTracer, ObjectTracer
 from numbajit.tracing.observation.categories import (
     ATOM,
@@ -32,6 +31,7 @@ from numbajit.tracing.observation.escapes import call_reshaping, call_unseen
 from numbajit.tracing.observation.observer import Observer, outside_form
 from numbajit.tracing.observation.tripwire import natively
 from numbajit.tracing.ops import dispatch
+from numbajit.tracing.ops.stand_ins import BoundMethod
 
 # The body's frame is this many below a hook: its site's is between them.
 _BODY = 2

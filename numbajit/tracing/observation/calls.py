@@ -13,7 +13,6 @@ from numbajit.cache.guards import MISSING, attribute_of
 from numbajit.primitives.base import DeviceFunction
 from numbajit.runtime.generated import LAUNCHER_FILE
 from numbajit.tracing.capture.describing import is_layer
-from numbajit.tracing.capture.stand_ins import BoundMethod
 from numbajit.tracing.observation import attributes, builtin_calls, library_calls, modes
 from numbajit.tracing.observation.categories import (
     APART,
@@ -35,6 +34,7 @@ from numbajit.tracing.observation.escapes import call_unseen, described, unseen
 from numbajit.tracing.observation.instrumentation import instrumented
 from numbajit.tracing.observation.observer import Call, Observer
 from numbajit.tracing.observation.operators import iterable
+from numbajit.tracing.ops.stand_ins import BoundMethod
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _UNBOUND = types.MethodDescriptorType, types.WrapperDescriptorType

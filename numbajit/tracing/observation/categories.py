@@ -14,8 +14,8 @@ from numbajit.cache.origins import is_installed_file, package_of
 from numbajit.memo import remember
 from numbajit.primitives.base import DeviceFunction
 from numbajit.tracing.capture.describing import LIBRARIES, is_array, is_array_class, is_opaque
-from numbajit.tracing.capture.stand_ins import BoundMethod
 from numbajit.tracing.capture.values import Traced
+from numbajit.tracing.ops.stand_ins import BoundMethod
 
 # An immutable value; a stand-in; a function, class or module; a library's array or other data; a
 # tuple or slice; a list, dict, set or deque; an instance of a Python class; one of Python's own

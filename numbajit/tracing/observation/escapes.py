@@ -11,7 +11,6 @@ from typing import Any
 
 from numbajit import pytree
 from numbajit.errors import caller, error
-from numbajit.tracing.capture.stand_ins import BoundMethod
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.observation.categories import (
     ATOM,
@@ -27,6 +26,7 @@ from numbajit.tracing.observation.categories import (
     wrapped_by,
 )
 from numbajit.tracing.observation.observer import Call, Observer, are_same, parts_of
+from numbajit.tracing.ops.stand_ins import BoundMethod
 
 # A container from outside gets stand-ins only through a store, which is noted. Only a short one may
 # be the body's own without our knowing, as the list of `a, *rest = ...` is.

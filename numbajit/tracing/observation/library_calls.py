@@ -15,7 +15,6 @@ from numbajit.primitives.casts import ScalarType
 from numbajit.runtime.generated import LAUNCHER_FILE
 from numbajit.runtime.kernel import Kernel
 from numbajit.tracing.capture.breakpoints import RESHAPING
-from numbajit.tracing.capture.stand_ins import BoundMethod
 from numbajit.tracing.capture.values import ArrayTracer
 from numbajit.tracing.observation import attributes
 from numbajit.tracing.observation.categories import (
@@ -30,6 +29,7 @@ from numbajit.tracing.observation.containers import natively_made
 from numbajit.tracing.observation.escapes import call_reshaping, call_unseen
 from numbajit.tracing.observation.observer import Observer, outside_form, parts_of
 from numbajit.tracing.ops import dispatch
+from numbajit.tracing.ops.stand_ins import BoundMethod
 
 _ON_TYPES = {"get_array_module", "result_type", "iscomplexobj", "isrealobj", "isscalar"}
 _ON_TYPES |= {"is_tensor", "_has_torch_function_unary", "_has_torch_function_variadic"}

@@ -19,9 +19,9 @@ from numbajit.tracing import actions
 from numbajit.tracing.capture.describing import is_array, is_number, varies
 from numbajit.tracing.capture.memory import Memory
 from numbajit.tracing.capture.session import Session
-from numbajit.tracing.capture.stand_ins import STAND_INS, TracedNumber, TracedObject
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import Traced
+from numbajit.tracing.dialects import dialect_of
 from numbajit.tracing.observation.calls import resolve
 from numbajit.tracing.observation.categories import (
     ATOM,
@@ -41,7 +41,7 @@ from numbajit.tracing.observation.observer import (
     are_same,
     parts_of,
 )
-from numbajit.tracing.ops.dialects import dialect_of
+from numbajit.tracing.ops.stand_ins import STAND_INS, TracedNumber, TracedObject
 
 
 def observer_for(session: Session) -> Observer:
@@ -180,7 +180,7 @@ class Run:
         return self.observer.futile
 
     @property
-    def is_slower(self) -> bool:
+    def is_too_small(self) -> bool:
         """Whether the plain function is quicker than this path's replay, and may take its place."""
         is_kept = self.trace.stays_traced or self.observer.cause or self.observer.counts_traces
         return not is_kept and self.trace.costs.is_too_small

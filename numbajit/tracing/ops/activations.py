@@ -14,8 +14,8 @@ import numpy as np
 from numbajit import dtypes
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.ops import operations, shaping, writes
-from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.formulas import (
     Expression,
     Formula,

@@ -11,8 +11,8 @@ from numbajit import dtypes, pytree
 from numbajit.dtypes import DType
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer, ObjectTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.ops import operations
-from numbajit.tracing.ops.dialects import Unfusable
 
 _UNCHANGED, _IN_FLOAT32, _OTHERWISE = range(3)
 

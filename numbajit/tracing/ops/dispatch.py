@@ -13,6 +13,7 @@ from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.session import Session
 from numbajit.tracing.capture.trace import Trace, storages_in
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
+from numbajit.tracing.dialects import NoGradView, Unfusable
 from numbajit.tracing.ops import (
     autocast,
     eight_bits,
@@ -26,7 +27,6 @@ from numbajit.tracing.ops import (
     torch_api,
     torch_indexing,
 )
-from numbajit.tracing.ops.dialects import NoGradView, Unfusable
 from numbajit.tracing.ops.numpy_api import attempt
 
 # A name means what its spelling says only for the function that one of these modules gives it.

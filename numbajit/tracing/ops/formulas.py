@@ -17,10 +17,10 @@ from numbajit.dtypes import DType
 from numbajit.request import Static
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.graph import CONSTANT, Node
 from numbajit.tracing.maps import Map
 from numbajit.tracing.ops import operations
-from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.reductions import ReducedAxes
 
 _TESTS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isinf", "isnan"}

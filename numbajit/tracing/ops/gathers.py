@@ -17,10 +17,10 @@ from numbajit.schedules.combiner import named_combiner
 from numbajit.tape import Slots
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
+from numbajit.tracing.dialects import Unfusable, ranked_strides
 from numbajit.tracing.graph import Gathering, Node, Reducing, offset_type, size_node
 from numbajit.tracing.maps import Map
 from numbajit.tracing.ops import operations, shaping
-from numbajit.tracing.ops.dialects import Unfusable, ranked_strides
 
 _NO_INDEX = dtypes.int64.limits[1]
 _MOST_STUDIED_DEPTH = 6

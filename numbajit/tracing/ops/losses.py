@@ -9,9 +9,9 @@ from numbajit import dtypes
 from numbajit.arrays.strided import RESHAPE, StridedLayout
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.graph import Node
 from numbajit.tracing.ops import gathers, operations, reductions, shaping
-from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.formulas import (
     Expression,
     Formula,

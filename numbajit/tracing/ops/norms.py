@@ -12,8 +12,8 @@ from numbajit import dtypes
 from numbajit.arrays.strided import Shape, StridedLayout
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.ops import operations, shaping, torch_arithmetic, writes
-from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.formulas import (
     Expression,
     Formula,

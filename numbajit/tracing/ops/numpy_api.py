@@ -15,6 +15,7 @@ import numpy as np
 
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.maps import OPERATORS
 from numbajit.tracing.ops import (
     numpy_indexing,
@@ -25,7 +26,6 @@ from numbajit.tracing.ops import (
     torch_arithmetic,
     writes,
 )
-from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.reductions import reduced
 from numbajit.tracing.ops.writes import into
 

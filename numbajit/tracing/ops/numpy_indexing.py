@@ -14,8 +14,8 @@ from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.describing import is_number
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.ops import gathers, operations, rearranging, scatters, shaping, subscripts
-from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.gathers import array, axis_of, computed, index_array
 from numbajit.tracing.ops.rearranging import with_extent
 from numbajit.tracing.ops.shaping import integer, integers

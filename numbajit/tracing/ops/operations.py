@@ -19,6 +19,7 @@ from numbajit.tracing.capture import breakpoints, parts
 from numbajit.tracing.capture.describing import is_number
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
+from numbajit.tracing.dialects import Kind, Unfusable
 from numbajit.tracing.graph import CONSTANT, Node
 from numbajit.tracing.maps import (
     MEANINGS,
@@ -29,7 +30,6 @@ from numbajit.tracing.maps import (
     Map,
     Meaning,
 )
-from numbajit.tracing.ops.dialects import Kind, Unfusable
 from numbajit.tracing.passes.folding import PLAIN_EXPONENTS
 
 COMPARISONS = "less", "less_equal", "equal", "greater", "greater_equal", "not_equal"

@@ -28,10 +28,10 @@ from numbajit.tracing.capture.called import must_stay
 from numbajit.tracing.capture.history import no_gradient
 from numbajit.tracing.capture.trace import Trace, storages_in
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer, RaggedTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.graph import Node
 from numbajit.tracing.maps import CALL, Map, Meaning
 from numbajit.tracing.ops import gathers, operations, selecting
-from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.reductions import ReducedAxes
 from numbajit.tracing.ops.scans import ScannedAxes
 

@@ -15,9 +15,9 @@ from numbajit.arrays.strided import Shape, StridedLayout
 from numbajit.dtypes import DType
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, NumberTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.graph import Gathering, Node
 from numbajit.tracing.ops import gathers, operations, shaping
-from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.gathers import chosen, computed, positions
 
 # Each element of a fused join tests every piece, so the library is quicker for more than these.

@@ -15,9 +15,9 @@ from numbajit.schedules.combiner import Combiner, named_combiner
 from numbajit.tracing import one_pass
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.graph import Node, Reducing
 from numbajit.tracing.ops import operations, shaping
-from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.operations import cast_node, map_node
 
 # A GPU holds a row up to this long in registers. A CPU reads twice faster than it updates moments.

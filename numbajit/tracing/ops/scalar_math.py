@@ -8,9 +8,9 @@ from typing import Any
 
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.maps import SPECIAL_FUNCTIONS, TRANSCENDENTAL_UFUNCS
 from numbajit.tracing.ops import operations
-from numbajit.tracing.ops.dialects import Unfusable
 
 
 def _applied(name: str, trace: Trace, *values: Any) -> ArrayTracer:

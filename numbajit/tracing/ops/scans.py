@@ -19,10 +19,10 @@ from numbajit.schedules.combiner import Combiner, named_combiner
 from numbajit.schedules.scan_program import for_scanning
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.graph import Node, Scanning
 from numbajit.tracing.maps import MEANINGS
 from numbajit.tracing.ops import operations, shaping, writes
-from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.operations import cast_node
 from numbajit.tracing.ops.writes import into
 

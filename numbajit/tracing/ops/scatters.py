@@ -12,9 +12,9 @@ from numbajit.arrays.view import offset_range
 from numbajit.schedules.scatter import Scattering
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.graph import Gathering, Node, offset_type
 from numbajit.tracing.ops import gathers, operations, writes
-from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.gathers import computed
 
 

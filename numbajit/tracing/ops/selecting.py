@@ -18,6 +18,7 @@ from numbajit.tracing.capture import breakpoints, ragged
 from numbajit.tracing.capture.selections import Mask, MaskedSelection
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer, RaggedTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.graph import Node, reached
 from numbajit.tracing.maps import MEANINGS
 from numbajit.tracing.ops import (
@@ -30,7 +31,6 @@ from numbajit.tracing.ops import (
     torch_api,
     writes,
 )
-from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.passes.folding import is_slow_on_host
 
 # Work on a pending selection may go over the whole array, so past these it is made in memory.

@@ -18,8 +18,8 @@ from numbajit.arrays.strided import (
 )
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
+from numbajit.tracing.dialects import Detach, NoGradView, Unfusable
 from numbajit.tracing.ops import operations
-from numbajit.tracing.ops.dialects import Detach, NoGradView, Unfusable
 
 
 def integer(value: Any) -> int:

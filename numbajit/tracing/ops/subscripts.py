@@ -9,9 +9,9 @@ from typing import Any
 from numbajit.tracing.capture import breakpoints
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.graph import Node
 from numbajit.tracing.ops import gathers, operations, scatters, shaping, writes
-from numbajit.tracing.ops.dialects import Unfusable
 
 
 def _items(index: Any) -> list[Any]:

@@ -11,6 +11,7 @@ from numbajit import dtypes
 from numbajit.arrays.strided import TRANSPOSE
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
+from numbajit.tracing.dialects import Detach, Unfusable
 from numbajit.tracing.maps import SPECIAL_FUNCTIONS
 from numbajit.tracing.one_pass import LONGEST_PLAIN_ROW
 from numbajit.tracing.ops import (
@@ -26,7 +27,6 @@ from numbajit.tracing.ops import (
     torch_indexing,
     writes,
 )
-from numbajit.tracing.ops.dialects import Detach, Unfusable
 from numbajit.tracing.ops.formulas import leave_to_cpu_library, require_float32_totals
 from numbajit.tracing.ops.numpy_api import Spelling, on_array
 from numbajit.tracing.ops.operations import COMMON_UFUNCS, mapped

@@ -16,9 +16,9 @@ import numpy as np
 from numbajit import dtypes
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.maps import OPERATORS
 from numbajit.tracing.ops import operations
-from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.formulas import Expression, Formula, is_on_gpu, require_real
 from numbajit.tracing.ops.operations import mapped, on_numbers
 

@@ -11,8 +11,8 @@ from typing import Any
 from numbajit import dtypes
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.ops import gathers, numpy_indexing, operations, rearranging, scatters, shaping
-from numbajit.tracing.ops.dialects import Unfusable
 from numbajit.tracing.ops.formulas import Formula
 from numbajit.tracing.ops.gathers import array, axis_of, index_array
 from numbajit.tracing.ops.numpy_indexing import along_or_flat

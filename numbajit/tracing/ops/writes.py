@@ -14,9 +14,9 @@ from numbajit.errors import caller, error
 from numbajit.tracing.capture import parts
 from numbajit.tracing.capture.trace import Trace
 from numbajit.tracing.capture.values import ArrayTracer
+from numbajit.tracing.dialects import Detach, Unfusable
 from numbajit.tracing.graph import Node
 from numbajit.tracing.ops import operations
-from numbajit.tracing.ops.dialects import Detach, Unfusable
 
 _MOST_OVERLAP_WORK = 1000
 

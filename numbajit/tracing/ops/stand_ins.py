@@ -25,6 +25,7 @@ from numbajit.tracing.capture.values import (
     RaggedTracer,
     Traced,
 )
+from numbajit.tracing.dialects import Unfusable
 from numbajit.tracing.maps import OPERATORS
 from numbajit.tracing.ops import (
     dispatch,
@@ -36,7 +37,6 @@ from numbajit.tracing.ops import (
     torch_api,
     writes,
 )
-from numbajit.tracing.ops.dialects import Unfusable
 
 _AS_A_NUMBER = "turns a value that depends on the arguments into a plain number. Keep it an array."
 
