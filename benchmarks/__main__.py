@@ -32,8 +32,9 @@ SUITES = (
     "cpu",
     "torch_cpu",
     "scientific",
+    "max_engine",
 )
-WITHOUT_A_GPU = "dataframes", "cpu", "torch_cpu", "scientific"
+WITHOUT_A_GPU = "dataframes", "cpu", "torch_cpu", "scientific", "max_engine"
 
 
 def main():

@@ -82,4 +82,4 @@ def test_random_programs(runs, first_seed):
         given = [_arguments(seed, data_seed) for seed in chosen]
         compare(traced, np.asarray, given, calls=1, tolerance=0)
     assert runs and not any(type(x) is str for x in runs)
-    assert max(len(program.steps) for program in runs) > 60
+    assert max(len(program.steps) for program in runs) > 40

@@ -69,7 +69,8 @@ def _shape(step: MaxStep) -> list[str]:
 
 
 def _like(x: Any, number: Any) -> Any:
-    return ops.constant(np.array(number, x.dtype.name), x.dtype, DeviceRef.CPU())
+    constant = ops.constant(np.array([number], x.dtype.name), x.dtype, DeviceRef.CPU())
+    return ops.reshape(constant, [])
 
 
 def _is_float(x: Any) -> bool:
@@ -86,10 +87,6 @@ def _reduced(function: Any, x: Any, axes: Sequence[int]) -> Any:
     return x
 
 
-def _any(x: Any, axes: Sequence[int]) -> Any:
-    return _reduced(ops.max, ops.cast(x, DType.int32), axes)
-
-
 class _Lowering:
     def __init__(self, ones: Sequence[Any]) -> None:
         self._ones = {one.dtype: one for one in ones}
@@ -98,7 +95,7 @@ class _Lowering:
 
     def flags(self) -> list[Any]:
         joined = (functools.reduce(ops.logical_or, each) for each in self._losses.values())
-        return [_any(x, range(x.rank)) for x in joined]
+        return [_reduced(ops.max, ops.cast(x, DType.int32), range(x.rank)) for x in joined]
 
     def _watch(self, is_lost: Any) -> None:
         self._losses.setdefault(str(is_lost.shape), []).append(is_lost)
@@ -200,4 +197,9 @@ class _Lowering:
         total = _reduced(getattr(ops, name), x, axes)
         if name == "sum" or not _is_float(x):
             return total
-        return ops.where(_is_zero(_any(ops.is_nan(x), axes)), total, _like(x, np.nan))
+        # MAX's extremes drop a NaN, and start from a finite number where NumPy's may end infinite.
+        worst = _like(x, -np.inf if name == "max" else np.inf)
+        ranks = ops.cast(~ops.equal(x, worst), DType.int32) + ops.cast(ops.is_nan(x), DType.int32)
+        rank = _reduced(ops.max, ranks, axes)
+        unless_nan = ops.where(_is_zero(rank), worst, total)
+        return ops.where(rank > _like(rank, 1), _like(x, np.nan), unless_nan)
