@@ -90,12 +90,17 @@ def kernel_microseconds(launch):
     return min(times)
 
 
+def _is_array_of_numbers(value):
+    """Numba's interface does not name a structured array's fields."""
+    return hasattr(value, "__cuda_array_interface__") and not value.dtype.names
+
+
 def prepare(name):
     calls = {label: first_launch(PROGRAMS[name], cuda) for label, cuda in _modules().items()}
     (function, args, keywords), (_, numbas, _) = calls[OURS], calls[NUMBA]
     # Where small arrays lie decides how much atomics on them contend.
     shared = [
-        ours.as_cuda_array(theirs) if hasattr(theirs, "__cuda_array_interface__") else each
+        ours.as_cuda_array(theirs) if _is_array_of_numbers(theirs) else each
         for each, theirs in zip(args, numbas, strict=True)
     ]
     calls[SHARED] = function, shared, keywords
