@@ -75,6 +75,8 @@ def run() -> int:
         times = f"{first:>10.2f} s{later * 1e3:>10.2f} ms{reference * 1e3:>8.2f} ms"
         print(f"{title:<32}{times}   {'matches' if matches else 'DIFFERS from'} NumPy", flush=True)
     print("\nA first call compiles its kernel, or loads it from the cache of an earlier run.")
+    if not on_gpu:
+        print("The transpose is written for a GPU: a CPU runs a block's threads one at a time.")
     print(f"The kernels are in {__file__}")
     return 0 if all_match else 1
 

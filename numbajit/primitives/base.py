@@ -60,8 +60,8 @@ def call_on_host(function: Any, body: Callable[..., R], args: Any, kwargs: Any) 
         return body(*args, **kwargs)
     except (TypeError, RuntimeError) as problem:  # the second, for a tensor that requires grad
         packages = {type(value).__module__.partition(".")[0] for value in args}
-        # A loop's body must not run twice.
-        if packages.isdisjoint(("torch", "cupy", "jax")) or FunctionType in map(type, args):
+        is_foreign = not packages.isdisjoint(("torch", "cupy", "jax", "jaxlib"))
+        if not is_foreign or FunctionType in map(type, args):  # a loop's body must not run twice
             raise
         calls = importlib.import_module("numbajit.interop.primitive_calls")
         return calls.retried(function, args, kwargs, problem)

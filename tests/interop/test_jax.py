@@ -104,6 +104,12 @@ def test_types_are_those_of_a_plain_call(jax, x64):
         assert jax.jit(decayed)(2.0, 0.5).dtype == jnp.asarray(2.0).dtype
 
 
+def test_a_cast_that_numpy_cannot_do_works_undecorated():
+    x = jnp.asarray([1.001, -2.5, 300.7], "float32")
+    found = jit.bfloat16(x)
+    assert found.dtype == jnp.bfloat16 and (found == x.astype(jnp.bfloat16)).all()
+
+
 def test_a_traced_function_is_left_to_xla_but_its_kernels_run(jax):
     weights = jnp.asarray(integers(4, 4))
 
