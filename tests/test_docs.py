@@ -96,8 +96,6 @@ def test_every_link_leads_somewhere():
             r"\]\(([\w./-]+\.(?:md|ipynb|png|svg)|(?=#))#?([\w-]*)\)", text
         ):
             target = page.parent / path if path else page
-            # The results have a section only for each benchmark that was run.
-            any_section = not anchor or target.name == "benchmark-results.md"
-            if not (target.exists() and (any_section or anchor in _anchors(target))):
+            if not (target.exists() and (not anchor or anchor in _anchors(target))):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
