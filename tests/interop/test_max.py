@@ -93,7 +93,8 @@ def test_explain_says_what_stays_and_why(installed):
 
 
 def test_arrays_on_a_gpu_stay_with_our_kernels(installed, gpu):
-    assert _steps(norm, gpu.put(floats(4, 6))) == ["the arrays are on a GPU, where MAX is untested"]
+    reasons = set(_steps(norm, gpu.put(floats(4, 6))))
+    assert reasons == {"the arrays are on a GPU, where MAX is untested"}
 
 
 def test_one_program_serves_other_shapes_layouts_and_numbers(runs):
@@ -110,6 +111,13 @@ def test_small_arrays_stay_in_max(runs, monkeypatch):
     calls = itertools.count()
     compare(with_max(lambda x: (next(calls), norm(x))[1]), np.asarray, floats(2, 3), calls=5)
     assert len(runs) == 8
+
+
+def test_an_integer_that_does_not_fit_is_not_wrapped(runs):
+    traced, x = with_max(lambda x, n: x * 2 < n), np.arange(3)
+    assert traced(x, 1).tolist() == [True, False, False]
+    with pytest.warns(RuntimeWarning, match="so large an integer"):
+        assert traced(x, 1 << 63).all()
 
 
 def test_a_loop(runs):

@@ -59,9 +59,9 @@ def test_views_of_results(runs):
     def views(x, y):
         z = x * 2 + y
         spread = np.broadcast_to(z.sum(0), (7, *z.shape[1:]))
-        return z, z, z.transpose(2, 0, 1) + 1, spread.sum(0), (z.T - 1).max(1), (x.T + 1).copy()
+        return z, z, z.transpose(2, 0, 3, 1) + 1, spread.sum(0), (z.T - 1).max(1), (x.T + 1).copy()
 
-    traced, x, y = jit(views, compile_with_MAX=True), floats(3, 4, 5), floats(4, 1)
+    traced, x, y = jit(views, compile_with_MAX=True), floats(2, 3, 4, 5), floats(4, 1)
     compare(traced, np.asarray, x, y)
     assert [step.kind for step in traced.explain(x, y).steps] == ["MAX graph"]
     assert [a.strides for a in traced(x, y)] == [a.strides for a in views(x, y)]

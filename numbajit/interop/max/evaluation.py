@@ -94,7 +94,8 @@ class _Split:
         event = Event("MAX graph", "on the CPU", tuple(writer.reads), writes, nodes=(*part,))
         yield self._running(writer, outputs, [action for action, _ in plan(part, ())]), event
 
-        reason = _reason(self.partition, set(reached(later, self.passed.__contains__)) - given)
+        rest = (x for x in reached(later, self.passed.__contains__) if x not in given)
+        reason = _reason(self.partition, rest)
         is_in_place = any(not store.attribute.is_new for store in later)
         freed = [*dying, *(store.attribute.slot for store in self.passed.values())]
         after = plan(self._reading(later, self.passed), freed)
@@ -147,7 +148,7 @@ class _Split:
 
         def run(values: Slots) -> None:
             try:
-                outputs = engine.run(program, [feed(values) for feed in feeds], name)
+                outputs = engine.run(program, _inputs(feeds, values), name)
             except engine.Declined as reason:
                 _warn(f"MAX {reason}, so numbajit's kernels compute this part of {name}.")
                 for action in kernels:
@@ -159,6 +160,13 @@ class _Split:
                 _seen(dialect, layout, output.dtype, values[slot])[...] = output
 
         return run
+
+
+def _inputs(feeds: list[Feed], values: Slots) -> list[Any]:
+    try:
+        return [feed(values) for feed in feeds]
+    except OverflowError:
+        raise engine.Declined("cannot take so large an integer") from None
 
 
 def _warn(message: str) -> None:

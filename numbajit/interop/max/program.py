@@ -169,12 +169,14 @@ def _blank(extent: int) -> Feed:
 
 
 def _number_feed(node: Node, dtype: str) -> Feed:
+    """It raises OverflowError for a Python integer that does not fit."""
+
     def converted(number: Any) -> Any:
         with np.errstate(all="ignore"):
-            return np.asarray(number).astype(dtype)
+            return np.array(number, dtype)
 
+    attribute = node.attribute
     if node.kind == "scalar":
-        slot = node.attribute
-        return lambda values: converted(values[slot])
-    fixed = converted(node.attribute.value if node.kind == "constant" else node.attribute)
-    return lambda values: fixed
+        return lambda values: converted(values[attribute])
+    number = attribute.value if node.kind == "constant" else attribute
+    return lambda values: converted(number)
