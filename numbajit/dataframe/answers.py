@@ -312,7 +312,9 @@ def applied(result: Computed, index: Any, name: Any, like: Any, expands: bool | 
         )
     form = cases[0][0]
     if len(cases) == 1 and form[0] == LIST and form[2:] == ("string", SERIES):
-        return pandas.DataFrame(objects(result, form[:3]).tolist(), index)
+        rows = objects(result, form[:3])
+        width = max(map(len, rows), default=0)  # pandas warns of rows of different lengths
+        return pandas.DataFrame([row + [None] * (width - len(row)) for row in rows], index)
     if len(cases) == 1 or not result.length:
         form = next((each for each, _ in cases if each[0] in expanded), (LIST,))
         if form[0] != LIST and (arrays := frame(result, form)) is not None:

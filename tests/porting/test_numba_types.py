@@ -33,6 +33,8 @@ CASES = [
 ]
 # Numba ranks its signatures by their casts, which makes this one a float32.
 ODDITIES = {(operator.pow, "bool", "int32")}
+if numba.version_info.short < (0, 68):  # it may have no minimum of a bool and a number
+    ODDITIES |= {(min, *pair) for kind in REALS[1:] for pair in (("bool", kind), (kind, "bool"))}
 
 
 def ours(function, kinds):

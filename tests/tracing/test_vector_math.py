@@ -47,7 +47,7 @@ def test_erf():
 
 
 def test_an_update_in_place_needs_no_test_for_overlaps(monkeypatch):
-    """Such a test would always fail, and send the loop down its scalar path."""
+    """A test of an array against itself would fail, and send the loop down its scalar path."""
     texts, generate = [], cpu.generate
 
     def recording(*args):
@@ -63,7 +63,8 @@ def test_an_update_in_place_needs_no_test_for_overlaps(monkeypatch):
     compare(step, lambda x: x[:, 1:], *(floats(5, 71, seed=n) for n in range(3)), kernels=1)
     [llvm] = texts
     assert re.search(r"store <\d+ x float>", llvm)
-    assert not re.search(r"found\.conflict|diff\.check", llvm)
+    # LLVM 20 still tests the three pairs of different arrays, and those tests pass.
+    assert len(re.findall(r"%(?:found\.conflict|diff\.check)\d* =", llvm)) <= 3
 
 
 def test_a_slow_map_is_computed_once_for_each_of_its_own_elements():
