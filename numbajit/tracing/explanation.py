@@ -165,7 +165,7 @@ def explain(
         DESCRIBERS.key((args, kwargs), found)
         run = Run(function, name, dict(enumerate(found)), (), kernel_for)
         run.trace.runs_last, run.observer.undo = False, (undo := list[Callable[[], Any]]())
-        run.trace.memory.uses_max = uses_max
+        run.trace.memory.uses_max, run.trace.memory.is_explaining = uses_max, True
         if copy:
             run.trace.taking = copy
         else:

@@ -33,6 +33,7 @@ _PLAIN = {
     "rint": ops.round,
     "isnan": ops.is_nan,
     "isinf": ops.is_inf,
+    "isfinite": lambda x: ~(ops.is_nan(x) | ops.is_inf(x)),
     "less": lambda x, y: ops.greater(y, x),
     "less_equal": lambda x, y: ops.greater_equal(y, x),
     # MAX's own is false for a NaN.

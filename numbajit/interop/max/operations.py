@@ -21,7 +21,7 @@ MAPS = {
     **dict.fromkeys(("add", "subtract", "multiply", "square", "negative", "absolute"), _NUMBERS),
     **dict.fromkeys(("maximum", "minimum", *_COMPARISONS), _NUMBERS),
     **dict.fromkeys(("divide", "reciprocal", "sqrt", "sin", "cos", "log1p"), _FLOATS),
-    **dict.fromkeys(("floor", "ceil", "trunc", "rint", "isnan", "isinf"), _FLOATS),
+    **dict.fromkeys(("floor", "ceil", "trunc", "rint", "isnan", "isinf", "isfinite"), _FLOATS),
     **dict.fromkeys(("exp", "log"), ("float32",)),
     **dict.fromkeys(("floor_divide", "remainder"), _INTEGERS),
     **dict.fromkeys(("logical_and", "logical_or", "logical_xor", "logical_not"), _BOOL),
@@ -91,7 +91,7 @@ def obstacle_of(node: Node, values: Slots) -> str | None:
     if node.kind == "reduce":
         return _in_reduction(node) or _in_cast(str(node.operands[0].dtype), str(node.dtype))
     if _name_of(node) not in MAPS:
-        return str(node.attribute)
+        return "a gather" if node.attribute.name == "from_end" else str(node.attribute)
     if other := next((str(x) for x in node.attribute.casts if x and str(x) not in TYPES), None):
         return other
     name, operands, types = spelling_of(node, values)

@@ -15,6 +15,8 @@ from numbajit.tracing.graph import ArrayGraph, Node
 
 # Fewer operations are not worth a compile: as a whole graph, and as a part of one.
 _LEAST_ALONE, _LEAST_AMONG_OTHERS = 2, 3
+# A compile's time grows with the graph, and an unrolled loop may have thousands.
+MOST_OPERATIONS = 256
 
 
 class Partition(NamedTuple):
@@ -37,7 +39,10 @@ def partitioned(graph: ArrayGraph, values: Slots) -> Partition:
             from_data.add(node)
         is_free = node.kind in ("array", "store") or (node.kind == "view" and stage % 2 == 0)
         if node in from_data and not is_free:
-            if obstacle := obstacle_of(node, values):
+            obstacle = obstacle_of(node, values)
+            if not obstacle and node.kind != "view" and work[stage | 1] >= MOST_OPERATIONS:
+                obstacle = f"more than {MOST_OPERATIONS} operations"
+            if obstacle:
                 obstacles[node] = obstacle
                 stage += stage % 2
             elif node.kind != "view":

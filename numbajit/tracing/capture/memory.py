@@ -62,6 +62,8 @@ class Memory:
         self.protected: tuple[Node, ...] = ()
         # Whether each flush is offered to MAX, and whether it has taken part of one.
         self.uses_max = self.has_max_graph = False
+        # `explain` computes what it needs with our kernels, since MAX takes minutes to compile.
+        self.is_explaining = False
 
     @property
     def has_warps(self) -> bool:
