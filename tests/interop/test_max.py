@@ -82,7 +82,7 @@ def test_explain_says_what_stays_and_why(installed):
     assert _steps(norm, x) == ["MAX graph"]
     assert "1 MAX graph, 0 kernels" in str(with_max(norm).explain(x))
     assert "MAX" not in str(jit(norm).explain(x))
-    assert _steps(lambda x: x + 1, x) == ["too little work"]
+    assert _steps(lambda x: x + 1, x) == ["too few operations"]
     assert _steps(lambda x: np.tanh(x * 2 + 1), x) == ["tanh"]
     assert _steps(lambda x: x * x + 1, x.astype("complex64")) == ["complex64"]
     assert _steps(lambda x: np.tanh(norm(np.exp(x))), wide) == ["float64 exp", "MAX graph", "tanh"]
@@ -90,6 +90,27 @@ def test_explain_says_what_stays_and_why(installed):
     assert _steps(lambda x: (x * x).sum(), np.ones(5000)) == [
         "a float64 sum of more than 4096 elements"
     ]
+
+
+def test_explain_runs_nothing_in_max(runs):
+    def branching(x):
+        y = (x * 2 + 1) @ x.T
+        return y * 2 + 1 if y.sum() > 0 else np.tanh(y)
+
+    steps = _steps(branching, np.ones((3, 3)))
+    assert steps[0] == steps[-1] == "MAX graph" and not runs
+
+
+def test_a_long_graph_is_cut_short(runs, monkeypatch):
+    def unrolled(x):
+        for step in range(4):
+            x = x - x.sum(0) * step
+        return x
+
+    monkeypatch.setattr("numbajit.interop.max.partition.MOST_OPERATIONS", 7)
+    assert _steps(unrolled, floats(3, 5)) == ["MAX graph", "more than 7 operations"]
+    compare(with_max(unrolled), np.asarray, floats(3, 5))
+    assert sum(step.name in ("sum", "multiply", "subtract") for step in runs[0].steps) == 7
 
 
 def test_arrays_on_a_gpu_stay_with_our_kernels(installed, gpu):

@@ -30,7 +30,7 @@ Planned = Iterator[tuple[Action, Event | None]]
 Planning = Callable[[ArrayGraph, Collection[int]], Planned]
 # The values that pass between MAX and our kernels count down from here, below any temporary.
 _FIRST_SLOT = -1 << 30
-_TOO_LITTLE = "too little work"
+_TOO_FEW = "too few operations"
 # The warnings that have been shown.
 _SHOWN: dict[Any, Any] = {}
 
@@ -52,7 +52,7 @@ def planned(memory: Memory, plan: Planning, graph: ArrayGraph, dying: Collection
     lean = simplify.without_dead_code(merged)
     partition = partitioned(lean, memory.recording.values)
     if not partition.chosen:
-        return _noted(plan(graph, dying), _reason(partition, lean) or _TOO_LITTLE)
+        return _noted(plan(graph, dying), _reason(partition, lean) or _TOO_FEW)
     memory.has_max_graph = True
     return _Split(memory, partition).planned(lean.of_kind("store"), dying, plan)
 
@@ -88,18 +88,22 @@ class _Split:
 
         given = self.passed.keys() - chosen
         before = ArrayGraph(reached(self.passed[node] for node in given))
-        yield from _noted(plan(before, ()), _reason(self.partition, before) or _TOO_LITTLE)
+        yield from _noted(plan(before, ()), _reason(self.partition, before) or _TOO_FEW)
 
         part, writes = self._reading(outputs, given), tuple(x.attribute.slot for x in outputs)
         event = Event("MAX graph", "on the CPU", tuple(writer.reads), writes, nodes=(*part,))
-        yield self._running(writer, outputs, [action for action, _ in plan(part, ())]), event
+        kernels = [action for action, _ in plan(part, ())]
+        if self.memory.is_explaining:
+            yield functools.partial(_run_all, kernels), event
+        else:
+            yield self._running(writer, outputs, kernels), event
 
         rest = (x for x in reached(later, self.passed.__contains__) if x not in given)
         reason = _reason(self.partition, rest)
         is_in_place = any(not store.attribute.is_new for store in later)
         freed = [*dying, *(store.attribute.slot for store in self.passed.values())]
         after = plan(self._reading(later, self.passed), freed)
-        yield from _noted(after, reason or ("a write in place" if is_in_place else _TOO_LITTLE))
+        yield from _noted(after, reason or ("a write in place" if is_in_place else _TOO_FEW))
 
     def _passing(self, node: Node) -> Node:
         if node not in self.passed:
@@ -151,8 +155,7 @@ class _Split:
                 outputs = engine.run(program, _inputs(feeds, values), name)
             except engine.Declined as reason:
                 _warn(f"MAX {reason}, so numbajit's kernels compute this part of {name}.")
-                for action in kernels:
-                    action(values)
+                _run_all(kernels, values)
                 return
             # MAX's outputs may share memory with its inputs and with each other.
             for number, slot, layout, allocate in results:
@@ -160,6 +163,11 @@ class _Split:
                 _seen(dialect, layout, output.dtype, values[slot])[...] = output
 
         return run
+
+
+def _run_all(actions: list[Action], values: Slots) -> None:
+    for action in actions:
+        action(values)
 
 
 def _inputs(feeds: list[Feed], values: Slots) -> list[Any]:
