@@ -62,6 +62,12 @@ def test_the_examples_run(page, monkeypatch, tmp_path):
         exec(code, vars(script))
 
 
+def test_an_example_says_if_it_needs_what_the_test_extra_lacks():
+    imports = re.compile(r"^(?:import|from) (?:cudf|cupyx?|jax|max|scipy|torch)\b", re.MULTILINE)
+    importing = [(page.name, x) for page in _PAGES for x in _blocks(page) if imports.search(x)]
+    assert importing and [name for name, block in importing if not _NEED.match(block)] == []
+
+
 def test_a_page_that_runs_no_example_is_skipped(monkeypatch, tmp_path):
     (page := tmp_path / "page.md").write_text("```python\n# needs nothing_installed\n1 / 0\n```\n")
     with pytest.raises(pytest.skip.Exception):
